@@ -1,0 +1,1 @@
+"""The intermediate representation: dtypes, symbolic dims, types and graphs."""

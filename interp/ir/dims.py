@@ -1,0 +1,307 @@
+"""Symbolic sizes.
+
+A dim is an `int` or an `Expr`: a polynomial over symbols, floor divisions, minima and maxima, kept
+in one canonical form so that `==` compares meanings in all but rare cases. A symbol stands for a
+size of at least 1. A run in which one would be 0 is inferred again, with that 0 as a constant.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+from collections.abc import Callable, Iterable, Mapping
+from typing import Literal, NamedTuple, TypeAlias
+
+_FUNCTIONS: dict[str, Callable[[int, int], int]] = {"//": operator.floordiv, "min": min, "max": max}
+_UNKNOWN_PREFIX = "?"
+_unknown_ids = itertools.count(1)
+
+
+class _Atom(NamedTuple):
+    """A factor that the polynomial does not look into."""
+
+    text: str
+    kind: Literal["symbol", "//", "min", "max"]
+    args: tuple[Dim, ...] = ()
+
+    def evaluate(self, sizes: Mapping[str, int]) -> int:
+        if not self.args:
+            return sizes[self.text]
+        a, b = self.args
+        return _FUNCTIONS[self.kind](evaluate(a, sizes), evaluate(b, sizes))
+
+
+_Monomial: TypeAlias = tuple[_Atom, ...]
+_Terms: TypeAlias = dict[_Monomial, int]
+
+
+class Expr:
+    """A size that is not known before the run. Build one with `symbol` and arithmetic."""
+
+    __slots__ = ("_hash", "symbols", "terms")
+
+    def __init__(self, terms: _Terms) -> None:
+        self.terms = terms
+        self._hash = hash(frozenset(terms.items()))
+        self.symbols: frozenset[str] = frozenset().union(
+            *(symbols_of(a.args) if a.args else (a.text,) for m in terms for a in m)
+        )
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __reduce__(self) -> tuple[type[Expr], tuple[_Terms]]:
+        return Expr, (self.terms,)  # String hashes differ between processes.
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Expr) and self.terms == other.terms
+
+    def __add__(self, other: Dim) -> Dim:
+        return _collect([*self.terms.items(), *_terms(other).items()])
+
+    def __mul__(self, other: Dim) -> Dim:
+        pairs = itertools.product(self.terms.items(), _terms(other).items())
+        return _collect((tuple(sorted(m + n, key=_text)), c * d) for (m, c), (n, d) in pairs)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Dim:
+        return self * -1
+
+    def __sub__(self, other: Dim) -> Dim:
+        return self + -other
+
+    def __rsub__(self, other: Dim) -> Dim:
+        return -self + other
+
+    def __floordiv__(self, other: Dim) -> Dim:
+        return _floor_div(self, other)
+
+    def __rfloordiv__(self, other: Dim) -> Dim:
+        return _floor_div(other, self)
+
+    def __mod__(self, other: Dim) -> Dim:
+        return self - other * (self // other)
+
+    def __rmod__(self, other: Dim) -> Dim:
+        return other - self * (other // self)
+
+    def __repr__(self) -> str:
+        text = ""
+        for monomial, count in sorted(self.terms.items(), key=_printing_order):
+            alone = len(monomial) == 1 and count == 1
+            factors = [f"({a.text})" if a.kind == "//" and not alone else a.text for a in monomial]
+            if abs(count) != 1 or not factors:
+                factors.insert(0, str(abs(count)))
+            text += ("-" if count < 0 else "+") + "*".join(factors)
+        return text.removeprefix("+")
+
+
+Dim: TypeAlias = int | Expr
+Shape: TypeAlias = tuple[Dim, ...]
+
+
+def symbol(name: str) -> Expr:
+    return Expr({(_Atom(name, "symbol"),): 1})
+
+
+def unknown_dim() -> Expr:
+    """A new symbol, for a size that depends on data."""
+    return symbol(f"{_UNKNOWN_PREFIX}{next(_unknown_ids)}")
+
+
+def is_data_dependent(name: str) -> bool:
+    """Whether `unknown_dim` made the symbol of this name."""
+    return name.startswith(_UNKNOWN_PREFIX)
+
+
+def symbol_name(dim: Dim) -> str | None:
+    """The name of `dim` if it is a bare symbol."""
+    atom = _lone_atom(dim)
+    return atom.text if atom and not atom.args else None
+
+
+def symbols_of(dims: Iterable[Dim | None]) -> frozenset[str]:
+    return frozenset().union(*(dim.symbols for dim in dims if isinstance(dim, Expr)))
+
+
+def evaluate(dim: Dim, sizes: Mapping[str, int]) -> int:
+    """The value of `dim`, given a size for each of its symbols."""
+    if not isinstance(dim, Expr):
+        return dim
+    total = 0
+    for monomial, term in dim.terms.items():
+        for atom in monomial:
+            term *= atom.evaluate(sizes)  # noqa: PLW2901
+        total += term
+    return total
+
+
+def substitute(dim: Dim, dims: Mapping[str, Dim]) -> Dim:
+    """`dim` with other dims in place of those of its symbols that `dims` names."""
+    if not isinstance(dim, Expr) or dim.symbols.isdisjoint(dims):
+        return dim
+    combine = {"//": operator.floordiv, "min": minimum, "max": maximum}
+
+    def factor(atom: _Atom) -> Dim:
+        if not atom.args:
+            return dims.get(atom.text, symbol(atom.text))
+        result: Dim = combine[atom.kind](*(substitute(arg, dims) for arg in atom.args))
+        return result
+
+    return sum((count * product(map(factor, monomial)) for monomial, count in dim.terms.items()), 0)
+
+
+def product(dims: Iterable[Dim]) -> Dim:
+    result: Dim = 1
+    for dim in dims:
+        result = result * dim
+    return result
+
+
+def ceil_div(a: Dim, b: Dim) -> Dim:
+    """`a / b` rounded up, for positive `b`."""
+    return (a + b - 1) // b
+
+
+def minimum(a: Dim, b: Dim) -> Dim:
+    return a if at_least(b, a) else b if at_least(a, b) else _extreme("min", a, b)
+
+
+def maximum(a: Dim, b: Dim) -> Dim:
+    return a if at_least(a, b) else b if at_least(b, a) else _extreme("max", a, b)
+
+
+def at_least(a: Dim, b: Dim) -> bool:
+    """Whether `a >= b` is certain. False means that it is untrue or could not be proved."""
+    return bool(_never_negative(a - b, depth=4))
+
+
+def differ(a: Dim, b: Dim) -> bool:
+    """Whether `a != b` is certain."""
+    return at_least(a, b + 1) or at_least(b, a + 1)
+
+
+def _text(atom: _Atom) -> str:
+    return atom.text
+
+
+def _degree_order(monomial: _Monomial) -> tuple[int, list[str]]:
+    return -len(monomial), [atom.text for atom in monomial]
+
+
+def _printing_order(term: tuple[_Monomial, int]) -> tuple[bool, tuple[int, list[str]]]:
+    return term[1] < 0, _degree_order(term[0])
+
+
+def _terms(dim: Dim) -> _Terms:
+    return dim.terms if isinstance(dim, Expr) else {(): operator.index(dim)}
+
+
+def _collect(terms: Iterable[tuple[_Monomial, int]]) -> Dim:
+    sums: _Terms = {}
+    for monomial, count in terms:
+        sums[monomial] = sums.get(monomial, 0) + count
+    sums = {monomial: count for monomial, count in sums.items() if count}
+    return Expr(sums) if any(sums) else sums.get((), 0)
+
+
+def _lone_atom(dim: Dim) -> _Atom | None:
+    (monomial, count), *others = _terms(dim).items()
+    return monomial[0] if not others and count == 1 and len(monomial) == 1 else None
+
+
+def _extreme(kind: Literal["min", "max"], a: Dim, b: Dim) -> Expr:
+    a, b = sorted((a, b), key=str, reverse=True)
+    return Expr({(_Atom(f"{kind}({a}, {b})", kind, (a, b)),): 1})
+
+
+def _quotient_atom(a: Dim, b: Dim) -> Expr:
+    left, right = (str(d) if isinstance(d, int) or symbol_name(d) else f"({d})" for d in (a, b))
+    return Expr({(_Atom(f"{left}//{right}", "//", (a, b)),): 1})
+
+
+def _floor_div(a: Dim, b: Dim) -> Dim:
+    if isinstance(b, Expr):
+        exact = _exact_quotient(a, b)
+        return _quotient_atom(a, b) if exact is None else exact
+    if b < 0:
+        return -a // -b
+    terms = _terms(a).items()
+    whole = _collect((m, c // b) for m, c in terms if not m or c % b == 0)
+    rest = a - whole * b
+    if not isinstance(rest, Expr):
+        return whole
+    offset = rest.terms.get((), 0)
+    common = math.gcd(b, *(c for m, c in rest.terms.items() if m))
+    if common > 1:
+        return whole + _collect((m, c // common) for m, c in rest.terms.items()) // (b // common)
+    inner = _lone_atom(rest - offset)
+    if inner and inner.kind == "//" and isinstance(divisor := inner.args[1], int):
+        return whole + (inner.args[0] + offset * divisor) // (divisor * b)
+    return whole + _quotient_atom(rest, b)
+
+
+def _exact_quotient(a: Dim, b: Expr) -> Dim | None:
+    """Long division of polynomials; None if it leaves a remainder."""
+    divisor = min(b.terms, key=_degree_order)
+    quotient: Dim = 0
+    while a != 0:
+        leading = min(_terms(a), key=_degree_order)
+        count, remainder = divmod(_terms(a)[leading], b.terms[divisor])
+        if remainder or any(leading.count(atom) < divisor.count(atom) for atom in divisor):
+            return None
+        factors = list(leading)
+        for atom in divisor:
+            factors.remove(atom)
+        term = _collect([(tuple(factors), count)])
+        quotient, a = quotient + term, a - term * b
+    return quotient
+
+
+def _bounds(dim: Dim) -> tuple[float, float]:
+    low: float = 0
+    high: float = 0
+    for monomial, count in _terms(dim).items():
+        ends: list[float] = [count]
+        for atom in monomial:
+            ends = [x * y if x and y else 0 for x in ends for y in _atom_bounds(atom)]
+            ends = [min(ends), max(ends)]
+        low, high = low + ends[0], high + ends[-1]
+    return low, high
+
+
+def _atom_bounds(atom: _Atom) -> tuple[float, float]:
+    if not atom.args:
+        return 1, math.inf
+    (a_low, a_high), (b_low, b_high) = map(_bounds, atom.args)
+    if atom.kind != "//":
+        pick = min if atom.kind == "min" else max
+        return pick(a_low, b_low), pick(a_high, b_high)
+    if b_low == b_high:
+        low, high = (end if math.isinf(end) else end // b_low for end in (a_low, a_high))
+        return low, high
+    return (0, a_high) if a_low >= 0 and b_low >= 0 else (-math.inf, math.inf)
+
+
+def _never_negative(dim: Dim, depth: int) -> bool:
+    """Try intervals, then open up one atom, to see that `h - h//2` or `n - min(n, 5)` is >= 0."""
+    if not isinstance(dim, Expr):
+        return dim >= 0
+    low, high = _bounds(dim)
+    if low >= 0 or high < 0 or depth == 0:
+        return low >= 0
+    for monomial, count in sorted(dim.terms.items(), key=_printing_order):
+        if len(monomial) != 1 or not monomial[0].args:
+            continue
+        kind, (a, b) = monomial[0].kind, monomial[0].args
+        rest = dim - Expr({monomial: count})
+        if kind != "//":
+            enough = any if (kind == "max") == (count > 0) else all
+            return enough(_never_negative(rest + count * arg, depth - 1) for arg in (a, b))
+        if isinstance(b, int):
+            worst = a - (b - 1) if count > 0 else a
+            return _never_negative(rest * b + count * worst + (b - 1), depth - 1)
+    return False

@@ -1,0 +1,71 @@
+"""Element types. They are NumPy dtypes; those that NumPy lacks come from ml_dtypes, on need."""
+
+import re
+from functools import cache
+from typing import Any, TypeAlias
+
+import numpy as np
+
+DType: TypeAlias = np.dtype[Any]
+Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+
+BOOL: DType = np.dtype(np.bool_)
+INT8: DType = np.dtype(np.int8)
+UINT8: DType = np.dtype(np.uint8)
+INT32: DType = np.dtype(np.int32)
+INT64: DType = np.dtype(np.int64)
+FLOAT16: DType = np.dtype(np.float16)
+FLOAT32: DType = np.dtype(np.float32)
+FLOAT64: DType = np.dtype(np.float64)
+STRING: DType = np.dtype(object)
+"""A string tensor is an object array of `str`."""
+
+
+@cache
+def dtype_named(name: str) -> DType:
+    """The dtype that `dtype_name` calls `name`."""
+    if name == "string":
+        return STRING
+    if name in np.sctypeDict:
+        return np.dtype(name)
+    import ml_dtypes
+
+    return np.dtype(getattr(ml_dtypes, name))
+
+
+@cache
+def dtype_name(dtype: DType) -> str:
+    return "string" if dtype == STRING else dtype.name
+
+
+def is_float(dtype: DType) -> bool:
+    return "float" in dtype_name(dtype)
+
+
+def is_integer(dtype: DType) -> bool:
+    return dtype_name(dtype).startswith(("int", "uint"))
+
+
+def is_narrow_float(dtype: DType) -> bool:
+    """Whether this is a float of under 32 bits, whose arithmetic is done in float32."""
+    return dtype.itemsize < 4 and is_float(dtype)
+
+
+def finite_range(dtype: DType) -> tuple[float, float]:
+    """The least and the greatest finite value. Those of an integer type are exact ints."""
+    if dtype == BOOL:
+        return 0, 1
+    limits: Any = np
+    if dtype.type.__module__ != "numpy":
+        import ml_dtypes
+
+        limits = ml_dtypes
+    if is_integer(dtype):
+        return int(limits.iinfo(dtype).min), int(limits.iinfo(dtype).max)
+    return float(limits.finfo(dtype).min), float(limits.finfo(dtype).max)
+
+
+def bit_width(dtype: DType) -> int:
+    """The bits that one element takes in a file. In memory it takes at least a byte."""
+    narrow = re.fullmatch(r"(?:u?int|float)([246])(_.*)?", dtype_name(dtype))
+    return int(narrow[1]) if narrow else 8 * dtype.itemsize

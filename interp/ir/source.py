@@ -1,0 +1,25 @@
+"""What a converter hands over."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from interp.ir.graph import Graph, Value
+from interp.ir.types import Type
+
+
+@dataclass(frozen=True)
+class Source:
+    """A model's graph, and what its file says about it."""
+
+    graph: Graph
+    format: str
+    output_hints: list[Type] = field(default_factory=list)
+    """The types that the file declares for its outputs. Exporters get them wrong."""
+    opsets: dict[str, int] = field(default_factory=dict)
+    operator_counts: Counter[str] = field(default_factory=Counter)
+    """The file's nodes by operator, those of subgraphs included."""
+    weights: list[Value] = field(default_factory=list)
+    """Every stored tensor, whether or not a node reads it."""
+    overridable: frozenset[str] = frozenset()
+    """The weights that the file also lists as inputs, which a run may replace."""
+    metadata: dict[str, str] = field(default_factory=dict)

@@ -1,0 +1,238 @@
+"""What is known of a value before the run."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from interp.ir.dims import Dim, Expr, Shape, product, symbols_of, unknown_dim
+from interp.ir.dtypes import FLOAT32, INT64, STRING, Array, DType, dtype_name
+
+MAX_TRACKED = 64
+"""Integer tensors of up to this many elements have their contents tracked as dims."""
+
+Data: TypeAlias = Any
+"""A value at run time: an array, a list (sequence), a dict (map) or None (empty optional)."""
+
+
+class Undetermined(Exception):  # noqa: N818
+    """A shape rule asked for something that only the run will tell."""
+
+
+class TensorType:
+    """A dtype and a shape, and the contents where they are known."""
+
+    __slots__ = ("dims", "dtype", "symbolic", "value")
+
+    def __init__(
+        self,
+        dtype: DType,
+        dims: Iterable[Dim] | None,
+        value: Array | None = None,
+        symbolic: Array | None = None,
+    ) -> None:
+        self.dtype = dtype
+        self.dims: Shape | None = None
+        """The shape, or None if even the rank is unknown."""
+        if dims is not None:
+            self.dims = tuple([dim if isinstance(dim, Expr) else int(dim) for dim in dims])
+        self.value = value
+        """The contents of a constant."""
+        self.symbolic = symbolic
+        """The contents as an object array of dims, with None for each that is unknown."""
+
+    @staticmethod
+    def of(array: Array) -> TensorType:
+        return TensorType(array.dtype, array.shape, array)
+
+    @property
+    def shape(self) -> Shape:
+        if self.dims is None:
+            raise Undetermined
+        return self.dims
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Dim:
+        return product(self.shape)
+
+    @property
+    def static_shape(self) -> tuple[int, ...] | None:
+        """The shape, if it holds no symbol."""
+        if self.dims is None or any(isinstance(dim, Expr) for dim in self.dims):
+            return None
+        return self.dims  # type: ignore[return-value]
+
+    @property
+    def entries(self) -> Array | None:
+        """A small integer or bool tensor as an object array of dims, None where unknown."""
+        if self.symbolic is not None:
+            return self.symbolic
+        shape = self.static_shape
+        if self.dtype.kind not in "iub" or shape is None or math.prod(shape) > MAX_TRACKED:
+            return None
+        return np.full(shape, None) if self.value is None else self.value.astype(object)
+
+    def as_dims(self) -> list[Dim | None]:
+        """The elements of a shape-like tensor, None where unknown. Their count must be known."""
+        known = self.entries if self.value is None else self.value
+        if known is None:
+            raise Undetermined
+        return list(known.ravel().tolist())
+
+    def as_shape(self) -> Shape:
+        """`as_dims`, with a new symbol for each unknown element."""
+        return tuple(unknown_dim() if dim is None else dim for dim in self.as_dims())
+
+    def as_ints(self) -> list[int] | None:
+        """The elements of a constant; None if this is not one."""
+        return None if self.value is None else [int(item) for item in self.value.ravel()]
+
+    def with_shape(self, dims: Iterable[Dim] | None) -> TensorType:
+        return TensorType(self.dtype, dims)
+
+    def with_dtype(self, dtype: DType) -> TensorType:
+        return TensorType(dtype, self.dims)
+
+    def with_dim(self, axis: int, dim: Dim) -> TensorType:
+        return self.with_shape((*self.shape[:axis], dim, *self.shape[axis + 1 :]))
+
+    def without_axis(self, axis: int) -> TensorType:
+        return self.with_shape(self.shape[:axis] + self.shape[axis + 1 :])
+
+    def without_contents(self) -> TensorType:
+        if self.value is None and self.symbolic is None:
+            return self
+        return TensorType(self.dtype, self.dims)
+
+    def __eq__(self, other: object) -> bool:
+        """Equality of dtype and shape. Contents are not compared."""
+        return (
+            isinstance(other, TensorType) and self.dims == other.dims and self.dtype == other.dtype
+        )
+
+    def __hash__(self) -> int:
+        return hash((self.dtype, self.dims))
+
+    def __repr__(self) -> str:
+        return dtype_name(self.dtype) + ("[...]" if self.dims is None else show_shape(self.dims))
+
+
+@dataclass(frozen=True)
+class SequenceType:
+    """A list of values. A dim in which they may differ is an `unknown_dim` of `element`."""
+
+    element: Type
+    items: tuple[TensorType, ...] | None = None
+    """The type of each item, where their number is known."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "element", without_contents(self.element))
+        if self.items is not None:
+            object.__setattr__(self, "items", tuple(t.without_contents() for t in self.items))
+
+    def __repr__(self) -> str:
+        return f"sequence of {self.element}"
+
+
+@dataclass(frozen=True)
+class OptionalType:
+    """A value that may be absent. At run time it is that value itself, or None."""
+
+    element: Type
+
+    def __repr__(self) -> str:
+        return f"optional {self.element}"
+
+
+@dataclass(frozen=True)
+class MapType:
+    key: DType
+    element: Type
+
+    def __repr__(self) -> str:
+        return f"map from {dtype_name(self.key)} to {self.element}"
+
+
+@dataclass(frozen=True)
+class UnknownType:
+    """Nothing is known: inference has not run, or needs a rank that only the run will tell."""
+
+    def __repr__(self) -> str:
+        return "unknown"
+
+
+UNKNOWN = UnknownType()
+Type: TypeAlias = TensorType | SequenceType | OptionalType | MapType | UnknownType
+
+
+def show_shape(dims: Iterable[Dim | None]) -> str:
+    return "[" + ", ".join("?" if dim is None else str(dim) for dim in dims) + "]"
+
+
+def without_contents(type_: Type) -> Type:
+    return type_.without_contents() if isinstance(type_, TensorType) else type_
+
+
+def is_known(type_: Type) -> bool:
+    """Whether a plan can be made for values of this type."""
+    return type_.dims is not None if isinstance(type_, TensorType) else type_ != UNKNOWN
+
+
+def bound_symbols(type_: Type | None) -> frozenset[str]:
+    """The symbols that have a size wherever a value of this type exists."""
+    if isinstance(type_, TensorType):
+        contents = () if type_.symbolic is None else type_.symbolic.flat
+        return symbols_of((*(type_.dims or ()), *contents))
+    if isinstance(type_, SequenceType) and type_.items:
+        return frozenset().union(*map(bound_symbols, type_.items))
+    return frozenset()
+
+
+def join(a: Type, b: Type) -> Type:
+    """The narrowest type that covers both: that of a value which may be either."""
+    if isinstance(a, OptionalType) or isinstance(b, OptionalType):
+        a, b = (t.element if isinstance(t, OptionalType) else t for t in (a, b))
+        return OptionalType(join(a, b))
+    if isinstance(a, TensorType) and isinstance(b, TensorType) and a.dtype == b.dtype:
+        if a.dims is None or b.dims is None or a.rank != b.rank:
+            return a.with_shape(None)
+        pairs = zip(a.dims, b.dims, strict=True)
+        return a.with_shape(x if x == y else unknown_dim() for x, y in pairs)
+    if isinstance(a, SequenceType) and isinstance(b, SequenceType):
+        if a.items == () or b.items == ():
+            element = b.element if a.items == () else a.element
+        else:
+            element = join(a.element, b.element)
+        return SequenceType(element, a.items if a.items == b.items else None)
+    return a if a == b else UNKNOWN
+
+
+def sequence_of(items: Iterable[Type]) -> SequenceType:
+    """The type of a list of values of these types."""
+    types = list(items)
+    element = types[0] if types else UNKNOWN
+    for item in dict.fromkeys(types[1:]):
+        element = join(element, item)
+    tensors = tuple(item for item in types if isinstance(item, TensorType))
+    return SequenceType(element, tensors if len(tensors) == len(types) else None)
+
+
+def type_of(data: Data) -> Type:
+    """The type of a run-time value. That of an array holds the array."""
+    if isinstance(data, np.ndarray):
+        return TensorType.of(data)
+    if isinstance(data, list):
+        return sequence_of(map(type_of, data))
+    if isinstance(data, dict):
+        key, item = next(iter(data.items()), (0, 0.0))
+        element = TensorType(STRING if isinstance(item, str) else FLOAT32, ())
+        return MapType(STRING if isinstance(key, str) else INT64, element)
+    return OptionalType(UNKNOWN)
