@@ -1,0 +1,1 @@
+"""What each operator means. Every module below this package registers its operators."""

@@ -1,0 +1,55 @@
+"""Help for array definitions."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+import numpy as np
+
+from interp.ir.dtypes import FLOAT32, Array, is_narrow_float
+from interp.ir.errors import InputError
+
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+
+
+def array_module(x: Array) -> Any:
+    """NumPy, or the module that `x` belongs to.
+
+    Calls such as `np.exp(x)` reach that module by themselves. Those that make an array from
+    nothing, such as `arange`, go through this.
+    """
+    if TYPE_CHECKING or isinstance(x, np.ndarray | np.generic):
+        return np
+    return __import__(type(x).__module__.partition(".")[0])
+
+
+def widen(x: Array) -> Array:
+    """In float32, if `x` is a narrower float."""
+    return x.astype(FLOAT32) if is_narrow_float(x.dtype) else x
+
+
+def in_float32(definition: _Method) -> _Method:
+    """Make `eval` compute in float32 when its first input is a narrower float.
+
+    Its float32 results are rounded to that input's dtype, once, at the end.
+    """
+
+    @wraps(definition)
+    def widened(self: object, *inputs: Array | None) -> Any:
+        first = inputs[0]
+        if first is None or not is_narrow_float(first.dtype):
+            return definition(self, *inputs)
+        results = definition(self, *(None if x is None else widen(x) for x in inputs))
+        results = results if isinstance(results, tuple) else (results,)
+        return tuple(y.astype(first.dtype) if y.dtype == FLOAT32 else y for y in results)
+
+    return cast(_Method, widened)
+
+
+def checked_indices(indices: Array, size: int) -> Array:
+    """Indices into an axis of `size`, counted from the front. One out of range is an error."""
+    indices = indices.astype(np.int64, copy=False)
+    outside = (indices < -size) | (indices >= size)
+    if outside.any():
+        raise InputError(f"the index {indices[outside][0]} is outside [{-size}, {size - 1}]")
+    return np.where(indices < 0, indices + size, indices)

@@ -1,0 +1,59 @@
+"""Check attributes from a file against an operator's annotations."""
+
+import types
+import typing
+from collections.abc import Mapping
+from functools import cache
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+
+from interp.ir.errors import ModelError, UnsupportedError
+from interp.ops.operator import Operator
+
+_Op = TypeVar("_Op", bound=Operator)
+
+
+def make_operator(cls: type[_Op], attributes: Mapping[str, object]) -> _Op:
+    """Build `cls` from untrusted attributes. None is ignored, and each gets its declared type."""
+    hints = attribute_types(cls)
+    if unknown := sorted(set(attributes) - set(hints)):
+        raise UnsupportedError(
+            f"has the unknown attribute {', '.join(unknown)}; "
+            f"it takes {', '.join(hints) or 'no attributes'}"
+        )
+    if missing := [name for name in hints if name not in attributes and not hasattr(cls, name)]:
+        raise ModelError(f"lacks the attribute {', '.join(missing)}")
+    return cls(**{name: _convert(name, value, hints[name]) for name, value in attributes.items()})
+
+
+@cache
+def attribute_types(cls: Any) -> dict[str, Any]:
+    """The annotation of each attribute, less any `| None`."""
+    hints = typing.get_type_hints(cls)
+    return {name: _without_none(hints[name]) for name in cls.attribute_names}
+
+
+def _without_none(hint: Any) -> Any:
+    if typing.get_origin(hint) in (types.UnionType, typing.Union):
+        (hint,) = (option for option in typing.get_args(hint) if option is not types.NoneType)
+    return hint
+
+
+def _convert(name: str, value: object, hint: Any) -> object:
+    kind, options = typing.get_origin(hint) or hint, typing.get_args(hint)
+    if kind is Literal:
+        if isinstance(value, int | str) and value in options:
+            return value
+        allowed = ", ".join(map(repr, options))
+        raise UnsupportedError(f"has {name}={value!r}, and only {allowed} are supported")
+    if kind is tuple and isinstance(value, tuple | list):
+        return tuple(_convert(name, item, options[0]) for item in value)
+    if kind is np.ndarray and isinstance(value, tuple):
+        first = value[0] if value else 0.0
+        return np.array(value, {float: np.float32, int: np.int64}.get(type(first), object))
+    if kind in (bool, float) and isinstance(value, int):
+        return kind(value)
+    if isinstance(value, kind):
+        return value
+    raise ModelError(f"needs {name} to be of type {kind.__name__}, not {type(value).__name__}")

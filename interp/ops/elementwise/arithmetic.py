@@ -1,0 +1,197 @@
+"""Sums, products, quotients and extremes."""
+
+import operator as python
+from functools import reduce
+
+import numpy as np
+
+from interp.ir.conditions import assume_at_least
+from interp.ir.dims import Dim, maximum, minimum
+from interp.ir.dtypes import FLOAT64, Array, is_integer
+from interp.ir.errors import InputError
+from interp.ir.types import TensorType
+from interp.ops.arrays import in_float32, widen
+from interp.ops.elementwise.base import Binary, Elementwise, Unary, is_all, track_each
+from interp.ops.registry import operator
+from interp.ops.rules import broadcast_shapes, require_number, require_single, same_dtype
+from interp.ops.tensor import Tensor
+
+
+def _unchanged(x: Tensor, other: Tensor, neutral: float) -> Tensor | None:
+    """`x`, if `other` is the neutral element and does not enlarge it."""
+    return x if is_all(other.constant, neutral) and other.rank <= x.rank else None
+
+
+def _first(*options: Tensor | None) -> Tensor | None:
+    return next((option for option in options if option is not None), None)
+
+
+@operator
+class Add(Binary):
+    def eval(self, a: Array, b: Array) -> Array:
+        return a + b
+
+    def simplify(self, a: Tensor, b: Tensor) -> Tensor | None:
+        """Floats keep their sum with 0, which turns -0.0 into 0.0."""
+        return _first(_unchanged(a, b, 0), _unchanged(b, a, 0)) if is_integer(a.dtype) else None
+
+    def track(self, a: TensorType, b: TensorType) -> Array:
+        return track_each(python.add, a, b)
+
+
+@operator
+class Sub(Binary):
+    def eval(self, a: Array, b: Array) -> Array:
+        return a - b
+
+    def track(self, a: TensorType, b: TensorType) -> Array:
+        return track_each(python.sub, a, b)
+
+
+@operator
+class Mul(Binary):
+    def eval(self, a: Array, b: Array) -> Array:
+        return a * b
+
+    def simplify(self, a: Tensor, b: Tensor) -> Tensor | None:
+        return _first(_unchanged(a, b, 1), _unchanged(b, a, 1))
+
+    def track(self, a: TensorType, b: TensorType) -> Array:
+        return track_each(python.mul, a, b)
+
+
+def _require_divisor(a: Array, b: Array) -> None:
+    if a.size and not b.all():
+        raise InputError("divides an integer by zero")
+
+
+def _divides_as_python(a: Dim, b: Dim) -> bool:
+    return assume_at_least(a, 0) and assume_at_least(b, 1)
+
+
+@operator
+class Div(Binary):
+    """Integers are truncated. Dividing one by 0 is an error, and the least one by -1 wraps."""
+
+    def eval(self, a: Array, b: Array) -> Array:
+        if not is_integer(a.dtype):
+            return a / b
+        _require_divisor(a, b)
+        return (a - np.fmod(a, b)) // b
+
+    def simplify(self, a: Tensor, b: Tensor) -> Tensor | None:
+        return _unchanged(a, b, 1)
+
+    def track(self, a: TensorType, b: TensorType) -> Array:
+        return track_each(lambda a, b: a // b if _divides_as_python(a, b) else None, a, b)
+
+
+@operator
+class Mod(Binary):
+    """The remainder has the divisor's sign, or with `fmod` the dividend's."""
+
+    fmod: bool = False
+
+    @in_float32
+    def eval(self, a: Array, b: Array) -> Array:
+        if is_integer(a.dtype):
+            _require_divisor(a, b)
+        return np.fmod(a, b) if self.fmod else np.mod(a, b)
+
+    def track(self, a: TensorType, b: TensorType) -> Array:
+        return track_each(lambda a, b: a % b if _divides_as_python(a, b) else None, a, b)
+
+
+@operator
+class Pow(Elementwise):
+    """The result has the base's dtype, whatever the exponent's is."""
+
+    def infer(self, base: TensorType, exponent: TensorType) -> TensorType:
+        require_number(base, "the base")
+        require_number(exponent, "the exponent")
+        return base.with_shape(broadcast_shapes(base.shape, exponent.shape))
+
+    def eval(self, base: Array, exponent: Array) -> Array:
+        if not (is_integer(base.dtype) and is_integer(exponent.dtype)):
+            return np.power(widen(base), widen(exponent)).astype(base.dtype, copy=False)
+        exact = np.power(base, np.maximum(exponent, 0).astype(np.uint64), dtype=np.uint64,
+                         casting="unsafe")  # fmt: skip
+        fraction = np.power(base.astype(FLOAT64), np.minimum(exponent, 0))
+        return np.where(exponent < 0, fraction.astype(base.dtype), exact.astype(base.dtype))
+
+    def simplify(self, base: Tensor, exponent: Tensor) -> Tensor | None:
+        return _unchanged(base, exponent, 1)
+
+
+@operator
+class Neg(Unary):
+    def eval(self, x: Array) -> Array:
+        return -x
+
+    def track(self, x: TensorType) -> Array:
+        return track_each(python.neg, x)
+
+
+@operator
+class Abs(Unary):
+    def eval(self, x: Array) -> Array:
+        return abs(x)
+
+    def track(self, x: TensorType) -> Array:
+        return track_each(lambda dim: maximum(dim, -dim), x)
+
+
+class Variadic(Elementwise):
+    def infer(self, first: TensorType, *rest: TensorType) -> TensorType:
+        require_number(first)
+        shape = broadcast_shapes(first.shape, *(x.shape for x in rest))
+        return TensorType(same_dtype(first, *rest), shape)
+
+
+@operator
+class Max(Variadic):
+    def eval(self, *inputs: Array) -> Array:
+        return reduce(np.maximum, inputs)
+
+    def track(self, *inputs: TensorType) -> Array:
+        return track_each(lambda *dims: reduce(maximum, dims), *inputs)
+
+
+@operator
+class Min(Variadic):
+    def eval(self, *inputs: Array) -> Array:
+        return reduce(np.minimum, inputs)
+
+    def track(self, *inputs: TensorType) -> Array:
+        return track_each(lambda *dims: reduce(minimum, dims), *inputs)
+
+
+@operator
+class Sum(Variadic):
+    def expand(self, *inputs: Tensor) -> Tensor:
+        return reduce(python.add, (x.widened() for x in inputs)).astype(inputs[0].dtype)
+
+
+@operator
+class Mean(Variadic):
+    def expand(self, *inputs: Tensor) -> Tensor:
+        return (Sum()(*(x.widened() for x in inputs)) / len(inputs)).astype(inputs[0].dtype)
+
+
+@operator
+class Clip(Elementwise):
+    """Where the bounds cross, `high` wins."""
+
+    def infer(
+        self, x: TensorType, low: TensorType | None = None, high: TensorType | None = None
+    ) -> TensorType:
+        require_number(x)
+        same_dtype(x, low, high)
+        for bound in filter(None, (low, high)):
+            require_single(bound, "a bound")
+        return x
+
+    def expand(self, x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
+        if low is not None:
+            x = Max()(x, low.reshape())
+        return x if high is None else Min()(x, high.reshape())

@@ -1,0 +1,133 @@
+"""Comparisons, boolean algebra and choice."""
+
+from typing import Any
+
+import numpy as np
+
+from interp.ir.conditions import assume_at_least
+from interp.ir.dims import Dim, at_least, differ
+from interp.ir.dtypes import BOOL, Array
+from interp.ir.types import TensorType, Undetermined
+from interp.ops.elementwise.base import Elementwise, is_all, track_each
+from interp.ops.registry import operator
+from interp.ops.rules import broadcast_shapes, require_dtype, same_dtype
+from interp.ops.tensor import Tensor
+
+
+class Comparison(Elementwise):
+    def infer(self, a: TensorType, b: TensorType) -> TensorType:
+        same_dtype(a, b)
+        return TensorType(BOOL, broadcast_shapes(a.shape, b.shape))
+
+
+def _is_equal(a: Dim, b: Dim) -> bool | None:
+    """Plans bet that a size is above 1, since they are specialised for sizes of 0 and 1 anyway."""
+    if a == b:
+        return True
+    return False if differ(a, b) or (b in (0, 1) and assume_at_least(a, b + 1)) else None
+
+
+def _is_less(a: Dim, b: Dim) -> bool | None:
+    return True if at_least(b, a + 1) else False if at_least(a, b) else None
+
+
+@operator
+class Equal(Comparison):
+    def eval(self, a: Array, b: Array) -> Array:
+        return np.equal(a, b)
+
+    def track(self, a: TensorType, b: TensorType) -> Array:
+        return track_each(_is_equal, a, b)
+
+
+@operator
+class Less(Comparison):
+    def eval(self, a: Array, b: Array) -> Array:
+        return np.less(a, b)
+
+    def track(self, a: TensorType, b: TensorType) -> Array:
+        return track_each(_is_less, a, b)
+
+
+@operator
+class LessOrEqual(Comparison):
+    def eval(self, a: Array, b: Array) -> Array:
+        return np.less_equal(a, b)
+
+    def track(self, a: TensorType, b: TensorType) -> Array:
+        return track_each(lambda a, b: _is_less(a, b + 1), a, b)
+
+
+@operator
+class Greater(Comparison):
+    def expand(self, a: Tensor, b: Tensor) -> Tensor:
+        return b < a
+
+    def track(self, a: TensorType, b: TensorType) -> Array:
+        return Less().track(b, a)
+
+
+@operator
+class GreaterOrEqual(Comparison):
+    def expand(self, a: Tensor, b: Tensor) -> Tensor:
+        return b <= a
+
+    def track(self, a: TensorType, b: TensorType) -> Array:
+        return LessOrEqual().track(b, a)
+
+
+class Connective(Elementwise):
+    def infer(self, a: TensorType, b: TensorType) -> TensorType:
+        require_dtype(a, BOOL)
+        return TensorType(same_dtype(a, b), broadcast_shapes(a.shape, b.shape))
+
+
+@operator
+class And(Connective):
+    def eval(self, a: Array, b: Array) -> Array:
+        return a & b
+
+
+@operator
+class Or(Connective):
+    def eval(self, a: Array, b: Array) -> Array:
+        return a | b
+
+
+@operator
+class Xor(Connective):
+    def eval(self, a: Array, b: Array) -> Array:
+        return a ^ b
+
+
+@operator
+class Not(Elementwise):
+    def infer(self, x: TensorType) -> TensorType:
+        require_dtype(x, BOOL)
+        return x
+
+    def eval(self, x: Array) -> Array:
+        return ~x
+
+
+@operator
+class Where(Elementwise):
+    def infer(self, condition: TensorType, yes: TensorType, no: TensorType) -> TensorType:
+        require_dtype(condition, BOOL, "the condition")
+        shape = broadcast_shapes(condition.shape, yes.shape, no.shape)
+        return TensorType(same_dtype(yes, no), shape)
+
+    def eval(self, condition: Array, yes: Array, no: Array) -> Array:
+        return np.where(condition, yes, no)
+
+    def simplify(self, condition: Tensor, yes: Tensor, no: Tensor) -> Tensor | None:
+        for truth, chosen in ((True, yes), (False, no)):
+            if is_all(condition.constant, truth):
+                return chosen.broadcast_to(*self.infer(condition.type, yes.type, no.type).shape)
+        return None
+
+    def track(self, condition: TensorType, yes: TensorType, no: TensorType) -> Array:
+        choices: list[Any] = [yes.entries, no.entries]
+        if condition.value is None or any(choice is None for choice in choices):
+            raise Undetermined
+        return np.where(condition.value, choices[0], choices[1])

@@ -1,0 +1,22 @@
+"""What operators that only move elements share."""
+
+from typing import ClassVar
+
+from interp.ir.dtypes import Array
+from interp.ir.types import TensorType, Undetermined
+from interp.ops.operator import Operator
+
+
+class Movement(Operator):
+    """Its definition only rearranges elements, so it can rearrange symbolic ones as well."""
+
+    moved: ClassVar[int | None] = 1
+    """How many leading inputs hold the elements, or None for all. The others steer."""
+
+    def track(self, *inputs: TensorType | None) -> Array:
+        count = len(inputs) if self.moved is None else self.moved
+        arrays = [x and (x.entries if i < count else x.value) for i, x in enumerate(inputs)]
+        if any(x and array is None for x, array in zip(inputs, arrays, strict=True)):
+            raise Undetermined
+        result: Array = self.eval(*arrays)
+        return result

@@ -1,0 +1,67 @@
+"""Matrix products."""
+
+import numpy as np
+
+from interp.ir.conditions import require_equal
+from interp.ir.dims import differ
+from interp.ir.dtypes import FLOAT64, Array, is_integer
+from interp.ir.errors import ShapeError
+from interp.ir.types import TensorType, show_shape
+from interp.ops.arrays import in_float32
+from interp.ops.operator import Operator
+from interp.ops.registry import operator
+from interp.ops.rules import (
+    broadcast_shapes,
+    require_broadcasts_to,
+    require_number,
+    require_rank,
+    same_dtype,
+)
+from interp.ops.tensor import Tensor
+
+
+@operator
+class MatMul(Operator):
+    """As in NumPy: leading axes broadcast, and a vector's axis is not kept."""
+
+    def infer(self, a: TensorType, b: TensorType) -> TensorType:
+        require_number(a)
+        require_rank(a, 1, "A", or_more=True)
+        require_rank(b, 1, "B", or_more=True)
+        left, right = a.shape[-1], b.shape[-min(b.rank, 2)]
+        if differ(left, right):
+            shapes = f"{show_shape(a.shape)} by {show_shape(b.shape)}"
+            raise ShapeError(f"cannot multiply {shapes}: {left} ≠ {right}", left, right)
+        require_equal(left, right, "the inner sizes")
+        batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        columns = b.shape[-1:] if b.rank > 1 else ()
+        return TensorType(same_dtype(a, b), batch + a.shape[-2:-1] + columns)
+
+    @in_float32
+    def eval(self, a: Array, b: Array) -> Array:
+        return np.matmul(a, b)
+
+
+@operator
+class Gemm(Operator):
+    """`alpha * A @ B + beta * C`, with A and B transposed on request."""
+
+    alpha: float = 1.0
+    beta: float = 1.0
+    transA: bool = False
+    transB: bool = False
+
+    def expand(self, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
+        require_rank(a.type, 2, "A")
+        require_rank(b.type, 2, "B")
+        dtype = same_dtype(a.type, b.type, None if c is None else c.type)
+        a, b = a.widened(), b.widened()
+        y = (a.transpose() if self.transA else a) @ (b.transpose() if self.transB else b)
+        if is_integer(dtype) and (self.alpha % 1 or self.beta % 1):
+            y = y.astype(FLOAT64)
+        if self.alpha != 1:
+            y = y * self.alpha
+        if c is not None and self.beta != 0:
+            require_broadcasts_to(c.type, y.shape, "C")
+            y = y + (c.astype(y.dtype) if self.beta == 1 else c.astype(y.dtype) * self.beta)
+        return y.astype(dtype)

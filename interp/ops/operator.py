@@ -1,0 +1,141 @@
+"""The base of all operators. `docs/adding-an-operator.md` shows how to write one."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, ClassVar, Self, TypeAlias, dataclass_transform
+
+import numpy as np
+
+from interp.ir.dtypes import Array
+from interp.ir.graph import Graph, Value, nodes_behind
+from interp.ir.types import Data, TensorType, Type, type_of
+from interp.ops.semantics import MAX_PROPAGATED, as_list, check_inputs, evaluate
+from interp.ops.tensor import Operand, Tensor, apply
+
+InferBody: TypeAlias = Callable[[Graph, Sequence[Type]], list[Type]]
+RunBody: TypeAlias = Callable[[Graph, Sequence[Data]], list[Data]]
+
+
+@dataclass_transform(kw_only_default=True, frozen_default=True, eq_default=False)
+class _Attributes:
+    """Annotations become keyword-only, frozen attributes.
+
+    Real dataclasses would do, but making hundreds of them adds a quarter second to every start.
+    """
+
+    attribute_names: ClassVar[tuple[str, ...]] = ()
+
+    def __init_subclass__(cls) -> None:
+        own = [k for k, hint in inspect.get_annotations(cls).items() if "ClassVar" not in str(hint)]
+        inherited = [k for base in cls.__bases__ for k in getattr(base, "attribute_names", ())]
+        cls.attribute_names = tuple(dict.fromkeys([*inherited, *own]))
+
+    def __init__(self, **attributes: object) -> None:
+        if unknown := attributes.keys() - self.attribute_names:
+            raise TypeError(f"{type(self).__name__} has no attribute {', '.join(unknown)}")
+        self.__dict__.update(attributes)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"{type(self).__name__} is immutable")
+
+
+class Operator(_Attributes):
+    """An operator with its attributes, which subclasses declare as annotations.
+
+    A subclass defines `infer` and `eval`, or `expand`, which supplies whichever of them is missing.
+    Each takes the node's inputs in order, and returns one result or a tuple or list of them.
+
+    The loader fills in two attributes for operators that declare them: `outputs`, the number of
+    outputs that the node has, and `captured`, the number of trailing inputs that its subgraphs read
+    from the enclosing graph. Each subgraph takes those as its own trailing inputs.
+    """
+
+    name: ClassVar[str]
+    domain: ClassVar[str] = ""
+    host_only: ClassVar[bool] = False
+    """`eval` needs NumPy itself, and cannot take its array module from its inputs."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.name = cls.__dict__.get("name", cls.__name__)
+
+    def infer(self, *inputs: Any, **stage: Any) -> Any:
+        """The shape rule: check the inputs' types, and return those of the outputs.
+
+        An operator with subgraphs is also handed `infer`, an `InferBody`.
+        """
+        tensors = [t and Tensor(Value(type=_without_large_contents(t))) for t in inputs]
+        return [result.value.type for result in as_list(self.expand(*tensors))]
+
+    def eval(self, *inputs: Any, **stage: Any) -> Any:
+        """The definition. It may rely on all that `infer` checks, and never writes to an input.
+
+        Several results are a tuple, since a list is a sequence. An operator with subgraphs is also
+        handed `run`, a `RunBody`.
+        """
+        tensors = [None if x is None else Tensor(Value(type=type_of(x))) for x in inputs]
+        results = [result.value for result in as_list(self.expand(*tensors))]
+        known = {t.value: x for t, x in zip(tensors, inputs, strict=True) if t is not None}
+        for node in nodes_behind(results):
+            data = [value and known.get(value, value.constant) for value in node.inputs]
+            check_inputs(node, data)
+            known.update(zip(node.outputs, evaluate(node.op, data), strict=False))
+        return tuple(known.get(value, value.constant) for value in results)
+
+    def expand(self, *inputs: Any, **stage: Any) -> Any:
+        """The same computation in other operators, written with `Tensor`."""
+        raise NotImplementedError
+
+    def simplify(self, *inputs: Any, **stage: Any) -> Any:
+        """Cheaper `Tensor`s that are exactly the results for these inputs, or None."""
+        return None
+
+    def track(self, *inputs: Any, **stage: Any) -> Array | None:
+        """The result's `TensorType.entries`, from the inputs' types, for shape arithmetic."""
+        return None
+
+    @property
+    def is_random(self) -> bool:
+        """Whether two evaluations on equal inputs may differ. Such nodes are never folded."""
+        return any(node.op.is_random for body in self.bodies for node in body.nodes)
+
+    @classmethod
+    def defines(cls, method: str) -> bool:
+        return getattr(cls, method) is not getattr(Operator, method)
+
+    @property
+    def bodies(self) -> list[Graph]:
+        return [value for value in self.__dict__.values() if isinstance(value, Graph)]
+
+    def set_attributes(self) -> dict[str, Any]:
+        """The attributes that were given, as opposed to left at their defaults."""
+        return {k: self.__dict__[k] for k in self.attribute_names if k in self.__dict__}
+
+    def replace(self, **changes: object) -> Self:
+        return type(self)(**self.set_attributes() | changes)
+
+    def key(self) -> Hashable:
+        """Equal for operators that compute the same."""
+        return type(self), *(_hashable(getattr(self, name)) for name in self.attribute_names)
+
+    def __call__(self, *inputs: Operand | None) -> Tensor:
+        """Add a node to a graph, and return its first result. `apply` returns them all."""
+        return apply(self, *inputs)[0]
+
+    def __repr__(self) -> str:
+        return f"{self.name}({', '.join(f'{k}={v!r}' for k, v in self.set_attributes().items())})"
+
+
+def _without_large_contents(type_: Type) -> Type:
+    """Keep an expansion that is traced only for its shapes from computing on weights."""
+    if isinstance(type_, TensorType) and type_.value is not None:
+        return type_ if type_.value.size <= MAX_PROPAGATED else type_.without_contents()
+    return type_
+
+
+def _hashable(value: object) -> Hashable:
+    if isinstance(value, np.ndarray):
+        return value.dtype, value.shape, value.tobytes()
+    return value.hex() if isinstance(value, float) else value

@@ -1,0 +1,98 @@
+"""Reductions over a set of axes."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from interp.ir.dims import product, unknown_dim
+from interp.ir.dtypes import FLOAT64, Array, finite_range, is_float, is_integer
+from interp.ir.types import TensorType, Undetermined
+from interp.ops.arrays import widen
+from interp.ops.operator import Operator
+from interp.ops.registry import operator
+from interp.ops.rules import checked_axis, require_integer
+
+
+class Reduction(Operator):
+    """No axes mean all of them, or with `noop_with_empty_axes` none."""
+
+    keepdims: bool = True
+    noop_with_empty_axes: bool = False
+
+    def axes(self, rank: int, axes: TensorType | None) -> tuple[int, ...]:
+        """The reduced axes, in rising order."""
+        chosen = [] if axes is None or axes.size == 0 else axes.as_ints()
+        if chosen is None:
+            raise Undetermined
+        if not chosen and not self.noop_with_empty_axes:
+            return tuple(range(rank))
+        return tuple(sorted({checked_axis(axis, rank) for axis in chosen}))
+
+    def infer(self, x: TensorType, axes: TensorType | None = None) -> TensorType:
+        if axes is not None and axes.size != 0:
+            require_integer(axes, "the axes")
+            if axes.value is None:
+                rank = x.rank - (0 if self.keepdims else len(axes.as_dims()))
+                return x.with_shape(unknown_dim() for _ in range(rank))
+        reduced = self.axes(x.rank, axes)
+        kept = (i for i in range(x.rank) if self.keepdims or i not in reduced)
+        return x.with_shape(1 if i in reduced else x.shape[i] for i in kept)
+
+
+class DirectReduction(Reduction):
+    def combine(self, x: Array, axes: tuple[int, ...]) -> Any:
+        """Reduce `x`, which is never a narrow float, and drop those axes."""
+        raise NotImplementedError
+
+    def eval(self, x: Array, axes: Array | None = None) -> Array:
+        reduced = self.axes(x.ndim, None if axes is None else TensorType.of(axes))
+        result: Array = self.combine(widen(x), reduced).astype(x.dtype)
+        return np.expand_dims(result, reduced) if self.keepdims else result
+
+
+def _sum(x: Array, axes: tuple[int, ...]) -> Any:
+    """NumPy sums pairwise along the last axis only, so floats are summed in float64."""
+    return x.sum(axes, dtype=FLOAT64 if is_float(x.dtype) else None)
+
+
+@operator
+class ReduceSum(DirectReduction):
+    def combine(self, x: Array, axes: tuple[int, ...]) -> Any:
+        return _sum(x, axes)
+
+
+@operator
+class ReduceMean(DirectReduction):
+    """The mean of integers is truncated. That of no floats is NaN."""
+
+    def combine(self, x: Array, axes: tuple[int, ...]) -> Any:
+        total, count = _sum(x, axes), math.prod(x.shape[axis] for axis in axes)
+        if is_integer(x.dtype):
+            return (total - np.fmod(total, count)) // count
+        return total / count
+
+
+@operator
+class ReduceProd(DirectReduction):
+    def combine(self, x: Array, axes: tuple[int, ...]) -> Any:
+        return x.prod(axes)
+
+    def track(self, x: TensorType, axes: TensorType | None = None) -> Array:
+        dims = x.as_dims()
+        if None in dims or len(self.axes(x.rank, axes)) < x.rank:
+            raise Undetermined
+        total = product(dim for dim in dims if dim is not None)
+        return np.full((1,) * x.rank * self.keepdims, total, object)
+
+
+@operator
+class ReduceMax(DirectReduction):
+    def combine(self, x: Array, axes: tuple[int, ...]) -> Any:
+        return x.max(axes, initial=-np.inf if is_float(x.dtype) else finite_range(x.dtype)[0])
+
+
+@operator
+class ReduceMin(DirectReduction):
+    def combine(self, x: Array, axes: tuple[int, ...]) -> Any:
+        return x.min(axes, initial=np.inf if is_float(x.dtype) else finite_range(x.dtype)[1])

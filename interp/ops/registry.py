@@ -1,0 +1,44 @@
+"""Operators by name."""
+
+from __future__ import annotations
+
+import importlib
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+if TYPE_CHECKING:
+    from interp.ops.operator import Operator
+
+_Class = TypeVar("_Class", bound="type[Operator]")
+_operators: dict[str, type[Operator]] = {}
+
+
+def operator(cls: _Class) -> _Class:
+    """Make an operator available to model files, as `Name` or `domain::Name`."""
+    key = qualified_name(cls.domain, cls.name)
+    if key in _operators:
+        raise ValueError(f"the operator {key} is already defined")
+    _operators[key] = cls
+    return cls
+
+
+def qualified_name(domain: str, name: str) -> str:
+    return f"{domain}::{name}" if domain else name
+
+
+def find_operator(key: str) -> type[Operator] | None:
+    if key not in _operators:
+        _import_families()
+    return _operators.get(key)
+
+
+def all_operators() -> dict[str, type[Operator]]:
+    _import_families()
+    return dict(sorted(_operators.items()))
+
+
+@cache
+def _import_families() -> None:
+    for path in sorted(Path(__file__).parent.glob("*/[a-z]*.py")):
+        importlib.import_module(f"{__package__}.{path.parent.name}.{path.stem}")

@@ -1,0 +1,201 @@
+"""Call an operator's rules, with the checks and conversions that all operators share."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from interp.ir.conditions import require_at_least
+from interp.ir.dims import Dim, is_data_dependent, symbols_of, unknown_dim
+from interp.ir.dtypes import Array
+from interp.ir.errors import Error, InputError, ModelError, ShapeError
+from interp.ir.graph import Node
+from interp.ir.types import (
+    UNKNOWN,
+    Data,
+    OptionalType,
+    TensorType,
+    Type,
+    Undetermined,
+    UnknownType,
+    bound_symbols,
+    is_known,
+    type_of,
+)
+
+if TYPE_CHECKING:
+    from interp.ops.operator import InferBody, Operator, RunBody
+
+MAX_PROPAGATED = 1024
+"""Inference computes constant results of up to this many elements, for later shape rules."""
+
+MAX_FOLDED = 1 << 20
+"""Folding makes no constant larger than this many elements and a few times its inputs."""
+
+
+class Parameter(NamedTuple):
+    name: str
+    required: bool
+    variadic: bool
+    tensor_only: bool
+
+
+@cache
+def parameters(cls: Any) -> list[Parameter]:
+    """An operator's inputs, read from the signature of its shape rule or its expansion."""
+    rule = cls.infer if cls.defines("infer") else cls.expand
+    return [
+        Parameter(
+            p.name,
+            required=p.default is p.empty and "None" not in str(p.annotation),
+            variadic=p.kind is p.VAR_POSITIONAL,
+            tensor_only="Tensor" in str(p.annotation) and "Sequence" not in str(p.annotation),
+        )
+        for p in list(inspect.signature(rule).parameters.values())[1:]
+        if p.kind in (p.POSITIONAL_OR_KEYWORD, p.VAR_POSITIONAL)
+    ]
+
+
+def check_arity(op: Operator, present: Sequence[bool]) -> None:
+    """Refuse too many inputs, and a required one that is left out."""
+    expected = parameters(type(op))
+    if len(present) > len(expected) and not (expected and expected[-1].variadic):
+        raise ModelError(f"takes at most {len(expected)} inputs, but has {len(present)}")
+    for index, parameter in enumerate(expected):
+        given = present[index:] if parameter.variadic else present[index : index + 1] or [False]
+        if parameter.required and not all(given):
+            raise ModelError(f"lacks its input {index} ({parameter.name})")
+
+
+def as_list(results: Any) -> list[Any]:
+    return list(results) if isinstance(results, tuple | list) else [results]
+
+
+def infer_types(
+    op: Operator, inputs: Sequence[Type | None], infer_body: InferBody | None = None
+) -> list[Type] | None:
+    """The types of all that `op` can output, without contents; None if only the run can tell."""
+    if op.bodies and infer_body is None:
+        return None
+    if UNKNOWN in inputs and not op.bodies:
+        return None
+    expected = parameters(type(op))
+    for index, type_ in enumerate(inputs):
+        parameter = expected[min(index, len(expected) - 1)]
+        if parameter.tensor_only and not isinstance(type_, TensorType | None):
+            if isinstance(type_, OptionalType | UnknownType):
+                return None
+            raise ShapeError(f"needs a tensor as {parameter.name}, but got a {type_}")
+    try:
+        results = op.infer(*inputs, infer=infer_body) if op.bodies else op.infer(*inputs)
+    except Undetermined:
+        return None
+    return _finished(as_list(results), inputs)
+
+
+def _finished(results: list[Type], inputs: Sequence[Type | None]) -> list[Type]:
+    """Drop contents, and make each data-dependent size a bare symbol of this node's own."""
+    renamed: defaultdict[Dim, Dim] = defaultdict(unknown_dim)
+    finished: list[Type] = []
+    for result in results:
+        if not isinstance(result, TensorType):
+            finished.append(result)
+            continue
+        new = _new_symbols(result.without_contents(), inputs)
+        dims = result.dims and [renamed[d] if new & symbols_of([d]) else d for d in result.dims]
+        for dim in dims or ():
+            require_at_least(dim, 0, "each size of the result")
+        finished.append(result.with_shape(dims))
+    return finished
+
+
+def _new_symbols(result: Type, inputs: Sequence[Type | None]) -> frozenset[str]:
+    found = frozenset(filter(is_data_dependent, bound_symbols(result)))
+    return found.difference(*map(bound_symbols, inputs)) if found else found
+
+
+def is_settled(node: Node) -> bool:
+    """Whether the shapes of a typed node's outputs follow from what is known of its inputs."""
+    if not node.inputs and any(bound_symbols(output.type) for output in node.outputs):
+        return True  # A symbolic constant only restates sizes that were bound before it.
+    inputs = [value.type for value in node.operands]
+    return all(is_known(v.type) and not _new_symbols(v.type, inputs) for v in node.outputs)
+
+
+def infer_contents(
+    op: Operator, inputs: Sequence[Type | None], results: list[Type], *, fold: bool
+) -> list[Type]:
+    """Add to `results` what is known of their contents. Large ones are computed only to `fold`."""
+    tensors = [t for t in results if isinstance(t, TensorType)]
+    present = [t for t in inputs if t is not None]
+    if len(tensors) < len(results) or op.bodies or op.is_random:
+        return results
+    arrays = [t.value if isinstance(t, TensorType) else None for t in inputs]
+    sizes = [array.size for array in arrays if array is not None]
+    if present and len(sizes) == len(present):
+        limit = MAX_FOLDED + 8 * sum(sizes) if fold else MAX_PROPAGATED
+        shapes = [t.static_shape for t in tensors]
+        if all(sum(sizes) <= limit if s is None else math.prod(s) <= limit for s in shapes):
+            return [type_of(array) for array in evaluate(op, arrays)]
+    if op.defines("track") and len(tensors) == 1 and tensors[0].entries is not None:
+        try:
+            return [_with_entries(tensors[0], op.track(*inputs))]
+        except (Undetermined, IndexError):  # A bad index is reported if the node ever runs.
+            pass
+    return results
+
+
+def _with_entries(result: TensorType, tracked: Array | None) -> TensorType:
+    entries = np.asarray(tracked, dtype=object)
+    if all(entry is None for entry in entries.flat):
+        return result
+    if all(isinstance(entry, int) for entry in entries.flat):
+        wrapped = np.array([entry % 2**64 for entry in entries.flat], np.uint64)
+        return TensorType.of(wrapped.astype(result.dtype).reshape(entries.shape))
+    return TensorType(result.dtype, result.dims, symbolic=entries)
+
+
+def evaluate(op: Operator, inputs: Sequence[Data], run_body: RunBody | None = None) -> list[Data]:
+    """Run the definition on inputs that the shape rule is known to accept."""
+    try:
+        with np.errstate(all="ignore"):
+            results = op.eval(*inputs, run=run_body) if op.bodies else op.eval(*inputs)
+    except MemoryError as error:
+        raise InputError(f"needs more memory than there is: {error}") from error
+    except (ArithmeticError, IndexError, TypeError, ValueError) as error:
+        raise InputError(f"cannot be computed on these inputs: {error}") from error
+    return [_as_data(result) for result in (results if isinstance(results, tuple) else [results])]
+
+
+def check_inputs(node: Node, inputs: Sequence[Data]) -> None:
+    """Run a node's shape rule on the data that it is about to get."""
+    types = [type_of(x) if value else None for value, x in zip(node.inputs, inputs, strict=True)]
+    if infer_types(node.op, types) is None and not node.op.bodies:
+        for parameter, type_ in zip(parameters(type(node.op)), types, strict=False):
+            if parameter.tensor_only and isinstance(type_, OptionalType):
+                raise InputError(f"needs a tensor as {parameter.name}, but got an empty optional")
+
+
+def require_results(node: Node, count: int) -> None:
+    if count < len(node.outputs):
+        raise ModelError(f"has {len(node.outputs)} outputs, but the operator gives {count}")
+
+
+def _as_data(result: Data) -> Data:
+    """NumPy turns 0-d results into scalars, which are turned back here."""
+    if isinstance(result, str):
+        return np.array(result, dtype=object)
+    return np.asarray(result) if isinstance(result, np.generic) else result
+
+
+def blame(label: str, error: Error) -> Error:
+    """The error of a rule, reworded to name the node that it happened in."""
+    if isinstance(error, ShapeError):
+        return ShapeError(f"{label}: {error}", *error.dims)
+    return type(error)(f"{label}: {error}")
