@@ -1,0 +1,1 @@
+"""The `interp` command. Installed as `interp.cli`."""

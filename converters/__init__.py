@@ -1,0 +1,1 @@
+"""File formats: bytes to IR and back. Installed as `interp.converters`."""

@@ -1,0 +1,192 @@
+"""Graph messages as IR: names resolved, functions inlined, captured values made explicit."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from interp.ir.dtypes import Array
+from interp.ir.errors import Error, ModelError, UnsupportedError
+from interp.ir.graph import Graph, Node, Value, nodes_behind
+from interp.ir.types import UNKNOWN
+from interp.ops.attributes import make_operator
+from interp.ops.layout.reshape import Identity
+from interp.ops.registry import find_operator
+from interp.ops.semantics import blame, check_arity
+from interp.ops.tensor import Tensor
+
+from .attributes import constant_of, read_attribute, with_dtypes
+from .functions import Functions
+from .nodes import free_names, in_running_order, key_of, label_of, opset_of, read_opsets, subgraphs
+from .proto import pb, text
+from .tensors import TensorReader
+from .types import read_type
+from .upgrade import Draft, apply_upgrades
+
+
+@dataclass
+class Scope:
+    """The names in sight, and the graph that nodes are added to."""
+
+    opsets: dict[str, int]
+    values: ChainMap[str, Value] = field(default_factory=ChainMap)
+    nodes: list[Node] = field(default_factory=list)
+    prefix: str = ""
+    """Inside a function, what makes its names unique."""
+    arguments: dict[str, pb.AttributeProto] = field(default_factory=dict)
+    """Inside a function, the attributes of the call."""
+    absent: frozenset[str] = frozenset()
+    """Inside a function, the optional inputs that the call leaves out."""
+
+    def find(self, name: str) -> Value:
+        if name not in self.values:
+            raise ModelError(f'reads "{text(name)}", which nothing defines')
+        return self.values[name]
+
+    def define(self, name: str, value: Value) -> Value:
+        if name:
+            if name in self.values.maps[0]:
+                raise ModelError(f'defines "{text(name)}" a second time')
+            value.name, self.values[name] = self.prefix + text(name), value
+        return value
+
+
+class GraphReader:
+    def __init__(self, tensors: TensorReader, functions: Functions) -> None:
+        self._tensors, self._functions = tensors, functions
+        self.weights: list[Value] = []
+        self.overridable: set[Value] = set()
+
+    def read(self, proto: pb.GraphProto, scope: Scope, *, is_body: bool = False) -> Graph:
+        stored = [(t.name, self._tensors.dense(t)) for t in proto.initializer]
+        stored += [(t.values.name, self._tensors.sparse(t)) for t in proto.sparse_initializer]
+        weights = {name: self._store(name, array, scope) for name, array in dict(stored).items()}
+        inputs = []
+        for declared in proto.input:
+            if declared.name in weights:
+                self.overridable.add(weights[declared.name])
+            else:
+                type_ = UNKNOWN if is_body else read_type(declared.type, text(declared.name))
+                inputs.append(scope.define(declared.name, Value(type=type_)))
+        self._add_nodes(proto.node, scope)
+        try:
+            outputs = [scope.find(output.name) for output in proto.output]
+        except ModelError as error:
+            raise blame("an output of the graph", error) from error
+        return Graph(inputs, scope.nodes, outputs)
+
+    def _store(self, name: str, array: Array, scope: Scope) -> Value:
+        self.weights.append(scope.define(name, Value.of(array)))
+        return self.weights[-1]
+
+    def _add_nodes(self, nodes: Sequence[pb.NodeProto], scope: Scope) -> None:
+        for node in in_running_order(list(nodes)):
+            try:
+                self._add_node(node, scope)
+            except Error as error:
+                raise blame(label_of(node), error) from error
+
+    def _add_node(self, node: pb.NodeProto, scope: Scope) -> None:
+        inputs = [scope.find(n) if n and n not in scope.absent else None for n in node.input]
+        attributes = _resolve_references(node.attribute, scope)
+        names = list(node.output)
+        while len(names) > 1 and not names[-1]:
+            names.pop()
+        if not names:
+            raise ModelError("has no output")
+        if function := self._functions.called_by(node):
+            self._bind(node, names, self._inline(function, node, inputs, attributes, scope), scope)
+            return
+        captured = self._captured(attributes, scope)
+        values = {text(k): self._attribute(a, captured, scope) for k, a in attributes.items()}
+        if key_of(node) == "Constant":
+            self._store(names[0], constant_of(values), scope)
+            return
+        tensors = [None if value is None else Tensor(value) for value in inputs]
+        draft = Draft(key_of(node), tensors, values, len(names))
+        results = apply_upgrades(draft, opset_of(node, scope.opsets))
+        if results is not None and draft.attributes:
+            raise UnsupportedError(f"has the unknown attribute {', '.join(draft.attributes)}")
+        outputs = [t.value for t in results] if results else _build(draft, list(captured.values()))
+        for made in nodes_behind(outputs, {*filter(None, inputs), *captured.values()}):
+            made.name = scope.prefix + text(node.name) if node.name else ""
+            made.origins = (label_of(node),) if results or draft.key != key_of(node) else ()
+            scope.nodes.append(made)
+        self._bind(node, names, outputs, scope)
+
+    def _bind(
+        self, node: pb.NodeProto, names: list[str], results: list[Value], scope: Scope
+    ) -> None:
+        """Give each result its name, through an Identity if it has one already."""
+        if len(results) < len(names):
+            raise ModelError(f"has {len(names)} outputs, but gives only {len(results)}")
+        for name, result in zip(names, results, strict=False):
+            named = Value() if result.name else result
+            if result.name:
+                scope.nodes.append(Node(Identity(), [result], [named], origins=(label_of(node),)))
+            scope.define(name, named)
+
+    def _captured(self, attributes: dict[str, pb.AttributeProto], scope: Scope) -> dict[str, Value]:
+        """Subgraphs share constants with the graph around them, and are handed all else."""
+        names = free_names(subgraphs(attributes.values()))
+        read = {name: scope.find(name) for name in names if name not in scope.absent}
+        return {k: v for k, v in read.items() if v.constant is None or v in self.overridable}
+
+    def _attribute(
+        self, proto: pb.AttributeProto, captured: dict[str, Value], scope: Scope
+    ) -> object:
+        if not proto.HasField("g"):
+            return read_attribute(proto, self._tensors)
+        stand_ins = {name: Value(value.name) for name, value in captured.items()}
+        inner = replace(scope, values=scope.values.new_child(stand_ins).new_child(), nodes=[])
+        body = self.read(proto.g, inner, is_body=True)
+        body.inputs += stand_ins.values()
+        return body
+
+    def _inline(
+        self,
+        function: pb.FunctionProto,
+        call: pb.NodeProto,
+        inputs: list[Value | None],
+        attributes: dict[str, pb.AttributeProto],
+        scope: Scope,
+    ) -> list[Value]:
+        if len(inputs) > len(function.input):
+            raise ModelError(f"takes at most {len(function.input)} inputs, but has {len(inputs)}")
+        given = {name: value for name, value in zip(function.input, inputs, strict=False) if value}
+        inner = Scope(
+            scope.opsets | read_opsets(function.opset_import),
+            ChainMap(given),
+            scope.nodes,
+            prefix=f"{scope.prefix}{text(call.name or next(filter(None, call.output), ''))}/",
+            arguments={default.name: default for default in function.attribute_proto} | attributes,
+            absent=frozenset(function.input) - frozenset(given),
+        )
+        self._add_nodes(function.node, inner)
+        return [inner.find(name) for name in function.output]
+
+
+def _resolve_references(
+    attributes: Sequence[pb.AttributeProto], scope: Scope
+) -> dict[str, pb.AttributeProto]:
+    """One that refers to an attribute which the function's caller did not give is left out."""
+    return {
+        a.name: scope.arguments[a.ref_attr_name] if a.ref_attr_name else a
+        for a in attributes
+        if not a.ref_attr_name or a.ref_attr_name in scope.arguments
+    }
+
+
+def _build(draft: Draft, captured: list[Value]) -> list[Value]:
+    cls = find_operator(draft.key)
+    if cls is None:
+        raise UnsupportedError(f"needs the unknown operator {draft.key}")
+    filled = {"outputs": draft.outputs, "captured": len(captured)}
+    filled = {name: count for name, count in filled.items() if name in cls.attribute_names}
+    op = make_operator(cls, with_dtypes(cls, draft.attributes) | filled)
+    inputs = [None if tensor is None else tensor.value for tensor in draft.inputs] + captured
+    while inputs and inputs[-1] is None:
+        inputs.pop()
+    check_arity(op, [value is not None for value in inputs])
+    return Node(op, inputs, [Value() for _ in range(draft.outputs)]).outputs

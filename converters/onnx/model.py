@@ -1,0 +1,60 @@
+"""Whole ONNX models."""
+
+from collections import Counter
+from pathlib import Path
+
+from interp.ir.errors import ModelError
+from interp.ir.source import Source
+
+from .functions import Functions
+from .graphs import GraphReader, Scope
+from .nodes import key_of, read_opsets, subgraphs, walk
+from .proto import parse, pb, text
+from .tensors import TensorReader, is_inside_folder
+from .types import read_type
+
+
+def read_model(source: Path | bytes | pb.ModelProto) -> Source:
+    folder = source.parent if isinstance(source, Path) else None
+    if isinstance(source, Path):
+        source = source.read_bytes()
+    if isinstance(source, bytes):
+        source = parse(pb.ModelProto(), source, "an ONNX model")
+    if not source.graph.output:
+        raise ModelError("is not an ONNX model, or is cut short: it has no graph with outputs")
+    opsets = read_opsets(source.opset_import)
+    if not opsets and source.ir_version >= 3:
+        raise ModelError("is cut short or damaged: it does not say which opset it uses")
+    opsets = opsets or {"": 1}
+    functions = Functions(source.functions)
+    functions.require_known(source.graph.node, opsets)
+    reader = GraphReader(TensorReader(folder), functions)
+    graph = reader.read(source.graph, Scope(opsets))
+    metadata = {
+        "producer": f"{text(source.producer_name)} {text(source.producer_version)}".strip(),
+        "description": text(source.doc_string),
+        **{text(entry.key): text(entry.value) for entry in source.metadata_props},
+    }
+    return Source(
+        graph,
+        "onnx",
+        output_hints=[read_type(item.type, text(item.name)) for item in source.graph.output],
+        opsets=opsets,
+        operator_counts=Counter(map(key_of, walk(source.graph.node))),
+        weights=reader.weights,
+        overridable=frozenset(value.name for value in reader.overridable),
+        metadata={key: value for key, value in metadata.items() if value},
+    )
+
+
+def external_files(path: Path) -> list[str]:
+    """The files that a model keeps weights in. A damaged model names none: reading it says why."""
+    try:
+        graph = parse(pb.ModelProto(), path.read_bytes(), "an ONNX model").graph
+    except ModelError:
+        return []
+    attributes = [attribute for node in walk(graph.node) for attribute in node.attribute]
+    tensors = [t for each in (graph, *subgraphs(attributes)) for t in each.initializer]
+    tensors += [attribute.t for attribute in attributes]
+    named = {text(e.value) for t in tensors for e in t.external_data if e.key == "location"}
+    return sorted(filter(is_inside_folder, named))

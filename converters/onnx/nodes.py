@@ -1,0 +1,83 @@
+"""Questions about node messages, asked before they are converted."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+
+from interp.ir.errors import ModelError
+from interp.ir.graph import node_label
+from interp.ops.registry import qualified_name
+
+from .proto import pb, text
+
+
+def domain_of(proto: pb.NodeProto | pb.FunctionProto | pb.OperatorSetIdProto) -> str:
+    return "" if proto.domain == "ai.onnx" else text(proto.domain)
+
+
+def key_of(node: pb.NodeProto) -> str:
+    return qualified_name(domain_of(node), text(node.op_type))
+
+
+def label_of(node: pb.NodeProto) -> str:
+    return node_label(text(node.op_type), text(node.name), text(next(iter(node.output), "")))
+
+
+def opset_of(node: pb.NodeProto, opsets: dict[str, int]) -> float:
+    """A domain that the file forgets to import is taken at its newest."""
+    return opsets.get(domain_of(node), math.inf)
+
+
+def read_opsets(imports: Iterable[pb.OperatorSetIdProto]) -> dict[str, int]:
+    return {domain_of(entry): entry.version for entry in imports}
+
+
+def subgraphs(attributes: Iterable[pb.AttributeProto]) -> list[pb.GraphProto]:
+    return [attribute.g for attribute in attributes if attribute.HasField("g")]
+
+
+def walk(nodes: Iterable[pb.NodeProto]) -> Iterator[pb.NodeProto]:
+    """These nodes and those of their subgraphs."""
+    for node in nodes:
+        yield node
+        for graph in subgraphs(node.attribute):
+            yield from walk(graph.node)
+
+
+def free_names(graphs: Iterable[pb.GraphProto]) -> list[str]:
+    """The names that these subgraphs read from the graphs around them."""
+    free: dict[str, None] = {}
+    for graph in graphs:
+        own = {item.name for item in graph.input} | {item.name for item in graph.initializer}
+        own.update(sparse.values.name for sparse in graph.sparse_initializer)
+        own.update(name for node in graph.node for name in node.output)
+        read = [name for node in graph.node for name in _reads(node)]
+        read += [output.name for output in graph.output]
+        free.update((name, None) for name in read if name not in own)
+    return list(free)
+
+
+def _reads(node: pb.NodeProto) -> list[str]:
+    return [name for name in (*node.input, *free_names(subgraphs(node.attribute))) if name]
+
+
+def in_running_order(nodes: Sequence[pb.NodeProto]) -> Iterator[pb.NodeProto]:
+    """Files should list nodes in this order, but some tools append theirs at the end."""
+    producer = {name: index for index, node in enumerate(nodes) for name in node.output}
+    done: set[int] = set()
+    waiting: dict[int, list[int]] = {}
+    for start in range(len(nodes)):
+        stack = [start]
+        while stack:
+            index = stack[-1]
+            if index in done:
+                stack.pop()
+                continue
+            if index not in waiting:
+                waiting[index] = [producer[n] for n in _reads(nodes[index]) if n in producer]
+            if not waiting[index]:
+                done.add(index)
+                yield nodes[index]
+            elif (needed := waiting[index].pop()) not in done:
+                if needed in waiting:
+                    raise ModelError(f"{label_of(nodes[index])} depends on its own result")
+                stack.append(needed)

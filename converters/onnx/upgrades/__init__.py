@@ -1,0 +1,1 @@
+"""What older opsets meant, one module for each family of operators."""

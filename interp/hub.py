@@ -1,0 +1,29 @@
+"""Models on the Hugging Face Hub."""
+
+from pathlib import Path
+
+from interp.formats import converter
+from interp.ir.errors import ModelError
+
+HUB_SCHEME = "hf://"
+
+
+def download(address: str) -> Path:
+    """Fetch `hf://owner/repo[@revision]/file` and its external data into the Hub's cache."""
+    parts = address.removeprefix(HUB_SCHEME).split("/", 2)
+    if len(parts) < 3 or not all(parts):
+        raise ModelError(f"{address}: write a model on the Hub as hf://owner/repo/file")
+    repo, _, revision = f"{parts[0]}/{parts[1]}".partition("@")
+    from huggingface_hub import hf_hub_download
+
+    def fetch(file: str) -> Path:
+        try:
+            return Path(hf_hub_download(repo, file, revision=revision or None))
+        except Exception as error:  # Its HTTP libraries' errors share no other base.
+            reason = " ".join(str(error).split())
+            raise ModelError(f"{address}: cannot fetch {file}: {reason}") from error
+
+    path = fetch(parts[2])
+    for location in converter("onnx").external_files(path):
+        fetch((Path(parts[2]).parent / location).as_posix())
+    return path

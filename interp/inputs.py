@@ -1,0 +1,110 @@
+"""Inputs as people pass them, turned into what the interpreter expects."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from interp.ir.dims import Expr
+from interp.ir.dtypes import BOOL, STRING, Array, DType, dtype_name, finite_range, is_integer
+from interp.ir.errors import InputError
+from interp.ir.types import Data, MapType, OptionalType, SequenceType, TensorType, Type, show_shape
+
+
+def convert_input(given: object, type_: Type) -> Data:
+    """`given` as a value of `type_`. Arrays come back read-only. Errors lack their subject."""
+    if isinstance(type_, TensorType):
+        array = _as_dtype(given, type_.dtype)
+        require_fit(array.shape, type_)
+        return _read_only(array)
+    if isinstance(type_, OptionalType):
+        return None if given is None else convert_input(given, type_.element)
+    if isinstance(type_, SequenceType):
+        if not isinstance(given, list | tuple):
+            raise InputError(f"must be a list, but is a {type(given).__name__}")
+        return [convert_input(item, _any_shape(type_.element)) for item in given]
+    if isinstance(type_, MapType):
+        if not isinstance(given, Mapping):
+            raise InputError(f"must be a dict, but is a {type(given).__name__}")
+        keys = _as_dtype(list(given), type_.key).tolist()
+        items = [convert_input(item, _any_shape(type_.element)).item() for item in given.values()]
+        return dict(zip(keys, items, strict=True))
+    if given is None or isinstance(given, dict):
+        return given
+    if isinstance(given, list) and all(isinstance(item, np.ndarray) for item in given):
+        return [convert_input(item, type_) for item in given]
+    array = _as_array(given)
+    return _read_only(_as_dtype(array, STRING if array.dtype.kind in "OSUT" else _native(array)))
+
+
+def require_fit(shape: tuple[int | Expr, ...], type_: TensorType) -> None:
+    if type_.dims is None:
+        return
+    if len(shape) != type_.rank:
+        raise InputError(f"must have rank {type_.rank}, but has shape {show_shape(shape)}")
+    for axis, (size, declared) in enumerate(zip(shape, type_.dims, strict=True)):
+        if size != declared and not isinstance(declared, Expr):
+            raise InputError(
+                f"must have size {declared} on axis {axis}, but is {show_shape(shape)}"
+            )
+
+
+def _any_shape(type_: Type) -> Type:
+    """Files rarely mean the shape that they declare for a sequence's items."""
+    return type_.with_shape(None) if isinstance(type_, TensorType) else type_
+
+
+def _native(array: Array) -> DType:
+    return array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
+
+
+def _read_only(array: Array) -> Array:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def _as_array(given: object, dtype: DType | None = None) -> Array:
+    try:
+        return np.asarray(given, dtype)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"is not a rectangular array: {error}") from error
+
+
+def _as_dtype(given: object, dtype: DType) -> Array:
+    if dtype == STRING:
+        return _as_strings(_as_array(given, STRING))
+    array = _as_array(given)
+    if array.dtype == dtype:
+        return array
+    source = _native(array)
+    if array.size and not _converts(source, dtype):
+        found = "text" if source.kind in "SUT" else dtype_name(source)
+        raise InputError(
+            f"must be {dtype_name(dtype)}, but is {'not numeric' if source == STRING else found}"
+        )
+    if array.size and (dtype == BOOL or is_integer(dtype)):
+        least, greatest = finite_range(dtype)
+        for extreme in (int(array.min()), int(array.max())):
+            if not least <= extreme <= greatest:
+                raise InputError(f"holds {extreme}, which does not fit {dtype_name(dtype)}")
+    with np.errstate(over="ignore"):
+        return array.astype(dtype)
+
+
+def _converts(source: DType, target: DType) -> bool:
+    """Integers go into any number type, floats into floats, and all into complex."""
+    if source.kind in "OSUTMm" or source.names:
+        return False
+    if target == BOOL or is_integer(target):
+        return source == BOOL or is_integer(source)
+    return target.kind == "c" or source.kind != "c"
+
+
+def _as_strings(array: Array) -> Array:
+    try:
+        items = [item.decode() if isinstance(item, bytes) else item for item in array.flat]
+    except UnicodeDecodeError as error:
+        raise InputError(f"must be UTF-8 text: {error}") from error
+    if strays := [item for item in items if not isinstance(item, str)]:
+        raise InputError(f"must hold strings, but holds {strays[0]!r}")
+    return np.array([str(item) for item in items], STRING).reshape(array.shape)

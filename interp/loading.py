@@ -1,0 +1,79 @@
+"""`load`: from whatever names a model to a `Model`."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from interp.formats import converter
+from interp.hub import HUB_SCHEME, download
+from interp.ir.errors import Error, ModelError
+from interp.ir.source import Source
+from interp.model import Model
+
+if TYPE_CHECKING:
+    import onnx
+
+_LFS_POINTER = b"version https://git-lfs"
+
+
+def load(
+    source: str | os.PathLike[str] | bytes | onnx.ModelProto,
+    device: str = "cpu",
+    threads: int | None = None,
+    *,
+    optimize: bool = True,
+) -> Model:
+    """Load a model from a path, a folder that holds one, `hf://owner/repo/file`, bytes or a proto.
+
+    `threads` defaults to the cores that this process may use. Without `optimize`, the graph runs
+    as written, on the NumPy definitions.
+    """
+    return Model(_read(source), device, threads, optimize=optimize)
+
+
+def _read(source: object) -> Source:
+    if isinstance(source, str) and source.startswith(HUB_SCHEME):
+        source = download(source)
+    if isinstance(source, str | os.PathLike):
+        source = _model_file(Path(source).expanduser())
+    elif isinstance(source, bytearray | memoryview):
+        source = bytes(source)
+    elif not isinstance(source, bytes) and type(source).__name__ != "ModelProto":
+        kind = type(source).__name__
+        raise ModelError(f"a model is a path, bytes or an onnx.ModelProto, not a {kind}")
+    name = source if isinstance(source, Path) else "the model"
+    try:
+        _require_content(source)
+        result: Source = converter("onnx").read_model(source)
+    except OSError as error:
+        raise ModelError(f"{name}: cannot be read: {error.strerror}") from error
+    except Error as error:
+        raise type(error)(f"{name}: {error}") from error
+    return result
+
+
+def _model_file(path: Path) -> Path:
+    if not os.path.exists(path):  # noqa: PTH110 - unlike Path.exists, it never raises.
+        raise ModelError(f"{path}: there is no such file or folder")
+    if not path.is_dir():
+        return path
+    found = sorted(path.glob("*.onnx")) or sorted(path.glob("*/*.onnx"))
+    if len(found) != 1:
+        names = ", ".join(str(file.relative_to(path)) for file in found)
+        problem = f"holds several models, so name one: {names}" if found else "holds no model"
+        raise ModelError(f"{path}: the folder {problem}")
+    return found[0]
+
+
+def _require_content(source: object) -> None:
+    if isinstance(source, Path):
+        if not source.is_file():
+            raise ModelError("is not a regular file")
+        with source.open("rb") as file:
+            source = file.read(len(_LFS_POINTER))
+    if source == b"":
+        raise ModelError("is empty")
+    if isinstance(source, bytes) and source.startswith(_LFS_POINTER):
+        raise ModelError("is a Git LFS pointer, not the model itself: fetch it with `git lfs pull`")

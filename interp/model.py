@@ -1,0 +1,204 @@
+"""`Model`: a loaded graph, and all that can be asked of it."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from interp.inputs import convert_input, require_fit
+from interp.ir.dims import Dim, Expr, Shape, is_data_dependent, symbol, symbols_of
+from interp.ir.dtypes import DType
+from interp.ir.errors import InputError, ShapeError
+from interp.ir.graph import Graph, Value
+from interp.ir.source import Source
+from interp.ir.types import (
+    Data,
+    OptionalType,
+    TensorType,
+    Type,
+    is_known,
+    type_of,
+    without_contents,
+)
+from interp.runtime.cache import Recent
+from interp.runtime.eager import run_eagerly
+from interp.runtime.results import owned
+from interp.shapes.infer import infer_graph
+
+_Runner: TypeAlias = Callable[[Sequence[Data]], list[Data]]
+_MAX_PLANS = 16
+
+
+@dataclass(frozen=True)
+class ValueInfo:
+    """A value's name and type. `dtype` and `shape` are None unless it is a tensor that has them."""
+
+    name: str
+    type: Type
+
+    @property
+    def dtype(self) -> DType | None:
+        return self.type.dtype if isinstance(self.type, TensorType) else None
+
+    @property
+    def shape(self) -> Shape | None:
+        return self.type.dims if isinstance(self.type, TensorType) else None
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.type}"
+
+
+class Model:
+    """Made by `interp.load`. It never changes, so threads can share it."""
+
+    def __init__(self, source: Source, device: str, threads: int | None, *, optimize: bool) -> None:
+        self.source = source
+        """The graph as loaded. This is not a public name."""
+        self._graph = source.graph
+        self._optimize = optimize
+        self._runners: Recent[tuple[Graph, _Runner]] = Recent(_MAX_PLANS)
+
+    @property
+    def inputs(self) -> list[ValueInfo]:
+        return [ValueInfo(value.name, value.type) for value in self._graph.inputs]
+
+    @property
+    def outputs(self) -> list[ValueInfo]:
+        return list(self._outputs)
+
+    def run(
+        self, inputs: Mapping[str, object], outputs: Iterable[str] | None = None
+    ) -> dict[str, Any]:
+        """Compute the model's outputs, or the values that `outputs` names."""
+        if not isinstance(inputs, Mapping):
+            raise self._input_error(f"inputs are a dict by name, not a {type(inputs).__name__}")
+        names = None if outputs is None else (outputs,) if isinstance(outputs, str) else (*outputs,)
+        key = frozenset(inputs), names
+        graph, runner = self._runners.get(key, lambda: self._make_runner(*key))
+        data = [self._convert(value, inputs.get(value.name)) for value in graph.inputs]
+        results = owned(runner(data))
+        return {value.name: result for value, result in zip(graph.outputs, results, strict=True)}
+
+    def infer_shapes(self, inputs: Mapping[str, object] | None = None) -> dict[str, ValueInfo]:
+        """The type of every value, without running the model.
+
+        An input is given as a tuple of sizes and symbols' names, or as its data, from which shape
+        rules then read what they need. One that is left out keeps its declared shape.
+        """
+        inputs = inputs or {}
+        self._require_inputs(inputs, overridable=())
+        given = [self._given_type(value, inputs) for value in self._graph.inputs]
+        types = infer_graph(self._graph, given)
+        return {
+            name: ValueInfo(name, without_contents(types.get(value, value.type)))
+            for name, value in self._values.items()
+        }
+
+    @cached_property
+    def _values(self) -> dict[str, Value]:
+        return {value.name: value for value in self._graph.values() if value.name}
+
+    @cached_property
+    def _outputs(self) -> list[ValueInfo]:
+        """What inference finds, and the file's word where that depends on data."""
+        hints = self.source.output_hints
+        try:
+            inferred = self.infer_shapes()
+            types = [inferred[value.name].type for value in self._graph.outputs]
+        except ShapeError:
+            types = hints
+        merged = map(_merge, types, hints)
+        return [ValueInfo(v.name, t) for v, t in zip(self._graph.outputs, merged, strict=True)]
+
+    def _make_runner(
+        self, given: frozenset[str], names: tuple[str, ...] | None
+    ) -> tuple[Graph, _Runner]:
+        self._require_inputs(given, self.source.overridable)
+        outputs = self._graph.outputs if names is None else [self._find(name) for name in names]
+        overrides = [
+            value
+            for value in self._values.values()
+            if value.constant is not None and value.name in given
+        ]
+        needed = self._graph.cut(overrides, outputs)
+        used = set(needed.values())
+        inputs = [value for value in self._graph.inputs if value in used or value.name in given]
+        required = (value for value in inputs if not isinstance(value.type, OptionalType))
+        if missing := [f'"{value.name}"' for value in required if value.name not in given]:
+            raise self._input_error(f"no data was given for the input {', '.join(missing)}")
+        graph = Graph([*inputs, *overrides], needed.nodes, list(outputs))
+        return graph, self._runner(graph)
+
+    def _runner(self, graph: Graph) -> _Runner:
+        return partial(run_eagerly, graph)
+
+    def _find(self, name: str) -> Value:
+        if name not in self._values:
+            raise InputError(f'the model has no value "{name}"{_suggestion(name, self._values)}')
+        return self._values[name]
+
+    def _require_inputs(self, names: Iterable[str], overridable: Iterable[str]) -> None:
+        known = [*(value.name for value in self._graph.inputs), *overridable]
+        for name in sorted(set(names).difference(known), key=str):
+            raise self._input_error(f'there is no input "{name}"{_suggestion(name, known)}')
+
+    def _convert(self, value: Value, given: object) -> Data:
+        try:
+            return convert_input(given, value.type)
+        except InputError as error:
+            raise self._input_error(f'the input "{value.name}" {error}') from error
+
+    def _given_type(self, value: Value, inputs: Mapping[str, object]) -> Type:
+        if value.name not in inputs:
+            return value.type
+        given = inputs[value.name]
+        if not (isinstance(given, tuple | list) and isinstance(value.type, TensorType)):
+            found = type_of(self._convert(value, given))
+            return value.type if isinstance(value.type, OptionalType) else found
+        try:
+            shape = tuple(map(_as_dim, given))
+            require_fit(shape, value.type)
+        except InputError as error:
+            raise self._input_error(f'the input "{value.name}" {error}') from error
+        return value.type.with_shape(shape)
+
+    def _input_error(self, problem: str) -> InputError:
+        expected = "".join(f"\n  {info}" for info in self.inputs) or " no inputs."
+        return InputError(f"{problem}. The model expects{':' * bool(self.inputs)}{expected}")
+
+    def __repr__(self) -> str:
+        return f"<interp.Model of {', '.join(map(str, self.inputs)) or 'no inputs'}>"
+
+
+def _as_dim(size: object) -> Dim:
+    if isinstance(size, str):
+        return symbol(size)
+    if isinstance(size, Expr):
+        return size
+    if not isinstance(size, int | np.integer) or size < 0:
+        raise InputError(f"has the size {size!r}, where a count or a name belongs")
+    return int(size)
+
+
+def _merge(inferred: Type, hint: Type) -> Type:
+    if not is_known(inferred):
+        return hint if is_known(hint) or not isinstance(inferred, TensorType) else inferred
+    if not (isinstance(inferred, TensorType) and isinstance(hint, TensorType)):
+        return inferred
+    if hint.dims is None or hint.rank != inferred.rank:
+        return inferred
+    pairs = zip(inferred.shape, hint.shape, strict=True)
+    return inferred.with_shape(
+        declared if any(map(is_data_dependent, symbols_of([dim]))) else dim
+        for dim, declared in pairs
+    )
+
+
+def _suggestion(name: object, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(str(name), list(known), n=1)
+    return f' (did you mean "{close[0]}"?)' if close else ""

@@ -1,0 +1,1 @@
+"""Plans and the interpreter that runs them."""

@@ -1,0 +1,35 @@
+"""A bounded cache that threads can share."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from typing import Generic, TypeVar
+
+_Item = TypeVar("_Item")
+
+
+class Recent(Generic[_Item]):
+    """Keeps the `capacity` items that were used last."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._items: OrderedDict[Hashable, _Item] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def find(self, key: Hashable) -> _Item | None:
+        with self._lock:
+            if key not in self._items:
+                return None
+            self._items.move_to_end(key)
+            return self._items[key]
+
+    def get(self, key: Hashable, make: Callable[[], _Item]) -> _Item:
+        """Threads that miss together each make the item, and the first to finish is kept."""
+        if (item := self.find(key)) is not None:
+            return item
+        item = make()
+        with self._lock:
+            item = self._items.setdefault(key, item)
+            if len(self._items) > self._capacity:
+                self._items.popitem(last=False)
+        return item
