@@ -1,0 +1,1 @@
+"""The layers of neural networks: softmax, normalisation, attention, recurrences and losses."""

@@ -1,0 +1,42 @@
+"""The core that all attention operators share, and that backends fuse."""
+
+import math
+
+from interp.ops.nn.softmax import Softmax
+from interp.ops.operator import Operator
+from interp.ops.registry import operator
+from interp.ops.rules import require_broadcasts_to, require_float, require_rank, same_dtype
+from interp.ops.tensor import Tensor, where
+
+
+def attention_weights(scores: Tensor, *, zero_masked_rows: bool) -> Tensor:
+    """The softmax of each row. One that is all -inf gives NaN, or zeros on request."""
+    weights = Softmax()(scores)
+    if not zero_masked_rows:
+        return weights
+    return where(scores.max(-1, keepdims=True).equals(-math.inf), 0, weights)
+
+
+@operator
+class DotProductAttention(Operator):
+    """`softmax(q @ kᵀ * scale + mask) @ v`, for q [..., S, D], k [..., T, D] and v [..., T, E].
+
+    Leading axes broadcast as in MatMul, and the mask broadcasts to the scores, [..., S, T].
+    """
+
+    domain = "interp"
+
+    scale: float
+    zero_masked_rows: bool = False
+
+    def expand(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None) -> Tensor:
+        require_float(q.type, "the query")
+        same_dtype(q.type, k.type, v.type, None if mask is None else mask.type)
+        for name, x in (("the query", q), ("the key", k), ("the value", v)):
+            require_rank(x.type, 2, name, or_more=True)
+        scores = q.widened() @ k.widened().swapaxes(-1, -2) * self.scale
+        if mask is not None:
+            require_broadcasts_to(mask.type, scores.shape, "the mask")
+            scores = scores + mask.widened()
+        weights = attention_weights(scores, zero_masked_rows=self.zero_masked_rows)
+        return (weights @ v.widened()).astype(q.dtype)

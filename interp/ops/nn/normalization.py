@@ -1,0 +1,150 @@
+"""Normalisation over trailing axes, and over a batch."""
+
+import math
+
+import numpy as np
+
+from interp.ir.dtypes import FLOAT32, FLOAT64, Array, DType, dtype_name, is_float
+from interp.ir.errors import ModelError
+from interp.ir.types import TensorType
+from interp.ops.operator import Operator
+from interp.ops.registry import operator
+from interp.ops.rules import (
+    checked_axis,
+    require_broadcasts_to,
+    require_float,
+    require_rank,
+    require_shape,
+    same_dtype,
+)
+from interp.ops.tensor import Tensor, apply
+
+
+class TrailingNormalization(Operator):
+    """Normalises over the axes from `axis` on.
+
+    The definition computes in float64, which is at least as exact as any `stash_type` asks.
+    """
+
+    axis: int = -1
+    epsilon: float = 1e-5
+    stash_type: DType = FLOAT32
+
+    def check(self, x: TensorType, scale: TensorType) -> None:
+        if not is_float(self.stash_type):
+            raise ModelError(f"needs a float stash_type, not {dtype_name(self.stash_type)}")
+        require_float(x)
+        require_float(scale, "the scale")
+        checked_axis(self.axis, x.rank)
+        require_broadcasts_to(scale, x.shape, "the scale")
+
+    def mean(self, x: Array) -> Array:
+        axes = tuple(range(self.axis % x.ndim, x.ndim))
+        total: Array = x.sum(axes, keepdims=True)
+        return total / math.prod(x.shape[self.axis :])
+
+    def inverse_rms(self, x: Array) -> Array:
+        return 1 / np.sqrt(self.mean(x * x) + self.epsilon)
+
+
+@operator
+class LayerNormalization(TrailingNormalization):
+    """Its further outputs are the mean and the inverse of the standard deviation."""
+
+    outputs: int = 1
+
+    def infer(
+        self, x: TensorType, scale: TensorType, bias: TensorType | None = None
+    ) -> list[TensorType]:
+        self.check(x, scale)
+        same_dtype(x, scale, bias)
+        if bias is not None:
+            require_broadcasts_to(bias, x.shape, "the bias")
+        kept = x.shape[: self.axis]
+        statistic = TensorType(self.stash_type, kept + (1,) * (x.rank - len(kept)))
+        return [x, statistic, statistic][: self.outputs]
+
+    def eval(self, x: Array, scale: Array, bias: Array | None = None) -> tuple[Array, ...]:
+        wide = x.astype(FLOAT64)
+        mean = self.mean(wide)
+        centered = wide - mean
+        inverse = self.inverse_rms(centered)
+        y = centered * inverse * scale.astype(FLOAT64)
+        if bias is not None:
+            y += bias.astype(FLOAT64)
+        statistics = (mean.astype(self.stash_type), inverse.astype(self.stash_type))
+        return (y.astype(x.dtype), *statistics)[: self.outputs]
+
+
+@operator
+class RMSNormalization(TrailingNormalization):
+    """The result has the scale's dtype."""
+
+    def infer(self, x: TensorType, scale: TensorType) -> TensorType:
+        self.check(x, scale)
+        return x.with_dtype(scale.dtype)
+
+    def eval(self, x: Array, scale: Array) -> Array:
+        wide = x.astype(FLOAT64)
+        y: Array = wide * self.inverse_rms(wide) * scale.astype(FLOAT64)
+        return y.astype(scale.dtype)
+
+
+def per_channel(parameter: Tensor, x: Tensor, name: str) -> Tensor:
+    """One float for each channel of `x`, in its dtype and shaped to broadcast against it."""
+    require_float(parameter.type, name)
+    (channels,) = require_shape(parameter.type, x.shape[1:2] or (1,), name)
+    return parameter.astype(x.dtype).reshape(channels, *[1] * (x.rank - 2))
+
+
+@operator
+class ChannelMoments(Operator):
+    """The mean and the population variance of each channel. A vector is a single channel."""
+
+    domain = "interp"
+
+    def expand(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        wide = x.widened().unsqueeze(1) if x.rank == 1 else x.widened()
+        axes = [0, *range(2, wide.rank)]
+        mean = wide.mean(axes)
+        centered = wide - per_channel(mean, wide, "the mean")
+        return mean.astype(x.dtype), (centered * centered).mean(axes).astype(x.dtype)
+
+
+@operator
+class BatchNormalization(Operator):
+    """In training it uses the batch's own statistics, and also gives the running ones, updated."""
+
+    epsilon: float = 1e-5
+    momentum: float = 0.9
+    training_mode: bool = False
+
+    def expand(
+        self, x: Tensor, scale: Tensor, bias: Tensor, mean: Tensor, variance: Tensor
+    ) -> list[Tensor]:
+        require_float(x.type)
+        require_rank(x.type, 1, "the input", or_more=True)
+        wide = x.widened()
+        scale, bias = per_channel(scale, wide, "the scale"), per_channel(bias, wide, "the bias")
+        if not self.training_mode:
+            # Both factors come from the parameters alone, so they fold.
+            factor = self._factor(scale, variance, wide)
+            shift = bias - per_channel(mean, wide, "the mean") * factor
+            return [(wide * factor + shift).astype(x.dtype)]
+        batch_mean, batch_variance = apply(ChannelMoments(), wide)
+        centered = wide - per_channel(batch_mean, wide, "the mean")
+        y = centered * self._factor(scale, batch_variance, wide) + bias
+        return [
+            y.astype(x.dtype),
+            self._updated(mean, batch_mean, "the mean"),
+            self._updated(variance, batch_variance, "the variance"),
+        ]
+
+    def _factor(self, scale: Tensor, variance: Tensor, x: Tensor) -> Tensor:
+        return scale / (per_channel(variance, x, "the variance") + self.epsilon) ** 0.5
+
+    def _updated(self, running: Tensor, current: Tensor, name: str) -> Tensor:
+        require_float(running.type, name)
+        require_shape(running.type, current.shape, name)
+        kept = running.widened() * self.momentum
+        return (kept + current.astype(kept.dtype) * (1 - self.momentum)).astype(running.dtype)
