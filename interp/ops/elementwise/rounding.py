@@ -1,0 +1,39 @@
+"""Rounding to whole numbers, and to the sign."""
+
+import numpy as np
+
+from interp.ir.dtypes import Array
+from interp.ops.arrays import in_float32
+from interp.ops.elementwise.base import Unary
+from interp.ops.elementwise.functions import Function
+from interp.ops.registry import operator
+from interp.ops.tensor import Tensor, where
+
+
+@operator
+class Floor(Function):
+    ufunc = np.floor
+
+
+@operator
+class Ceil(Function):
+    ufunc = np.ceil
+
+
+@operator
+class Round(Function):
+    """Halves go to the even neighbour."""
+
+    ufunc = np.rint
+
+
+@operator
+class Sign(Unary):
+    """The sign of NaN is NaN."""
+
+    @in_float32
+    def eval(self, x: Array) -> Array:
+        return np.sign(x)
+
+    def expand(self, x: Tensor) -> Tensor:
+        return where(x > 0, 1, where(x < 0, x.like(-1), abs(x)))
