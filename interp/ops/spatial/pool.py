@@ -1,0 +1,165 @@
+"""Pooling. A window is a box, so each pool works through the spatial axes one at a time."""
+
+import math
+from collections.abc import Callable
+from typing import Any, Literal
+
+import numpy as np
+
+from interp.ir.dtypes import FLOAT64, INT64, Array, finite_range, is_float
+from interp.ir.errors import ShapeError
+from interp.ir.types import TensorType
+from interp.ops.arrays import array_module, in_float32
+from interp.ops.operator import Operator
+from interp.ops.registry import operator
+from interp.ops.rules import require_float, require_number, require_rank
+from interp.ops.spatial.window import Axis, Window, Windowed, counts
+from interp.ops.tensor import Tensor
+
+
+class Pool(Windowed):
+    ceil_mode: bool = False
+
+    def window(self, x: TensorType) -> Window:
+        require_rank(x, 3, "the input", or_more=True)
+        if not self.kernel_shape:
+            raise ShapeError("the attribute kernel_shape is missing")
+        return self.slide(x.shape[2:], self.kernel_shape, ceil_mode=self.ceil_mode)
+
+    def pooled(self, x: TensorType) -> TensorType:
+        return x.with_shape(x.shape[:2] + counts(self.window(x)))
+
+
+def combine_windows(x: Array, window: Window, combine: Callable[..., Any], initial: float) -> Array:
+    """Reduce each window over the last axes of `x` with a ufunc. Padding takes no part."""
+    for index, axis in enumerate(window, start=x.ndim - len(window)):
+        y = _filled(x, index, axis, initial)
+        for _, windows, places in axis.taps():
+            part = y[_along(index, windows)]
+            combine(part, x[_along(index, places)], out=part)
+        x = y
+    return x
+
+
+def _filled(x: Array, index: int, axis: Axis, fill: float) -> Array:
+    shape = (*x.shape[:index], axis.count, *x.shape[index + 1 :])
+    return array_module(x).full(shape, fill, x.dtype)
+
+
+def _along(index: int, part: slice) -> tuple[slice, ...]:
+    return (*(slice(None),) * index, part)
+
+
+@operator
+class MaxPool(Pool):
+    """NaN is the greatest value, and the first of equal values is the one that is indexed.
+
+    A window that holds only padding gives the least value of the dtype, and the index -1.
+    """
+
+    storage_order: Literal[0, 1] = 0
+    outputs: int = 1
+
+    def infer(self, x: TensorType) -> list[TensorType]:
+        require_number(x)
+        y = self.pooled(x)
+        return [y, y.with_dtype(INT64)] if self.outputs > 1 else [y]
+
+    @in_float32
+    def eval(self, x: Array) -> Array | tuple[Array, Array]:
+        window = self.window(TensorType.of(x))
+        least = -np.inf if is_float(x.dtype) else finite_range(x.dtype)[0]
+        if self.outputs < 2:
+            return combine_windows(x, window, np.maximum, least)
+        indices = self._numbered(x)
+        for index in reversed(range(2, x.ndim)):  # This order breaks ties in reading order.
+            x, indices = _greatest(x, indices, index, window[index - 2], least)
+        return x, indices
+
+    def _numbered(self, x: Array) -> Array:
+        """The index of each element. `storage_order` turns the spatial axes around."""
+        order = (0, 1, *range(2, x.ndim)[:: -1 if self.storage_order else 1])
+        numbers = array_module(x).arange(x.size, dtype=INT64)
+        return numbers.reshape([x.shape[i] for i in order]).transpose(order)
+
+
+def _greatest(x: Array, labels: Array, index: int, axis: Axis, least: float) -> tuple[Array, Array]:
+    """The greatest of each window along one axis, and its label."""
+    y, chosen = _filled(x, index, axis, least), _filled(labels, index, axis, -1)
+    for _, windows, places in axis.taps():
+        to, source = _along(index, windows), _along(index, places)
+        better = (chosen[to] < 0) | ~((x[source] <= y[to]) | np.isnan(y[to]))
+        np.copyto(y[to], x[source], where=better)
+        np.copyto(chosen[to], labels[source], where=better)
+    return y, chosen
+
+
+@operator
+class AveragePool(Pool):
+    """The overhang of `ceil_mode` is never counted. A window that holds only padding gives 0."""
+
+    count_include_pad: bool = False
+
+    def infer(self, x: TensorType) -> TensorType:
+        require_float(x)
+        return self.pooled(x)
+
+    def eval(self, x: Array) -> Array:
+        window = self.window(TensorType.of(x))
+        total = combine_windows(x.astype(FLOAT64), window, np.add, 0)
+        counted = tuple(map(_with_padding_inside, window)) if self.count_include_pad else window
+        ones = array_module(x).ones([axis.size for axis in counted])
+        return (total / np.maximum(combine_windows(ones, counted, np.add, 0), 1)).astype(x.dtype)
+
+
+def _with_padding_inside(axis: Axis) -> Axis:
+    return axis._replace(size=axis.before + axis.size + axis.after, before=0, after=0)
+
+
+@operator
+class LpPool(Pool):
+    p: float = 2.0
+
+    def infer(self, x: TensorType) -> TensorType:
+        require_float(x)
+        _require_norm(self.p)
+        return self.pooled(x)
+
+    def eval(self, x: Array) -> Array:
+        powers = np.abs(x.astype(FLOAT64)) ** self.p
+        total = combine_windows(powers, self.window(TensorType.of(x)), np.add, 0)
+        return (total ** (1 / self.p)).astype(x.dtype)
+
+
+def _require_norm(p: float) -> None:
+    if not 0 < p < math.inf:
+        raise ShapeError(f"p must be positive and finite, but is {p}")
+
+
+def _spatial_axes(x: Tensor) -> range:
+    require_float(x.type)
+    require_rank(x.type, 2, "the input", or_more=True)
+    return range(2, x.rank)
+
+
+@operator
+class GlobalAveragePool(Operator):
+    def expand(self, x: Tensor) -> Tensor:
+        return x.mean(_spatial_axes(x), keepdims=True)
+
+
+@operator
+class GlobalMaxPool(Operator):
+    def expand(self, x: Tensor) -> Tensor:
+        return x.max(_spatial_axes(x), keepdims=True)
+
+
+@operator
+class GlobalLpPool(Operator):
+    p: float = 2.0
+
+    def expand(self, x: Tensor) -> Tensor:
+        _require_norm(self.p)
+        axes = _spatial_axes(x)
+        total = (abs(x.widened()) ** self.p).sum(axes, keepdims=True)
+        return (total ** (1 / self.p)).astype(x.dtype)

@@ -1,0 +1,136 @@
+"""The geometry that convolutions and pools share."""
+
+from collections.abc import Iterator, Sequence
+from itertools import product
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from interp.ir.conditions import require_at_least
+from interp.ir.dims import Dim, Shape, ceil_div, maximum, minimum
+from interp.ir.dtypes import Array
+from interp.ir.errors import ShapeError
+from interp.ops.arrays import array_module
+from interp.ops.operator import Operator
+
+
+class Axis(NamedTuple):
+    """Tap `t` of window `i` lies at `i * stride + t * dilation - before` in the input."""
+
+    size: Dim
+    kernel: Dim
+    stride: int
+    dilation: int
+    before: Dim
+    after: Dim
+    """The padding at the end. With `ceil_mode` the last window may overhang even that."""
+    count: Dim  # type: ignore[assignment]  # It hides `tuple.count`.
+    """The size of the output."""
+
+    @property
+    def span(self) -> Dim:
+        """From a window's first tap to its last."""
+        return (self.kernel - 1) * self.dilation + 1
+
+    def transposed(self) -> "Axis":
+        """The same taps, with the roles of input and output exchanged."""
+        return self._replace(size=self.count, count=self.size)
+
+    def taps(self: Any) -> Iterator[tuple[int, slice, slice]]:
+        """For concrete sizes: each tap, the windows in which it meets the input, and where."""
+        for tap in range(self.kernel):
+            offset = tap * self.dilation - self.before
+            first = max(0, -(offset // self.stride))
+            last = min(self.count - 1, (self.size - 1 - offset) // self.stride)
+            if first <= last:
+                start, end = first * self.stride + offset, last * self.stride + offset
+                yield tap, slice(first, last + 1), slice(start, end + 1, self.stride)
+
+
+Window: TypeAlias = tuple[Axis, ...]
+
+
+def counts(window: Window) -> Shape:
+    """The spatial shape of the output."""
+    return tuple(axis.count for axis in window)
+
+
+class Windowed(Operator):
+    """An operator on [batch, channels, *spatial] that slides a window over the spatial axes."""
+
+    auto_pad: Literal["NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"] = "NOTSET"
+    dilations: tuple[int, ...] | None = None
+    kernel_shape: tuple[int, ...] | None = None
+    pads: tuple[int, ...] | None = None
+    strides: tuple[int, ...] | None = None
+
+    def slide(self, sizes: Shape, kernel: Sequence[Dim], *, ceil_mode: bool = False) -> Window:
+        """The windows over an input whose spatial shape is `sizes`."""
+        return tuple(self._counted(axis, ceil_mode) for axis in self.declared(sizes, kernel))
+
+    def declared(self, sizes: Shape, kernel: Sequence[Dim]) -> Window:
+        """What the attributes spell out: `auto_pad` is not resolved yet, and every count is 0."""
+        rank = len(sizes)
+        if len(kernel) != rank:
+            raise ShapeError(f"the kernel has {len(kernel)} spatial axes, but the input has {rank}")
+        for taps in kernel:
+            require_at_least(taps, 1, "each size of the kernel")
+        strides = per_axis(self.strides, rank, "strides", least=1)
+        dilations = per_axis(self.dilations, rank, "dilations", least=1)
+        pads = per_axis(self.pads, 2 * rank, "pads", least=0)
+        if self.auto_pad != "NOTSET" and any(pads):
+            raise ShapeError(f"pads {list(pads)} cannot be combined with auto_pad={self.auto_pad}")
+        return tuple(
+            Axis(sizes[i], kernel[i], strides[i], dilations[i], pads[i], pads[rank + i], count=0)
+            for i in range(rank)
+        )
+
+    def share_padding(self, axis: Axis, total: Dim, count: Dim) -> Axis:
+        """Split `total` evenly. The odd one goes to the end for SAME_UPPER, else to the start."""
+        before = total // 2 if self.auto_pad == "SAME_UPPER" else total - total // 2
+        return axis._replace(before=before, after=total - before, count=count)
+
+    def _counted(self, axis: Axis, ceil_mode: bool) -> Axis:
+        if self.auto_pad.startswith("SAME"):
+            count = ceil_div(axis.size, axis.stride)
+            total = maximum((count - 1) * axis.stride + axis.span - axis.size, 0)
+            return self.share_padding(axis, total, count)
+        padded = axis.before + axis.size + axis.after
+        # The specification's sizes for VALID are the same with and without ceil_mode.
+        overhang = axis.stride - 1 if ceil_mode and self.auto_pad == "NOTSET" else 0
+        if axis.size != 0:
+            require_at_least(padded, axis.span - overhang, "to hold a window, the padded size")
+        count = (padded + overhang - axis.span) // axis.stride + 1
+        if ceil_mode:  # Windows that would start past the end of the input are dropped.
+            count = minimum(count, ceil_div(axis.before + axis.size, axis.stride))
+        return axis._replace(count=maximum(count, 0) if axis.size == 0 else count)
+
+
+def per_axis(given: Sequence[int] | None, length: int, name: str, *, least: int) -> Sequence[int]:
+    """A checked attribute of `length` entries, which default to the least that is allowed."""
+    if not given:
+        return (least,) * length
+    if len(given) != length or min(given) < least:
+        raise ShapeError(f"{name} must be {length} values of {least} or more, but is {list(given)}")
+    return given
+
+
+def unfold(x: Array, window: Window) -> Array:
+    """What each tap of each window sees, as [batch, channels, *kernel, *counts]. Pads are 0."""
+    kernel = (axis.kernel for axis in window)
+    columns = array_module(x).zeros((*x.shape[:2], *kernel, *counts(window)), x.dtype)
+    for tap, windows, places in _taps(window):
+        columns[..., *tap, *windows] = x[..., *places]
+    return columns
+
+
+def fold(columns: Array, window: Window) -> Array:
+    """The transpose of `unfold`: add each tap of each window to the place that it lies on."""
+    sizes = (axis.size for axis in window)
+    image = array_module(columns).zeros((*columns.shape[:2], *sizes), columns.dtype)
+    for tap, windows, places in _taps(window):
+        image[..., *places] += columns[..., *tap, *windows]
+    return image
+
+
+def _taps(window: Window) -> Iterator[Iterator[tuple[Any, ...]]]:
+    """`Axis.taps` for all axes together."""
+    return (zip(*taps, strict=True) for taps in product(*(axis.taps() for axis in window)))

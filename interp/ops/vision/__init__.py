@@ -1,0 +1,1 @@
+"""Resampling, regions and boxes, and image files."""
