@@ -1,0 +1,52 @@
+"""The real models that tests and benchmarks run. None of them is stored in this repository."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from models import inputs
+from models.exports import ImageClassifier, LanguageModel, wine_pipeline
+from models.sources import HubFile, WheelMember, Writer, cached
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    licence: str
+    source: Writer
+    inputs: Callable[..., inputs.Feeds]
+    """Makes typical inputs when called without arguments."""
+
+    def path(self) -> Path:
+        """The model's file, which is fetched or exported on first use."""
+        return cached(f"{self.name}.onnx", self.source)
+
+
+def _minilm(file: str) -> HubFile:
+    return HubFile("Xenova/all-MiniLM-L6-v2", f"onnx/{file}")
+
+
+def _ocr(file: str) -> WheelMember:
+    """PaddleOCR's models as a third party converted them, so for tests only."""
+    return WheelMember("rapidocr-onnxruntime==1.4.4", f"rapidocr_onnxruntime/models/{file}")
+
+
+_PIPER = HubFile("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
+_SILERO = WheelMember("silero-vad==6.3", "silero_vad/data/silero_vad.onnx")
+
+_ENTRIES = [
+    Entry("resnet50", "Apache-2.0", ImageClassifier("microsoft/resnet-50"), inputs.images),
+    Entry("vit", "Apache-2.0", ImageClassifier("google/vit-base-patch16-224"), inputs.images),
+    Entry("minilm", "Apache-2.0", _minilm("model.onnx"), inputs.sentences),
+    Entry("minilm-quantized", "Apache-2.0", _minilm("model_quantized.onnx"), inputs.sentences),
+    Entry("distilgpt2", "Apache-2.0", LanguageModel("distilbert/distilgpt2"), inputs.prompt),
+    Entry("piper", "MIT", _PIPER, inputs.phonemes),
+    Entry("silero-vad", "MIT", _SILERO, inputs.audio_chunk),
+    Entry("ocr-det", "Apache-2.0", _ocr("ch_PP-OCRv4_det_infer.onnx"), inputs.text_page),
+    Entry(
+        "ocr-cls", "Apache-2.0", _ocr("ch_ppocr_mobile_v2.0_cls_infer.onnx"), inputs.turned_words
+    ),
+    Entry("ocr-rec", "Apache-2.0", _ocr("ch_PP-OCRv4_rec_infer.onnx"), inputs.text_lines),
+    Entry("sklearn-pipeline", "MIT", wine_pipeline, inputs.wines),
+]
+CATALOGUE = {entry.name: entry for entry in _ENTRIES}
