@@ -24,7 +24,9 @@ def make_operator(cls: type[_Op], attributes: Mapping[str, object]) -> _Op:
         )
     if missing := [name for name in hints if name not in attributes and not hasattr(cls, name)]:
         raise ModelError(f"lacks the attribute {', '.join(missing)}")
-    return cls(**{name: _convert(name, value, hints[name]) for name, value in attributes.items()})
+    op = cls(**{name: _convert(name, value, hints[name]) for name, value in attributes.items()})
+    op.check_attributes()
+    return op
 
 
 @cache

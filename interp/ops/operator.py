@@ -96,6 +96,9 @@ class Operator(_Attributes):
         """The result's `TensorType.entries`, from the inputs' types, for shape arithmetic."""
         return None
 
+    def check_attributes(self) -> None:
+        """Refuse attributes that contradict each other. The loader calls it once."""
+
     @property
     def is_random(self) -> bool:
         """Whether two evaluations on equal inputs may differ. Such nodes are never folded."""
