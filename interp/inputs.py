@@ -7,7 +7,16 @@ import numpy as np
 from interp.ir.dims import Expr
 from interp.ir.dtypes import BOOL, STRING, Array, DType, dtype_name, finite_range, is_integer
 from interp.ir.errors import InputError
-from interp.ir.types import Data, MapType, OptionalType, SequenceType, TensorType, Type, show_shape
+from interp.ir.types import (
+    Data,
+    MapType,
+    OptionalType,
+    SequenceType,
+    TensorType,
+    Type,
+    TypedMap,
+    show_shape,
+)
 
 
 def convert_input(given: object, type_: Type) -> Data:
@@ -27,7 +36,7 @@ def convert_input(given: object, type_: Type) -> Data:
             raise InputError(f"must be a dict, but is a {type(given).__name__}")
         keys = _as_dtype(list(given), type_.key).tolist()
         items = [convert_input(item, _any_shape(type_.element)).item() for item in given.values()]
-        return dict(zip(keys, items, strict=True))
+        return TypedMap(zip(keys, items, strict=True), type_)
     if given is None or isinstance(given, dict):
         return given
     if isinstance(given, list) and all(isinstance(item, np.ndarray) for item in given):

@@ -161,6 +161,14 @@ class MapType:
         return f"map from {dtype_name(self.key)} to {self.element}"
 
 
+class TypedMap(dict[Any, Any]):
+    """A map at run time, with the dtypes that its Python keys and values do not tell."""
+
+    def __init__(self, items: Iterable[tuple[Any, Any]], type_: MapType) -> None:
+        super().__init__(items)
+        self.type = type_
+
+
 @dataclass(frozen=True)
 class UnknownType:
     """Nothing is known: inference has not run, or needs a rank that only the run will tell."""
@@ -231,6 +239,8 @@ def type_of(data: Data) -> Type:
         return TensorType.of(data)
     if isinstance(data, list):
         return sequence_of(map(type_of, data))
+    if isinstance(data, TypedMap):
+        return data.type
     if isinstance(data, dict):
         key, item = next(iter(data.items()), (0, 0.0))
         element = TensorType(STRING if isinstance(item, str) else FLOAT32, ())
