@@ -1,8 +1,12 @@
 """What operators that only move elements share."""
 
+from collections.abc import Sequence
 from typing import ClassVar
 
-from interp.ir.dtypes import Array
+import numpy as np
+
+from interp.ir.dims import Dim
+from interp.ir.dtypes import STRING, Array, DType
 from interp.ir.types import TensorType, Undetermined
 from interp.ops.operator import Operator
 
@@ -20,3 +24,15 @@ class Movement(Operator):
             raise Undetermined
         result: Array = self.eval(*arrays)
         return result
+
+
+def zero_of(dtype: DType) -> Array:
+    """The scalar that fills what an operator leaves blank."""
+    return np.array("", STRING) if dtype == STRING else np.zeros((), dtype)
+
+
+def all_known(dims: Sequence[Dim | None]) -> list[Dim]:
+    """`dims`, for a rule that has no answer while one of them depends on data."""
+    if None in dims:
+        raise Undetermined
+    return [dim for dim in dims if dim is not None]

@@ -1,13 +1,17 @@
 """Reading elements by index. A negative index counts from the end; one out of range is an error."""
 
+import math
+
 import numpy as np
 
+from interp.ir.conditions import require_at_least, require_equal
 from interp.ir.dtypes import Array
-from interp.ir.types import TensorType
-from interp.ops.arrays import checked_indices
+from interp.ir.errors import InputError, ShapeError
+from interp.ir.types import TensorType, Undetermined
+from interp.ops.arrays import array_module, checked_indices
 from interp.ops.layout.base import Movement
 from interp.ops.registry import operator
-from interp.ops.rules import checked_axis, require_integer
+from interp.ops.rules import checked_axis, require_integer, require_rank, require_shape
 
 
 @operator
@@ -22,3 +26,105 @@ class Gather(Movement):
     def eval(self, x: Array, indices: Array) -> Array:
         taken = np.take(x, checked_indices(indices.ravel(), x.shape[self.axis]), self.axis)
         return taken.reshape(self.infer(TensorType.of(x), TensorType.of(indices)).shape)
+
+
+@operator
+class GatherElements(Movement):
+    """Each index stands in for its own position's coordinate along `axis`."""
+
+    axis: int = 0
+
+    def infer(self, x: TensorType, indices: TensorType) -> TensorType:
+        require_element_indices(x, indices, self.axis)
+        return x.with_shape(indices.shape)
+
+    def eval(self, x: Array, indices: Array) -> Array:
+        return np.take(x, element_offsets(x, indices, self.axis))
+
+
+def require_element_indices(x: TensorType, indices: TensorType, axis: int) -> None:
+    require_integer(indices, "the indices")
+    require_rank(indices, x.rank, "the indices")
+    axis = checked_axis(axis, x.rank)
+    for other, (size, used) in enumerate(zip(x.shape, indices.shape, strict=True)):
+        if other != axis:
+            require_at_least(size, used, f"to hold the indices, axis {other} of the data")
+
+
+def element_offsets(x: Array, indices: Array, axis: int) -> Array:
+    """Where in the flattened `x` each index along `axis` points."""
+    coordinates = list(array_module(x).indices(indices.shape, sparse=True))
+    coordinates[axis] = checked_indices(indices, x.shape[axis])
+    offsets = coordinates[0]
+    for size, coordinate in zip(x.shape[1:], coordinates[1:], strict=True):
+        offsets = offsets * size + coordinate
+    return offsets
+
+
+@operator
+class GatherND(Movement):
+    """The last axis of the indices holds coordinates for the axes after the shared `batch_dims`."""
+
+    batch_dims: int = 0
+
+    def infer(self, x: TensorType, indices: TensorType) -> TensorType:
+        batch, limit = self.batch_dims, min(x.rank, indices.rank)
+        if not 0 <= batch < limit:
+            raise ShapeError(f"batch_dims {batch} is outside [0, {limit - 1}]")
+        for size, other in zip(x.shape[:batch], indices.shape, strict=False):
+            require_equal(size, other, "the batch sizes of the data and of the indices")
+        depth = tuple_length(indices, x.rank - batch)
+        return x.with_shape(indices.shape[:-1] + x.shape[batch + depth :])
+
+    def eval(self, x: Array, indices: Array) -> Array:
+        rows, offsets = indexed_rows(x, indices, self.batch_dims)
+        shape = indices.shape[:-1] + x.shape[self.batch_dims + indices.shape[-1] :]
+        return np.take(rows, offsets, 0).reshape(shape)
+
+
+def tuple_length(indices: TensorType, axes: int) -> int:
+    """How many of the data's `axes` each tuple of indices addresses."""
+    require_integer(indices, "the indices")
+    require_rank(indices, 1, "the indices", or_more=True)
+    length = indices.shape[-1]
+    if not isinstance(length, int):
+        raise Undetermined
+    if length > axes:
+        raise ShapeError(f"each index has {length} coordinates, but there are {axes} axes", length)
+    return length
+
+
+def indexed_rows(x: Array, indices: Array, batch_dims: int = 0) -> tuple[Array, Array]:
+    """`x` with a row for each slice that a tuple of indices can name, and the rows they do name."""
+    xp, split = array_module(x), batch_dims + indices.shape[-1]
+    batches = math.prod(x.shape[:batch_dims])
+    offsets = xp.arange(batches).repeat(math.prod(indices.shape[batch_dims:-1]))
+    for axis, size in enumerate(x.shape[batch_dims:split]):
+        offsets = offsets * size + checked_indices(indices[..., axis].ravel(), size)
+    return x.reshape(math.prod(x.shape[:split]), math.prod(x.shape[split:])), offsets
+
+
+@operator
+class ReverseSequence(Movement):
+    """Reverse the first `lengths[i]` steps of each sequence `i`, and keep the rest."""
+
+    batch_axis: int = 1
+    time_axis: int = 0
+
+    def infer(self, x: TensorType, lengths: TensorType) -> TensorType:
+        if {self.batch_axis, self.time_axis} != {0, 1}:
+            found = f"{self.batch_axis} and {self.time_axis}"
+            raise ShapeError(f"batch_axis and time_axis must be 0 and 1 or 1 and 0, not {found}")
+        require_rank(x, 2, "the input", or_more=True)
+        require_integer(lengths, "sequence_lens")
+        require_shape(lengths, [x.shape[self.batch_axis]], "sequence_lens")
+        return x
+
+    def eval(self, x: Array, lengths: Array) -> Array:
+        size = x.shape[self.time_axis]
+        if (outside := (lengths < 0) | (lengths > size)).any():
+            raise InputError(f"the sequence length {lengths[outside][0]} is outside [0, {size}]")
+        index = list(array_module(x).indices(x.shape[:2], sparse=True))
+        steps, ends = index[self.time_axis], lengths.astype(np.int64)[index[self.batch_axis]]
+        index[self.time_axis] = np.where(steps < ends, ends - 1 - steps, steps)
+        return x[tuple(index)]

@@ -1,0 +1,146 @@
+"""Adding elements at the ends of axes, and taking them away."""
+
+from typing import Literal
+
+import numpy as np
+
+from interp.ir.conditions import require_at_least, require_equal
+from interp.ir.dims import Dim, maximum, minimum, unknown_dim
+from interp.ir.dtypes import Array
+from interp.ir.types import TensorType
+from interp.ops.arrays import array_module
+from interp.ops.layout.base import Movement, all_known, zero_of
+from interp.ops.operator import Operator
+from interp.ops.registry import operator
+from interp.ops.rules import checked_axes, require_integer, require_single, same_dtype
+from interp.ops.tensor import Tensor
+
+
+@operator
+class Pad(Movement):
+    """A negative pad crops. It does so first, so what it removes is not reflected or wrapped."""
+
+    mode: Literal["constant", "reflect", "edge", "wrap"] = "constant"
+
+    def widths(
+        self, x: TensorType, pads: TensorType, axes: TensorType | None = None
+    ) -> list[tuple[Dim, Dim]]:
+        """What is added before and after each axis of `x`. `Undetermined` if data decides it."""
+        pairs = map(all_known, _pads_by_axis(x, pads, axes))
+        return [(before, after) for before, after in pairs]
+
+    def infer(
+        self,
+        x: TensorType,
+        pads: TensorType,
+        value: TensorType | None = None,
+        axes: TensorType | None = None,
+    ) -> TensorType:
+        same_dtype(x, value)
+        if value is not None and self.mode == "constant":
+            require_single(value, "constant_value")
+        pairs = zip(x.shape, _pads_by_axis(x, pads, axes), strict=True)
+        return x.with_shape(self._padded_size(size, *pair) for size, pair in pairs)
+
+    def _padded_size(self, size: Dim, before: Dim | None, after: Dim | None) -> Dim:
+        if before is None or after is None:
+            return unknown_dim()
+        padded = before + size + after
+        require_at_least(padded, 0, f"a size of {size}, padded by {before} and {after},")
+        if self.mode != "constant":
+            kept = minimum(before, 0) + size + minimum(after, 0)
+            require_at_least(kept, minimum(padded, 1), f"the size to pad in mode {self.mode}")
+        return padded
+
+    def eval(
+        self, x: Array, pads: Array, value: Array | None = None, axes: Array | None = None
+    ) -> Array:
+        chosen = None if axes is None else TensorType.of(axes)
+        widths = np.array(self.widths(TensorType.of(x), TensorType.of(pads), chosen), np.int64)
+        if self.mode == "constant":
+            fill = zero_of(x.dtype) if value is None else value.reshape(())
+            return _framed(x, widths.tolist(), fill)
+        for axis, (before, after) in enumerate(widths.tolist()):
+            if before or after:
+                x = np.take(x, self._sources(x, axis, before, after), axis)
+        return x
+
+    def _sources(self, x: Array, axis: int, before: int, after: int) -> Array:
+        """The index in `x` of each position along the padded axis."""
+        first, kept = max(-before, 0), min(before, 0) + x.shape[axis] + min(after, 0)
+        positions = array_module(x).arange(-max(before, 0), kept + max(after, 0))
+        if self.mode == "wrap":
+            return first + positions % kept
+        if self.mode == "edge" or kept == 1:
+            return first + positions.clip(0, kept - 1)
+        period = 2 * (kept - 1)
+        return first + np.minimum(positions % period, -positions % period)
+
+    def simplify(
+        self, x: Tensor, pads: Tensor, value: Tensor | None = None, axes: Tensor | None = None
+    ) -> Tensor | None:
+        return x if pads.constant is not None and not pads.constant.any() else None
+
+    def track(
+        self,
+        x: TensorType,
+        pads: TensorType,
+        value: TensorType | None = None,
+        axes: TensorType | None = None,
+    ) -> Array:
+        """Entries are held as objects, like strings, so their zero has to be spelled out."""
+        return super().track(x, pads, value or TensorType.of(zero_of(x.dtype)), axes)
+
+
+def _pads_by_axis(
+    x: TensorType, pads: TensorType, axes: TensorType | None
+) -> list[tuple[Dim | None, Dim | None]]:
+    for steering in filter(None, (pads, axes)):
+        require_integer(steering, "pads and axes")
+    count = x.rank if axes is None else axes.size
+    require_equal(pads.size, 2 * count, "the number of pads and twice that of the axes")
+    chosen = range(x.rank) if axes is None else axes.as_ints()
+    if chosen is None:
+        return [(None, None)] * x.rank
+    amounts = [None] * 2 * len(chosen) if pads.entries is None else pads.as_dims()
+    pairs = zip(amounts[: len(chosen)], amounts[len(chosen) :], strict=True)
+    by_axis = dict(zip(checked_axes(chosen, x.rank), pairs, strict=True))
+    return [by_axis.get(axis, (0, 0)) for axis in range(x.rank)]
+
+
+def _framed(x: Array, widths: list[list[int]], fill: Array) -> Array:
+    shape, source, target = [], [], []
+    for size, (before, after) in zip(x.shape, widths, strict=True):
+        kept = max(min(before, 0) + size + min(after, 0), 0)
+        shape.append(before + size + after)
+        source.append(slice(max(-before, 0), max(-before, 0) + kept))
+        target.append(slice(max(before, 0), max(before, 0) + kept))
+    result: Array = array_module(x).full(shape, fill, x.dtype)
+    result[tuple(target)] = x[tuple(source)]
+    return result
+
+
+@operator
+class CenterCropPad(Operator):
+    """Where an odd number of elements is added or removed, the odd one is at the end."""
+
+    axes: tuple[int, ...] | None = None
+
+    def _axes(self, rank: int) -> tuple[int, ...]:
+        return checked_axes(range(rank) if self.axes is None else self.axes, rank)
+
+    def infer(self, x: TensorType, shape: TensorType) -> TensorType:
+        require_integer(shape, "the shape")
+        axes = self._axes(x.rank)
+        require_equal(shape.size, len(axes), "the numbers of sizes and of axes")
+        sizes = [unknown_dim() for _ in axes] if shape.entries is None else shape.as_shape()
+        for axis, size in zip(axes, sizes, strict=True):
+            x = x.with_dim(axis, size)
+        return x
+
+    def expand(self, x: Tensor, shape: Tensor) -> Tensor:
+        axes, sizes = self._axes(x.rank), all_known(shape.type.as_dims())
+        growth = [size - x.shape[axis] for axis, size in zip(axes, sizes, strict=True)]
+        before = [maximum(extra, 0) // 2 - maximum(-extra, 0) // 2 for extra in growth]
+        after = [extra - first for extra, first in zip(growth, before, strict=True)]
+        return Pad()(x, before + after, None, axes)

@@ -1,0 +1,124 @@
+"""Choosing elements by their values."""
+
+import numpy as np
+
+from interp.ir.conditions import require_at_least
+from interp.ir.dims import unknown_dim
+from interp.ir.dtypes import BOOL, INT64, Array, is_float
+from interp.ir.types import TensorType
+from interp.ops.arrays import array_module, checked_indices, widen
+from interp.ops.operator import Operator
+from interp.ops.registry import operator
+from interp.ops.rules import (
+    checked_axis,
+    require_dtype,
+    require_integer,
+    require_number,
+    require_rank,
+    require_single,
+)
+
+
+@operator
+class NonZero(Operator):
+    """A row of coordinates for each axis, so none for a scalar."""
+
+    def infer(self, x: TensorType) -> TensorType:
+        return TensorType(INT64, [x.rank, 0 if x.size == 0 else unknown_dim()])
+
+    def eval(self, x: Array) -> Array:
+        return np.argwhere(x.astype(BOOL, copy=False)).T.astype(INT64, order="C")
+
+
+class AlongAxis(Operator):
+    """Chooses slices along `axis`, or without one, elements of the flattened input."""
+
+    axis: int | None = None
+
+    def along(self, x: TensorType) -> tuple[TensorType, int]:
+        if self.axis is None:
+            return x.with_shape([x.size]), 0
+        return x, checked_axis(self.axis, x.rank)
+
+
+@operator
+class Compress(AlongAxis):
+    """Slices past the end of a short condition are dropped."""
+
+    def infer(self, x: TensorType, condition: TensorType) -> TensorType:
+        require_dtype(condition, BOOL, "the condition")
+        require_rank(condition, 1, "the condition")
+        x, axis = self.along(x)
+        count = unknown_dim() if condition.value is None else int(condition.value.sum())
+        return x.with_dim(axis, count)
+
+    def eval(self, x: Array, condition: Array) -> Array:
+        size = x.size if self.axis is None else x.shape[self.axis]
+        return np.take(x, checked_indices(np.flatnonzero(condition), size), self.axis)
+
+
+@operator
+class Unique(AlongAxis):
+    """The distinct slices, where each first occurs, which one each slice is, and their counts."""
+
+    sorted: bool = True
+
+    def infer(self, x: TensorType) -> list[TensorType]:
+        (x, axis), count = self.along(x), unknown_dim()
+        vectors = (TensorType(INT64, [size]) for size in (count, x.shape[axis], count))
+        return [x.with_dim(axis, count), *vectors]
+
+    def eval(self, x: Array) -> tuple[Array, ...]:
+        _, first, groups, counts = np.unique(self._keys(x), True, True, True)
+        if not self.sorted:
+            order = np.argsort(first)
+            first, groups, counts = first[order], np.argsort(order)[groups], counts[order]
+        return np.take(x, first, self.axis), *(y.astype(INT64) for y in (first, groups, counts))
+
+    def _keys(self, x: Array) -> Array:
+        """A vector whose elements compare as the slices do."""
+        elements = widen(x).ravel()
+        if self.axis is None:
+            return elements
+        ranks = np.unique(elements, return_inverse=True)[1].reshape(x.shape)
+        return np.unique(ranks, return_inverse=True, axis=self.axis)[1].ravel()
+
+
+@operator
+class TopK(Operator):
+    """Of equal elements the earlier comes first, and NaN comes last."""
+
+    axis: int = -1
+    largest: bool = True
+    sorted: bool = True
+    """Without it any order will do, so the sorted one does."""
+
+    def infer(self, x: TensorType, k: TensorType) -> list[TensorType]:
+        require_number(x)
+        require_integer(k, "K")
+        require_single(k, "K")
+        axis = checked_axis(self.axis, x.rank)
+        count = None if k.entries is None else k.as_dims()[0]
+        if count is not None:
+            require_at_least(count, 0, "K")
+            require_at_least(x.shape[axis], count, f"for K = {count}, the size of axis {axis}")
+        values = x.with_dim(axis, unknown_dim() if count is None else count)
+        return [values, values.with_dtype(INT64)]
+
+    def eval(self, x: Array, k: Array) -> tuple[Array, Array]:
+        keys = np.moveaxis(widen(x), self.axis, -1)
+        if self.largest:
+            keys = -keys if is_float(keys.dtype) else ~keys
+        indices = np.moveaxis(_least(keys, int(k.item())), -1, self.axis).astype(INT64, order="C")
+        return np.take_along_axis(x, indices, self.axis), indices
+
+
+def _least(keys: Array, count: int) -> Array:
+    """The first `count` of a stable argsort of the last axis, without sorting all of it."""
+    if count == 0 or keys.size == 0:
+        return array_module(keys).zeros((*keys.shape[:-1], count), INT64)
+    bound = np.partition(keys, count - 1)[..., count - 1, None]
+    with_ties = int((~(keys > bound)).sum(-1).max())
+    candidates = np.sort(np.argpartition(keys, with_ties - 1)[..., :with_ties])
+    order = np.argsort(np.take_along_axis(keys, candidates, -1), kind="stable")
+    return np.take_along_axis(candidates, order[..., :count], -1)
