@@ -7,7 +7,7 @@ import numpy as np
 
 from interp.ir.conditions import assume_at_least
 from interp.ir.dims import Dim, maximum, minimum
-from interp.ir.dtypes import FLOAT64, Array, is_integer
+from interp.ir.dtypes import Array, finite_range, is_float, is_integer
 from interp.ir.errors import InputError
 from interp.ir.types import TensorType
 from interp.ops.arrays import in_float32, widen
@@ -114,10 +114,12 @@ class Pow(Elementwise):
     def eval(self, base: Array, exponent: Array) -> Array:
         if not (is_integer(base.dtype) and is_integer(exponent.dtype)):
             return np.power(widen(base), widen(exponent)).astype(base.dtype, copy=False)
-        exact = np.power(base, np.maximum(exponent, 0).astype(np.uint64), dtype=np.uint64,
-                         casting="unsafe")  # fmt: skip
-        fraction = np.power(base.astype(FLOAT64), np.minimum(exponent, 0))
-        return np.where(exponent < 0, fraction.astype(base.dtype), exact.astype(base.dtype))
+        if ((base == 0) & (exponent < 0)).any():
+            raise InputError("raises the integer 0 to a negative power")
+        # Only 1 and -1 have negative powers that are not truncated to 0, and parity decides those.
+        times = np.where(exponent < 0, exponent & 1, exponent).astype(np.uint64)
+        wrapped = np.power(base.astype(np.uint64), times)
+        return np.where((exponent < 0) & (abs(base) != 1), 0, wrapped).astype(base.dtype)
 
     def simplify(self, base: Tensor, exponent: Tensor) -> Tensor | None:
         return _unchanged(base, exponent, 1)
@@ -180,7 +182,7 @@ class Mean(Variadic):
 
 @operator
 class Clip(Elementwise):
-    """Where the bounds cross, `high` wins."""
+    """Where the bounds cross, `high` wins. One that is left out is the dtype's finite limit."""
 
     def infer(
         self, x: TensorType, low: TensorType | None = None, high: TensorType | None = None
@@ -192,6 +194,18 @@ class Clip(Elementwise):
         return x
 
     def expand(self, x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
+        if is_float(x.dtype):
+            least, greatest = finite_range(x.dtype)
+            low = x.like(least) if low is None else low
+            high = x.like(greatest) if high is None else high
         if low is not None:
             x = Max()(x, low.reshape())
         return x if high is None else Min()(x, high.reshape())
+
+    def track(
+        self, x: TensorType, low: TensorType | None = None, high: TensorType | None = None
+    ) -> Array | None:
+        for extreme, bound in ((Max(), low), (Min(), high)):
+            if bound is not None:
+                x = TensorType(x.dtype, x.dims, symbolic=extreme.track(x, bound).reshape(x.dims))
+        return x.entries

@@ -1,5 +1,6 @@
 """Comparisons, boolean algebra and choice."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,26 @@ from interp.ir.dtypes import BOOL, Array
 from interp.ir.types import TensorType, Undetermined
 from interp.ops.elementwise.base import Elementwise, is_all, track_each
 from interp.ops.registry import operator
-from interp.ops.rules import broadcast_shapes, require_dtype, same_dtype
-from interp.ops.tensor import Tensor
+from interp.ops.rules import (
+    broadcast_shapes,
+    require_dtype,
+    require_float,
+    require_number,
+    same_dtype,
+)
+from interp.ops.tensor import Tensor, full
 
 
 class Comparison(Elementwise):
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
         same_dtype(a, b)
         return TensorType(BOOL, broadcast_shapes(a.shape, b.shape))
+
+
+class Ordering(Comparison):
+    def infer(self, a: TensorType, b: TensorType) -> TensorType:
+        require_number(a)
+        return super().infer(a, b)
 
 
 def _is_equal(a: Dim, b: Dim) -> bool | None:
@@ -41,7 +54,7 @@ class Equal(Comparison):
 
 
 @operator
-class Less(Comparison):
+class Less(Ordering):
     def eval(self, a: Array, b: Array) -> Array:
         return np.less(a, b)
 
@@ -50,7 +63,7 @@ class Less(Comparison):
 
 
 @operator
-class LessOrEqual(Comparison):
+class LessOrEqual(Ordering):
     def eval(self, a: Array, b: Array) -> Array:
         return np.less_equal(a, b)
 
@@ -59,7 +72,7 @@ class LessOrEqual(Comparison):
 
 
 @operator
-class Greater(Comparison):
+class Greater(Ordering):
     def expand(self, a: Tensor, b: Tensor) -> Tensor:
         return b < a
 
@@ -68,12 +81,39 @@ class Greater(Comparison):
 
 
 @operator
-class GreaterOrEqual(Comparison):
+class GreaterOrEqual(Ordering):
     def expand(self, a: Tensor, b: Tensor) -> Tensor:
         return b <= a
 
     def track(self, a: TensorType, b: TensorType) -> Array:
         return LessOrEqual().track(b, a)
+
+
+class FloatTest(Elementwise):
+    def infer(self, x: TensorType) -> TensorType:
+        require_float(x)
+        return x.with_dtype(BOOL)
+
+
+@operator
+class IsNaN(FloatTest):
+    def expand(self, x: Tensor) -> Tensor:
+        wide = x.widened()
+        return ~wide.equals(wide)
+
+
+@operator
+class IsInf(FloatTest):
+    detect_negative: bool = True
+    detect_positive: bool = True
+
+    def expand(self, x: Tensor) -> Tensor:
+        wide = x.widened()
+        if self.detect_negative and self.detect_positive:
+            return abs(wide).equals(math.inf)
+        if self.detect_negative or self.detect_positive:
+            return wide.equals(math.inf if self.detect_positive else -math.inf)
+        return full(x.shape, False, BOOL)
 
 
 class Connective(Elementwise):

@@ -1,0 +1,23 @@
+"""What random operators share."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from interp.ops.operator import Operator
+
+
+class Random(Operator):
+    """A model holds no state, so a node with a seed draws the same numbers each time it runs."""
+
+    host_only = True
+    seed: float | None = None
+
+    @property
+    def is_random(self) -> bool:
+        return True
+
+    def generator(self) -> np.random.RandomState:
+        """NumPy's legacy generator, whose streams are frozen. ONNX's own cases come from it."""
+        # The hash of a whole number is that number, and fractions get seeds of their own.
+        return np.random.RandomState(None if self.seed is None else hash(self.seed) % (2**32 - 1))

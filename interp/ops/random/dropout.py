@@ -1,0 +1,50 @@
+"""Dropout, which is the identity unless it is told to train."""
+
+import numpy as np
+
+from interp.ir.dtypes import BOOL, Array
+from interp.ir.errors import InputError
+from interp.ir.types import TensorType
+from interp.ops.arrays import widen
+from interp.ops.elementwise.base import is_all
+from interp.ops.elementwise.conversion import convert
+from interp.ops.random.base import Random
+from interp.ops.registry import operator
+from interp.ops.rules import require_dtype, require_float, require_single
+from interp.ops.tensor import Tensor, full
+
+
+@operator
+class Dropout(Random):
+    """The second result says which elements were kept."""
+
+    def infer(
+        self, x: TensorType, ratio: TensorType | None = None, training: TensorType | None = None
+    ) -> tuple[TensorType, TensorType]:
+        require_float(x)
+        if ratio is not None:
+            require_float(ratio, "the ratio")
+            require_single(ratio, "the ratio")
+        if training is not None:
+            require_dtype(training, BOOL, "training_mode")
+            require_single(training, "training_mode")
+        return x, x.with_dtype(BOOL)
+
+    def eval(
+        self, x: Array, ratio: Array | None = None, training: Array | None = None
+    ) -> tuple[Array, Array]:
+        if training is None or not training.item():
+            return x, np.ones(x.shape, BOOL)
+        dropped = 0.5 if ratio is None else float(ratio.item())
+        if not 0 <= dropped < 1:
+            raise InputError(f"the ratio {dropped:g} is outside [0, 1)")
+        kept = self.generator().random_sample(x.shape) >= dropped
+        return convert(widen(x) * kept / (1 - dropped), x.dtype), kept
+
+    def simplify(
+        self, x: Tensor, ratio: Tensor | None = None, training: Tensor | None = None
+    ) -> tuple[Tensor, Tensor] | None:
+        keeps_all = ratio is not None and is_all(ratio.constant, 0)
+        if keeps_all or training is None or is_all(training.constant, False):
+            return x, full(x.shape, True, BOOL)
+        return None

@@ -1,0 +1,105 @@
+"""One step of an optimizer, over any number of parameters."""
+
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from interp.ir.dtypes import FLOAT64
+from interp.ir.errors import ModelError
+from interp.ops.elementwise.functions import Sqrt
+from interp.ops.operator import Operator
+from interp.ops.registry import operator
+from interp.ops.rules import require_float, require_integer, require_single
+from interp.ops.tensor import Tensor, where
+
+_EPSILON = 1e-6
+
+
+class Optimizer(Operator):
+    """Takes all the parameters, then all their gradients, then all of each kind of state.
+
+    The results are the new parameters, then each kind of new state.
+    """
+
+    domain = "ai.onnx.preview.training"
+    states: ClassVar[int] = 1
+    norm_coefficient: float = 0.0
+
+    def schedule(self, rate: Tensor, count: Tensor) -> Tensor:
+        """The learning rate after `count` steps. Both are float64 scalars."""
+        return rate
+
+    def update(self, count: Tensor, gradient: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
+        """The direction to descend in, and the new state."""
+        raise NotImplementedError
+
+    def descend(self, x: Tensor, step: Tensor) -> Tensor:
+        return x - step
+
+    def expand(self, rate: Tensor, count: Tensor, *tensors: Tensor) -> list[Tensor]:
+        require_float(rate.type, "the learning rate")
+        require_single(rate.type, "the learning rate")
+        require_integer(count.type, "the update count")
+        require_single(count.type, "the update count")
+        count = count.reshape().astype(FLOAT64)
+        rate = self.schedule(rate.reshape().astype(FLOAT64), count)
+        results = []
+        for x, gradient, *state in self._by_parameter(tensors):
+            require_float(x.type, "each parameter")
+            direction, *new = self.update(count, gradient + x * self.norm_coefficient, *state)
+            results.append((self.descend(x, rate.astype(x.dtype) * direction), *new))
+        return [result for kind in zip(*results, strict=True) for result in kind]
+
+    def _by_parameter(self, tensors: tuple[Tensor, ...]) -> list[tuple[Tensor, ...]]:
+        each = 2 + self.states
+        parameters, extra = divmod(len(tensors), each)
+        if extra or not parameters:
+            raise ModelError(f"needs {each} tensors for each parameter, but has {len(tensors)}")
+        return [tensors[index::parameters] for index in range(parameters)]
+
+
+@operator
+class Adagrad(Optimizer):
+    decay_factor: float = 0.0
+    epsilon: float = _EPSILON
+
+    def schedule(self, rate: Tensor, count: Tensor) -> Tensor:
+        return rate / (1 + count * self.decay_factor)
+
+    def update(self, count: Tensor, gradient: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
+        squares = state[0] + gradient * gradient
+        return gradient / (Sqrt()(squares) + self.epsilon), squares
+
+
+@operator
+class Adam(Optimizer):
+    states = 2
+    # A file's attributes are float32, and 1 - beta magnifies the difference.
+    alpha: float = float(np.float32(0.9))
+    beta: float = float(np.float32(0.999))
+    epsilon: float = _EPSILON
+    norm_coefficient_post: float = 0.0
+
+    def schedule(self, rate: Tensor, count: Tensor) -> Tensor:
+        first, second = (1 - count.like(decay) ** count for decay in (self.alpha, self.beta))
+        return where(count > 0, rate * Sqrt()(second) / first, rate)
+
+    def update(self, count: Tensor, gradient: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
+        mean, squares = state
+        mean = mean * self.alpha + gradient * (1 - self.alpha)
+        squares = squares * self.beta + gradient * gradient * (1 - self.beta)
+        return mean / (Sqrt()(squares) + self.epsilon), mean, squares
+
+    def descend(self, x: Tensor, step: Tensor) -> Tensor:
+        return (x - step) * (1 - self.norm_coefficient_post)
+
+
+@operator
+class Momentum(Optimizer):
+    alpha: float
+    beta: float
+    mode: Literal["standard", "nesterov"]
+
+    def update(self, count: Tensor, gradient: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
+        velocity = state[0] * self.alpha + where(count > 0, gradient * self.beta, gradient)
+        return gradient + velocity * self.alpha if self.mode == "nesterov" else velocity, velocity
