@@ -92,8 +92,8 @@ class Operator(_Attributes):
         """Cheaper `Tensor`s that are exactly the results for these inputs, or None."""
         return None
 
-    def track(self, *inputs: Any, **stage: Any) -> Array | None:
-        """The result's `TensorType.entries`, from the inputs' types, for shape arithmetic."""
+    def track(self, *inputs: Any, **stage: Any) -> Array | list[Array] | None:
+        """Each result's `TensorType.entries`, from the inputs' types, for shape arithmetic."""
         return None
 
     def check_attributes(self) -> None:

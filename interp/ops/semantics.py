@@ -143,9 +143,10 @@ def infer_contents(
         shapes = [t.static_shape for t in tensors]
         if all(sum(sizes) <= limit if s is None else math.prod(s) <= limit for s in shapes):
             return [type_of(array) for array in evaluate(op, arrays)]
-    if op.defines("track") and len(tensors) == 1 and tensors[0].entries is not None:
+    if op.defines("track") and all(t.entries is not None for t in tensors):
         try:
-            return [_with_entries(tensors[0], op.track(*inputs))]
+            tracked = as_list(op.track(*inputs))
+            return [_with_entries(t, entries) for t, entries in zip(tensors, tracked, strict=True)]
         except (Undetermined, IndexError):  # A bad index is reported if the node ever runs.
             pass
     return results
