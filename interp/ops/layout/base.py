@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from interp.ir.dims import Dim
+from interp.ir.dims import Dim, unknown_dim
 from interp.ir.dtypes import STRING, Array, DType
 from interp.ir.types import TensorType, Undetermined
 from interp.ops.operator import Operator
@@ -29,6 +29,11 @@ class Movement(Operator):
 def zero_of(dtype: DType) -> Array:
     """The scalar that fills what an operator leaves blank."""
     return np.array("", STRING) if dtype == STRING else np.zeros((), dtype)
+
+
+def unknown_dims(rank: Dim) -> list[Dim] | None:
+    """A shape of which only the rank is known; None if that is symbolic."""
+    return [unknown_dim() for _ in range(rank)] if isinstance(rank, int) else None
 
 
 def all_known(dims: Sequence[Dim | None]) -> list[Dim]:

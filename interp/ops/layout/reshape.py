@@ -7,7 +7,7 @@ from interp.ir.dims import Dim, Expr, at_least, differ, product, unknown_dim
 from interp.ir.dtypes import Array
 from interp.ir.errors import ShapeError
 from interp.ir.types import Data, TensorType, Type, Undetermined, show_shape
-from interp.ops.layout.base import Movement
+from interp.ops.layout.base import Movement, unknown_dims
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import broadcast_shapes, checked_axes, require_integer, require_rank
@@ -50,6 +50,8 @@ class Reshape(Reshaping):
     def infer(self, x: TensorType, shape: TensorType) -> TensorType:
         require_integer(shape, "the shape")
         require_rank(shape, 1, "the shape")
+        if shape.static_shape is None:
+            return x.with_shape(None)
         wanted = shape.as_dims()
         sizes = [self._size(x, axis, dim) for axis, dim in enumerate(wanted)]
         if x.dims is None or None in sizes:
@@ -97,8 +99,9 @@ class Squeeze(Reshaping):
             if not all(d == 1 or differ(d, 1) or assume_at_least(d, 2) for d in x.shape):
                 return x.with_shape(None)
             return x.with_shape(dim for dim in x.shape if dim != 1)
+        require_integer(axes, "the axes")
         if (chosen := axes.as_ints()) is None:
-            return x.with_shape(unknown_dim() for _ in range(x.rank - len(axes.as_dims())))
+            return x.with_shape(unknown_dims(x.rank - axes.size))
         dropped = checked_axes(set(chosen), x.rank)
         for axis in dropped:
             require_equal(x.shape[axis], 1, f"the size of axis {axis} and 1")
@@ -108,9 +111,10 @@ class Squeeze(Reshaping):
 @operator
 class Unsqueeze(Reshaping):
     def infer(self, x: TensorType, axes: TensorType) -> TensorType:
-        rank = x.rank + len(axes.as_dims())
+        require_integer(axes, "the axes")
         if (chosen := axes.as_ints()) is None:
-            return x.with_shape(unknown_dim() for _ in range(rank))
+            return x.with_shape(unknown_dims(x.rank + axes.size))
+        rank = x.rank + len(chosen)
         added, dims = checked_axes(chosen, rank), iter(x.shape)
         return x.with_shape(1 if axis in added else next(dims) for axis in range(rank))
 
@@ -148,6 +152,8 @@ class Transpose(Movement):
 class Expand(Movement):
     def infer(self, x: TensorType, shape: TensorType) -> TensorType:
         require_integer(shape, "the shape")
+        if shape.static_shape is None:
+            return x.with_shape(None)
         wanted = shape.as_dims()
         if any(dim is not None and at_least(-1, dim) for dim in wanted):
             raise ShapeError(f"the shape {show_shape(wanted)} has a negative size")

@@ -10,10 +10,11 @@ from interp.ir.dtypes import FLOAT32, INT64, Array, DType, is_integer, is_narrow
 from interp.ir.errors import ShapeError
 from interp.ir.types import TensorType, Undetermined
 from interp.ops.arrays import array_module
+from interp.ops.layout.base import all_known
 from interp.ops.layout.reshape import Expand
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
-from interp.ops.rules import require_number, require_single, same_dtype
+from interp.ops.rules import require_integer, require_number, require_single, same_dtype
 from interp.ops.tensor import Tensor, as_tensor
 
 
@@ -59,6 +60,7 @@ class ConstantOfShape(Operator):
     value: Array = np.zeros(1, FLOAT32)
 
     def infer(self, shape: TensorType) -> TensorType:
+        require_integer(shape, "the shape")
         require_single(TensorType.of(self.value), "value")
         if shape.entries is None and shape.value is None:
             return TensorType(self.value.dtype, None)
@@ -107,3 +109,9 @@ class Range(Operator):
         first, delta = self._widened(start), self._widened(step)
         steps: Array = array_module(start).arange(count).astype(first.dtype)
         return (first + steps * delta).astype(start.dtype)
+
+    def track(self, start: TensorType, stop: TensorType, step: TensorType) -> Array:
+        (first,), (stride,) = all_known(start.as_dims()), all_known(step.as_dims())
+        count = self._count(start, stop, step)
+        assert isinstance(count, int)  # Only results of a fixed size are tracked.
+        return np.array([first + i * stride for i in range(count)], object)

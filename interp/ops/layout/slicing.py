@@ -9,7 +9,7 @@ from interp.ir.conditions import assume_at_least, require_at_least, require_equa
 from interp.ir.dims import Dim, at_least, ceil_div, maximum, minimum, unknown_dim
 from interp.ir.dtypes import Array
 from interp.ir.errors import ShapeError
-from interp.ir.types import TensorType, show_shape
+from interp.ir.types import TensorType, Undetermined, show_shape
 from interp.ops.layout.base import Movement
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
@@ -138,12 +138,19 @@ class Split(Operator):
         return [x.with_dim(axis, length) for length in self.lengths(x, sizes)]
 
     def expand(self, x: Tensor, sizes: Tensor | None = None) -> list[Tensor]:
+        if sizes is not None and None in sizes.type.as_dims():
+            raise Undetermined
         edges = accumulate(self.lengths(x.type, None if sizes is None else sizes.type), initial=0)
         return [x.narrow(self.axis, start, stop) for start, stop in pairwise(edges)]
 
     def simplify(self, x: Tensor, sizes: Tensor | None = None) -> list[Tensor] | None:
         """Parts of a shape are followed one by one."""
         return None if x.type.symbolic is None else self.expand(x, sizes)
+
+    def track(self, x: TensorType, sizes: TensorType | None = None) -> list[Array]:
+        if x.entries is None:
+            raise Undetermined
+        return np.split(x.entries, list(accumulate(self.lengths(x, sizes)))[:-1], self.axis)
 
 
 @operator

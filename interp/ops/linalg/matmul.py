@@ -5,16 +5,19 @@ import numpy as np
 from interp.ir.conditions import require_equal
 from interp.ir.dims import differ
 from interp.ir.dtypes import FLOAT64, Array, is_integer
-from interp.ir.errors import ShapeError
+from interp.ir.errors import InputError, ShapeError
 from interp.ir.types import TensorType, show_shape
-from interp.ops.arrays import in_float32
+from interp.ops.arrays import array_module, in_float32
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import (
     broadcast_shapes,
     require_broadcasts_to,
+    require_float,
+    require_integer,
     require_number,
     require_rank,
+    require_shape,
     same_dtype,
 )
 from interp.ops.tensor import Tensor
@@ -44,7 +47,7 @@ class MatMul(Operator):
 
 @operator
 class Gemm(Operator):
-    """`alpha * A @ B + beta * C`, with A and B transposed on request."""
+    """`alpha * A @ B + beta * C`, with A and B transposed on request. Only B must be a matrix."""
 
     alpha: float = 1.0
     beta: float = 1.0
@@ -52,11 +55,13 @@ class Gemm(Operator):
     transB: bool = False
 
     def expand(self, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
-        require_rank(a.type, 2, "A")
+        require_rank(a.type, 1, "A", or_more=True)
         require_rank(b.type, 2, "B")
         dtype = same_dtype(a.type, b.type, None if c is None else c.type)
         a, b = a.widened(), b.widened()
-        y = (a.transpose() if self.transA else a) @ (b.transpose() if self.transB else b)
+        if self.transA and a.rank > 1:
+            a = a.swapaxes(-2, -1)
+        y = a @ (b.transpose() if self.transB else b)
         if is_integer(dtype) and (self.alpha % 1 or self.beta % 1):
             y = y.astype(FLOAT64)
         if self.alpha != 1:
@@ -65,3 +70,36 @@ class Gemm(Operator):
             require_broadcasts_to(c.type, y.shape, "C")
             y = y + (c.astype(y.dtype) if self.beta == 1 else c.astype(y.dtype) * self.beta)
         return y.astype(dtype)
+
+
+@operator
+class GroupedMatMul(Operator):
+    """Multiply each row of `x` by each of the matrices that its row of `groups` names."""
+
+    transB: bool = False
+
+    def infer(
+        self, x: TensorType, weights: TensorType, groups: TensorType, bias: TensorType | None = None
+    ) -> TensorType:
+        require_float(x)
+        require_integer(groups, "group_indices")
+        require_rank(x, 2, "the input")
+        require_rank(weights, 3, "the weights")
+        require_rank(groups, 2, "group_indices")
+        inner, columns = weights.shape[:0:-1] if self.transB else weights.shape[1:]
+        require_equal(x.shape[1], inner, "the inner sizes")
+        rows = require_equal(x.shape[0], groups.shape[0], "the rows of the input and the indices")
+        if bias is not None:
+            require_shape(bias, [weights.shape[0], columns], "the bias")
+        return TensorType(same_dtype(x, weights, bias), [rows, groups.shape[1], columns])
+
+    @in_float32
+    def eval(self, x: Array, weights: Array, groups: Array, bias: Array | None = None) -> Array:
+        if (outside := (groups < 0) | (groups >= len(weights))).any():
+            raise InputError(f"the group {groups[outside][0]} is outside [0, {len(weights) - 1}]")
+        matrices = weights.swapaxes(1, 2) if self.transB else weights
+        y: Array = array_module(x).empty((*groups.shape, matrices.shape[2]), x.dtype)
+        for group in np.unique(groups).tolist():
+            rows, slots = np.nonzero(groups == group)
+            y[rows, slots] = x[rows] @ matrices[group]
+        return y if bias is None else y + bias[groups]

@@ -1,22 +1,25 @@
 """Reductions over a set of axes."""
 
 import math
-from typing import Any
+from functools import reduce
+from typing import Any, ClassVar
 
 import numpy as np
 
-from interp.ir.dims import product, unknown_dim
-from interp.ir.dtypes import FLOAT64, Array, finite_range, is_float, is_integer
+from interp.ir.dims import Dim, maximum, minimum, unknown_dim
+from interp.ir.dtypes import BOOL, FLOAT64, Array, finite_range, is_float, is_integer
 from interp.ir.types import TensorType, Undetermined
 from interp.ops.arrays import widen
+from interp.ops.layout.base import all_known, unknown_dims
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
-from interp.ops.rules import checked_axis, require_integer
+from interp.ops.rules import checked_axis, require_integer, require_number
 
 
 class Reduction(Operator):
     """No axes mean all of them, or with `noop_with_empty_axes` none."""
 
+    takes_bool: ClassVar[bool] = False
     keepdims: bool = True
     noop_with_empty_axes: bool = False
 
@@ -30,11 +33,14 @@ class Reduction(Operator):
         return tuple(sorted({checked_axis(axis, rank) for axis in chosen}))
 
     def infer(self, x: TensorType, axes: TensorType | None = None) -> TensorType:
+        if not (self.takes_bool and x.dtype == BOOL):
+            require_number(x)
         if axes is not None and axes.size != 0:
             require_integer(axes, "the axes")
+            if axes.value is None and self.keepdims:
+                return x.with_shape(1 if dim == 1 else unknown_dim() for dim in x.shape)
             if axes.value is None:
-                rank = x.rank - (0 if self.keepdims else len(axes.as_dims()))
-                return x.with_shape(unknown_dim() for _ in range(rank))
+                return x.with_shape(unknown_dims(x.rank - axes.size))
         reduced = self.axes(x.rank, axes)
         kept = (i for i in range(x.rank) if self.keepdims or i not in reduced)
         return x.with_shape(1 if i in reduced else x.shape[i] for i in kept)
@@ -50,6 +56,16 @@ class DirectReduction(Reduction):
         result: Array = self.combine(widen(x), reduced).astype(x.dtype)
         return np.expand_dims(result, reduced) if self.keepdims else result
 
+    def join(self, a: Dim, b: Dim) -> Dim:
+        """The reduction of two sizes, where it is a size."""
+        raise Undetermined
+
+    def track(self, x: TensorType, axes: TensorType | None = None) -> Array:
+        dims = all_known(x.as_dims())
+        if not dims or len(self.axes(x.rank, axes)) < x.rank:
+            raise Undetermined
+        return np.full((1,) * x.rank * self.keepdims, reduce(self.join, dims), object)
+
 
 def _sum(x: Array, axes: tuple[int, ...]) -> Any:
     """NumPy sums pairwise along the last axis only, so floats are summed in float64."""
@@ -58,6 +74,9 @@ def _sum(x: Array, axes: tuple[int, ...]) -> Any:
 
 @operator
 class ReduceSum(DirectReduction):
+    def join(self, a: Dim, b: Dim) -> Dim:
+        return a + b
+
     def combine(self, x: Array, axes: tuple[int, ...]) -> Any:
         return _sum(x, axes)
 
@@ -75,24 +94,30 @@ class ReduceMean(DirectReduction):
 
 @operator
 class ReduceProd(DirectReduction):
+    def join(self, a: Dim, b: Dim) -> Dim:
+        return a * b
+
     def combine(self, x: Array, axes: tuple[int, ...]) -> Any:
         return x.prod(axes)
-
-    def track(self, x: TensorType, axes: TensorType | None = None) -> Array:
-        dims = x.as_dims()
-        if None in dims or len(self.axes(x.rank, axes)) < x.rank:
-            raise Undetermined
-        total = product(dim for dim in dims if dim is not None)
-        return np.full((1,) * x.rank * self.keepdims, total, object)
 
 
 @operator
 class ReduceMax(DirectReduction):
+    takes_bool = True
+
+    def join(self, a: Dim, b: Dim) -> Dim:
+        return maximum(a, b)
+
     def combine(self, x: Array, axes: tuple[int, ...]) -> Any:
         return x.max(axes, initial=-np.inf if is_float(x.dtype) else finite_range(x.dtype)[0])
 
 
 @operator
 class ReduceMin(DirectReduction):
+    takes_bool = True
+
+    def join(self, a: Dim, b: Dim) -> Dim:
+        return minimum(a, b)
+
     def combine(self, x: Array, axes: tuple[int, ...]) -> Any:
         return x.min(axes, initial=np.inf if is_float(x.dtype) else finite_range(x.dtype)[1])

@@ -1,0 +1,136 @@
+"""Sums of products over labelled axes, as matrix products."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from itertools import combinations
+from typing import NamedTuple
+
+from interp.ir.conditions import require_equal
+from interp.ir.dims import Dim, differ, product
+from interp.ir.errors import ShapeError
+from interp.ir.types import TensorType
+from interp.ops.layout.gather import Gather
+from interp.ops.layout.sizes import Range
+from interp.ops.linalg.equation import Labels, parse_equation
+from interp.ops.operator import Operator
+from interp.ops.registry import operator
+from interp.ops.rules import broadcast_shapes, require_number, same_dtype
+from interp.ops.tensor import Tensor
+
+_TYPICAL_SIZE = 64
+"""What a symbolic size counts as when the order of the products is chosen."""
+
+
+@operator
+class Einsum(Operator):
+    """An axis of size 1 is broadcast against those with its label in other inputs."""
+
+    equation: str
+
+    def infer(self, first: TensorType, *rest: TensorType) -> TensorType:
+        require_number(first)
+        inputs = [first, *rest]
+        terms, output = parse_equation(self.equation, [x.rank for x in inputs])
+        sizes = _label_sizes(terms, inputs)
+        return TensorType(same_dtype(*inputs), (sizes[label] for label in output))
+
+    def expand(self, *inputs: Tensor) -> Tensor:
+        terms, output = parse_equation(self.equation, [x.rank for x in inputs])
+        sizes = _label_sizes(terms, [x.type for x in inputs])
+        factors = [
+            _Factor(x.widened(), labels).diagonals().without_stretched(sizes)
+            for x, labels in zip(inputs, terms, strict=True)
+        ]
+        while len(factors) > 1:
+            factors = _with_one_product(factors, output, sizes)
+        return factors[0].summed_to(output).arranged(output).astype(inputs[0].dtype)
+
+
+def _label_sizes(terms: Sequence[Labels], inputs: Sequence[TensorType]) -> dict[str, Dim]:
+    sizes: dict[str, Dim] = {}
+    for labels, x in zip(terms, inputs, strict=True):
+        for label, size in zip(labels, x.shape, strict=True):
+            what = f"the sizes of the axes labelled {label if label.isalpha() else '...'}"
+            require_equal(x.shape[labels.index(label)], size, what)
+            known = sizes.get(label, 1)
+            if differ(known, size) and differ(known, 1) and differ(size, 1):
+                raise ShapeError(f"{what} must be equal or 1: {known} ≠ {size}", known, size)
+            (sizes[label],) = broadcast_shapes([known], [size])
+    return sizes
+
+
+class _Factor(NamedTuple):
+    tensor: Tensor
+    labels: Labels
+
+    def sizes(self, labels: Iterable[str]) -> list[Dim]:
+        return [self.tensor.shape[self.labels.index(label)] for label in labels]
+
+    def arranged(self, labels: Sequence[str]) -> Tensor:
+        """The tensor with its axes in the order of `labels`."""
+        order = [self.labels.index(label) for label in labels]
+        return self.tensor if order == sorted(order) else self.tensor.transpose(*order)
+
+    def diagonals(self) -> _Factor:
+        """Merge each two axes that share a label into their diagonal."""
+        for second, label in enumerate(self.labels):
+            if (first := self.labels.index(label)) < second:
+                others = [axis for axis in range(self.tensor.rank) if axis not in (first, second)]
+                squares = self.tensor.transpose(*others, first, second)
+                *outer, rows, columns = squares.shape
+                positions = Range()(0, rows, 1) * (columns + 1)
+                diagonal = Gather(axis=-1)(squares.reshape(*outer, rows * columns), positions)
+                return _Factor(diagonal, (*(self.labels[i] for i in others), label)).diagonals()
+        return self
+
+    def without_stretched(self, sizes: dict[str, Dim]) -> _Factor:
+        """Drop the axes that are broadcast, along which this factor is constant."""
+        pairs = zip(self.labels, self.tensor.shape, strict=True)
+        kept = tuple(label for label, size in pairs if size != 1 or sizes[label] == 1)
+        if kept == self.labels:
+            return self
+        return _Factor(self.tensor.reshape(*self.sizes(kept)), kept)
+
+    def summed_to(self, needed: Collection[str]) -> _Factor:
+        axes = [axis for axis, label in enumerate(self.labels) if label not in needed]
+        kept = tuple(label for label in self.labels if label in needed)
+        return _Factor(self.tensor.sum(axes), kept) if axes else self
+
+
+def _with_one_product(
+    factors: list[_Factor], output: Labels, sizes: dict[str, Dim]
+) -> list[_Factor]:
+    """Multiply the two factors whose product is the smallest."""
+
+    def others(pair: tuple[int, int]) -> list[_Factor]:
+        return [factor for index, factor in enumerate(factors) if index not in pair]
+
+    def kept(pair: tuple[int, int]) -> set[str]:
+        needed = set(output).union(*(factor.labels for factor in others(pair)))
+        return needed & {label for index in pair for label in factors[index].labels}
+
+    def cost(pair: tuple[int, int]) -> Dim:
+        dims = (sizes[label] for label in kept(pair))
+        return product(dim if isinstance(dim, int) else _TYPICAL_SIZE for dim in dims)
+
+    pair = min(combinations(range(len(factors)), 2), key=cost)
+    return [_multiply(factors[pair[0]], factors[pair[1]], kept(pair)), *others(pair)]
+
+
+def _multiply(a: _Factor, b: _Factor, kept: set[str]) -> _Factor:
+    """The product of `a` and `b`, summed over all labels but those `kept`."""
+    a, b = a.summed_to(kept.union(b.labels)), b.summed_to(kept.union(a.labels))
+    batch = [label for label in a.labels if label in b.labels and label in kept]
+    inner = [label for label in a.labels if label not in kept]
+    rows = [label for label in a.labels if label not in b.labels]
+    columns = [label for label in b.labels if label not in a.labels]
+    left, right = _matrices(a, batch, rows, inner), _matrices(b, batch, inner, columns)
+    y = left @ right if inner else left * right
+    shape = (*y.shape[:-2], *a.sizes(rows), *b.sizes(columns))
+    return _Factor(y.reshape(*shape), (*batch, *rows, *columns))
+
+
+def _matrices(x: _Factor, batch: list[str], rows: list[str], columns: list[str]) -> Tensor:
+    shape = (*x.sizes(batch), product(x.sizes(rows)), product(x.sizes(columns)))
+    return x.arranged(batch + rows + columns).reshape(*shape)

@@ -1,0 +1,141 @@
+"""Fourier transforms. The last axis holds a real value, or a real and an imaginary part."""
+
+import numpy as np
+
+from interp.ir.conditions import require_at_least, require_equal
+from interp.ir.dims import Dim, unknown_dim
+from interp.ir.dtypes import Array, DType
+from interp.ir.errors import ShapeError
+from interp.ir.types import TensorType
+from interp.ops.arrays import array_module, widen
+from interp.ops.operator import Operator
+from interp.ops.registry import operator
+from interp.ops.rules import (
+    checked_axis,
+    require_float,
+    require_integer,
+    require_rank,
+    require_single,
+    same_dtype,
+)
+from interp.ops.signal.sizes import scalar_size
+
+
+def _require_parts(x: TensorType) -> None:
+    parts = x.shape[-1]
+    if isinstance(parts, int) and parts not in (1, 2):
+        raise ShapeError(f"the last axis must have size 1 (real) or 2 (complex): {parts}", parts)
+    require_at_least(2, parts, "the most parts that a number has")
+
+
+def _numbers(x: Array) -> Array:
+    wide = widen(x)
+    return wide[..., 0] if x.shape[-1] == 1 else wide[..., 0] + 1j * wide[..., 1]
+
+
+def _parts(numbers: Array, dtype: DType) -> Array:
+    parts = [numbers.real, numbers.imag] if numbers.dtype.kind == "c" else [numbers]
+    return np.stack(parts, -1).astype(dtype)
+
+
+@operator
+class DFT(Operator):
+    """`onesided` turns a real signal into half a spectrum, or with `inverse` does the opposite."""
+
+    inverse: bool = False
+    onesided: bool = False
+
+    def infer(
+        self, x: TensorType, length: TensorType | None = None, axis: TensorType | None = None
+    ) -> TensorType:
+        require_float(x)
+        require_rank(x, 2, "the input", or_more=True)
+        _require_parts(x)
+        if self.onesided:
+            wanted = 2 if self.inverse else 1
+            require_equal(x.shape[-1], wanted, f"with onesided, the last size and {wanted}")
+        points = None if length is None else scalar_size(length, "dft_length")
+        y = x.with_dim(x.rank - 1, 1 if self.onesided and self.inverse else 2)
+        if (along := _signal_axis(x.rank, axis)) is not None:
+            return y.with_dim(along, self._result_size(x.shape[along], points))
+        if points is None and not self.onesided:
+            return y
+        return y.with_shape([*(unknown_dim() for _ in x.shape[:-1]), y.shape[-1]])
+
+    def _result_size(self, size: Dim, points: Dim | None) -> Dim:
+        if points is None:
+            points = 2 * (size - 1) if self.onesided and self.inverse else size
+            require_at_least(points, 1, "the length of the transform")
+        return points // 2 + 1 if self.onesided and not self.inverse else points
+
+    def eval(self, x: Array, length: Array | None = None, axis: Array | None = None) -> Array:
+        along = _signal_axis(x.ndim, None if axis is None else TensorType.of(axis))
+        name = "i" * self.inverse + "r" * self.onesided + "fft"
+        transform = getattr(array_module(x).fft, name)
+        points = None if length is None else int(length.item())
+        return _parts(transform(_numbers(x), points, along), x.dtype)
+
+
+def _signal_axis(rank: int, axis: TensorType | None) -> int | None:
+    """None if it depends on data."""
+    if axis is None:
+        return rank - 2
+    require_integer(axis, "the axis")
+    require_single(axis, "the axis")
+    if (chosen := axis.as_ints()) is None:
+        return None
+    if (along := checked_axis(chosen[0], rank)) == rank - 1:
+        raise ShapeError(f"axis {chosen[0]} holds the parts of a number, and is not a signal")
+    return along
+
+
+@operator
+class STFT(Operator):
+    """A real signal may lack its last axis, as PyTorch exports it."""
+
+    onesided: bool = True
+
+    def infer(
+        self,
+        signal: TensorType,
+        step: TensorType,
+        window: TensorType | None = None,
+        length: TensorType | None = None,
+    ) -> TensorType:
+        require_float(signal, "the signal")
+        if signal.rank != 2:
+            require_rank(signal, 3, "the signal")
+            _require_parts(signal)
+        batch, samples = signal.shape[:2]
+        frame = _frame_length(samples, window, length)
+        frames = (samples - frame) // scalar_size(step, "frame_step") + 1
+        bins = frame // 2 + 1 if self.onesided else frame
+        return TensorType(same_dtype(signal, window), [batch, frames, bins, 2])
+
+    def eval(
+        self, signal: Array, step: Array, window: Array | None = None, length: Array | None = None
+    ) -> Array:
+        xp, numbers = array_module(signal), _numbers(np.atleast_3d(signal))
+        samples = signal.shape[1]
+        if window is None:
+            window = xp.ones(samples if length is None else int(length.item()), signal.dtype)
+        starts = xp.arange(0, samples - len(window) + 1, int(step.item()))
+        frames = numbers[:, starts[:, None] + xp.arange(len(window))] * widen(window)
+        if self.onesided and frames.dtype.kind != "c":
+            return _parts(xp.fft.rfft(frames), signal.dtype)
+        bins = len(window) // 2 + 1 if self.onesided else None
+        return _parts(xp.fft.fft(frames)[..., :bins], signal.dtype)
+
+
+def _frame_length(samples: Dim, window: TensorType | None, length: TensorType | None) -> Dim:
+    frame = samples if length is None else scalar_size(length, "frame_length")
+    given = length is None or (length.entries is not None and None not in length.as_dims())
+    if window is not None:
+        require_rank(window, 1, "the window")
+        if length is not None and given:
+            require_equal(window.size, frame, "the length of the window and frame_length")
+        frame = window.size
+    if given or window is not None:
+        require_at_least(frame, 1, "the length of a frame")
+        require_at_least(samples, frame, "to hold a frame, the length of the signal")
+    return frame
