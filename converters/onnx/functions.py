@@ -51,12 +51,12 @@ class Functions:
                     self._surveys[identity] = self._survey(function.node, inner, depth + 1)
                 size += self._surveys[identity][0]
                 unknown += self._surveys[identity][1]
-            elif not _is_known(key := key_of(node), opset_of(node, opsets)):
+            elif not is_known(key := key_of(node), opset_of(node, opsets)):
                 unknown[key] += 1
         return size, unknown
 
 
-def _is_known(key: str, opset: float) -> bool:
+def is_known(key: str, opset: float) -> bool:
     if key.startswith("interp::"):
         return False
     return key == "Constant" or bool(find_operator(key) or upgrades_for(key, opset))

@@ -64,6 +64,11 @@ def upgrades_for(key: str, opset: float) -> list[tuple[float, Upgrade]]:
     return sorted((item for item in _upgrades.get(key, ()) if item[0] > opset), key=lambda i: i[0])
 
 
+def upgraded_operators() -> list[str]:
+    _import_upgrades()
+    return list(_upgrades)
+
+
 def apply_upgrades(draft: Draft, opset: float) -> list[Tensor] | None:
     """Bring `draft` up to date, or return the tensors that replace it."""
     key = draft.key
