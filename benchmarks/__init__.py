@@ -1,0 +1,1 @@
+"""interp against other engines, on the catalogue's models: `python -m benchmarks --help`."""

@@ -1,0 +1,65 @@
+"""`python -m benchmarks`."""
+
+import json
+import sys
+from contextlib import redirect_stdout
+
+import click
+
+from benchmarks.engines import ENGINES, REFERENCE
+from benchmarks.flops import count_flops
+from benchmarks.measure import Settings, measure
+from benchmarks.peak import measure_peak
+from benchmarks.process import EngineError
+from benchmarks.report import Record, describe_setup, describe_workload, markdown
+from benchmarks.workloads import DEFAULT_WORKLOADS, WORKLOADS
+from interp import Error
+
+
+def _engine_list(context: click.Context, option: click.Parameter, text: str) -> list[str]:
+    known = click.Choice(list(ENGINES))
+    return [known.convert(name, option, context) for name in dict.fromkeys(text.split(","))]
+
+
+@click.command(
+    context_settings={"show_default": True},
+    epilog=f"Workloads: {', '.join(WORKLOADS)}. The default is {', '.join(DEFAULT_WORKLOADS)}.",
+)
+@click.argument("workloads", type=click.Choice(list(WORKLOADS)), nargs=-1, metavar="[WORKLOAD]...")
+@click.option("--threads", type=click.IntRange(1), default=2, help="For every engine.")
+@click.option("--rounds", type=click.IntRange(1), default=7, help="Turns that each engine takes.")
+@click.option("--engines", default=",".join(ENGINES), callback=_engine_list, help="With commas.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, with every round's time.")
+def main(
+    workloads: tuple[str, ...], threads: int, rounds: int, engines: list[str], as_json: bool
+) -> None:
+    """Time engines on real models. The exit status is 1 if one fails or gives wrong outputs."""
+    settings = Settings(engines, threads, rounds)
+    peak = measure_peak(threads)
+    records = []
+    with redirect_stdout(sys.stderr):  # Keeps progress and exporters' chatter out of the report.
+        for name in workloads or DEFAULT_WORKLOADS:
+            click.echo(f"Measuring {name}")
+            records += _benchmark(name, settings, peak)
+    setup = describe_setup(settings, peak)
+    as_data = {**setup, "results": records}
+    click.echo(json.dumps(as_data, indent=2) if as_json else markdown(setup, records))
+    sys.exit(any(record["problem"] for record in records))
+
+
+def _benchmark(name: str, settings: Settings, peak: float) -> list[Record]:
+    workload = WORKLOADS[name]
+    try:
+        results = measure(workload, settings)
+    except EngineError as error:
+        raise click.ClickException(f"{REFERENCE}, the reference, fails: {error}") from error
+    try:
+        flops = count_flops(workload.model(), workload.series() or [workload.first()])
+    except Error as error:
+        click.echo(f"Its operations cannot be counted: {error}")
+        flops = None
+    return describe_workload(name, results, flops, peak)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,112 @@
+"""One workload on several engines: start-up, a check of the outputs, then interleaved rounds."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+from benchmarks.engines import REFERENCE
+from benchmarks.process import EngineError, EngineProcess
+from benchmarks.workloads import Workload
+from models.agreement import disagreements
+
+_STARTS = 3
+
+
+@dataclass(frozen=True)
+class Settings:
+    engines: Sequence[str]
+    threads: int
+    rounds: int
+    round_seconds: float = 0.5
+
+
+@dataclass
+class Measurement:
+    """Times are in seconds and memory is in bytes."""
+
+    rounds: list[float] = field(default_factory=list)
+    """For each round, the median time of a call or the total time of the series."""
+    peak_memory: int | None = None
+    first_result: float | None = None
+    """A whole process: it starts, loads the model, runs it once and ends."""
+    first_result_empty_cache: float | None = None
+    problem: str | None = None
+    """Why the engine has no time."""
+
+    @property
+    def seconds(self) -> float | None:
+        return None if self.problem else median(self.rounds)
+
+
+def measure(workload: Workload, settings: Settings) -> dict[str, Measurement]:
+    with TemporaryDirectory() as kernel_cache, ExitStack() as running:
+        return _Contest(workload, settings, Path(kernel_cache), running).hold()
+
+
+class _Contest:
+    def __init__(
+        self, workload: Workload, settings: Settings, kernel_cache: Path, running: ExitStack
+    ) -> None:
+        self._model, self._tolerance = workload.model(), workload.tolerance
+        self._first, self._series = workload.first(), workload.series()
+        self._settings, self._kernel_cache, self._running = settings, kernel_cache, running
+        self._results = {engine: Measurement() for engine in settings.engines}
+        self._processes: dict[str, EngineProcess] = {}
+        with self._start(REFERENCE) as reference:
+            self._checks = [(x, reference.ask("run", x)) for x in (self._first, *self._series)]
+
+    def hold(self) -> dict[str, Measurement]:
+        for engine, result in self._results.items():
+            with self._dropping_on_failure(engine):
+                self._time_start(engine, result)
+                self._processes[engine] = self._running.enter_context(self._start(engine))
+                self._check(self._processes[engine], result)
+        for index in range(self._settings.rounds):
+            # The order flips so that a drift in the machine's speed favours nobody.
+            for engine in list(self._processes)[:: -1 if index % 2 else 1]:
+                with self._dropping_on_failure(engine):
+                    self._results[engine].rounds.append(self._time_round(self._processes[engine]))
+        return self._results
+
+    def _start(self, engine: str) -> EngineProcess:
+        return EngineProcess(engine, self._model, self._settings.threads, self._kernel_cache)
+
+    def _time_start(self, engine: str, result: Measurement) -> None:
+        if engine == "interp":
+            result.first_result_empty_cache = self._time_process(engine)
+        result.first_result = median(self._time_process(engine) for _ in range(_STARTS))
+
+    def _time_process(self, engine: str) -> float:
+        start = time.perf_counter()
+        with self._start(engine) as process:
+            process.ask("run", self._first)
+        return time.perf_counter() - start
+
+    def _check(self, process: EngineProcess, result: Measurement) -> None:
+        errors: dict[str, float] = {}
+        for feeds, expected in self._checks:
+            errors |= disagreements(process.ask("run", feeds), expected, self._tolerance)
+        process.ask("wait_until_idle")
+        for name, error in errors.items():
+            raise EngineError(f'"{name}" has a relative error of {error:.1e} against {REFERENCE}')
+        result.peak_memory = process.ask("peak_memory")
+
+    def _time_round(self, process: EngineProcess) -> float:
+        if self._series:
+            seconds = process.ask("time_series", self._first, self._series)
+        else:
+            seconds = median(process.ask("time_repeats", self._first, self._settings.round_seconds))
+        process.ask("wait_until_idle")
+        return seconds
+
+    @contextmanager
+    def _dropping_on_failure(self, engine: str) -> Iterator[None]:
+        try:
+            yield
+        except EngineError as error:
+            self._results[engine] = Measurement(problem=str(error))
+            self._processes.pop(engine, None)

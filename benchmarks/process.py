@@ -1,0 +1,54 @@
+"""The benchmark's end of a `Worker`'s process."""
+
+import os
+import pickle
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+
+
+class EngineError(Exception):
+    """An engine cannot run a workload, or gives wrong outputs for it."""
+
+
+class EngineProcess:
+    """A fresh process in which `engine` loads `model`. Leaving the `with` block ends it."""
+
+    def __init__(self, engine: str, model: Path, threads: int, kernel_cache: Path) -> None:
+        limits = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads))
+        self._process = subprocess.Popen(
+            [sys.executable, "-m", "benchmarks.worker", engine, model.resolve(), str(threads)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            cwd=Path(__file__).parents[1],
+            env={**os.environ, **limits, "INTERP_CACHE_DIR": str(kernel_cache)},
+        )
+
+    def ask(self, method: str, *arguments: object) -> Any:
+        """Call a method of the `Worker`."""
+        assert self._process.stdout
+        self._send((method, arguments))
+        try:
+            problem, result = pickle.load(self._process.stdout)
+        except (EOFError, pickle.UnpicklingError):
+            raise EngineError(f"its process ended with status {self._process.wait()}") from None
+        if problem:
+            raise EngineError(" ".join(problem.split()))
+        return result
+
+    def _send(self, request: object) -> None:
+        assert self._process.stdin
+        with suppress(BrokenPipeError):  # A worker that has failed has left its reason to read.
+            pickle.dump(request, self._process.stdin)
+            self._process.stdin.flush()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        if error_type:
+            self._process.kill()
+        self._send(None)
+        self._process.communicate()

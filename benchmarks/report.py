@@ -1,0 +1,92 @@
+"""Measurements as JSON data, and that data as Markdown."""
+
+import platform
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import asdict
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from benchmarks.engines import REFERENCE
+from benchmarks.measure import Measurement, Settings
+
+Record: TypeAlias = dict[str, Any]
+
+
+def describe_setup(settings: Settings, peak: float) -> Record:
+    versions = {}
+    for engine in settings.engines:
+        with suppress(PackageNotFoundError):
+            versions[engine] = version(engine)
+    return {
+        "cpu": _cpu_name(),
+        "threads": settings.threads,
+        "rounds": settings.rounds,
+        "peak_flops": peak,
+        "versions": versions,
+    }
+
+
+def _cpu_name() -> str:
+    with suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.machine()
+
+
+def describe_workload(
+    name: str, results: dict[str, Measurement], flops: int | None, peak: float
+) -> list[Record]:
+    """One record for each engine."""
+    reference = results[REFERENCE].seconds if REFERENCE in results else None
+    return [
+        {
+            "workload": name,
+            "engine": engine,
+            "seconds": (seconds := result.seconds),
+            "ratio": seconds / reference if seconds and reference else None,
+            "flops": flops,
+            "share_of_peak": flops / seconds / peak if seconds and flops else None,
+            **asdict(result),
+        }
+        for engine, result in results.items()
+    ]
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:.2f} s" if seconds >= 0.9995 else f"{seconds * 1e3:#.3g}".rstrip(".") + " ms"
+
+
+_COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "workload": ("workload", str),
+    "engine": ("engine", str),
+    "seconds": ("time", _duration),
+    "ratio": (f"× {REFERENCE}", "{:.2f}".format),
+    "share_of_peak": ("share of peak", "{:.0%}".format),
+    "peak_memory": ("peak memory", lambda size: f"{size / 2**20:.0f} MiB"),
+    "first_result": ("first result", "{:.2f} s".format),
+    "first_result_empty_cache": ("with an empty cache", "{:.2f} s".format),
+}
+
+
+def markdown(setup: Record, records: list[Record]) -> str:
+    versions = ", ".join(" ".join(pair) for pair in setup["versions"].items())
+    lines = [
+        f"{setup['cpu']}; threads: {setup['threads']}; rounds: {setup['rounds']};"
+        f" measured peak: {setup['peak_flops'] / 1e9:.0f} GFLOP/s; {versions}",
+        "",
+        _row(title for title, _ in _COLUMNS.values()),
+        _row("---" if show is str else "---:" for _, show in _COLUMNS.values()),
+    ]
+    for record in records:
+        cells = ((record[key], show) for key, (_, show) in _COLUMNS.items())
+        lines.append(_row("–" if value is None else show(value) for value, show in cells))
+    failed = (record for record in records if record["problem"])
+    lines += ["\n{engine} fails on {workload}: {problem}".format_map(record) for record in failed]
+    return "\n".join(lines)
+
+
+def _row(cells: Iterable[str]) -> str:
+    return f"| {' | '.join(cells)} |"

@@ -1,0 +1,86 @@
+"""The process that holds one engine. It answers pickled requests on its standard streams.
+
+Its start-up and memory are measured as the engine's, so it imports as little as it can.
+"""
+
+from __future__ import annotations
+
+import os
+import pickle
+import resource
+import sys
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from benchmarks.engines import ENGINES
+
+if TYPE_CHECKING:
+    from models.inputs import Feeds
+
+_MIN_CALLS = 3
+_IDLE_WINDOW, _IDLE_TRIES = 0.05, 200
+
+
+class Worker:
+    def __init__(self, engine: str, model: Path, threads: int) -> None:
+        self._load = lambda: ENGINES[engine](model, threads)
+        self._run = self._load()
+
+    def run(self, feeds: Feeds) -> Feeds:
+        return self._run(feeds)
+
+    def time_repeats(self, feeds: Feeds, seconds: float) -> list[float]:
+        """The time of each of as many equal calls as fit in `seconds`."""
+        self._run(feeds)  # Other engines have had the caches and the cores since the last round.
+        times: list[float] = []
+        deadline = time.perf_counter() + seconds
+        while len(times) < _MIN_CALLS or time.perf_counter() < deadline:
+            times.append(self._time(feeds))
+        return times
+
+    def time_series(self, first: Feeds, series: list[Feeds]) -> float:
+        """The total time of `series` on a model that is loaded anew and has seen only `first`."""
+        del self._run
+        self._run = self._load()
+        self._run(first)
+        return sum(map(self._time, series))
+
+    def wait_until_idle(self) -> None:
+        """Thread pools spin after their last task, which would slow the engine that runs next."""
+        for _ in range(_IDLE_TRIES):
+            before = time.process_time()
+            time.sleep(_IDLE_WINDOW)
+            if time.process_time() - before < _IDLE_WINDOW / 50:
+                return
+        raise TimeoutError("its threads keep spinning between calls")
+
+    def peak_memory(self) -> int:
+        """In bytes. Linux's `getrusage` would count the parent's memory before the `exec`."""
+        if sys.platform == "linux":
+            status = Path("/proc/self/status").read_text()
+            return 1024 * int(status.partition("VmHWM:")[2].split()[0])
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+    def _time(self, feeds: Feeds) -> float:
+        start = time.perf_counter()
+        self._run(feeds)
+        return time.perf_counter() - start
+
+
+def serve(engine: str, model: str, threads: str) -> None:
+    """Each request is a method of `Worker` and its arguments; each reply a problem or a result."""
+    with os.fdopen(os.dup(sys.stdout.fileno()), "wb") as replies:
+        os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # What an engine prints is no reply.
+        try:
+            worker = Worker(engine, Path(model), int(threads))
+            while request := pickle.load(sys.stdin.buffer):
+                method, arguments = request
+                pickle.dump((None, getattr(worker, method)(*arguments)), replies)
+                replies.flush()
+        except Exception as error:
+            pickle.dump((f"{type(error).__name__}: {error}", None), replies)
+
+
+if __name__ == "__main__":
+    serve(*sys.argv[1:])
