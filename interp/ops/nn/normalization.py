@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
-from interp.ir.dtypes import FLOAT32, FLOAT64, Array, DType, dtype_name, is_float
-from interp.ir.errors import ModelError
+from interp.ir.dtypes import FLOAT32, FLOAT64, Array, DType
 from interp.ir.types import TensorType
+from interp.ops.elementwise.functions import Sqrt
+from interp.ops.nn.precision import require_precision
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import (
@@ -17,7 +18,7 @@ from interp.ops.rules import (
     require_shape,
     same_dtype,
 )
-from interp.ops.tensor import Tensor, apply
+from interp.ops.tensor import Tensor
 
 
 class TrailingNormalization(Operator):
@@ -31,8 +32,7 @@ class TrailingNormalization(Operator):
     stash_type: DType = FLOAT32
 
     def check(self, x: TensorType, scale: TensorType) -> None:
-        if not is_float(self.stash_type):
-            raise ModelError(f"needs a float stash_type, not {dtype_name(self.stash_type)}")
+        require_precision(self.stash_type, "stash_type")
         require_float(x)
         require_float(scale, "the scale")
         checked_axis(self.axis, x.rank)
@@ -97,18 +97,13 @@ def per_channel(parameter: Tensor, x: Tensor, name: str) -> Tensor:
     return parameter.astype(x.dtype).reshape(channels, *[1] * (x.rank - 2))
 
 
-@operator
-class ChannelMoments(Operator):
+def channel_moments(x: Tensor) -> tuple[Tensor, Tensor]:
     """The mean and the population variance of each channel. A vector is a single channel."""
-
-    domain = "interp"
-
-    def expand(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        wide = x.widened().unsqueeze(1) if x.rank == 1 else x.widened()
-        axes = [0, *range(2, wide.rank)]
-        mean = wide.mean(axes)
-        centered = wide - per_channel(mean, wide, "the mean")
-        return mean.astype(x.dtype), (centered * centered).mean(axes).astype(x.dtype)
+    x = x.unsqueeze(1) if x.rank == 1 else x
+    axes = [0, *range(2, x.rank)]
+    mean = x.mean(axes)
+    centered = x - per_channel(mean, x, "the mean")
+    return mean, (centered * centered).mean(axes)
 
 
 @operator
@@ -131,7 +126,7 @@ class BatchNormalization(Operator):
             factor = self._factor(scale, variance, wide)
             shift = bias - per_channel(mean, wide, "the mean") * factor
             return [(wide * factor + shift).astype(x.dtype)]
-        batch_mean, batch_variance = apply(ChannelMoments(), wide)
+        batch_mean, batch_variance = channel_moments(wide)
         centered = wide - per_channel(batch_mean, wide, "the mean")
         y = centered * self._factor(scale, batch_variance, wide) + bias
         return [
@@ -141,7 +136,7 @@ class BatchNormalization(Operator):
         ]
 
     def _factor(self, scale: Tensor, variance: Tensor, x: Tensor) -> Tensor:
-        return scale / (per_channel(variance, x, "the variance") + self.epsilon) ** 0.5
+        return scale / Sqrt()(per_channel(variance, x, "the variance") + self.epsilon)
 
     def _updated(self, running: Tensor, current: Tensor, name: str) -> Tensor:
         require_float(running.type, name)
