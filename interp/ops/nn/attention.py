@@ -1,0 +1,144 @@
+"""ONNX's Attention, with its caches, masks and windows."""
+
+import math
+from functools import reduce
+from typing import Literal
+
+from interp.ir.conditions import assume_equal, require_at_least
+from interp.ir.dims import Dim, Shape
+from interp.ir.dtypes import BOOL, FLOAT32, FLOAT64, DType
+from interp.ir.errors import ModelError
+from interp.ops.elementwise.functions import Tanh
+from interp.ops.layout.sizes import Range
+from interp.ops.nn.dot_product import DotProductAttention, attention_weights
+from interp.ops.nn.heads import (
+    checked_scores_shape,
+    grouped_attention,
+    grouped_matmul,
+    merge_heads,
+    settled_scale,
+    split_heads,
+)
+from interp.ops.nn.precision import require_precision
+from interp.ops.operator import Operator
+from interp.ops.registry import operator
+from interp.ops.rules import require_broadcasts_to, require_integer, require_rank, require_shape
+from interp.ops.tensor import Tensor, as_tensor, concat, full, where
+
+
+@operator
+class Attention(Operator):
+    """Gives the result, the keys and values with their past, and the scores at a chosen stage.
+
+    A query that may see no key gives zeros. A `softmax_precision` below float32 is exceeded.
+    """
+
+    is_causal: bool = False
+    kv_num_heads: int | None = None
+    q_num_heads: int | None = None
+    qk_matmul_output_mode: Literal[0, 1, 2, 3] = 0
+    scale: float | None = None
+    softcap: float = 0.0
+    softmax_precision: DType = FLOAT32
+    left_window_size: int = -1
+    right_window_size: int = -1
+    outputs: int = 1
+
+    def expand(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        mask: Tensor | None = None,
+        past_key: Tensor | None = None,
+        past_value: Tensor | None = None,
+        key_counts: Tensor | None = None,
+    ) -> list[Tensor]:
+        require_precision(self.softmax_precision, "softmax_precision")
+        if (past_key is None) != (past_value is None):
+            raise ModelError("needs past_key and past_value together, but has only one")
+        q = split_heads(query, self.q_num_heads, "the query")
+        k = _after(past_key, split_heads(key, self.kv_num_heads, "the key"), "past_key")
+        v = _after(past_value, split_heads(value, self.kv_num_heads, "the value"), "past_value")
+        shape = checked_scores_shape(q.type, k.type, v.type)
+        q, scale = settled_scale(q, self.scale)
+        dtype = self._working_dtype(q, v)
+        bias = None if mask is None else self._bias(mask, shape, dtype, key_counts is not None)
+        past = None if past_key is None else past_key.shape[2]
+        if limits := self._limits(shape, past, key_counts):
+            visible = reduce(Tensor.__and__, limits)
+            bias = where(visible, full((), 0, dtype) if bias is None else bias, -math.inf)
+        y, *scores = self._attend(q.astype(dtype), k.astype(dtype), v.astype(dtype), bias, scale)
+        y = merge_heads(y) if query.rank == 3 else y
+        results = [y.astype(query.dtype), k, v, *(s.astype(query.dtype) for s in scores)]
+        return results[: self.outputs]
+
+    def _working_dtype(self, q: Tensor, v: Tensor) -> DType:
+        if FLOAT64 in (q.dtype, v.dtype, self.softmax_precision):
+            return FLOAT64
+        return q.dtype if q.dtype == v.dtype else FLOAT32
+
+    def _bias(self, mask: Tensor, shape: Shape, dtype: DType, is_static_cache: bool) -> Tensor:
+        """The mask as a term of rank 4 to add to the scores."""
+        is_flags = mask.dtype == BOOL
+        bias = where(mask, full((), 0, dtype), -math.inf) if is_flags else mask.astype(dtype)
+        # The mask of a static cache is often shorter than the cache, so no bet is placed there.
+        if bias.rank and (is_static_cache or assume_equal(bias.shape[-1], shape[3]) is None):
+            bias = self.lengthened(bias, shape[3])
+        require_broadcasts_to(bias.type, shape, "the mask")
+        return bias.unsqueeze(*range(4 - bias.rank)) if bias.rank < 4 else bias
+
+    def lengthened(self, bias: Tensor, keys: Dim) -> Tensor:
+        """Keys beyond the end of the mask are hidden."""
+        *leading, covered = bias.shape
+        if covered == keys:
+            return bias
+        require_at_least(keys, covered, "the number of keys, which the mask covers,")
+        return concat([bias, full((*leading, keys - covered), -math.inf, bias.dtype)], -1)
+
+    def _limits(self, shape: Shape, past: Dim | None, key_counts: Tensor | None) -> list[Tensor]:
+        """Conditions of rank 4 on positions, all of which a key must meet to be seen."""
+        for side, size in (("left", self.left_window_size), ("right", self.right_window_size)):
+            if size < -1:
+                raise ModelError(f"needs {side}_window_size to be -1 or more, not {size}")
+        batch, _, queries, keys = shape
+        limits, first_query = [], as_tensor(past or 0)
+        key_at = Range()(0, keys, 1).reshape(1, 1, 1, keys)
+        if key_counts is not None:
+            require_integer(key_counts.type, "nonpad_kv_seqlen")
+            require_shape(key_counts.type, [batch], "nonpad_kv_seqlen")
+            counts = key_counts.astype(key_at.dtype).unsqueeze(1, 2, 3)
+            limits.append(key_at < counts)
+            if past is None:
+                first_query = counts - queries
+        right = 0 if self.is_causal else self.right_window_size
+        if right >= 0 or self.left_window_size >= 0:
+            ahead = key_at - (Range()(0, queries, 1).unsqueeze(1) + first_query)
+            if right >= 0:
+                limits.append(ahead <= right)
+            if self.left_window_size >= 0:
+                limits.append(ahead >= -self.left_window_size)
+        return limits
+
+    def _attend(
+        self, q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, scale: float
+    ) -> list[Tensor]:
+        """The result, and the scores unless the fused core can do without them."""
+        if not self.softcap and self.outputs < 4:
+            core = DotProductAttention(scale=scale, zero_masked_rows=bias is not None)
+            return [grouped_attention(core, q, k, v, bias)]
+        raw = grouped_matmul(q.widened(), k.widened().swapaxes(2, 3)) * scale
+        capped = Tanh()(raw / self.softcap) * self.softcap if self.softcap else raw
+        biased = capped if bias is None else capped + bias.widened()
+        weights = attention_weights(biased, zero_masked_rows=bias is not None)
+        stages = (raw, capped, biased, weights)
+        return [grouped_matmul(weights, v.widened()), stages[self.qk_matmul_output_mode]]
+
+
+def _after(past: Tensor | None, new: Tensor, name: str) -> Tensor:
+    if past is None:
+        return new
+    batch, heads, _, size = new.shape
+    require_rank(past.type, 4, name)
+    require_shape(past.type, (batch, heads, past.shape[2], size), name)
+    return concat([past, new], 2)

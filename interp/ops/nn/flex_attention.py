@@ -1,0 +1,100 @@
+"""Attention whose scores and weights pass through subgraphs."""
+
+from collections.abc import Sequence
+
+from interp.ir.dtypes import FLOAT32, FLOAT64, Array, DType
+from interp.ir.errors import ModelError, ShapeError
+from interp.ir.graph import Graph
+from interp.ir.types import UNKNOWN, Data, TensorType, Type, type_of
+from interp.ops.nn.dot_product import DotProductAttention
+from interp.ops.nn.heads import (
+    checked_scores_shape,
+    default_scale,
+    grouped_attention,
+    grouped_matmul,
+    settled_scale,
+)
+from interp.ops.nn.precision import require_precision
+from interp.ops.nn.softmax import Softmax
+from interp.ops.operator import InferBody, Operator, RunBody
+from interp.ops.registry import operator
+from interp.ops.rules import require_dtype, require_shape, same_dtype
+from interp.ops.tensor import Tensor
+
+
+@operator
+class FlexAttention(Operator):
+    """`prob_mod(softmax(score_mod(q @ kᵀ * scale))) @ v`, on [batch, heads, length, size]."""
+
+    domain = "ai.onnx.preview"
+
+    scale: float | None = None
+    softmax_precision: DType | None = None
+    score_mod: Graph | None = None
+    prob_mod: Graph | None = None
+    captured: int = 0
+
+    def _precision(self, dtype: DType) -> DType:
+        """The dtype that the subgraphs see."""
+        if self.softmax_precision is not None:
+            return self.softmax_precision
+        return FLOAT64 if dtype == FLOAT64 else FLOAT32
+
+    def infer(
+        self,
+        q: TensorType,
+        k: TensorType,
+        v: TensorType,
+        *captured: Type,
+        infer: InferBody | None = None,
+    ) -> TensorType:
+        if len(captured) != self.captured:
+            raise ModelError(f"takes 3 inputs, but has {3 + len(captured) - self.captured}")
+        scores = TensorType(self._precision(same_dtype(q, k, v)), checked_scores_shape(q, k, v))
+        require_precision(scores.dtype, "softmax_precision")
+        for name, body in (("score_mod", self.score_mod), ("prob_mod", self.prob_mod)):
+            if body is None or infer is None:
+                continue
+            if (len(body.inputs) - self.captured, len(body.outputs)) != (1, 1):
+                raise ModelError(f"needs {name} to have one input and one output")
+            (result,) = infer(body, [scores, *captured])
+            _require_unchanged(result, scores, name)
+        return q.with_dim(3, v.shape[3])
+
+    def eval(
+        self, q: Array, k: Array, v: Array, *captured: Data, run: RunBody | None = None
+    ) -> Array:
+        precision = self._precision(q.dtype)
+        wide = FLOAT64 if FLOAT64 in (q.dtype, precision) else FLOAT32
+        scale = default_scale(q.shape[3]) if self.scale is None else self.scale
+        scores = grouped_matmul(q.astype(wide), k.astype(wide).swapaxes(2, 3)) * scale
+        scores = _modified(scores.astype(precision), self.score_mod, "score_mod", captured, run)
+        weights = Softmax().eval(scores.astype(wide)).astype(precision)
+        weights = _modified(weights, self.prob_mod, "prob_mod", captured, run)
+        return grouped_matmul(weights.astype(wide), v.astype(wide)).astype(q.dtype)
+
+    def simplify(self, q: Tensor, k: Tensor, v: Tensor, *captured: Tensor) -> Tensor | None:
+        if self.bodies or self._precision(q.dtype) != q.dtype:
+            return None
+        q, scale = settled_scale(q, self.scale)
+        return grouped_attention(DotProductAttention(scale=scale), q, k, v)
+
+
+def _require_unchanged(result: Type, given: TensorType, name: str) -> None:
+    what = f"the result of {name}"
+    if isinstance(result, TensorType):
+        require_dtype(result, given.dtype, what)
+        if result.dims is not None:
+            require_shape(result, given.shape, what)
+    elif result != UNKNOWN:
+        raise ShapeError(f"{what} must be a tensor, but is a {result}")
+
+
+def _modified(
+    x: Array, body: Graph | None, name: str, captured: Sequence[Data], run: RunBody | None
+) -> Array:
+    if body is None or run is None:
+        return x
+    result: Array = run(body, [x, *captured])[0]
+    _require_unchanged(type_of(result), TensorType.of(x), name)  # Its shape may depend on data.
+    return result

@@ -1,0 +1,93 @@
+"""Attention heads: packed into one axis or apart, and shared by groups of query heads."""
+
+from typing import TypeVar
+
+from interp.ir.conditions import require_at_least, require_divisible, require_equal
+from interp.ir.dims import Dim, Expr, Shape
+from interp.ir.dtypes import Array
+from interp.ir.errors import ModelError, ShapeError
+from interp.ir.types import TensorType, show_shape
+from interp.ops.nn.dot_product import DotProductAttention
+from interp.ops.rules import require_float, require_rank, require_shape, same_dtype
+from interp.ops.tensor import Tensor
+
+_Operand = TypeVar("_Operand", Tensor, Array)
+
+
+def head_size(x: TensorType, heads: int, name: str) -> Dim:
+    """The size of each of the heads that the last axis of `x`, [batch, length, hidden], packs."""
+    require_rank(x, 3, name)
+    require_at_least(heads, 1, f"the number of heads of {name}")
+    return require_divisible(x.shape[2], heads, f"the hidden size of {name}")
+
+
+def split_heads(x: Tensor, heads: int | None, name: str) -> Tensor:
+    """As [batch, heads, length, size], which `x` may be already."""
+    if x.rank == 4:
+        if heads:
+            require_equal(x.shape[1], heads, f"the heads of {name} and their stated number")
+        return x
+    if x.rank != 3:
+        raise ShapeError(f"{name} must have rank 3 or 4, but has shape {show_shape(x.shape)}")
+    if heads is None:
+        raise ModelError(f"needs an attribute with the number of heads, since {name} has rank 3")
+    return x.reshape(*x.shape[:2], heads, head_size(x.type, heads, name)).swapaxes(1, 2)
+
+
+def merge_heads(x: Tensor) -> Tensor:
+    """[batch, heads, length, size] as [batch, length, hidden]."""
+    batch, heads, length, size = x.shape
+    return x.swapaxes(1, 2).reshape(batch, length, heads * size)
+
+
+def checked_scores_shape(q: TensorType, k: TensorType, v: TensorType) -> Shape:
+    """[batch, query heads, queries, keys], for inputs of shape [batch, heads, length, size]."""
+    for name, x in (("the query", q), ("the key", k), ("the value", v)):
+        require_float(x, name)
+        require_rank(x, 4, name)
+    same_dtype(q, k)
+    batch, heads, queries, size = q.shape
+    require_shape(k, (batch, *k.shape[1:3], size), "the key")
+    require_shape(v, (*k.shape[:3], v.shape[3]), "the value")
+    require_divisible(heads, k.shape[1], "the number of query heads")
+    return batch, heads, queries, k.shape[2]
+
+
+def default_scale(size: int) -> float:
+    return float(max(size, 1) ** -0.5)
+
+
+def settled_scale(q: Tensor, scale: float | None) -> tuple[Tensor, float]:
+    """The query and a number to scale its scores by. A symbolic default goes into the query."""
+    if scale is not None:
+        return q, scale
+    if not isinstance(size := q.shape[-1], Expr):
+        return q, default_scale(size)
+    wide = q.widened()
+    return wide * wide.like(size) ** -0.5, 1.0
+
+
+def grouped_matmul(a: _Operand, b: _Operand) -> _Operand:
+    """`a @ b`, where each head of `b` serves a run of the heads of `a`."""
+    batch, heads, rows, inner = a.shape
+    stacked = a.reshape(batch, b.shape[1], heads // b.shape[1] * rows, inner)
+    return (stacked @ b).reshape(batch, heads, rows, b.shape[3])
+
+
+def grouped_attention(
+    core: DotProductAttention, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None
+) -> Tensor:
+    """`core` on inputs of rank 4. Keys and values broadcast over the query heads they serve."""
+    heads, shared = q.shape[1], k.shape[1]
+    if shared in (heads, 1):
+        return core(q, k, v, mask)
+
+    def in_groups(x: Tensor) -> Tensor:
+        if x.shape[1] == 1:
+            return x.unsqueeze(1)
+        return x.reshape(x.shape[0], shared, heads // shared, *x.shape[2:])
+
+    if mask is not None:
+        mask = in_groups(mask if mask.shape[1] in (1, heads) else mask.broadcast_to(heads, 1, 1))
+    y = core(in_groups(q), k.unsqueeze(2), v.unsqueeze(2), mask)
+    return y.reshape(*q.shape[:3], v.shape[3])

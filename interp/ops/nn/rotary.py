@@ -1,0 +1,67 @@
+"""Positions encoded as rotations."""
+
+from interp.ir.conditions import require_at_least, require_divisible, require_equal
+from interp.ir.dims import Dim
+from interp.ops.layout.gather import Gather
+from interp.ops.nn.heads import head_size, split_heads
+from interp.ops.operator import Operator
+from interp.ops.registry import operator
+from interp.ops.rules import require_broadcasts_to, require_float, require_rank, same_dtype
+from interp.ops.tensor import Tensor, concat
+
+
+@operator
+class RotaryEmbedding(Operator):
+    """Rotates pairs of each head's leading elements: neighbours, or one from each half."""
+
+    interleaved: bool = False
+    num_heads: int | None = None
+    rotary_embedding_dim: int = 0
+
+    def expand(
+        self, x: Tensor, cos: Tensor, sin: Tensor, positions: Tensor | None = None
+    ) -> Tensor:
+        require_float(x.type)
+        same_dtype(x.type, cos.type, sin.type)
+        if x.rank == 3 and self.num_heads is not None:
+            # The heads may stay behind the tokens, which saves two transposes.
+            size = head_size(x.type, self.num_heads, "the input")
+            heads, head_axis = x.reshape(*x.shape[:2], self.num_heads, size), 2
+        else:
+            heads, head_axis = split_heads(x, self.num_heads, "the input"), 1
+        size = heads.shape[3]
+        width = self.rotary_embedding_dim or size
+        require_at_least(width, 0, "rotary_embedding_dim")
+        require_at_least(size, width, "the head size")
+        pairs = require_divisible(width, 2, "the number of rotated elements")
+        shape = (x.shape[0], x.shape[-2], pairs)
+        cos = _for_tokens(cos, positions, shape, "the cosines").unsqueeze(head_axis)
+        sin = _for_tokens(sin, positions, shape, "the sines").unsqueeze(head_axis)
+        parts = [part.astype(x.dtype) for part in self._rotated(heads.widened(), cos, sin, pairs)]
+        if width != size:
+            parts.append(heads.narrow(3, width, size))
+        return concat(parts, 3).reshape(*x.shape)
+
+    def _rotated(self, x: Tensor, cos: Tensor, sin: Tensor, pairs: Dim) -> list[Tensor]:
+        """The rotated elements, in pieces along the last axis."""
+        if self.interleaved:
+            a, b = x.narrow(3, 0, 2 * pairs, 2), x.narrow(3, 1, 2 * pairs, 2)
+        else:
+            a, b = x.narrow(3, 0, pairs), x.narrow(3, pairs, 2 * pairs)
+        halves = [a * cos - b * sin, a * sin + b * cos]
+        if not self.interleaved:
+            return halves
+        return [concat([half.unsqueeze(4) for half in halves], 4).reshape(*x.shape[:3], 2 * pairs)]
+
+
+def _for_tokens(
+    table: Tensor, positions: Tensor | None, shape: tuple[Dim, Dim, Dim], name: str
+) -> Tensor:
+    """The table as [batch, length, pairs]. One row of it may serve the whole batch."""
+    require_rank(table.type, 3 if positions is None else 2, name)
+    require_equal(table.shape[-1], shape[2], f"the last size of {name} and the number of pairs")
+    if positions is not None:
+        require_rank(positions.type, 2, "the positions")
+        table = Gather()(table, positions)
+    require_broadcasts_to(table.type, shape, name)
+    return table.widened()
