@@ -1,0 +1,131 @@
+"""RNN, GRU and LSTM: what each does in one time step."""
+
+from collections.abc import Sequence
+
+from interp.ir.dtypes import Array
+from interp.ir.types import TensorType
+from interp.ops.arrays import in_float32
+from interp.ops.nn.recurrence import Cell, Recurrence
+from interp.ops.registry import operator
+from interp.ops.rules import require_shape, same_dtype
+
+
+def _by_gate(x: Array, gates: int) -> list[Array]:
+    hidden = x.shape[-1] // gates
+    return [x[..., gate * hidden : (gate + 1) * hidden] for gate in range(gates)]
+
+
+class SingleStateRecurrence(Recurrence):
+    def infer(
+        self,
+        x: TensorType,
+        w: TensorType,
+        r: TensorType,
+        bias: TensorType | None = None,
+        lengths: TensorType | None = None,
+        initial_h: TensorType | None = None,
+    ) -> list[TensorType]:
+        return self.result_types(x, w, r, bias, lengths, [initial_h])
+
+    @in_float32
+    def eval(
+        self,
+        x: Array,
+        w: Array,
+        r: Array,
+        bias: Array | None = None,
+        lengths: Array | None = None,
+        initial_h: Array | None = None,
+    ) -> tuple[Array, ...]:
+        return self.results(x, w, r, bias, lengths, [initial_h])
+
+
+@operator
+class RNN(SingleStateRecurrence):
+    gates = 1
+    default_activations = ("Tanh",)
+
+    def step(self, projected: Array, states: Sequence[Array], cell: Cell) -> list[Array]:
+        (f,), (hidden,) = cell.activations, states
+        return [f(projected + hidden @ cell.weights + cell.bias, self.clip)]
+
+
+@operator
+class GRU(SingleStateRecurrence):
+    """The gates are in the order update, reset, candidate."""
+
+    gates = 3
+    default_activations = ("Sigmoid", "Tanh")
+
+    linear_before_reset: bool = False
+
+    def step(self, projected: Array, states: Sequence[Array], cell: Cell) -> list[Array]:
+        (f, g), (hidden,) = cell.activations, states
+        split = 2 * hidden.shape[1]
+        gated = projected[:, :split] + hidden @ cell.weights[:, :split] + cell.bias[:split]
+        update, reset = _by_gate(f(gated, self.clip), 2)
+        weights, bias = cell.weights[:, split:], cell.bias[split:]
+        if self.linear_before_reset:
+            recalled = reset * (hidden @ weights + bias)
+        else:
+            recalled = (reset * hidden) @ weights + bias
+        candidate = g(projected[:, split:] + recalled, self.clip)
+        return [(1 - update) * candidate + update * hidden]
+
+
+@operator
+class LSTM(Recurrence):
+    """The gates are in the order input, output, forget, candidate.
+
+    `clip` bounds what enters those four, and not the cell's memory, as in ONNX Runtime.
+    """
+
+    gates = 4
+    default_activations = ("Sigmoid", "Tanh", "Tanh")
+
+    input_forget: bool = False
+
+    def infer(
+        self,
+        x: TensorType,
+        w: TensorType,
+        r: TensorType,
+        bias: TensorType | None = None,
+        lengths: TensorType | None = None,
+        initial_h: TensorType | None = None,
+        initial_c: TensorType | None = None,
+        peepholes: TensorType | None = None,
+    ) -> list[TensorType]:
+        results = self.result_types(x, w, r, bias, lengths, [initial_h, initial_c])
+        if peepholes is not None:
+            same_dtype(x, peepholes)
+            require_shape(peepholes, (self.directions, 3 * r.shape[2]), "P")
+        return results
+
+    @in_float32
+    def eval(
+        self,
+        x: Array,
+        w: Array,
+        r: Array,
+        bias: Array | None = None,
+        lengths: Array | None = None,
+        initial_h: Array | None = None,
+        initial_c: Array | None = None,
+        peepholes: Array | None = None,
+    ) -> tuple[Array, ...]:
+        return self.results(x, w, r, bias, lengths, [initial_h, initial_c], peepholes)
+
+    def step(self, projected: Array, states: Sequence[Array], cell: Cell) -> list[Array]:
+        (f, g, h), (hidden, memory) = cell.activations, states
+        sums = _by_gate(projected + hidden @ cell.weights + cell.bias, 4)
+
+        def gate(index: int, seen: Array) -> Array:
+            if cell.peepholes is None:
+                return f(sums[index], self.clip)
+            return f(sums[index] + _by_gate(cell.peepholes, 3)[index] * seen, self.clip)
+
+        admitted = gate(0, memory)
+        retained = 1 - admitted if self.input_forget else gate(2, memory)
+        memory = retained * memory + admitted * g(sums[3], self.clip)
+        return [gate(1, memory) * h(memory), memory]
