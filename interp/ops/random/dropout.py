@@ -38,7 +38,7 @@ class Dropout(Random):
         dropped = 0.5 if ratio is None else float(ratio.item())
         if not 0 <= dropped < 1:
             raise InputError(f"the ratio {dropped:g} is outside [0, 1)")
-        kept = self.generator().random_sample(x.shape) >= dropped
+        kept = np.asarray(self.generator().random_sample(x.shape) >= dropped)
         return convert(widen(x) * kept / (1 - dropped), x.dtype), kept
 
     def simplify(
