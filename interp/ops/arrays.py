@@ -1,12 +1,13 @@
 """Help for array definitions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 
-from interp.ir.dtypes import FLOAT32, Array, is_narrow_float
+from interp.ir.dims import Dim
+from interp.ir.dtypes import FLOAT32, STRING, Array, is_narrow_float
 from interp.ir.errors import InputError
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
@@ -21,6 +22,11 @@ def array_module(x: Array) -> Any:
     if TYPE_CHECKING or isinstance(x, np.ndarray | np.generic):
         return np
     return __import__(type(x).__module__.partition(".")[0])
+
+
+def zeros_like(x: Array, shape: Sequence[Dim]) -> Array:
+    """Zeros of the dtype of `x`, where the zero of strings is the empty one."""
+    return array_module(x).full(shape, "" if x.dtype == STRING else 0, x.dtype)
 
 
 def widen(x: Array) -> Array:
