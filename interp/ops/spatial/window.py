@@ -8,7 +8,7 @@ from interp.ir.conditions import require_at_least
 from interp.ir.dims import Dim, Shape, ceil_div, maximum, minimum
 from interp.ir.dtypes import Array
 from interp.ir.errors import ShapeError
-from interp.ops.arrays import array_module
+from interp.ops.arrays import zeros_like
 from interp.ops.operator import Operator
 
 
@@ -116,7 +116,7 @@ def per_axis(given: Sequence[int] | None, length: int, name: str, *, least: int)
 def unfold(x: Array, window: Window) -> Array:
     """What each tap of each window sees, as [batch, channels, *kernel, *counts]. Pads are 0."""
     kernel = (axis.kernel for axis in window)
-    columns = array_module(x).zeros((*x.shape[:2], *kernel, *counts(window)), x.dtype)
+    columns = zeros_like(x, (*x.shape[:2], *kernel, *counts(window)))
     for tap, windows, places in _taps(window):
         columns[..., *tap, *windows] = x[..., *places]
     return columns
@@ -125,7 +125,7 @@ def unfold(x: Array, window: Window) -> Array:
 def fold(columns: Array, window: Window) -> Array:
     """The transpose of `unfold`: add each tap of each window to the place that it lies on."""
     sizes = (axis.size for axis in window)
-    image = array_module(columns).zeros((*columns.shape[:2], *sizes), columns.dtype)
+    image = zeros_like(columns, (*columns.shape[:2], *sizes))
     for tap, windows, places in _taps(window):
         image[..., *places] += columns[..., *tap, *windows]
     return image

@@ -1,0 +1,67 @@
+"""A convolution whose taps move."""
+
+import math
+from typing import Any
+
+from interp.ir.conditions import require_at_least, require_divisible
+from interp.ir.dims import product
+from interp.ir.dtypes import Array
+from interp.ir.types import TensorType
+from interp.ops.arrays import array_module, in_float32
+from interp.ops.registry import operator
+from interp.ops.rules import require_shape, same_dtype
+from interp.ops.spatial.conv import Convolution, add_bias
+from interp.ops.spatial.window import counts
+from interp.ops.vision.interpolation import blend, linear_taps, with_zeros_outside
+
+
+@operator
+class DeformConv(Convolution):
+    """Each tap of each window is moved by its `offset`, interpolated, and weighed by its `mask`."""
+
+    offset_group: int = 1
+
+    def infer(
+        self,
+        x: TensorType,
+        w: TensorType,
+        offset: TensorType,
+        bias: TensorType | None = None,
+        mask: TensorType | None = None,
+    ) -> TensorType:
+        y = super().infer(x, w, bias)
+        same_dtype(x, offset, mask)
+        require_at_least(self.offset_group, 1, "offset_group")
+        require_divisible(x.shape[1], self.offset_group, "the number of channels")
+        taps = self.offset_group * product(w.shape[2:])
+        require_shape(offset, y.with_dim(1, taps * (x.rank - 2)).shape, "offset")
+        if mask is not None:
+            require_shape(mask, y.with_dim(1, taps).shape, "mask")
+        return y
+
+    @in_float32
+    def eval(
+        self,
+        x: Array,
+        w: Array,
+        offset: Array,
+        bias: Array | None = None,
+        mask: Array | None = None,
+    ) -> Array:
+        window: Any = self.window(TensorType.of(x), TensorType.of(w))
+        rank, kernel, places = len(window), w.shape[2:], counts(window)
+        # Channels that share their offsets count as an image of their own.
+        images = len(x) * self.offset_group
+        grouped = x.reshape(images, x.shape[1] // self.offset_group, *x.shape[2:])
+        offset = offset.reshape(images, math.prod(kernel), rank, *places)
+        grid = array_module(x).indices((*kernel, *places), x.dtype)
+        taps = []
+        for i, axis in enumerate(window):
+            regular = grid[rank + i] * axis.stride + grid[i] * axis.dilation - axis.before
+            taps.append(linear_taps(regular + offset[:, :, i].reshape(images, *regular.shape)))
+        columns = blend(*with_zeros_outside(grouped, taps))
+        if mask is not None:
+            columns = columns * mask.reshape(images, 1, *kernel, *places)
+        return add_bias(
+            self.apply_filters(w, columns.reshape(*x.shape[:2], *kernel, *places)), bias
+        )

@@ -1,0 +1,107 @@
+"""Sampling an image at the points of a grid, and making such grids."""
+
+from typing import Literal
+
+import numpy as np
+
+from interp.ir.conditions import require_at_least, require_equal
+from interp.ir.dtypes import INT64, Array
+from interp.ir.errors import ShapeError
+from interp.ir.types import TensorType
+from interp.ops.arrays import array_module, in_float32, widen
+from interp.ops.operator import Operator
+from interp.ops.registry import operator
+from interp.ops.rules import require_dtype, require_float, require_rank, require_shape
+from interp.ops.vision.interpolation import (
+    Taps,
+    blend,
+    blendable,
+    cubic_taps,
+    linear_taps,
+    nearest_taps,
+    pick,
+    require_blendable,
+    saturated,
+    with_zeros_outside,
+)
+
+
+@operator
+class GridSample(Operator):
+    """A point's coordinates run from -1 to 1, and from the last axis to the first."""
+
+    align_corners: bool = False
+    mode: Literal["linear", "nearest", "cubic"] = "linear"
+    padding_mode: Literal["zeros", "border", "reflection"] = "zeros"
+
+    def infer(self, x: TensorType, grid: TensorType) -> TensorType:
+        require_blendable(x, self.mode)
+        require_float(grid, "the grid")
+        require_rank(x, 3, "X", or_more=True)
+        require_rank(grid, x.rank, "the grid")
+        batch, *places, _ = require_shape(
+            grid, (x.shape[0], *grid.shape[1:-1], x.rank - 2), "the grid"
+        )
+        if self.padding_mode != "zeros":
+            for size in x.shape[2:]:
+                require_at_least(
+                    size, 1, f"for {self.padding_mode} padding, each size of the image"
+                )
+        return x.with_shape((batch, x.shape[1], *places))
+
+    def eval(self, x: Array, grid: Array) -> Array:
+        coordinates = np.moveaxis(widen(grid), -1, 0)[::-1]
+        taps = list(map(self._taps, coordinates, x.shape[2:]))
+        if self.padding_mode == "zeros":
+            x, taps = with_zeros_outside(x, taps)
+        if self.mode == "nearest":
+            return pick(x, [axis.indices[..., 0] for axis in taps])
+        return saturated(blend(blendable(x), taps), x.dtype)
+
+    def _taps(self, coordinates: Array, size: int) -> Taps:
+        if self.align_corners:
+            positions = (coordinates + 1) / 2 * (size - 1)
+        else:
+            positions = ((coordinates + 1) * size - 1) / 2
+        if self.mode == "nearest":
+            taps = nearest_taps(np.rint(positions))
+        else:
+            taps = linear_taps(positions) if self.mode == "linear" else cubic_taps(positions)
+        if self.padding_mode == "reflection":
+            return Taps(self._reflected(taps.indices, size), taps.weights)
+        return taps.clamped(size) if self.padding_mode == "border" else taps
+
+    def _reflected(self, indices: Array, size: int) -> Array:
+        """The mirrors stand on the centres of the end elements, or on their outer edges."""
+        period = max(2 * (size - self.align_corners), 1)
+        indices = indices % period
+        return np.where(indices < size, indices, period - indices - (not self.align_corners))
+
+
+@operator
+class AffineGrid(Operator):
+    """The points of an image of shape `size`, moved by each matrix in `theta`."""
+
+    align_corners: bool = False
+
+    def infer(self, theta: TensorType, size: TensorType) -> TensorType:
+        require_float(theta, "theta")
+        require_dtype(size, INT64, "size")
+        require_rank(size, 1, "size")
+        sizes = size.as_shape()
+        if len(sizes) not in (4, 5):
+            raise ShapeError(f"size must have 4 or 5 elements, but has {len(sizes)}")
+        require_rank(theta, 3, "theta")
+        rank, batch = len(sizes) - 2, theta.shape[0]
+        require_shape(theta, (batch, rank, rank + 1), "theta")
+        if size.as_dims()[0] is not None:
+            require_equal(batch, sizes[0], "the batch sizes in theta and size")
+        return theta.with_shape((batch, *sizes[2:], rank))
+
+    @in_float32
+    def eval(self, theta: Array, size: Array) -> Array:
+        xp, sizes = array_module(theta), size.tolist()[2:]
+        lines = [(2 * xp.arange(n) + 1 - n) / max(n - self.align_corners, 1) for n in sizes]
+        points = np.stack([*xp.meshgrid(*lines, indexing="ij")[::-1], xp.ones(sizes)], -1)
+        moved = points.reshape(-1, len(sizes) + 1) @ theta.swapaxes(1, 2)
+        return moved.reshape(len(theta), *sizes, len(sizes)).astype(theta.dtype)

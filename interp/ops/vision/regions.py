@@ -1,0 +1,137 @@
+"""Pooling regions of interest to a fixed size. Rows and columns are pooled one after the other."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from interp.ir.conditions import require_at_least
+from interp.ir.dtypes import INT64, Array
+from interp.ir.errors import InputError, ShapeError
+from interp.ir.types import TensorType
+from interp.ops.arrays import in_float32
+from interp.ops.operator import Operator
+from interp.ops.registry import operator
+from interp.ops.rules import require_float, require_integer, require_rank, require_shape, same_dtype
+from interp.ops.vision.interpolation import Taps, linear_taps
+
+_MAX_COORDINATE = 1 << 24
+"""The work for a region grows with its size, so one far beyond any image is refused."""
+
+
+def _pooled(x: TensorType, rois: TensorType, columns: int, bins: Sequence[int]) -> TensorType:
+    require_float(x, "X")
+    same_dtype(x, rois)
+    require_rank(x, 4, "X")
+    require_rank(rois, 2, "rois")
+    require_shape(rois, (rois.shape[0], columns), "rois")
+    if len(bins) != 2 or min(bins) < 1:
+        raise ShapeError(f"the pooled height and width must be positive, but are {list(bins)}")
+    for size in x.shape[2:]:
+        require_at_least(size, 1, "each size of the image")
+    return x.with_shape((rois.shape[0], x.shape[1], *bins))
+
+
+def _checked_regions(corners: Array, images: Array, batch: int) -> list[tuple[int, Array]]:
+    """Each region's image, and its [start, end] for rows and then columns."""
+    if (wild := ~(np.abs(corners) <= _MAX_COORDINATE)).any():
+        raise InputError(
+            f"a region has the scaled coordinate {corners[wild][0]}, far from any image"
+        )
+    if (missing := ~((images >= 0) & (images < batch))).any():
+        raise InputError(f"the batch index {images[missing][0]} is outside [0, {batch - 1}]")
+    return list(zip(images.astype(INT64).tolist(), corners[:, [[1, 3], [0, 2]]], strict=True))
+
+
+@operator
+class RoiAlign(Operator):
+    """Each bin pools a grid of bilinear samples.
+
+    The mode `max` takes the greatest of the samples' weighted terms, as ONNX's test data does.
+    """
+
+    host_only = True
+
+    coordinate_transformation_mode: Literal["half_pixel", "output_half_pixel"] = "half_pixel"
+    mode: Literal["avg", "max"] = "avg"
+    output_height: int = 1
+    output_width: int = 1
+    sampling_ratio: int = 0
+    spatial_scale: float = 1.0
+
+    def infer(self, x: TensorType, rois: TensorType, images: TensorType) -> TensorType:
+        y = _pooled(x, rois, 4, (self.output_height, self.output_width))
+        require_integer(images, "batch_indices")
+        require_shape(images, rois.shape[:1], "batch_indices")
+        require_at_least(self.sampling_ratio, 0, "sampling_ratio")
+        return y
+
+    @in_float32
+    def eval(self, x: Array, rois: Array, images: Array) -> Array:
+        bins = (self.output_height, self.output_width)
+        y = np.zeros((len(rois), x.shape[1], *bins), x.dtype)
+        regions = _checked_regions(rois * self.spatial_scale, images, len(x))
+        for result, (image, spans) in zip(y, regions, strict=True):
+            rows, columns = map(self._taps, spans, bins, x.shape[2:])
+            if rows.indices.size and columns.indices.size:
+                left, right = columns.indices.min(), columns.indices.max()
+                part = self._pool(x[image, :, :, left : right + 1], rows, 1)
+                result[...] = self._pool(part, Taps(columns.indices - left, columns.weights), 2)
+        return y
+
+    def _taps(self, span: Array, bins: int, size: int) -> Taps:
+        """The two neighbours of every sample, as [bins, 2 * samples]."""
+        if self.coordinate_transformation_mode == "half_pixel":
+            start, end = span - 0.5
+            extent = end - start
+        else:
+            start, extent = span[0], max(span[1] - span[0], 1)
+        width = span.dtype.type(extent / bins)
+        samples = self.sampling_ratio or max(math.ceil(width), 0)
+        within = (np.arange(samples, dtype=span.dtype) + 0.5) * width / samples
+        positions = start + np.arange(bins, dtype=span.dtype)[:, None] * width + within
+        indices, weights = linear_taps(positions.clip(0, size - 1)).clamped(size)
+        weights = weights * ((positions >= -1) & (positions <= size))[..., None]
+        weights = weights / samples if self.mode == "avg" else weights
+        return Taps(indices.reshape(bins, 2 * samples), weights.reshape(bins, 2 * samples))
+
+    def _pool(self, x: Array, taps: Taps, axis: int) -> Array:
+        terms = taps.weigh(x, axis)
+        return terms.sum(axis) if self.mode == "avg" else terms.max(axis)
+
+
+@operator
+class MaxRoiPool(Operator):
+    """As in Fast R-CNN, regions and bins are rounded to whole pixels. An empty bin is 0."""
+
+    host_only = True
+
+    pooled_shape: tuple[int, ...]
+    spatial_scale: float = 1.0
+
+    def infer(self, x: TensorType, rois: TensorType) -> TensorType:
+        return _pooled(x, rois, 5, self.pooled_shape)
+
+    @in_float32
+    def eval(self, x: Array, rois: Array) -> Array:
+        y = np.zeros((len(rois), x.shape[1], *self.pooled_shape), x.dtype)
+        corners = rois[:, 1:] * self.spatial_scale
+        regions = _checked_regions(
+            np.trunc(corners + np.copysign(0.5, corners)), rois[:, 0], len(x)
+        )
+        for result, (image, spans) in zip(y, regions, strict=True):
+            (rows, tall), (columns, wide) = map(_bins, spans, self.pooled_shape, x.shape[2:])
+            greatest = x[image].take(rows, 1).max(1).take(columns, 2).max(2)
+            np.copyto(result, greatest, where=tall[:, None] & wide)
+        return y
+
+
+def _bins(span: Array, bins: int, size: int) -> tuple[Array, Array]:
+    """Each bin's pixels as [longest, bins], where short bins repeat one, and which have any."""
+    width = np.float32(max(span[1] - span[0] + 1, 1)) / np.float32(bins)
+    edges = np.arange(bins + 1, dtype=np.float32) * width
+    starts = (span[0] + np.floor(edges[:-1])).clip(0, size).astype(INT64)
+    stops = (span[0] + np.ceil(edges[1:])).clip(0, size).astype(INT64)
+    steps = np.arange(max((stops - starts).max(), 1))[:, None]
+    return np.minimum(starts + steps, stops - 1), starts < stops
