@@ -1,0 +1,51 @@
+"""Values that may be absent. At run time one is the value itself, or None."""
+
+import numpy as np
+
+from interp.ir.dtypes import BOOL, Array
+from interp.ir.errors import InputError, ModelError
+from interp.ir.types import Data, OptionalType, TensorType, Type, without_contents
+from interp.ops.operator import Operator
+from interp.ops.registry import operator
+
+
+@operator
+class Optional(Operator):
+    type: object = None
+    """The `Type` of the element that an empty optional lacks."""
+
+    def infer(self, x: Type | None = None) -> OptionalType:
+        element = self.type if x is None else x
+        if not isinstance(element, Type):
+            raise ModelError("needs an input or the attribute type")
+        return (
+            element
+            if isinstance(element, OptionalType)
+            else OptionalType(without_contents(element))
+        )
+
+    def eval(self, x: Data = None) -> Data:
+        return x
+
+
+@operator
+class OptionalHasElement(Operator):
+    def infer(self, x: Type | None = None) -> TensorType:
+        return TensorType(BOOL, ())
+
+    def eval(self, x: Data = None) -> Array:
+        return np.array(x is not None)
+
+    def track(self, x: Type | None = None) -> Array | None:
+        return None if isinstance(x, OptionalType) else np.array(int(x is not None), object)
+
+
+@operator
+class OptionalGetElement(Operator):
+    def infer(self, x: Type) -> Type:
+        return x.element if isinstance(x, OptionalType) else x
+
+    def eval(self, x: Data) -> Data:
+        if x is None:
+            raise InputError("the optional is empty")
+        return x

@@ -1,0 +1,51 @@
+"""Choosing between two subgraphs."""
+
+from interp.ir.errors import ModelError
+from interp.ir.graph import Graph
+from interp.ir.types import Data, Type, join
+from interp.ops.control.base import BODY_ERRORS, Control, Outside, known_truth, truth_of
+from interp.ops.operator import InferBody, RunBody
+from interp.ops.registry import operator
+
+
+@operator
+class If(Control):
+    """A branch may be ill-shaped for the inputs at hand. Only taking it is an error."""
+
+    then_branch: Graph
+    else_branch: Graph
+
+    def check_attributes(self) -> None:
+        for body in self.bodies:
+            self.require_body_inputs(body, 0)
+        if (yes := len(self.then_branch.outputs)) != (no := len(self.else_branch.outputs)):
+            raise ModelError(f"has one branch with {yes} outputs and one with {no}")
+
+    def branch(self, truth: bool) -> Graph:
+        return self.then_branch if truth else self.else_branch
+
+    def infer(self, condition: Type, *captured: Type, infer: InferBody) -> list[Type]:
+        truth = known_truth(condition)
+        if truth is None:
+            types = self._either(captured, infer)
+        else:
+            types = infer(self.branch(truth), self._checked(captured))
+        return list(map(Outside(captured).view, types))
+
+    def _either(self, captured: tuple[Type, ...], infer: InferBody) -> list[Type]:
+        try:
+            yes = infer(self.then_branch, self._checked(captured))
+        except BODY_ERRORS:
+            return infer(self.else_branch, captured)
+        try:
+            return list(map(join, yes, infer(self.else_branch, captured)))
+        except BODY_ERRORS:
+            return yes
+
+    def eval(self, condition: Data, *captured: Data, run: RunBody) -> tuple[Data, ...]:
+        return tuple(run(self.branch(truth_of(condition)), self._checked(captured)))
+
+    def _checked(self, captured: tuple[Data, ...]) -> tuple[Data, ...]:
+        if len(captured) != self.captured:
+            raise ModelError(f"takes 1 input, but has {1 + len(captured) - self.captured}")
+        return captured

@@ -1,0 +1,87 @@
+"""What Loop and Scan share: values carried between iterations, and results stacked over them."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from interp.ir.conditions import collecting_conditions
+from interp.ir.dims import Dim
+from interp.ir.dtypes import FLOAT32, Array
+from interp.ir.errors import ShapeError
+from interp.ir.graph import Graph
+from interp.ir.types import UNKNOWN, Data, SequenceType, TensorType, Type, join, type_of
+from interp.ops.control.base import BODY_ERRORS, Outside
+from interp.ops.rules import checked_axis
+from interp.ops.semantics import infer_contents, infer_types
+
+_MAX_PASSES = 12
+
+
+def settle(
+    step: Callable[[list[Type]], list[Type]], initial: Sequence[Type], outside: Outside
+) -> tuple[list[Type], list[Type]]:
+    """Types that cover the carried values in every iteration, and what `step` gives for them.
+
+    `step` infers one iteration. Its first results are the next carried values.
+    """
+    carried = list(map(outside.view, initial))
+    for _ in range(_MAX_PASSES):
+        results = step(carried)
+        widened = [outside.view(join(a, b)) for a, b in zip(carried, results, strict=False)]
+        if all(map(outside.sees_alike, carried, widened)):
+            return carried, results
+        carried = widened
+    carried = [UNKNOWN] * len(carried)
+    return carried, step(carried)
+
+
+def stacked_type(item: Type, count: Dim, axis: int = 0) -> Type:
+    if isinstance(item, SequenceType):
+        raise ShapeError(f"a scan output must be a tensor, but is a {item}")
+    if not isinstance(item, TensorType):
+        return UNKNOWN
+    if item.dims is None:
+        return item
+    axis = checked_axis(axis, item.rank + 1, "the scan output's axis")
+    return item.with_shape((*item.shape[:axis], count, *item.shape[axis:]))
+
+
+def stacked(items: Sequence[Data], axis: int = 0) -> Array:
+    """One scan output, from its value in each of at least one iteration."""
+    first = items[0]
+    for item in items:
+        if not hasattr(item, "shape"):
+            raise ShapeError(f"a scan output must be a tensor, but is a {type_of(item)}")
+        if item.shape != first.shape or item.dtype != first.dtype:
+            raise ShapeError(f"a scan output changes from {type_of(first)} to {type_of(item)}")
+    return np.stack(items, checked_axis(axis, first.ndim + 1, "the scan output's axis"))
+
+
+def empty_stacks(body: Graph, inputs: Sequence[Type], axes: Sequence[int]) -> list[Array]:
+    """The scan outputs of no iterations, which are the last outputs of `body`, one for each axis.
+
+    With no result to look at, the shape rules say what one would be. A size they leave open is 0.
+    """
+    with collecting_conditions():
+        items = _would_give(body, inputs)[len(body.outputs) - len(axes) :]
+    return [_empty(stacked_type(item, 0, axis)) for item, axis in zip(items, axes, strict=True)]
+
+
+def _empty(type_: Type) -> Array:
+    if not isinstance(type_, TensorType):
+        return np.empty(0, FLOAT32)
+    return np.empty([dim if isinstance(dim, int) else 0 for dim in type_.dims or [0]], type_.dtype)
+
+
+def _would_give(body: Graph, inputs: Sequence[Type]) -> list[Type]:
+    """Unlike the inference stage, this passes over nodes that would fail, since none will run."""
+    types = dict(zip(body.inputs, inputs, strict=True))
+    for node in body.nodes:
+        given = [types.get(value, value.type) if value else None for value in node.inputs]
+        try:
+            if results := infer_types(node.op, given, _would_give):
+                results = infer_contents(node.op, given, results, fold=False)
+                types.update(zip(node.outputs, results, strict=False))
+        except BODY_ERRORS:
+            continue
+    return [types.get(value, value.type) for value in body.outputs]

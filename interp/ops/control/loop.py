@@ -1,0 +1,112 @@
+"""The general loop."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from interp.ir.dims import Dim, at_least, maximum, unknown_dim
+from interp.ir.dtypes import INT64
+from interp.ir.errors import ModelError
+from interp.ir.graph import Graph
+from interp.ir.types import UNKNOWN, Data, TensorType, Type, type_of, without_contents
+from interp.ops.control.base import (
+    BODY_ERRORS,
+    Control,
+    Outside,
+    element_of,
+    known_element,
+    known_truth,
+    truth_of,
+)
+from interp.ops.control.iteration import empty_stacks, settle, stacked, stacked_type
+from interp.ops.operator import InferBody, RunBody
+from interp.ops.registry import operator
+
+_TRUE = np.broadcast_to(True, ())
+_COUNTER_AND_CONDITION = (TensorType(INT64, ()), TensorType.of(_TRUE))
+"""The body only ever runs while the condition holds."""
+
+
+@operator
+class Loop(Control):
+    """`body` maps (counter, condition, *carried) to (condition, *carried, *scan outputs).
+
+    A loop with a trip count and no condition ignores the body's. One with neither obeys it, as
+    it could not end otherwise.
+    """
+
+    body: Graph
+
+    @property
+    def carried(self) -> int:
+        return len(self.body.inputs) - self.captured - 2
+
+    @property
+    def scanned(self) -> int:
+        return len(self.body.outputs) - self.carried - 1
+
+    def check_attributes(self) -> None:
+        if self.carried < 0:
+            raise ModelError("needs a body that takes the iteration number and the condition")
+        if self.scanned < 0:
+            raise ModelError(f"needs a body that gives a condition and {self.carried} more outputs")
+
+    def infer(
+        self,
+        trips: Type | None = None,
+        condition: Type | None = None,
+        *inputs: Type,
+        infer: InferBody,
+    ) -> list[Type]:
+        initial, captured = self.split_captured(inputs)
+        self.require_body_inputs(self.body, 2 + len(initial))
+        limit = None if trips is None else known_element(trips, INT64, "the trip count")
+        starts = True if condition is None else known_truth(condition)
+        runs = starts and (trips is None or (limit is not None and at_least(limit, 1)))
+        outside = Outside([trips, *inputs])
+
+        def step(carried: list[Type]) -> list[Type]:
+            goes_on, *results = infer(self.body, [*_COUNTER_AND_CONDITION, *carried, *captured])
+            return [*results, goes_on]
+
+        try:
+            carried, (*results, goes_on) = settle(step, initial, outside)
+        except BODY_ERRORS:
+            if runs:
+                step(list(map(outside.view, initial)))  # Only the first iteration is certain.
+            return [UNKNOWN] * (self.carried + self.scanned)
+        results = list(map(outside.view, results))
+        final = results[: self.carried] if runs else list(map(outside.view, carried))
+        count = _count(limit, starts, condition is None or known_truth(goes_on))
+        return [*final, *(stacked_type(item, count) for item in results[self.carried :])]
+
+    def eval(
+        self, trips: Data = None, condition: Data = None, *inputs: Data, run: RunBody
+    ) -> tuple[Data, ...]:
+        carried, captured = self.split_captured(inputs)
+        self.require_body_inputs(self.body, 2 + len(carried))
+        limit = math.inf if trips is None else element_of(trips, INT64, "the trip count")
+        goes_on = condition is None or truth_of(condition)
+        only_counts = condition is None and trips is not None
+        done, split, rows = 0, len(carried), []
+        while goes_on and done < limit:
+            condition, *results = run(
+                self.body, [np.array(done, INT64), _TRUE, *carried, *captured]
+            )
+            goes_on, carried, done = only_counts or truth_of(condition), results[:split], done + 1
+            if len(results) > split:
+                rows.append(results[split:])
+        if not done and self.scanned:
+            return *carried, *self._empty_stacks(carried, captured)
+        return *carried, *map(stacked, zip(*rows, strict=True))
+
+    def _empty_stacks(self, carried: Sequence[Data], captured: Sequence[Data]) -> list[Data]:
+        types = [*(without_contents(type_of(x)) for x in carried), *map(type_of, captured)]
+        return empty_stacks(self.body, [*_COUNTER_AND_CONDITION, *types], [0] * self.scanned)
+
+
+def _count(limit: Dim | None, starts: bool | None, goes_on: bool | None) -> Dim:
+    if starts is False or (limit is not None and at_least(0, limit)):
+        return 0
+    return maximum(limit, 0) if limit is not None and starts and goes_on else unknown_dim()

@@ -1,0 +1,68 @@
+"""Running a subgraph on each item of sequences."""
+
+from collections.abc import Iterable
+
+from interp.ir.errors import ShapeError
+from interp.ir.graph import Graph
+from interp.ir.types import (
+    UNKNOWN,
+    Data,
+    OptionalType,
+    SequenceType,
+    TensorType,
+    Type,
+    sequence_of,
+    type_of,
+)
+from interp.ops.control.base import BODY_ERRORS, Control, Outside
+from interp.ops.operator import InferBody, RunBody
+from interp.ops.registry import operator
+
+
+@operator
+class SequenceMap(Control):
+    """Each run of `body` gets one item of each sequence, and the whole of each tensor."""
+
+    body: Graph
+
+    def infer(self, first: Type, *rest: Type, infer: InferBody) -> list[Type]:
+        inputs, outside = (first, *rest), Outside([first, *rest])
+        own, captured = self.split_captured(inputs)
+        self.require_body_inputs(self.body, len(own))
+        if isinstance(first, TensorType):
+            raise ShapeError(f"the first input must be a sequence, but is {first}")
+        known = [t.items for t in own if isinstance(t, SequenceType) and t.items is not None]
+        if length := _shared_length(known):
+            rows = [tuple(_item(t, index, outside) for t in own) for index in range(length)]
+            results = {row: infer(self.body, [*row, *captured]) for row in dict.fromkeys(rows)}
+            columns = zip(*(results[row] for row in rows), strict=True)
+            return [outside.view(sequence_of(map(outside.view, column))) for column in columns]
+        try:
+            types = infer(self.body, [*(_item(t, None, outside) for t in own), *captured])
+        except BODY_ERRORS:  # The sequences may be empty.
+            types = [UNKNOWN] * len(self.body.outputs)
+        return [SequenceType(outside.view(t), () if known else None) for t in types]
+
+    def eval(self, first: Data, *rest: Data, run: RunBody) -> tuple[list[Data], ...]:
+        own, captured = self.split_captured((first, *rest))
+        self.require_body_inputs(self.body, len(own))
+        if not isinstance(first, list):
+            raise ShapeError(f"the first input must be a sequence, but is {type_of(first)}")
+        rows = [
+            run(self.body, [*(x[index] if isinstance(x, list) else x for x in own), *captured])
+            for index in range(_shared_length(x for x in own if isinstance(x, list)))
+        ]
+        return tuple([row[column] for row in rows] for column in range(len(self.body.outputs)))
+
+
+def _shared_length(sequences: Iterable[list[Data] | tuple[Type, ...]]) -> int:
+    lengths = sorted(set(map(len, sequences)))
+    if len(lengths) > 1:
+        raise ShapeError(f"the sequences must be equally long, but have the lengths {lengths}")
+    return lengths[0] if lengths else 0
+
+
+def _item(type_: Type, index: int | None, outside: Outside) -> Type:
+    if not isinstance(type_, SequenceType):
+        return UNKNOWN if isinstance(type_, OptionalType) else type_
+    return type_.items[index] if type_.items and index is not None else outside.view(type_.element)
