@@ -23,7 +23,7 @@ class Condition(NamedTuple):
     def holds(self, sizes: Mapping[str, int]) -> bool:
         try:
             value = evaluate(self.dim, sizes)
-        except ZeroDivisionError:
+        except (KeyError, ZeroDivisionError):
             return False
         return value == 0 if self.exact else value >= 0
 
@@ -32,7 +32,8 @@ class Condition(NamedTuple):
 class Conditions:
     """The open requirements of one graph, in the order met."""
 
-    may_assume: bool
+    sizes: Mapping[str, int] | None
+    """The sizes of the run that a plan is being made for. Bets are placed on what is true of it."""
     found: dict[Condition, None] = field(default_factory=dict)
 
 
@@ -40,9 +41,9 @@ _current: ContextVar[Conditions | None] = ContextVar("conditions", default=None)
 
 
 @contextmanager
-def collecting_conditions(*, may_assume: bool = False) -> Iterator[Conditions]:
-    """Record open requirements. Only a caller that will check them may allow assumptions."""
-    conditions = Conditions(may_assume)
+def collecting_conditions(sizes: Mapping[str, int] | None = None) -> Iterator[Conditions]:
+    """Record open requirements. Only a caller that will check them may give `sizes`."""
+    conditions = Conditions(sizes)
     token = _current.set(conditions)
     try:
         yield conditions
@@ -81,25 +82,26 @@ def assume_equal(a: Dim, b: Dim) -> Dim | None:
 
     A run that loses a bet is planned again for its own sizes.
     """
-    if a == b or (may_assume() and not differ(a, b)):
-        return require_equal(a, b, "sizes")
-    return None
+    return min(a, b, key=_complexity) if a == b or _bet(Condition(a - b, exact=True)) else None
 
 
 def assume_at_least(dim: Dim, least: Dim) -> bool:
     """Bet that `dim >= least`, as `assume_equal` does. False if no bet may be made."""
-    if at_least(dim, least):
-        return True
-    if not may_assume() or at_least(least, dim + 1):
+    return at_least(dim, least) or _bet(Condition(dim - least, exact=False))
+
+
+def _bet(condition: Condition) -> bool:
+    conditions = _current.get()
+    if conditions is None or conditions.sizes is None or not condition.holds(conditions.sizes):
         return False
-    _record(Condition(dim - least, exact=False))
+    _record(condition)
     return True
 
 
 def may_assume() -> bool:
     """Whether a plan is being made. It answers a `ShapeError` too by planning for exact sizes."""
     conditions = _current.get()
-    return conditions is not None and conditions.may_assume
+    return conditions is not None and conditions.sizes is not None
 
 
 def _record(condition: Condition) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from interp.ir.errors import Error
 from interp.ir.graph import Graph, Node, Value
 from interp.ir.types import Data
+from interp.ops.operator import Operator, RunBody
 from interp.ops.semantics import blame, check_inputs, evaluate, require_results
 
 
@@ -13,7 +14,8 @@ def run_eagerly(graph: Graph, inputs: Sequence[Data]) -> list[Data]:
     last_use = {value: node for node in graph.nodes for value in (*node.outputs, *node.operands)}
     kept = set(graph.outputs)
     for node in graph.nodes:
-        results = _run_node(node, [v and known.get(v, v.constant) for v in node.inputs])
+        data = [value and known.get(value, value.constant) for value in node.inputs]
+        results = run_node(node, data, run_eagerly, node.op)
         for value, result in zip(node.outputs, results, strict=False):
             known.setdefault(value, result)
         for value in (*node.operands, *node.outputs):
@@ -22,10 +24,11 @@ def run_eagerly(graph: Graph, inputs: Sequence[Data]) -> list[Data]:
     return [known.get(value, value.constant) for value in graph.outputs]
 
 
-def _run_node(node: Node, inputs: list[Data]) -> list[Data]:
+def run_node(node: Node, inputs: list[Data], run_body: RunBody, op: Operator) -> list[Data]:
+    """Check the inputs by the node's shape rule, and compute its results by `op`'s definition."""
     try:
         check_inputs(node, inputs)
-        results = evaluate(node.op, inputs, run_eagerly)
+        results = evaluate(op, inputs, run_body)
         require_results(node, len(results))
     except Error as error:
         raise blame(node.label, error) from error

@@ -1,0 +1,39 @@
+"""What a device must offer to a plan."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, Protocol, TypeAlias
+
+from interp.ir.graph import Graph, Node
+from interp.ir.types import Data
+from interp.ops.operator import Operator
+
+Sizes: TypeAlias = Mapping[str, int]
+Runner: TypeAlias = Callable[[Sequence[Data]], list[Data]]
+
+
+class StepInfo(NamedTuple):
+    kernel: str | None
+    """The native kernel's name, or None for a NumPy definition."""
+    labels: tuple[str, ...]
+    """The user's nodes that the step stands for."""
+
+
+class Program(Protocol):
+    """A graph in a device's terms, for any sizes of its symbols."""
+
+    @property
+    def steps(self) -> Sequence[StepInfo]: ...
+
+    def bind(self, sizes: Sizes) -> Runner:
+        """Work out sizes and offsets. The runner may be called from several threads at once."""
+
+
+class Backend(Protocol):
+    def keeps(self, node: Node) -> bool:
+        """Whether to take this typed node as it is, rather than its expansion."""
+
+    def lower(self, graph: Graph, typical: Sizes) -> Program:
+        """Take a graph whose shapes all follow from its inputs'. `typical` only guides choices."""
+
+    def accelerated(self, op: Operator) -> Operator:
+        """`op`, or one like it whose definition is faster on this device."""

@@ -1,0 +1,151 @@
+"""Plans: a graph is planned over symbols, one segment at a time, as runs reach them."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from interp.ir.conditions import Condition
+from interp.ir.errors import Error
+from interp.ir.graph import Graph, Node, Value
+from interp.ir.types import UNKNOWN, Data, TensorType, Type, bound_symbols
+from interp.passes.simplify import is_fully_known
+from interp.runtime.backend import Backend, Runner, Sizes, StepInfo
+from interp.runtime.cache import Recent
+from interp.runtime.eager import run_node
+from interp.runtime.segment import Segment, plan_segment
+from interp.runtime.signature import Fitter, conditions_of, ladder, with_sizes
+
+_MAX_VARIANTS = 16
+_MAX_BINDINGS = 64
+
+
+class Plan:
+    def __init__(self, graph: Graph, types: Sequence[Type], backend: Backend) -> None:
+        self._graph = graph
+        self._first = _Stage(graph, dict(zip(graph.inputs, types, strict=True)), backend)
+
+    def __call__(self, inputs: Sequence[Data]) -> list[Data]:
+        known = dict(zip(self._graph.inputs, inputs, strict=True))
+        stage: _Stage | None = self._first
+        sizes: Sizes = {}
+        while stage:
+            given = [known[value] for value in stage.passed]
+            variant, runner, sizes = stage.bind(given, sizes)
+            known = dict(zip(variant.segment.results, runner(given), strict=True))
+            for step in variant.frontier:
+                step.run(known)
+            stage = variant.next
+        return [known[value] for value in self._graph.outputs]
+
+    def steps(self) -> list[StepInfo]:
+        """The steps of the segments that were planned last."""
+        return list(self._first.steps())
+
+
+class _FrontierStep:
+    """A node that is checked and run on concrete data. Its subgraphs have plans of their own."""
+
+    def __init__(self, node: Node, types: Mapping[Value, Type], backend: Backend) -> None:
+        self._node, self._op = node, backend.accelerated(node.op)
+        self.info = StepInfo(None if self._op is node.op else node.op.name, node.labels)
+        captured = node.operands[len(node.operands) - getattr(node.op, "captured", 0) :]
+        hints = [_if_constant(types[value]) for value in captured]
+        self._bodies = {
+            body: Plan(body, [UNKNOWN] * (len(body.inputs) - len(hints)) + hints, backend)
+            for body in node.op.bodies
+        }
+
+    def run(self, known: dict[Value, Data]) -> None:
+        inputs = [known[value] if value else None for value in self._node.inputs]
+        results = run_node(self._node, inputs, lambda body, data: self._bodies[body](data), self._op)
+        known.update(zip(self._node.outputs, results, strict=False))
+
+
+def _if_constant(type_: Type) -> Type:
+    return type_ if isinstance(type_, TensorType) and type_.value is not None else UNKNOWN
+
+
+class _Variant(NamedTuple):
+    """A segment, and the inputs that it serves."""
+
+    types: list[Type]
+    conditions: list[Condition]
+    segment: Segment
+    frontier: list[_FrontierStep]
+    next: _Stage | None
+
+    def serves(self, types: list[Type], sizes: Sizes) -> bool:
+        return types == self.types and all(each.holds(sizes) for each in self.conditions)
+
+
+class _Binding(NamedTuple):
+    variant: _Variant
+    runner: Runner
+    sizes: Sizes
+
+
+class _Stage:
+    """What is left of a graph at some point of a run, and the segments planned for it so far."""
+
+    def __init__(self, graph: Graph, types: Mapping[Value, Type], backend: Backend) -> None:
+        self._graph, self._backend = graph, backend
+        self._types = {value: types[value] for value in graph.inputs}
+        self.passed = [value for value in graph.inputs if not is_fully_known(types[value])]
+        self._symbols = sorted(frozenset().union(*map(bound_symbols, self._types.values())))
+        self._fitter = Fitter()
+        self._variants: deque[_Variant] = deque(maxlen=_MAX_VARIANTS)
+        self._bindings: Recent[_Binding] = Recent(_MAX_BINDINGS)
+        self._planning = threading.Lock()
+
+    def bind(self, given: list[Data], earlier: Sizes) -> _Binding:
+        key: Hashable = (
+            *[(x.dtype, x.shape) if isinstance(x, np.ndarray) else None for x in given],
+            *map(earlier.get, self._symbols),
+        )
+        return self._bindings.get(key, lambda: self._bind(given, earlier))
+
+    def steps(self) -> Iterator[StepInfo]:
+        for variant in list(self._variants)[:1]:
+            yield from variant.segment.program.steps
+            yield from (step.info for step in variant.frontier)
+            yield from variant.next.steps() if variant.next else ()
+
+    def _bind(self, given: list[Data], earlier: Sizes) -> _Binding:
+        sizes = {name: earlier[name] for name in self._symbols if name in earlier}
+        with self._planning:
+            pairs = zip(self.passed, given, strict=True)
+            types = [self._fitter.fit(v, self._types[v], data, sizes) for v, data in pairs]
+            variant = next((each for each in self._variants if each.serves(types, sizes)), None)
+            if variant is None:
+                variant = self._plan(types, sizes)
+                self._variants.appendleft(variant)
+        return _Binding(variant, variant.segment.program.bind(sizes), sizes)
+
+    def _plan(self, types: list[Type], sizes: Sizes) -> _Variant:
+        """The most general variant that serves. Only an error for exact sizes is the user's."""
+        *general, exact = ladder(sizes)
+        for fixed in general:
+            try:
+                variant = self._variant(types, sizes, fixed)
+            except Error:
+                continue
+            if variant.serves(types, sizes):
+                return variant
+        return self._variant(types, sizes, exact)
+
+    def _variant(self, types: list[Type], sizes: Sizes, fixed: Sizes) -> _Variant:
+        fitted = self._types | dict(zip(self.passed, types, strict=True))
+        special = {value: with_sizes(type_, fixed) for value, type_ in fitted.items()}
+        segment = plan_segment(self._graph, special, self.passed, sizes, self._backend)
+        return _Variant(
+            types,
+            [*conditions_of(fixed, sizes), *segment.conditions],
+            segment,
+            [_FrontierStep(node, segment.types, self._backend) for node in segment.frontier],
+            _Stage(segment.rest, segment.types, self._backend) if segment.rest.nodes else None,
+        )
