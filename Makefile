@@ -1,0 +1,47 @@
+# Every target installs what it needs into a local venv. ARGS goes to pytest or to the benchmarks.
+PYTHON ?= python3
+VENV ?= .venv
+WORKERS ?= 2
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --editable
+PYTEST := $(BIN)/python -m pytest --numprocesses $(WORKERS)
+
+.PHONY: help demo test test-models test-slow-models lint bench
+.NOTPARALLEL:
+
+help:
+	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-18s%s\n", $$1, $$2}'
+
+demo: $(VENV)/.has-core ## Classify the bundled image of a handwritten 7
+	$(BIN)/interp run models/digits/digits.onnx -i image=models/digits/sample.npy
+
+test: $(VENV)/.has-test ## Run the tests that need no downloaded model
+	$(PYTEST) $(ARGS)
+
+# A file's tests stay on one worker, so that no model is exported twice.
+test-models: $(VENV)/.has-models ## Check real models against ONNX Runtime
+	$(PYTEST) --dist loadfile -m 'models and not slow' $(ARGS)
+
+test-slow-models: $(VENV)/.has-models ## Check the real models that are slow to fetch and export
+	$(PYTEST) --dist loadfile -m 'models and slow' $(ARGS)
+
+lint: $(VENV)/.has-lint ## Check style, types and which folder imports which
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.has-bench ## Time interp, ONNX Runtime and OpenVINO
+	$(BIN)/python -m benchmarks $(ARGS)
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or newer is needed: name it, as in `make demo PYTHON=python3.12`.")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.has-core: pyproject.toml | $(BIN)/pip
+	$(INSTALL) .
+	@touch $@
+
+$(VENV)/.has-%: pyproject.toml | $(BIN)/pip
+	$(INSTALL) '.[$*]'
+	@touch $@
