@@ -1,0 +1,90 @@
+"""Linear models."""
+
+from functools import cached_property
+
+import numpy as np
+
+from interp.ir.conditions import require_equal
+from interp.ir.dims import Dim
+from interp.ir.dtypes import FLOAT32, Array
+from interp.ir.errors import ModelError
+from interp.ir.types import TensorType
+from interp.ops.ml.base import ABSENT, Tabular, as_rows, rows_and_columns
+from interp.ops.ml.scores import PostTransform, both_sides, transformed
+from interp.ops.registry import operator
+
+
+def rows_fitting(x: TensorType, vectors: Array) -> Dim:
+    """The number of rows of `x`, each of which must be as long as those of `vectors`."""
+    rows, columns = rows_and_columns(x)
+    require_equal(columns, vectors.shape[1], "the numbers of features of the input and the model")
+    return rows
+
+
+class Linear(Tabular):
+    coefficients: Array
+    intercepts: Array = ABSENT
+    post_transform: PostTransform = "NONE"
+
+    @cached_property
+    def weights(self) -> Array:
+        """A row for each score."""
+        raise NotImplementedError
+
+    def check_attributes(self) -> None:
+        super().check_attributes()
+        self.table("intercepts", FLOAT32, 0, len(self.weights))
+
+    def scores(self, x: Array) -> Array:
+        scores = as_rows(x) @ self.weights.T
+        return scores + self.table("intercepts", FLOAT32) if self.intercepts.size else scores
+
+
+@operator
+class LinearRegressor(Linear):
+    targets: int = 1
+
+    @cached_property
+    def weights(self) -> Array:
+        return self.matrix("coefficients", self.targets)
+
+    def infer(self, x: TensorType) -> TensorType:
+        return TensorType(FLOAT32, [rows_fitting(x, self.weights), self.targets])
+
+    def eval(self, x: Array) -> Array:
+        return transformed(self.scores(x), self.post_transform)
+
+
+@operator
+class LinearClassifier(Linear):
+    """Two classes may share one row of coefficients, which speaks for the second."""
+
+    classlabels_ints: Array = ABSENT
+    classlabels_strings: Array = ABSENT
+    multi_class: bool = False
+    """Tells how the model was trained. `post_transform` alone decides what is computed."""
+
+    @cached_property
+    def labels(self) -> Array:
+        return self.one_of("classlabels_ints", "classlabels_strings")
+
+    @cached_property
+    def weights(self) -> Array:
+        classes = len(self.labels)
+        rows = self.intercepts.size or classes
+        if rows != classes and (rows, classes) != (1, 2):
+            raise ModelError(f"has {rows} intercepts for {classes} classes")
+        return self.matrix("coefficients", rows)
+
+    def infer(self, x: TensorType) -> list[TensorType]:
+        rows = rows_fitting(x, self.weights)
+        return [
+            TensorType(self.labels.dtype, [rows]),
+            TensorType(FLOAT32, [rows, len(self.labels)]),
+        ]
+
+    def eval(self, x: Array) -> tuple[Array, Array]:
+        scores = self.scores(x)
+        if len(self.weights) < len(self.labels):
+            scores = both_sides(scores)
+        return self.labels[np.argmax(scores, axis=1)], transformed(scores, self.post_transform)

@@ -1,0 +1,173 @@
+"""Support vector machines, in LIBSVM's layout. One without support vectors is a linear model."""
+
+from functools import cached_property
+from itertools import pairwise
+from typing import Literal
+
+import numpy as np
+
+from interp.ir.dtypes import FLOAT32, FLOAT64, Array
+from interp.ir.errors import ModelError
+from interp.ir.types import TensorType
+from interp.ops.ml.base import ABSENT, Tabular, as_rows
+from interp.ops.ml.linear import rows_fitting
+from interp.ops.ml.scores import PostTransform, both_sides, logistic, transformed
+from interp.ops.registry import operator
+
+_LEAST_PROBABILITY = 1e-7
+_MAX_SWEEPS = 100
+_TOLERANCE = 0.005
+
+
+class Machine(Tabular):
+    kernel_type: Literal["LINEAR", "POLY", "RBF", "SIGMOID"] = "LINEAR"
+    kernel_params: Array = ABSENT
+    support_vectors: Array = ABSENT
+    coefficients: Array = ABSENT
+    rho: Array = ABSENT
+    post_transform: PostTransform = "NONE"
+
+    @cached_property
+    def vectors(self) -> Array:
+        """The support vectors, or the coefficients of a linear model."""
+        raise NotImplementedError
+
+    def check_attributes(self) -> None:
+        super().check_attributes()
+        self.table("kernel_params", FLOAT32, 0, 3)
+
+    def kernel(self, x: Array) -> Array:
+        """Each row against each vector. Distances come from products, so they need float64."""
+        x, vectors = as_rows(x).astype(FLOAT64), self.vectors.astype(FLOAT64)
+        gamma, offset, degree = self.kernel_params.tolist() or (0, 0, 0)
+        products = x @ vectors.T
+        match self.kernel_type if self.support_vectors.size else "LINEAR":
+            case "POLY":
+                return (gamma * products + offset) ** degree
+            case "SIGMOID":
+                return np.tanh(gamma * products + offset)
+            case "RBF":
+                squares = (x * x).sum(axis=1, keepdims=True) + (vectors * vectors).sum(axis=1)
+                return np.exp(-gamma * np.maximum(squares - 2 * products, 0))
+        return products
+
+
+@operator
+class SVMRegressor(Machine):
+    n_supports: int = 0
+    one_class: bool = False
+
+    @cached_property
+    def vectors(self) -> Array:
+        self.table("rho", FLOAT32, 1)
+        if not self.n_supports:
+            self.table("support_vectors", FLOAT32, 0)
+            return self.matrix("coefficients", 1)
+        self.table("coefficients", FLOAT32, self.n_supports)
+        return self.matrix("support_vectors", self.n_supports)
+
+    def infer(self, x: TensorType) -> TensorType:
+        return TensorType(FLOAT32, [rows_fitting(x, self.vectors), 1])
+
+    def eval(self, x: Array) -> Array:
+        kernel = self.kernel(x)
+        y = (kernel @ self.coefficients[:, None] if self.n_supports else kernel) + self.rho
+        return transformed(np.where(y > 0, 1.0, -1.0) if self.one_class else y, self.post_transform)
+
+
+@operator
+class SVMClassifier(Machine):
+    """Each pair of classes has a margin, and the class that wins most pairs is the label.
+
+    The scores are those margins, or the classes' probabilities if `prob_a` and `prob_b` are given.
+    """
+
+    classlabels_ints: Array = ABSENT
+    classlabels_strings: Array = ABSENT
+    vectors_per_class: Array = ABSENT
+    prob_a: Array = ABSENT
+    prob_b: Array = ABSENT
+
+    @cached_property
+    def labels(self) -> Array:
+        return self.one_of("classlabels_ints", "classlabels_strings")
+
+    @property
+    def pairs(self) -> int:
+        return len(self.labels) * (len(self.labels) - 1) // 2
+
+    @cached_property
+    def vectors(self) -> Array:
+        classes = len(self.labels)
+        self.table("prob_b", FLOAT32, len(self.table("prob_a", FLOAT32, 0, self.pairs)))
+        if not self.support_vectors.size:
+            if self.prob_a.size or self.vectors_per_class.any():
+                raise ModelError("has prob_a or vectors_per_class, but no support_vectors")
+            self.table("rho", FLOAT32, 1, classes)
+            return self.matrix("coefficients", classes)
+        count = int(self.indices("vectors_per_class", classes, self.support_vectors.size + 1).sum())
+        self.table("rho", FLOAT32, self.pairs)
+        self.table("coefficients", FLOAT32, (classes - 1) * count)
+        return self.matrix("support_vectors", count)
+
+    def infer(self, x: TensorType) -> list[TensorType]:
+        rows, classes = rows_fitting(x, self.vectors), len(self.labels)
+        by_pair = self.support_vectors.size and not self.prob_a.size and classes > 2
+        scores = TensorType(FLOAT32, [rows, self.pairs if by_pair else classes])
+        return [TensorType(self.labels.dtype, [rows]), scores]
+
+    def eval(self, x: Array) -> tuple[Array, Array]:
+        if not self.support_vectors.size:
+            scores = self.kernel(x) + self.rho[0]
+            return self.labels[scores.argmax(axis=1)], transformed(scores, self.post_transform)
+        scores = margins = self._margins(self.kernel(x))
+        won = self._by_class(margins > 0, margins <= 0).sum(axis=2)
+        if self.prob_a.size:
+            chance = logistic(-(margins * self.prob_a + self.prob_b))
+            chance = chance.clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
+            scores = _coupled(self._by_class(chance, 1 - chance))
+        elif self.pairs == 1:
+            scores = both_sides(margins)
+        return self.labels[won.argmax(axis=1)], transformed(scores, self.post_transform)
+
+    def _margins(self, kernel: Array) -> Array:
+        """The vectors of each class have a row of coefficients against each other class."""
+        classes = len(self.labels)
+        coefficients = self.coefficients.reshape(classes - 1, len(self.vectors))
+        edges = pairwise([0, *np.cumsum(self.vectors_per_class)])
+        shares = np.stack([kernel[:, a:b] @ coefficients[:, a:b].T for a, b in edges], axis=1)
+        first, second = np.triu_indices(classes, 1)
+        return shares[:, first, second - 1] + shares[:, second, first] + self.rho
+
+    def _by_class(self, for_first: Array, for_second: Array) -> Array:
+        """From what each side of each pair gets, to what class `i` gets against class `j`."""
+        classes = len(self.labels)
+        first, second = np.triu_indices(classes, 1)
+        table = np.zeros((len(for_first), classes, classes), for_first.dtype)
+        table[:, first, second], table[:, second, first] = for_first, for_second
+        return table
+
+
+def _coupled(beats: Array) -> Array:
+    """The classes' probabilities, from the chance `beats[row, i, j]` that `i` beats `j`.
+
+    They minimise `p @ q @ p` with a sum of 1 (Wu, Lin and Weng, 2004, algorithm 2). Each row stops
+    where LIBSVM does, whose answers are further from the minimum than float32 can tell.
+    """
+    rows, classes, _ = beats.shape
+    q = -beats * beats.swapaxes(1, 2)
+    q[:, range(classes), range(classes)] = (beats * beats).sum(axis=1)
+    p = np.full((rows, classes), 1 / classes)
+    for _ in range(max(_MAX_SWEEPS, classes)):
+        unsettled = abs(_residuals(q, p)).max(axis=1) >= _TOLERANCE / classes
+        if not unsettled.any():
+            break
+        for i in range(classes):
+            p[:, i] -= unsettled * _residuals(q, p)[:, i] / q[:, i, i]
+            p /= p.sum(axis=1, keepdims=True)
+    return p
+
+
+def _residuals(q: Array, p: Array) -> Array:
+    slopes = np.einsum("nij,nj->ni", q, p)
+    return slopes - (p * slopes).sum(axis=1, keepdims=True)
