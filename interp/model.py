@@ -81,7 +81,11 @@ class Model:
         key = frozenset(inputs), names
         graph, runner = self._runners.get(key, lambda: self._make_runner(*key))
         data = [self._convert(value, inputs.get(value.name)) for value in graph.inputs]
-        results = owned(runner(data))
+        try:
+            results = owned(runner(data))
+        except ShapeError:
+            infer_graph(graph, [type_of(x) for x in data])  # Raises it with the sizes' origins.
+            raise
         return {value.name: result for value, result in zip(graph.outputs, results, strict=True)}
 
     def infer_shapes(self, inputs: Mapping[str, object] | None = None) -> dict[str, ValueInfo]:
