@@ -35,7 +35,7 @@ def convert_input(given: object, type_: Type) -> Data:
         if not isinstance(given, Mapping):
             raise InputError(f"must be a dict, but is a {type(given).__name__}")
         keys = _as_dtype(list(given), type_.key).tolist()
-        items = [convert_input(item, _any_shape(type_.element)).item() for item in given.values()]
+        items = [_map_value(item, type_.element) for item in given.values()]
         return TypedMap(zip(keys, items, strict=True), type_)
     if given is None or isinstance(given, dict):
         return given
@@ -62,6 +62,13 @@ def _any_shape(type_: Type) -> Type:
     return type_.with_shape(None) if isinstance(type_, TensorType) else type_
 
 
+def _map_value(given: object, type_: Type) -> object:
+    array = convert_input(given, _any_shape(type_))
+    if not isinstance(array, np.ndarray) or array.size != 1:
+        raise InputError(f"must have one value for each key, but has {given!r}")
+    return array.item()
+
+
 def _native(array: Array) -> DType:
     return array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
 
@@ -80,24 +87,42 @@ def _as_array(given: object, dtype: DType | None = None) -> Array:
 
 
 def _as_dtype(given: object, dtype: DType) -> Array:
+    if given is None:
+        raise InputError(f"must be {dtype_name(dtype)}, but is None")
     if dtype == STRING:
         return _as_strings(_as_array(given, STRING))
     array = _as_array(given)
     if array.dtype == dtype:
         return array
-    source = _native(array)
-    if array.size and not _converts(source, dtype):
-        found = "text" if source.kind in "SUT" else dtype_name(source)
-        raise InputError(
-            f"must be {dtype_name(dtype)}, but is {'not numeric' if source == STRING else found}"
-        )
-    if array.size and (dtype == BOOL or is_integer(dtype)):
+    if not array.size:
+        return np.empty(array.shape, dtype)
+    if not _converts(_native(array), dtype):
+        array = _as_python_numbers(given, array, dtype)
+    if dtype == BOOL or is_integer(dtype):
         least, greatest = finite_range(dtype)
         for extreme in (int(array.min()), int(array.max())):
             if not least <= extreme <= greatest:
                 raise InputError(f"holds {extreme}, which does not fit {dtype_name(dtype)}")
-    with np.errstate(over="ignore"):
-        return array.astype(dtype)
+    try:
+        with np.errstate(over="ignore"):
+            return array.astype(dtype)
+    except (OverflowError, TypeError) as error:
+        raise InputError(f"does not fit {dtype_name(dtype)}: {error}") from error
+
+
+def _as_python_numbers(given: object, array: Array, dtype: DType) -> Array:
+    """A second look: NumPy makes floats or objects of integers beyond int64."""
+    if array.dtype == object or not isinstance(given, np.ndarray):
+        items = _as_array(given, np.dtype(object))
+        integral = dtype == BOOL or is_integer(dtype)
+        kinds = int | np.integer if integral else int | float | np.integer | np.floating
+        if all(isinstance(item, kinds) for item in items.flat):
+            return items
+    if array.dtype == object:
+        found = " and ".join(sorted({type(item).__name__ for item in array.flat}))
+    else:
+        found = "text" if array.dtype.kind in "SUT" else dtype_name(_native(array))
+    raise InputError(f"must be {dtype_name(dtype)}, but is {found}")
 
 
 def _converts(source: DType, target: DType) -> bool:

@@ -37,7 +37,7 @@ def _read(source: object) -> Source:
     if isinstance(source, str) and source.startswith(HUB_SCHEME):
         source = download(source)
     if isinstance(source, str | os.PathLike):
-        source = _model_file(Path(source).expanduser())
+        source = _model_file(os.fspath(source))
     elif isinstance(source, bytearray | memoryview):
         source = bytes(source)
     elif not isinstance(source, bytes) and type(source).__name__ != "ModelProto":
@@ -54,8 +54,11 @@ def _read(source: object) -> Source:
     return result
 
 
-def _model_file(path: Path) -> Path:
-    if not os.path.exists(path):  # noqa: PTH110 - unlike Path.exists, it never raises.
+def _model_file(name: str) -> Path:
+    if not name:
+        raise ModelError("the model's path is empty")
+    path = Path(os.path.expanduser(name))  # noqa: PTH111 - unlike Path's, it never raises.
+    if not os.path.exists(path):  # noqa: PTH110 - nor does this.
         raise ModelError(f"{path}: there is no such file or folder")
     if not path.is_dir():
         return path
