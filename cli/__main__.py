@@ -1,0 +1,5 @@
+"""`python -m interp.cli`."""
+
+from .main import main
+
+main()

@@ -1,0 +1,63 @@
+"""`interp bench`."""
+
+import time
+from typing import Any
+
+import click
+
+import interp
+
+from .options import Seconds, feeding, input_options, json_option, model_options
+from .terminal import show_json, show_table, showing_compilation
+
+
+@click.command()
+@input_options
+@click.option("--runs", type=click.IntRange(1), metavar="N", help="Time exactly this many runs.")
+@click.option(
+    "--seconds",
+    type=Seconds(),
+    default=2.0,
+    show_default=True,
+    help="How long to measure, without --runs.",
+)
+@model_options
+@json_option
+def bench(
+    source: str,
+    inputs: tuple[str, ...],
+    dims: dict[str, int],
+    seed: int,
+    outputs: tuple[str, ...],
+    runs: int | None,
+    seconds: float,
+    as_json: bool,
+    **engine: Any,
+) -> None:
+    """Time a model: loading, the first run and warm runs.
+
+    MODEL and its inputs are given as for `interp run`.
+    """
+    from interp.tools.timing import peak_memory, time_once, time_warm
+
+    with showing_compilation():
+        start = time.perf_counter()
+        model = interp.load(source, **engine)
+        times = {"load": time.perf_counter() - start}
+        with feeding(model, inputs, dims, seed) as feeds:
+            times["first_run"] = time_once(lambda: model.run(feeds.data, outputs or None))
+    warm = time_warm(lambda: model.run(feeds.data, outputs or None), runs, seconds)
+    times |= warm.statistics()
+    if as_json:
+        milliseconds = {f"{name}_ms": 1e3 * value for name, value in times.items()}
+        counts = {"runs": len(warm.seconds), "peak_memory_bytes": peak_memory()}
+        show_json(milliseconds | counts | {"inputs": feeds.types()} | engine)
+        return
+    show_table(
+        [
+            *((f"input {name}", type_) for name, type_ in feeds.types().items()),
+            *((name.replace("_", " "), f"{1e3 * value:,.3f} ms") for name, value in times.items()),
+            ("warm runs", f"{len(warm.seconds):,}"),
+            ("peak memory", f"{peak_memory() / 2**20:,.0f} MiB"),
+        ]
+    )

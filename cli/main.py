@@ -1,0 +1,66 @@
+"""The `interp` command. Each command imports what it needs when it runs, so help is instant."""
+
+import io
+import os
+import sys
+from typing import Any
+
+import click
+
+import interp
+
+from .bench import bench
+from .conformance import conformance
+from .inspect import inspect
+from .ops import ops
+from .run import run
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        """Turn every failure that is not a bug into one message and exit status 1."""
+        try:
+            return super().invoke(ctx)
+        except (interp.Error, OSError, MemoryError, KeyboardInterrupt) as error:
+            _drop_unwritable_output()
+            raise click.ClickException(_explain(error)) from error
+
+
+def _explain(error: BaseException) -> str:
+    match error:
+        case KeyboardInterrupt():
+            return "interrupted"
+        case MemoryError():
+            return f"out of memory: {error}".removesuffix(": ")
+        case BrokenPipeError():
+            return "the output was closed before all was written"
+        case OSError(strerror=str(reason), filename=file):
+            return reason if file is None else f"{file}: {reason}"
+    return "\n".join([str(error), *getattr(error, "__notes__", ())])
+
+
+def _drop_unwritable_output() -> None:
+    """Python flushes standard output as it exits, and would report the same failure again."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+@click.group(
+    cls=_Commands,
+    commands=[run, inspect, bench, conformance, ops],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(interp.__version__, message="interp %(version)s")
+def commands() -> None:
+    """Run ONNX models, and look into them.
+
+    The exit status is 0 when done, 1 after a failure or a difference, and 2 for wrong usage.
+    """
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Names hold any character.
+    commands(prog_name="interp")

@@ -1,0 +1,121 @@
+"""The options that commands share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import click
+
+import interp
+
+from .terminal import note
+
+if TYPE_CHECKING:
+    from interp.tools.feeds import Feeds
+
+_Command: TypeAlias = Callable[..., Any]
+_Decorator: TypeAlias = Callable[[_Command], _Command]
+
+_MAX_SECONDS = 1_000_000
+OUTPUT_FILE = click.Path(path_type=Path, readable=False)
+
+
+def _together(*decorators: _Decorator) -> _Decorator:
+    def decorate(command: _Command) -> _Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+def _parse_dims(_: click.Context, __: click.Parameter, given: Sequence[str]) -> dict[str, int]:
+    sizes = {}
+    for text in given:
+        name, _equals, size = text.rpartition("=")
+        if not (name and size.strip().isdecimal()):
+            raise click.BadParameter(f"{text!r} is not NAME=SIZE, such as batch=4")
+        sizes[name] = int(size)
+    return sizes
+
+
+class Seconds(click.ParamType):
+    name = "s"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        seconds = click.FLOAT.convert(value, param, ctx)
+        if not 0 < seconds <= _MAX_SECONDS:  # click's FloatRange lets NaN through.
+            self.fail(f"{value} is not between 0 and {_MAX_SECONDS:,} seconds", param, ctx)
+        return seconds
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+device_option = click.option("--device", default="cpu", show_default=True, help="Where to compute.")
+dim_option = click.option(
+    "--dim",
+    "dims",
+    multiple=True,
+    metavar="NAME=SIZE",
+    callback=_parse_dims,
+    help="The size of a symbolic dim, such as batch=4. Repeatable.",
+)
+
+engine_options = _together(
+    device_option,
+    click.option(
+        "--threads", type=click.IntRange(1), metavar="N", help="Threads. By default, one a core."
+    ),
+    click.option(
+        "--no-optimize",
+        "optimize",
+        flag_value=False,
+        default=True,
+        help="Run the graph as written, on the NumPy definitions.",
+    ),
+)
+"""The keyword arguments of `interp.load`."""
+
+model_options = _together(click.argument("source", metavar="MODEL"), engine_options)
+
+input_options = _together(
+    click.option(
+        "-i",
+        "--input",
+        "inputs",
+        multiple=True,
+        metavar="[NAME=]FILE|VALUE",
+        help="An input from a .npy, .npz, .pb or .json file, or written out. Repeatable.",
+    ),
+    dim_option,
+    click.option(
+        "--seed", type=click.IntRange(0), default=0, metavar="N", help="Seeds generated inputs."
+    ),
+    click.option(
+        "--output",
+        "outputs",
+        multiple=True,
+        metavar="NAME",
+        help="Compute this value of the graph in place of the model's outputs. Repeatable.",
+    ),
+)
+
+
+@contextmanager
+def feeding(
+    model: interp.Model, inputs: Sequence[str], dims: dict[str, int], seed: int
+) -> Iterator[Feeds]:
+    """The data that `input_options` ask for. A failure inside says what of it was made up."""
+    from interp.tools.feeds import gather_feeds
+
+    feeds = gather_feeds(model, inputs, dims, seed)
+    for info in feeds.generated:
+        note(f"No data was given for {info}, so it is generated (seed {seed}).")
+    try:
+        yield feeds
+    except (interp.ShapeError, interp.InputError) as error:
+        if feeds.assumed:
+            error.add_note(f"{', '.join(feeds.assumed)}: taken to be 1. Set with --dim NAME=SIZE.")
+        raise

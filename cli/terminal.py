@@ -1,0 +1,84 @@
+"""What commands print. Results go to standard output, and all else to standard error.
+
+rich takes long to import, so it is imported only to draw on a terminal.
+"""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+import click
+
+
+def show(text: str = "") -> None:
+    click.echo(_printable(text))
+
+
+def note(text: str) -> None:
+    click.echo(_printable(text), err=True)
+
+
+def show_json(document: object) -> None:
+    from interp.tools.json_data import dump_json
+
+    click.echo(dump_json(document))
+
+
+def show_table(rows: Iterable[Sequence[object]], indent: str = "") -> None:
+    """Aligned columns. One that holds integers is aligned on the right."""
+    columns = []
+    for column in zip(*rows, strict=True):
+        cells = [f"{c:,}" if isinstance(c, int) else _printable(str(c)) for c in column]
+        align = str.rjust if any(isinstance(cell, int) for cell in column) else str.ljust
+        width = max(map(len, cells))
+        columns.append([align(cell, width) for cell in cells])
+    for row in zip(*columns, strict=True):
+        click.echo(indent + "  ".join(row).rstrip())
+
+
+def _printable(text: str) -> str:
+    """Text from a model file must not steer the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+@contextmanager
+def spinner() -> Iterator[Callable[[str], None]]:
+    """A function that says what is going on. The spinner appears at its first call."""
+    with ExitStack() as stack:
+        status = None
+
+        def say(activity: str) -> None:
+            nonlocal status
+            if not sys.stderr.isatty():
+                return
+            from rich.console import Console
+            from rich.text import Text
+
+            status = status or stack.enter_context(Console(stderr=True).status(""))
+            status.update(Text(activity))
+
+        yield say
+
+
+@contextmanager
+def showing_compilation() -> Iterator[None]:
+    from interp.runtime.progress import reporting
+
+    with spinner() as say, reporting(lambda name: say(f"Compiling {name}, once for this machine")):
+        yield
+
+
+@contextmanager
+def progress_bar(total: int) -> Iterator[Callable[[str], None]]:
+    """A function that advances the bar by one, and sets the text beside it."""
+    if not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    columns = progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeElapsedColumn()
+    text = progress.TextColumn("{task.description}", markup=False)
+    with progress.Progress(*columns, text, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("", total=total)
+        yield lambda description: bar.update(task, advance=1, description=description)

@@ -1,0 +1,1 @@
+"""Scoring an engine on test cases whose results are known."""

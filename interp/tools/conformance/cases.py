@@ -1,0 +1,60 @@
+"""Cases on disk: a folder with `model.onnx` and `test_data_set_N/*.pb`."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from interp.ir.errors import Error
+
+_MODEL = "model.onnx"
+_SEVERAL = "(several)"
+
+
+@dataclass(frozen=True)
+class Case:
+    suite: str
+    name: str
+    folder: Path
+
+    @property
+    def model(self) -> Path:
+        return self.folder / _MODEL
+
+    def data_sets(self) -> list[Path]:
+        return sorted(self.folder.glob("test_data_set*"))
+
+    def tolerances(self) -> tuple[float, float]:
+        """The relative and the absolute one: ONNX's defaults, unless `data.json` has others."""
+        path = self.folder / "data.json"
+        given = json.loads(path.read_bytes()) if path.exists() else {}
+        return given.get("rtol", 1e-3), given.get("atol", 1e-7)
+
+    def operator(self) -> str:
+        """The operator under test. An expanded case tests the one that it spells out."""
+        original = self.folder.with_name(self.folder.name.partition("_expanded")[0] or "_") / _MODEL
+        try:
+            content = (original if original.exists() else self.model).read_bytes()
+            nodes = onnx.ModelProto.FromString(content).graph.node
+        except (OSError, DecodeError):
+            return "(unreadable)"
+        names = {str(node.op_type) for node in nodes}
+        names = names - {"Constant"} or names
+        return names.pop() if len(names) == 1 else _SEVERAL
+
+
+def find_cases(root: Path, suite: str) -> list[Case]:
+    """The cases in `root`, at any depth, named by their paths within it. It may be one itself."""
+    if not root.is_dir():
+        raise Error(f"{root}: there is no such folder")
+    place = root.resolve()
+    # Unlike `**`, a single `*` follows symbolic links.
+    folders = {path.parent for pattern in ("*", "**") for path in place.glob(f"{pattern}/{_MODEL}")}
+    if not folders:
+        raise Error(f"{root}: holds no case, which is a folder with {_MODEL} and test_data_set_0")
+    return [
+        Case(suite, place.name if folder == place else folder.relative_to(place).as_posix(), folder)
+        for folder in sorted(folders)
+    ]

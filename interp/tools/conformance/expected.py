@@ -1,0 +1,34 @@
+"""Cases that are known to fail, each with its reason."""
+
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from interp.ir.errors import Error
+
+BUILT_IN = {
+    "test_bernoulli*": "the stored output is one random draw, which no engine can reproduce",
+    "test_gradient_of_*": "the Gradient operator needs a backward pass",
+}
+
+ATTEMPTS = 8
+"""How often in a row an expected failure must pass to count: a random draw can match by luck."""
+
+
+def expected_failures(files: Iterable[Path] = (), *, built_in: bool = True) -> dict[str, str]:
+    """Reasons by shell pattern. A file has lines of `PATTERN: reason`, and `#` starts a comment."""
+    reasons = dict(BUILT_IN) if built_in else {}
+    for path in files:
+        lines = path.read_text("utf-8-sig", errors="replace").splitlines()
+        for number, line in enumerate(map(str.strip, lines), start=1):
+            if not line or line.startswith("#"):
+                continue
+            pattern, _, reason = map(str.strip, line.partition(":"))
+            if not (pattern and reason):
+                raise Error(f"{path}, line {number}: write `PATTERN: reason`, not `{line}`")
+            reasons[pattern] = reason
+    return reasons
+
+
+def reason_for(name: str, expected: Mapping[str, str]) -> str | None:
+    return next((why for pattern, why in expected.items() if fnmatchcase(name, pattern)), None)

@@ -1,0 +1,29 @@
+"""The table of suites. `--help` reads it, so each imports its cases only when it is asked for."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+
+class Suite(NamedTuple):
+    summary: str
+    module: str
+    """A module of this package whose `suite_folder(name)` gives the cases' folder, or None."""
+
+
+SUITES = {
+    "node": Suite("one operator each, with its expanded forms", "onnx_suites"),
+    "simple": Suite("small models", "onnx_suites"),
+    "light": Suite("image classifiers with constant weights", "onnx_suites"),
+    "pytorch-converted": Suite("layers exported from PyTorch (onnx 1.23)", "onnx_suites"),
+    "pytorch-operator": Suite("operators exported from PyTorch (onnx 1.23)", "onnx_suites"),
+}
+
+
+def suite_folder(name: str) -> Path | None:
+    """Where the suite's cases are. None if what is installed lacks them."""
+    return import_module(f"{__package__}.{SUITES[name].module}").suite_folder(name)

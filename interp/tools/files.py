@@ -1,0 +1,62 @@
+"""Output files that are whole or absent."""
+
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from interp.ir.errors import Error
+
+
+def require_writable(path: Path) -> None:
+    """Fail now, and not after the work, if `path` cannot be written."""
+    with _naming(path):
+        if path.is_dir():
+            raise OSError(errno.EISDIR, "it is a folder")
+        if path.exists() and not os.access(path, os.W_OK):
+            raise OSError(errno.EACCES, "it is read-only")
+        if not _is_stream(path):
+            draft = _draft_of(path)
+            draft.touch(exist_ok=False)
+            draft.unlink()
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once it is written in full."""
+    with _naming(path):
+        if _is_stream(path):
+            with path.open("wb") as file:
+                yield file
+            return
+        draft = _draft_of(path)
+        try:
+            with draft.open("xb") as file:
+                yield file
+            if path.exists():
+                draft.chmod(path.stat().st_mode)
+            draft.replace(os.path.realpath(path))
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def _is_stream(path: Path) -> bool:
+    """A pipe or a device is written to, never replaced."""
+    return path.exists() and not path.is_file()
+
+
+def _draft_of(path: Path) -> Path:
+    """Beside the real file, since a rename is atomic only within one file system."""
+    return Path(os.path.realpath(path)).with_name(f".interp-{os.urandom(8).hex()}")
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise Error(f"{path}: cannot be written: its folder does not exist") from error
+    except OSError as error:
+        raise Error(f"{path}: cannot be written: {error.strerror}") from error

@@ -1,0 +1,94 @@
+"""Values as JSON, which has no NaN, no complex numbers and no integer keys of its own."""
+
+import dataclasses
+import json
+import math
+import re
+from collections import Counter
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from interp.ir.dtypes import STRING, is_integer
+from interp.ir.errors import InputError
+from interp.ir.types import MapType, OptionalType, SequenceType, TensorType, Type
+from interp.tools.archives import in_numpy_dtype
+
+_MAX_RANK = 64
+_TRUTH = {"true": True, "false": False}
+
+
+def dump_json(document: object) -> str:
+    """Strict JSON. Numbers that it lacks are the strings "NaN", "Infinity", "1+2j" and so on."""
+    return json.dumps(_plain(document), allow_nan=False)
+
+
+def _plain(item: Any) -> object:
+    if isinstance(item, float):
+        return item if math.isfinite(item) else json.dumps(item)
+    if isinstance(item, int | str | None):
+        return item
+    if isinstance(item, np.ndarray | np.generic):
+        array = in_numpy_dtype(np.asarray(item))
+        kind = array.dtype.kind
+        is_plain = kind in "biuU" or (kind == "f" and np.isfinite(array).all())
+        return array.tolist() if is_plain else _plain(array.tolist())
+    if dataclasses.is_dataclass(item):
+        item = vars(item)
+    if isinstance(item, dict):
+        return {str(key): _plain(value) for key, value in item.items()}
+    if isinstance(item, list | tuple):
+        return [_plain(value) for value in item]
+    return str(item).strip("()") if isinstance(item, complex) else str(item)
+
+
+def load_json(content: bytes | str) -> Any:
+    """Bytes may be UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
+    try:
+        return json.loads(content, object_pairs_hook=_without_repeats)
+    except json.JSONDecodeError as error:
+        place = f"line {error.lineno}, column {error.colno}"
+        raise InputError(f"is not valid JSON: {error.msg} at {place}") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"is not UTF-8 at byte {error.start}: save it as UTF-8") from error
+    except (RecursionError, ValueError) as error:
+        raise InputError(f"cannot be read as JSON: {error}") from error
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if repeated := [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]:
+        raise InputError(f'has the key "{repeated[0]}" twice')
+    return dict(pairs)
+
+
+def from_json(item: Any, type_: Type, depth: int = 0) -> object:
+    """Read back what JSON has to spell as strings, where `type_` says that it is not text."""
+    if isinstance(type_, OptionalType):
+        return None if item is None else from_json(item, type_.element)
+    if isinstance(type_, SequenceType) and isinstance(item, list):
+        return [from_json(each, type_.element) for each in item]
+    if isinstance(type_, MapType) and isinstance(item, dict):
+        key = TensorType(type_.key, ())
+        return {from_json(k, key): from_json(v, type_.element) for k, v in item.items()}
+    if not isinstance(type_, TensorType):
+        return item
+    if isinstance(item, list):
+        if depth == _MAX_RANK:
+            raise InputError(f"has lists nested more than {_MAX_RANK} deep")
+        return [x if type(x) in (int, float) else from_json(x, type_, depth + 1) for x in item]
+    if item is None:
+        advice = "" if type_.dtype == STRING or is_integer(type_.dtype) else ': write "NaN" for NaN'
+        raise InputError(f"holds null where a value belongs{advice}")
+    return parse_number(item) if isinstance(item, str) and type_.dtype != STRING else item
+
+
+def parse_number(text: str) -> complex:
+    """An integer, a float, a complex number, true or false."""
+    if (word := text.strip().lower()) in _TRUTH:
+        return _TRUTH[word]
+    if not re.fullmatch(r"[+-]?j|.*_.*", word):  # Python would take "j" and "1_0" for numbers.
+        for kind in (int, float, complex):
+            with suppress(ValueError):
+                return kind(word)
+    raise InputError(f"holds {text!r}, which is not a number")

@@ -1,0 +1,58 @@
+"""The operators that a model file may use, read from the registry."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from interp.backends import native_operators
+from interp.formats import converter
+from interp.ir.errors import UnsupportedError
+from interp.ops.registry import find_operator
+
+
+@dataclass(frozen=True)
+class OperatorInfo:
+    name: str
+    domain: str
+    opsets: list[int]
+    """The opsets in which its definition changed. Each holds until the next."""
+    native: bool
+    expansion: bool
+    """It is written in other operators, and runs on their kernels where it has none."""
+    gradient: bool
+
+
+def list_operators(device: str = "cpu", containing: Sequence[str] = ()) -> list[OperatorInfo]:
+    """All operators by domain and name, or those whose names contain one of some words."""
+    native = native_operators(device)
+    operators = []
+    for key, opsets in converter("onnx").known_opsets().items():
+        if containing and not any(word.lower() in key.lower() for word in containing):
+            continue
+        domain, _, name = key.rpartition("::")
+        cls = find_operator(key)
+        expansion = cls.defines("expand") if cls else key != "Constant"
+        gradient = hasattr(cls, "grad")
+        operators.append(
+            OperatorInfo(name, domain or "ai.onnx", opsets, key in native, expansion, gradient)
+        )
+    if not operators:
+        raise UnsupportedError(f"no operator's name contains {' or '.join(containing)}")
+    return sorted(operators, key=lambda info: (info.domain, info.name))
+
+
+def as_rows(operators: Iterable[OperatorInfo]) -> list[tuple[str, ...]]:
+    """A table, with its heading."""
+    return [("operator", "domain", "opsets", "native", "expansion", "gradient")] + [
+        (
+            info.name,
+            info.domain,
+            ", ".join(map(str, info.opsets)),
+            *("yes" if has else "-" for has in (info.native, info.expansion, info.gradient)),
+        )
+        for info in operators
+    ]
+
+
+def as_markdown(operators: Iterable[OperatorInfo]) -> str:
+    heading, *rows = as_rows(operators)
+    return "\n".join(f"| {' | '.join(row)} |" for row in (heading, ["---"] * len(heading), *rows))

@@ -1,0 +1,98 @@
+"""Results in a few lines, for people, and described in full, for programs."""
+
+import sys
+from textwrap import indent
+from typing import Any
+
+import numpy as np
+
+from interp.ir.dtypes import STRING, Array, dtype_name, is_float
+from interp.ir.types import Data, TensorType, Type, type_of
+from interp.tools.archives import in_numpy_dtype
+
+_MAX_ELEMENTS = 12
+_MAX_ITEMS = 4
+_MAX_LINE = 200
+_RANKED = 5
+
+
+def summarise(data: Data) -> str:
+    """The type, and then indented lines about the contents."""
+    if data is None:
+        return "absent"
+    if isinstance(data, np.ndarray):
+        lines = _array_lines(data)
+    else:
+        keyed = list(data.items() if isinstance(data, dict) else enumerate(data))
+        shown = keyed[: _MAX_ELEMENTS if isinstance(data, dict) else _MAX_ITEMS]
+        lines = [f"{key!r}: {_item(item)}" for key, item in shown]
+        lines += [f"... {len(keyed) - len(shown):,} more"] * (len(keyed) > len(shown))
+    title = "an empty sequence" if isinstance(data, list) and not data else str(type_of(data))
+    return "\n".join([title, *(indent(line, "  ") for line in lines)])
+
+
+def _item(item: Data) -> str:
+    return summarise(item) if isinstance(item, np.ndarray | list | dict) else _element(item)
+
+
+def _element(value: object) -> str:
+    return f"{value:.6g}" if isinstance(value, float | complex) else repr(value)
+
+
+def _array_lines(array: Array) -> list[str]:
+    array = array if array.dtype == STRING else in_numpy_dtype(array)
+    if array.size <= _MAX_ELEMENTS:
+        lines = [_elements(array)] if array.size else []
+    else:
+        lines = [_elements(array.reshape(-1))]
+        if found := _statistics(array):
+            lines.append("  ".join(f"{name} {_element(value)}" for name, value in found.items()))
+    if is_float(array.dtype) and _RANKED < array.size == array.shape[-1]:
+        row = array.reshape(-1)
+        best = np.argsort(-row, kind="stable")[:_RANKED]
+        lines.append("largest: " + ", ".join(f"[{i}] {row[i]:.6g}" for i in best))
+    return lines
+
+
+def _elements(array: Array) -> str:
+    text = np.array2string(
+        array,
+        max_line_width=sys.maxsize,
+        separator=", ",
+        threshold=_MAX_ELEMENTS,
+        formatter={"all": lambda x: _element(x.item() if isinstance(x, np.generic) else x)},
+    )
+    text = " ".join(line.strip() for line in text.split("\n") if line)
+    return text if len(text) <= _MAX_LINE else f"{text[:_MAX_LINE]} ..."
+
+
+def _statistics(array: Array) -> dict[str, float]:
+    """The range and mean of the finite elements, and how many others there are."""
+    if array.dtype.kind == "b":
+        return {"true": int(np.count_nonzero(array))}
+    if array.dtype.kind not in "iuf":
+        return {}
+    finite = array[np.isfinite(array)]
+    found = {}
+    if finite.size:
+        with np.errstate(over="ignore", invalid="ignore"):
+            mean = finite.mean(dtype=np.float64)
+        found = {"min": finite.min().item(), "max": finite.max().item(), "mean": mean.item()}
+    others = {"nan": int(np.isnan(array).sum()), "infinite": int(np.isinf(array).sum())}
+    return found | {name: count for name, count in others.items() if count}
+
+
+def describe(data: Data, *, values: bool) -> dict[str, Any]:
+    """The type and statistics of a result, and with `values` its whole contents."""
+    found = describe_type(type_of(data))
+    if isinstance(data, np.ndarray) and data.dtype != STRING:
+        found |= _statistics(in_numpy_dtype(data))
+    return found | {"values": data} if values else found
+
+
+def describe_type(type_: Type) -> dict[str, Any]:
+    """`dtype` and `shape` are None unless it is a tensor that has them."""
+    if not isinstance(type_, TensorType):
+        return {"type": str(type_), "dtype": None, "shape": None}
+    shape = type_.dims and [dim if isinstance(dim, int) else str(dim) for dim in type_.dims]
+    return {"type": str(type_), "dtype": dtype_name(type_.dtype), "shape": shape}

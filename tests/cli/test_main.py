@@ -1,0 +1,128 @@
+"""What holds for every command."""
+
+import os
+import pty
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+import interp
+from interp.cli.main import commands
+
+MODEL = "g (float[n] x) => (float[n] y) { y = Add(x, x) }"
+COMMAND = [sys.executable, "-m", "interp.cli"]
+
+
+def imported_by(*arguments):
+    command = [sys.executable, "-X", "importtime", *COMMAND[1:], *arguments]
+    log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    return {line.rpartition("|")[2].strip() for line in log.splitlines()}
+
+
+@pytest.mark.parametrize("words", ["--version", "-h", *(f"{c} --help" for c in commands.commands)])
+def test_help_imports_nothing_heavy(words):
+    modules = imported_by(*words.split())
+    assert "click" in modules
+    assert not modules & {"onnx", "numba", "numpy", "rich"}
+
+
+def test_a_warm_run_imports_no_more_than_it_needs(shell):
+    arguments = "run", shell.model(MODEL), "-i", "1,2", "-o", "out.npz"
+    shell(*arguments)
+    modules = imported_by(*arguments)
+    assert "numpy" in modules
+    assert not modules & {"onnx", "numba", "ml_dtypes", "rich", "huggingface_hub", "numpy.random"}
+
+
+def test_version(shell):
+    assert shell("--version").stdout == f"interp {interp.__version__}\n"
+
+
+@pytest.mark.parametrize("command", ["run", "inspect", "bench"])
+def test_a_model_that_cannot_be_loaded_gets_one_line(shell, command):
+    Path("empty.onnx").touch()
+    Path("cut.onnx").write_bytes(Path(shell.model(MODEL)).read_bytes()[:30])
+    Path("lfs.onnx").write_text("version https://git-lfs.github.com/spec/v1\n")
+    shell.model("g (float x) => (float y) { a = Foo(x) y = Bar(a) }", "unknown.onnx")
+    causes = {
+        "missing.onnx": "no such file",
+        "empty.onnx": "is empty",
+        "cut.onnx": "cut short",
+        "lfs.onnx": "Git LFS pointer",
+        "unknown.onnx": "Bar (1×), Foo (1×)",
+    }
+    for name, cause in causes.items():
+        (line,) = shell.error(command, name).splitlines()
+        assert line.startswith(f"Error: {name}: ")
+        assert cause in line
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        *("fly", "run", "run m --dim 4", "run m --dim n=-1", "run m --threads 0", "run m -o y.npy"),
+        *("bench m --runs 0", "bench m --seconds nan", "ops --json --markdown"),
+        *("conformance -k (", "conformance --suite none", "conformance --backend b --no-optimize"),
+        "conformance --timeout nan",
+    ],
+)
+def test_wrong_usage_is_status_2(shell, words):
+    assert "Usage: " in shell.error(*words.split(), status=2)
+
+
+@pytest.mark.parametrize(
+    ("error", "message"),
+    [
+        (KeyboardInterrupt(), "interrupted"),
+        (MemoryError(), "out of memory"),
+        (OSError(28, "No space left on device", "cache"), "cache: No space left on device"),
+    ],
+)
+def test_failures_from_outside_are_messages(shell, monkeypatch, error, message):
+    def fail(*_):
+        raise error
+
+    monkeypatch.setattr(interp.Model, "run", fail)
+    assert shell.error("run", shell.model(MODEL), "-i", "1") == f"Error: {message}\n"
+
+
+def test_a_closed_pipe_is_one_message(shell):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [*COMMAND, "inspect", shell.model(MODEL)]
+    done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, text=True, check=False)
+    os.close(writer)
+    assert done.returncode == 1
+    assert done.stderr == "Error: the output was closed before all was written\n"
+
+
+def on_a_terminal(script):
+    """What the script draws on standard error."""
+    ours, theirs = pty.openpty()
+    environment = os.environ | {"TERM": "xterm"}
+    with subprocess.Popen([sys.executable, "-c", script], stderr=theirs, env=environment) as child:
+        os.close(theirs)
+        drawn = b""
+        with suppress(OSError):  # Linux reports the end of a terminal's output as an error.
+            while chunk := os.read(ours, 4096):
+                drawn += chunk
+    os.close(ours)
+    assert child.returncode == 0, drawn
+    return drawn.decode()
+
+
+def test_progress_is_drawn_on_a_terminal():
+    drawn = on_a_terminal("""
+from interp.cli.terminal import progress_bar, showing_compilation
+from interp.runtime.progress import report_compiling
+with showing_compilation():
+    report_compiling("[matmul]")
+with progress_bar(2) as advance:
+    advance("1 passed")
+""")
+    assert "Compiling [matmul]" in drawn
+    assert "1/2" in drawn
+    assert "1 passed" in drawn
