@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from interp.ir.dtypes import Array
 from interp.ir.types import TensorType
-from interp.ops.arrays import in_float32
 from interp.ops.nn.recurrence import Cell, Recurrence
 from interp.ops.registry import operator
 from interp.ops.rules import require_shape, same_dtype
@@ -15,33 +14,8 @@ def _by_gate(x: Array, gates: int) -> list[Array]:
     return [x[..., gate * hidden : (gate + 1) * hidden] for gate in range(gates)]
 
 
-class SingleStateRecurrence(Recurrence):
-    def infer(
-        self,
-        x: TensorType,
-        w: TensorType,
-        r: TensorType,
-        bias: TensorType | None = None,
-        lengths: TensorType | None = None,
-        initial_h: TensorType | None = None,
-    ) -> list[TensorType]:
-        return self.result_types(x, w, r, bias, lengths, [initial_h])
-
-    @in_float32
-    def eval(
-        self,
-        x: Array,
-        w: Array,
-        r: Array,
-        bias: Array | None = None,
-        lengths: Array | None = None,
-        initial_h: Array | None = None,
-    ) -> tuple[Array, ...]:
-        return self.results(x, w, r, bias, lengths, [initial_h])
-
-
 @operator
-class RNN(SingleStateRecurrence):
+class RNN(Recurrence):
     gates = 1
     default_activations = ("Tanh",)
 
@@ -51,7 +25,7 @@ class RNN(SingleStateRecurrence):
 
 
 @operator
-class GRU(SingleStateRecurrence):
+class GRU(Recurrence):
     """The gates are in the order update, reset, candidate."""
 
     gates = 3
@@ -81,6 +55,7 @@ class LSTM(Recurrence):
     """
 
     gates = 4
+    state_count = 2
     default_activations = ("Sigmoid", "Tanh", "Tanh")
 
     input_forget: bool = False
@@ -96,25 +71,13 @@ class LSTM(Recurrence):
         initial_c: TensorType | None = None,
         peepholes: TensorType | None = None,
     ) -> list[TensorType]:
-        results = self.result_types(x, w, r, bias, lengths, [initial_h, initial_c])
+        y, state = super().infer(x, w, r, bias, lengths, initial_h)
+        same_dtype(x, initial_c, peepholes)
+        if initial_c is not None:
+            require_shape(initial_c, state.shape, "initial_c")
         if peepholes is not None:
-            same_dtype(x, peepholes)
             require_shape(peepholes, (self.directions, 3 * r.shape[2]), "P")
-        return results
-
-    @in_float32
-    def eval(
-        self,
-        x: Array,
-        w: Array,
-        r: Array,
-        bias: Array | None = None,
-        lengths: Array | None = None,
-        initial_h: Array | None = None,
-        initial_c: Array | None = None,
-        peepholes: Array | None = None,
-    ) -> tuple[Array, ...]:
-        return self.results(x, w, r, bias, lengths, [initial_h, initial_c], peepholes)
+        return [y, state, state]
 
     def step(self, projected: Array, states: Sequence[Array], cell: Cell) -> list[Array]:
         (f, g, h), (hidden, memory) = cell.activations, states

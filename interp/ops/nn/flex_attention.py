@@ -53,17 +53,19 @@ class FlexAttention(Operator):
         scores = TensorType(self._precision(same_dtype(q, k, v)), checked_scores_shape(q, k, v))
         require_precision(scores.dtype, "softmax_precision")
         for name, body in (("score_mod", self.score_mod), ("prob_mod", self.prob_mod)):
-            if body is None or infer is None:
+            if body is None:
                 continue
             if (len(body.inputs) - self.captured, len(body.outputs)) != (1, 1):
                 raise ModelError(f"needs {name} to have one input and one output")
-            (result,) = infer(body, [scores, *captured])
-            _require_unchanged(result, scores, name)
+            if infer is not None:
+                _require_unchanged(infer(body, [scores, *captured])[0], scores, name)
         return q.with_dim(3, v.shape[3])
 
     def eval(
         self, q: Array, k: Array, v: Array, *captured: Data, run: RunBody | None = None
     ) -> Array:
+        # An eager run leaves the checks of an operator with subgraphs to the operator.
+        self.infer(TensorType.of(q), TensorType.of(k), TensorType.of(v), *map(type_of, captured))
         precision = self._precision(q.dtype)
         wide = FLOAT64 if FLOAT64 in (q.dtype, precision) else FLOAT32
         scale = default_scale(q.shape[3]) if self.scale is None else self.scale

@@ -9,7 +9,7 @@ from interp.ir.conditions import require_equal
 from interp.ir.dtypes import Array
 from interp.ir.errors import InputError, ModelError
 from interp.ir.types import TensorType
-from interp.ops.arrays import array_module
+from interp.ops.arrays import array_module, in_float32
 from interp.ops.nn.gate_activations import Activation, read_activations
 from interp.ops.operator import Operator
 from interp.ops.rules import (
@@ -33,9 +33,13 @@ class Cell(NamedTuple):
 
 
 class Recurrence(Operator):
-    """Outputs beyond the length of a sequence are 0, and so is the last state of an empty one."""
+    """Gives the hidden state of every step, and the last of each state.
+
+    Outputs beyond the length of a sequence are 0, and so is the last state of an empty one.
+    """
 
     gates: ClassVar[int]
+    state_count: ClassVar[int] = 1
     default_activations: ClassVar[tuple[str, ...]]
 
     activations: tuple[str, ...] = ()
@@ -63,21 +67,20 @@ class Recurrence(Operator):
         activations = read_activations(names, self.activation_alpha, self.activation_beta)
         return activations[direction * count : (direction + 1) * count]
 
-    def result_types(
+    def infer(
         self,
         x: TensorType,
         w: TensorType,
         r: TensorType,
-        bias: TensorType | None,
-        lengths: TensorType | None,
-        initial: Sequence[TensorType | None],
+        bias: TensorType | None = None,
+        lengths: TensorType | None = None,
+        initial_h: TensorType | None = None,
     ) -> list[TensorType]:
-        """The types of all hidden states, and of the last of each state."""
         self.activations_of(0)
         if self.clip is not None and not self.clip > 0:
             raise ModelError(f"needs clip to be above 0, not {self.clip}")
         require_float(x)
-        same_dtype(x, w, r, bias, *initial)
+        same_dtype(x, w, r, bias, initial_h)
         require_rank(x, 3, "X")
         require_rank(r, 3, "R")
         steps, batch = x.shape[self.layout], x.shape[1 - self.layout]
@@ -92,27 +95,29 @@ class Recurrence(Operator):
             require_integer(lengths, "sequence_lens")
             require_shape(lengths, [batch], "sequence_lens")
         state = (batch, directions, hidden) if self.layout else (directions, batch, hidden)
-        for given in filter(None, initial):
-            require_shape(given, state, "an initial state")
+        if initial_h is not None:
+            require_shape(initial_h, state, "initial_h")
         y = (batch, steps, directions, hidden) if self.layout else (steps, *state)
-        return [x.with_shape(y), *[x.with_shape(state)] * len(initial)]
+        return [x.with_shape(y), x.with_shape(state)]
 
-    def results(
+    @in_float32
+    def eval(
         self,
         x: Array,
         w: Array,
         r: Array,
-        bias: Array | None,
-        lengths: Array | None,
-        initial: Sequence[Array | None],
+        bias: Array | None = None,
+        lengths: Array | None = None,
+        initial_h: Array | None = None,
+        initial_c: Array | None = None,
         peepholes: Array | None = None,
     ) -> tuple[Array, ...]:
-        """The arrays of `result_types`."""
         xp, x = array_module(x), x.swapaxes(0, self.layout)
         (steps, batch, size), (directions, width, hidden) = x.shape, r.shape
         lengths = xp.full(batch, steps) if lengths is None else _checked_lengths(lengths, steps)
         bias = xp.zeros((directions, 2 * width), x.dtype) if bias is None else bias
         zeros = xp.zeros((directions, batch, hidden), x.dtype)
+        initial = (initial_h, initial_c)[: self.state_count]
         starts = [zeros if state is None else state.swapaxes(0, self.layout) for state in initial]
         rows, passes = x.reshape(steps * batch, size), []
         for d in range(directions):
