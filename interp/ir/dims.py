@@ -62,7 +62,7 @@ class Expr:
 
     def __mul__(self, other: Dim) -> Dim:
         pairs = itertools.product(self.terms.items(), _terms(other).items())
-        return _collect((tuple(sorted(m + n, key=_text)), c * d) for (m, c), (n, d) in pairs)
+        return _collect((tuple(sorted(m + n, key=_atom_order)), c * d) for (m, c), (n, d) in pairs)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -184,15 +184,16 @@ def differ(a: Dim, b: Dim) -> bool:
     return at_least(a, b + 1) or at_least(b, a + 1)
 
 
-def _text(atom: _Atom) -> str:
-    return atom.text
+def _atom_order(atom: _Atom) -> tuple[str, str]:
+    """Exporters name symbols "h//2" and the like, so the text alone may tie."""
+    return atom.text, atom.kind
 
 
-def _degree_order(monomial: _Monomial) -> tuple[int, list[str]]:
-    return -len(monomial), [atom.text for atom in monomial]
+def _degree_order(monomial: _Monomial) -> tuple[int, list[tuple[str, str]]]:
+    return -len(monomial), [_atom_order(atom) for atom in monomial]
 
 
-def _printing_order(term: tuple[_Monomial, int]) -> tuple[bool, tuple[int, list[str]]]:
+def _printing_order(term: tuple[_Monomial, int]) -> tuple[bool, object]:
     return term[1] < 0, _degree_order(term[0])
 
 
@@ -304,4 +305,13 @@ def _never_negative(dim: Dim, depth: int) -> bool:
         if isinstance(b, int):
             worst = a - (b - 1) if count > 0 else a
             return _never_negative(rest * b + count * worst + (b - 1), depth - 1)
+    return _outweighs(dim, depth)
+
+
+def _outweighs(dim: Expr, depth: int) -> bool:
+    """Shrink a product to those of its factors that are subtracted, as in `h*w - h`."""
+    for (large, count), (small, debt) in itertools.permutations(dim.terms.items(), 2):
+        divides = small and all(large.count(atom) >= small.count(atom) for atom in small)
+        if count > 0 > debt and divides and all(_atom_bounds(atom)[0] >= 1 for atom in large):
+            return _never_negative(dim - Expr({large: count}) + Expr({small: count}), depth - 1)
     return False
