@@ -1,12 +1,16 @@
 """Where the sizes in a shape error came from."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
+from interp.ir.dims import Dim
+from interp.ir.dtypes import is_integer
 from interp.ir.errors import ShapeError
 from interp.ir.graph import Node, Value, nodes_behind
 from interp.ir.types import TensorType, Type, show_shape
 
-_MAX_INPUTS = 3
+_MAX_LISTED = 6
+_MAX_SIZES = 8
+"""A longer vector of integers is taken for data, not for a shape."""
 
 
 def explain(
@@ -14,9 +18,20 @@ def explain(
 ) -> ShapeError:
     """`error`, with the node's name, its operands and the origin of each offending size."""
     tracer = _Tracer(types, inputs)
-    lines = [f"{node.label}: {error}.", f"It gets {', '.join(map(tracer.show, node.operands))}."]
-    lines += filter(None, (tracer.origin(dim, node) for dim in dict.fromkeys(error.dims)))
-    return ShapeError("\n  ".join(lines))
+    lines = [f"{node.label}: {error}."]
+    if node.operands:
+        lines.append(f"It gets {_listed(map(tracer.show, node.operands), ', ')}.")
+    origins = list(tracer.origins(error.dims, node))
+    if not origins and any(value.producer for value in node.operands):
+        origins = [f"That is computed from {tracer.sources(node)}."]
+    return ShapeError("\n  ".join(lines + origins))
+
+
+def _listed(items: Iterable[str], separator: str) -> str:
+    shown = list(items)
+    if len(shown) > _MAX_LISTED:
+        shown[_MAX_LISTED - 1 :] = [f"{len(shown) - _MAX_LISTED + 1} more"]
+    return separator.join(shown)
 
 
 class _Tracer:
@@ -24,34 +39,67 @@ class _Tracer:
         self.types, self.inputs = types, inputs
 
     def show(self, value: Value) -> str:
-        type_ = self.types.get(value, value.type)
-        return f'"{value.name}" {type_}' if value.name else str(type_)
+        name = f'"{value.name}" ' if value.name else ""
+        sizes = self._sizes(value)
+        return f"{name}{self._type(value)}" + (f" = {show_shape(sizes)}" if sizes else "")
 
-    def origin(self, dim: object, node: Node) -> str | None:
-        """Follow `dim` back for as long as some operand has it."""
-        value = None
-        holders = self._holders(dim, node)
-        while holders:
-            value = holders[0]
-            holders = self._holders(dim, value.producer) if value.producer else []
-        if value is None:
-            return self._sources(dim, node)
-        if value.producer is None:
-            return f"{dim} comes from {self._describe(value)}."
-        return self._sources(dim, value.producer, f"{value.producer.label}, from ")
+    def origins(self, dims: Collection[object], node: Node) -> Iterator[str]:
+        for dim in dict.fromkeys(dims):
+            holder = self._holder(dim, node)
+            if holder and (dim not in (0, 1) or self._is_telling(holder, dims)):
+                yield f"{dim} comes from {self._origin(dim, holder)}."
 
-    def _holders(self, dim: object, node: Node) -> list[Value]:
-        types = {value: self.types.get(value, value.type) for value in node.operands}
-        return [v for v, t in types.items() if isinstance(t, TensorType) and dim in (t.dims or ())]
-
-    def _sources(self, dim: object, node: Node, through: str = "") -> str | None:
+    def sources(self, node: Node) -> str:
+        """The graph's inputs that `node` depends on."""
         read = {value for each in (*nodes_behind(node.operands), node) for value in each.operands}
-        sources = [self._describe(value) for value in self.inputs if value in read]
-        if not through and (not sources or dim in (0, 1)):
-            return None
-        return f"{dim} comes from {through}{' and '.join(sources[:_MAX_INPUTS]) or 'constants'}."
+        found = (self._describe(value) for value in self.inputs if value in read)
+        return _listed(found, " and ") or "constants"
+
+    def _is_telling(self, holder: Value, dims: Collection[object]) -> bool:
+        """A 0 or a 1 is mostly the rule's own, and only by chance also a size of some operand."""
+        others = [dim for dim in dims if dim not in (0, 1)]
+        return holder.constant is None and not any(dim in self._dims(holder) for dim in others)
+
+    def _origin(self, dim: object, value: Value) -> str:
+        """Follow `dim` back from `value` for as long as some operand has it."""
+        through = ""
+        while value.producer and value not in self.inputs:
+            through = f"{value.producer.label}, from "
+            if not (earlier := self._holder(dim, value.producer)):
+                return through + self.sources(value.producer)
+            value = earlier
+        return ("" if value in self.inputs else through) + self._describe(value)
+
+    def _holder(self, dim: object, node: Node) -> Value | None:
+        """The first operand with `dim` as a size, or else the first that lists it."""
+        for read in (self._dims, self._sizes):
+            for value in node.operands:
+                if dim in read(value):
+                    return value
+        return None
+
+    def _type(self, value: Value) -> Type:
+        return self.types.get(value, value.type)
+
+    def _dims(self, value: Value) -> tuple[Dim, ...]:
+        type_ = self._type(value)
+        return (type_.dims or ()) if isinstance(type_, TensorType) else ()
+
+    def _sizes(self, value: Value) -> list[Dim | None]:
+        """The contents of a shape-like tensor, if any of them is known."""
+        type_ = self._type(value)
+        if not (isinstance(type_, TensorType) and is_integer(type_.dtype)):
+            return []
+        if type_.entries is None or type_.entries.size > _MAX_SIZES or type_.rank > 1:
+            return []
+        return type_.as_dims() if any(dim is not None for dim in type_.as_dims()) else []
 
     def _describe(self, value: Value) -> str:
-        type_ = self.types.get(value, value.type)
-        shape = show_shape(type_.dims or ()) if isinstance(type_, TensorType) else type_
-        return f'{"input" if value in self.inputs else "constant"} "{value.name}" {shape}'
+        type_ = self._type(value)
+        known = isinstance(type_, TensorType) and type_.dims is not None
+        shape = show_shape(self._dims(value)) if known else type_
+        if value in self.inputs:
+            return f'input "{value.name}" {shape}'
+        sizes = self._sizes(value)
+        name = f'constant "{value.name}"' if value.name else "a constant"
+        return f"{name} = {show_shape(sizes)}" if sizes else f"{name} {shape}"
