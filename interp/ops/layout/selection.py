@@ -86,7 +86,7 @@ class Unique(AlongAxis):
 
 @operator
 class TopK(Operator):
-    """Of equal elements the earlier comes first, and NaN comes last."""
+    """Of equal elements the earlier comes first, and NaN is greater than any number."""
 
     axis: int = -1
     largest: bool = True
@@ -106,11 +106,20 @@ class TopK(Operator):
         return [values, values.with_dtype(INT64)]
 
     def eval(self, x: Array, k: Array) -> tuple[Array, Array]:
-        keys = np.moveaxis(widen(x), self.axis, -1)
-        if self.largest:
-            keys = -keys if is_float(keys.dtype) else ~keys
-        indices = np.moveaxis(_least(keys, int(k.item())), -1, self.axis).astype(INT64, order="C")
+        keys = np.moveaxis(_as_integers(widen(x)), self.axis, -1)
+        chosen = _least(~keys if self.largest else keys, int(k.item()))
+        indices = np.moveaxis(chosen, -1, self.axis).astype(INT64, order="C")
         return np.take_along_axis(x, indices, self.axis), indices
+
+
+def _as_integers(x: Array) -> Array:
+    """Integers in the same order, which unlike floats with NaN can be reversed by a negation."""
+    if not is_float(x.dtype):
+        return x
+    magnitude = abs(x).view(f"i{x.itemsize}")
+    return np.where(
+        np.isnan(x), np.iinfo(magnitude.dtype).max, np.where(x < 0, -magnitude, magnitude)
+    )
 
 
 def _least(keys: Array, count: int) -> Array:
@@ -118,7 +127,7 @@ def _least(keys: Array, count: int) -> Array:
     if count == 0 or keys.size == 0:
         return array_module(keys).zeros((*keys.shape[:-1], count), INT64)
     bound = np.partition(keys, count - 1)[..., count - 1, None]
-    with_ties = int((~(keys > bound)).sum(-1).max())
+    with_ties = int((keys <= bound).sum(-1).max())
     candidates = np.sort(np.argpartition(keys, with_ties - 1)[..., :with_ties])
     order = np.argsort(np.take_along_axis(keys, candidates, -1), kind="stable")
     return np.take_along_axis(candidates, order[..., :count], -1)
