@@ -1,6 +1,7 @@
 """Older resampling and pooling of regions."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -27,7 +28,7 @@ def _scales_were_an_attribute(node: Draft) -> None:
 
 
 @upgrade("Upsample", before=math.inf)
-def _upsample_became_resize(node: Draft) -> Tensor:
+def _upsample_became_resize(node: Draft) -> Tensor | Sequence[Tensor] | None:
     _modes_were_named_for_two_axes(node)
     return _resize_had_one_way_to_sample(node)
 

@@ -43,7 +43,9 @@ class CausalConvWithState(Operator):
     def expand(
         self, x: Tensor, w: Tensor, bias: Tensor | None = None, past: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        _, state = self.infer(*(t.type if t is not None else None for t in (x, w, bias, past)))
+        _, state = self.infer(
+            x.type, w.type, *(None if t is None else t.type for t in (bias, past))
+        )
         samples = concat([full(state.shape, 0, x.dtype) if past is None else past, x], axis=2)
         present = samples.narrow(2, x.shape[2], samples.shape[2])
         if 0 in x.shape:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 from itertools import product
 from typing import NamedTuple
 
@@ -81,7 +82,7 @@ def with_zeros_outside(x: Array, taps: Sequence[Taps]) -> tuple[Array, list[Taps
     """
     sizes = x.shape[2:]
     padded = zeros_like(x, (*x.shape[:2], *(size + 1 for size in sizes)))
-    padded[..., *map(slice, sizes)] = x
+    padded[tuple(slice(size) for size in x.shape)] = x
     pairs = zip(taps, sizes, strict=True)
     return padded, [Taps(np.where(t.inside(n), t.indices, n), t.weights) for t, n in pairs]
 
@@ -98,7 +99,7 @@ def blend(x: Array, taps: Sequence[Taps]) -> Array:
     total = array_module(x).zeros((), x.dtype)
     for corner in product(*by_tap):
         indices, weights = zip(*corner, strict=True)
-        total = total + pick(x, indices) * math.prod(weights)[:, None]
+        total = total + pick(x, indices) * reduce(np.multiply, weights)[:, None]
     return total
 
 

@@ -16,7 +16,7 @@ from interp.ops.registry import operator
 from interp.ops.rules import require_float, require_integer, require_rank, require_shape, same_dtype
 from interp.ops.vision.interpolation import Taps, linear_taps
 
-_MAX_COORDINATE = 1 << 24
+_MAX_COORDINATE = 1 << 22
 """The work for a region grows with its size, so one far beyond any image is refused."""
 
 
@@ -81,7 +81,7 @@ class RoiAlign(Operator):
         return y
 
     def _taps(self, span: Array, bins: int, size: int) -> Taps:
-        """The two neighbours of every sample, as [bins, 2 * samples]."""
+        """For each bin, the two neighbours of each of its samples."""
         if self.coordinate_transformation_mode == "half_pixel":
             start, end = span - 0.5
             extent = end - start
@@ -91,10 +91,13 @@ class RoiAlign(Operator):
         samples = self.sampling_ratio or max(math.ceil(width), 0)
         within = (np.arange(samples, dtype=span.dtype) + 0.5) * width / samples
         positions = start + np.arange(bins, dtype=span.dtype)[:, None] * width + within
-        indices, weights = linear_taps(positions.clip(0, size - 1)).clamped(size)
-        weights = weights * ((positions >= -1) & (positions <= size))[..., None]
-        weights = weights / samples if self.mode == "avg" else weights
-        return Taps(indices.reshape(bins, 2 * samples), weights.reshape(bins, 2 * samples))
+        inside = (positions >= -1) & (positions <= size)
+        # Samples off the image are 0. Those at the ends of a bin stand for all of them in a max.
+        needed = inside.any(axis=0)
+        needed[:1] = needed[-1:] = True
+        indices, weights = linear_taps(positions[:, needed].clip(0, size - 1)).clamped(size)
+        weights = weights * inside[:, needed, None] / (samples if self.mode == "avg" else 1)
+        return Taps(indices.reshape(bins, -1), weights.reshape(bins, -1))
 
     def _pool(self, x: Array, taps: Taps, axis: int) -> Array:
         terms = taps.weigh(x, axis)
