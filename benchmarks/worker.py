@@ -10,6 +10,7 @@ import pickle
 import resource
 import sys
 import time
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -24,7 +25,7 @@ _IDLE_WINDOW, _IDLE_TRIES = 0.05, 200
 
 class Worker:
     def __init__(self, engine: str, model: Path, threads: int) -> None:
-        self._load = lambda: ENGINES[engine](model, threads)
+        self._load = partial(ENGINES[engine], model, threads)
         self._run = self._load()
 
     def run(self, feeds: Feeds) -> Feeds:
