@@ -56,6 +56,8 @@ def constant_of(attributes: Mapping[str, Any]) -> Array:
     if len(attributes) != 1 or not attributes.keys() <= _CONSTANT_DTYPES.keys():
         raise ModelError(f"needs exactly one of the attributes {', '.join(_CONSTANT_DTYPES)}")
     ((name, value),) = attributes.items()
+    if _CONSTANT_DTYPES[name] is None and not isinstance(value, np.ndarray):
+        raise ModelError(f"has a malformed {name}, which must be a tensor")
     try:
         array = np.asarray(value, _CONSTANT_DTYPES[name])
     except (TypeError, ValueError) as error:

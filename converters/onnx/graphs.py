@@ -64,17 +64,20 @@ class GraphReader:
         weights = {name: self._store(name, array, scope) for name, array in dict(stored).items()}
         inputs = []
         for declared in proto.input:
-            if declared.name in weights:
-                self.overridable.add(weights[declared.name])
-            else:
+            if declared.name not in weights:
                 type_ = UNKNOWN if is_body else read_type(declared.type, text(declared.name))
                 inputs.append(scope.define(declared.name, Value(type=type_)))
+            elif not is_body:
+                self.overridable.add(weights[declared.name])
         self._add_nodes(proto.node, scope)
         try:
             outputs = [scope.find(output.name) for output in proto.output]
         except ModelError as error:
             raise blame("an output of the graph", error) from error
-        return Graph(inputs, scope.nodes, outputs)
+        graph = Graph(inputs, scope.nodes, outputs)
+        if not is_body:
+            _drop_clashing_names(graph, scope)
+        return graph
 
     def _store(self, name: str, array: Array, scope: Scope) -> Value:
         self.weights.append(scope.define(name, Value.of(array)))
@@ -167,10 +170,21 @@ class GraphReader:
         return [inner.find(name) for name in function.output]
 
 
+def _drop_clashing_names(graph: Graph, scope: Scope) -> None:
+    """A name made up for a value inside a function gives way to one that the graph itself has."""
+    own = dict(scope.values)
+    for value in graph.values():
+        if own.get(value.name, value) is not value:
+            value.name = ""
+
+
 def _resolve_references(
     attributes: Sequence[pb.AttributeProto], scope: Scope
 ) -> dict[str, pb.AttributeProto]:
     """One that refers to an attribute which the function's caller did not give is left out."""
+    names = [text(attribute.name) for attribute in attributes]
+    if len(set(names)) < len(names):
+        raise ModelError(f"has the attribute {max(names, key=names.count)} twice")
     return {
         a.name: scope.arguments[a.ref_attr_name] if a.ref_attr_name else a
         for a in attributes

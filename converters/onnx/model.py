@@ -50,11 +50,16 @@ def read_model(source: Path | bytes | pb.ModelProto) -> Source:
 def external_files(path: Path) -> list[str]:
     """The files that a model keeps weights in. A damaged model names none: reading it says why."""
     try:
-        graph = parse(pb.ModelProto(), path.read_bytes(), "an ONNX model").graph
+        model = parse(pb.ModelProto(), path.read_bytes(), "an ONNX model")
     except ModelError:
         return []
-    attributes = [attribute for node in walk(graph.node) for attribute in node.attribute]
-    tensors = [t for each in (graph, *subgraphs(attributes)) for t in each.initializer]
-    tensors += [attribute.t for attribute in attributes]
+    nodes = [*model.graph.node, *(node for function in model.functions for node in function.node)]
+    attributes = [attribute for node in walk(nodes) for attribute in node.attribute]
+    graphs = [model.graph, *subgraphs(attributes)]
+    sparse = [t for graph in graphs for t in graph.sparse_initializer]
+    sparse += [attribute.sparse_tensor for attribute in attributes]
+    tensors = [t for graph in graphs for t in graph.initializer]
+    tensors += [t for attribute in attributes for t in (attribute.t, *attribute.tensors)]
+    tensors += [t for each in sparse for t in (each.values, each.indices)]
     named = {text(e.value) for t in tensors for e in t.external_data if e.key == "location"}
     return sorted(filter(is_inside_folder, named))

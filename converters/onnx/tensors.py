@@ -50,6 +50,8 @@ class TensorReader:
             array = np.zeros(tuple(proto.dims), values.dtype)
             if values.dtype == STRING:
                 array.fill("")
+            if len(indices) != values.size or (indices < 0).any():
+                raise ValueError("it needs one index, of 0 or more, for each value")
             if indices.ndim == 2:
                 indices = np.ravel_multi_index(tuple(indices.T), array.shape)
             array.reshape(-1)[indices] = values

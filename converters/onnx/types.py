@@ -37,7 +37,9 @@ def read_type(proto: pb.TypeProto, name: str | None = None) -> Type:
         dims = _read_dims(tensor.shape, name) if tensor.HasField("shape") else None
         return TensorType(read_dtype(tensor.elem_type), dims)
     if kind == "sequence_type":
-        return SequenceType(read_type(proto.sequence_type.elem_type))
+        # Files rarely mean the shape that they declare for items, so nothing may rely on it.
+        item = read_type(proto.sequence_type.elem_type)
+        return SequenceType(item.with_shape(None) if isinstance(item, TensorType) else item)
     if kind == "optional_type":
         return OptionalType(read_type(proto.optional_type.elem_type))
     if kind == "map_type":
