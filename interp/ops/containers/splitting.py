@@ -1,6 +1,7 @@
 """From a tensor to a sequence of its parts, and back."""
 
 from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 
@@ -40,7 +41,7 @@ class SplitToSequence(Operator):
 
     def eval(self, x: Array, split: Array | None = None) -> list[Array]:
         axis = self.axis % x.ndim
-        before = (slice(None),) * axis
+        before: tuple[Any, ...] = (slice(None),) * axis
         if split is None and not self.keepdims:
             return [x[(*before, index, ...)] for index in range(x.shape[axis])]
         lengths = _lengths(x.shape[axis], TensorType.of(np.array(1) if split is None else split))
