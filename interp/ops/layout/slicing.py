@@ -148,9 +148,10 @@ class Split(Operator):
         return None if x.type.symbolic is None else self.expand(x, sizes)
 
     def track(self, x: TensorType, sizes: TensorType | None = None) -> list[Array]:
-        if x.entries is None:
+        lengths = TensorType(x.dtype, self.lengths(x, sizes)).static_shape
+        if x.entries is None or lengths is None:
             raise Undetermined
-        return np.split(x.entries, list(accumulate(self.lengths(x, sizes)))[:-1], self.axis)
+        return np.split(x.entries, list(accumulate(lengths[:-1])), self.axis)
 
 
 @operator

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterable, Sequence
 from itertools import combinations
 from typing import NamedTuple
@@ -110,9 +111,9 @@ def _with_one_product(
         needed = set(output).union(*(factor.labels for factor in others(pair)))
         return needed & {label for index in pair for label in factors[index].labels}
 
-    def cost(pair: tuple[int, int]) -> Dim:
+    def cost(pair: tuple[int, int]) -> int:
         dims = (sizes[label] for label in kept(pair))
-        return product(dim if isinstance(dim, int) else _TYPICAL_SIZE for dim in dims)
+        return math.prod(dim if isinstance(dim, int) else _TYPICAL_SIZE for dim in dims)
 
     pair = min(combinations(range(len(factors)), 2), key=cost)
     return [_multiply(factors[pair[0]], factors[pair[1]], kept(pair)), *others(pair)]
