@@ -1,7 +1,11 @@
 """Random quantised tensors."""
 
 import numpy as np
+from hypothesis import settings
 from hypothesis import strategies as st
+
+fewer_examples = settings(max_examples=settings().max_examples // 3)
+"""For operators whose long expansions make each example slow."""
 
 BYTES = (np.uint8, np.int8)
 FACTOR_TYPES = st.sampled_from([(np.uint8, np.uint8), (np.uint8, np.int8), (np.int8, np.int8)])

@@ -1,0 +1,157 @@
+"""Weights that are quantised in blocks, as language models store them."""
+
+from typing import Literal
+
+from interp.ir.conditions import require_at_least, require_equal
+from interp.ir.dims import Dim, ceil_div, product
+from interp.ir.dtypes import FLOAT32, INT64, UINT8, is_float
+from interp.ir.errors import ModelError
+from interp.ops.layout.gather import Gather
+from interp.ops.microsoft.base import Contrib, common_dtype, with_bias
+from interp.ops.operator import Operator
+from interp.ops.quantization.linear import DequantizeLinear
+from interp.ops.quantization.packing import Unpack
+from interp.ops.registry import operator
+from interp.ops.rules import (
+    checked_axis,
+    require_dtype,
+    require_float,
+    require_integer,
+    require_rank,
+)
+from interp.ops.tensor import Tensor, full, where
+
+
+def _with_shape(x: Tensor, name: str, *shape: Dim) -> Tensor:
+    """Older files store these tensors flat."""
+    require_equal(x.type.size, product(shape), f"the size of {name} and that of {list(shape)}")
+    return x.reshape(*shape)
+
+
+class NBitMatrix(Operator):
+    """A [K, N] matrix, stored column by column in blocks with a scale and a zero point each."""
+
+    K: int
+    N: int
+    bits: Literal[2, 4, 8] = 4
+    block_size: int
+
+
+@operator
+class DequantizeNBits(NBitMatrix):
+    """MatMulNBits' weights in float32.
+
+    As one operator it always folds. Its parts may not, since they enlarge the scales many times.
+    """
+
+    domain = "interp"
+
+    def expand(
+        self, b: Tensor, scales: Tensor, zeros: Tensor | None = None, groups: Tensor | None = None
+    ) -> Tensor:
+        if self.block_size < 16 or self.block_size.bit_count() != 1:
+            raise ModelError(f"needs a power of two from 16 as block_size, not {self.block_size}")
+        require_dtype(b.type, UINT8, "B")
+        require_at_least(min(self.K, self.N), 0, "each of K and N")
+        blocks = ceil_div(self.K, self.block_size)
+        padded = blocks * self.block_size
+        packed = _with_shape(b, "B", self.N, padded * self.bits // 8)
+        codes = Unpack(bits=self.bits)(packed, padded).astype(FLOAT32)
+        scales = _with_shape(scales, "the scales", self.N, blocks).astype(FLOAT32)
+        zeros = self._zero_points(zeros, blocks).astype(FLOAT32)
+        if groups is None:
+            codes = codes.reshape(self.N, blocks, self.block_size)
+            weights = ((codes - zeros.unsqueeze(2)) * scales.unsqueeze(2)).reshape(self.N, padded)
+            return weights.narrow(1, 0, self.K).transpose()
+        require_rank(groups.type, 1, "g_idx")
+        require_at_least(groups.shape[0], self.K, "the length of g_idx")
+        zeros, scales = (Gather(axis=1)(x, groups.narrow(0, 0, self.K)) for x in (zeros, scales))
+        return ((codes.narrow(1, 0, self.K) - zeros) * scales).transpose()
+
+    def _zero_points(self, zeros: Tensor | None, blocks: Dim) -> Tensor:
+        if zeros is None:
+            return full((self.N, blocks), 2 ** (self.bits - 1))
+        if is_float(zeros.dtype):
+            return _with_shape(zeros, "the zero points", self.N, blocks)
+        packed = _with_shape(zeros, "the zero points", self.N, ceil_div(blocks * self.bits, 8))
+        return Unpack(bits=self.bits)(packed, blocks)
+
+
+@operator
+class MatMulNBits(Contrib, NBitMatrix):
+    """An empty B stands for a matrix of zeros."""
+
+    accuracy_level: Literal[0, 1, 2, 3, 4] = 0  # The least that is asked for; float32 meets all.
+    weight_prepacked: Literal[0] = 0
+
+    def expand(
+        self,
+        a: Tensor,
+        b: Tensor,
+        scales: Tensor,
+        zeros: Tensor | None = None,
+        groups: Tensor | None = None,
+        bias: Tensor | None = None,
+    ) -> Tensor:
+        require_float(a.type, "A")
+        require_rank(a.type, 1, "A", or_more=True)
+        require_equal(a.shape[-1], self.K, "the last size of A and K")
+        common_dtype(a, scales, bias)
+        if b.type.size == 0:
+            y = full((*a.shape[:-1], self.N), 0)
+        else:
+            matrix = DequantizeNBits(K=self.K, N=self.N, bits=self.bits, block_size=self.block_size)
+            y = a.widened() @ matrix(b, scales, zeros, groups)
+        return with_bias(y, bias).astype(a.dtype)
+
+
+@operator
+class GatherBlockQuantized(Contrib):
+    """Only what is gathered gets dequantised. An index out of range gives zeros.
+
+    `bits` describes uint8 data and zero points, which are packed along their last axis.
+    """
+
+    bits: Literal[2, 4, 8] = 4
+    block_size: int = 128
+    gather_axis: int = 0
+    quantize_axis: int = 1
+
+    def expand(
+        self, data: Tensor, indices: Tensor, scales: Tensor, zeros: Tensor | None = None
+    ) -> Tensor:
+        require_integer(indices.type, "the indices")
+        require_rank(scales.type, data.rank, "the scales")
+        axis = checked_axis(self.gather_axis, data.rank, "gather_axis")
+        size, flat = data.shape[axis], indices.astype(INT64).reshape(indices.type.size)
+        flat = where(flat < 0, flat + size, flat)
+        inside = (flat >= 0) & (flat < size)
+        y = self._dequantized(data, where(inside, flat, 0), scales, zeros, axis)
+        y = where(inside.reshape(*flat.shape, *[1] * (y.rank - axis - 1)), y, 0)
+        return y.reshape(*y.shape[:axis], *indices.shape, *y.shape[axis + 1 :])
+
+    def _dequantized(
+        self, data: Tensor, indices: Tensor, scales: Tensor, zeros: Tensor | None, axis: int
+    ) -> Tensor:
+        blocked, take = checked_axis(self.quantize_axis, data.rank), Gather(axis=axis)
+        codes = self._unpacked(take(data, indices), data.shape[-1] * (8 // self.bits), axis)
+        require_at_least(self.block_size, 0, "block_size")
+        if not self.block_size:
+            require_equal(scales.shape[blocked], 1, "the numbers of scales and of blocks")
+        block_size = self.block_size or 1  # The scale of a lone block is broadcast.
+        if blocked == axis:
+            indices, block_size = indices / block_size, 1
+        shape = codes.type.with_dim(blocked, ceil_div(codes.shape[blocked], block_size)).shape
+        if zeros is not None:
+            zeros = self._unpacked(take(zeros, indices), shape[-1], axis)
+        elif data.dtype == UINT8:
+            zeros = full(shape, 2 ** (self.bits - 1), UINT8)
+        scales = (scales if scales.shape[axis] == 1 else take(scales, indices)).broadcast_to(*shape)
+        return DequantizeLinear(axis=blocked, block_size=block_size)(codes, scales, zeros)
+
+    def _unpacked(self, x: Tensor, count: Dim, gathered: int) -> Tensor:
+        if x.dtype != UINT8 or self.bits == 8:
+            return x
+        if gathered == x.rank - 1:
+            raise ModelError("cannot gather along the last axis, along which codes are packed")
+        return Unpack(bits=self.bits)(x, count)

@@ -1,0 +1,139 @@
+"""Activations, and products with an activation or a transposition built in."""
+
+from typing import Literal, TypeAlias
+
+from interp.ir.errors import ModelError
+from interp.ops.attributes import make_operator
+from interp.ops.elementwise import activations
+from interp.ops.elementwise.arithmetic import Clip
+from interp.ops.linalg.matmul import Gemm
+from interp.ops.microsoft.base import Contrib, common_dtype, with_bias
+from interp.ops.registry import all_operators, operator
+from interp.ops.rules import require_float, require_rank, require_shape
+from interp.ops.spatial.conv import Conv
+from interp.ops.spatial.window import Windowed
+from interp.ops.tensor import Tensor
+
+_Activation: TypeAlias = Literal[
+    "",
+    "Elu",
+    "HardSigmoid",
+    "HardSwish",
+    "LeakyRelu",
+    "Relu",
+    "Selu",
+    "Sigmoid",
+    "Softplus",
+    "Softsign",
+    "Tanh",
+    "ThresholdedRelu",
+]
+
+
+def _gelu(x: Tensor, bias: Tensor | None, approximate: Literal["none", "tanh"]) -> Tensor:
+    common_dtype(x, bias)
+    return activations.Gelu(approximate=approximate)(with_bias(x.widened(), bias)).astype(x.dtype)
+
+
+@operator
+class Gelu(Contrib):
+    def expand(self, x: Tensor) -> Tensor:
+        return activations.Gelu()(x)
+
+
+@operator
+class BiasGelu(Contrib):
+    def expand(self, x: Tensor, bias: Tensor) -> Tensor:
+        return _gelu(x, bias, "none")
+
+
+@operator
+class FastGelu(Contrib):
+    def expand(self, x: Tensor, bias: Tensor | None = None) -> Tensor:
+        return _gelu(x, bias, "tanh")
+
+
+@operator
+class QuickGelu(Contrib):
+    alpha: float = 1.702
+
+    def expand(self, x: Tensor) -> Tensor:
+        wide = x.widened()
+        return (wide * activations.Sigmoid()(wide * self.alpha)).astype(x.dtype)
+
+
+@operator
+class FusedMatMul(Contrib):
+    """`transBatch` moves a factor's first axis behind its other batch axes, before `trans`."""
+
+    alpha: float = 1.0
+    transA: bool = False
+    transB: bool = False
+    transBatchA: bool = False
+    transBatchB: bool = False
+
+    def expand(self, a: Tensor, b: Tensor) -> Tensor:
+        require_float(a.type, "A")
+        common_dtype(a, b)
+        left = _arranged(a.widened(), self.transA, self.transBatchA)
+        y = left @ _arranged(b.widened(), self.transB, self.transBatchB)
+        return (y if self.alpha == 1 else y * self.alpha).astype(a.dtype)
+
+
+def _arranged(x: Tensor, transposed: bool, batch_transposed: bool) -> Tensor:
+    if batch_transposed:
+        require_rank(x.type, 3, "a factor whose batch is transposed", or_more=True)
+        x = x.transpose(*range(1, x.rank - 1), 0, x.rank - 1)
+    return x.swapaxes(-1, -2) if transposed and x.rank > 1 else x
+
+
+@operator
+class FusedGemm(Contrib):
+    alpha: float = 1.0
+    beta: float = 1.0
+    transA: bool = False
+    transB: bool = False
+    activation: _Activation = ""
+    activation_alpha: float | None = None
+    activation_beta: float | None = None
+    activation_gamma: float | None = None
+
+    def expand(self, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
+        y = Gemm(alpha=self.alpha, beta=self.beta, transA=self.transA, transB=self.transB)(a, b, c)
+        if not self.activation:
+            return y
+        settings = {
+            name.removeprefix("activation_"): value
+            for name, value in self.set_attributes().items()
+            if name.startswith("activation_")
+        }
+        return make_operator(all_operators()[self.activation], settings)(y)
+
+
+@operator
+class FusedConv(Contrib, Windowed):
+    """`activation(Conv(x, w, bias) + residual)`."""
+
+    group: int = 1
+    activation: Literal[_Activation, "Clip"] = ""
+    activation_params: tuple[float, ...] = ()
+
+    def expand(
+        self, x: Tensor, w: Tensor, bias: Tensor | None = None, residual: Tensor | None = None
+    ) -> Tensor:
+        y = Conv(**{name: getattr(self, name) for name in Conv.attribute_names})(x, w, bias)
+        if residual is not None:
+            require_shape(residual.type, y.shape, "Z")
+            y = y + residual
+        return self._activate(y) if self.activation else y
+
+    def _activate(self, y: Tensor) -> Tensor:
+        cls, values = all_operators()[self.activation], self.activation_params
+        names = ("min", "max") if cls is Clip else cls.attribute_names
+        if len(values) != len(names):
+            raise ModelError(
+                f"needs {len(names)} activation_params for {self.activation}, not {len(values)}"
+            )
+        if cls is Clip:
+            return Clip()(y, *map(y.like, values))
+        return cls(**dict(zip(names, values, strict=True)))(y)
