@@ -1,7 +1,33 @@
-"""Replace spelled-out forms by the operators that they compute."""
+"""Replace spelled-out forms by the operators that they compute.
+
+A rule changes an answer by rounding at most, where infinities and NaN count as answers. Rounding
+includes that an intermediate value which is no longer computed cannot overflow or underflow.
+"""
 
 from interp.ir.graph import Graph
+from interp.passes.rewrite import rewrite
+from interp.passes.rules import attention, gelu, normalization, softmax, views, weights
+
+_RULES = (
+    normalization.layer_normalization,
+    normalization.layer_normalization_as_affine_map,
+    normalization.rms_normalization,
+    normalization.absorb_scale,
+    normalization.absorb_bias,
+    gelu.gelu,
+    softmax.softmax,
+    softmax.log_softmax,
+    softmax.log_of_softmax,
+    attention.attention,
+    weights.scale_convolution,
+    weights.shift_convolution,
+    weights.scale_product,
+    weights.shift_product,
+    views.merge_padding,
+    views.merge_reshapes,
+)
 
 
 def recognise(graph: Graph) -> Graph:
-    return graph
+    """Rewrite a typed and simplified graph, which the caller gives up."""
+    return rewrite(graph, _RULES)

@@ -1,0 +1,105 @@
+"""Apply rules to a typed graph, in one sweep."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple, TypeAlias
+
+from interp.ir.dtypes import dtype_name
+from interp.ir.graph import Graph, Node, Value, nodes_behind
+from interp.ops.operator import Operator
+from interp.ops.tensor import Tensor
+from interp.passes.patterns import Match, Pattern, matches
+
+Builder: TypeAlias = Callable[[Match], Tensor | None]
+
+WIDE_FLOATS = ("float32", "float64")
+"""Narrower floats overflow and round so readily that the order of a computation shows."""
+FLOATS = (*WIDE_FLOATS, "float16", "bfloat16")
+
+
+class Rule(NamedTuple):
+    pattern: Pattern
+    build: Builder
+    """Gives what replaces the value that matched, or None to decline."""
+    dtypes: Collection[str] | None
+
+    def applies_to(self, value: Value) -> bool:
+        return self.dtypes is None or dtype_name(value.tensor.dtype) in self.dtypes
+
+
+def rule(pattern: Pattern, dtypes: Collection[str] | None = None) -> Callable[[Builder], Rule]:
+    """Make a function the rule for values that match `pattern` and have one of `dtypes`."""
+    return lambda build: Rule(pattern, build, dtypes)
+
+
+def rewrite(graph: Graph, rules: Sequence[Rule]) -> Graph:
+    """Replace each value by what the first willing rule makes of it. `graph` is used up.
+
+    Nodes are visited in running order, and so are the nodes that a rule makes. A rule can
+    therefore build on the work of others, and must never undo it.
+    """
+    sweep = _Sweep(graph, rules)
+    for node in graph.nodes:
+        sweep.visit(node)
+    outputs = [sweep.current(value) for value in graph.outputs]
+    return Graph(graph.inputs, nodes_behind(outputs), outputs)
+
+
+class _Sweep:
+    def __init__(self, graph: Graph, rules: Sequence[Rule]) -> None:
+        self._rules = rules
+        self._rules_by_root: dict[type[Operator], list[Rule]] = {}
+        self._uses = Counter(value for node in graph.nodes for value in node.operands)
+        self._uses.update(graph.outputs)
+        self._replaced: dict[Value, Value] = {}
+
+    def current(self, value: Value) -> Value:
+        while value in self._replaced:
+            value = self._replaced[value]
+        return value
+
+    def visit(self, node: Node) -> None:
+        node.inputs = [value and self.current(value) for value in node.inputs]
+        old = node.outputs[0]
+        for candidate in self._rules_for(type(node.op)):
+            for match in matches(candidate.pattern, old):
+                if candidate.applies_to(old) and self._is_private(match):
+                    new = candidate.build(match)
+                    # A constant or an operand may broadcast the result to a larger shape.
+                    if new is not None and new.type == old.type:
+                        self._replace(match, new.value)
+                        return
+
+    def _rules_for(self, kind: type[Operator]) -> list[Rule]:
+        if kind not in self._rules_by_root:
+            self._rules_by_root[kind] = [
+                r for r in self._rules if issubclass(kind, r.pattern.roots)
+            ]
+        return self._rules_by_root[kind]
+
+    def _is_private(self, match: Match) -> bool:
+        """Whether nothing outside the match reads a value from within it, other than its result."""
+        inside = Counter(value for node in match.nodes for value in node.operands)
+        return all(
+            self._uses[node.outputs[0]] == inside[node.outputs[0]] for node in match.nodes[:-1]
+        )
+
+    def _replace(self, match: Match, new: Value) -> None:
+        root = match.nodes[-1]
+        origins = tuple(dict.fromkeys(label for node in match.nodes for label in node.labels))
+        added = nodes_behind([new], self._uses)
+        for node in added:
+            node.origins = origins
+            self._uses.update(node.operands)
+        self._replaced[root.outputs[0]] = new
+        self._uses[new] += self._uses.pop(root.outputs[0])
+        self._release(root)
+        for node in added:
+            self.visit(node)
+
+    def _release(self, node: Node) -> None:
+        """Forget what a dead node reads, and in turn what the nodes that die with it read."""
+        for value in node.operands:
+            self._uses[value] -= 1
+            if value.producer and not any(self._uses[each] for each in value.producer.outputs):
+                self._release(value.producer)

@@ -1,0 +1,113 @@
+"""LayerNormalization and RMSNormalization.
+
+The bare normalisation is recognised first, with a scale of 1. It then absorbs the scale and the
+bias that follow it, each if it can.
+"""
+
+import math
+
+import numpy as np
+
+from interp.ops.elementwise.functions import Sqrt
+from interp.ops.layout.reshape import Transpose
+from interp.ops.nn.normalization import LayerNormalization, RMSNormalization, TrailingNormalization
+from interp.ops.reduction.reduce import ReduceMean
+from interp.ops.tensor import Tensor
+from interp.passes.patterns import Absent, Constant, Either, Match, Number, Op, Pattern, Var
+from interp.passes.rewrite import WIDE_FLOATS, rule
+from interp.passes.rules.forms import (
+    aligned,
+    inverse_order,
+    reciprocal,
+    reduced_axes,
+    reshaped,
+    square,
+    transposed,
+)
+
+X, SCALE, BIAS, EPSILON = Var(), Var(), Var(), Number()
+MEAN = Op(ReduceMean, X)
+CENTERED = X - MEAN
+
+
+def _rms_and_inverse(x: Pattern) -> tuple[Pattern, Pattern]:
+    mean_square = Op(ReduceMean, square(x))
+    padded = mean_square + EPSILON | mean_square
+    rms = Op(Sqrt, padded) | padded**0.5
+    return rms, reciprocal(rms) | padded**-0.5
+
+
+def _divided_by_rms(x: Pattern) -> Pattern:
+    rms, inverse = _rms_and_inverse(x)
+    return Either(x / rms, x * inverse, x * SCALE / rms, x * SCALE * inverse, x * (inverse * SCALE))
+
+
+@rule(_divided_by_rms(CENTERED), WIDE_FLOATS)
+def layer_normalization(match: Match) -> Tensor | None:
+    return _normalized(match, LayerNormalization, match.get(SCALE))
+
+
+@rule(_divided_by_rms(X), WIDE_FLOATS)
+def rms_normalization(match: Match) -> Tensor | None:
+    return _normalized(match, RMSNormalization, match.get(SCALE))
+
+
+GAIN = Constant()
+_, INVERSE = _rms_and_inverse(CENTERED)
+FACTOR = INVERSE * GAIN | INVERSE
+OFFSET = Either(BIAS - MEAN * FACTOR, -MEAN * FACTOR + BIAS, -MEAN * FACTOR)
+
+
+@rule(X * FACTOR + OFFSET, WIDE_FLOATS)
+def layer_normalization_as_affine_map(match: Match) -> Tensor | None:
+    """TensorFlow's spelling. With an infinite gain, its two terms would cancel to NaN."""
+    if GAIN in match and not np.isfinite(match.array(GAIN)).all():
+        return None
+    y = _normalized(match, LayerNormalization, match.get(GAIN))
+    return y + match[BIAS] if y is not None and BIAS in match else y
+
+
+def _normalized(
+    match: Match, kind: type[TrailingNormalization], scale: Tensor | None
+) -> Tensor | None:
+    """A single axis that is not the last is moved there, since a Transpose is only a view."""
+    x, axes, epsilon = match[X], reduced_axes(match), match.number(EPSILON, default=0)
+    if not axes or not 0 <= epsilon < math.inf:
+        return None
+    if len(axes) > 1 and axes[0] != x.rank - len(axes):
+        return None
+    order = [*(axis for axis in range(x.rank) if axis not in axes), *axes]
+    y = kind(axis=-len(axes), epsilon=epsilon)(transposed(x, order), x.like(1))
+    y = transposed(y, inverse_order(order))
+    return y if scale is None else y * scale
+
+
+UNSCALED = Op(TrailingNormalization, X, 1, Absent())
+UNSHIFTED = Op(LayerNormalization, X, SCALE, Absent())
+MOVED_UNSCALED, MOVED_UNSHIFTED = Op(Transpose, UNSCALED), Op(Transpose, UNSHIFTED)
+
+
+@rule((UNSCALED | MOVED_UNSCALED) * SCALE, WIDE_FLOATS)
+def absorb_scale(match: Match) -> Tensor | None:
+    return _with_last_operand(match, UNSCALED, MOVED_UNSCALED, match[SCALE])
+
+
+@rule((UNSHIFTED | MOVED_UNSHIFTED) + BIAS, WIDE_FLOATS)
+def absorb_bias(match: Match) -> Tensor | None:
+    return _with_last_operand(match, UNSHIFTED, MOVED_UNSHIFTED, match[SCALE], match[BIAS])
+
+
+def _with_last_operand(
+    match: Match, norm: Pattern, moved: Op[Transpose], *operands: Tensor
+) -> Tensor | None:
+    """The same normalisation, if the last operand has one element for each that it spans."""
+    *others, last = operands
+    x, op = match[X], match.node(norm).op
+    assert isinstance(op, TrailingNormalization)
+    order = match.op(moved).order(x.rank) if moved in match else range(x.rank)
+    shape, spanned, back = aligned(last.shape, x.rank), x.shape[op.axis :], inverse_order(order)
+    if last.rank > x.rank or tuple(shape[axis] for axis in back) != aligned(spanned, x.rank):
+        return None
+    if moved in match:
+        last = transposed(reshaped(last, shape), back)
+    return transposed(op(x, *others, reshaped(last, spanned)), order)

@@ -1,0 +1,40 @@
+"""Softmax and LogSoftmax.
+
+A spelling that does not subtract the peak is left alone: it overflows where the operators do not.
+"""
+
+from interp.ops.elementwise.functions import Exp, Log
+from interp.ops.nn.softmax import AlongAxis, LogSoftmax, Softmax
+from interp.ops.reduction.reduce import ReduceMax, ReduceSum
+from interp.ops.tensor import Tensor
+from interp.passes.patterns import Match, Op, Var
+from interp.passes.rewrite import FLOATS, rule
+from interp.passes.rules.forms import reciprocal, reduced_axes
+
+X = Var()
+PEAK = Op(ReduceMax, X)
+SHIFTED = X - PEAK
+WEIGHTS = Op(Exp, SHIFTED)
+TOTAL = Op(ReduceSum, WEIGHTS)
+SOFTMAX = Op(Softmax, X)
+
+
+@rule(WEIGHTS / TOTAL | WEIGHTS * reciprocal(TOTAL), FLOATS)
+def softmax(match: Match) -> Tensor | None:
+    return _along_reduced_axis(match, Softmax)
+
+
+@rule(SHIFTED - Op(Log, TOTAL) | X - (Op(Log, TOTAL) + PEAK), FLOATS)
+def log_softmax(match: Match) -> Tensor | None:
+    return _along_reduced_axis(match, LogSoftmax)
+
+
+@rule(Op(Log, SOFTMAX), FLOATS)
+def log_of_softmax(match: Match) -> Tensor:
+    """A probability that would underflow to 0 gets its true logarithm."""
+    return LogSoftmax(axis=match.op(SOFTMAX).axis)(match[X])
+
+
+def _along_reduced_axis(match: Match, kind: type[AlongAxis]) -> Tensor | None:
+    axes = reduced_axes(match)
+    return kind(axis=axes[0])(match[X]) if len(axes) == 1 else None

@@ -1,0 +1,98 @@
+"""Constant scales and shifts, folded into the weights of the convolution or product before them.
+
+That is what becomes of a BatchNormalization. A chain of them is folded one link at a time.
+"""
+
+import numpy as np
+
+from interp.ir.dtypes import Array
+from interp.ops.spatial.conv import Convolution, ConvTranspose
+from interp.ops.tensor import Tensor
+from interp.passes.patterns import Absent, Constant, Match, Op, Pattern, Var
+from interp.passes.rewrite import WIDE_FLOATS, rule
+from interp.passes.rules.forms import broadcasts_to
+
+X, WEIGHTS, BIAS = Var(), Constant(), Constant()
+FACTOR, DIVISOR, ADDEND, SUBTRAHEND = Constant(), Constant(), Constant(), Constant()
+CONVOLUTION = Op(Convolution, X, WEIGHTS, BIAS | Absent())
+PRODUCT = X @ WEIGHTS
+
+
+def _scaled(y: Pattern) -> Pattern:
+    return y * FACTOR | y / DIVISOR
+
+
+def _shifted(y: Pattern) -> Pattern:
+    return y + ADDEND | y - SUBTRAHEND
+
+
+@rule(_scaled(CONVOLUTION), WIDE_FLOATS)
+def scale_convolution(match: Match) -> Tensor | None:
+    op, w = match.op(CONVOLUTION), match.array(WEIGHTS)
+    scale = _per_channel(_scale(match), match[CONVOLUTION], 1)
+    if scale is None:
+        return None
+    if isinstance(op, ConvTranspose):
+        by_group = scale.reshape(op.group, w.shape[1])
+        by_filter = np.repeat(by_group, len(w) // op.group, axis=0)
+    else:
+        by_filter = scale[:, None]
+    by_filter = by_filter.reshape(*by_filter.shape, *[1] * (w.ndim - 2))
+    scaled = _scaled_parameters(match, by_filter, scale)
+    return None if scaled is None else op(match[X], *scaled)
+
+
+@rule(_shifted(CONVOLUTION), WIDE_FLOATS)
+def shift_convolution(match: Match) -> Tensor | None:
+    bias = _shifted_bias(match, match[CONVOLUTION], 1)
+    return None if bias is None else match.op(CONVOLUTION)(match[X], match[WEIGHTS], bias)
+
+
+@rule(_scaled(PRODUCT | PRODUCT + BIAS), WIDE_FLOATS)
+def scale_product(match: Match) -> Tensor | None:
+    scale = _per_channel(_scale(match), match[PRODUCT], -1) if match[WEIGHTS].rank > 1 else None
+    if scale is None or (scaled := _scaled_parameters(match, scale, scale)) is None:
+        return None
+    y = match[X] @ scaled[0]
+    return y + scaled[1] if BIAS in match else y
+
+
+@rule(_shifted(PRODUCT + BIAS), WIDE_FLOATS)
+def shift_product(match: Match) -> Tensor | None:
+    bias = _shifted_bias(match, match[PRODUCT], -1) if match[WEIGHTS].rank > 1 else None
+    return None if bias is None else match[X] @ match[WEIGHTS] + bias
+
+
+def _scale(match: Match) -> Array:
+    with np.errstate(all="ignore"):
+        return match.array(FACTOR) if FACTOR in match else 1 / match.array(DIVISOR)
+
+
+def _per_channel(constant: Array, y: Tensor, axis: int) -> Array | None:
+    """One number for each position along `axis` of `y`, if the constant is that, and finite."""
+    channels, line = y.shape[axis], [1] * y.rank
+    assert isinstance(channels, int)  # They are those of constant weights.
+    line[axis] = channels
+    if not broadcasts_to(constant.shape, line) or not np.isfinite(constant).all():
+        return None
+    return np.broadcast_to(constant.ravel(), channels).copy()
+
+
+def _scaled_parameters(match: Match, for_weights: Array, for_bias: Array) -> list[Array] | None:
+    """The weights and any bias, scaled. None if that overflows, which the result need not."""
+    try:
+        with np.errstate(all="ignore", over="raise"):
+            bias = [match.array(BIAS) * for_bias] if BIAS in match else []
+            return [match.array(WEIGHTS) * for_weights, *bias]
+    except FloatingPointError:
+        return None
+
+
+def _shifted_bias(match: Match, y: Tensor, axis: int) -> Array | None:
+    shift = match.array(ADDEND) if ADDEND in match else -match.array(SUBTRAHEND)
+    bias = _per_channel(shift, y, axis)
+    if bias is None or BIAS not in match:
+        return bias
+    with np.errstate(all="ignore"):
+        bias = bias + match.array(BIAS)
+    return bias if np.isfinite(bias).all() else None
