@@ -46,12 +46,14 @@ def attention_cases(draw):
     batch, shared, group, queries, keys, size, value_size = (draw(SIZES) for _ in range(7))
     shapes = [(shared * group, queries, size), (shared, keys, size), (shared, keys, value_size)]
     qkv = [normal(batch, *shape, seed=seed) for seed, shape in enumerate(shapes)]
+    softcap = draw(st.sampled_from([0.0, 1.5]))
     options = {
         "is_causal": draw(st.integers(0, 1)),
         "left_window_size": draw(st.integers(-1, 2)),
         "right_window_size": draw(st.integers(-1, 2)),
-        "softcap": draw(st.sampled_from([0.0, 1.5])),
-        "qk_matmul_output_mode": draw(st.integers(0, 3)),
+        "softcap": softcap,
+        # The reference caps the scores of mode 0, which the specification leaves raw.
+        "qk_matmul_output_mode": draw(st.integers(1 if softcap else 0, 3)),
         "outputs": draw(st.sampled_from([1, 3, 4])),
         **draw(st.sampled_from([{}, {"scale": 0.3}])),
     }
@@ -75,6 +77,11 @@ def test_attention_agrees_with_the_reference(case):
         # The reference takes the number of queries from the mask, even where that broadcasts.
         mask = np.broadcast_to(mask, (*mask.shape[:-2], q.shape[-2], mask.shape[-1]))
     assert_close(actual, reference_node("Attention", q, k, v, mask, *cache, opset=25, **options))
+
+
+def test_the_scores_of_mode_0_are_not_capped():
+    scores = run_node("Attention", Q, K, V, softcap=0.5, scale=1.0, outputs=4)[3]
+    assert_close(scores, Q @ K.repeat(2, 1).swapaxes(2, 3))
 
 
 def test_a_mask_of_one_key_broadcasts_in_opset_23_and_is_padded_later():
