@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
+from interp.backends import backend_for, require_device
 from interp.inputs import convert_input, require_fit
 from interp.ir.dims import Dim, Expr, Shape, is_data_dependent, symbol, symbols_of
 from interp.ir.dtypes import DType
-from interp.ir.errors import InputError, ShapeError
+from interp.ir.errors import DeviceError, InputError, ShapeError
 from interp.ir.graph import Graph, Value
 from interp.ir.source import Source
 from interp.ir.types import (
@@ -25,12 +26,13 @@ from interp.ir.types import (
     type_of,
     without_contents,
 )
+from interp.runtime.backend import Backend, Runner
 from interp.runtime.cache import Recent
 from interp.runtime.eager import run_eagerly
+from interp.runtime.plan import Plan
 from interp.runtime.results import owned
 from interp.shapes.infer import infer_graph
 
-_Runner: TypeAlias = Callable[[Sequence[Data]], list[Data]]
 _MAX_PLANS = 16
 
 
@@ -60,8 +62,11 @@ class Model:
         self.source = source
         """The graph as loaded. This is not a public name."""
         self._graph = source.graph
-        self._optimize = optimize
-        self._runners: Recent[tuple[Graph, _Runner]] = Recent(_MAX_PLANS)
+        require_device(device)
+        if threads is not None and (not isinstance(threads, int | np.integer) or threads < 1):
+            raise DeviceError(f"threads must be a count of 1 or more, but is {threads!r}")
+        self._device, self._threads, self._optimize = device, threads and int(threads), optimize
+        self._runners: Recent[tuple[Graph, Runner]] = Recent(_MAX_PLANS)
 
     @property
     def inputs(self) -> list[ValueInfo]:
@@ -121,7 +126,7 @@ class Model:
 
     def _make_runner(
         self, given: frozenset[str], names: tuple[str, ...] | None
-    ) -> tuple[Graph, _Runner]:
+    ) -> tuple[Graph, Runner]:
         self._require_inputs(given, self.source.overridable)
         outputs = self._graph.outputs if names is None else [self._find(name) for name in names]
         overrides = [
@@ -138,8 +143,14 @@ class Model:
         graph = Graph([*inputs, *overrides], needed.nodes, list(outputs))
         return graph, self._runner(graph)
 
-    def _runner(self, graph: Graph) -> _Runner:
-        return partial(run_eagerly, graph)
+    def _runner(self, graph: Graph) -> Runner:
+        if not self._optimize:
+            return partial(run_eagerly, graph)
+        return Plan(graph, [without_contents(value.type) for value in graph.inputs], self._backend)
+
+    @cached_property
+    def _backend(self) -> Backend:
+        return backend_for(self._device, self._threads)
 
     def _find(self, name: str) -> Value:
         if name not in self._values:

@@ -99,7 +99,9 @@ class Simplifier:
             made = rule(*(value and Tensor(value) for value in node.inputs))
             if made is None:
                 return None
-            results = self._adopt([t.value for t in as_list(made)[: len(node.outputs)]], node.labels)
+            results = self._adopt(
+                [t.value for t in as_list(made)[: len(node.outputs)]], node.labels
+            )
         except Undetermined:
             results = None
         return None if self._needs_data(known) else results

@@ -62,7 +62,9 @@ class _FrontierStep:
 
     def run(self, known: dict[Value, Data]) -> None:
         inputs = [known[value] if value else None for value in self._node.inputs]
-        results = run_node(self._node, inputs, lambda body, data: self._bodies[body](data), self._op)
+        results = run_node(
+            self._node, inputs, lambda body, data: self._bodies[body](data), self._op
+        )
         known.update(zip(self._node.outputs, results, strict=False))
 
 

@@ -76,7 +76,9 @@ def _expected_types(node: Node, known: Mapping[Value, Type]) -> dict[Value, Type
     """Only a hint: the next segment checks it against the data."""
     try:
         with collecting_conditions():
-            types = infer_types(node.op, [known[v] if v else None for v in node.inputs], infer_outputs)
+            types = infer_types(
+                node.op, [known[v] if v else None for v in node.inputs], infer_outputs
+            )
     except Error:
         types = None
     return dict.fromkeys(node.outputs, UNKNOWN) | dict(zip(node.outputs, types or (), strict=False))

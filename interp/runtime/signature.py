@@ -30,7 +30,9 @@ class Fitter:
             expected = TensorType(data.dtype, None)
         said = expected.dims if len(expected.dims or ()) == data.ndim else None
         dims = tuple(
-            said[axis] if said and _bind(said[axis], size, sizes) else self._own((value, axis), size, sizes)
+            said[axis]
+            if said and _bind(said[axis], size, sizes)
+            else self._own((value, axis), size, sizes)
             for axis, size in enumerate(data.shape)
         )
         return expected if dims == expected.dims else expected.with_shape(dims)

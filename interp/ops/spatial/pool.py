@@ -107,9 +107,13 @@ class AveragePool(Pool):
     def eval(self, x: Array) -> Array:
         window = self.window(TensorType.of(x))
         total = combine_windows(x.astype(FLOAT64), window, np.add, 0)
+        return (total / array_module(x).asarray(self.divisors(window))).astype(x.dtype)
+
+    def divisors(self, window: Window) -> Array:
+        """How many elements each window counts, for concrete sizes."""
         counted = tuple(map(_with_padding_inside, window)) if self.count_include_pad else window
-        ones = array_module(x).ones([axis.size for axis in counted])
-        return (total / np.maximum(combine_windows(ones, counted, np.add, 0), 1)).astype(x.dtype)
+        ones = np.ones([axis.size for axis in counted])  # type: ignore[arg-type]
+        return np.maximum(combine_windows(ones, counted, np.add, 0), 1)
 
 
 def _with_padding_inside(axis: Axis) -> Axis:

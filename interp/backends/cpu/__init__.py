@@ -1,0 +1,1 @@
+"""The CPU backend. `docs/architecture.md` has a map of it."""

@@ -1,0 +1,34 @@
+"""The CPU, as plans see it."""
+
+from interp.backends.cpu.evaluators import accelerated
+from interp.backends.cpu.kernels.team import MAX_THREADS
+from interp.backends.cpu.lowering import lower
+from interp.backends.cpu.machine import Machine
+from interp.backends.cpu.program import CpuProgram
+from interp.backends.cpu.rule import all_rules, rule_for
+from interp.backends.cpu.target import host_target, usable_cores
+from interp.ir.graph import Graph, Node
+from interp.ops.operator import Operator
+from interp.runtime.backend import Backend, Program, Sizes
+
+
+class CpuBackend:
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+
+    def keeps(self, node: Node) -> bool:
+        return rule_for(node) is not None
+
+    def lower(self, graph: Graph, typical: Sizes) -> Program:
+        return CpuProgram(lower(graph, self._machine, typical), self._machine)
+
+    def accelerated(self, op: Operator) -> Operator:
+        return accelerated(op, self._machine)
+
+
+def make_backend(threads: int | None) -> Backend:
+    return CpuBackend(Machine(host_target(), min(threads or usable_cores(), MAX_THREADS)))
+
+
+def native_operators() -> frozenset[str]:
+    return frozenset(all_rules())

@@ -1,0 +1,1 @@
+"""From kernels and routines to machine code."""

@@ -1,0 +1,96 @@
+"""How a kernel is written.
+
+A kernel is a function `(arguments, task, scratch) -> status` in the subset of Python that numba
+compiles. `arguments` is a NamedTuple of the field types below, or of other such tuples. `scratch`
+is the address of memory that belongs to the thread. Any status but 0 ends the run.
+
+The functions without a body are given one by `jit`, which is imported only on a cache miss.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeAlias, TypeVar
+
+from interp.backends.cpu.target import Target
+
+Size: TypeAlias = Annotated[Any, "int64"]
+"""An integer. A rule gives a dim, or a `Derived`."""
+Real: TypeAlias = Annotated[Any, "float64"]
+Address: TypeAlias = Annotated[Any, "int64"]
+"""Of data or of a routine, as an integer. A rule gives a view, or what `address_of` returns."""
+Words: TypeAlias = Annotated[Any, "int64*"]
+"""An array of sizes or addresses. A rule gives a list of them, or a view of int64."""
+Floats: TypeAlias = Annotated[Any, "float32*"]
+"""An array of float32. A rule gives a view."""
+
+STACK_WORDS = 64
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+helpers: list[Callable[..., Any]] = []
+
+
+@dataclass(frozen=True)
+class Kernel:
+    function: Callable[[Any, int, int], int]
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__
+
+    def llvm_ir(self, target: Target, symbol: str) -> str:
+        from interp.backends.cpu.codegen.jit import kernel_ir
+
+        return kernel_ir(self.function, symbol)
+
+    def __repr__(self) -> str:
+        return f"{self.function.__module__}.{self.name}"
+
+
+def kernel(function: Callable[[Any, int, int], int]) -> Kernel:
+    return Kernel(function)
+
+
+def helper(function: _Function) -> _Function:
+    """Let kernels call this function."""
+    helpers.append(function)
+    return function
+
+
+def call(routine: int, *arguments: Any) -> Any:
+    """Call native code that takes integers or arrays, and returns an integer."""
+
+
+def elements(address: int, kind: type) -> Any:
+    """The array at `address`, of a NumPy scalar type. It has no length and checks no bounds."""
+
+
+def address(array: Any) -> Any:
+    """The opposite of `elements`."""
+
+
+def stack() -> Any:
+    """An array of `STACK_WORDS` words, which lives until the calling function returns."""
+
+
+def copy_bytes(to: int, source: int, count: int) -> None:
+    """The ranges must not overlap."""
+
+
+def atomic_load(words: Any, index: int) -> Any:
+    """Sees all that the thread which stored this value wrote before."""
+
+
+def atomic_store(words: Any, index: int, value: int) -> None:
+    """Publishes all that this thread wrote before."""
+
+
+def atomic_add(words: Any, index: int, value: int) -> None:
+    """Publishes all that this thread wrote before."""
+
+
+def compare_and_swap(words: Any, index: int, expected: int, value: int) -> Any:
+    """Whether the word was `expected`, and has been replaced."""
+
+
+def pause() -> None:
+    """Tell the processor that this thread is spinning."""

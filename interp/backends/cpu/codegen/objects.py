@@ -1,0 +1,124 @@
+"""Machine code: made from LLVM IR, kept in the cache folder, and loaded into this process."""
+
+import ctypes
+import hashlib
+import os
+import threading
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, Protocol
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from interp.backends.cpu.target import Target
+from interp.runtime.folders import cache_folder
+from interp.runtime.progress import report_compiling
+
+_DIGEST_BYTES = hashlib.sha256().digest_size
+
+
+class Compilable(Protocol):
+    """Its `repr` holds all that its code depends on, besides this package's source."""
+
+    @property
+    def name(self) -> str: ...
+
+    def llvm_ir(self, target: Target, symbol: str) -> str: ...
+
+
+_addresses: dict[tuple[Compilable, Target], int] = {}
+_compiling = threading.RLock()
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_compiling.acquire,
+        after_in_parent=_compiling.release,
+        after_in_child=_compiling._at_fork_reinit,  # type: ignore[attr-defined]
+    )
+
+
+def address_of(function: Compilable, target: Target) -> int:
+    """Where the function's code is. It stays there for as long as the process lives."""
+    with _compiling:
+        if (function, target) not in _addresses:
+            key = repr((function, target, _source_digest(), llvmlite.__version__))
+            symbol = f"{function.name}_{hashlib.sha256(key.encode()).hexdigest()[:32]}"
+            path = cache_folder() / "kernels" / f"{symbol}.o"
+            if (code := _read(path)) is None:
+                report_compiling(function.name)
+                code = object_code(function, target, symbol)
+                _write(path, code)
+            _addresses[function, target] = _load(code, symbol)
+        return _addresses[function, target]
+
+
+def object_code(function: Compilable, target: Target, symbol: str) -> bytes:
+    machine = _machine(target)
+    module = llvm.parse_assembly(function.llvm_ir(target, symbol))
+    module.triple, module.data_layout = target.triple, str(machine.target_data)
+    for item in (*module.functions, *module.global_variables):
+        if not item.is_declaration and item.name != symbol:
+            item.linkage = "internal"
+    module.verify()
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
+    passes = llvm.create_pass_builder(machine, options)
+    passes.getModulePassManager().run(module, passes)
+    return machine.emit_object(module)
+
+
+@cache
+def _machine(target: Target) -> Any:
+    return _new_machine(target.triple, target.cpu, target.features)
+
+
+def _new_machine(triple: str, cpu: str = "", features: str = "") -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(triple).create_target_machine(cpu, features, opt=3, jit=True)
+
+
+@cache
+def _engine() -> Any:
+    """It is never freed, as workers may still be in native code while Python shuts down."""
+    machine = _new_machine(llvm.get_process_triple())
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
+    return engine
+
+
+def _load(code: bytes, symbol: str) -> int:
+    engine = _engine()
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    return engine.get_function_address(symbol)
+
+
+@cache
+def _source_digest() -> str:
+    package = Path(__file__).parent.parent
+    sources = b"".join(path.read_bytes() for path in sorted(package.rglob("*.py")))
+    return hashlib.sha256(sources).hexdigest()
+
+
+def _read(path: Path) -> bytes | None:
+    """A file is its code's digest, then the code. A damaged one counts as missing."""
+    with suppress(OSError):
+        stored = path.read_bytes()
+        if stored[:_DIGEST_BYTES] == hashlib.sha256(code := stored[_DIGEST_BYTES:]).digest():
+            return code
+    return None
+
+
+def _write(path: Path, code: bytes) -> None:
+    """Without a writable folder, each process compiles for itself."""
+    partial = path.with_suffix(f".{os.getpid()}.partial")
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        partial.write_bytes(hashlib.sha256(code).digest() + code)
+        partial.replace(path)
+    except OSError:
+        with suppress(OSError):
+            partial.unlink()

@@ -1,0 +1,1 @@
+"""Kernels: numba functions that do one task of a step. Importing them does not import numba."""

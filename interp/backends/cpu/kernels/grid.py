@@ -1,0 +1,59 @@
+"""Operands as a stack of matrices, and the kernel that sweeps a routine over them."""
+
+from typing import NamedTuple
+
+from interp.backends.cpu.codegen.kernel import Address, Size, Words, call, helper, kernel, stack
+
+
+class Grid(NamedTuple):
+    """Operands of one shape, [*outer, rows, columns]. Strides are in bytes."""
+
+    operands: Size
+    origins: Words
+    outer_rank: Size
+    outer_extents: Words
+    outer_strides: Words
+    """By axis, then by operand."""
+    row_strides: Words
+    column_strides: Words
+    matrices: Size
+    rows: Size
+    columns: Size
+
+
+@helper
+def locate(grid: Grid, matrix: int, row: int, column: int, addresses: Words) -> None:
+    """Put the address of each operand's element into `addresses`."""
+    for i in range(grid.operands):
+        addresses[i] = grid.origins[i] + row * grid.row_strides[i] + column * grid.column_strides[i]
+    for axis in range(grid.outer_rank - 1, -1, -1):
+        matrix, index = divmod(matrix, grid.outer_extents[axis])
+        for i in range(grid.operands):
+            addresses[i] += index * grid.outer_strides[axis * grid.operands + i]
+
+
+@helper
+def ceil_div(a: int, b: int) -> int:
+    return (a + b - 1) // b
+
+
+class Sweep(NamedTuple):
+    grid: Grid
+    routine: Address
+    matrices: Size
+    """With `rows` and `columns`, the size of a task."""
+    rows: Size
+    columns: Size
+
+
+@kernel
+def sweep(s: Sweep, task: int, scratch: int) -> int:
+    grid, addresses = s.grid, stack()
+    task, column_block = divmod(task, ceil_div(grid.columns, s.columns))
+    matrix_block, row_block = divmod(task, ceil_div(grid.rows, s.rows))
+    first, row, column = matrix_block * s.matrices, row_block * s.rows, column_block * s.columns
+    rows, columns = min(s.rows, grid.rows - row), min(s.columns, grid.columns - column)
+    for matrix in range(first, min(first + s.matrices, grid.matrices)):
+        locate(grid, matrix, row, column, addresses)
+        call(s.routine, addresses, grid.row_strides, grid.column_strides, rows, columns)
+    return 0

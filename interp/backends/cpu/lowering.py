@@ -1,0 +1,81 @@
+"""From a typed graph to a schedule."""
+
+from interp.backends.cpu.builder import Builder
+from interp.backends.cpu.evaluators import accelerated
+from interp.backends.cpu.fusion import Group, fuse
+from interp.backends.cpu.machine import Machine
+from interp.backends.cpu.schedule import Schedule
+from interp.backends.cpu.steps import DefinitionStep, Place
+from interp.backends.cpu.sweeps import Expression, compute, dense_copy, linearised
+from interp.backends.cpu.view import Buffer, View
+from interp.ir.graph import Graph, Node, Value
+from interp.ir.types import TensorType
+from interp.runtime.backend import Sizes, StepInfo
+from interp.runtime.slots import assign_slots
+
+
+def lower(graph: Graph, machine: Machine, typical: Sizes) -> Schedule:
+    build = Builder(machine, typical, graph.outputs)
+    inputs = [Buffer("given") for _ in graph.inputs]
+    build.places.update(zip(graph.inputs, inputs, strict=True))
+    for group in fuse(graph):
+        labels = (label for node, _ in reversed(group.members) for label in node.labels)
+        build.labels = tuple(dict.fromkeys(labels))
+        _lower_group(build, group)
+    handed_over = {value: _hand_over(build, value) for value in dict.fromkeys(graph.outputs)}
+    uses = [[b for b in step.buffers if b.home == "arena"] for step in build.steps]
+    donors = {buffer: buffer.donors for used in uses for buffer in used}
+    slots = assign_slots(uses, donors, lambda buffer: build.estimate(buffer.size))
+    return Schedule(build.steps, inputs, [handed_over[value] for value in graph.outputs], slots)
+
+
+def _lower_group(build: Builder, group: Group) -> None:
+    node, rule = group.members[0]
+    if rule is None:
+        _lower_to_definition(build, node)
+    elif rule.kind == "plain":
+        build.places[group.result] = rule.lower(build, node)
+    elif group.anchor:
+        anchor, lower_anchor = next(
+            (n, r.lower) for n, r in group.members if r and n is group.anchor
+        )
+        build.places[group.result] = lower_anchor(
+            build, anchor, lambda sums: _expression(build, group, {anchor.outputs[0]: sums})
+        )
+    else:
+        expression = _expression(build, group, {})
+        result = build.empty_for(group.result, like=linearised(expression)[0])
+        build.places[group.result] = compute(build, result, expression)
+
+
+def _expression(build: Builder, group: Group, known: dict[Value, Expression]) -> Expression:
+    for node, rule in reversed(group.members):
+        if rule and node is not group.anchor:
+            operands = [known.get(value) or build.view(value) for value in node.operands]
+            known[node.outputs[0]] = rule.lower(build, node, *operands)
+    return known[group.result]
+
+
+def _lower_to_definition(build: Builder, node: Node) -> None:
+    outputs: list[Place] = []
+    for value in node.outputs:
+        build.places[value] = buffer = Buffer("given")
+        outputs.append(build.view(value) if isinstance(value.type, TensorType) else buffer)
+    op = accelerated(node.op, build.machine)
+    info = StepInfo(None if op is node.op else op.name, build.labels)
+    inputs = [value and build.place(value) for value in node.inputs]
+    build.steps.append(DefinitionStep(info, op, inputs, outputs))
+
+
+def _hand_over(build: Builder, value: Value) -> Place:
+    """A place that holds the value as an array of its own. The arena's are moved out of it."""
+    place = build.place(value)
+    if not isinstance(place, View):
+        return place
+    buffer = place.buffer
+    is_whole = place.is_dense and buffer.size == place.size * place.dtype.itemsize
+    if not (buffer.home == "arena" and is_whole and place.offset == 0):
+        build.labels = value.producer.labels if value.producer else ()
+        place = dense_copy(build, place)
+    place.buffer.home = "result"
+    return place

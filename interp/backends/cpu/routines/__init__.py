@@ -1,0 +1,1 @@
+"""Routines: the inner loops that kernels call, emitted as explicit vectors."""

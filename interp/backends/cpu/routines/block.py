@@ -1,0 +1,73 @@
+"""Routines that sweep a block of rows and columns of several operands. The first is the result."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, TypeAlias
+
+from interp.backends.cpu.codegen.emit import Code, Index, Routine, Span
+from interp.backends.cpu.codegen.numbers import Num
+from interp.ir.dtypes import DType
+
+Access: TypeAlias = Literal["repeated", "adjacent", "strided"]
+"""How an operand's elements lie along a row."""
+
+
+class Slot(NamedTuple):
+    dtype: DType
+    access: Access
+
+
+class Row:
+    """One row of one operand."""
+
+    def __init__(self, code: Code, slot: Slot, address: Num, stride: Num) -> None:
+        self._code, self.slot, self._address = code, slot, address
+        self._stride = stride if slot.access == "strided" else None
+        self.first = code.load(address, slot.dtype) if slot.access == "repeated" else None
+
+    def __getitem__(self, span: Span) -> Num:
+        if self.first is not None:
+            return self.first.splat(span.lanes)
+        return span.load(self._address, self.slot.dtype, self._stride)
+
+    def __setitem__(self, span: Span, value: Num) -> None:
+        span.store(value, self._address, self._stride)
+
+    def fill(self, value: Num) -> None:
+        """Set the one element of a repeated row."""
+        self._code.store(value, self._address)
+
+
+class Block:
+    def __init__(self, code: Code, slots: tuple[Slot, ...], *tables: Num) -> None:
+        self._code, self._slots = code, slots
+        self._places = [[code.word(table, i) for table in tables] for i in range(len(slots))]
+
+    def row(self, index: Index) -> list[Row]:
+        """That row of each operand."""
+        return [
+            Row(self._code, slot, origin + row_stride * index, column_stride)
+            for slot, (origin, row_stride, column_stride) in zip(
+                self._slots, self._places, strict=True
+            )
+        ]
+
+
+@dataclass(frozen=True)
+class BlockRoutine(Routine):
+    slots: tuple[Slot, ...]
+
+    def emit(
+        self,
+        code: Code,
+        origins: Num,
+        row_strides: Num,
+        column_strides: Num,
+        rows: Num,
+        columns: Num,
+    ) -> None:
+        self.sweep(
+            code, Block(code, self.slots, origins, row_strides, column_strides), rows, columns
+        )
+
+    def sweep(self, code: Code, block: Block, rows: Num, columns: Num) -> None:
+        raise NotImplementedError

@@ -1,0 +1,97 @@
+"""Fused elementwise arithmetic."""
+
+import math
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+from typing import NamedTuple
+
+from interp.backends.cpu.codegen.emit import Code
+from interp.backends.cpu.codegen.numbers import Num, maximum, minimum, where
+from interp.backends.cpu.routines import functions
+from interp.backends.cpu.routines.block import Block, BlockRoutine
+from interp.ir.dtypes import DType
+
+ANY_DTYPE: dict[str, Callable[..., Num]] = {
+    "Add": operator.add,
+    "Sub": operator.sub,
+    "Mul": operator.mul,
+    "Neg": operator.neg,
+    "Abs": abs,
+    "Max": lambda *inputs: reduce(maximum, inputs),
+    "Min": lambda *inputs: reduce(minimum, inputs),
+    "Relu": lambda x: x.at_least(0),
+    "Equal": Num.equals,
+    "Less": operator.lt,
+    "LessOrEqual": operator.le,
+    "And": operator.and_,
+    "Or": operator.or_,
+    "Xor": operator.xor,
+    "Not": operator.invert,
+    "BitwiseAnd": operator.and_,
+    "BitwiseOr": operator.or_,
+    "BitwiseXor": operator.xor,
+    "BitwiseNot": operator.invert,
+    "Where": where,
+    "Cast": lambda x: x,
+}
+FLOATS: dict[str, Callable[..., Num]] = {
+    "Div": operator.truediv,
+    "Reciprocal": lambda x: 1 / x,
+    "Sqrt": lambda x: x.intrinsic("sqrt"),
+    "Floor": lambda x: x.intrinsic("floor"),
+    "Ceil": lambda x: x.intrinsic("ceil"),
+    "Round": lambda x: x.intrinsic("rint"),
+    "IsNaN": lambda x: ~x.equals(x),
+}
+FLOAT32_ONLY: dict[str, Callable[..., Num]] = {
+    "Exp": functions.exp,
+    "Log": functions.log,
+    "Log1p": functions.log1p,
+    "Sigmoid": functions.sigmoid,
+    "Tanh": functions.tanh,
+    "Erf": functions.erf,
+    "Gelu": functions.gelu,
+}
+_VARIANTS: dict[str, Callable[..., Num]] = {
+    "GeluTanh": functions.gelu_tanh,
+    "HalfPower": lambda x: where(x.equals(-math.inf), math.inf, abs(x.intrinsic("sqrt"))),
+    "AtLeast": Num.at_least,
+    "AtMost": Num.at_most,
+}
+_FUNCTIONS = ANY_DTYPE | FLOATS | FLOAT32_ONLY | _VARIANTS
+_SLOW = frozenset({*FLOAT32_ONLY, "GeluTanh"})
+
+
+class Term(NamedTuple):
+    """Its arguments count through the formula's inputs, and then through the terms before it."""
+
+    function: str
+    dtype: DType
+    arguments: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Formula(BlockRoutine):
+    """The result is the last term, or with no terms a copy of the one input."""
+
+    terms: tuple[Term, ...] = ()
+
+    def sweep(self, code: Code, block: Block, rows: Num, columns: Num) -> None:
+        # A polynomial is one long chain of instructions, so several run side by side.
+        chains = 4 if any(term.function in _SLOW for term in self.terms) else 1
+        for index in code.range(0, rows):
+            result, *inputs = block.row(index)
+            for span in code.spans(columns, code.lanes * chains):
+                values = [row[span] for row in inputs]
+                for function, dtype, arguments in self.terms:
+                    values.append(
+                        _FUNCTIONS[function](*(values[i] for i in arguments)).astype(dtype)
+                    )
+                result[span] = values[-1]
+
+
+def cost_of(terms: tuple[Term, ...]) -> int:
+    """Roughly the time for an element, where a copy takes 1."""
+    return 1 + sum(4 for term in terms if term.function in _SLOW)

@@ -1,0 +1,126 @@
+"""Elementary functions of float32 vectors.
+
+The polynomials are minimax fits, lowest power first, with errors near float32's rounding. NaN and
+the infinities give what NumPy gives.
+"""
+
+import math
+from collections.abc import Sequence
+
+from interp.backends.cpu.codegen.numbers import Num, where
+from interp.ir.dtypes import FLOAT32, INT32
+
+LOG2_E = math.log2(math.e)
+_LN2_HIGH = 0.693359375
+"""ln 2 to 9 bits, so that its product with an exponent is exact."""
+_LN2_LOW = math.log(2) - _LN2_HIGH
+_ROUNDER = 1.5 * 2**23
+"""Adding this rounds to an integer, which then stands in the low bits."""
+_BIAS, _MANTISSA_BITS = 127, 23
+
+_EXP = (1, 1.00000003, 0.499999942, 0.166664316, 0.0416680033, 0.00837413406, 0.00138435469)
+_EXP2 = (1, 0.693146978, 0.240222424, 0.0555073347, 0.00967149822, 0.0013264754)
+_TANH = (1, -0.333328105, 0.133191323, -0.0526027981, 0.0163376889)
+"""tanh(x) / x, in x², up to x = 0.55."""
+_ERF = (
+    1.12837917,
+    -0.376126271,
+    0.112836002,
+    -0.0268544447,
+    0.00518953549,
+    -8.02084244e-4,
+    7.88912297e-5,
+)
+"""erf(x) / x, in x², up to x = 1."""
+_LOG2_TAIL = (
+    -0.999999584,
+    -1.15112735,
+    -0.459022131,
+    -0.0530584862,
+    0.00785061678,
+    -7.01808079e-4,
+    2.60724193e-5,
+)
+"""log2 of the normal distribution's mass beyond x. It keeps falling up to x = 14, where that is 0."""
+
+
+def _polynomial(x: Num, coefficients: Sequence[float]) -> Num:
+    result = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        result = result.times_plus(x, coefficient)
+    return result
+
+
+def _power_of_two(biased_exponent: Num) -> Num:
+    return (biased_exponent << _MANTISSA_BITS).bits(FLOAT32)
+
+
+def exp(x: Num) -> Num:
+    """The power of two is applied in halves, which lets it overflow and underflow gradually."""
+    x = x.at_least(-104).at_most(89)
+    shifted = x.times_plus(LOG2_E, _ROUNDER)
+    whole = shifted - _ROUNDER
+    rest = whole.times_plus(-_LN2_LOW, whole.times_plus(-_LN2_HIGH, x))
+    exponent = shifted.bits(INT32) - x.like(_ROUNDER).bits(INT32)
+    half = exponent >> 1
+    scaled = _polynomial(rest, _EXP) * _power_of_two(half + _BIAS)
+    return scaled * _power_of_two(exponent - half + _BIAS)
+
+
+def exp2_of_negative(x: Num) -> Num:
+    """2 to the power of `x` ≤ 0. It is quicker than `exp`, and flushes subnormal results to 0."""
+    x = x.at_least(-_BIAS)
+    shifted = x + (_ROUNDER + _BIAS)
+    rest = x - (shifted - (_ROUNDER + _BIAS))
+    return _polynomial(rest, _EXP2) * _power_of_two(shifted.bits(INT32))
+
+
+def log(x: Num) -> Num:
+    """Split off a power of two, and sum the series of 2 atanh((m - 1) / (m + 1)) for the rest."""
+    subnormal = x < 2.0**-126
+    bits = where(subnormal, x * 2.0**_MANTISSA_BITS, x).bits(INT32)
+    exponent = (bits - x.like(math.sqrt(0.5)).bits(INT32)) >> _MANTISSA_BITS
+    mantissa = (bits - (exponent << _MANTISSA_BITS)).bits(FLOAT32)
+    whole = where(subnormal, exponent - _MANTISSA_BITS, exponent).astype(FLOAT32)
+    ratio = (mantissa - 1) / (mantissa + 1)
+    series = ratio * _polynomial(ratio * ratio, [2 / odd for odd in (1, 3, 5, 7, 9)])
+    result = whole.times_plus(_LN2_HIGH, whole.times_plus(_LN2_LOW, series))
+    special = where(x.equals(0), -math.inf, where(x < 0, math.nan, x))
+    return where((x > 0) & (x < math.inf), result, special)
+
+
+def log1p(x: Num) -> Num:
+    """The quotient undoes the rounding of 1 + x (Goldberg, 1991)."""
+    total = x + 1
+    return where(total.equals(1) | x.equals(math.inf), x, log(total) * (x / (total - 1)))
+
+
+def sigmoid(x: Num) -> Num:
+    small = exp(-abs(x))
+    return where(x < 0, small, 1) / (1 + small)
+
+
+def tanh(x: Num) -> Num:
+    small = exp2_of_negative(abs(x) * (-2 * LOG2_E))
+    far = ((1 - small) / (1 + small)).intrinsic("copysign", x)
+    return where(abs(x) < 0.55, x * _polynomial(x * x, _TANH), far)
+
+
+def _normal_tail(x: Num) -> Num:
+    return exp2_of_negative(_polynomial(abs(x).at_most(14), _LOG2_TAIL))
+
+
+def erf(x: Num) -> Num:
+    far = _normal_tail(x * math.sqrt(2)).times_plus(-2, 1).intrinsic("copysign", x)
+    return where(abs(x) < 1, x * _polynomial(x * x, _ERF), far)
+
+
+def gelu(x: Num) -> Num:
+    return _normal_tail(x).times_plus(-abs(x).at_most(14), x.at_least(0))
+
+
+def gelu_tanh(x: Num) -> Num:
+    """(1 + tanh(u)) / 2 is the sigmoid of 2u."""
+    slope = 2 * math.sqrt(2 / math.pi) * LOG2_E
+    small = exp2_of_negative(abs(x) * (x * x).times_plus(-0.044715 * slope, -slope))
+    return x.at_least(-14) * where(x < 0, small, 1) / (1 + small)

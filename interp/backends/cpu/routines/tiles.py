@@ -1,0 +1,145 @@
+"""Register tiles: a few rows of a product or a pool, across a block of columns.
+
+A tile reads its rows through a table of addresses, `TILE_ROWS` for each tap. That serves matrices
+and images alike, with no copy of either. Weights are packed as [panel, tap, depth, panel width].
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from interp.backends.cpu.codegen.emit import Code, Index, Routine, Variable
+from interp.backends.cpu.codegen.numbers import Num, maximum
+from interp.backends.cpu.target import TILE_ROWS
+from interp.ir.dtypes import FLOAT32
+
+_UNROLL = 4
+BYTES_PER_PREFETCH = 128
+"""Of weights read. So two tiles are enough to fetch the whole of the next block."""
+
+
+@dataclass(frozen=True)
+class ProductTile(Routine):
+    """Writes `rows` × `columns` sums, rounded up to whole panels, or with `resume` adds to them.
+
+    On the way it prefetches each panel's successor, `ahead` bytes on, in steps of `ahead_step`.
+    """
+
+    vectors: int
+
+    def emit(
+        self,
+        code: Code,
+        table: Num,
+        taps: Num,
+        depth: Num,
+        rows: Num,
+        columns: Num,
+        weights: Num,
+        panel_stride: Num,
+        sums: Num,
+        pitch: Num,
+        resume: Num,
+        ahead: Num,
+        ahead_step: Num,
+    ) -> None:
+        width = self.vectors * code.lanes
+        for height in range(TILE_ROWS, 0, -1):
+            with code.when(rows.equals(height)):
+                for column in code.range(0, columns, width):
+                    panel = weights + column / width * panel_stride
+                    places = [sums + column * 4 + pitch * row for row in range(height)]
+                    tile = _Registers(code, height, self.vectors, panel, panel + ahead, ahead_step)
+                    with code.when(resume > 0):
+                        tile.load(places)
+                    for tap in code.range(0, taps):
+                        tile.accumulate(
+                            [code.word(table, tap * TILE_ROWS + r) for r in range(height)], depth
+                        )
+                    tile.store(places)
+
+
+class _Registers:
+    def __init__(
+        self, code: Code, rows: int, vectors: int, panel: Num, ahead: Num, step: Num
+    ) -> None:
+        self._code, self._step = code, step
+        self._offsets = [4 * code.lanes * vector for vector in range(vectors)]
+        self._row_bytes = 4 * code.lanes * vectors
+        self._weights, self._ahead = Variable(panel), Variable(ahead)
+        zero = code.number(0, FLOAT32, code.lanes)
+        self._sums = [[Variable(zero) for _ in range(vectors)] for _ in range(rows)]
+
+    def load(self, places: list[Num]) -> None:
+        for place, sums in zip(places, self._sums, strict=True):
+            for offset, total in zip(self._offsets, sums, strict=True):
+                total.value = self._code.load(place, FLOAT32, offset, self._code.lanes)
+
+    def store(self, places: list[Num]) -> None:
+        for place, sums in zip(places, self._sums, strict=True):
+            for offset, total in zip(self._offsets, sums, strict=True):
+                self._code.store(total.value, place, offset)
+
+    def accumulate(self, rows: list[Num], depth: Num) -> None:
+        code, whole = self._code, (depth & -_UNROLL) * 4
+        for offset in code.range(0, whole, 4 * _UNROLL):
+            for _ in range(max(_UNROLL * self._row_bytes // BYTES_PER_PREFETCH, 1)):
+                code.prefetch(self._ahead.value)
+                self._ahead.value += self._step
+            for k in range(_UNROLL):
+                self._multiply(rows, offset + 4 * k, k)
+            self._weights.value += _UNROLL * self._row_bytes
+        for offset in code.range(whole, depth * 4, 4):
+            self._multiply(rows, offset, 0)
+            self._weights.value += self._row_bytes
+
+    def _multiply(self, rows: list[Num], offset: Index, k: int) -> None:
+        code, start = self._code, k * self._row_bytes
+        weights = [
+            code.load(self._weights.value, FLOAT32, start + i, code.lanes) for i in self._offsets
+        ]
+        for row, sums in zip(rows, self._sums, strict=True):
+            x = code.load(row, FLOAT32, offset).splat(code.lanes)
+            for weight, total in zip(weights, sums, strict=True):
+                total.value = x.times_plus(weight, total.value)
+
+
+@dataclass(frozen=True)
+class ChannelTile(Routine):
+    """Columns are channels that do not mix: a depthwise convolution, or a pool.
+
+    It is called like a `ProductTile` with panels of one vector and a depth of 1, and computes all
+    `TILE_ROWS` rows.
+    """
+
+    kind: Literal["weighted", "sum", "max"]
+
+    def emit(
+        self,
+        code: Code,
+        table: Num,
+        taps: Num,
+        depth: Num,
+        rows: Num,
+        columns: Num,
+        weights: Num,
+        panel_stride: Num,
+        sums: Num,
+        pitch: Num,
+    ) -> None:
+        for span in code.spans(columns):
+            neutral = code.number(-math.inf if self.kind == "max" else 0, FLOAT32, span.lanes)
+            totals = [Variable(neutral) for _ in range(TILE_ROWS)]
+            panel = weights + span.start / span.lanes * panel_stride
+            for tap in code.range(0, taps):
+                for row, total in enumerate(totals):
+                    x = span.load(code.word(table, tap * TILE_ROWS + row), FLOAT32)
+                    if self.kind == "weighted":
+                        weight = code.load(panel, FLOAT32, tap * (4 * span.lanes), span.lanes)
+                        total.value = x.times_plus(weight, total.value)
+                    else:
+                        total.value = (
+                            maximum(total.value, x) if self.kind == "max" else total.value + x
+                        )
+            for row, total in enumerate(totals):
+                code.store(total.value, sums + pitch * row, span.start * 4)

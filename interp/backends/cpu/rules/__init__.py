@@ -1,0 +1,1 @@
+"""How operators become steps. Every module here registers its rules."""

@@ -1,0 +1,63 @@
+"""Elementwise operators, as terms of a formula."""
+
+import numpy as np
+
+from interp.backends.cpu.builder import Builder
+from interp.backends.cpu.routines.formula import ANY_DTYPE, FLOAT32_ONLY, FLOATS
+from interp.backends.cpu.rule import is_float32, rule
+from interp.backends.cpu.sweeps import Apply, Expression
+from interp.ir.dtypes import FLOAT32, FLOAT64, DType
+from interp.ir.graph import Node, Value
+
+_MAX_INPUTS = 8
+_EXPONENTS = (2, 3, 4, -1, -2, 0.5, -0.5)
+
+
+def _is_native(dtype: DType) -> bool:
+    return dtype in (FLOAT32, FLOAT64) or (dtype.kind in "iub" and dtype.type.__module__ == "numpy")
+
+
+def _all_native(node: Node) -> bool:
+    values = (*node.operands, *node.outputs)
+    return len(node.operands) <= _MAX_INPUTS and all(_is_native(v.tensor.dtype) for v in values)
+
+
+def _on_floats(node: Node) -> bool:
+    return node.operands[0].tensor.dtype in (FLOAT32, FLOAT64)
+
+
+def _scalar(value: Value) -> float | None:
+    return (
+        value.constant.item() if value.constant is not None and value.constant.size == 1 else None
+    )
+
+
+@rule(*ANY_DTYPE, kind="elementwise", accepts=_all_native)
+@rule(*FLOATS, kind="elementwise", accepts=_on_floats)
+@rule(*FLOAT32_ONLY, kind="elementwise", accepts=is_float32)
+def _term(build: Builder, node: Node, *arguments: Expression) -> Expression:
+    name = node.op.name
+    if getattr(node.op, "approximate", None) == "tanh":
+        name = "GeluTanh"
+    elif name in ("Max", "Min") and len(arguments) == 2:
+        bound = _scalar(node.operands[1])
+        if bound is not None and not np.isnan(bound):
+            name = "AtLeast" if name == "Max" else "AtMost"
+    return Apply(name, node.outputs[0].tensor.dtype, arguments)
+
+
+def _has_simple_exponent(node: Node) -> bool:
+    return _on_floats(node) and _scalar(node.operands[1]) in _EXPONENTS
+
+
+@rule("Pow", kind="elementwise", accepts=_has_simple_exponent)
+def _power(build: Builder, node: Node, base: Expression, _: Expression) -> Expression:
+    def apply(function: str, *arguments: Expression) -> Expression:
+        return Apply(function, base.dtype, arguments)
+
+    exponent = _scalar(node.operands[1])
+    assert exponent
+    result = apply("HalfPower", base) if abs(exponent) == 0.5 else base
+    for _factor in range(1, int(abs(exponent))):
+        result = apply("Mul", result, base)
+    return apply("Reciprocal", result) if exponent < 0 else result

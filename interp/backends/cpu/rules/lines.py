@@ -1,0 +1,90 @@
+"""Reductions, softmax and normalisation."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from interp.backends.cpu.builder import Builder
+from interp.backends.cpu.codegen.emit import Routine
+from interp.backends.cpu.routines.block import Slot
+from interp.backends.cpu.routines.lines import (
+    Kind,
+    LogSoftmax,
+    Normalize,
+    ReduceAcross,
+    ReduceAlong,
+    Softmax,
+)
+from interp.backends.cpu.rule import is_float32, rule
+from interp.backends.cpu.sweeps import allow_in_place, as_matrices, launch_sweep, reshaped, slots_of
+from interp.backends.cpu.view import View, merged
+from interp.ir.dims import product
+from interp.ir.dtypes import FLOAT32
+from interp.ir.graph import Node
+
+_KINDS: dict[str, Kind] = {
+    "ReduceSum": "sum",
+    "ReduceMean": "mean",
+    "ReduceMax": "max",
+    "ReduceMin": "min",
+}
+
+
+def _as_lines(build: Builder, x: View, kept: Sequence[int], along: Sequence[int]) -> View:
+    """As [*kept, line]."""
+    shape = [*(x.shape[axis] for axis in kept), product(x.shape[axis] for axis in along)]
+    return reshaped(build, x.transposed([*kept, *along]), shape)
+
+
+def _map_lines(
+    build: Builder,
+    routine: Callable[[tuple[Slot, ...]], Routine],
+    along: Sequence[int],
+    x: View,
+    *others: View,
+) -> View:
+    """A result of the shape of `x`, laid out with its lines last."""
+    kept = [axis for axis in build.order(x) if axis not in along]
+    result = build.empty(FLOAT32, x.shape, [*kept, *along])
+    lines = [
+        _as_lines(build, view.broadcast(x.shape), kept, along) for view in (result, x, *others)
+    ]
+    views = as_matrices(lines, keep=1)
+    allow_in_place(views[0], views[1:])
+    launch_sweep(build, routine(slots_of(views)), views, cost=4, whole_rows=True)
+    return result
+
+
+@rule("Softmax", "LogSoftmax", accepts=is_float32)
+def _softmax(build: Builder, node: Node) -> View:
+    x = build.view(node.operands[0])
+    routine = Softmax if node.op.name == "Softmax" else LogSoftmax
+    return _map_lines(build, routine, [node.op.axis % x.rank], x)
+
+
+@rule("LayerNormalization", "RMSNormalization", accepts=is_float32)
+def _normalization(build: Builder, node: Node) -> View:
+    x, *parameters = map(build.view, node.operands)
+    routine = partial(Normalize, centered=node.op.name == "LayerNormalization")
+    epsilon = build.constant(np.array(node.op.epsilon, FLOAT32))
+    return _map_lines(build, routine, range(node.op.axis % x.rank, x.rank), x, epsilon, *parameters)
+
+
+@rule(*_KINDS, accepts=lambda node: node.operands[0].tensor.dtype == FLOAT32)
+def _reduction(build: Builder, node: Node) -> View:
+    """Vectors run along the lines where those are adjacent in memory, and else across them."""
+    x, axes = build.view(node.operands[0]), (*node.inputs, None)[1]
+    reduced, order = node.op.axes(x.rank, axes and axes.tensor), build.order(x)
+    kept, along = ([axis for axis in order if (axis in reduced) == side] for side in (False, True))
+    result = build.empty(FLOAT32, [1 if i in reduced else d for i, d in enumerate(x.shape)], order)
+    lines = _as_lines(build, x, kept, along)
+    views = merged([_as_lines(build, result, kept, along).broadcast(lines.shape), lines], keep=1)
+    kind = _KINDS[node.op.name]
+    if lines.is_adjacent(-1) or views[0].rank == 1:
+        views = as_matrices(views, keep=1)
+        launch_sweep(build, ReduceAlong(slots_of(views), kind), views, whole_rows=True)
+    else:
+        views = [view.moved(-2, -1) for view in views]
+        launch_sweep(build, ReduceAcross(slots_of(views), kind), views, whole_columns=True)
+    return reshaped(build, result, node.outputs[0].tensor.shape)
