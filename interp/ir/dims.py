@@ -11,6 +11,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 from typing import Literal, NamedTuple, TypeAlias
 
 _FUNCTIONS: dict[str, Callable[[int, int], int]] = {"//": operator.floordiv, "min": min, "max": max}
@@ -174,6 +175,7 @@ def maximum(a: Dim, b: Dim) -> Dim:
     return a if at_least(a, b) else b if at_least(b, a) else _extreme("max", a, b)
 
 
+@lru_cache(maxsize=4096)  # Each layer of a model asks the same few questions.
 def at_least(a: Dim, b: Dim) -> bool:
     """Whether `a >= b` is certain. False means that it is untrue or could not be proved."""
     return bool(_never_negative(a - b, depth=4))
