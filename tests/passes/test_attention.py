@@ -1,0 +1,94 @@
+import numpy as np
+import pytest
+
+from tests.helpers import f32, i64
+from tests.passes.planning import count, operators, recognised
+
+OPERANDS = {"q": "[b, 2, n, 4]", "k": "[b, 2, 4, 4]", "v": "[b, 2, 4, 3]", "mask": "[b, 1, 1, 4]"}
+KEYS = "t = Transpose<perm=[0, 1, 3, 2]>(k);"
+PRODUCT = f"{KEYS} p = MatMul(q, t);"
+FINISH = "w = Softmax(s); y = MatMul(w, v)"
+PLAIN = f"{PRODUCT} s = Mul(p, c); {FINISH}"
+MASKED = f"{PRODUCT} u = Div(p, c); s = Add(mask, u); {FINISH}"
+GUARDED = MASKED.replace(
+    "y = MatMul(w, v)", "bad = IsNaN(w); g = Where(bad, zero, w); y = MatMul(g, v)"
+)
+
+
+def rewritten(body, outputs="y", shapes=(), **constants):
+    operands = {k: v for k, v in (OPERANDS | dict(shapes)).items() if k not in constants}
+    inputs = ", ".join(f"float{shape} {name}" for name, shape in operands.items())
+    return recognised(body, inputs, outputs, **{"c": 0.6, "zero": 0.0} | constants)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        PLAIN,
+        MASKED,
+        f"{KEYS} s = MatMul(q, t); {FINISH}",
+        f"{KEYS} a = Div(q, c); s = MatMul(a, t); {FINISH}",
+        f"{KEYS} a = Mul(q, c); e = Mul(c, t); p = MatMul(a, e); s = Add(p, mask); {FINISH}",
+        f"e = Mul(k, c); t = Transpose<perm=[0, 1, 3, 2]>(e); s = MatMul(q, t); {FINISH}",
+        PLAIN.replace("Softmax", "Softmax<axis=3>"),
+        f"{PRODUCT} m = ReduceMax(p, last); d = Sub(p, m); e = Exp(d); z = ReduceSum(e, last);"
+        "w = Div(e, z); y = MatMul(w, v)",
+    ],
+)
+def test_spellings(body):
+    assert operators(rewritten(body, last=i64([-1]))) == "DotProductAttention"
+
+
+def test_keys_that_come_as_columns_are_transposed():
+    graph = rewritten(f"s = MatMul(q, k); {FINISH}")
+    assert operators(graph) == "Transpose DotProductAttention"
+
+
+def test_keys_and_values_may_be_shared_by_the_heads():
+    graph = rewritten(MASKED, shapes={"k": "[b, 1, 4, 4]", "v": "[4, 3]", "mask": "[n, 4]"})
+    assert operators(graph) == "DotProductAttention"
+
+
+def test_a_scale_from_the_sizes_stays_outside():
+    size = "n = Shape<start=2, end=3>(q); f = Cast<to=1>(n); r = Sqrt(f);"
+    graph = rewritten(f"{size} {PRODUCT} s = Div(p, r); {FINISH}")
+    assert operators(graph) == "Cast Sqrt Div DotProductAttention"
+
+
+@pytest.mark.parametrize("factor", [0.0, np.inf, np.nan])
+@pytest.mark.parametrize("body", [PLAIN, MASKED])
+def test_a_degenerate_scale_stays_outside(body, factor):
+    assert rewritten(body, c=factor).nodes[-1].op.scale == 1
+
+
+def test_scaled_queries_that_are_read_elsewhere_stay_outside():
+    graph = rewritten(f"{KEYS} a = Mul(q, c); s = MatMul(a, t); {FINISH}", "y a")
+    assert operators(graph) == "Mul DotProductAttention"
+
+
+@pytest.mark.parametrize("body", [MASKED, GUARDED])
+def test_rows_that_are_wholly_masked(body):
+    mask = f32([[0, -np.inf, 0, 0], [-np.inf] * 4, [-3.4028235e38] * 4])
+    graph = rewritten(body, shapes={"q": "[b, 2, 3, 4]"}, mask=mask)
+    assert count(graph, "DotProductAttention") == 1
+
+
+@pytest.mark.parametrize(
+    ("body", "options"),
+    [
+        (PLAIN, {"outputs": "y w"}),
+        (PLAIN, {"outputs": "y p"}),
+        (PLAIN, {"c": f32([1, 2, 3, 4])}),
+        (PLAIN, {"c": f32([[[[[2]]]]])}),
+        (PLAIN, {"shapes": {"q": "[4]", "v": "[4, 3]"}}),
+        (PLAIN, {"shapes": {"v": "[4]"}}),
+        (PLAIN.replace("Softmax", "Softmax<axis=2>"), {}),
+        (PLAIN.replace("Mul(p, c)", "Div(c, p)"), {}),
+        (MASKED, {"shapes": {"q": "[b, 2, 1, 4]", "mask": "[3, 4]"}}),
+        (GUARDED, {"zero": 1.0}),
+        (f"{PRODUCT} u = Add(p, mask); s = Mul(u, c); {FINISH}", {}),
+        (f"{PRODUCT} hide = Less(mask, zero); s = Where(hide, c, p); {FINISH}", {"c": -np.inf}),
+    ],
+)
+def test_near_misses(body, options):
+    assert not count(rewritten(body, **options), "DotProductAttention")
