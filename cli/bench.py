@@ -7,20 +7,14 @@ import click
 
 import interp
 
-from .options import Seconds, feeding, input_options, json_option, model_options
+from .options import feeding, input_options, json_option, model_options, seconds_option
 from .terminal import show_json, show_table, showing_compilation
 
 
 @click.command()
 @input_options
 @click.option("--runs", type=click.IntRange(1), metavar="N", help="Time exactly this many runs.")
-@click.option(
-    "--seconds",
-    type=Seconds(),
-    default=2.0,
-    show_default=True,
-    help="How long to measure, without --runs.",
-)
+@seconds_option("--seconds", 2.0, "How long to measure, without --runs.")
 @model_options
 @json_option
 def bench(

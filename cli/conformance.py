@@ -11,7 +11,7 @@ import click
 
 from interp.tools.conformance.suites import SUITES
 
-from .options import OUTPUT_FILE, Seconds, engine_options, json_option
+from .options import OUTPUT_FILE, engine_options, json_option, seconds_option
 from .terminal import progress_bar, show, show_json, show_table, spinner
 
 if TYPE_CHECKING:
@@ -49,13 +49,7 @@ def _parse_filter(_: click.Context, __: click.Parameter, pattern: str) -> re.Pat
 @click.option("--backend", metavar="MODULE", help="Score another engine: onnxruntime.backend, say.")
 @engine_options
 @click.option("--constants", is_flag=True, help="Make every input but the first an initializer.")
-@click.option(
-    "--timeout",
-    type=Seconds(),
-    default=120.0,
-    show_default=True,
-    help="The seconds that one case may take.",
-)
+@seconds_option("--timeout", 120.0, "The seconds that one case may take.")
 @click.option(
     "-j", "--jobs", type=click.IntRange(1), metavar="N", help="Workers. By default, one a core."
 )

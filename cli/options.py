@@ -42,14 +42,16 @@ def _parse_dims(_: click.Context, __: click.Parameter, given: Sequence[str]) -> 
     return sizes
 
 
-class Seconds(click.ParamType):
-    name = "s"
+def _check_seconds(_: click.Context, __: click.Parameter, seconds: float) -> float:
+    if not 0 < seconds <= _MAX_SECONDS:  # click's FloatRange lets NaN through.
+        raise click.BadParameter(f"{seconds} is not between 0 and {_MAX_SECONDS:,} seconds")
+    return seconds
 
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        seconds = click.FLOAT.convert(value, param, ctx)
-        if not 0 < seconds <= _MAX_SECONDS:  # click's FloatRange lets NaN through.
-            self.fail(f"{value} is not between 0 and {_MAX_SECONDS:,} seconds", param, ctx)
-        return seconds
+
+def seconds_option(name: str, default: float, text: str) -> _Decorator:
+    return click.option(
+        name, default=default, show_default=True, metavar="S", callback=_check_seconds, help=text
+    )
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")

@@ -48,12 +48,22 @@ def load_json(content: bytes | str) -> Any:
     try:
         return json.loads(content, object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:
-        place = f"line {error.lineno}, column {error.colno}"
-        raise InputError(f"is not valid JSON: {error.msg} at {place}") from error
+        raise InputError(f"is not valid JSON: {_explain(error)}") from error
     except UnicodeDecodeError as error:
         raise InputError(f"is not UTF-8 at byte {error.start}: save it as UTF-8") from error
     except (RecursionError, ValueError) as error:
         raise InputError(f"cannot be read as JSON: {error}") from error
+
+
+def _explain(error: json.JSONDecodeError) -> str:
+    before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    place = f"line {error.lineno}, column {error.colno}"
+    if before.endswith(",") and after.startswith(("]", "}")):
+        return f"remove the last comma before {place}"
+    if after.startswith(("//", "/*", "#")):
+        return f"remove the comment at {place}"
+    found = repr(after.splitlines()[0][:20]) if after else "the end"
+    return f"{error.msg.removesuffix(' at')} at {place}, but found {found}"
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

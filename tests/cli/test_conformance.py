@@ -1,6 +1,11 @@
 """The runner, on small cases of our own."""
 
 import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import time
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -79,6 +84,20 @@ def test_a_crash_or_a_hang_fails_only_its_case(shell):
         "ok": "passed",
     }
     assert not multiprocessing.active_children()
+
+
+def test_ctrl_c_ends_the_run_with_one_message(shell):
+    Path("engine.py").write_text("import time\nopen('started', 'w').close()\ntime.sleep(600)")
+    command = [sys.executable, "-m", "interp.cli", "conformance", "--backend", "engine"]
+    command.append(write_case("right").parent)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # Background jobs ignore it.
+    run = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, process_group=0)
+    signal.signal(signal.SIGINT, before)
+    with run:
+        while run.poll() is None and not Path("started").exists():
+            time.sleep(0.05)
+        os.killpg(run.pid, signal.SIGINT)
+        assert (run.stderr.read(), run.wait()) == ("Error: interrupted\n", 1)
 
 
 def test_constants_become_initializers(shell):

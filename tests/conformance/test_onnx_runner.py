@@ -1,5 +1,6 @@
 """ONNX's own BackendTest, on `interp.backend`."""
 
+import unittest
 import warnings
 
 import onnx.backend.test
@@ -8,13 +9,15 @@ import pytest
 from interp import backend
 from interp.tools.conformance.expected import ATTEMPTS, BUILT_IN, reason_for
 
+RUNNER_FAULTS = {"test_loop16_seq_none": "ONNX's runner cannot compare a scalar in a sequence"}
+
 
 def cpu_cases():
     with warnings.catch_warnings(action="ignore"):  # The generators overflow on purpose.
         classes = onnx.backend.test.BackendTest(backend, __name__).test_cases.values()
     for cls in classes:
         for name in (name for name in vars(cls) if name.endswith("_cpu")):
-            reason = reason_for(name.removesuffix("_cpu"), BUILT_IN)
+            reason = reason_for(name.removesuffix("_cpu"), BUILT_IN | RUNNER_FAULTS)
             marks = [pytest.mark.xfail(reason=reason, strict=True)] if reason else []
             yield pytest.param(cls, name, ATTEMPTS if reason else 1, id=name, marks=marks)
 
@@ -34,5 +37,8 @@ def offline(tmp_path_factory):
 
 @pytest.mark.parametrize(("cls", "name", "attempts"), list(cpu_cases()))
 def test_case(cls, name, attempts):
-    for _ in range(attempts):
-        getattr(cls(name), name)()
+    try:
+        for _ in range(attempts):
+            getattr(cls(name), name)()
+    except unittest.SkipTest as skipped:  # The runner skips a model that the backend declines.
+        pytest.fail(str(skipped))

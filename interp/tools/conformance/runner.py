@@ -1,6 +1,5 @@
 """Choose cases, and share them out among workers."""
 
-import os
 import re
 import time
 from collections import deque
@@ -10,6 +9,7 @@ from dataclasses import replace
 from multiprocessing.connection import wait
 from pathlib import Path
 
+from interp.backends.cpu.target import usable_cores
 from interp.ir.errors import Error
 
 from .cases import Case, find_cases
@@ -47,7 +47,7 @@ def run_cases(
     timeout: float = 120.0,
 ) -> Generator[Result, None, None]:
     """Each case's result, as it finishes. The workers end when the generator is closed."""
-    cores = _cores()
+    cores = usable_cores()
     jobs = max(1, min(jobs or cores, len(cases)))
     settings = replace(settings, threads=settings.threads or max(1, cores // jobs))
     waiting = deque(cases)
@@ -76,7 +76,3 @@ def _next_verdicts(workers: Sequence[Worker]) -> Iterator[tuple[Case, Verdict, f
             case, seconds = worker.case, now - worker.started
             if (verdict := worker.collect()) and case:
                 yield case, verdict, seconds
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

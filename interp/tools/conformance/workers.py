@@ -5,6 +5,9 @@ import os
 import signal
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection
 
 from interp.ir.errors import Error
@@ -28,8 +31,10 @@ class Worker:
         # A fork would inherit the locks of threads that it does not inherit.
         context = multiprocessing.get_context("spawn")
         self.connection, other_end = context.Pipe()
-        self._process = context.Process(target=_serve, args=(other_end, self._settings))
-        self._process.start()
+        arguments = other_end, self._settings
+        self._process = context.Process(target=_serve, args=arguments, daemon=True)
+        with _ctrl_c_held_back():
+            self._process.start()
         other_end.close()
         self._ready = False
         self._allow(max(self._timeout, _MIN_START_SECONDS))
@@ -88,8 +93,18 @@ class Worker:
         self.connection.close()
 
 
+@contextmanager
+def _ctrl_c_held_back() -> Iterator[None]:
+    """A process that starts inside never sees Ctrl-C, which is its parent's to report."""
+    resource_tracker.ensure_running()  # Starting it later would lift the block.
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
 def _serve(connection: Connection, settings: Settings) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
     threading.Thread(target=_end_with_parent, daemon=True).start()
     for stream in (1, 2):  # What an engine prints would spoil the report and the progress bar.
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
