@@ -67,7 +67,7 @@ class Simplifier:
             raise blame(node.label, error) from error
 
     def _needs_data(self, known: int) -> bool:
-        """Withdraw the new requirements on sizes that no run can tell beforehand, if there are any."""
+        """Withdraw any new requirements on sizes that no run can tell beforehand."""
         found, sizes = self.conditions.found, self.conditions.sizes or {}
         recent = list(found)[known:] if len(found) > known else []
         unbound = [each for each in recent if not symbols_of([each.dim]).issubset(sizes)]
@@ -93,7 +93,7 @@ class Simplifier:
         return self._results[key]
 
     def _rewrite(self, node: Node, rule: Callable[..., object]) -> list[Value] | None:
-        """What `rule` makes of the node, simplified in turn. None if that loses track of a shape."""
+        """What `rule` makes of the node, simplified in turn; None if that loses a shape."""
         known = len(self.conditions.found)
         try:
             made = rule(*(value and Tensor(value) for value in node.inputs))

@@ -12,7 +12,7 @@ _HUGE_PAGE = 2 << 20
 
 
 def aligned_bytes(count: int) -> Array:
-    """Uninitialised. Large blocks ask for huge pages, which are faster both to touch and to read."""
+    """Uninitialised. Large blocks ask for huge pages, which are faster to touch and to read."""
     if count < _HUGE_PAGE or not hasattr(mmap, "MADV_HUGEPAGE"):
         return _aligned(np.empty(count + 2 * ALIGNMENT, UINT8), 2 * ALIGNMENT, count)
     try:

@@ -49,7 +49,7 @@ class Contraction:
 
     tile: Routine
     source: View
-    """As [*outer, 1, columns]: where the rows of each matrix start. Only channels move by column."""
+    """As [*outer, 1, columns]: where each matrix's rows start. Only channels move by column."""
     windows: Windows
     depth: Dim
     weights: Packed

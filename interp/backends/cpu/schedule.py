@@ -59,8 +59,9 @@ class Schedule:
 
     def _phases(self, steps: Sequence[Step]) -> list[Phase]:
         groups: list[list[Any]] = []
-        for is_native, group in groupby(steps, lambda step: isinstance(step, KernelStep)):
-            groups += [list(group)] if is_native else [[step] for step in group]
+        for is_native, run in groupby(steps, lambda step: isinstance(step, KernelStep)):
+            members = list(run)
+            groups += [members] if is_native else [[step] for step in members]
         phases, needed = [], set(map(buffer_of, self.outputs))
         for group in reversed(groups):
             used = {b for step in group for b in step.buffers if b.home == "given"}

@@ -142,6 +142,8 @@ def _blocks(
     elements: int,
 ) -> tuple[int, int, int, int]:
     """The number of tasks, and the matrices, rows and columns of each."""
+    if not matrices * rows * columns:
+        return 0, 1, 1, 1
     wide = min(columns, most_columns, max(least_columns, elements // least_rows & -64))
     high = min(rows, max(least_rows, elements // wide // least_rows * least_rows))
     deep = max(elements // (wide * high), 1)

@@ -12,6 +12,11 @@ from interp.ir.errors import DeviceError
 
 TILE_ROWS = 6
 """Every level has the registers for this many rows of sums, their operands included."""
+BYTES_PER_PREFETCH = 128
+"""A tile prefetches a line for this many bytes of weights that it reads.
+
+So two tiles are enough to fetch the whole of the next block.
+"""
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import inspect
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 from llvmlite import ir
 
@@ -32,6 +32,8 @@ _I32 = ir.IntType(32)
 @dataclass(frozen=True)
 class Routine:
     """A subclass's fields are what its code is specialised for."""
+
+    folder: ClassVar[str] = "routines"
 
     @property
     def name(self) -> str:

@@ -3,6 +3,7 @@
 import platform
 import typing
 from collections.abc import Callable, Iterator
+from functools import cache
 from itertools import count
 from typing import Any
 
@@ -30,6 +31,12 @@ _FIELDS = {
 
 def kernel_ir(function: Callable[[Any, int, int], int], symbol: str) -> str:
     """LLVM IR for `int64 symbol(int64 *arguments, int64 task, int64 scratch)`."""
+    text, name = _compiled(function)
+    return text.replace(f'@"{name}"', f"@{symbol}").replace(f"@{name}", f"@{symbol}")
+
+
+@cache
+def _compiled(function: Callable[[Any, int, int], int]) -> tuple[str, str]:
     while kernel.helpers:
         register_jitable(**_INNER)(kernel.helpers.pop())
     body = numba.njit(**_INNER)(function)
@@ -46,10 +53,7 @@ def kernel_ir(function: Callable[[Any, int, int], int], symbol: str) -> str:
         return body(unpack(words), task, scratch)
 
     compiled = numba.cfunc(types.int64(_WORDS, types.int64, types.int64), **_OPTIONS)(entry)
-    text: str = compiled.inspect_llvm()
-    return text.replace(f'@"{compiled.native_name}"', f"@{symbol}").replace(
-        f"@{compiled.native_name}", f"@{symbol}"
-    )
+    return compiled.inspect_llvm(), compiled.native_name
 
 
 def _numba_type(hint: Any) -> Any:

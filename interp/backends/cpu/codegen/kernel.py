@@ -9,7 +9,7 @@ The functions without a body are given one by `jit`, which is imported only on a
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Any, TypeAlias, TypeVar
+from typing import Annotated, Any, ClassVar, TypeAlias, TypeVar
 
 from interp.backends.cpu.target import Target
 
@@ -31,6 +31,7 @@ helpers: list[Callable[..., Any]] = []
 
 @dataclass(frozen=True)
 class Kernel:
+    folder: ClassVar[str] = "kernels"
     function: Callable[[Any, int, int], int]
 
     @property

@@ -7,7 +7,7 @@ import threading
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import llvmlite
 import llvmlite.binding as llvm
@@ -20,7 +20,9 @@ _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
 class Compilable(Protocol):
-    """Its `repr` holds all that its code depends on, besides this package's source."""
+    """Its `repr` holds all that its code depends on, besides the source in `folder` and here."""
+
+    folder: ClassVar[str]
 
     @property
     def name(self) -> str: ...
@@ -43,7 +45,7 @@ def address_of(function: Compilable, target: Target) -> int:
     """Where the function's code is. It stays there for as long as the process lives."""
     with _compiling:
         if (function, target) not in _addresses:
-            key = repr((function, target, _source_digest(), llvmlite.__version__))
+            key = repr((function, target, _source_digest(function.folder), llvmlite.__version__))
             symbol = f"{function.name}_{hashlib.sha256(key.encode()).hexdigest()[:32]}"
             path = cache_folder() / "kernels" / f"{symbol}.o"
             if (code := _read(path)) is None:
@@ -97,9 +99,10 @@ def _load(code: bytes, symbol: str) -> int:
 
 
 @cache
-def _source_digest() -> str:
+def _source_digest(folder: str) -> str:
     package = Path(__file__).parent.parent
-    sources = b"".join(path.read_bytes() for path in sorted(package.rglob("*.py")))
+    paths = [*package.glob("codegen/*.py"), *package.glob(f"{folder}/*.py"), package / "target.py"]
+    sources = b"".join(path.read_bytes() for path in sorted(paths))
     return hashlib.sha256(sources).hexdigest()
 
 

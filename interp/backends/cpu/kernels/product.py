@@ -15,8 +15,7 @@ from interp.backends.cpu.codegen.kernel import (
 )
 from interp.backends.cpu.kernels.grid import Grid, ceil_div, locate
 from interp.backends.cpu.kernels.windows import Windows, fill_table
-from interp.backends.cpu.routines.tiles import BYTES_PER_PREFETCH
-from interp.backends.cpu.target import TILE_ROWS
+from interp.backends.cpu.target import BYTES_PER_PREFETCH, TILE_ROWS
 
 MAX_COLUMNS = 256
 PITCH = 4 * (MAX_COLUMNS + 16)

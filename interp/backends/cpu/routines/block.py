@@ -22,15 +22,18 @@ class Row:
     def __init__(self, code: Code, slot: Slot, address: Num, stride: Num) -> None:
         self._code, self.slot, self._address = code, slot, address
         self._stride = stride if slot.access == "strided" else None
-        self.first = code.load(address, slot.dtype) if slot.access == "repeated" else None
+        self._repeated = self.first() if slot.access == "repeated" else None
 
     def __getitem__(self, span: Span) -> Num:
-        if self.first is not None:
-            return self.first.splat(span.lanes)
+        if self._repeated is not None:
+            return self._repeated.splat(span.lanes)
         return span.load(self._address, self.slot.dtype, self._stride)
 
     def __setitem__(self, span: Span, value: Num) -> None:
         span.store(value, self._address, self._stride)
+
+    def first(self) -> Num:
+        return self._code.load(self._address, self.slot.dtype)
 
     def fill(self, value: Num) -> None:
         """Set the one element of a repeated row."""

@@ -41,7 +41,7 @@ _LOG2_TAIL = (
     -7.01808079e-4,
     2.60724193e-5,
 )
-"""log2 of the normal distribution's mass beyond x. It keeps falling up to x = 14, where that is 0."""
+"""log2 of the normal distribution's mass beyond x. It falls until that is 0, at x = 14."""
 
 
 def _polynomial(x: Num, coefficients: Sequence[float]) -> Num:

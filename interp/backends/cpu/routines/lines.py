@@ -155,8 +155,7 @@ class Normalize(LineRoutine):
         mean = _sums(code, count, lambda span: [x[span]])[0] * share if self.centered else zero
         square, drift = (total * share for total in _sums(code, count, moments, 2))
         drift = drift if self.centered else zero  # What rounding left of the mean.
-        assert epsilon.first is not None
-        factor = 1 / ((square - drift * drift).at_least(0) + epsilon.first).intrinsic("sqrt")
+        factor = 1 / ((square - drift * drift).at_least(0) + epsilon.first()).intrinsic("sqrt")
         for span in code.spans(count):
             value = (x[span] - mean - drift) * factor
             y[span] = value.times_plus(scale[span], bias[0][span]) if bias else value * scale[span]

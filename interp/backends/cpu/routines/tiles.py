@@ -10,12 +10,10 @@ from typing import Literal
 
 from interp.backends.cpu.codegen.emit import Code, Index, Routine, Variable
 from interp.backends.cpu.codegen.numbers import Num, maximum
-from interp.backends.cpu.target import TILE_ROWS
+from interp.backends.cpu.target import BYTES_PER_PREFETCH, TILE_ROWS
 from interp.ir.dtypes import FLOAT32
 
 _UNROLL = 4
-BYTES_PER_PREFETCH = 128
-"""Of weights read. So two tiles are enough to fetch the whole of the next block."""
 
 
 @dataclass(frozen=True)
