@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from interp.ir.dtypes import Array
 from interp.ir.types import UNKNOWN, TensorType, Type
 
 if TYPE_CHECKING:
     from interp.ops.operator import Operator
+
+_Op = TypeVar("_Op")
 
 
 @dataclass(eq=False, slots=True)
@@ -70,6 +72,11 @@ class Node:
     def operands(self) -> list[Value]:
         """The inputs that are present."""
         return [value for value in self.inputs if value is not None]
+
+    def op_as(self, cls: type[_Op]) -> _Op:
+        """The operator of a node that is known to be of this class."""
+        assert isinstance(self.op, cls), self
+        return self.op
 
     @property
     def labels(self) -> tuple[str, ...]:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import inspect
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -46,9 +46,13 @@ class Parameter(NamedTuple):
     tensor_only: bool
 
 
-@cache
-def parameters(cls: Any) -> list[Parameter]:
+def parameters(cls: type[Operator]) -> list[Parameter]:
     """An operator's inputs, read from the signature of its shape rule or its expansion."""
+    return _parameters(cast(Hashable, cls))
+
+
+@cache
+def _parameters(cls: Any) -> list[Parameter]:
     rule = cls.infer if cls.defines("infer") else cls.expand
     return [
         Parameter(

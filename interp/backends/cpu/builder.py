@@ -48,14 +48,14 @@ class Builder:
     def constant(self, array: Array) -> View:
         """What a broadcast array repeats is stored once."""
         distinct = array[(*(slice(1 if step == 0 else None) for step in array.strides), ...)]
-        stored = np.require(distinct, requirements="CA")
+        stored = np.require(distinct, requirements=["C", "A"])
         buffer = Buffer("constant", array=stored)
         view = View.dense(buffer, array.dtype, stored.shape)
         return view if stored.shape == array.shape else view.broadcast(array.shape)
 
     def sized(self, dtype: DType, shape: Sequence[Dim], make: Callable[[Sizes], Array]) -> View:
         """A small array that follows from the sizes of the run, and is kept with them."""
-        buffer = Buffer("sized", make=lambda sizes: np.require(make(sizes), dtype, "CA"))
+        buffer = Buffer("sized", make=lambda sizes: np.require(make(sizes), dtype, ["C", "A"]))
         return View.dense(buffer, dtype, shape)
 
     def empty(self, dtype: DType, shape: Sequence[Dim], order: Sequence[int] | None = None) -> View:
@@ -75,7 +75,7 @@ class Builder:
             )
         )
         model = None if value in self._outputs else next(models, None)
-        return self.empty(dtype, shape, model and self.order(model))
+        return self.empty(dtype, shape, self.order(model) if model else None)
 
     def order(self, view: View) -> list[int]:
         """The axes, from the slowest to the fastest."""

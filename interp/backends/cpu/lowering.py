@@ -63,7 +63,7 @@ def _lower_to_definition(build: Builder, node: Node) -> None:
         outputs.append(build.view(value) if isinstance(value.type, TensorType) else buffer)
     op = accelerated(node.op, build.machine)
     info = StepInfo(None if op is node.op else op.name, build.labels)
-    inputs = [value and build.place(value) for value in node.inputs]
+    inputs = [build.place(value) if value else None for value in node.inputs]
     build.steps.append(DefinitionStep(info, op, inputs, outputs))
 
 

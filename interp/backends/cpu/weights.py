@@ -26,7 +26,8 @@ def panel_width(build: Builder, columns: Dim) -> int:
     widths = [level.lanes * vectors for vectors in range(level.tile_vectors, 0, -1)]
     if not isinstance(columns, int):
         return widths[0]
-    return min(widths, key=lambda width: ceil_div(columns, width) * (width + level.lanes // 2))
+    costs = {width: -(-columns // width) * (width + level.lanes // 2) for width in widths}
+    return min(widths, key=costs.__getitem__)
 
 
 def _as_packed(panels: View, columns: Dim) -> Packed:

@@ -72,7 +72,7 @@ def _load_fields(context: Any, builder: Any, type_: Any, words: Any, index: Iter
     return convert(word, context.get_value_type(type_))
 
 
-def _primitive(stub: Callable[..., Any], result: Callable[..., Any]) -> Any:
+def _primitive(stub: Callable[..., Any], result: Callable[..., Any]) -> Callable[[Any], Any]:
     """Have numba type calls of `stub` by `result`, and compile them by the decorated function."""
     members = {"key": stub, "generic": lambda self, args, keywords: result(*args)(*args)}
     infer_global(stub, types.Function(type(stub.__name__, (AbstractTemplate,), members)))

@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from interp.backends.cpu.codegen.emit import Code, Span, Variable, across_lanes
 from interp.backends.cpu.codegen.numbers import Num, maximum, minimum, where
@@ -60,7 +60,8 @@ class LineRoutine(BlockRoutine):
         for index in code.range(0, rows):
             self.line(code, columns, *block.row(index))
 
-    def line(self, code: Code, count: Num, *rows: Row) -> None:
+    def line(self, code: Code, count: Num, *rows: Any, **keywords: Any) -> None:
+        """It is given a `Row` for each operand."""
         raise NotImplementedError
 
 

@@ -21,6 +21,7 @@ from interp.backends.cpu.weights import panel_width, panels_of
 from interp.ir.dims import Dim, ceil_div
 from interp.ir.dtypes import FLOAT32
 from interp.ir.graph import Node
+from interp.ops.nn.dot_product import DotProductAttention
 
 _MIN_QUERIES = 48
 """Each task packs the keys and values for itself, which fewer queries would not pay for."""
@@ -54,18 +55,19 @@ class _Product:
 @rule("interp::DotProductAttention", accepts=is_float32)
 def _attention(build: Builder, node: Node) -> View:
     """The result is laid out like the queries, so that joining the heads again is free."""
+    op = node.op_as(DotProductAttention)
     q, k, v, *mask = map(build.view, node.operands)
     *outer, queries, _ = shape = node.outputs[0].tensor.shape
     q = (q if q.is_adjacent(-1) else dense_copy(build, q)).broadcast((*outer, *q.shape[-2:]))
     last = len(shape) - 1
     result = build.empty(FLOAT32, shape, [*(axis for axis in build.order(q) if axis != last), last])
-    scale = build.constant(np.array(node.op.scale, FLOAT32))
+    scale = build.constant(np.array(op.scale, FLOAT32))
     extras = [view.broadcast((*outer, queries, k.shape[-2])) for view in (scale, *mask)]
 
     scores, mixing = _Product(build, k.moved(-2, -1)), _Product(build, v)
     *offsets, scratch = accumulate((*scores.scratch, *mixing.scratch), initial=0)
     softmax_views, copy_views = [scores.sums, scores.sums, *extras], [result, mixing.sums]
-    softmax = Softmax(slots_of(softmax_views), node.op.zero_masked_rows)
+    softmax = Softmax(slots_of(softmax_views), op.zero_masked_rows)
     origins = [view.narrowed(-2, 0, 1).narrowed(-1, 0, 1).broadcast(shape) for view in (k, v)]
     layout = grid_of(merged([result, q, *origins, *extras], keep=2))
     tasks, row_blocks = derive(_blocks, 2, layout.matrices, queries, build.machine.threads)

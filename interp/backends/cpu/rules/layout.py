@@ -14,6 +14,9 @@ from interp.ir.conditions import assume_at_least, assume_equal
 from interp.ir.dims import Dim, ceil_div, evaluate, product
 from interp.ir.dtypes import INT32, INT64
 from interp.ir.graph import Node
+from interp.ops.layout.gather import Gather
+from interp.ops.layout.reshape import Transpose
+from interp.ops.layout.slicing import Concat, Slice
 from interp.runtime.backend import Sizes
 
 _GATHERED_PER_TASK = 1 << 15
@@ -30,8 +33,8 @@ def _reshape(build: Builder, node: Node) -> View:
 
 @rule("Transpose")
 def _transpose(build: Builder, node: Node) -> View:
-    x, op = build.view(node.operands[0]), node.op
-    return x.transposed(op.order(x.rank))
+    x = build.view(node.operands[0])
+    return x.transposed(node.op_as(Transpose).order(x.rank))
 
 
 @rule("Expand", takes_empty=True)
@@ -41,15 +44,16 @@ def _expand(build: Builder, node: Node) -> View:
 
 @rule("Slice", takes_empty=True)
 def _slice(build: Builder, node: Node) -> View:
-    x, op = build.view(node.operands[0]), node.op
-    for axis, (start, length, step) in op.spans(*_types(node)).items():
-        x = x.narrowed(axis, start, length, 1 if length == 1 else step)
+    x = build.view(node.operands[0])
+    for axis, span in node.op_as(Slice).spans(*_types(node)).items():
+        assert span
+        x = x.narrowed(axis, span.start, span.length, 1 if span.length == 1 else span.step)
     return x
 
 
 @rule("Concat", takes_empty=True)
 def _concat(build: Builder, node: Node) -> View:
-    axis = node.op.axis
+    axis = node.op_as(Concat).axis
     filled = (v for v in node.operands if has_elements(v) or assume_equal(v.tensor.size, 0) is None)
     parts = [build.view(value) for value in filled]
     result = build.empty_for(node.outputs[0], like=parts)
@@ -62,7 +66,7 @@ def _concat(build: Builder, node: Node) -> View:
 @rule("Gather", accepts=lambda node: node.operands[1].tensor.dtype in (INT32, INT64))
 def _gather(build: Builder, node: Node) -> View:
     x, indices = map(build.view, node.operands)
-    axis, shape = node.op.axis % x.rank, node.outputs[0].tensor.shape
+    axis, shape = node.op_as(Gather).axis % x.rank, node.outputs[0].tensor.shape
     size = x.shape[axis]
     if (index := _single_index(node, size)) is not None:
         return reshaped(build, x.narrowed(axis, index, 1), shape)

@@ -22,6 +22,9 @@ from interp.backends.cpu.view import View, merged
 from interp.ir.dims import product
 from interp.ir.dtypes import FLOAT32
 from interp.ir.graph import Node
+from interp.ops.nn.normalization import TrailingNormalization
+from interp.ops.nn.softmax import AlongAxis
+from interp.ops.reduction.reduce import Reduction
 
 _KINDS: dict[str, Kind] = {
     "ReduceSum": "sum",
@@ -60,22 +63,26 @@ def _map_lines(
 def _softmax(build: Builder, node: Node) -> View:
     x = build.view(node.operands[0])
     routine = Softmax if node.op.name == "Softmax" else LogSoftmax
-    return _map_lines(build, routine, [node.op.axis % x.rank], x)
+    return _map_lines(build, routine, [node.op_as(AlongAxis).axis % x.rank], x)
 
 
 @rule("LayerNormalization", "RMSNormalization", accepts=is_float32)
 def _normalization(build: Builder, node: Node) -> View:
     x, *parameters = map(build.view, node.operands)
-    routine = partial(Normalize, centered=node.op.name == "LayerNormalization")
-    epsilon = build.constant(np.array(node.op.epsilon, FLOAT32))
-    return _map_lines(build, routine, range(node.op.axis % x.rank, x.rank), x, epsilon, *parameters)
+    op = node.op_as(TrailingNormalization)
+    routine = partial(Normalize, centered=op.name == "LayerNormalization")
+    epsilon = build.constant(np.array(op.epsilon, FLOAT32))
+    return _map_lines(build, routine, range(op.axis % x.rank, x.rank), x, epsilon, *parameters)
 
 
 @rule(*_KINDS, accepts=lambda node: node.operands[0].tensor.dtype == FLOAT32)
 def _reduction(build: Builder, node: Node) -> View:
     """Vectors run along the lines where those are adjacent in memory, and else across them."""
     x, axes = build.view(node.operands[0]), (*node.inputs, None)[1]
-    reduced, order = node.op.axes(x.rank, axes and axes.tensor), build.order(x)
+    reduced, order = (
+        node.op_as(Reduction).axes(x.rank, axes.tensor if axes else None),
+        build.order(x),
+    )
     kept, along = ([axis for axis in order if (axis in reduced) == side] for side in (False, True))
     result = build.empty(FLOAT32, [1 if i in reduced else d for i, d in enumerate(x.shape)], order)
     lines = _as_lines(build, x, kept, along)

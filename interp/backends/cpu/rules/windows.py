@@ -19,6 +19,8 @@ from interp.backends.cpu.weights import Packed, pack_constant, pack_in_run, pane
 from interp.ir.dims import Dim, evaluate, product
 from interp.ir.dtypes import FLOAT32, Array
 from interp.ir.graph import Node, Value
+from interp.ops.spatial.conv import Conv
+from interp.ops.spatial.pool import AveragePool
 from interp.ops.spatial.window import Axis, Window, counts
 from interp.runtime.backend import Sizes
 
@@ -161,7 +163,7 @@ def _by_group(build: Builder, node: Node, groups: int) -> Contraction:
 @rule("Conv", kind="anchor", accepts=_is_supported)
 def _conv(build: Builder, node: Node, finish: Finish) -> View:
     x, w, *bias = node.operands
-    groups = node.op.group
+    groups = node.op_as(Conv).group
 
     def with_bias(sums: Expression) -> Expression:
         for value in bias:
@@ -184,7 +186,7 @@ def _max_pool(build: Builder, node: Node, finish: Finish) -> View:
 
 @rule("AveragePool", kind="anchor", accepts=_is_supported)
 def _average_pool(build: Builder, node: Node, finish: Finish) -> View:
-    op, window = node.op, _window(node)
+    op, window = node.op_as(AveragePool), _window(node)
 
     def make(sizes: Sizes) -> Array:
         concrete = [Axis(*(evaluate(dim, sizes) for dim in axis)) for axis in window]
