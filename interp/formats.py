@@ -1,9 +1,25 @@
 """The table of converters. Each is imported by name, when a file of its format is met."""
 
+import re
 from importlib import import_module
 from typing import Any
 
-_CONVERTERS = {"onnx": "interp.converters.onnx"}
+_CONVERTERS = {"onnx": "interp.converters.onnx", "paddle": "interp.converters.paddle"}
+
+HEAD_BYTES = 256
+_PADDLE = re.compile(
+    rb"""\n[\x80-\xff]*[\0-\x7f]\x08\0\x10  # a ProgramDesc's block 0
+    | (\xef\xbb\xbf)?\s*\{\s*"(base_code|program)"  # PIR
+    | \0{4}[\0-\x08]\0{7}  # a parameter's record
+    | \x80[\x02-\x05]  # a pickle of weights, which that converter refuses with advice
+    """,
+    re.VERBOSE,
+)
+
+
+def format_of(head: bytes) -> str:
+    """The format of a file that starts so. ONNX has no signature, and gets all the rest."""
+    return "paddle" if _PADDLE.match(head) else "onnx"
 
 
 def converter(format_name: str) -> Any:

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from interp.formats import converter
+from interp.formats import HEAD_BYTES, converter, format_of
 from interp.hub import HUB_SCHEME, download
 from interp.ir.errors import Error, ModelError
 from interp.ir.source import Source
@@ -15,6 +15,7 @@ from interp.model import Model
 if TYPE_CHECKING:
     import onnx
 
+PADDLE_RULES = ("auto", "classic", "current")
 _LFS_POINTER = b"version https://git-lfs"
 
 
@@ -24,16 +25,21 @@ def load(
     threads: int | None = None,
     *,
     optimize: bool = True,
+    paddle_rules: str = "auto",
 ) -> Model:
     """Load a model from a path, a folder that holds one, `hf://owner/repo/file`, bytes or a proto.
 
     `threads` defaults to the cores that this process may use. Without `optimize`, the graph runs
-    as written, on the NumPy definitions.
+    as written, on the NumPy definitions. A Paddle model is also named by the common prefix of its
+    files, and follows `paddle_rules`: "classic", "current" or "auto".
     """
-    return Model(_read(source), device, threads, optimize=optimize)
+    if paddle_rules not in PADDLE_RULES:
+        choices = ", ".join(map(repr, PADDLE_RULES))
+        raise ModelError(f"paddle_rules must be one of {choices}, but is {paddle_rules!r}")
+    return Model(_read(source, paddle_rules), device, threads, optimize=optimize)
 
 
-def _read(source: object) -> Source:
+def _read(source: object, paddle_rules: str) -> Source:
     if isinstance(source, str) and source.startswith(HUB_SCHEME):
         source = download(source)
     if isinstance(source, str | os.PathLike):
@@ -45,8 +51,9 @@ def _read(source: object) -> Source:
         raise ModelError(f"a model is a path, bytes or an onnx.ModelProto, not a {kind}")
     name = source if isinstance(source, Path) else "the model"
     try:
-        _require_content(source)
-        result: Source = converter("onnx").read_model(source)
+        format_name = format_of(_head(source)) if isinstance(source, Path | bytes) else "onnx"
+        options = {"rules": paddle_rules} if format_name == "paddle" else {}
+        result: Source = converter(format_name).read_model(source, **options)
     except OSError as error:
         raise ModelError(f"{name}: cannot be read: {error.strerror}") from error
     except Error as error:
@@ -59,10 +66,14 @@ def _model_file(name: str) -> Path:
         raise ModelError("the model's path is empty")
     path = Path(os.path.expanduser(name))  # noqa: PTH111 - unlike Path's, it never raises.
     if not os.path.exists(path):  # noqa: PTH110 - nor does this.
+        if program := converter("paddle").file_with_prefix(path):
+            return program
         raise ModelError(f"{path}: there is no such file or folder")
     if not path.is_dir():
         return path
-    found = sorted(path.glob("*.onnx")) or sorted(path.glob("*/*.onnx"))
+    found = _models_in(path) or [
+        file for folder in sorted(path.glob("*/")) for file in _models_in(folder)
+    ]
     if len(found) != 1:
         names = ", ".join(str(file.relative_to(path)) for file in found)
         problem = f"holds several models, so name one: {names}" if found else "holds no model"
@@ -70,13 +81,18 @@ def _model_file(name: str) -> Path:
     return found[0]
 
 
-def _require_content(source: object) -> None:
+def _models_in(folder: Path) -> list[Path]:
+    return sorted(folder.glob("*.onnx")) or converter("paddle").files_in(folder)
+
+
+def _head(source: Path | bytes) -> bytes:
     if isinstance(source, Path):
         if not source.is_file():
             raise ModelError("is not a regular file")
         with source.open("rb") as file:
-            source = file.read(len(_LFS_POINTER))
-    if source == b"":
+            source = file.read(HEAD_BYTES)
+    if not source:
         raise ModelError("is empty")
-    if isinstance(source, bytes) and source.startswith(_LFS_POINTER):
+    if source.startswith(_LFS_POINTER):
         raise ModelError("is a Git LFS pointer, not the model itself: fetch it with `git lfs pull`")
+    return source[:HEAD_BYTES]

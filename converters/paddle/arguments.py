@@ -1,0 +1,161 @@
+"""A translation's arguments, made from an operation by the annotations of its parameters.
+
+Paddle gives one setting as an attribute, as a tensor or as a list of one-element tensors, by format
+and by how the model was written. A translation sees none of that:
+
+- `Tensor` and `list[Tensor]` take a slot as it is.
+- `IntArray` and `Scalar` are tensors, and constant ones if they come from an attribute.
+- `int`, `float`, `bool`, `str`, a `Literal`, `DType` and tuples are Python values. A tensor that is
+  given for one must be constant.
+
+A parameter keeps its default if its slot is empty, its attribute is missing, or its dtype is unset.
+"""
+
+import inspect
+import types
+import typing
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from interp.ir.dtypes import INT64, DType
+from interp.ir.errors import ModelError, UnsupportedError
+from interp.ops.tensor import Tensor, as_tensor, concat
+
+from .context import Context
+from .dtypes import is_unset, read_dtype
+from .ignored import MODES, NEUTRAL
+from .program import Reference
+from .table import Translation
+
+IntArray: TypeAlias = Annotated[Tensor, "int64 of rank 1"]
+Scalar: TypeAlias = Annotated[Tensor, "of rank 0: float64, int64 or bool if it was an attribute"]
+Ints: TypeAlias = tuple[int, ...]
+Floats: TypeAlias = tuple[float, ...]
+
+
+class _Parameter(NamedTuple):
+    name: str
+    hint: Any
+    required: bool
+    positional: bool
+
+
+def bind(
+    translation: Translation, context: Context, find: Callable[[str], Tensor]
+) -> dict[str, Any]:
+    """The keyword arguments of `translation`. What it would leave unread is refused."""
+    operation, parameters = context.operation, _parameters(translation.function)
+    order = translation.inputs
+    if order is None:
+        order = tuple(p.name for p in parameters if p.positional)
+    renamed = {str(position): name for position, name in enumerate(order)}
+    slots = [(renamed.get(k, k), Reference(names)) for k, names in operation.inputs.items()]
+    given = [*slots, *operation.attributes.items()]
+    unread = {name for name, _ in given} - translation.ignored - MODES - {"_"}
+    arguments: dict[str, Any] = {}
+    for name, hint, required, _ in parameters:
+        found = list(_matches(name, translation.sources.get(name), given))
+        unread.difference_update(key for key, _ in found)
+        if hint is Context:
+            arguments[name] = context
+        elif found and not (hint == DType and is_unset(found[0][1])):
+            key, value = found[0]
+            value = list(map(find, value.variables)) if isinstance(value, Reference) else value
+            arguments[name] = _convert(key, value, hint, context)
+        elif required:
+            raise ModelError(f"lacks its {translation.sources.get(name, name).split()[-1]}")
+    if refused := [k for k, v in given if k in unread and (k not in NEUTRAL or NEUTRAL[k] != v)]:
+        raise UnsupportedError(f"has the unknown input or attribute {', '.join(refused)}")
+    return arguments
+
+
+@cache
+def _parameters(function: Callable[..., Any]) -> list[_Parameter]:
+    return [
+        _Parameter(
+            p.name, _without_none(p.annotation), p.default is p.empty, p.kind is not p.KEYWORD_ONLY
+        )
+        for p in inspect.signature(function, eval_str=True).parameters.values()
+    ]
+
+
+def _without_none(hint: Any) -> Any:
+    if typing.get_origin(hint) in (types.UnionType, typing.Union):
+        (hint,) = (option for option in typing.get_args(hint) if option is not types.NoneType)
+    return hint
+
+
+def _matches(
+    name: str, sources: str | None, given: list[tuple[str, Any]]
+) -> Iterator[tuple[str, Any]]:
+    """The slots and attributes that a parameter may take, best first."""
+    if sources is not None:
+        return (item for source in sources.split() for item in given if item[0] == source)
+    spellings = (_plain(name) + suffix for suffix in ("tensor", "tensorlist", ""))
+    return (item for spelling in spellings for item in given if _plain(item[0]) == spelling)
+
+
+@cache
+def _plain(name: str) -> str:
+    return name.replace("_", "").lower()
+
+
+def _convert(name: str, value: Any, hint: Any, context: Context) -> Any:
+    """`value` is a list of tensors, or an attribute's value, in which lists are tuples."""
+    if hint == IntArray:
+        parts = value if isinstance(value, list) else [_constant(name, value)]
+        vectors = [_vector(part).astype(INT64) for part in parts]
+        return vectors[0] if len(vectors) == 1 else concat(vectors, 0)
+    if hint == Scalar:
+        tensor = _single(name, value) if isinstance(value, list) else _constant(name, value)
+        return tensor if tensor.rank == 0 else tensor.reshape()
+    if hint in (Tensor, list[Tensor]):
+        if not isinstance(value, list):
+            raise ModelError(f"needs {name} to be an input, not an attribute")
+        return _single(name, value) if hint is Tensor else value
+    if isinstance(value, list):
+        value = tuple(item for part in value for item in context.known(part, name).ravel().tolist())
+    return _python(name, value, hint)
+
+
+def _single(name: str, tensors: list[Tensor]) -> Tensor:
+    if len(tensors) != 1:
+        raise ModelError(f"needs one tensor as {name}, but has {len(tensors)}")
+    return tensors[0]
+
+
+def _vector(x: Tensor) -> Tensor:
+    return x if x.rank == 1 else x.reshape(-1)
+
+
+def _constant(name: str, value: object) -> Tensor:
+    items = value if isinstance(value, tuple) else (value,)
+    array = np.array(value) if all(isinstance(item, int | float) for item in items) else None
+    if array is None or array.dtype == object:
+        raise ModelError(f"needs {name} to hold numbers, but it is {value!r}")
+    return as_tensor(array)
+
+
+def _python(name: str, value: Any, hint: Any) -> Any:
+    kind, options = typing.get_origin(hint) or hint, typing.get_args(hint)
+    if kind is tuple:
+        items = value if isinstance(value, tuple) else (value,)
+        return tuple(_python(name, item, options[0]) for item in items)
+    if isinstance(value, tuple) and len(value) == 1:
+        (value,) = value
+    if hint == DType:
+        return read_dtype(value)
+    if kind is Literal:
+        if value not in options:
+            allowed = ", ".join(map(repr, options))
+            raise UnsupportedError(f"has {name}={value!r}, and only {allowed} are supported")
+        return value
+    if isinstance(value, kind):
+        return value
+    whole = isinstance(value, int) or (isinstance(value, float) and value.is_integer())
+    if whole and kind in (bool, int, float):  # PIR stores an axis as 1.0.
+        return kind(value)
+    raise ModelError(f"needs {name} to be of type {kind.__name__}, but it is {value!r}")

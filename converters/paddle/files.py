@@ -1,0 +1,60 @@
+"""Which files make up a model."""
+
+import os
+import re
+from pathlib import Path
+
+from interp.ir.errors import ModelError
+
+_OLD_PROGRAM = "__model__"
+_OLD_PARAMETERS = ("__params__", "params")
+_PIR = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"(base_code|program)"')
+
+
+def is_pir(data: bytes) -> bool:
+    return bool(_PIR.match(data))
+
+
+def file_with_prefix(prefix: Path) -> Path | None:
+    """The program that was saved under this prefix, or else weights that reading will explain."""
+    if program := _program_with_prefix(prefix):
+        return program
+    weights = (Path(f"{prefix}{suffix}") for suffix in (".pdiparams", ".pdparams"))
+    return next(filter(os.path.isfile, weights), None)
+
+
+def files_in(folder: Path) -> list[Path]:
+    """One file for each model in a folder."""
+    if os.path.isfile(folder / _OLD_PROGRAM):  # noqa: PTH113 - unlike Path's, it never raises.
+        return [folder / _OLD_PROGRAM]
+    prefixes = sorted({path.with_suffix("") for path in folder.glob("*.*")})
+    programs = list(filter(None, map(_program_with_prefix, prefixes)))
+    return programs or list(filter(None, map(file_with_prefix, prefixes)))
+
+
+def program_beside(parameters: Path) -> Path:
+    if program := _program_with_prefix(parameters.with_suffix("")):
+        return program
+    if (old := parameters.with_name(_OLD_PROGRAM)).is_file():
+        return old
+    stem = parameters.stem
+    raise ModelError(
+        f"holds parameters, but their program is missing: {stem}.pdmodel or {stem}.json"
+    )
+
+
+def parameters_beside(program: Path) -> Path | None:
+    """The file of all parameters, which may be missing. None if each has a file of its own."""
+    if program.name != _OLD_PROGRAM:
+        return program.with_suffix(".pdiparams")
+    return next(filter(Path.exists, map(program.with_name, _OLD_PARAMETERS)), None)
+
+
+def _program_with_prefix(prefix: Path) -> Path | None:
+    """Where a model is there in both formats, Paddle takes the newer too."""
+    newer, older = Path(f"{prefix}.json"), Path(f"{prefix}.pdmodel")
+    if os.path.isfile(newer) and os.access(newer, os.R_OK):  # noqa: PTH113
+        with newer.open("rb") as file:
+            if is_pir(file.read(256)):
+                return newer
+    return older if os.path.isfile(older) else None  # noqa: PTH113

@@ -1,0 +1,5 @@
+"""Which values have the LoD of which input."""
+
+
+class Lods:
+    pass

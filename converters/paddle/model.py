@@ -1,0 +1,62 @@
+"""Whole Paddle models."""
+
+from collections import Counter
+from pathlib import Path
+
+from interp.ir.dtypes import Array
+from interp.ir.errors import ModelError
+from interp.ir.source import Source
+from interp.ir.types import UNKNOWN
+
+from .desc import read_desc
+from .files import is_pir, parameters_beside, program_beside
+from .parameters import PICKLE, is_pickle, is_record, read_combined, read_separate
+from .pir import read_pir
+from .program import Program
+from .rules import Choice
+from .translator import Translator, require_known
+
+
+def read_model(source: Path | bytes, rules: Choice = "auto") -> Source:
+    """Read a program of either format, and the parameters that lie beside it."""
+    if isinstance(source, Path):
+        source = _program_file(source)
+    program = _read_program(source.read_bytes() if isinstance(source, Path) else source)
+    if not program.main.results:
+        raise ModelError("has no fetch operators: export the model for inference")
+    require_known(program)
+    translator = Translator(program, _parameters(source, program), rules)
+    graph = translator.graph()
+    return Source(
+        graph,
+        "paddle",
+        output_hints=[
+            translator.declared_type(name) if name in program.types else UNKNOWN
+            for name in program.main.results
+        ],
+        operator_counts=Counter(operation.name for operation in program.main.walk()),
+        weights=list(translator.weights),
+    )
+
+
+def _program_file(path: Path) -> Path:
+    with path.open("rb") as file:
+        return program_beside(path) if is_record(file.read(4)) else path
+
+
+def _read_program(data: bytes) -> Program:
+    if is_pickle(data):
+        raise ModelError(PICKLE)
+    if is_record(data):
+        raise ModelError("holds parameters, and no program")
+    return read_pir(data) if is_pir(data) else read_desc(data)
+
+
+def _parameters(source: Path | bytes, program: Program) -> dict[str, Array]:
+    if not program.parameters:
+        return {}
+    if isinstance(source, bytes):
+        raise ModelError("keeps its parameters in another file, so it must be loaded from its path")
+    if combined := parameters_beside(source):
+        return read_combined(combined, program)
+    return read_separate(source.parent, program)

@@ -1,0 +1,133 @@
+"""Parameter files: records back to back, with no header and no names."""
+
+import math
+import mmap
+from pathlib import Path
+
+import numpy as np
+
+from interp.ir.dtypes import Array, dtype_name
+from interp.ir.errors import Error, ModelError
+from interp.ir.types import show_shape
+
+from .desc import stored_type
+from .program import Program, Stored
+from .schema import parse
+
+PICKLE = (
+    "is a Python pickle of weights, which interp never opens, and it holds no program. Export the "
+    "model for inference, with paddle.jit.save(model, prefix, input_spec=[...]), and load that"
+)
+_LFS_POINTER = b"version https://git-lfs"
+
+
+def is_pickle(head: bytes) -> bool:
+    return head[:1] == b"\x80" and head[1:2] in (b"\2", b"\3", b"\4", b"\5")
+
+
+def is_record(head: bytes) -> bool:
+    return head.startswith(bytes(4))
+
+
+def read_combined(path: Path, program: Program) -> dict[str, Array]:
+    return _read(path, {name: program.types[name] for name in program.parameters})
+
+
+def read_separate(folder: Path, program: Program) -> dict[str, Array]:
+    """Each parameter is in a file of its own name."""
+    arrays: dict[str, Array] = {}
+    for name in program.parameters:
+        if Path(name).is_absolute() or ".." in Path(name).parts or "\0" in name:
+            raise ModelError(f'keeps the parameter "{name}" outside the model\'s folder')
+        arrays |= _read(folder / name, {name: program.types[name]})
+    return arrays
+
+
+def _read(path: Path, expected: dict[str, Stored]) -> dict[str, Array]:
+    try:
+        records = _Records(_map(path))
+        arrays = {name: records.take(name, type_) for name, type_ in expected.items()}
+        if records.left:
+            raise ModelError(
+                f"belongs to another model: {records.left} bytes are left after the "
+                f"{len(expected)} parameters of this one"
+            )
+    except Error as error:
+        raise ModelError(f"the parameter file {path} {error}") from error
+    return arrays
+
+
+def _map(path: Path) -> memoryview:
+    if not path.is_file():
+        raise ModelError("is missing")
+    try:
+        with path.open("rb") as file:
+            head = file.read(len(_LFS_POINTER))
+            data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if head else head
+    except OSError as error:
+        raise ModelError(f"cannot be read: {error.strerror}") from error
+    if is_pickle(head):
+        raise ModelError(PICKLE)
+    if head == _LFS_POINTER:
+        raise ModelError("is a Git LFS pointer: fetch it with `git lfs pull`")
+    return memoryview(data)
+
+
+class _Records:
+    def __init__(self, data: memoryview) -> None:
+        self._data, self._at = data, 0
+
+    @property
+    def left(self) -> int:
+        return len(self._data) - self._at
+
+    def take(self, name: str, expected: Stored) -> Array:
+        if not self.left:
+            raise ModelError(
+                f'is too short: it ends before "{name}", so it is cut short or belongs to '
+                "another model"
+            )
+        self._require_version(name)
+        for _ in range(self._number(8, name)):  # A parameter's LoD is of no use to any operator.
+            self._bytes(self._number(8, name), name)
+        self._require_version(name)
+        header = bytes(self._bytes(self._number(4, name), name))
+        found = stored_type(parse("Tensor", header, "a parameter file"))
+        if not _fits(found, expected):
+            raise ModelError(
+                f'belongs to another model: "{name}" must be {_show(expected)}, '
+                f"but its record is {_show(found)}"
+            )
+        data = self._bytes(math.prod(found.dims) * found.dtype.itemsize, name)
+        # Records are not padded, so most lie at odd addresses, where kernels cannot use them.
+        array = np.require(np.frombuffer(data, found.dtype), requirements="A").reshape(found.dims)
+        array.flags.writeable = False
+        return array
+
+    def _require_version(self, name: str) -> None:
+        if self._number(4, name):
+            raise ModelError(f'is damaged, or is no parameter file: it has no record for "{name}"')
+
+    def _number(self, size: int, name: str) -> int:
+        return int.from_bytes(self._bytes(size, name), "little")
+
+    def _bytes(self, size: int, name: str) -> memoryview:
+        if size > self.left:
+            raise ModelError(
+                f'is cut short: it ends after {len(self._data)} bytes, within "{name}"'
+            )
+        self._at += size
+        return self._data[self._at - size : self._at]
+
+
+def _fits(found: Stored, expected: Stored) -> bool:
+    """Some old files store no shape for a parameter, or [1] for a scalar."""
+    if found.dtype != expected.dtype or min(found.dims, default=0) < 0 or len(found.dims) > 64:
+        return False
+    if len(found.dims) != len(expected.dims):
+        return not expected.dims or math.prod(found.dims) == math.prod(expected.dims) == 1
+    return all(b in (a, -1) for a, b in zip(found.dims, expected.dims, strict=True))
+
+
+def _show(type_: Stored) -> str:
+    return dtype_name(type_.dtype) + show_shape(type_.dims)

@@ -1,0 +1,82 @@
+"""A Paddle program, in the one form that both file formats are read into."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from interp.ir.dtypes import DType
+from interp.ir.graph import node_label
+
+Format: TypeAlias = Literal["desc", "pir"]
+Version: TypeAlias = tuple[int, int, int]
+
+
+class Stored(NamedTuple):
+    """The type that a file gives a tensor. A size of -1 is unknown."""
+
+    dtype: DType
+    dims: tuple[int, ...]
+
+
+class Reference(NamedTuple):
+    """An attribute whose value is that of variables, at run time."""
+
+    variables: list[str]
+
+
+@dataclass
+class Operation:
+    """Slots list variables by name. PIR's slots have no names, and are called "0", "1" and so on.
+
+    Control flow has PIR's form in both formats: `if` takes a condition and has two blocks, and
+    `while` takes a condition and the carried variables, which its block's results repeat.
+    """
+
+    name: str
+    inputs: dict[str, list[str]]
+    outputs: dict[str, list[str]]
+    attributes: dict[str, Any] = field(default_factory=dict)
+    blocks: list[Block] = field(default_factory=list)
+
+    @property
+    def reads(self) -> list[str]:
+        return [name for names in self.inputs.values() for name in names]
+
+    @property
+    def writes(self) -> list[str]:
+        return [name for names in self.outputs.values() for name in names]
+
+    @property
+    def label(self) -> str:
+        side = ("XShape", "Scope", "StepScopes")
+        slots = sorted(self.outputs, key=lambda slot: (slot not in ("Out", "Y"), slot in side))
+        return node_label(self.name, "", next((n for s in slots for n in self.outputs[s]), ""))
+
+
+@dataclass
+class Block:
+    """Operations in running order. They may read outer variables, and assign a name again."""
+
+    operations: list[Operation] = field(default_factory=list)
+    arguments: list[str] = field(default_factory=list)
+    results: list[str] = field(default_factory=list)
+
+    def walk(self) -> Iterator[Operation]:
+        for operation in self.operations:
+            yield operation
+            for block in operation.blocks:
+                yield from block.walk()
+
+
+@dataclass
+class Program:
+    format: Format
+    version: Version
+    """That of the Paddle which wrote the file. PIR says no more than that it is 3."""
+    main: Block
+    """Its arguments and results are the model's inputs and outputs."""
+    types: dict[str, Stored]
+    parameters: list[str]
+    """The variables that the parameter file holds, in its order."""

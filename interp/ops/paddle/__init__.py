@@ -1,0 +1,1 @@
+"""Paddle's operators that have shape rules of their own."""
