@@ -159,7 +159,7 @@ class Op(Pattern, Generic[_Operator]):
 
 
 def _is_made_by(value: Value | None, kinds: tuple[type[Operator], ...]) -> bool:
-    node = value and value.producer
+    node = value.producer if value else None
     return node is not None and isinstance(node.op, kinds) and len(node.outputs) == 1
 
 
@@ -209,7 +209,7 @@ class Match:
         return cast(_Operator, self.node(part).op)
 
     def inputs(self, part: Pattern) -> list[Tensor | None]:
-        return [value and Tensor(value) for value in self.node(part).inputs]
+        return [Tensor(value) if value else None for value in self.node(part).inputs]
 
 
 def matches(pattern: Pattern, value: Value) -> Iterator[Match]:
