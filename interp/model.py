@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import difflib
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from interp.backends import backend_for, require_device
 from interp.inputs import convert_input, require_fit
 from interp.ir.dims import Dim, Expr, Shape, is_data_dependent, symbol, symbols_of
-from interp.ir.dtypes import DType
+from interp.ir.dtypes import DType, is_float
 from interp.ir.errors import DeviceError, InputError, ShapeError
 from interp.ir.graph import Graph, Value
 from interp.ir.source import Source
@@ -32,6 +34,10 @@ from interp.runtime.eager import run_eagerly
 from interp.runtime.plan import Plan
 from interp.runtime.results import owned
 from interp.shapes.infer import infer_graph
+from interp.tools.saving import Saved, save_model
+
+if TYPE_CHECKING:
+    from interp.autodiff.gradient_source import GradientSource
 
 _MAX_PLANS = 16
 
@@ -67,6 +73,7 @@ class Model:
             raise DeviceError(f"threads must be a count of 1 or more, but is {threads!r}")
         self._device, self._threads, self._optimize = device, threads and int(threads), optimize
         self._runners: Recent[tuple[Graph, Runner]] = Recent(_MAX_PLANS)
+        self._gradients: Recent[tuple[Model, GradientSource]] = Recent(_MAX_PLANS)
 
     @property
     def inputs(self) -> list[ValueInfo]:
@@ -82,7 +89,7 @@ class Model:
         """Compute the model's outputs, or the values that `outputs` names."""
         if not isinstance(inputs, Mapping):
             raise self._input_error(f"inputs are a dict by name, not a {type(inputs).__name__}")
-        names = None if outputs is None else (outputs,) if isinstance(outputs, str) else (*outputs,)
+        names = None if outputs is None else _names(outputs)
         key = frozenset(inputs), names
         graph, runner = self._runners.get(key, lambda: self._make_runner(*key))
         data = [self._convert(value, inputs.get(value.name)) for value in graph.inputs]
@@ -92,6 +99,32 @@ class Model:
             infer_graph(graph, [type_of(x) for x in data])  # Raises it with the sizes' origins.
             raise
         return {value.name: result for value, result in zip(graph.outputs, results, strict=True)}
+
+    def backward(
+        self,
+        inputs: Mapping[str, object],
+        output_grads: Mapping[str, object],
+        wrt: Iterable[str] | None = None,
+    ) -> dict[str, Any]:
+        """The gradients of the inputs, weights or other values in `wrt`, by their names.
+
+        `output_grads` holds the gradients of some outputs or other values. `wrt` defaults to the
+        inputs that are floats.
+        """
+        return self._differentiate(inputs, output_grads, wrt, with_values=False)[1]
+
+    def run_and_backward(
+        self,
+        inputs: Mapping[str, object],
+        output_grads: Mapping[str, object],
+        wrt: Iterable[str] | None = None,
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The values that `output_grads` names, and what `backward` gives, from one run."""
+        return self._differentiate(inputs, output_grads, wrt, with_values=True)
+
+    def gradient(self, of: Iterable[str], wrt: Iterable[str] | None = None) -> Model:
+        """A model that also takes `y@grad` for each `y` of `of`, and gives `of` and `x@grad`."""
+        return self._gradient(_names(of), self._wrt(wrt))[0]
 
     def infer_shapes(self, inputs: Mapping[str, object] | None = None) -> dict[str, ValueInfo]:
         """The type of every value, without running the model.
@@ -107,6 +140,52 @@ class Model:
             name: ValueInfo(name, without_contents(types.get(value, value.type)))
             for name, value in self._values.items()
         }
+
+    def save(self, path: str | os.PathLike[str], *, external_data: bool | None = None) -> Saved:
+        """Write the model as standard ONNX. By default, large weights go in a file beside it."""
+        types = [info.type for info in self.outputs]
+        return save_model(self.source, types, Path(path).expanduser(), external_data)
+
+    def _differentiate(
+        self,
+        inputs: Mapping[str, object],
+        output_grads: Mapping[str, object],
+        wrt: Iterable[str] | None,
+        *,
+        with_values: bool,
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        if not (isinstance(inputs, Mapping) and isinstance(output_grads, Mapping) and output_grads):
+            raise self._input_error(
+                "inputs and output_grads are dicts by name, the latter not empty"
+            )
+        of, wrt = tuple(output_grads), self._wrt(wrt)
+        model, (_, seeds, names) = self._gradient(of, wrt)
+        given = {**inputs, **dict(zip(seeds, output_grads.values(), strict=True))}
+        results = model.run(given, [*(of if with_values else ()), *names])
+        grads = {name: results.pop(own) for name, own in zip(wrt, names, strict=True)}
+        return results, grads
+
+    def _wrt(self, wrt: Iterable[str] | None) -> tuple[str, ...]:
+        floats = (info.name for info in self.inputs if info.dtype and is_float(info.dtype))
+        if not (names := _names(floats if wrt is None else wrt)):
+            raise self._input_error("wrt must name a value to take the gradient of")
+        return names
+
+    def _gradient(self, of: tuple[str, ...], wrt: tuple[str, ...]) -> tuple[Model, GradientSource]:
+        def transform() -> tuple[Model, GradientSource]:
+            from interp.autodiff.gradient_source import gradient_source
+
+            made = gradient_source(self.source, [*map(self._find, of)], [*map(self._find, wrt)])
+            return self.derived(made.source), made
+
+        return self._gradients.get((of, wrt), transform)
+
+    def derived(self, source: Source) -> Model:
+        """Another graph on this model's device and packed weights. This is not a public name."""
+        model = Model(source, self._device, self._threads, optimize=self._optimize)
+        if self._optimize:
+            model._backend = self._backend
+        return model
 
     @cached_property
     def _values(self) -> dict[str, Value]:
@@ -188,6 +267,10 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<interp.Model of {', '.join(map(str, self.inputs)) or 'no inputs'}>"
+
+
+def _names(given: Iterable[str]) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(dict.fromkeys(given))
 
 
 def _as_dim(size: object) -> Dim:

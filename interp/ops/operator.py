@@ -56,6 +56,8 @@ class Operator(_Attributes):
     domain: ClassVar[str] = ""
     host_only: ClassVar[bool] = False
     """`eval` needs NumPy itself, and cannot take its array module from its inputs."""
+    piecewise_constant: ClassVar[bool] = False
+    """Its gradient is zero wherever it has one."""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -86,6 +88,15 @@ class Operator(_Attributes):
 
     def expand(self, *inputs: Any, **stage: Any) -> Any:
         """The same computation in other operators, written with `Tensor`."""
+        raise NotImplementedError
+
+    def grad(self, *outputs_and_inputs: Any, **stage: Any) -> Any:
+        """The gradient rule. From `Outputs` and the inputs, it gives a `Tensor` for each input.
+
+        One may be left broadcast, and None stands for zeros. The inputs after the last one given
+        have no gradient. Without a rule, the expansion is differentiated. An operator with
+        subgraphs is also handed `differentiate`, a `Differentiate`, and its tensors have no types.
+        """
         raise NotImplementedError
 
     def simplify(self, *inputs: Any, **stage: Any) -> Any:

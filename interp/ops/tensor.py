@@ -72,6 +72,9 @@ class Tensor:
         """In float32, if this is a narrower float."""
         return self.astype(FLOAT32) if is_narrow_float(self.dtype) else self
 
+    def zeros_like(self) -> Tensor:
+        return _op("interp::ZerosLike")(self)
+
     def reshape(self, *shape: Dim) -> Tensor:
         """As in NumPy: one size may be -1, and 0 means 0."""
         return _op("Reshape", allowzero=True)(self, shape)

@@ -12,6 +12,7 @@ from interp.ir.errors import InputError
 from interp.ir.types import TensorType
 from interp.ops.arrays import in_float32, widen
 from interp.ops.elementwise.base import Binary, Elementwise, Unary, is_all, track_each
+from interp.ops.gradients import Outputs
 from interp.ops.registry import operator
 from interp.ops.rules import broadcast_shapes, require_number, require_single, same_dtype
 from interp.ops.tensor import Tensor
@@ -30,6 +31,9 @@ def _first(*options: Tensor | None) -> Tensor | None:
 class Add(Binary):
     def eval(self, a: Array, b: Array) -> Array:
         return a + b
+
+    def grad(self, out: Outputs, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+        return out.grad, out.grad
 
     def simplify(self, a: Tensor, b: Tensor) -> Tensor | None:
         """Floats keep their sum with 0, which turns -0.0 into 0.0."""
@@ -52,6 +56,9 @@ class Sub(Binary):
 class Mul(Binary):
     def eval(self, a: Array, b: Array) -> Array:
         return a * b
+
+    def grad(self, out: Outputs, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+        return out.grad * b, out.grad * a
 
     def simplify(self, a: Tensor, b: Tensor) -> Tensor | None:
         return _first(_unchanged(a, b, 1), _unchanged(b, a, 1))

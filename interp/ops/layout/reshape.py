@@ -7,6 +7,7 @@ from interp.ir.dims import Dim, Expr, at_least, differ, product, unknown_dim
 from interp.ir.dtypes import Array
 from interp.ir.errors import ShapeError
 from interp.ir.types import Data, TensorType, Type, Undetermined, show_shape
+from interp.ops.gradients import Outputs
 from interp.ops.layout.base import Movement, unknown_dims
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
@@ -22,6 +23,9 @@ class Identity(Operator):
     def eval(self, x: Data) -> Data:
         return x
 
+    def grad(self, out: Outputs, x: Tensor) -> Tensor:
+        return out.grad
+
     def simplify(self, x: Tensor) -> Tensor:
         return x
 
@@ -35,6 +39,9 @@ class Reshaping(Movement):
     def eval(self, x: Array, *steering: Array | None) -> Array:
         types = [None if item is None else TensorType.of(item) for item in steering]
         return x.reshape(self.infer(TensorType(x.dtype, x.shape), *types).shape)
+
+    def grad(self, out: Outputs, x: Tensor, *steering: Tensor | None) -> Tensor:
+        return out.grad.reshape(*x.shape)
 
     def simplify(self, x: Tensor, *steering: Tensor | None) -> Tensor | None:
         result = self.infer(x.type, *(None if item is None else item.type for item in steering))
@@ -138,6 +145,9 @@ class Transpose(Movement):
     def eval(self, x: Array) -> Array:
         return x.transpose(self.order(x.ndim))
 
+    def grad(self, out: Outputs, x: Tensor) -> Tensor:
+        return out.grad.transpose(*np.argsort(self.order(x.rank)).tolist())
+
     def simplify(self, x: Tensor) -> Tensor | None:
         order = self.order(x.rank)
         if (before := x.value.producer) and isinstance(before.op, Transpose):
@@ -167,6 +177,9 @@ class Expand(Movement):
 
     def eval(self, x: Array, shape: Array) -> Array:
         return np.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(shape.ravel().tolist())))
+
+    def grad(self, out: Outputs, x: Tensor, shape: Tensor) -> Tensor:
+        return out.grad
 
     def simplify(self, x: Tensor, shape: Tensor) -> Tensor | None:
         return x if self.infer(x.type, shape.type) == x.type else None

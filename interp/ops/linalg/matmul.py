@@ -3,11 +3,12 @@
 import numpy as np
 
 from interp.ir.conditions import require_equal
-from interp.ir.dims import differ
+from interp.ir.dims import differ, product
 from interp.ir.dtypes import FLOAT64, Array, is_integer
 from interp.ir.errors import InputError, ShapeError
 from interp.ir.types import TensorType, show_shape
 from interp.ops.arrays import array_module, in_float32
+from interp.ops.gradients import Outputs
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import (
@@ -43,6 +44,19 @@ class MatMul(Operator):
     @in_float32
     def eval(self, a: Array, b: Array) -> Array:
         return np.matmul(a, b)
+
+    def grad(self, out: Outputs, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+        dy, left, right = out.grad, a, b
+        if b.rank == 1:
+            dy, right = dy.unsqueeze(-1), b.unsqueeze(1)
+        if a.rank == 1:
+            dy, left = dy.unsqueeze(-2), a.unsqueeze(0)
+        da = dy @ right.swapaxes(-1, -2)
+        if right.rank == 2:  # One product also sums over the batch.
+            rows = product(left.shape[:-1])
+            dy, left = dy.reshape(rows, dy.shape[-1]), left.reshape(rows, left.shape[-1])
+        db = left.swapaxes(-1, -2) @ dy
+        return da, db.squeeze(-1) if b.rank == 1 else db
 
 
 @operator

@@ -10,10 +10,12 @@ from interp.ir.dims import Dim, maximum, minimum, unknown_dim
 from interp.ir.dtypes import BOOL, FLOAT64, Array, finite_range, is_float, is_integer
 from interp.ir.types import TensorType, Undetermined
 from interp.ops.arrays import widen
+from interp.ops.gradients import Outputs
 from interp.ops.layout.base import all_known, unknown_dims
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import checked_axis, require_integer, require_number
+from interp.ops.tensor import Tensor
 
 
 class Reduction(Operator):
@@ -44,6 +46,11 @@ class Reduction(Operator):
         reduced = self.axes(x.rank, axes)
         kept = (i for i in range(x.rank) if self.keepdims or i not in reduced)
         return x.with_shape(1 if i in reduced else x.shape[i] for i in kept)
+
+    def with_axes(self, y: Tensor, x: Tensor, axes: Tensor | None) -> Tensor:
+        """A result, or its gradient, shaped to broadcast against `x`."""
+        reduced = self.axes(x.rank, None if axes is None else axes.type)
+        return y if self.keepdims or not reduced else y.unsqueeze(*reduced)
 
 
 class DirectReduction(Reduction):
@@ -79,6 +86,9 @@ class ReduceSum(DirectReduction):
 
     def combine(self, x: Array, axes: tuple[int, ...]) -> Any:
         return _sum(x, axes)
+
+    def grad(self, out: Outputs, x: Tensor, axes: Tensor | None = None) -> Tensor:
+        return self.with_axes(out.grad, x, axes)
 
 
 @operator

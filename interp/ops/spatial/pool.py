@@ -112,7 +112,7 @@ class AveragePool(Pool):
     def divisors(self, window: Window) -> Array:
         """How many elements each window counts, for concrete sizes."""
         counted = tuple(map(_with_padding_inside, window)) if self.count_include_pad else window
-        ones = np.ones([axis.size for axis in counted])  # type: ignore[arg-type]
+        ones = np.ones([axis.size for axis in counted])  # type: ignore[misc]
         return np.maximum(combine_windows(ones, counted, np.add, 0), 1)
 
 

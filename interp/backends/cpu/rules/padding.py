@@ -16,8 +16,9 @@ from interp.ops.layout.pad import Pad
 
 
 def _widths(node: Node) -> list[tuple[Dim, Dim]]:
-    x, pads, _, axes = (value and value.type for value in (*node.inputs, None, None)[:4])
-    return node.op_as(Pad).widths(x, pads, axes)
+    x, pads = (value.tensor for value in node.operands[:2])
+    axes = (*node.inputs, None, None)[3]
+    return node.op_as(Pad).widths(x, pads, axes.tensor if axes else None)
 
 
 def _has_simple_margins(node: Node) -> bool:

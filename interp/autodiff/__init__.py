@@ -1,0 +1,1 @@
+"""Reverse mode, as a transform from a graph to an ordinary graph."""

@@ -1,0 +1,83 @@
+"""A model's gradient, as a model."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import count
+from typing import NamedTuple
+
+from interp.autodiff.reverse import backpropagate, may_be_float
+from interp.ir.dims import is_data_dependent, symbol, symbol_name
+from interp.ir.errors import InputError
+from interp.ir.graph import Graph, Node, Value, nodes_behind
+from interp.ir.source import Source
+from interp.ir.types import UNKNOWN, TensorType, Type, without_contents
+from interp.ops.layout.reshape import Identity
+from interp.ops.training.flow import Seed
+from interp.shapes.infer import infer_graph
+
+
+class GradientSource(NamedTuple):
+    source: Source
+    """Its inputs are the model's and the seeds, and its outputs are `of` and the gradients."""
+    seeds: list[str]
+    gradients: list[str]
+
+
+def gradient_source(source: Source, of: Sequence[Value], wrt: Sequence[Value]) -> GradientSource:
+    graph = source.graph
+    types = infer_graph(graph, [value.type for value in graph.inputs])
+    hints = dict(zip(graph.outputs, source.output_hints, strict=True))
+
+    def type_of(value: Value) -> Type:
+        inferred = without_contents(types.get(value, value.type))
+        return hints.get(value, UNKNOWN) if inferred == UNKNOWN else inferred
+
+    for value in (*of, *wrt):
+        if not may_be_float(type_of(value)):
+            raise InputError(f'"{value.name}" is {type_of(value)}, and only floats have gradients')
+    taken = {value.name for value in graph.values()}
+    given = [Value(name := _gradient_name(v, taken), _declared(type_of(v), name)) for v in of]
+    seeds = [(value, _checked(seed, value)) for value, seed in zip(of, given, strict=True)]
+    grads = backpropagate(graph.cut([], of).nodes, seeds, wrt, types)
+    named = [
+        Node(Identity(), [grad], [Value(_gradient_name(value, taken))]).outputs[0]
+        for value, grad in zip(wrt, grads, strict=True)
+    ]
+    forward = graph.cut([], [*of, *wrt]).nodes
+    backward = nodes_behind(named, {value for node in forward for value in node.outputs})
+    result = Graph([*graph.inputs, *given], [*forward, *backward], [*of, *named])
+    derived = replace(
+        source,
+        graph=result,
+        output_hints=[type_of(value) for value in (*of, *wrt)],
+        operator_counts=Counter(node.op.name for node in result.nodes),
+    )
+    return GradientSource(derived, [v.name for v in given], [v.name for v in named])
+
+
+def _gradient_name(value: Value, taken: set[str]) -> str:
+    """`x@grad`, or `x@grad2` and so on where the graph has that name already."""
+    names = (f"{value.name}@grad{number if number > 1 else ''}" for number in count(1))
+    taken.add(name := next(name for name in names if name not in taken))
+    return name
+
+
+def _declared(type_: Type, name: str) -> Type:
+    """An input's dims are numbers and names."""
+    if not isinstance(type_, TensorType) or type_.dims is None:
+        return type_
+    return type_.with_shape(
+        dim
+        if isinstance(dim, int) or not is_data_dependent(symbol_name(dim) or "?")
+        else symbol(f"{name}_{axis}")
+        for axis, dim in enumerate(type_.dims)
+    )
+
+
+def _checked(seed: Value, value: Value) -> Value:
+    if not isinstance(seed.type, TensorType):
+        return seed
+    return Node(
+        Seed(), [seed, value], [Value()], origins=(f'the gradient of "{value.name}"',)
+    ).outputs[0]

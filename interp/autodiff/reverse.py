@@ -1,0 +1,203 @@
+"""The backward sweep.
+
+It adds one `Pullback` node for each node on a path from `wrt` to a seeded value. That needs no
+types, so the result holds for all sizes. The gradient rules run later, as those nodes' expansions,
+when a plan or a run knows the ranks and what is broadcast.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from interp.ir.dtypes import is_float
+from interp.ir.errors import UnsupportedError
+from interp.ir.graph import Graph, Node, Value, nodes_behind
+from interp.ir.types import (
+    UNKNOWN,
+    MapType,
+    OptionalType,
+    SequenceType,
+    TensorType,
+    Type,
+    without_contents,
+)
+from interp.ops.gradients import Outputs
+from interp.ops.layout.reshape import Identity
+from interp.ops.operator import Operator
+from interp.ops.semantics import as_list, blame
+from interp.ops.tensor import Tensor
+from interp.ops.training.flow import Accumulate, ZerosLike, unbroadcast
+
+
+def may_be_float(type_: Type) -> bool:
+    if isinstance(type_, SequenceType | OptionalType):
+        return may_be_float(type_.element)
+    return (
+        is_float(type_.dtype) if isinstance(type_, TensorType) else not isinstance(type_, MapType)
+    )
+
+
+def has_gradient(op: Operator | type[Operator]) -> bool:
+    return op.defines("grad") or op.defines("expand") or op.piecewise_constant
+
+
+def backpropagate(
+    nodes: Sequence[Node],
+    seeds: Sequence[tuple[Value, Value]],
+    wrt: Sequence[Value],
+    types: Mapping[Value, Type],
+) -> list[Value]:
+    """The gradients of `wrt`, given some values' own. `types` has what is known beyond theirs."""
+    active = _active_values(nodes, wrt, types)
+    grads: dict[Value, Value] = {}
+
+    def add(value: Value, grad: Value, origins: tuple[str, ...] = ()) -> None:
+        known = grads.get(value)
+        grads[value] = (
+            _gradient_node(Accumulate(), [known, grad], [value], origins)[0] if known else grad
+        )
+
+    for value, seed in seeds:
+        add(value, seed)
+    for node in reversed(nodes):
+        reached = [grads.get(value) if value in active else None for value in node.outputs]
+        wanted = tuple(index for index, value in enumerate(node.inputs) if value in active)
+        if any(reached) and wanted and _passes_gradients(node.op):
+            origins = tuple(f"the gradient of {label}" for label in node.labels)
+            for index, grad in zip(
+                wanted, _pull_back(node, reached, wanted, origins, types), strict=True
+            ):
+                add(node.inputs[index], grad, origins)  # type: ignore[arg-type]
+    return [grads.get(v) or _gradient_node(ZerosLike(), [v], [v], ())[0] for v in wrt]
+
+
+def differentiate(body: Graph, of: Sequence[int], wrt: Sequence[int]) -> Graph:
+    """See `Differentiate`."""
+    seeds = [(body.outputs[index], Value()) for index in of]
+    grads = backpropagate(body.nodes, seeds, [body.inputs[index] for index in wrt], {})
+    inputs = [*body.inputs, *(seed for _, seed in seeds)]
+    return Graph(inputs, nodes_behind(grads, set(inputs)), grads)
+
+
+def _passes_gradients(op: Operator) -> bool:
+    return op.defines("grad") or not (op.piecewise_constant or op.is_random)
+
+
+def _active_values(
+    nodes: Sequence[Node], wrt: Collection[Value], types: Mapping[Value, Type]
+) -> set[Value]:
+    """Those that vary smoothly with `wrt`."""
+    active = set(wrt)
+    for node in nodes:
+        if _passes_gradients(node.op) and not active.isdisjoint(node.operands):
+            active.update(v for v in node.outputs if may_be_float(types.get(v, v.type)))
+    return active
+
+
+def _gradient_node(
+    op: Operator, inputs: Sequence[Value | None], of: Sequence[Value], origins: tuple[str, ...]
+) -> list[Value]:
+    return Node(
+        op, inputs, [Value(type=without_contents(v.type)) for v in of], origins=origins
+    ).outputs
+
+
+def _pull_back(
+    node: Node,
+    reached: Sequence[Value | None],
+    wanted: tuple[int, ...],
+    origins: tuple[str, ...],
+    types: Mapping[Value, Type],
+) -> list[Value]:
+    targets = [value for index, value in enumerate(node.inputs) if value and index in wanted]
+    if not has_gradient(node.op) and UNKNOWN not in (types.get(v, v.type) for v in node.outputs):
+        raise blame(node.label, UnsupportedError("has no gradient"))
+    if node.op.bodies and node.op.defines("grad"):
+        return _through_bodies(node, reached, wanted, origins)
+    op = Pullback(op=node.op, arity=len(node.inputs), results=len(node.outputs), wanted=wanted)
+    return _gradient_node(op, [*node.inputs, *node.outputs, *reached], targets, origins)
+
+
+def _through_bodies(
+    node: Node, reached: Sequence[Value | None], wanted: tuple[int, ...], origins: tuple[str, ...]
+) -> list[Value]:
+    """Its rule runs now, without types, so that the subgraphs it makes are planned like others."""
+    out = Outputs([Tensor(v) for v in node.outputs], _tensors(reached), wanted)
+    made = as_list(node.op.grad(out, *_tensors(node.inputs), differentiate=differentiate))
+    grads = [made[index].value if made[index] is not None else None for index in wanted]
+    known = {*node.operands, *node.outputs, *filter(None, reached)}
+    for each in nodes_behind(filter(None, grads), known):
+        each.origins = each.origins or origins
+    inputs = (node.inputs[index] for index in wanted)
+    return [
+        g or Node(ZerosLike(), [x], [Value()]).outputs[0]
+        for g, x in zip(grads, inputs, strict=True)
+    ]
+
+
+def _tensors(values: Sequence[Value | None]) -> list[Tensor | None]:
+    return [Tensor(value) if value else None for value in values]
+
+
+class Pullback(Operator):
+    """The gradients of the `wanted` inputs of `op`.
+
+    It takes that node's inputs, its results, and the gradient of each result that has one.
+    """
+
+    domain = "interp"
+
+    op: Operator
+    arity: int
+    results: int
+    wanted: tuple[int, ...]
+
+    def infer(self, *operands: Type | None) -> list[Type | None]:
+        return [operands[index] for index in self.wanted]
+
+    def expand(self, *operands: Tensor | None) -> list[Tensor]:
+        operands += (None,) * (self.arity + 2 * self.results - len(operands))
+        inputs, rest = operands[: self.arity], operands[self.arity :]
+        values = [value for value in rest[: self.results] if value is not None]
+        reached = [
+            g if may_be_float(y.value.type) else None
+            for y, g in zip(values, rest[self.results :], strict=True)
+        ]
+        targets = {i: x for i, x in enumerate(inputs) if x is not None and i in self.wanted}
+        floats = [i for i, x in targets.items() if may_be_float(x.value.type)]
+        grads: Mapping[int, Tensor | None] = dict.fromkeys(floats)
+        if floats and any(grad is not None for grad in reached):
+            rule = self._by_rule if self.op.defines("grad") else self._by_expansion
+            grads = rule(Outputs(values, reached, floats), inputs)
+        if missing := [index for index in floats if index not in grads]:
+            raise UnsupportedError(f"{self.op.name} has no gradient for its input {missing[0]}")
+        return [_fitted(grads.get(index), x) for index, x in targets.items()]
+
+    def _by_rule(self, out: Outputs, inputs: Sequence[Tensor | None]) -> dict[int, Tensor | None]:
+        return dict(enumerate(as_list(self.op.grad(out, *inputs))))
+
+    def _by_expansion(
+        self, out: Outputs, inputs: Sequence[Tensor | None]
+    ) -> dict[int, Tensor | None]:
+        """A plan merges the forward nodes that this makes again with the first ones."""
+        if not self.op.defines("expand"):
+            return {}
+        operands, wrt = list(inputs), []
+        for index in out.wanted:  # Hide the contents, or the expansion would be folded away.
+            x = operands[index]
+            assert x is not None
+            wrt += _gradient_node(Identity(), [x.value], [x.value], ())
+            operands[index] = Tensor(wrt[-1])
+        results = as_list(self.op.expand(*operands))
+        seeds = [
+            (y.value, g.value) for y, g in zip(results, out.reached, strict=False) if g is not None
+        ]
+        nodes = nodes_behind(
+            (value for value, _ in seeds), {x.value for x in operands if x is not None}
+        )
+        return dict(zip(out.wanted, map(Tensor, backpropagate(nodes, seeds, wrt, {})), strict=True))
+
+
+def _fitted(grad: Tensor | None, x: Tensor) -> Tensor:
+    """Broadcasting is undone here, for all rules."""
+    if grad is None:
+        return x.zeros_like()
+    return unbroadcast(grad, x) if isinstance(x.value.type, TensorType) else grad

@@ -1,0 +1,40 @@
+"""What gradient rules are handed."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from interp.ir.graph import Graph
+from interp.ops.tensor import Tensor
+
+Differentiate: TypeAlias = Callable[[Graph, Sequence[int], Sequence[int]], Graph]
+"""`differentiate(body, of, wrt)`, with positions among the body's outputs and inputs.
+
+The new graph takes the body's inputs and then a gradient for each of `of`. It gives the gradient
+of each of `wrt`.
+"""
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """A node's results, and the gradients that have reached them."""
+
+    values: Sequence[Tensor]
+    reached: Sequence[Tensor | None]
+    """None for a result that nothing depends on."""
+    wanted: Sequence[int]
+    """The inputs whose gradients are needed. Nodes for the others are dropped anyway."""
+
+    @property
+    def value(self) -> Tensor:
+        return self.values[0]
+
+    @property
+    def grad(self) -> Tensor:
+        return self.grads[0]
+
+    @property
+    def grads(self) -> list[Tensor]:
+        """`reached`, with zeros for None."""
+        pairs = zip(self.values, self.reached, strict=True)
+        return [value.zeros_like() if grad is None else grad for value, grad in pairs]

@@ -1,0 +1,88 @@
+"""The operators that join gradients up. A gradient has its value's type, be that a sequence."""
+
+import numpy as np
+
+from interp.ir.conditions import may_assume
+from interp.ir.dtypes import is_float
+from interp.ir.types import Data, TensorType, Type
+from interp.ops.arrays import zeros_like
+from interp.ops.gradients import Outputs
+from interp.ops.layout.selection import NonZero
+from interp.ops.layout.sizes import Shape
+from interp.ops.operator import Operator
+from interp.ops.reduction.reduce import ReduceSum
+from interp.ops.registry import operator
+from interp.ops.rules import require_shape
+from interp.ops.tensor import Tensor, as_tensor
+
+
+@operator
+class ZerosLike(Operator):
+    domain = "interp"
+    piecewise_constant = True
+
+    def infer(self, x: Type) -> Type:
+        return x
+
+    def eval(self, x: Data) -> Data:
+        if isinstance(x, list):
+            return [self.eval(item) for item in x]
+        return zeros_like(x, x.shape) if isinstance(x, np.ndarray) else x
+
+    def expand(self, x: Tensor) -> Tensor:
+        return as_tensor(zeros_like(np.empty((), x.dtype), ())).broadcast_to(*x.shape)
+
+
+@operator
+class Accumulate(Operator):
+    """The sum of two gradients of one value. What is not a float has only zeros to add."""
+
+    domain = "interp"
+
+    def infer(self, a: Type, b: Type) -> Type:
+        return a
+
+    def eval(self, a: Data, b: Data) -> Data:
+        if isinstance(a, list):
+            return [self.eval(*pair) for pair in zip(a, b, strict=True)]
+        return np.asarray(a + b) if isinstance(a, np.ndarray) and is_float(a.dtype) else a
+
+    def expand(self, a: Tensor, b: Tensor) -> Tensor:
+        return a + b if is_float(a.dtype) else a
+
+    def grad(self, out: Outputs, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+        return out.grad, out.grad
+
+
+@operator
+class Seed(Operator):
+    """The gradient that a caller gives for `value`, checked against it."""
+
+    domain = "interp"
+
+    def infer(self, given: TensorType, value: TensorType) -> TensorType:
+        require_shape(given, value.shape, "the given gradient")
+        return value
+
+    def expand(self, given: Tensor, value: Tensor) -> Tensor:
+        return given.astype(value.dtype)
+
+
+def unbroadcast(grad: Tensor, like: Tensor) -> Tensor:
+    """Sum `grad` over the axes along which `like` was broadcast, and give it that type.
+
+    A `grad` that lacks some of the axes of `like` is repeated along them.
+    """
+    if grad.rank < like.rank:
+        grad = grad.unsqueeze(*range(like.rank - grad.rank))
+    extra = grad.rank - like.rank
+    pairs = list(zip(like.shape, grad.shape[extra:], strict=True))
+    stretched = [extra + i for i, (own, other) in enumerate(pairs) if own == 1 and other != 1]
+    if extra or stretched:
+        grad = grad.sum([*range(extra), *stretched], keepdims=True)
+        grad = grad.squeeze(*range(extra)) if extra else grad
+    # A plan stretches only a literal 1. Elsewhere a symbol may turn out to be one.
+    if not may_assume() and any(own != other and not isinstance(own, int) for own, other in pairs):
+        axes = NonZero()(Shape()(like).equals(1)).reshape(-1)
+        grad = ReduceSum(noop_with_empty_axes=True)(grad, axes)
+    return grad.broadcast_to(*like.shape).astype(like.dtype) if grad.type != like.type else grad
