@@ -14,6 +14,7 @@ from interp.ir.errors import (
 
 if TYPE_CHECKING:
     from interp.loading import load
+    from interp.lod import LoDArray
     from interp.model import Model, ValueInfo
     from interp.ops.tensor import Tensor, full
 
@@ -22,6 +23,7 @@ __all__ = [
     "DeviceError",
     "Error",
     "InputError",
+    "LoDArray",
     "Model",
     "ModelError",
     "ShapeError",
@@ -34,6 +36,7 @@ __all__ = [
 
 _HOMES = {
     "load": "loading",
+    "LoDArray": "lod",
     "Model": "model",
     "ValueInfo": "model",
     "Tensor": "ops.tensor",

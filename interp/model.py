@@ -28,6 +28,7 @@ from interp.ir.types import (
     type_of,
     without_contents,
 )
+from interp.lod import last_level, with_lod
 from interp.runtime.backend import Backend, Runner
 from interp.runtime.cache import Recent
 from interp.runtime.eager import run_eagerly
@@ -77,7 +78,8 @@ class Model:
 
     @property
     def inputs(self) -> list[ValueInfo]:
-        return [ValueInfo(value.name, value.type) for value in self._graph.inputs]
+        given = (value for value in self._graph.inputs if value.name not in self.source.offsets)
+        return [ValueInfo(value.name, value.type) for value in given]
 
     @property
     def outputs(self) -> list[ValueInfo]:
@@ -92,13 +94,16 @@ class Model:
         names = None if outputs is None else _names(outputs)
         key = frozenset(inputs), names
         graph, runner = self._runners.get(key, lambda: self._make_runner(*key))
-        data = [self._convert(value, inputs.get(value.name)) for value in graph.inputs]
+        data = [self._data(value, inputs) for value in graph.inputs]
         try:
             results = owned(runner(data))
         except ShapeError:
             infer_graph(graph, [type_of(x) for x in data])  # Raises it with the sizes' origins.
             raise
-        return {value.name: result for value, result in zip(graph.outputs, results, strict=True)}
+        return {
+            value.name: with_lod(result, self.source.lods.get(value.name), inputs)
+            for value, result in zip(graph.outputs, results, strict=True)
+        }
 
     def backward(
         self,
@@ -217,7 +222,8 @@ class Model:
         used = set(needed.values())
         inputs = [value for value in self._graph.inputs if value in used or value.name in given]
         required = (value for value in inputs if not isinstance(value.type, OptionalType))
-        if missing := [f'"{value.name}"' for value in required if value.name not in given]:
+        filled = given.union(self.source.offsets)
+        if missing := [f'"{value.name}"' for value in required if value.name not in filled]:
             raise self._input_error(f"no data was given for the input {', '.join(missing)}")
         graph = Graph([*inputs, *overrides], needed.nodes, list(outputs))
         return graph, self._runner(graph)
@@ -237,9 +243,14 @@ class Model:
         return self._values[name]
 
     def _require_inputs(self, names: Iterable[str], overridable: Iterable[str]) -> None:
-        known = [*(value.name for value in self._graph.inputs), *overridable]
+        known = [*(info.name for info in self.inputs), *overridable]
         for name in sorted(set(names).difference(known), key=str):
             raise self._input_error(f'there is no input "{name}"{_suggestion(name, known)}')
+
+    def _data(self, value: Value, inputs: Mapping[str, object]) -> Data:
+        if origin := self.source.offsets.get(value.name):
+            return last_level(origin, inputs)
+        return self._convert(value, inputs.get(value.name))
 
     def _convert(self, value: Value, given: object) -> Data:
         try:

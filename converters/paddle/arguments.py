@@ -43,9 +43,7 @@ class _Parameter(NamedTuple):
     positional: bool
 
 
-def bind(
-    translation: Translation, context: Context, find: Callable[[str], Tensor]
-) -> dict[str, Any]:
+def bind(translation: Translation, context: Context) -> dict[str, Any]:
     """The keyword arguments of `translation`. What it would leave unread is refused."""
     operation, parameters = context.operation, _parameters(translation.function)
     order = translation.inputs
@@ -63,7 +61,8 @@ def bind(
             arguments[name] = context
         elif found and not (hint == DType and is_unset(found[0][1])):
             key, value = found[0]
-            value = list(map(find, value.variables)) if isinstance(value, Reference) else value
+            if isinstance(value, Reference):
+                value = [Tensor(context.scope.find(variable)) for variable in value.variables]
             arguments[name] = _convert(key, value, hint, context)
         elif required:
             raise ModelError(f"lacks its {translation.sources.get(name, name).split()[-1]}")

@@ -1,15 +1,16 @@
 """What a translation can ask about its operation, beyond inputs and attributes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from interp.ir.dtypes import Array
 from interp.ir.errors import UnsupportedError
 from interp.ir.graph import Value
+from interp.ir.source import LodOrigin
+from interp.ops.paddle.rules import Rules, Stored
 from interp.ops.tensor import Tensor
 
-from .lod import Lods
-from .program import Operation, Stored
-from .rules import Rules
+from .program import Operation
+from .scope import Scope
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Context:
     stored: list[Stored | None]
     """The types that the file gives the variables of the first output slot."""
     rules: Rules
-    lods: Lods
+    scope: Scope
     weights: dict[Value, Array]
 
     @property
@@ -41,5 +42,26 @@ class Context:
         return array
 
     def scalar(self, y: Tensor) -> Tensor:
-        """A result that has lost all its axes has the shape [1] by the classic rules."""
-        return y.reshape(1) if y.rank == 0 and self.rules.scalars_have_an_axis else y
+        """A result that has lost all its axes keeps one, where the file expects that."""
+        rules = self.rules if self.rules.choice == "current" else replace(self.rules, choice="auto")
+        return y.reshape(1) if y.type.dims == () and rules.shape_without_axes else y
+
+    def offsets(self, x: Tensor) -> Tensor:
+        """The last level of the LoD of `x`: where each sequence starts, and where the last ends."""
+        return Tensor(self.scope.last_level(self._lod(x)))
+
+    def with_lod(self, y: Tensor, source: Tensor | None) -> Tensor:
+        """`y`, which has the LoD of `source`, or none."""
+        self.scope.lods[y.value] = None if source is None else self.scope.lods.get(source.value)
+        return y
+
+    def with_outer_lod(self, y: Tensor, source: Tensor) -> Tensor:
+        """`y`, which has a row for each sequence of `source`, and so its LoD less the last level."""
+        origin = self._lod(source)
+        self.scope.lods[y.value] = origin._replace(dropped=origin.dropped + 1)
+        return y
+
+    def _lod(self, x: Tensor) -> LodOrigin:
+        if (origin := self.scope.lods.get(x.value)) is None:
+            raise UnsupportedError(f'needs "{x.value.name}" to have the LoD of an input')
+        return origin

@@ -3,10 +3,11 @@
 from typing import Any
 
 from interp.ir.errors import ModelError, UnsupportedError
+from interp.ops.paddle.rules import Stored
 
 from .dtypes import read_dtype
 from .ignored import IGNORED
-from .program import Block, Operation, Program, Reference, Stored
+from .program import Block, Operation, Program, Reference
 from .schema import parse
 from .structure import structured
 
@@ -31,7 +32,7 @@ def read_desc(data: bytes) -> Program:
     main = _Blocks(proto.blocks).read(0)
     main.arguments = [op.writes[0] for op in _take(main, "feed")]
     main.results = [op.reads[0] for op in _take(main, "fetch")]
-    types = {v.name: stored_type(v.type.dense.tensor) for v in variables if v.type.kind == DENSE}
+    types = {v.name: _variable_type(v.type.dense) for v in variables if v.type.kind == DENSE}
     saved = {v.name for v in variables if v.persistable and v.type.kind == DENSE}
     number = proto.version.number
     version = number // 1_000_000, number // 1000 % 1000, number % 1000
@@ -40,6 +41,10 @@ def read_desc(data: bytes) -> Program:
 
 def stored_type(tensor: Any) -> Stored:
     return Stored(read_dtype(tensor.dtype), tuple(tensor.dims))
+
+
+def _variable_type(dense: Any) -> Stored:
+    return stored_type(dense.tensor)._replace(lod_levels=dense.lod_level)
 
 
 class _Blocks:

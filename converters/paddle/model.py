@@ -6,14 +6,13 @@ from pathlib import Path
 from interp.ir.dtypes import Array
 from interp.ir.errors import ModelError
 from interp.ir.source import Source
-from interp.ir.types import UNKNOWN
+from interp.ops.paddle.rules import Choice
 
 from .desc import read_desc
 from .files import is_pir, parameters_beside, program_beside
 from .parameters import PICKLE, is_pickle, is_record, read_combined, read_separate
 from .pir import read_pir
 from .program import Program
-from .rules import Choice
 from .translator import Translator, require_known
 
 
@@ -26,17 +25,22 @@ def read_model(source: Path | bytes, rules: Choice = "auto") -> Source:
         raise ModelError("has no fetch operators: export the model for inference")
     require_known(program)
     translator = Translator(program, _parameters(source, program), rules)
-    graph = translator.graph()
+    graph, scope = translator.graph(), translator.outermost
     return Source(
         graph,
         "paddle",
-        output_hints=[
-            translator.declared_type(name) if name in program.types else UNKNOWN
-            for name in program.main.results
-        ],
+        output_hints=list(map(translator.declared_type, program.main.results)),
         operator_counts=Counter(operation.name for operation in program.main.walk()),
         weights=list(translator.weights),
+        metadata={"producer": _producer(program)},
+        lods={value.name: origin for value, origin in scope.lods.items() if origin and value.name},
+        offsets={value.name: origin for origin, value in scope.offsets.items()},
     )
+
+
+def _producer(program: Program) -> str:
+    version = "3" if program.format == "pir" else ".".join(map(str, program.version))
+    return f"PaddlePaddle {version}"
 
 
 def _program_file(path: Path) -> Path:

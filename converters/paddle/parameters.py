@@ -9,9 +9,10 @@ import numpy as np
 from interp.ir.dtypes import Array, dtype_name
 from interp.ir.errors import Error, ModelError
 from interp.ir.types import show_shape
+from interp.ops.paddle.rules import Stored
 
 from .desc import stored_type
-from .program import Program, Stored
+from .program import Program
 from .schema import parse
 
 PICKLE = (

@@ -4,10 +4,11 @@ import json
 from typing import Any
 
 from interp.ir.errors import ModelError, UnsupportedError
+from interp.ops.paddle.rules import Stored
 
 from .dtypes import read_dtype
 from .ignored import IGNORED
-from .program import Block, Operation, Program, Stored
+from .program import Block, Operation, Program
 
 _DTYPES = {
     "bool": "bool",
@@ -109,6 +110,8 @@ class _Reader:
         return self._names[identity]
 
     def _define(self, identity: int, type_: Any, name: str = "") -> list[str]:
+        if not identity:
+            return []
         name = name or f"%{identity}"
         is_list = type_["#"] == "0.t_vec"
         items = {f"{name}.{i}": t for i, t in enumerate(type_["D"])} if is_list else {name: type_}

@@ -6,18 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from interp.ir.dtypes import DType
 from interp.ir.graph import node_label
+from interp.ops.paddle.rules import Stored, Version
 
 Format: TypeAlias = Literal["desc", "pir"]
-Version: TypeAlias = tuple[int, int, int]
-
-
-class Stored(NamedTuple):
-    """The type that a file gives a tensor. A size of -1 is unknown."""
-
-    dtype: DType
-    dims: tuple[int, ...]
 
 
 class Reference(NamedTuple):

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from interp.ir.dims import symbol
+from interp.ir.dtypes import INT64
 from interp.ir.errors import ModelError
 from interp.ir.graph import Node, Value
-from interp.ir.types import without_contents
+from interp.ir.source import LodOrigin
+from interp.ir.types import TensorType, without_contents
 
 
 @dataclass
@@ -17,6 +20,9 @@ class Scope:
     nodes: list[Node] = field(default_factory=list)
     captured: dict[Value, Value] = field(default_factory=dict)
     """The stand-in of each value that a subgraph reads from the graph around it."""
+    lods: dict[Value, LodOrigin | None] = field(default_factory=dict)
+    offsets: dict[LodOrigin, Value] = field(default_factory=dict)
+    """In the outermost scope, the inputs that carry a level of LoD to the operators that read it."""
 
     def has(self, name: str) -> bool:
         if name in self.values:
@@ -27,13 +33,23 @@ class Scope:
         if value := self.values.get(name):
             return value
         if name in self.values:
-            raise ModelError(f'reads "{name}", a side output that only training computes')
+            raise ModelError(f'reads "{name}", a side output that interp does not compute')
         if self.parent is None:
             raise ModelError(f'reads "{name}", which nothing defines')
-        return self.capture(self.parent.find(name))
+        return self._capture(self.parent.find(name))
 
-    def capture(self, outer: Value) -> Value:
+    def last_level(self, origin: LodOrigin) -> Value:
+        if self.parent:
+            return self._capture(self.parent.last_level(origin))
+        name = f"{origin.input}@LOD{origin.dropped or ''}"
+        type_ = TensorType(INT64, [symbol(f"{name}_0")])
+        return self.offsets.setdefault(origin, Value(name, type_))
+
+    def _capture(self, outer: Value) -> Value:
         """Subgraphs share constants with the graph around them, and are handed all else."""
+        assert self.parent
         if outer.constant is not None and outer.producer is None:
             return outer
-        return self.captured.setdefault(outer, Value(outer.name, without_contents(outer.type)))
+        inner = self.captured.setdefault(outer, Value(outer.name, without_contents(outer.type)))
+        self.lods[inner] = self.parent.lods.get(outer)
+        return inner

@@ -6,27 +6,26 @@ stages infer them afresh for other sizes, so they are taken off at the end.
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from itertools import count
 
 from interp.ir.dims import Dim, symbol, unknown_dim
 from interp.ir.dtypes import Array, is_float
 from interp.ir.errors import Error, ModelError, UnsupportedError
 from interp.ir.graph import Graph, Node, Value, nodes_behind
-from interp.ir.types import UNKNOWN, TensorType, Undetermined, is_known
+from interp.ir.source import LodOrigin
+from interp.ir.types import UNKNOWN, TensorType, Type, Undetermined, is_known
 from interp.ops.layout.reshape import Identity
 from interp.ops.layout.sizes import Dims
+from interp.ops.paddle.rules import Choice, Rules
 from interp.ops.semantics import as_list, blame
-from interp.ops.tensor import Tensor
 
 from .arguments import bind
 from .context import Context
-from .lod import Lods
+from .control import CONTROL
+from .lod import lod_source, shares_lod
 from .program import Block, Operation, Program
-from .rules import Choice, Rules
 from .scope import Scope
 from .table import find_translation
-
-CONTROL: dict[str, Any] = {}
 
 
 def require_known(program: Program) -> None:
@@ -42,17 +41,20 @@ class Translator:
     def __init__(self, program: Program, parameters: dict[str, Array], rules: Choice) -> None:
         self._program, self._rules = program, rules
         self.weights = {Value.of(array, name): array for name, array in parameters.items()}
-        self.lods = Lods()
-        self._named: dict[str, list[Value]] = {}
-        self._placed: set[Value] = set()
+        self.outermost = Scope(values={weight.name: weight for weight in self.weights})
+        self._typed: set[Value] = set()
+        """The results of the nodes so far, and the inputs of subgraphs."""
 
     def graph(self) -> Graph:
-        main = self._program.main
-        inputs = [Value(name, self.declared_type(name)) for name in main.arguments]
+        main, scope = self._program.main, self.outermost
+        inputs = [Value(name, self.declared_type(name)) for name in dict.fromkeys(main.arguments)]
+        for value in inputs:
+            if value.type == UNKNOWN:
+                raise ModelError(f'does not declare its input "{value.name}" as a tensor')
+            scope.values[value.name], scope.lods[value] = value, LodOrigin(value.name)
         for weight, array in self.weights.items():
             if is_float(array.dtype):  # What is folded now could not be trained or looked at.
                 weight.type = weight.tensor.without_contents()
-        scope = Scope(values={value.name: value for value in (*self.weights, *inputs)})
         self.add_block(main, scope)
         try:
             outputs = [scope.find(name) for name in main.results]
@@ -60,75 +62,108 @@ class Translator:
             raise blame("an output of the model", error) from error
         for weight, array in self.weights.items():
             weight.type = TensorType.of(array)
-        for value in self._placed:
+        for value in self._typed:
             value.type = UNKNOWN
-        self._make_names_unique({value.name for value in (*self.weights, *inputs)})
-        return Graph(inputs, scope.nodes, outputs)
+        graph = Graph([*inputs, *scope.offsets.values()], scope.nodes, outputs)
+        _make_names_unique(graph, [*inputs, *outputs, *self.weights])
+        return graph
 
-    def declared_type(self, name: str) -> TensorType:
+    def declared_type(self, name: str) -> Type:
         """A variable's stored type, in which an unknown size of axis 2 is called `name_2`."""
-        if name not in self._program.types:
-            raise ModelError(f'does not declare "{name}" as a tensor')
-        dtype, sizes = self._program.types[name]
-        dims: list[Dim] = [d if d >= 0 else symbol(f"{name}_{i}") for i, d in enumerate(sizes)]
-        return TensorType(dtype, dims)
+        if (stored := self._program.types.get(name)) is None:
+            return UNKNOWN
+        dims: list[Dim] = [
+            d if d >= 0 else symbol(f"{name}_{i}") for i, d in enumerate(stored.dims)
+        ]
+        return TensorType(stored.dtype, dims)
+
+    def settled_type(self, type_: Type, name: str) -> Type:
+        """Where inference cannot tell a variable's rank, the file's word is taken for it."""
+        if is_known(type_) or (stored := self._program.types.get(name)) is None:
+            return type_
+        dtype = type_.dtype if isinstance(type_, TensorType) else stored.dtype
+        return TensorType(dtype, [unknown_dim() for _ in stored.dims])
 
     def add_block(self, block: Block, scope: Scope) -> None:
         for operation in block.operations:
             try:
-                self._add(operation, scope)
+                if operation.name in CONTROL:
+                    results = CONTROL[operation.name](self, operation, scope)
+                    self._define(operation, operation.writes, results, scope)
+                else:
+                    self._translate(operation, scope)
             except Undetermined as error:
                 problem = "needs the rank of a tensor, which only the run can tell"
                 raise UnsupportedError(f"{operation.label}: {problem}") from error
             except Error as error:
                 raise blame(operation.label, error) from error
 
-    def _add(self, operation: Operation, scope: Scope) -> None:
-        translation = find_translation(self._program.format, operation.name)
-        assert translation
-        slots = translation.outputs or [str(position) for position in range(len(operation.outputs))]
-        stored = [self._program.types.get(n) for n in operation.outputs.get(slots[0], ())]
-        rules = Rules(self._rules, self._program.version, stored[0] if stored else None)
-        context = Context(operation, stored, rules, self.lods, self.weights)
-        arguments = bind(translation, context, lambda name: Tensor(scope.find(name)))
-        try:
-            returned = translation.function(**arguments)
-        except (ArithmeticError, LookupError, ValueError) as error:
-            raise ModelError(f"has malformed inputs or attributes: {error}") from error
-        scope.values.update(dict.fromkeys(operation.writes))
-        results = returned if isinstance(returned, tuple) else (returned,)
-        for slot, result in zip(slots, results, strict=False):
-            if result is not None and slot in operation.outputs:
-                self.define(operation, operation.outputs[slot], as_list(result), scope)
-
-    def define(
-        self, operation: Operation, names: list[str], results: Sequence[Tensor], scope: Scope
-    ) -> None:
-        """Add the nodes behind `results` to the graph, and give the results their names."""
-        if len(names) != len(results):
-            raise ModelError(f"has {len(names)} outputs, but gives {len(results)}")
-        for name, result in zip(names, results, strict=True):
-            value = result.value
-            if value.name:
-                copy = Value(type=value.type)
-                if value.constant is None:
-                    Node(Identity(), [value], [copy])
-                value = copy
-            self.place(operation, value, scope)
-            if not is_known(value.type) and (stored := self._program.types.get(name)):
-                value.type = TensorType(stored.dtype, [unknown_dim() for _ in stored.dims])
-            value.name, scope.values[name] = name, value
-            self._named.setdefault(name, []).append(value)
-
     def place(self, operation: Operation, value: Value, scope: Scope) -> None:
-        for node in nodes_behind([value], self._placed):
+        """Add the new nodes behind `value` to the graph."""
+        for node in nodes_behind([value], self._typed):
             assert not isinstance(node.op, Dims), f"{operation.name} must read sizes with Shape"
             node.origins = (operation.label,)
             scope.nodes.append(node)
-            self._placed.update(node.outputs)
+            self._typed.update(node.outputs)
 
-    def _make_names_unique(self, reserved: set[str]) -> None:
-        """The last value of a variable keeps its name. Those before are `name@1`, `name@2`, ..."""
-        for name, values in self._named.items():
-            for number, value in enumerate(values if name in reserved else values[:-1], start=1):
-                value.name = f"{name}@{number}"
+    def forget_types(self, values: Sequence[Value]) -> None:
+        """Have the types of these values taken off at the end."""
+        self._typed.update(values)
+
+    def _translate(self, operation: Operation, scope: Scope) -> None:
+        translation = find_translation(self._program.format, operation.name)
+        assert translation
+        first = operation.outputs.get(translation.outputs[0] if translation.outputs else "0", ())
+        stored = [self._program.types.get(name) for name in first]
+        rules = Rules(self._rules, self._program.version, stored[0] if stored else None)
+        context = Context(operation, stored, rules, scope, self.weights)
+        try:
+            returned = translation.function(**bind(translation, context))
+        except (ArithmeticError, LookupError, ValueError) as error:
+            raise ModelError(f"has malformed inputs or attributes: {error}") from error
+        source = scope.find(name) if (name := lod_source(operation)) and scope.has(name) else None
+        # A side output that is also an input, such as a running mean, stays as it is.
+        scope.values.update(dict.fromkeys(set(operation.writes).difference(operation.reads)))
+        results = returned if isinstance(returned, tuple) else (returned,)
+        for slot, result in zip(translation.outputs or map(str, count()), results, strict=False):
+            if result is not None and slot in operation.outputs:
+                values = [tensor.value for tensor in as_list(result)]
+                self._define(operation, operation.outputs[slot], values, scope)
+                _pass_lod(operation, source, values, scope)
+
+    def _define(
+        self, operation: Operation, names: list[str], results: Sequence[Value], scope: Scope
+    ) -> None:
+        """Give each result its name, through an Identity if it has one already."""
+        if len(names) != len(results):
+            raise ModelError(f"has {len(names)} outputs, but gives {len(results)}")
+        for name, result in zip(names, results, strict=True):
+            value = Value(type=result.type) if result.name else result
+            if result.name and result.constant is None:
+                Node(Identity(), [result], [value])
+                scope.lods[value] = scope.lods.get(result)
+            self.place(operation, value, scope)
+            value.name, value.type = name, self.settled_type(value.type, name)
+            scope.values[name] = value
+
+
+def _pass_lod(
+    operation: Operation, source: Value | None, results: list[Value], scope: Scope
+) -> None:
+    if source and (origin := scope.lods.get(source)) and isinstance(source.type, TensorType):
+        for value in results:
+            if isinstance(value.type, TensorType) and shares_lod(
+                operation, source.type, value.type
+            ):
+                scope.lods.setdefault(value, origin)
+
+
+def _make_names_unique(graph: Graph, preferred: list[Value]) -> None:
+    """The last value of a variable keeps its name. Those before are `name@1`, `name@2`, ..."""
+    values = list(graph.values())
+    keepers = {value.name: value for value in (*values, *reversed(preferred))}
+    earlier = Counter[str]()
+    for value in values:
+        if value.name and keepers[value.name] is not value:
+            earlier[value.name] += 1
+            value.name = f"{value.name}@{earlier[value.name]}"

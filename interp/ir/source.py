@@ -2,9 +2,17 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from interp.ir.graph import Graph, Value
 from interp.ir.types import Type
+
+
+class LodOrigin(NamedTuple):
+    """The LoD that a run is given with `input`, less so many of its last levels."""
+
+    input: str
+    dropped: int = 0
 
 
 @dataclass(frozen=True)
@@ -23,3 +31,7 @@ class Source:
     overridable: frozenset[str] = frozenset()
     """The weights that the file also lists as inputs, which a run may replace."""
     metadata: dict[str, str] = field(default_factory=dict)
+    lods: dict[str, LodOrigin] = field(default_factory=dict)
+    """The LoD that reaches each value, by the value's name."""
+    offsets: dict[str, LodOrigin] = field(default_factory=dict)
+    """The inputs of the graph that a run fills with the last level of a LoD."""

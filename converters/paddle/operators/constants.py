@@ -14,7 +14,7 @@ from ..context import Context
 from ..sizes import shape_of
 from ..table import desc, pir
 
-_VALUES = "values fp32_values fp64_values int32_values int64_values bool_values"
+VALUE_LISTS = "values fp32_values fp64_values int32_values int64_values bool_values"
 
 
 def _array(numbers: tuple[object, ...], dtype: DType) -> Array:
@@ -50,17 +50,11 @@ def full_int_array(*, value: Ints, dtype: DType) -> Tensor:
     return as_tensor(_array(value, dtype))
 
 
-@desc("fill_any_like")
-@pir("full_like")
-def full_like(x: Tensor, value: Scalar, *, dtype: DType | None = None) -> Tensor:
-    return Expand()(value.astype(x.dtype if dtype is None else dtype), shape_of(x))
-
-
-@desc("assign_value", ignore=_VALUES)
-@pir("assign_value", inputs="_", ignore=_VALUES)
+@desc("assign_value", ignore=VALUE_LISTS)
+@pir("assign_value", inputs="_", ignore=VALUE_LISTS)
 def assign_value(*, shape: Ints, dtype: DType, context: Context) -> Tensor:
     """Each release keeps the numbers in another attribute, and leaves the rest empty."""
-    lists = (context.operation.attributes.get(name) for name in _VALUES.split())
+    lists = (context.operation.attributes.get(name) for name in VALUE_LISTS.split())
     numbers = tuple(next(filter(None, lists), ()))
     if len(numbers) != math.prod(shape):
         raise ModelError(f"has {len(numbers)} values, but the shape {list(shape)}")
