@@ -4,7 +4,11 @@ import re
 from importlib import import_module
 from typing import Any
 
-_CONVERTERS = {"onnx": "interp.converters.onnx", "paddle": "interp.converters.paddle"}
+_CONVERTERS = {
+    "onnx": "interp.converters.onnx",
+    "onnx-writer": "interp.converters.onnx.writing",
+    "paddle": "interp.converters.paddle",
+}
 
 HEAD_BYTES = 256
 _PADDLE = re.compile(

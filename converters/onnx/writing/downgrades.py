@@ -1,0 +1,153 @@
+"""What older opsets mean differently, or cannot say, in ways that their schemas do not show."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from typing import TypeAlias
+
+from interp.ir.dtypes import bit_width, is_float
+from interp.ir.types import Undetermined
+from interp.ops.signal.windows import HammingWindow
+
+from .draft import Draft, Unfit
+
+Downgrade: TypeAlias = Callable[[Draft], None]
+_downgrades: defaultdict[str, list[tuple[float, Downgrade]]] = defaultdict(list)
+
+
+def apply_downgrades(draft: Draft, opset: int, loaded: int) -> None:
+    """Where types do not tell whether a node needs a newer meaning, its own file's opset does."""
+    for before, rewrite in _downgrades.get(draft.key, ()):
+        try:
+            if opset < before:
+                rewrite(draft)
+        except Undetermined:
+            _require(loaded < before, f"it may rely on opset {before}")
+
+
+def _downgrade(*keys: str, before: float) -> Callable[[Downgrade], Downgrade]:
+    """Register a rewrite for opsets older than `before`. It edits the draft, or raises `Unfit`."""
+
+    def register(rewrite: Downgrade) -> Downgrade:
+        for key in keys:
+            _downgrades[key].append((before, rewrite))
+        return rewrite
+
+    return register
+
+
+def _require(holds: object, problem: str) -> None:
+    if not holds:
+        raise Unfit(problem)
+
+
+@_downgrade("Split", before=math.inf)
+def _takes_either_sizes_or_a_count(node: Draft) -> None:
+    node.attributes.pop("num_outputs", None)
+    if node.input(1) is None or node.tensor(1).dims == (0,):
+        node.inputs, node.attributes["num_outputs"] = node.inputs[:1], len(node.outputs)
+
+
+@_downgrade("BatchNormalization", before=math.inf)
+def _training_gives_its_statistics(node: Draft) -> None:
+    node.gives_all_outputs = node.op.training_mode
+
+
+@_downgrade("MeanVarianceNormalization", before=29)
+def _the_checker_needs_the_axes(node: Draft) -> None:
+    node.attributes["axes"] = node.op.axes
+
+
+@_downgrade("AveragePool", "MaxPool", "LpPool", before=22)
+def _a_window_could_start_in_the_padding(node: Draft) -> None:
+    pool, rank = node.op, len(node.op.kernel_shape)
+    ones, ends = (1,) * rank, pool.pads[rank:] if pool.pads else (0,) * rank
+    axes = zip(pool.kernel_shape, pool.dilations or ones, pool.strides or ones, ends, strict=False)
+    reaches = any(end + stride > (size - 1) * gap + 1 for size, gap, stride, end in axes)
+    _require(not (pool.ceil_mode and reaches), "it keeps a window that starts in the padding")
+
+
+@_downgrade("AveragePool", before=19)
+def _had_no_dilations(node: Draft) -> None:
+    if set(node.op.dilations or ()) <= {1}:
+        node.attributes.pop("dilations", None)
+
+
+@_downgrade("Pad", before=19)
+def _could_not_wrap(node: Draft) -> None:
+    _require(node.op.mode != "wrap", "it has no mode wrap")
+
+
+@_downgrade("Resize", before=19)
+def _was_never_symmetric(node: Draft) -> None:
+    mode = node.op.coordinate_transformation_mode
+    _require(mode != "half_pixel_symmetric", f"it has no mode {mode}")
+
+
+@_downgrade("Resize", before=math.inf)
+def _lost_a_mode_in_opset_13(node: Draft) -> None:
+    """It lies half a pixel beyond `half_pixel`, so rounding it down is rounding that one."""
+    if (mode := node.op.coordinate_transformation_mode) == "tf_half_pixel_for_nn":
+        floors = (node.op.mode, node.op.nearest_mode) == ("nearest", "floor")
+        _require(floors, f"it has no mode {mode} since opset 13")
+        node.attributes["coordinate_transformation_mode"] = "half_pixel"
+        node.attributes["nearest_mode"] = "round_prefer_ceil"
+
+
+@_downgrade("GridSample", before=20)
+def _sampled_only_images(node: Draft) -> None:
+    if node.op.mode != "nearest":
+        node.attributes["mode"] = f"bi{node.op.mode}"
+    _require(node.tensor(0).rank == 4, "it samples only images")
+
+
+@_downgrade("DFT", before=20)
+def _axis_was_an_attribute(node: Draft) -> None:
+    axis = -2
+    if given := node.input(2):
+        if given.constant is None:
+            raise Unfit("its axis is a constant")
+        axis = given.constant.item()
+    node.inputs, node.attributes["axis"] = node.inputs[:2], axis
+
+
+@_downgrade("Attention", before=24)
+def _masks_were_not_padded(node: Draft) -> None:
+    _require(node.input(3) is None, "it does not pad a short mask")
+
+
+@_downgrade("interp::BroadcastMaskAttention", before=24)
+def _masks_were_broadcast(node: Draft) -> None:
+    node.key = "Attention"
+
+
+@_downgrade("Mod", before=28)
+def _floats_needed_fmod(node: Draft) -> None:
+    _require(node.op.fmod or not is_float(node.tensor(0).dtype), "floats need fmod")
+
+
+@_downgrade("BitShift", before=28)
+def _long_shifts_were_undefined(node: Draft) -> None:
+    shifts = node.tensor(1)
+    if shifts.value is None or (shifts.value >= bit_width(shifts.dtype)).any():
+        raise Undetermined
+
+
+@_downgrade("ScatterElements", "ScatterND", before=29)
+def _could_not_average(node: Draft) -> None:
+    _require(node.op.reduction != "mean", "it has no reduction mean")
+
+
+@_downgrade("Gemm", before=29)
+def _took_only_matrices(node: Draft) -> None:
+    _require(node.tensor(0).rank == 2, "it takes only matrices")
+
+
+@_downgrade("HammingWindow", before=29)
+def _coefficients_were_fixed(node: Draft) -> None:
+    _require(has_fixed_coefficients(node.op), "its coefficients are fixed")
+    node.attributes = {k: v for k, v in node.attributes.items() if k not in ("alpha", "beta")}
+
+
+def has_fixed_coefficients(window: HammingWindow) -> bool:
+    return math.dist((window.alpha, window.beta), (25 / 46, 21 / 46)) < 1e-7

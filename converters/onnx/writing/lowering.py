@@ -1,0 +1,179 @@
+"""A typed copy of a graph, in operators that ONNX has.
+
+The copy's subgraphs capture nothing: they read the values of the graphs around them, as in ONNX.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from interp.ir.errors import Error, UnsupportedError
+from interp.ir.graph import Graph, Node, Value, nodes_behind
+from interp.ir.types import UNKNOWN, Type, Undetermined, without_contents
+from interp.ops.control.loop import Loop
+from interp.ops.layout.reshape import Identity
+from interp.ops.operator import Operator
+from interp.ops.semantics import as_list
+from interp.ops.tensor import Tensor
+
+from .draft import Draft, Unfit, Unused
+from .inference import Inference, maybe_empty
+from .opsets import Speller
+from .rewrites import Rule, conform, needs_conforming, rewrite_of
+from .sizes import Sizes
+
+
+def lower(graph: Graph, speller: Speller) -> Graph:
+    """Inputs lose their contents, so that nothing relies on a weight which a run may replace."""
+    types = maybe_empty([without_contents(value.type) for value in graph.inputs])
+    inputs = [Value(value.name, type_) for value, type_ in zip(graph.inputs, types, strict=True)]
+    lowering = _Lowering(speller, dict(zip(graph.inputs, inputs, strict=True)))
+    outputs = lowering.copy(graph.nodes, graph.outputs)
+    if lowering.refused:
+        raise UnsupportedError(f"cannot be written as ONNX:{_listed(lowering.refused)}")
+    return Graph(inputs, lowering.nodes, outputs)
+
+
+def _listed(refused: list[tuple[Node, str]]) -> str:
+    labels: defaultdict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+    for node, reason in refused:
+        name = f"{node.op.domain}::{node.op.name}".removeprefix("::")
+        labels[name, reason][node.label] = None
+    return "".join(
+        f"\n  {name}: {reason} ({first}{f' and {len(others)} more' if others else ''})"
+        for (name, reason), (first, *others) in labels.items()
+    )
+
+
+@dataclass
+class _Lowering:
+    speller: Speller
+    copies: dict[Value, Value]
+    """The copy of each value in sight. Constants are not copied."""
+    nodes: list[Node] = field(default_factory=list)
+    refused: list[tuple[Node, str]] = field(default_factory=list)
+    is_traced: bool = False
+    """Whether the nodes come from an expansion, which has typed them already."""
+
+    def copy(self, nodes: list[Node], outputs: Sequence[Value]) -> list[Value]:
+        read = {*outputs, *(value for node in nodes for value in node.operands)}
+        for node in nodes:
+            inputs = [value and self.copies.get(value, value) for value in node.inputs]
+            inference = Inference(node, [value.type if value else None for value in inputs])
+            results = self._results(node, inference.results, read)
+            typed = Node(node.op, inputs, results, node.name, node.labels)
+            try:
+                results = self._add(typed, inference)
+            except Unfit as problem:
+                self.refused.append((typed, str(problem)))
+            self.copies.update(zip(node.outputs, results, strict=False))
+        return [self.copies.get(value, value) for value in outputs]
+
+    def _results(self, node: Node, types: list[Type], read: set[Value]) -> list[Value]:
+        """A value for each result that the operator gives, as a schema may insist on it."""
+        results: list[Value] = [Unused(type=type_) for type_ in types]
+        for index, (value, type_) in enumerate(zip(node.outputs, types, strict=False)):
+            if value.name or value in read:
+                traced = self.is_traced and value.type != UNKNOWN
+                results[index] = Value(value.name, value.type if traced else type_)
+        return results
+
+    def _add(self, node: Node, inference: Inference) -> list[Value]:
+        """Add `node`, or others in its place, and return the results."""
+        if rule := rewrite_of(node.op):
+            with suppress(Undetermined):
+                if results := self._replace(node, rule):
+                    return results
+        if needs_conforming(node.op, node.inputs):
+            with suppress(Undetermined):
+                return self._replace(node, conform) or node.outputs
+        own = Node(node.op, _own_inputs(node), node.outputs, node.name, node.origins)
+        try:
+            opset = self.speller.lowest_opset(own)
+        except Unfit:
+            if not node.op.defines("expand"):
+                raise
+            return self._expand(node)
+        if node.op.defines("expand") and not self.speller.is_worth(own, opset):
+            trial = replace(self, nodes=[], refused=[])
+            with suppress(Unfit):
+                results = trial._expand(node)
+                if not trial.refused:
+                    self.nodes += trial.nodes
+                    return results
+        own.op = self._with_bodies(node, inference)
+        self.nodes.append(own)
+        return node.outputs
+
+    def _expand(self, node: Node) -> list[Value]:
+        try:
+            return self._replace(node, type(node.op).expand) or node.outputs
+        except Undetermined:
+            raise Unfit("its expansion needs a type or a size that only the run can tell") from None
+
+    def _replace(self, node: Node, rule: Rule) -> list[Value] | None:
+        """Add the nodes that `rule` builds in place of `node`, unless it declines."""
+        sizes = Sizes()
+        stand_ins = {value: sizes.stand_in(value) for value in node.operands}
+        try:
+            made = rule(node.op, *(value and Tensor(stand_ins[value]) for value in node.inputs))
+        except Error as error:
+            raise Unfit(str(error)) from error
+        if made is None:
+            return None
+        pairs = zip(node.outputs, as_list(made), strict=False)
+        wanted = {old: new.value for old, new in pairs if not isinstance(old, Unused)}
+        sizes.replace_constants(list(wanted.values()))
+        parts = nodes_behind(wanted.values())
+        for part in parts:
+            part.name, part.origins = node.name, node.labels
+        originals = {stand_in: value for value, stand_in in stand_ins.items()}
+        inner = replace(self, copies=originals, is_traced=True)
+        found = dict(zip(wanted, inner.copy(parts, list(wanted.values())), strict=True))
+        return [self._named(found[v], v, node) if v in found else v for v in node.outputs]
+
+    def _named(self, value: Value, result: Value, node: Node) -> Value:
+        """`value` with the name and the type of the `result` of `node` that it stands for."""
+        if value.producer is None and value.constant is not None and not value.name:
+            return Value(result.name, value.type)
+        if value.name or value.producer is None or value in node.inputs:
+            if not result.name:
+                return value
+            value = self._identity(value, node.labels)
+        value.name = result.name
+        if result.type != UNKNOWN:
+            value.type = result.type
+        return value
+
+    def _identity(self, value: Value, origins: tuple[str, ...] = ()) -> Value:
+        self.nodes.append(Node(Identity(), [value], [Value(type=value.type)], origins=origins))
+        return self.nodes[-1].outputs[0]
+
+    def _with_bodies(self, node: Node, inference: Inference) -> Operator:
+        captured = node.operands[len(node.operands) - getattr(node.op, "captured", 0) :]
+        bodies = {}
+        for name, body in node.op.set_attributes().items():
+            if isinstance(body, Graph):
+                types = inference.body_inputs(body)[: len(body.inputs) - len(captured)]
+                if isinstance(node.op, Loop) and (condition := Draft.of(node).input(1)):
+                    types[1] = without_contents(condition.type)  # It need not be a scalar.
+                bodies[name] = self._body(body, types, captured)
+        return node.op.replace(**bodies) if bodies else node.op
+
+    def _body(self, body: Graph, types: list[Type], captured: list[Value]) -> Graph:
+        """Each output of a subgraph must be a result of its own."""
+        inputs = [Value(v.name, type_) for v, type_ in zip(body.inputs, types, strict=False)]
+        copies = dict(zip(body.inputs, inputs + captured, strict=True))
+        inner = _Lowering(self.speller, copies, refused=self.refused)
+        found = inner.copy(body.nodes, body.outputs)
+        own = {value for node in inner.nodes for value in node.outputs}
+        outputs: list[Value] = []
+        for value in found:
+            outputs.append(value if value in own else inner._identity(value))
+            own.discard(value)
+        return Graph(inputs, inner.nodes, outputs)
+
+
+def _own_inputs(node: Node) -> list[Value | None]:
+    return node.inputs[: len(node.inputs) - getattr(node.op, "captured", 0)]

@@ -1,0 +1,101 @@
+"""Whole models as ONNX files."""
+
+from collections.abc import Sequence
+from typing import BinaryIO
+
+from onnx import helper
+
+from interp.ir.dtypes import Array
+from interp.ir.errors import UnsupportedError
+from interp.ir.graph import Graph, Value
+from interp.ir.source import Source
+from interp.ir.types import TensorType, Type
+from interp.shapes.infer import infer_graph
+
+from ..proto import pb
+from .graphs import GraphWriter, all_graphs
+from .lowering import lower
+from .names import valid_text
+from .opsets import Speller
+from .tensors import DataFile, may_be_external, stored_size, write_tensor
+from .types import dtype_of, first_ir_version
+
+_LARGE = 1 << 30
+_MAX_INLINE = (1 << 31) - (1 << 24)
+"""A message holds under 2 GiB, and the nodes need some of it."""
+
+
+class ModelWriter:
+    """Making one settles what the file will hold, or refuses the model. Nothing is written yet."""
+
+    def __init__(self, source: Source, output_types: Sequence[Type]) -> None:
+        graph, self._metadata = source.graph, source.metadata
+        infer_graph(graph, [value.type for value in graph.inputs])  # Explains shapes that clash.
+        defaults = [value for value in source.weights if value.name in source.overridable]
+        defaults = list({value.name: value for value in reversed(defaults)}.values())[::-1]
+        inputs, speller = [*graph.inputs, *defaults], Speller(source)
+        self._graph = lower(Graph(inputs, graph.nodes, graph.outputs), speller)
+        self._inputs = dict(zip(self._graph.inputs, (v.type for v in inputs), strict=True))
+        declared = map(_declared, self._graph.outputs, output_types, source.output_hints)
+        self._outputs = dict(zip(self._graph.outputs, declared, strict=True))
+
+        graphs = list(all_graphs(self._graph))
+        self.opsets = speller.choose_opsets(node for each in graphs for node in each.nodes)
+        types = {v: v.type for each in graphs for v in each.values() if not v.producer}
+        self._weights = _weights(types | self._inputs)
+        self.ir_version = _ir_version(self.opsets, [*types.values(), *self._outputs.values()])
+        self._writer = GraphWriter(self._graph, speller, self.opsets)
+
+    @property
+    def is_large(self) -> bool:
+        """Whether the weights belong in a file of their own."""
+        return sum(map(stored_size, self._weights.values())) > _LARGE
+
+    def write(self, file: BinaryIO, version: str, data: tuple[BinaryIO, str] | None) -> None:
+        """`data` is a file for the weights, with its name. `version` is interp's."""
+        inline = [w for w in self._weights.values() if not (data and may_be_external(w))]
+        if (size := sum(map(stored_size, inline))) > _MAX_INLINE:
+            raise UnsupportedError(f"needs {size:,} bytes in one ONNX file, which holds 2 GiB")
+        proto = pb.ModelProto(ir_version=self.ir_version, opset_import=_imports(self.opsets))
+        proto.producer_name, proto.producer_version = "interp", version
+        proto.doc_string = valid_text(self._metadata.get("description", ""))
+        for key, value in self._metadata.items():
+            proto.metadata_props.add(key=valid_text(key), value=valid_text(value))
+        self._write_graph(proto.graph, DataFile(*data) if data else None)
+        file.write(proto.SerializeToString())
+
+    def _write_graph(self, proto: pb.GraphProto, data: DataFile | None) -> None:
+        """Subgraphs share weights, so all are in the main graph."""
+        proto.name = "main"
+        for infos, types in ((proto.input, self._inputs), (proto.output, self._outputs)):
+            for value, type_ in types.items():
+                self._writer.declare(infos, value, type_, symbols=True)
+        self._writer.write_nodes(proto, self._graph)
+        for value, array in self._weights.items():
+            write_tensor(proto.initializer.add(name=self._writer.name(value)), array, data)
+
+
+def _declared(output: Value, inferred: Type, hint: Type) -> Type:
+    """Inference cannot tell an optional that is always present from its contents. The file can."""
+    if not isinstance(hint, TensorType) and dtype_of(hint) is not None:
+        return hint
+    return output.type if dtype_of(inferred) is None else inferred
+
+
+def _weights(types: dict[Value, Type]) -> dict[Value, Array]:
+    return {
+        value: type_.value
+        for value, type_ in types.items()
+        if isinstance(type_, TensorType) and type_.value is not None
+    }
+
+
+def _imports(opsets: dict[str, int]) -> list[pb.OperatorSetIdProto]:
+    return [pb.OperatorSetIdProto(domain=domain, version=n) for domain, n in opsets.items()]
+
+
+def _ir_version(opsets: dict[str, int], types: list[Type]) -> int:
+    """A dtype that no node touches does not show in the opsets."""
+    dtypes = {dtype for dtype in map(dtype_of, types) if dtype is not None}
+    least = helper.find_min_ir_version_for(_imports(opsets), ignore_unknown=True)
+    return max([least, *map(first_ir_version, dtypes)])

@@ -1,0 +1,111 @@
+"""Nodes that the IR allows and ONNX does not, or that a file says better in other operators."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from interp.ir.dtypes import FLOAT64, INT64, is_integer
+from interp.ir.graph import Graph, Node, Value
+from interp.ir.types import TensorType
+from interp.ops.control.scan import BatchedScan, Scan
+from interp.ops.elementwise.cast import CastLike
+from interp.ops.elementwise.functions import Log, Log1p
+from interp.ops.layout.reshape import Flatten, Reshape
+from interp.ops.layout.sizes import Shape
+from interp.ops.nn.legacy import OverTrailingAxes
+from interp.ops.operator import Operator
+from interp.ops.registry import all_operators, qualified_name
+from interp.ops.signal.windows import HammingWindow, HannWindow
+from interp.ops.tensor import Tensor, apply, where
+
+from .downgrades import has_fixed_coefficients
+from .draft import Unfit
+from .opsets import PORTABLE
+from .schemas import find_schema, formal_pairs
+
+Rule: TypeAlias = Callable[..., Tensor | Sequence[Tensor] | None]
+
+_SCALAR_INPUTS = {"Range": (0, 1, 2), "Clip": (1, 2), "CumSum": (1,), "Trilu": (1,)}
+_VECTOR_INPUTS = {"TopK": (1,), "Expand": (1,), "Unsqueeze": (1,), "Squeeze": (1,)}
+
+
+def rewrite_of(op: Operator) -> Rule | None:
+    """A function of `op` and its inputs that gives its results, or None to keep the node."""
+    return _REWRITES.get(type(op))
+
+
+def needs_conforming(op: Operator, inputs: Sequence[Value | None]) -> bool:
+    tensors = [None if value is None else Tensor(value) for value in inputs]
+    return any(new is not old for new, old in zip(_conformed(op, tensors), tensors, strict=True))
+
+
+def conform(op: Operator, *inputs: Tensor | None) -> list[Tensor]:
+    """Operators take any integers as sizes and axes, and scalars of any rank. Schemas do not."""
+    return apply(op, *_conformed(op, inputs))
+
+
+def _conformed(op: Operator, inputs: Sequence[Tensor | None]) -> list[Tensor | None]:
+    key = qualified_name(op.domain, op.name)
+    schema = find_schema(key, PORTABLE)
+    pairs = formal_pairs(
+        schema.inputs if schema else [], [None if x is None else x.value for x in inputs]
+    )
+    only_int64 = {value for formal, value in pairs if formal.types == {"tensor(int64)"}}
+    conformed = list(inputs)
+    for index, x in enumerate(inputs):
+        if x is None or not isinstance(x.value.type, TensorType):
+            continue
+        new = x.astype(INT64) if x.value in only_int64 and is_integer(x.dtype) else x
+        if index in _SCALAR_INPUTS.get(key, ()) and x.type.dims:
+            new = new.reshape()
+        elif index in _VECTOR_INPUTS.get(key, ()) and x.type.dims == ():
+            new = new.reshape(1)
+        conformed[index] = new
+    return conformed
+
+
+def _cast_a_constant(op: CastLike, x: Tensor, target: Tensor) -> Tensor | None:
+    """The loader cannot fold these, as it knows no types."""
+    return None if x.constant is None or op.set_attributes() else x.astype(target.dtype)
+
+
+def _flatten_any_rank(op: OverTrailingAxes, x: Tensor) -> Tensor | None:
+    """Unlike the expansion, this needs no rank."""
+    if isinstance(x.value.type, TensorType) and x.type.dims is not None:
+        return None
+    function = all_operators()[op.function]()
+    return Reshape(allowzero=True)(function(Flatten(axis=op.axis)(x)), Shape()(x))
+
+
+def _log_of_a_sum(op: Log1p, x: Tensor) -> Tensor:
+    """Goldberg's theorem 4: the quotient makes up for the rounding of `1 + x`."""
+    wide = x.widened()
+    total = wide + 1
+    exact = total.equals(1) | total.equals(np.inf)
+    return where(exact, wide, Log()(total) * (wide / (total - 1))).astype(x.dtype)
+
+
+def _raise_a_hann_window(op: HammingWindow, size: Tensor) -> Tensor | None:
+    if has_fixed_coefficients(op):
+        return None
+    hann = HannWindow(periodic=op.periodic, output_datatype=FLOAT64)(size)
+    return (hann * (2 * op.beta) + (op.alpha - op.beta)).astype(op.output_datatype)
+
+
+def _scan_of_scans(op: BatchedScan, lengths: Tensor | None, *inputs: Tensor) -> list[Tensor]:
+    if lengths is not None:
+        raise Unfit("Scan has no sequence_lens since opset 9")
+    row = Node(op.scan, [Value() for _ in inputs], [Value() for _ in op.body.outputs])
+    body = Graph(row.operands, [row], row.outputs)
+    rows = Scan(body=body, captured=op.captured, num_scan_inputs=len(inputs) - op.captured)
+    return apply(rows, *inputs, outputs=len(body.outputs))
+
+
+_REWRITES: dict[Any, Rule] = {
+    CastLike: _cast_a_constant,
+    OverTrailingAxes: _flatten_any_rank,
+    Log1p: _log_of_a_sum,
+    HammingWindow: _raise_a_hann_window,
+    BatchedScan: _scan_of_scans,
+}

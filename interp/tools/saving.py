@@ -1,0 +1,58 @@
+"""A model's ONNX file and its data file, written so that no other model is harmed."""
+
+import itertools
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple
+
+import interp
+from interp.formats import converter
+from interp.ir.errors import UnsupportedError
+from interp.ir.source import Source
+from interp.ir.types import Type
+from interp.tools.files import replacing, require_writable
+
+
+class Saved(NamedTuple):
+    """What `Model.save` wrote."""
+
+    file: Path
+    data_file: Path | None
+    opsets: dict[str, int]
+    ir_version: int
+
+
+def save_model(
+    source: Source, output_types: Sequence[Type], path: Path, external_data: bool | None
+) -> Saved:
+    """Files are replaced and never written to, so weights that are mapped from one stay intact."""
+    require_writable(path)
+    try:
+        writer = converter("onnx-writer").ModelWriter(source, output_types)
+        is_split = writer.is_large if external_data is None else external_data
+        data_path = _data_path(path) if is_split else None
+        with ExitStack() as stack:
+            file = stack.enter_context(replacing(path))
+            data = data_path and (stack.enter_context(replacing(data_path)), data_path.name)
+            writer.write(file, interp.__version__, data)
+            file.flush()  # A full disk must show before the data file is replaced.
+    except UnsupportedError as error:
+        raise UnsupportedError(f"the model {error}") from error
+    return Saved(path, data_path, writer.opsets, writer.ir_version)
+
+
+def _data_path(path: Path) -> Path:
+    """The first name that is free, or that only the model which is being replaced uses."""
+    suffixes = itertools.chain([".data"], (f".{n}.data" for n in itertools.count(1)))
+    options = (path.with_name(path.name + suffix) for suffix in suffixes)
+    return next(data for data in options if not os.path.lexists(data) or _belongs(data, path))
+
+
+def _belongs(data: Path, model: Path) -> bool:
+    def uses_it(file: Path) -> bool:
+        return file.is_file() and data.name in converter("onnx").external_files(file)
+
+    others = (file for file in model.parent.glob("*.onnx") if file != model)
+    return not data.is_symlink() and uses_it(model) and not any(map(uses_it, others))
