@@ -1,16 +1,20 @@
-"""Convolutions."""
+"""Convolutions. The gradients of each of the three are the other two."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 from interp.ir.conditions import require_at_least, require_divisible, require_equal
-from interp.ir.dims import Dim, Shape
-from interp.ir.dtypes import Array
+from interp.ir.dims import Dim, Shape, product
+from interp.ir.dtypes import INT64, Array
 from interp.ir.types import TensorType
 from interp.ops.arrays import array_module, in_float32
+from interp.ops.gradients import Outputs
 from interp.ops.registry import operator
-from interp.ops.rules import require_float, require_rank, require_shape, same_dtype
+from interp.ops.rules import require_dtype, require_float, require_rank, require_shape, same_dtype
+from interp.ops.spatial.margins import fixed, overhang, prepared, spelled, with_margins
 from interp.ops.spatial.window import Axis, Window, Windowed, counts, fold, per_axis, unfold
+from interp.ops.tensor import Tensor
 
 _MAX_UNFOLDED = 1 << 22
 """Conv unfolds about this many elements at a time, since a whole image's may not fit in memory."""
@@ -58,20 +62,37 @@ def add_bias(y: Array, bias: Array | None) -> Array:
     return y if bias is None else y + bias.reshape(len(bias), *(1,) * (y.ndim - 2))
 
 
+def _bands(x: Array, window: Any) -> Iterator[tuple[slice, Array]]:
+    """Some rows of the result at a time, and what `unfold` gives for them."""
+    rows, others = window[0], window[1:]
+    per_row = math.prod((*x.shape[:2], rows.kernel, *(a.kernel * a.count for a in others)))
+    step = 1 + _MAX_UNFOLDED // max(per_row, 1)
+    for top in range(0, rows.count, step):
+        before, count = rows.before - top * rows.stride, min(step, rows.count - top)
+        band = (rows._replace(before=before, count=count), *others)
+        yield slice(top, top + step), unfold(x, band)
+
+
+def sum_by_channel(y: Tensor) -> Tensor:
+    return y.sum([0, *range(2, y.rank)])
+
+
 @operator
 class Conv(Convolution):
     @in_float32
     def eval(self, x: Array, w: Array, bias: Array | None = None) -> Array:
-        window: Any = self.window(TensorType.of(x), TensorType.of(w))
-        rows, others = window[0], window[1:]
+        window = self.window(TensorType.of(x), TensorType.of(w))
         y = array_module(x).empty((len(x), len(w), *counts(window)), x.dtype)
-        per_row = math.prod((*x.shape[:2], *w.shape[2:], *y.shape[3:]))
-        step = 1 + _MAX_UNFOLDED // max(per_row, 1)
-        for top in range(0, rows.count, step):
-            before, count = rows.before - top * rows.stride, min(step, rows.count - top)
-            band = (rows._replace(before=before, count=count), *others)
-            y[:, :, top : top + step] = self.apply_filters(w, unfold(x, band))
+        for rows, columns in _bands(x, window):
+            y[:, :, rows] = self.apply_filters(w, columns)
         return add_bias(y, bias)
+
+    def grad(
+        self, out: Outputs, x: Tensor, w: Tensor, bias: Tensor | None = None
+    ) -> tuple[Tensor, ...]:
+        dx = input_gradient(out.grad, w, self.window(x.type, w.type), self.group)
+        dw = ConvWeightGradient(**self.set_attributes())(x, out.grad, w.shape)
+        return dx, dw, sum_by_channel(out.grad)
 
 
 @operator
@@ -116,3 +137,84 @@ class ConvTranspose(Convolution):
         columns = matrices @ x.reshape(len(x), self.group, depth, math.prod(x.shape[2:]))
         columns = columns.reshape(len(x), w.shape[1] * self.group, *w.shape[2:], *x.shape[2:])
         return add_bias(fold(columns, tuple(axis.transposed() for axis in window)), bias)
+
+    def grad(
+        self, out: Outputs, x: Tensor, w: Tensor, bias: Tensor | None = None
+    ) -> tuple[Tensor, ...]:
+        window = tuple(axis.transposed() for axis in self.window(x.type, w.type))
+        dy, attributes = prepared(out.grad, window)
+        dx = Conv(group=self.group, **attributes)(dy, w)
+        dw = ConvWeightGradient(group=self.group, **attributes)(dy, x, w.shape)
+        return dx, dw, sum_by_channel(out.grad)
+
+
+@operator
+class ConvWeightGradient(Convolution):
+    """The gradient of W, for the Conv with these attributes whose result has the gradient `dy`."""
+
+    domain = "interp"
+
+    def window(self, x: TensorType, w_shape: TensorType) -> Window:
+        return super().window(x, x.with_shape(w_shape.as_shape()))
+
+    def infer(self, x: TensorType, dy: TensorType, w_shape: TensorType) -> TensorType:  # type: ignore[override]
+        require_dtype(w_shape, INT64, "the shape of W")
+        w = TensorType(same_dtype(x, dy), w_shape.as_shape())
+        require_shape(dy, Conv(**self.set_attributes()).infer(x, w).shape, "dy")
+        return w
+
+    @in_float32
+    def eval(self, x: Array, dy: Array, w_shape: Array) -> Array:
+        filters, *rest = shape = w_shape.tolist()
+        each, depth = filters // self.group, math.prod(rest)
+        dw: Array = array_module(x).zeros((self.group, each, depth), x.dtype)
+        for rows, columns in _bands(x, self.window(TensorType.of(x), TensorType.of(w_shape))):
+            places = math.prod(columns.shape[x.ndim :])
+            band = dy[:, :, rows].reshape(len(x), self.group, each, places)
+            seen = columns.reshape(len(x), self.group, depth, places)
+            for image in range(len(x)):  # One product for the batch would hold a dw per image.
+                dw += band[image] @ seen[image].swapaxes(1, 2)
+        return dw.reshape(shape)
+
+    def expand(self, x: Tensor, dy: Tensor, w_shape: Tensor) -> Tensor:
+        """A Conv by `dy`. Images and channels trade places, as do strides and dilations."""
+        window, shape = self.window(x.type, w_shape.type), w_shape.type.as_shape()
+        if 0 in (*x.shape, *dy.shape):
+            return x.like(0).broadcast_to(*shape)
+        traded = tuple(
+            a._replace(kernel=a.count, count=a.kernel, stride=a.dilation, dilation=a.stride)
+            for a in window
+        )
+        batch, channels, sizes = x.shape[0], shape[1], x.shape[2:]
+        images = x.reshape(batch, self.group, channels, *sizes).swapaxes(0, 2)
+        images, attributes = prepared(images.reshape(channels, self.group * batch, *sizes), traded)
+        return Conv(group=self.group, **attributes)(images, dy.swapaxes(0, 1)).swapaxes(0, 1)
+
+    def grad(self, out: Outputs, x: Tensor, dy: Tensor, w_shape: Tensor) -> tuple[Tensor, Tensor]:
+        dx = input_gradient(dy, out.grad, self.window(x.type, w_shape.type), self.group)
+        return dx, Conv(**self.set_attributes())(x, out.grad)
+
+
+def input_gradient(dy: Tensor, w: Tensor, window: Window, group: int) -> Tensor:
+    """Spread `dy` over the input, by the weights of a Conv with these windows."""
+    if 0 in counts(window):
+        return dy.like(0).broadcast_to(dy.shape[0], w.shape[1] * group, *(a.size for a in window))
+    margins = [(a.span - 1 - a.before, a.span - 1 - overhang(a)) for a in window]
+    if all(a.stride == 1 for a in window) and all(fixed(m) == m for pair in margins for m in pair):
+        return Conv(group=group, **spelled(window, margins))(dy, _reversed(w, group))
+    crops = [(axis.before, overhang(axis)) for axis in window]
+    extra = tuple(fixed(-end) for _, end in crops)
+    dx = ConvTranspose(group=group, output_padding=extra, **spelled(window, crops))(dy, w)
+    pairs = zip(window, dx.shape[2:], strict=True)
+    shifts = [(fixed(axis.before) - axis.before, axis.size - size) for axis, size in pairs]
+    return with_margins(dx, [(shift, growth - shift) for shift, growth in shifts])
+
+
+def _reversed(w: Tensor, group: int) -> Tensor:
+    """Weights that lead from the filters to the channels, with their taps in reverse order."""
+    filters, channels, *kernel = w.shape
+    taps = product(kernel)
+    grouped = w.reshape(group, filters // group, channels, taps)
+    if taps != 1:
+        grouped = grouped.narrow(3, -1, -taps - 1, -1)
+    return grouped.swapaxes(1, 2).reshape(group * channels, filters // group, *kernel)

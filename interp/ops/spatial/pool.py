@@ -6,15 +6,20 @@ from typing import Any, Literal
 
 import numpy as np
 
+from interp.ir.dims import at_least, product
 from interp.ir.dtypes import FLOAT64, INT64, Array, finite_range, is_float
 from interp.ir.errors import ShapeError
 from interp.ir.types import TensorType
 from interp.ops.arrays import array_module, in_float32
+from interp.ops.gradients import Outputs
+from interp.ops.layout.scatter import ScatterElements
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
-from interp.ops.rules import require_float, require_number, require_rank
+from interp.ops.rules import require_float, require_number, require_rank, require_shape, same_dtype
+from interp.ops.spatial.conv import Conv, input_gradient
+from interp.ops.spatial.margins import fixed, overhang, prepared
 from interp.ops.spatial.window import Axis, Window, Windowed, counts
-from interp.ops.tensor import Tensor
+from interp.ops.tensor import Tensor, apply, full, where
 
 
 class Pool(Windowed):
@@ -28,6 +33,20 @@ class Pool(Windowed):
 
     def pooled(self, x: TensorType) -> TensorType:
         return x.with_shape(x.shape[:2] + counts(self.window(x)))
+
+    def geometry(self) -> dict[str, Any]:
+        """The attributes that all pools have."""
+        return {k: v for k, v in self.set_attributes().items() if k in Pool.attribute_names}
+
+
+def _spread(dy: Tensor, window: Window) -> Tensor:
+    """Add each window's element of `dy` to all that the window covers."""
+    batch, channels, *places = dy.shape
+    # `group` cannot be symbolic, so such channels count as images.
+    group, images = (channels, batch) if fixed(channels) else (1, batch * channels)
+    ones = full([group, 1, *(axis.kernel for axis in window)], 1, dy.dtype)
+    dx = input_gradient(dy.reshape(images, group, *places), ones, window, fixed(group))
+    return dx.reshape(batch, channels, *dx.shape[2:])
 
 
 def combine_windows(x: Array, window: Window, combine: Callable[..., Any], initial: float) -> Array:
@@ -76,6 +95,9 @@ class MaxPool(Pool):
             x, indices = _greatest(x, indices, index, window[index - 2], least)
         return x, indices
 
+    def grad(self, out: Outputs, x: Tensor) -> Tensor:
+        return MaxPoolGradient(**self.geometry())(x, out.grad)
+
     def _numbered(self, x: Array) -> Array:
         """The index of each element. `storage_order` turns the spatial axes around."""
         order = (0, 1, *range(2, x.ndim)[:: -1 if self.storage_order else 1])
@@ -95,6 +117,26 @@ def _greatest(x: Array, labels: Array, index: int, axis: Axis, least: float) -> 
 
 
 @operator
+class MaxPoolGradient(Pool):
+    """Each window's element of `dy` is added at the place that MaxPool's indices name."""
+
+    domain = "interp"
+
+    def infer(self, x: TensorType, dy: TensorType) -> TensorType:
+        require_float(x)
+        same_dtype(x, dy)
+        require_shape(dy, self.pooled(x).shape, "dy")
+        return x
+
+    def expand(self, x: Tensor, dy: Tensor) -> Tensor:
+        _, indices = apply(MaxPool(outputs=2, **self.geometry()), x)
+        size, count = x.type.size, dy.type.size
+        zeros = full([size + 1], 0, x.dtype)  # The spare one takes the index -1.
+        dx = ScatterElements(reduction="add")(zeros, indices.reshape(count), dy.reshape(count))
+        return dx.narrow(0, 0, size).reshape(*x.shape)
+
+
+@operator
 class AveragePool(Pool):
     """The overhang of `ceil_mode` is never counted. A window that holds only padding gives 0."""
 
@@ -111,9 +153,21 @@ class AveragePool(Pool):
 
     def divisors(self, window: Window) -> Array:
         """How many elements each window counts, for concrete sizes."""
-        counted = tuple(map(_with_padding_inside, window)) if self.count_include_pad else window
+        counted = self._counted_part(window)
         ones = np.ones([axis.size for axis in counted])  # type: ignore[misc]
         return np.maximum(combine_windows(ones, counted, np.add, 0), 1)
+
+    def grad(self, out: Outputs, x: Tensor) -> Tensor:
+        window, dy = self.window(x.type), out.grad.widened()
+        counted, kernel = self._counted_part(window), [axis.kernel for axis in window]
+        if all(axis.before == 0 and at_least(0, overhang(axis)) for axis in counted):
+            return _spread(dy / product(kernel), window)
+        ones, attributes = prepared(full([1, 1, *(axis.size for axis in counted)], 1), counted)
+        sizes = Conv(**attributes)(ones, full([1, 1, *kernel], 1))
+        return _spread(dy / where(sizes > 1, sizes, 1).astype(dy.dtype), window)
+
+    def _counted_part(self, window: Window) -> Window:
+        return tuple(map(_with_padding_inside, window)) if self.count_include_pad else window
 
 
 def _with_padding_inside(axis: Axis) -> Axis:
