@@ -1,0 +1,140 @@
+"""Resizing by interpolation."""
+
+from typing import Literal
+
+import numpy as np
+
+from interp.ir.dtypes import FLOAT32, INT64
+from interp.ir.errors import ModelError
+from interp.ops.elementwise.arithmetic import Max, Min
+from interp.ops.layout.gather import Gather
+from interp.ops.layout.reshape import Expand
+from interp.ops.rules import require_rank, require_shape
+from interp.ops.tensor import Tensor, as_tensor, concat, where
+from interp.ops.vision.resize import Resize
+
+from ..arguments import Floats, IntArray
+from ..channels import Layout, channels_back, channels_first
+from ..context import Context
+from ..positions import up_to
+from ..sizes import joined, shape_of
+from ..table import desc, pir
+
+_METHODS = ("nearest", "linear", "bilinear", "trilinear", "bicubic")
+_FIRST_VERSIONS = [f"{method}_interp" for method in _METHODS]
+_EXACT_SCALES = range(1, 9)
+"""The float32 reciprocals of these are not too small, so they place every element exactly."""
+
+
+@desc(
+    *_FIRST_VERSIONS,
+    *(f"{name}_v2" for name in _FIRST_VERSIONS),
+    size="SizeTensor OutSize",
+    scale_tensor="Scale",
+    scale="scale",
+    data_format="data_layout",
+)
+@pir(
+    *_FIRST_VERSIONS,
+    "interp_antialias",
+    inputs="x OutSize SizeTensor Scale",
+    size="SizeTensor OutSize",
+    scale_tensor="Scale",
+    scale="scale",
+)
+def interpolate(
+    x: Tensor,
+    *,
+    size: IntArray | None = None,
+    scale_tensor: Tensor | None = None,
+    scale: Floats = (),
+    out_d: int = 0,
+    out_h: int = 0,
+    out_w: int = 0,
+    interp_method: Literal["nearest", "linear", "bilinear", "trilinear", "bicubic"] = "bilinear",
+    align_corners: bool = True,
+    align_mode: Literal[0, 1] = 1,
+    data_format: Layout = "NCHW",
+    context: Context,
+) -> Tensor:
+    require_rank(x.type, 3, "the input", or_more=True)
+    x = channels_first(x, data_format)
+    scales = _scales(x, scale_tensor, scale) if size is None else None
+    if scales is not None:
+        size = (shape_of(x, 2).astype(FLOAT32) * scales).astype(INT64)
+    elif size is None:
+        size = joined((out_d, out_h, out_w)[5 - x.rank :])
+    require_shape(size.type, [x.rank - 2], "the size of the result")
+    # The first versions use a scale only to find the size.
+    is_first = context.name in _FIRST_VERSIONS and "data_layout" in context.operation.attributes
+    if scales is not None and (align_corners or (is_first and not _are_exact(scales))):
+        scales = None
+    if interp_method == "nearest":
+        y = _nearest(x, size, scales, align_corners)
+    else:
+        resize = _filter(interp_method, align_corners, align_mode, context)
+        y = _resized(resize, x, size, scales)
+    return channels_back(y, data_format)
+
+
+def _scales(x: Tensor, tensor: Tensor | None, attribute: Floats) -> Tensor | None:
+    """One for each spatial axis. An attribute that is not positive is unset."""
+    if tensor is None:
+        if not attribute or min(attribute) <= 0:
+            return None
+        tensor = as_tensor(np.array(attribute, FLOAT32))
+    if tensor.rank > 1:
+        raise ModelError(f"needs a number or a vector as its scale, but has {tensor.type}")
+    return Expand()(tensor.astype(FLOAT32), [x.rank - 2])
+
+
+def _are_exact(scales: Tensor) -> bool:
+    return scales.constant is not None and bool(np.isin(scales.constant, _EXACT_SCALES).all())
+
+
+def _filter(method: str, align_corners: bool, align_mode: int, context: Context) -> Resize:
+    antialias = context.name == "interp_antialias"
+    if align_corners:
+        coordinates = "align_corners"
+    elif align_mode == 1 and method != "bicubic" and not antialias:
+        coordinates = "asymmetric"
+    else:
+        coordinates = "pytorch_half_pixel"
+    mode = "cubic" if method == "bicubic" else "linear"
+    resize = Resize().replace(mode=mode, coordinate_transformation_mode=coordinates)
+    if antialias:
+        return resize.replace(antialias=True, exclude_outside=True, cubic_coeff_a=-0.5)
+    return resize
+
+
+def _resized(resize: Resize, x: Tensor, size: Tensor, scales: Tensor | None) -> Tensor:
+    if scales is None:
+        return resize(x, None, None, joined([shape_of(x, 0, 2), size]))
+    factors = scales.constant
+    if factors is None or (factors.min() >= 1 and 1 < factors.max() < 2):
+        scales = where(_is_unchanged(x, size), as_tensor(1.0), scales)
+    return resize(x, None, concat([np.ones(2, FLOAT32), scales], 0))
+
+
+def _is_unchanged(x: Tensor, size: Tensor) -> Tensor:
+    """Paddle copies an input whose size stays as it is, whatever the scale."""
+    return abs(size - shape_of(x, 2)).sum().equals(0)
+
+
+def _nearest(x: Tensor, size: Tensor, scales: Tensor | None, align_corners: bool) -> Tensor:
+    """Paddle truncates a float32 position. Where that falls just short, it takes the one before."""
+    if scales is not None and _are_exact(scales):
+        resize = Resize(coordinate_transformation_mode="asymmetric", nearest_mode="floor")
+        return _resized(resize, x, size, scales)
+    before = shape_of(x, 2)
+    if align_corners:
+        steps = (before - 1).astype(FLOAT32) / Max()(size - 1, 1).astype(FLOAT32)
+    elif scales is None:
+        steps = before.astype(FLOAT32) / size.astype(FLOAT32)
+    else:
+        steps = where(_is_unchanged(x, size), as_tensor(1.0), 1 / scales)
+    for axis in reversed(range(x.rank - 2)):
+        count, step, length = (vector.narrow(0, axis, axis + 1) for vector in (size, steps, before))
+        places = up_to(count).astype(FLOAT32) * step + (0.5 if align_corners else 0)
+        x = Gather(axis=axis + 2)(x, Min()(places.astype(INT64), length - 1))
+    return x

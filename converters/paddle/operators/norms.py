@@ -1,0 +1,83 @@
+"""Normalisation by instance and by group, and vector norms."""
+
+import math
+
+from interp.ops.elementwise.functions import Sqrt
+from interp.ops.layout.reshape import Expand
+from interp.ops.nn.standardization import GroupNormalization, InstanceNormalization
+from interp.ops.tensor import Tensor
+
+from ..arguments import Ints
+from ..channels import Layout, channels_back, channels_first
+from ..context import Context
+from ..sizes import size_of
+from ..table import desc, pir
+
+
+def _per_channel(x: Tensor, scale: Tensor | None, bias: Tensor | None) -> list[Tensor]:
+    return [
+        Expand()(x.like(neutral), size_of(x, 1)) if given is None else given.astype(x.dtype)
+        for given, neutral in ((scale, 1), (bias, 0))
+    ]
+
+
+@desc("instance_norm", outputs="Y", ignore="momentum data_format")  # Its kernel reads neither.
+@pir("instance_norm")
+def instance_norm(
+    x: Tensor, scale: Tensor | None = None, bias: Tensor | None = None, *, epsilon: float = 1e-5
+) -> Tensor:
+    return InstanceNormalization(epsilon=epsilon)(x, *_per_channel(x, scale, bias))
+
+
+@desc("group_norm", outputs="Y", data_format="data_layout")
+@pir("group_norm")
+def group_norm(
+    x: Tensor,
+    scale: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    groups: int,
+    epsilon: float = 1e-5,
+    data_format: Layout = "NCHW",
+) -> Tensor:
+    x = channels_first(x, data_format)
+    y = GroupNormalization(num_groups=groups, epsilon=epsilon)(x, *_per_channel(x, scale, bias))
+    return channels_back(y, data_format)
+
+
+@desc("p_norm", ignore="epsilon")  # It only keeps the gradient finite.
+@pir("p_norm", ignore="epsilon")
+def p_norm(
+    x: Tensor,
+    *,
+    porder: float = 2.0,
+    axis: int = -1,
+    keepdim: bool = False,
+    asvector: bool = False,
+    context: Context,
+) -> Tensor:
+    return context.scalar(_norm(x, porder, None if asvector else (axis,), keepdim))
+
+
+@desc("frobenius_norm", axis="dim", ignore="in_dtype out_dtype")  # Its kernel reads neither.
+@pir("frobenius_norm")
+def frobenius_norm(
+    x: Tensor, axis: Ints = (), *, keepdim: bool = False, reduce_all: bool = False, context: Context
+) -> Tensor:
+    return context.scalar(_norm(x, 2, None if reduce_all or not axis else axis, keepdim))
+
+
+def _norm(x: Tensor, order: float, axes: Ints | None, keepdims: bool) -> Tensor:
+    if math.isinf(order):
+        return (abs(x).max if order > 0 else abs(x).min)(axes, keepdims=keepdims)
+    if order == 0:
+        return (~x.equals(0)).astype(x.dtype).sum(axes, keepdims=keepdims)
+    if order == 2:
+        return Sqrt()((x * x).sum(axes, keepdims=keepdims))
+    return (abs(x) ** order).sum(axes, keepdims=keepdims) ** (1 / order)
+
+
+@desc("norm")
+@pir("norm")
+def normalize(x: Tensor, *, axis: int, epsilon: float = 1e-10) -> Tensor:
+    return x / Sqrt()((x * x).sum(axis, keepdims=True) + epsilon)

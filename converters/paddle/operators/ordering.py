@@ -1,0 +1,62 @@
+"""Sorting, the places of extremes, and running totals."""
+
+from interp.ir.dtypes import INT64, DType
+from interp.ops.layout.selection import TopK
+from interp.ops.reduction.cumulative import CumProd, CumSum
+from interp.ops.reduction.extremes import ArgMax, ArgMin
+from interp.ops.tensor import Tensor, apply
+
+from ..arguments import IntArray
+from ..context import Context
+from ..sizes import size_of
+from ..table import desc, pir
+
+
+@desc("top_k", "top_k_v2", outputs="Out Indices", k="K k", ignore="sorted")  # Sorted always does.
+@pir("topk", ignore="sorted")
+def top_k(x: Tensor, k: IntArray, *, axis: int = -1, largest: bool = True) -> tuple[Tensor, ...]:
+    return tuple(apply(TopK(axis=axis, largest=largest), x, k))
+
+
+@desc("argsort", outputs="Out Indices", ignore="stable")  # The order is always stable.
+@pir("argsort", ignore="stable")
+def argsort(x: Tensor, *, axis: int = -1, descending: bool = False) -> tuple[Tensor, ...]:
+    return top_k(x, size_of(x, axis), axis=axis, largest=descending)
+
+
+@desc("arg_max", "arg_min")
+@pir("argmax", "argmin")
+def arg_extreme(
+    x: Tensor,
+    axis: int = 0,
+    *,
+    keepdims: bool = False,
+    flatten: bool = False,
+    dtype: DType = INT64,
+    context: Context,
+) -> Tensor:
+    find = ArgMax if context.name.endswith("max") else ArgMin
+    if flatten or x.rank == 0:
+        y = find()(x.reshape(-1)).reshape(*[1] * (x.rank if keepdims else 0))
+    else:
+        y = find(axis=axis, keepdims=keepdims)(x)
+    return context.scalar(y.astype(dtype))
+
+
+@desc("cumsum")
+@pir("cumsum")
+def cumsum(
+    x: Tensor,
+    axis: int = -1,
+    *,
+    flatten: bool = False,
+    exclusive: bool = False,
+    reverse: bool = False,
+) -> Tensor:
+    return CumSum(exclusive=exclusive, reverse=reverse)(x.reshape(-1) if flatten else x, axis)
+
+
+@desc("cumprod")
+@pir("cumprod")
+def cumprod(x: Tensor, *, dim: int, exclusive: bool = False, reverse: bool = False) -> Tensor:
+    return CumProd(exclusive=exclusive, reverse=reverse)(x, dim)

@@ -1,0 +1,67 @@
+"""Reading an image at computed positions."""
+
+from typing import Literal
+
+from interp.ir.dtypes import INT64
+from interp.ops.reduction.cumulative import CumSum
+from interp.ops.tensor import Tensor
+from interp.ops.vision.grid import AffineGrid, GridSample
+from interp.ops.vision.regions import RoiAlign
+
+from ..arguments import IntArray
+from ..context import Context
+from ..positions import positions
+from ..table import desc, pir
+
+
+@desc("grid_sampler", outputs="Output")
+@pir("grid_sample")
+def grid_sample(
+    x: Tensor,
+    grid: Tensor,
+    *,
+    mode: Literal["bilinear", "nearest"] = "bilinear",
+    padding_mode: Literal["zeros", "border", "reflection"] = "zeros",
+    align_corners: bool = True,
+) -> Tensor:
+    sample = GridSample(padding_mode=padding_mode, align_corners=align_corners)
+    return sample.replace(mode=mode.removeprefix("bi"))(x, grid)
+
+
+@desc("affine_grid", outputs="Output")
+@pir("affine_grid")
+def affine_grid(theta: Tensor, output_shape: IntArray, *, align_corners: bool = True) -> Tensor:
+    return AffineGrid(align_corners=align_corners)(theta, output_shape)
+
+
+def images_of(boxes: Tensor, counts: Tensor | None, context: Context) -> tuple[Tensor, Tensor]:
+    """The image that each box belongs to, by the images' counts or else by LoD, and their ends."""
+    if counts is None:
+        ends = context.offsets(boxes).narrow(0, 1, 2**63 - 1)
+    else:
+        ends = CumSum()(counts.astype(INT64), 0)
+    return (positions(boxes, 0).unsqueeze(1) >= ends).astype(INT64).sum(1), ends
+
+
+@desc("roi_align")
+@pir("roi_align")
+def roi_align(
+    x: Tensor,
+    rois: Tensor,
+    rois_num: Tensor | None = None,
+    *,
+    pooled_height: int = 1,
+    pooled_width: int = 1,
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = -1,
+    aligned: bool = False,
+    context: Context,
+) -> Tensor:
+    align = RoiAlign(
+        output_height=pooled_height,
+        output_width=pooled_width,
+        spatial_scale=spatial_scale,
+        sampling_ratio=max(sampling_ratio, 0),
+        coordinate_transformation_mode="half_pixel" if aligned else "output_half_pixel",
+    )
+    return align(x, rois, images_of(rois, rois_num, context)[0])
