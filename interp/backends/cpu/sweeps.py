@@ -19,7 +19,7 @@ from interp.backends.cpu.routines.transpose import Transposition
 from interp.backends.cpu.steps import derive
 from interp.backends.cpu.view import View, merged
 from interp.ir.dims import Dim, product
-from interp.ir.dtypes import DType
+from interp.ir.dtypes import INT64, DType
 
 _TASK_ELEMENTS = 1 << 14
 """A few microseconds of copying: much more than it costs to claim a task."""
@@ -210,3 +210,10 @@ def reshaped(build: Builder, view: View, shape: Sequence[Dim]) -> View:
 
 def dense(build: Builder, view: View) -> View:
     return view if view.is_dense else dense_copy(build, view)
+
+
+def dense_indices(build: Builder, view: View) -> View:
+    """Integers as a kernel's `Words`."""
+    if view.dtype == INT64:
+        return dense(build, view)
+    return compute(build, build.empty(INT64, view.shape), Apply("Cast", INT64, (view,)))

@@ -9,6 +9,7 @@ from interp.ir.dtypes import (
     FLOAT32,
     FLOAT64,
     INT8,
+    INT64,
     STRING,
     UINT8,
     Array,
@@ -46,7 +47,18 @@ def convert(
         return _to_power_of_two(x, saturate, round_mode).view(dtype)
     if saturate and is_float(dtype) and bit_width(dtype) == 8:
         x = np.clip(x if is_float(x.dtype) else x.astype(FLOAT32), *finite_range(dtype))
+    if x.dtype.kind == "f" and dtype.kind in "iu":
+        return _truncated(x, dtype)
     return x.astype(dtype, copy=False)
+
+
+def _truncated(x: Array, dtype: DType) -> Array:
+    """ONNX leaves NaN and overflow open. NaN gives 0; the rest saturates at 64 bits, and wraps."""
+    wide = dtype if dtype == np.uint64 else INT64
+    low, high = finite_range(wide)
+    whole = np.where((x > low) & (x < high + 1.0), x, 0).astype(wide)
+    whole = np.where(x <= low, wide.type(low), np.where(x >= high + 1.0, wide.type(high), whole))
+    return whole.astype(dtype, copy=False)
 
 
 def _in_plain_dtype(x: Array) -> Array:

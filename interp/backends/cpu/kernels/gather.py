@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from interp.backends.cpu.codegen.kernel import Address, Size, Words, copy_bytes, kernel
+from interp.backends.cpu.codegen.kernel import Address, Size, Words, copy_bytes, helper, kernel
 
 
 class Gathering(NamedTuple):
@@ -18,8 +18,14 @@ class Gathering(NamedTuple):
     slices_per_task: Size
 
 
+@helper
+def status_of(index: int) -> int:
+    """The status, never 0, by which a kernel refuses an index."""
+    return index if index < 0 else min(index, 2**63 - 2) + 1
+
+
 def index_of(status: int) -> int:
-    """The index that `gather` refused."""
+    """The opposite of `status_of`."""
     return status - 1 if status > 0 else status
 
 
@@ -30,7 +36,7 @@ def gather(g: Gathering, task: int, scratch: int) -> int:
     for i in range(first, min(first + g.slices_per_task, g.slices)):
         index = g.indices[position]
         if not -g.size <= index < g.size:
-            return index if index < 0 else min(index, 2**63 - 2) + 1
+            return status_of(index)
         j = outer * g.size + (index + g.size if index < 0 else index)
         if g.slice_bytes == 4:
             copy_bytes(g.result + 4 * i, g.source + 4 * j, 4)

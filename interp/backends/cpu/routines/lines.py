@@ -12,11 +12,10 @@ from interp.backends.cpu.routines.block import Block, BlockRoutine, Row
 from interp.backends.cpu.routines.functions import LOG2_E, exp2_of_negative, log1p
 from interp.ir.dtypes import FLOAT32, FLOAT64
 
-Kind: TypeAlias = Literal["sum", "mean", "max", "min"]
+Kind: TypeAlias = Literal["sum", "max", "min"]
 _Combine: TypeAlias = Callable[[Num, Num], Num]
 _COMBINE: dict[Kind, tuple[_Combine, float]] = {
     "sum": (operator.add, 0),
-    "mean": (operator.add, 0),
     "max": (maximum, -math.inf),
     "min": (minimum, math.inf),
 }
@@ -67,31 +66,34 @@ class LineRoutine(BlockRoutine):
 
 @dataclass(frozen=True)
 class ReduceAlong(LineRoutine):
+    """A third operand divides the result."""
+
     kind: Kind
 
-    def line(self, code: Code, count: Num, y: Row, x: Row) -> None:
-        if self.kind in ("max", "min"):
-            y.fill(_extreme(code, count, x.__getitem__, *_COMBINE[self.kind]))
-        else:
+    def line(self, code: Code, count: Num, y: Row, x: Row, *divisor: Row) -> None:
+        if self.kind == "sum":
             (total,) = _sums(code, count, lambda span: [x[span]])
-            y.fill(total / count.astype(FLOAT32) if self.kind == "mean" else total)
+        else:
+            total = _extreme(code, count, x.__getitem__, *_COMBINE[self.kind])
+        y.fill(total / divisor[0].first() if divisor else total)
 
 
 @dataclass(frozen=True)
 class ReduceAcross(BlockRoutine):
-    """Each column is a line."""
+    """As `ReduceAlong`, but each column is a line."""
 
     kind: Kind
 
     def sweep(self, code: Code, block: Block, rows: Num, columns: Num) -> None:
         combine, neutral = _COMBINE[self.kind]
-        dtype = FLOAT64 if combine is operator.add else FLOAT32
+        dtype = FLOAT64 if self.kind == "sum" else FLOAT32
+        y, _, *divisor = block.row(0)
         for span in code.spans(columns, _lanes(code)):
             total = Variable(code.number(neutral, dtype, span.lanes))
             for index in code.range(0, rows):
                 total.value = combine(total.value, block.row(index)[1][span].astype(dtype))
-            result = total.value / rows.astype(dtype) if self.kind == "mean" else total.value
-            block.row(0)[0][span] = result.astype(FLOAT32)
+            result = total.value / divisor[0].first().astype(dtype) if divisor else total.value
+            y[span] = result.astype(FLOAT32)
 
 
 @dataclass(frozen=True)

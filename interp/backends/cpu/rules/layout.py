@@ -1,5 +1,6 @@
 """Operators that move elements. Most only make another view of the same memory."""
 
+from collections.abc import Callable
 from itertools import accumulate
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from interp.backends.cpu.builder import Builder
 from interp.backends.cpu.kernels.gather import Gathering, gather, index_of
 from interp.backends.cpu.rule import has_elements, rule
-from interp.backends.cpu.sweeps import Apply, compute, dense, reshaped
+from interp.backends.cpu.sweeps import compute, dense, dense_indices, reshaped
 from interp.backends.cpu.view import View
 from interp.ir.conditions import assume_at_least, assume_equal
 from interp.ir.dims import Dim, ceil_div, evaluate, product
@@ -70,10 +71,6 @@ def _gather(build: Builder, node: Node) -> View:
     size = x.shape[axis]
     if (index := _single_index(node, size)) is not None:
         return reshaped(build, x.narrowed(axis, index, 1), shape)
-    if indices.dtype != INT64:
-        indices = compute(
-            build, build.empty(INT64, indices.shape), Apply("Cast", INT64, (indices,))
-        )
     result = build.empty(x.dtype, shape)
     slice_bytes = product(x.shape[axis + 1 :]) * x.dtype.itemsize
     slices = product(x.shape[:axis]) * indices.size
@@ -81,20 +78,23 @@ def _gather(build: Builder, node: Node) -> View:
     arguments = Gathering(
         result,
         dense(build, x),
-        dense(build, indices),
+        dense_indices(build, indices),
         size,
         indices.size,
         slice_bytes,
         slices,
         per_task,
     )
+    build.launch(gather, arguments, ceil_div(slices, per_task), explain=index_error(size))
+    return result
 
+
+def index_error(size: Dim) -> Callable[[int, Sizes], str]:
     def explain(status: int, sizes: Sizes) -> str:
         limit = evaluate(size, sizes)
         return f"the index {index_of(status)} is outside [{-limit}, {limit - 1}]"
 
-    build.launch(gather, arguments, ceil_div(slices, per_task), explain=explain)
-    return result
+    return explain
 
 
 def _single_index(node: Node, size: Dim) -> Dim | None:

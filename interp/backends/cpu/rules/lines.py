@@ -1,4 +1,4 @@
-"""Reductions, softmax and normalisation."""
+"""Softmax and normalisation."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -9,32 +9,21 @@ from interp.backends.cpu.builder import Builder
 from interp.backends.cpu.codegen.emit import Routine
 from interp.backends.cpu.routines.block import Slot
 from interp.backends.cpu.routines.lines import (
-    Kind,
     LogSoftmax,
     Normalize,
-    ReduceAcross,
-    ReduceAlong,
     Softmax,
 )
 from interp.backends.cpu.rule import is_float32, rule
 from interp.backends.cpu.sweeps import allow_in_place, as_matrices, launch_sweep, reshaped, slots_of
-from interp.backends.cpu.view import View, merged
+from interp.backends.cpu.view import View
 from interp.ir.dims import product
 from interp.ir.dtypes import FLOAT32
 from interp.ir.graph import Node
 from interp.ops.nn.normalization import TrailingNormalization
 from interp.ops.nn.softmax import AlongAxis
-from interp.ops.reduction.reduce import Reduction
-
-_KINDS: dict[str, Kind] = {
-    "ReduceSum": "sum",
-    "ReduceMean": "mean",
-    "ReduceMax": "max",
-    "ReduceMin": "min",
-}
 
 
-def _as_lines(build: Builder, x: View, kept: Sequence[int], along: Sequence[int]) -> View:
+def as_lines(build: Builder, x: View, kept: Sequence[int], along: Sequence[int]) -> View:
     """As [*kept, line]."""
     shape = [*(x.shape[axis] for axis in kept), product(x.shape[axis] for axis in along)]
     return reshaped(build, x.transposed([*kept, *along]), shape)
@@ -50,9 +39,7 @@ def _map_lines(
     """A result of the shape of `x`, laid out with its lines last."""
     kept = [axis for axis in build.order(x) if axis not in along]
     result = build.empty(FLOAT32, x.shape, [*kept, *along])
-    lines = [
-        _as_lines(build, view.broadcast(x.shape), kept, along) for view in (result, x, *others)
-    ]
+    lines = [as_lines(build, view.broadcast(x.shape), kept, along) for view in (result, x, *others)]
     views = as_matrices(lines, keep=1)
     allow_in_place(views[0], views[1:])
     launch_sweep(build, routine(slots_of(views)), views, cost=4, whole_rows=True)
@@ -73,25 +60,3 @@ def _normalization(build: Builder, node: Node) -> View:
     routine = partial(Normalize, centered=op.name == "LayerNormalization")
     epsilon = build.constant(np.array(op.epsilon, FLOAT32))
     return _map_lines(build, routine, range(op.axis % x.rank, x.rank), x, epsilon, *parameters)
-
-
-@rule(*_KINDS, accepts=lambda node: node.operands[0].tensor.dtype == FLOAT32)
-def _reduction(build: Builder, node: Node) -> View:
-    """Vectors run along the lines where those are adjacent in memory, and else across them."""
-    x, axes = build.view(node.operands[0]), (*node.inputs, None)[1]
-    reduced, order = (
-        node.op_as(Reduction).axes(x.rank, axes.tensor if axes else None),
-        build.order(x),
-    )
-    kept, along = ([axis for axis in order if (axis in reduced) == side] for side in (False, True))
-    result = build.empty(FLOAT32, [1 if i in reduced else d for i, d in enumerate(x.shape)], order)
-    lines = _as_lines(build, x, kept, along)
-    views = merged([_as_lines(build, result, kept, along).broadcast(lines.shape), lines], keep=1)
-    kind = _KINDS[node.op.name]
-    if lines.is_adjacent(-1) or views[0].rank == 1:
-        views = as_matrices(views, keep=1)
-        launch_sweep(build, ReduceAlong(slots_of(views), kind), views, whole_rows=True)
-    else:
-        views = [view.moved(-2, -1) for view in views]
-        launch_sweep(build, ReduceAcross(slots_of(views), kind), views, whole_columns=True)
-    return reshaped(build, result, node.outputs[0].tensor.shape)

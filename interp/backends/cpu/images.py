@@ -1,0 +1,95 @@
+"""Sliding windows over images, in the terms of the product kernel."""
+
+import itertools
+from typing import Any
+
+from interp.backends.cpu.builder import Builder
+from interp.backends.cpu.kernels.windows import Travel, Windows
+from interp.backends.cpu.margins import pad_into
+from interp.backends.cpu.products import matrix_rows
+from interp.backends.cpu.rule import is_float32
+from interp.backends.cpu.sweeps import dense_copy
+from interp.backends.cpu.view import View
+from interp.ir.dims import product
+from interp.ir.dtypes import FLOAT32, Array
+from interp.ir.graph import Node, Value
+from interp.ops.spatial.conv import Convolution
+from interp.ops.spatial.window import Axis, Window
+
+_MAX_TAPS = 1 << 12
+_FEW_CHANNELS = 16
+"""Below this, a tap is too short a loop, and it pays to pad a copy so that taps join up."""
+
+
+def channels_last(rank: int) -> list[int]:
+    return [0, *range(2, rank), 1]
+
+
+def _weights(node: Node) -> list[Value]:
+    return node.operands[1:2] if isinstance(node.op, Convolution) else []
+
+
+def window_of(node: Node) -> Window:
+    op: Any = node.op
+    return op.window(*(value.tensor for value in (node.operands[0], *_weights(node))))
+
+
+def fits_kernel(node: Node) -> bool:
+    kernel = [axis.kernel for axis in window_of(node)]
+    taps = product(kernel)
+    has_fixed_weights = all(value.tensor.static_shape for value in _weights(node))
+    return (
+        is_float32(node)
+        and has_fixed_weights
+        and len(kernel) <= 3
+        and isinstance(taps, int)
+        and taps <= _MAX_TAPS
+    )
+
+
+def as_image(build: Builder, x: View) -> View:
+    """With its channels adjacent."""
+    return x if x.is_adjacent(1) else dense_copy(build, x, channels_last(x.rank))
+
+
+def windows_over(build: Builder, x: View, window: Window, padding: Array) -> Windows:
+    """`padding` is the row that taps outside the image read."""
+    if all(a.kernel == a.stride == 1 and a.before == 0 and a.count == a.size for a in window):
+        pixels = x.moved(1, -1).reshaped((x.shape[0] * product(x.shape[2:]), x.shape[1]))
+        if pixels:
+            return matrix_rows(pixels.strides[0])
+    spare = 3 - len(window)
+    axes: Any = (Axis(1, 1, 1, 1, 0, 0, 1),) * spare + window
+    strides = (0,) * spare + x.strides[2:]
+    z, y, across = (
+        Travel(a.count, a.stride, -a.before, a.size, a.span - 1, stride)
+        for a, stride in zip(axes, strides, strict=True)
+    )
+    taps = list(itertools.product(*(range(0, a.span, a.dilation) for a in axes)))
+    offsets = [sum(i * stride for i, stride in zip(tap, strides, strict=True)) for tap in taps]
+    positions = [position for tap in taps for position in tap]
+    return Windows(
+        False, x.strides[0], z, y, across, len(taps), offsets, positions, build.constant(padding)
+    )
+
+
+def with_joined_taps(build: Builder, x: View, window: Window) -> tuple[View, Window, int]:
+    """Where the taps along the last axis are adjacent in memory, take them as one long tap.
+
+    Also returns how many were joined.
+    """
+    last, channels = window[-1], x.shape[1]
+    assert isinstance(last.kernel, int)
+    if last.dilation > 1 or last.kernel == 1:
+        return as_image(build, x), window, 1
+    if (last.before, last.after) != (0, 0) or not x.is_adjacent(1) or x.strides[-1] != 4 * channels:
+        if x.is_adjacent(1) and build.estimate(channels) >= _FEW_CHANNELS:
+            return x, window, 1
+        size = last.before + last.size + last.after
+        padded = build.empty(FLOAT32, (*x.shape[:-1], size), channels_last(x.rank))
+        x = pad_into(build, padded, x, [(0, 0)] * (x.rank - 1) + [(last.before, last.after)])
+    return (
+        x,
+        (*window[:-1], last._replace(size=x.shape[-1], kernel=1, before=0, after=0)),
+        last.kernel,
+    )

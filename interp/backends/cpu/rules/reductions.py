@@ -1,0 +1,75 @@
+"""Reductions. Vectors run along the lines where those are adjacent in memory, and else across."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from interp.backends.cpu.builder import Builder
+from interp.backends.cpu.routines.lines import Kind, ReduceAcross, ReduceAlong
+from interp.backends.cpu.rule import rule
+from interp.backends.cpu.rules.lines import as_lines
+from interp.backends.cpu.sweeps import as_matrices, launch_sweep, reshaped, slots_of
+from interp.backends.cpu.view import View, merged
+from interp.ir.dims import at_least, evaluate, product
+from interp.ir.dtypes import FLOAT32
+from interp.ir.graph import Node
+from interp.ops.reduction.reduce import Reduction
+
+_KINDS: dict[str, Kind] = {
+    "ReduceSum": "sum",
+    "ReduceMean": "sum",
+    "ReduceMax": "max",
+    "ReduceMin": "min",
+}
+_PIECE_ALONG, _PIECE_ACROSS = 1 << 14, 1 << 7
+"""Long lines are reduced in pieces of these lengths, whatever the number of threads."""
+_ENOUGH_LINES = 32
+
+
+@rule(*_KINDS, accepts=lambda node: node.operands[0].tensor.dtype == FLOAT32)
+def _reduction(build: Builder, node: Node) -> View:
+    x, axes = build.view(node.operands[0]), (*node.inputs, None)[1]
+    reduced = node.op_as(Reduction).axes(x.rank, axes.tensor if axes else None)
+    order, kind = build.order(x), _KINDS[node.op.name]
+    kept, along = ([axis for axis in order if (axis in reduced) == side] for side in (False, True))
+    result = build.empty(FLOAT32, [1 if i in reduced else d for i, d in enumerate(x.shape)], order)
+    lines = as_lines(build, x, kept, along)
+    count = lines.shape[-1]
+    divisor = [build.sized(FLOAT32, (), lambda sizes: np.array(evaluate(count, sizes)))]
+    operands = [_pieces_reduced(build, kind, lines), *divisor[: node.op.name == "ReduceMean"]]
+    _reduce(build, kind, as_lines(build, result, kept, along), *operands)
+    return reshaped(build, result, node.outputs[0].tensor.shape)
+
+
+def _runs_along(lines: View) -> bool:
+    return lines.is_adjacent(-1) or all(dim == 1 for dim in lines.shape[:-1])
+
+
+def _pieces_reduced(build: Builder, kind: Kind, lines: View) -> View:
+    """Shorter lines with the same totals, so that few lines make many tasks that fit the cache."""
+    *kept, count = lines.shape
+    is_along = _runs_along(lines)
+    piece = _PIECE_ALONG if is_along else _PIECE_ACROSS
+    are_many = not isinstance(number := product(kept), int) or number >= _ENOUGH_LINES
+    if at_least(2 * piece, count) or (is_along and are_many):
+        return lines
+    whole, last = (count - 1) // piece, len(kept)
+    order = None if is_along else [*range(last - 1), last, last - 1]
+    totals = build.empty(FLOAT32, (*kept, whole + 1), order)
+    *strides, step = lines.strides
+    pieces = replace(lines, shape=(*kept, whole, piece), strides=(*strides, step * piece, step))
+    targets = replace(totals, shape=(*kept, whole, 1), strides=(*totals.strides, 0))
+    _reduce(build, kind, targets.moved(last, 0), pieces.moved(last, 0))
+    rest = lines.narrowed(last, whole * piece, count - whole * piece)
+    _reduce(build, kind, totals.narrowed(last, whole, 1), rest)
+    return totals
+
+
+def _reduce(build: Builder, kind: Kind, result: View, lines: View, *divisor: View) -> None:
+    views = merged([view.broadcast(lines.shape) for view in (result, lines, *divisor)], keep=1)
+    if _runs_along(lines):
+        views = as_matrices(views, keep=1)
+        launch_sweep(build, ReduceAlong(slots_of(views), kind), views, whole_rows=True)
+    else:
+        views = [view.moved(-2, -1) for view in views]
+        launch_sweep(build, ReduceAcross(slots_of(views), kind), views, whole_columns=True)
