@@ -6,7 +6,7 @@ from contextlib import redirect_stdout
 
 import click
 
-from benchmarks.engines import ENGINES, REFERENCE
+from benchmarks.engines import ENGINES, SEED
 from benchmarks.flops import count_flops
 from benchmarks.measure import Settings, measure
 from benchmarks.peak import measure_peak
@@ -52,13 +52,18 @@ def _benchmark(name: str, settings: Settings, peak: float) -> list[Record]:
     try:
         results = measure(workload, settings)
     except EngineError as error:
-        raise click.ClickException(f"{REFERENCE}, the reference, fails: {error}") from error
+        raise click.ClickException(
+            f"{workload.reference}, the reference, fails: {error}"
+        ) from error
     try:
-        flops = count_flops(workload.model(), workload.series() or [workload.first()])
+        first = {key: x for key, x in workload.first().items() if not key.endswith(SEED)}
+        flops = count_flops(workload.model(), workload.series() or [first])
     except Error as error:
         click.echo(f"Its operations cannot be counted: {error}")
         flops = None
-    return describe_workload(name, results, flops, peak)
+    return describe_workload(
+        name, workload.reference, results, flops and flops * workload.passes, peak
+    )
 
 
 if __name__ == "__main__":

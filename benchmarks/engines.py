@@ -13,8 +13,8 @@ if TYPE_CHECKING:
 
 Run: TypeAlias = "Callable[[Feeds], Feeds]"
 
-REFERENCE = "onnxruntime"
-"""The engine whose outputs the others must give, and whose time they are divided by."""
+SEED = "@grad"
+"""Among a backward engine's feeds, the output's gradient has the output's name and this ending."""
 
 
 def load_interp(path: Path, threads: int) -> Run:
@@ -53,4 +53,48 @@ def load_openvino(path: Path, threads: int) -> Run:
     return run
 
 
-ENGINES = {"interp": load_interp, "onnxruntime": load_onnxruntime, "openvino": load_openvino}
+def _split_seed(feeds: Feeds) -> tuple[Feeds, Feeds]:
+    seeds = {name.removesuffix(SEED): x for name, x in feeds.items() if name.endswith(SEED)}
+    return {name: x for name, x in feeds.items() if not name.endswith(SEED)}, seeds
+
+
+def load_interp_backward(path: Path, threads: int) -> Run:
+    """The weights are inputs, as in training, so each call packs them again."""
+    import interp
+
+    model = interp.load(path, threads=threads)
+    trained = (w for w in model.source.weights if w.name.endswith((".weight", ".bias")))
+    weights = {weight.name: weight.constant for weight in trained}
+    wrt = [*(info.name for info in model.inputs if info.dtype == "float32"), *weights]
+
+    def run(feeds: Feeds) -> Feeds:
+        inputs, seeds = _split_seed(feeds)
+        return model.run_and_backward({**inputs, **weights}, seeds, wrt)[1]
+
+    return run
+
+
+def load_pytorch_backward(path: Path, threads: int) -> Run:
+    """Eager mode, on the module that the file was exported from."""
+    import torch
+
+    from models.catalogue import TRAINABLE
+
+    torch.set_num_threads(threads)
+    export = TRAINABLE[path.stem]
+    module = export.module()
+
+    def run(feeds: Feeds) -> Feeds:
+        inputs, seeds = _split_seed(feeds)
+        return export.backward(module, inputs, seeds[export.output])
+
+    return run
+
+
+ENGINES = {
+    "interp": load_interp,
+    "onnxruntime": load_onnxruntime,
+    "openvino": load_openvino,
+    "interp-backward": load_interp_backward,
+    "torch-backward": load_pytorch_backward,
+}

@@ -8,10 +8,8 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-from benchmarks.engines import REFERENCE
 from benchmarks.process import EngineError, EngineProcess
 from benchmarks.workloads import Workload
-from models.agreement import disagreements
 
 _STARTS = 3
 
@@ -51,12 +49,14 @@ class _Contest:
     def __init__(
         self, workload: Workload, settings: Settings, kernel_cache: Path, running: ExitStack
     ) -> None:
-        self._model, self._tolerance = workload.model(), workload.tolerance
+        self._model, self._workload = workload.model(), workload
         self._first, self._series = workload.first(), workload.series()
         self._settings, self._kernel_cache, self._running = settings, kernel_cache, running
-        self._results = {engine: Measurement() for engine in settings.engines}
+        self._results = {
+            name: Measurement() for name in workload.engines if name in settings.engines
+        }
         self._processes: dict[str, EngineProcess] = {}
-        with self._start(REFERENCE) as reference:
+        with self._start(workload.reference) as reference:
             self._checks = [(x, reference.ask("run", x)) for x in (self._first, *self._series)]
 
     def hold(self) -> dict[str, Measurement]:
@@ -76,7 +76,7 @@ class _Contest:
         return EngineProcess(engine, self._model, self._settings.threads, self._kernel_cache)
 
     def _time_start(self, engine: str, result: Measurement) -> None:
-        if engine == "interp":
+        if engine.startswith("interp"):
             result.first_result_empty_cache = self._time_process(engine)
         result.first_result = median(self._time_process(engine) for _ in range(_STARTS))
 
@@ -89,10 +89,11 @@ class _Contest:
     def _check(self, process: EngineProcess, result: Measurement) -> None:
         errors: dict[str, float] = {}
         for feeds, expected in self._checks:
-            errors |= disagreements(process.ask("run", feeds), expected, self._tolerance)
+            errors |= self._workload.compare(process.ask("run", feeds), expected)
         process.ask("wait_until_idle")
         for name, error in errors.items():
-            raise EngineError(f'"{name}" has a relative error of {error:.1e} against {REFERENCE}')
+            against = self._workload.reference
+            raise EngineError(f'"{name}" has a relative error of {error:.1e} against {against}')
         result.peak_memory = process.ask("peak_memory")
 
     def _time_round(self, process: EngineProcess) -> float:

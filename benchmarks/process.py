@@ -18,12 +18,14 @@ class EngineProcess:
 
     def __init__(self, engine: str, model: Path, threads: int, kernel_cache: Path) -> None:
         limits = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads))
+        # An installed package has its bytecode, whatever this shell says.
+        caches = {"INTERP_CACHE_DIR": str(kernel_cache), "PYTHONDONTWRITEBYTECODE": ""}
         self._process = subprocess.Popen(
             [sys.executable, "-m", "benchmarks.worker", engine, model.resolve(), str(threads)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             cwd=Path(__file__).parents[1],
-            env={**os.environ, **limits, "INTERP_CACHE_DIR": str(kernel_cache)},
+            env={**os.environ, **limits, **caches},
         )
 
     def ask(self, method: str, *arguments: object) -> Any:

@@ -8,7 +8,6 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from benchmarks.engines import REFERENCE
 from benchmarks.measure import Measurement, Settings
 
 Record: TypeAlias = dict[str, Any]
@@ -16,7 +15,7 @@ Record: TypeAlias = dict[str, Any]
 
 def describe_setup(settings: Settings, peak: float) -> Record:
     versions = {}
-    for engine in settings.engines:
+    for engine in (name.partition("-")[0] for name in settings.engines):
         with suppress(PackageNotFoundError):
             versions[engine] = version(engine)
     return {
@@ -37,10 +36,10 @@ def _cpu_name() -> str:
 
 
 def describe_workload(
-    name: str, results: dict[str, Measurement], flops: int | None, peak: float
+    name: str, against: str, results: dict[str, Measurement], flops: int | None, peak: float
 ) -> list[Record]:
     """One record for each engine."""
-    reference = results[REFERENCE].seconds if REFERENCE in results else None
+    reference = results[against].seconds if against in results else None
     return [
         {
             "workload": name,
@@ -63,7 +62,7 @@ _COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "workload": ("workload", str),
     "engine": ("engine", str),
     "seconds": ("time", _duration),
-    "ratio": (f"× {REFERENCE}", "{:.2f}".format),
+    "ratio": ("× reference", "{:.2f}".format),
     "share_of_peak": ("share of peak", "{:.0%}".format),
     "peak_memory": ("peak memory", lambda size: f"{size / 2**20:.0f} MiB"),
     "first_result": ("first result", "{:.2f} s".format),

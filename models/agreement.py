@@ -30,6 +30,20 @@ def relative_error(actual: NDArray[Any], expected: NDArray[Any]) -> float:
     return math.inf if math.isnan(error) else error
 
 
+def gradient_disagreements(actual: Feeds, expected: Feeds) -> dict[str, float]:
+    """As `disagreements`, within 1e-3.
+
+    Some gradients, such as that of attention's key bias, are zero but for rounding. Of those, both
+    sides must be negligible beside the largest gradient.
+    """
+    noise = 1e-6 * max(np.linalg.norm(array) for array in expected.values())
+
+    def is_zero(name: str) -> bool:
+        return name in actual and all(np.linalg.norm(x[name]) < noise for x in (actual, expected))
+
+    return disagreements(actual, {k: x for k, x in expected.items() if not is_zero(k)}, 1e-3)
+
+
 def disagreements(actual: Feeds, expected: Feeds, tolerance: float = TOLERANCE) -> dict[str, float]:
     """The relative error of each expected output that is missing or not within `tolerance`."""
     errors = {

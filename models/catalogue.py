@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from models import inputs
-from models.exports import ImageClassifier, LanguageModel, wine_pipeline
+from models.exports import ImageClassifier, LanguageModel, Trainable, wine_pipeline
 from models.sources import HubFile, WheelMember, Writer, cached
 
 
@@ -34,7 +34,17 @@ def _ocr(file: str) -> WheelMember:
 _PIPER = HubFile("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
 _SILERO = WheelMember("silero-vad==6.3", "silero_vad/data/silero_vad.onnx")
 
+TRAINABLE = {
+    "resnet18-trainable": Trainable(
+        "microsoft/resnet-18", "AutoModelForImageClassification", inputs.images, "logits"
+    ),
+    "minilm-trainable": Trainable(
+        "sentence-transformers/all-MiniLM-L6-v2", "AutoModel", inputs.sentences, "last_hidden_state"
+    ),
+}
+
 _ENTRIES = [
+    *(Entry(name, "Apache-2.0", export, export.inputs) for name, export in TRAINABLE.items()),
     Entry("resnet50", "Apache-2.0", ImageClassifier("microsoft/resnet-50"), inputs.images),
     Entry("vit", "Apache-2.0", ImageClassifier("google/vit-base-patch16-224"), inputs.images),
     Entry("minilm", "Apache-2.0", _minilm("model.onnx"), inputs.sentences),

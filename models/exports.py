@@ -4,6 +4,7 @@ The image models go through PyTorch's tracing exporter, which wrote most publish
 the language model through its newer one, so that the graphs of both are tested.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,70 @@ class ImageClassifier:
             opset_version=17,
             dynamo=False,
         )
+
+
+@dataclass(frozen=True)
+class Trainable:
+    """A model in eval mode with nothing folded, so that each weight keeps its PyTorch name."""
+
+    repo: str
+    loader: str
+    """The class in transformers that loads it."""
+    inputs: Callable[[], dict[str, Any]]
+    output: str
+
+    def module(self) -> Any:
+        import transformers
+
+        loader = getattr(transformers, self.loader)
+        return loader.from_pretrained(self.repo).eval()
+
+    def backward(self, module: Any, feeds: dict[str, Any], seed: Any) -> dict[str, Any]:
+        """PyTorch's gradients of the float inputs and of the weights, by their exported names."""
+        import torch
+
+        given = {
+            k: torch.from_numpy(x).requires_grad_(x.dtype.kind == "f") for k, x in feeds.items()
+        }
+        module.zero_grad()
+        module(**given)[self.output].backward(torch.from_numpy(seed))
+        leaves = given | {f"model.{name}": weight for name, weight in module.named_parameters()}
+        return {name: leaf.grad.numpy() for name, leaf in leaves.items() if leaf.grad is not None}
+
+    def __call__(self, path: Path) -> None:
+        import torch
+
+        feeds = {name: torch.from_numpy(array) for name, array in self.inputs().items()}
+        free = {
+            name: {0: "batch"} | ({1: "length"} if x.ndim == 2 else {}) for name, x in feeds.items()
+        }
+        torch.onnx.export(
+            _with_one_output(self.module(), list(feeds), self.output),
+            tuple(feeds.values()),
+            path,
+            input_names=list(feeds),
+            output_names=[self.output],
+            dynamic_axes=free,
+            opset_version=17,
+            do_constant_folding=False,
+            keep_initializers_as_inputs=True,  # It also keeps equal weights from being merged.
+            training=torch.onnx.TrainingMode.PRESERVE,
+            dynamo=False,
+        )
+
+
+def _with_one_output(model: Any, inputs: list[str], output: str) -> Any:
+    import torch
+
+    class Positional(torch.nn.Module):  # type: ignore[misc]
+        def __init__(self) -> None:
+            super().__init__()
+            self.model = model
+
+        def forward(self, *tensors: Any) -> Any:
+            return self.model(**dict(zip(inputs, tensors, strict=True)))[output]
+
+    return Positional().eval()
 
 
 def cache_names(prefix: str, layers: int) -> list[str]:
