@@ -2,24 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from interp.ir.dims import Dim, Expr, Shape
-from interp.ir.dtypes import FLOAT32, INT64, Array, DType, is_narrow_float
+from interp.ir.dims import Dim, Shape
+from interp.ir.dtypes import FLOAT32, INT64, Array, DType, is_float, is_integer, is_narrow_float
 from interp.ir.graph import Node, Value
 from interp.ir.types import UNKNOWN, TensorType, Undetermined
+from interp.ops.literals import as_dtype, exact_array, holds_symbols, natural_array
 from interp.ops.registry import find_operator
 from interp.ops.semantics import check_arity, infer_contents, infer_types
+from interp.ops.subscripts import subscript
 
 if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
     from interp.ops.operator import Operator
 
 Operand: TypeAlias = "Tensor | Array | Dim | float | Sequence[Dim]"
 """Where a tensor is expected, dims and lists of them stand for int64, and floats for float32."""
 Axes: TypeAlias = int | Sequence[int] | None
+_Method: TypeAlias = Callable[["Tensor", Operand], "Tensor"]
+
+
+def _binary(name: str, on_integers: str = "") -> _Method:
+    def method(self: Tensor, other: Operand) -> Tensor:
+        key = on_integers if on_integers and _holds_integers(self) else name
+        return _op(key)(self, self.matched(other))
+
+    return method
+
+
+def _holds_integers(x: Tensor) -> bool:
+    return isinstance(x.value.type, TensorType) and is_integer(x.dtype)
+
+
+def _reflected(method: _Method) -> _Method:
+    return lambda self, other: method(self.matched(other), self)
 
 
 class Tensor:
@@ -27,6 +48,7 @@ class Tensor:
 
     __slots__ = ("value",)
     __array_ufunc__ = None  # Makes `array + tensor` come here.
+    __iter__ = None  # Python would index an axis of symbolic length for ever.
 
     def __init__(self, value: Value) -> None:
         self.value = value
@@ -63,7 +85,14 @@ class Tensor:
             return as_tensor(np.array(other).astype(self.dtype))
         return as_tensor(other).astype(self.dtype)
 
-    def astype(self, dtype: DType) -> Tensor:
+    def matched(self, other: Operand) -> Tensor:
+        """`like`, for arrays too, but refusing a number that this dtype would truncate or wrap."""
+        if isinstance(other, Tensor) or self.value.type == UNKNOWN or holds_symbols(other):
+            return self.like(other)
+        return as_tensor(exact_array(other, self.dtype))
+
+    def astype(self, dtype: DTypeLike) -> Tensor:
+        dtype = as_dtype(dtype)
         if isinstance(self.value.type, TensorType) and self.dtype == dtype:
             return self
         return _op("Cast", to=dtype)(self)
@@ -96,9 +125,23 @@ class Tensor:
     def broadcast_to(self, *shape: Dim) -> Tensor:
         return _op("Expand")(self, shape)
 
-    def narrow(self, axis: int, start: Dim, stop: Dim, step: int = 1) -> Tensor:
+    def narrow(self, axis: int, start: Dim | Tensor, stop: Dim | Tensor, step: int = 1) -> Tensor:
         """A slice along one axis."""
-        return _op("Slice")(self, [start], [stop], [axis], [step])
+        ends = (e.astype(INT64).reshape(1) if isinstance(e, Tensor) else [e] for e in (start, stop))
+        return _op("Slice")(self, *ends, [axis], [step])
+
+    def take(self, indices: Operand, axis: int) -> Tensor:
+        return _op("Gather", axis=axis)(self, indices)
+
+    def __getitem__(self, key: object) -> Tensor:
+        return subscript(self, key)
+
+    def flip(self, axis: int) -> Tensor:
+        return self.narrow(axis, -1, -(2**63), -1)
+
+    def scatter_add(self, axis: int, indices: Tensor, updates: Tensor) -> Tensor:
+        """This, with each update added where its index points along `axis`."""
+        return _op("ScatterElements", axis=axis, reduction="add")(self, indices, updates)
 
     def sum(self, axes: Axes = None, *, keepdims: bool = False) -> Tensor:
         return self._reduce("ReduceSum", axes, keepdims)
@@ -116,39 +159,43 @@ class Tensor:
         op = _op(name, keepdims=keepdims, noop_with_empty_axes=axes is not None)
         return op(self, [axes] if isinstance(axes, int) else axes)
 
-    def equals(self, other: Operand) -> Tensor:
-        return _op("Equal")(self, self.like(other))
+    equals = _binary("Equal")
+    __add__, __sub__, __mul__ = _binary("Add"), _binary("Sub"), _binary("Mul")
+    __truediv__ = _binary("Div")
+    """ONNX's Div, which truncates integers."""
+    __mod__, __pow__, __matmul__ = _binary("Mod"), _binary("Pow"), _binary("MatMul")
+    __lt__, __le__ = _binary("Less"), _binary("LessOrEqual")
+    __gt__, __ge__ = _binary("Greater"), _binary("GreaterOrEqual")
+    __and__ = _binary("And", on_integers="BitwiseAnd")
+    __or__ = _binary("Or", on_integers="BitwiseOr")
+    __xor__ = _binary("Xor", on_integers="BitwiseXor")
 
-    def __add__(self, other: Operand) -> Tensor:
-        return _op("Add")(self, self.like(other))
+    def __floordiv__(self, other: Operand) -> Tensor:
+        """Python's. The floor of a rounded quotient would make `1 // 0.1` 10, where it is 9."""
+        divisor = self.matched(other)
+        if is_integer(self.dtype):
+            quotient = self / divisor
+            rest = self - quotient * divisor
+        else:
+            rest = _op("Mod", fmod=True)(self, divisor)
+            quotient = _op("Round")((self - where(divisor == 0, 0, rest)) / divisor)
+        was_rounded_up = ((rest < 0) & (divisor > 0)) | ((rest > 0) & (divisor < 0))
+        return quotient - was_rounded_up.astype(self.dtype)
 
-    def __radd__(self, other: Operand) -> Tensor:
-        return self.like(other) + self
+    __radd__, __rsub__, __rmul__ = _reflected(__add__), _reflected(__sub__), _reflected(__mul__)
+    __rtruediv__, __rfloordiv__ = _reflected(__truediv__), _reflected(__floordiv__)
+    __rmod__, __rpow__ = _reflected(__mod__), _reflected(__pow__)
+    __rmatmul__ = _reflected(__matmul__)
+    __rand__, __ror__, __rxor__ = _reflected(__and__), _reflected(__or__), _reflected(__xor__)
 
-    def __sub__(self, other: Operand) -> Tensor:
-        return _op("Sub")(self, self.like(other))
+    def __eq__(self, other: Any) -> Tensor:  # type: ignore[override]
+        """By element. A tensor differs from None, so `None in tensors` keeps its meaning."""
+        return NotImplemented if other is None else self.equals(other)
 
-    def __rsub__(self, other: Operand) -> Tensor:
-        return self.like(other) - self
+    def __ne__(self, other: Any) -> Tensor:  # type: ignore[override]
+        return NotImplemented if other is None else ~self.equals(other)
 
-    def __mul__(self, other: Operand) -> Tensor:
-        return _op("Mul")(self, self.like(other))
-
-    def __rmul__(self, other: Operand) -> Tensor:
-        return self.like(other) * self
-
-    def __truediv__(self, other: Operand) -> Tensor:
-        """ONNX's Div, which truncates integers."""
-        return _op("Div")(self, self.like(other))
-
-    def __rtruediv__(self, other: Operand) -> Tensor:
-        return self.like(other) / self
-
-    def __pow__(self, other: Operand) -> Tensor:
-        return _op("Pow")(self, self.like(other))
-
-    def __matmul__(self, other: Operand) -> Tensor:
-        return _op("MatMul")(self, other)
+    __hash__ = object.__hash__
 
     def __neg__(self) -> Tensor:
         return _op("Neg")(self)
@@ -156,29 +203,11 @@ class Tensor:
     def __abs__(self) -> Tensor:
         return _op("Abs")(self)
 
-    def __lt__(self, other: Operand) -> Tensor:
-        return _op("Less")(self, self.like(other))
-
-    def __le__(self, other: Operand) -> Tensor:
-        return _op("LessOrEqual")(self, self.like(other))
-
-    def __gt__(self, other: Operand) -> Tensor:
-        return _op("Greater")(self, self.like(other))
-
-    def __ge__(self, other: Operand) -> Tensor:
-        return _op("GreaterOrEqual")(self, self.like(other))
-
-    def __and__(self, other: Operand) -> Tensor:
-        return _op("And")(self, self.like(other))
-
-    def __or__(self, other: Operand) -> Tensor:
-        return _op("Or")(self, self.like(other))
-
     def __invert__(self) -> Tensor:
-        return _op("Not")(self)
+        return _op("BitwiseNot" if _holds_integers(self) else "Not")(self)
 
     def __bool__(self) -> bool:
-        raise TypeError("a Tensor has no truth value while its graph is being built")
+        raise TypeError("a Tensor has no truth value while its graph is being built: use `where`")
 
     def __repr__(self) -> str:
         return f"Tensor({self.value.type})"
@@ -207,12 +236,10 @@ def as_tensor(operand: Operand) -> Tensor:
         return operand
     if isinstance(operand, np.ndarray | np.generic):
         return Tensor(Value.of(np.asarray(operand)))
-    if isinstance(operand, bool | float):
-        return as_tensor(np.array(operand, bool if isinstance(operand, bool) else FLOAT32))
-    entries = np.array(operand, dtype=object)
-    if any(isinstance(entry, Expr) for entry in entries.flat):
+    if holds_symbols(operand):
+        entries = np.array(operand, dtype=object)
         return Tensor(symbolic_constant(TensorType(INT64, entries.shape, symbolic=entries)))
-    return as_tensor(entries.astype(INT64))
+    return as_tensor(natural_array(operand))
 
 
 def symbolic_constant(type_: TensorType, name: str = "") -> Value:
@@ -222,18 +249,25 @@ def symbolic_constant(type_: TensorType, name: str = "") -> Value:
     return value
 
 
-def full(shape: Sequence[Dim], fill: float, dtype: DType = FLOAT32) -> Tensor:
+def full(shape: Sequence[Dim], fill: Operand, dtype: DTypeLike = FLOAT32) -> Tensor:
     """A tensor of `shape` in which every element is `fill`."""
-    return as_tensor(np.array(fill).astype(dtype)).broadcast_to(*shape)
+    model = Tensor(Value(type=TensorType(as_dtype(dtype), ())))
+    return model.matched(fill).astype(dtype).broadcast_to(*shape)
 
 
 def where(condition: Tensor, yes: Operand, no: Operand) -> Tensor:
     """Choose by element. A number takes the dtype of the other choice."""
-    model = yes if isinstance(yes, Tensor) else as_tensor(no)
-    return _op("Where")(condition, model.like(yes), model.like(no))
+    return _op("Where")(condition, *matched(yes, no))
 
 
-def concat(parts: Sequence[Operand], axis: int) -> Tensor:
+def matched(*operands: Operand) -> list[Tensor]:
+    """Numbers and arrays take the dtype of the first tensor, or else of the first float."""
+    tensors = [x for x in operands if isinstance(x, Tensor)]
+    tensors = tensors or sorted(map(as_tensor, operands), key=lambda x: not is_float(x.dtype))
+    return [tensors[0].matched(operand) for operand in operands]
+
+
+def concat(parts: Sequence[Operand], axis: int = 0) -> Tensor:
     return _op("Concat", axis=axis)(*parts)
 
 

@@ -11,7 +11,8 @@ from interp.ops.arrays import in_float32
 from interp.ops.elementwise.arithmetic import Max, Min
 from interp.ops.elementwise.base import Elementwise, FloatUnary, Unary
 from interp.ops.elementwise.error_function import erfc
-from interp.ops.elementwise.functions import Exp, Expm1, Log1p, Tanh
+from interp.ops.elementwise.functions import Erf, Exp, Expm1, Log1p, Tanh
+from interp.ops.gradients import Outputs
 from interp.ops.registry import operator
 from interp.ops.rules import (
     require_broadcasts_to,
@@ -22,12 +23,17 @@ from interp.ops.rules import (
 )
 from interp.ops.tensor import Tensor, where
 
+_GELU_SCALE, _GELU_CUBIC = math.sqrt(8 / math.pi), 0.044715
+
 
 @operator
 class Relu(Unary):
     @in_float32
     def eval(self, x: Array) -> Array:
         return np.maximum(x, x.dtype.type(0))
+
+    def grad(self, out: Outputs, x: Tensor) -> Tensor:
+        return where(out.value <= 0, 0, out.grad)
 
 
 def _sigmoid(x: Array) -> Array:
@@ -41,6 +47,9 @@ class Sigmoid(FloatUnary):
     def eval(self, x: Array) -> Array:
         return _sigmoid(x)
 
+    def grad(self, out: Outputs, x: Tensor) -> Tensor:
+        return out.grad * (out.value * (1 - out.value))
+
 
 @operator
 class Gelu(FloatUnary):
@@ -50,10 +59,21 @@ class Gelu(FloatUnary):
     def eval(self, x: Array) -> Array:
         """The usual 1 + erf and 1 + tanh cancel for negative x, which these forms avoid."""
         if self.approximate == "tanh":
-            gate = _sigmoid(math.sqrt(8 / math.pi) * x * (1 + 0.044715 * x * x))
+            gate = _sigmoid(_GELU_SCALE * x * (1 + _GELU_CUBIC * x * x))
         else:
             gate = 0.5 * erfc(x * -math.sqrt(0.5))
         return np.maximum(x, finite_range(x.dtype)[0]) * gate
+
+    def grad(self, out: Outputs, x: Tensor) -> Tensor:
+        x = _saturated(x.widened())
+        if self.approximate == "tanh":
+            cubic = _GELU_CUBIC * x * x
+            gate = Sigmoid()(_GELU_SCALE * x * (1 + cubic))
+            rise = gate * (1 - gate) * _GELU_SCALE * (1 + 3 * cubic)
+        else:
+            gate = 0.5 + 0.5 * Erf()(x * math.sqrt(0.5))
+            rise = Exp()(-0.5 * x * x) * math.sqrt(0.5 / math.pi)
+        return out.grad.widened() * (gate + x * rise)
 
 
 class Activation(FloatUnary):
@@ -74,6 +94,11 @@ def _not_above(x: Tensor, bound: float) -> Tensor:
     return Min()(x, x.like(bound))
 
 
+def _saturated(x: Tensor) -> Tensor:
+    """Beyond these bounds a smooth gate is exactly 0 or 1, and its slope would be ∞ · 0."""
+    return _not_above(_not_below(x, -1000), 1000)
+
+
 def _without_minus_infinity(x: Tensor) -> Tensor:
     return _not_below(x, finite_range(x.dtype)[0])
 
@@ -84,6 +109,9 @@ class LeakyRelu(Activation):
 
     def formula(self, x: Tensor) -> Tensor:
         return where(x < 0, x * self.alpha, x) if self.alpha else Relu()(x)
+
+    def grad(self, out: Outputs, x: Tensor) -> Tensor:
+        return where(x > 0, out.grad, out.grad * self.alpha)
 
 
 @operator
@@ -97,6 +125,9 @@ class PRelu(Elementwise):
     def expand(self, x: Tensor, slope: Tensor) -> Tensor:
         return where(x < 0, x * slope, x)
 
+    def grad(self, out: Outputs, x: Tensor, slope: Tensor) -> tuple[Tensor, Tensor]:
+        return where(x > 0, out.grad, out.grad * slope), where(x > 0, 0, out.grad * x)
+
 
 @operator
 class Elu(Activation):
@@ -104,6 +135,9 @@ class Elu(Activation):
 
     def formula(self, x: Tensor) -> Tensor:
         return where(x < 0, Expm1()(x) * self.alpha, x)
+
+    def grad(self, out: Outputs, x: Tensor) -> Tensor:
+        return out.grad * where(x > 0, 1, Exp()(where(x > 0, 0, x)) * self.alpha)
 
 
 @operator
@@ -122,6 +156,9 @@ class Celu(Activation):
     def formula(self, x: Tensor) -> Tensor:
         return where(x < 0, Expm1()(x / self.alpha) * self.alpha, x)
 
+    def grad(self, out: Outputs, x: Tensor) -> Tensor:
+        return out.grad * Exp()(where(x > 0, 0, x) / self.alpha)
+
 
 @operator
 class HardSigmoid(Activation):
@@ -131,17 +168,26 @@ class HardSigmoid(Activation):
     def formula(self, x: Tensor) -> Tensor:
         return _not_above(Relu()(x * self.alpha + self.beta), 1)
 
+    def grad(self, out: Outputs, x: Tensor) -> Tensor:
+        return where((out.value <= 0) | (out.value >= 1), 0, out.grad * self.alpha)
+
 
 @operator
 class HardSwish(Activation):
     def formula(self, x: Tensor) -> Tensor:
         return _not_below(x, -3) * HardSigmoid(alpha=1 / 6)(x)
 
+    def grad(self, out: Outputs, x: Tensor) -> Tensor:
+        return out.grad * where(x <= -3, 0, where(x >= 3, 1, x / 3 + 0.5))
+
 
 @operator
 class Softplus(Activation):
     def formula(self, x: Tensor) -> Tensor:
         return Relu()(x) + Log1p()(Exp()(-abs(x)))
+
+    def grad(self, out: Outputs, x: Tensor) -> Tensor:
+        return out.grad * Sigmoid()(x)
 
 
 @operator
@@ -151,11 +197,19 @@ class Softsign(Activation):
         x = _not_above(_not_below(x, -1e20), 1e20)
         return x / (1 + abs(x))
 
+    def grad(self, out: Outputs, x: Tensor) -> Tensor:
+        return out.grad / (1 + abs(x)) / (1 + abs(x))
+
 
 @operator
 class Mish(Activation):
     def formula(self, x: Tensor) -> Tensor:
         return _without_minus_infinity(x) * Tanh()(Softplus()(x))
+
+    def grad(self, out: Outputs, x: Tensor) -> Tensor:
+        x = _saturated(x.widened())
+        gate = Tanh()(Softplus()(x))
+        return out.grad.widened() * (gate + x * Sigmoid()(x) * (1 - gate * gate))
 
 
 @operator
@@ -168,6 +222,11 @@ class Swish(Activation):
         if self.alpha == 0:
             return x * 0.5
         return _without_minus_infinity(x) * Sigmoid()(x * self.alpha)
+
+    def grad(self, out: Outputs, x: Tensor) -> Tensor:
+        scaled = _saturated(x.widened() * self.alpha)
+        gate = Sigmoid()(scaled)
+        return out.grad.widened() * (gate * (1 + scaled * (1 - gate)))
 
 
 @operator
@@ -188,7 +247,7 @@ class Shrink(Unary):
         below, above = wide < -self.lambd, wide > self.lambd
         # A whole bias is added in int64's own arithmetic, since float64 has too few digits for it.
         exact = is_integer(x.dtype) and self.bias % 1 == 0
-        moved, bias = (x, int(self.bias)) if exact else (wide, self.bias)
+        moved, bias = (x, x.like(int(self.bias))) if exact else (wide, self.bias)
         return where(below, moved + bias, where(above, moved - bias, 0)).astype(x.dtype)
 
 

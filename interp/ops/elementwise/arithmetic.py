@@ -12,10 +12,12 @@ from interp.ir.errors import InputError
 from interp.ir.types import TensorType
 from interp.ops.arrays import in_float32, widen
 from interp.ops.elementwise.base import Binary, Elementwise, Unary, is_all, track_each
+from interp.ops.elementwise.functions import Log
+from interp.ops.elementwise.rounding import Round, Sign
 from interp.ops.gradients import Outputs
 from interp.ops.registry import operator
 from interp.ops.rules import broadcast_shapes, require_number, require_single, same_dtype
-from interp.ops.tensor import Tensor
+from interp.ops.tensor import Tensor, where
 
 
 def _unchanged(x: Tensor, other: Tensor, neutral: float) -> Tensor | None:
@@ -47,6 +49,9 @@ class Add(Binary):
 class Sub(Binary):
     def eval(self, a: Array, b: Array) -> Array:
         return a - b
+
+    def grad(self, out: Outputs, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+        return out.grad, -out.grad
 
     def track(self, a: TensorType, b: TensorType) -> Array:
         return track_each(python.sub, a, b)
@@ -86,6 +91,10 @@ class Div(Binary):
         _require_divisor(a, b)
         return (a - np.fmod(a, b)) // b
 
+    def grad(self, out: Outputs, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+        da = out.grad / b
+        return da, -da * out.value
+
     def simplify(self, a: Tensor, b: Tensor) -> Tensor | None:
         return _unchanged(a, b, 1)
 
@@ -104,6 +113,9 @@ class Mod(Binary):
         if is_integer(a.dtype):
             _require_divisor(a, b)
         return np.fmod(a, b) if self.fmod else np.mod(a, b)
+
+    def grad(self, out: Outputs, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+        return out.grad, -out.grad * Round()((a - out.value) / b)
 
     def track(self, a: TensorType, b: TensorType) -> Array:
         return track_each(lambda a, b: a % b if _divides_as_python(a, b) else None, a, b)
@@ -128,6 +140,16 @@ class Pow(Elementwise):
         wrapped = np.power(base.astype(np.uint64), times)
         return np.where((exponent < 0) & (abs(base) != 1), 0, wrapped).astype(base.dtype)
 
+    def grad(self, out: Outputs, base: Tensor, exponent: Tensor) -> tuple[Tensor, Tensor]:
+        """x⁰ and 0ʸ are flat, where the formulas have 0 · ∞."""
+        dy, x = out.grad.widened(), base.widened()
+        power = exponent.astype(x.dtype)
+        flat = power.equals(0)
+        if not is_all(flat.constant, False):
+            flat = flat & x.equals(0)
+        slope = power * x ** where(flat, 0, power - 1)
+        return dy * slope, dy * out.value.widened() * Log()(where(x.equals(0), 1, x))
+
     def simplify(self, base: Tensor, exponent: Tensor) -> Tensor | None:
         return _unchanged(base, exponent, 1)
 
@@ -137,6 +159,9 @@ class Neg(Unary):
     def eval(self, x: Array) -> Array:
         return -x
 
+    def grad(self, out: Outputs, x: Tensor) -> Tensor:
+        return -out.grad
+
     def track(self, x: TensorType) -> Array:
         return track_each(python.neg, x)
 
@@ -145,6 +170,9 @@ class Neg(Unary):
 class Abs(Unary):
     def eval(self, x: Array) -> Array:
         return abs(x)
+
+    def grad(self, out: Outputs, x: Tensor) -> Tensor:
+        return out.grad * Sign()(x)
 
     def track(self, x: TensorType) -> Array:
         return track_each(lambda dim: maximum(dim, -dim), x)
@@ -157,10 +185,19 @@ class Variadic(Elementwise):
         return TensorType(same_dtype(first, *rest), shape)
 
 
+def _shared(grad: Tensor, beaten: list[Tensor]) -> tuple[Tensor, ...]:
+    """Equal parts of `grad` for the inputs that tie."""
+    share = grad / reduce(python.add, ((~lost).astype(grad.dtype) for lost in beaten))
+    return tuple(where(lost, 0, share) for lost in beaten)
+
+
 @operator
 class Max(Variadic):
     def eval(self, *inputs: Array) -> Array:
         return reduce(np.maximum, inputs)
+
+    def grad(self, out: Outputs, *inputs: Tensor) -> tuple[Tensor, ...]:
+        return _shared(out.grad, [x < out.value for x in inputs])
 
     def track(self, *inputs: TensorType) -> Array:
         return track_each(lambda *dims: reduce(maximum, dims), *inputs)
@@ -170,6 +207,9 @@ class Max(Variadic):
 class Min(Variadic):
     def eval(self, *inputs: Array) -> Array:
         return reduce(np.minimum, inputs)
+
+    def grad(self, out: Outputs, *inputs: Tensor) -> tuple[Tensor, ...]:
+        return _shared(out.grad, [x > out.value for x in inputs])
 
     def track(self, *inputs: TensorType) -> Array:
         return track_each(lambda *dims: reduce(minimum, dims), *inputs)
@@ -202,12 +242,16 @@ class Clip(Elementwise):
 
     def expand(self, x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
         if is_float(x.dtype):
-            least, greatest = finite_range(x.dtype)
-            low = x.like(least) if low is None else low
-            high = x.like(greatest) if high is None else high
+            low, high = _bounds(x, low, high)
         if low is not None:
             x = Max()(x, low.reshape())
         return x if high is None else Min()(x, high.reshape())
+
+    def grad(self, out: Outputs, x: Tensor, *bounds: Tensor | None) -> tuple[Tensor, ...]:
+        """An element that equals a bound keeps its whole gradient."""
+        low, high = _bounds(x, *bounds)
+        dy, below, above = out.grad, x < low, Max()(x, low) > high
+        return where(below | above, 0, dy), where(below & ~above, dy, 0), where(above, dy, 0)
 
     def track(
         self, x: TensorType, low: TensorType | None = None, high: TensorType | None = None
@@ -216,3 +260,10 @@ class Clip(Elementwise):
             if bound is not None:
                 x = TensorType(x.dtype, x.dims, symbolic=extreme.track(x, bound).reshape(x.dims))
         return x.entries
+
+
+def _bounds(
+    x: Tensor, low: Tensor | None = None, high: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    least, greatest = map(x.like, finite_range(x.dtype))
+    return least if low is None else low.reshape(), greatest if high is None else high.reshape()

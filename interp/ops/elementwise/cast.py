@@ -18,6 +18,7 @@ from interp.ir.errors import ShapeError
 from interp.ir.types import TensorType
 from interp.ops.elementwise.base import Elementwise, track_each
 from interp.ops.elementwise.conversion import RoundMode, convert
+from interp.ops.gradients import Outputs
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.tensor import Tensor
@@ -38,6 +39,9 @@ class Cast(Elementwise):
 
     def eval(self, x: Array) -> Array:
         return convert(x, self.to, saturate=self.saturate, round_mode=self.round_mode)
+
+    def grad(self, out: Outputs, x: Tensor) -> Tensor:
+        return out.grad
 
     def simplify(self, x: Tensor) -> Tensor | None:
         return x if x.dtype == self.to else None
@@ -92,3 +96,7 @@ class BitCast(Elementwise):
     def eval(self, x: Array) -> Array:
         # Kernels rely on a bool's byte being 0 or 1.
         return x.view(UINT8) != 0 if self.to == BOOL else x.view(self.to)
+
+    def grad(self, out: Outputs, x: Tensor) -> tuple[Tensor, ...]:
+        """Bits that are read as another kind of float have no gradient."""
+        return (out.grad,) if x.dtype == self.to else ()

@@ -10,6 +10,7 @@ from interp.ir.dims import Dim, at_least, differ
 from interp.ir.dtypes import BOOL, Array
 from interp.ir.types import TensorType, Undetermined
 from interp.ops.elementwise.base import Elementwise, is_all, track_each
+from interp.ops.gradients import Outputs
 from interp.ops.registry import operator
 from interp.ops.rules import (
     broadcast_shapes,
@@ -18,7 +19,7 @@ from interp.ops.rules import (
     require_number,
     same_dtype,
 )
-from interp.ops.tensor import Tensor, full
+from interp.ops.tensor import Tensor, full, where
 
 
 class Comparison(Elementwise):
@@ -159,6 +160,9 @@ class Where(Elementwise):
 
     def eval(self, condition: Array, yes: Array, no: Array) -> Array:
         return np.where(condition, yes, no)
+
+    def grad(self, out: Outputs, condition: Tensor, *choices: Tensor) -> tuple[Tensor | None, ...]:
+        return None, where(condition, out.grad, 0), where(condition, 0, out.grad)
 
     def simplify(self, condition: Tensor, yes: Tensor, no: Tensor) -> Tensor | None:
         for truth, chosen in ((True, yes), (False, no)):

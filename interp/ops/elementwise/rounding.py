@@ -12,11 +12,13 @@ from interp.ops.tensor import Tensor, where
 
 @operator
 class Floor(Function):
+    piecewise_constant = True
     ufunc = np.floor
 
 
 @operator
 class Ceil(Function):
+    piecewise_constant = True
     ufunc = np.ceil
 
 
@@ -24,12 +26,15 @@ class Ceil(Function):
 class Round(Function):
     """Halves go to the even neighbour."""
 
+    piecewise_constant = True
     ufunc = np.rint
 
 
 @operator
 class Sign(Unary):
     """The sign of NaN is NaN."""
+
+    piecewise_constant = True
 
     @in_float32
     def eval(self, x: Array) -> Array:

@@ -4,14 +4,20 @@ import math
 
 import numpy as np
 
-from interp.ir.conditions import require_at_least, require_equal
+from interp.ir.conditions import assume_at_least, require_at_least, require_equal
+from interp.ir.dims import Dim, at_least, product
 from interp.ir.dtypes import Array
 from interp.ir.errors import InputError, ShapeError
 from interp.ir.types import TensorType, Undetermined
 from interp.ops.arrays import array_module, checked_indices
+from interp.ops.gradients import Outputs
 from interp.ops.layout.base import Movement
+from interp.ops.layout.gather_gradient import GatherGradient
+from interp.ops.layout.pad import placed
+from interp.ops.layout.sizes import Range
 from interp.ops.registry import operator
 from interp.ops.rules import checked_axis, require_integer, require_rank, require_shape
+from interp.ops.tensor import Tensor
 
 
 @operator
@@ -27,6 +33,21 @@ class Gather(Movement):
         taken = np.take(x, checked_indices(indices.ravel(), x.shape[self.axis]), self.axis)
         return taken.reshape(self.infer(TensorType.of(x), TensorType.of(indices)).shape)
 
+    def grad(self, out: Outputs, x: Tensor, indices: Tensor) -> Tensor:
+        axis = checked_axis(self.axis, x.rank)
+        size = x.shape[axis]
+        if (index := single_index(indices.type, size)) is None:
+            return GatherGradient(axis=axis)(out.grad, indices, size)
+        return placed(out.grad.reshape(*x.type.with_dim(axis, 1).shape), axis, index, size)
+
+
+def single_index(indices: TensorType, size: Dim) -> Dim | None:
+    """Counted from the front, if there is just one, and it is known to lie within `size`."""
+    if indices.size != 1 or indices.entries is None or (index := indices.as_dims()[0]) is None:
+        return None
+    index = index + size if at_least(-1, index) else index
+    return index if assume_at_least(index, 0) and assume_at_least(size, index + 1) else None
+
 
 @operator
 class GatherElements(Movement):
@@ -40,6 +61,9 @@ class GatherElements(Movement):
 
     def eval(self, x: Array, indices: Array) -> Array:
         return np.take(x, element_offsets(x, indices, self.axis))
+
+    def grad(self, out: Outputs, x: Tensor, indices: Tensor) -> Tensor:
+        return x.zeros_like().scatter_add(self.axis, indices, out.grad)
 
 
 def require_element_indices(x: TensorType, indices: TensorType, axis: int) -> None:
@@ -80,6 +104,13 @@ class GatherND(Movement):
         rows, offsets = indexed_rows(x, indices, self.batch_dims)
         shape = indices.shape[:-1] + x.shape[self.batch_dims + indices.shape[-1] :]
         return np.take(rows, offsets, 0).reshape(shape)
+
+    def grad(self, out: Outputs, x: Tensor, indices: Tensor) -> Tensor:
+        """Gathering from the slices' own numbers turns each tuple into one index."""
+        addressed = x.shape[: self.batch_dims + tuple_length(indices.type, x.rank)]
+        count = product(addressed)
+        rows = self(Range()(0, count, 1).reshape(*addressed), indices)
+        return GatherGradient()(out.grad, rows, count).reshape(*x.shape)
 
 
 def tuple_length(indices: TensorType, axes: int) -> int:
@@ -128,3 +159,6 @@ class ReverseSequence(Movement):
         steps, ends = index[self.time_axis], lengths.astype(np.int64)[index[self.batch_axis]]
         index[self.time_axis] = np.where(steps < ends, ends - 1 - steps, steps)
         return x[tuple(index)]
+
+    def grad(self, out: Outputs, x: Tensor, lengths: Tensor) -> Tensor:
+        return self(out.grad, lengths)

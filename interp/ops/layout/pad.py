@@ -4,16 +4,19 @@ from typing import Literal
 
 import numpy as np
 
-from interp.ir.conditions import require_at_least, require_equal
+from interp.ir.conditions import assume_at_least, require_at_least, require_equal
 from interp.ir.dims import Dim, maximum, minimum, unknown_dim
 from interp.ir.dtypes import Array
 from interp.ir.types import TensorType
 from interp.ops.arrays import array_module
+from interp.ops.gradients import Outputs
 from interp.ops.layout.base import Movement, all_known, zero_of
+from interp.ops.layout.gather_gradient import GatherGradient
+from interp.ops.layout.sizes import Range
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import checked_axes, require_integer, require_single, same_dtype
-from interp.ops.tensor import Tensor
+from interp.ops.tensor import Tensor, where
 
 
 @operator
@@ -76,6 +79,33 @@ class Pad(Movement):
         period = 2 * (kept - 1)
         return first + np.minimum(positions % period, -positions % period)
 
+    def grad(
+        self,
+        out: Outputs,
+        x: Tensor,
+        pads: Tensor,
+        value: Tensor | None = None,
+        axes: Tensor | None = None,
+    ) -> tuple[Tensor, None, Tensor | None]:
+        dx = out.grad
+        for axis, pair in enumerate(
+            self.widths(x.type, pads.type, None if axes is None else axes.type)
+        ):
+            if pair != (0, 0):
+                dx = self._unpadded(dx, axis, x.shape[axis], *pair)
+        if self.mode != "constant":
+            return dx, None, None
+        margins = self(x.zeros_like(), pads, x.like(1), axes)
+        return dx, None, where(margins.equals(0), 0, out.grad).sum()
+
+    def _unpadded(self, grad: Tensor, axis: int, size: Dim, before: Dim, after: Dim) -> Tensor:
+        if self.mode != "constant":
+            sources = self(Range()(0, size, 1), [before, after])
+            return GatherGradient(axis=axis)(grad, sources, size)
+        if assume_at_least(before, 0) and assume_at_least(after, 0):
+            return grad.narrow(axis, before, before + size)
+        return placed(grad, axis, -before, size)
+
     def simplify(
         self, x: Tensor, pads: Tensor, value: Tensor | None = None, axes: Tensor | None = None
     ) -> Tensor | None:
@@ -90,6 +120,13 @@ class Pad(Movement):
     ) -> Array:
         """Entries are held as objects, like strings, so their zero has to be spelled out."""
         return super().track(x, pads, value or TensorType.of(zero_of(x.dtype)), axes)
+
+
+def placed(x: Tensor, axis: int, start: Dim, size: Dim) -> Tensor:
+    """`x` from `start` on, among zeros that make `axis` as long as `size`."""
+    pads: list[Dim] = [0] * 2 * x.rank
+    pads[axis % x.rank :: x.rank] = start, size - start - x.shape[axis]
+    return Pad()(x, pads)
 
 
 def _pads_by_axis(

@@ -9,15 +9,21 @@ from interp.ir.dtypes import FLOAT64, INT64, Array, is_float, is_integer
 from interp.ir.errors import InputError, ShapeError
 from interp.ir.types import TensorType, Undetermined
 from interp.ops.arrays import array_module, widen
+from interp.ops.elementwise.arithmetic import Mod
+from interp.ops.gradients import Outputs
 from interp.ops.layout.gather import (
+    GatherElements,
+    GatherND,
     element_offsets,
     indexed_rows,
     require_element_indices,
     tuple_length,
 )
+from interp.ops.layout.sizes import Range
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import checked_axis, require_integer, require_shape, same_dtype
+from interp.ops.tensor import Tensor, full, where
 
 _COMBINERS = {"add": "add", "mul": "multiply", "max": "maximum", "min": "minimum"}
 
@@ -43,6 +49,45 @@ class Scattering(Operator):
         result = widen(rows).copy()
         getattr(array_module(rows), _COMBINERS[self.reduction]).at(result, offsets, widen(updates))
         return result.astype(rows.dtype, copy=False)
+
+    def read(self, x: Tensor, indices: Tensor) -> Tensor:
+        """The elements of `x` that the updates land on."""
+        raise NotImplementedError
+
+    def grad(
+        self, out: Outputs, x: Tensor, indices: Tensor, updates: Tensor
+    ) -> tuple[Tensor, None, Tensor]:
+        dy = out.grad
+        if self.reduction == "add":
+            return dy, None, self.read(dy, indices)
+        if self.reduction == "none":
+            serials = Range()(0, updates.type.size, 1).reshape(*updates.shape)
+            last = self.read(self(full(x.shape, 0, INT64), indices, serials), indices)
+            erased = self(dy, indices, updates.zeros_like())
+            return erased, None, where(last.equals(serials), self.read(dy, indices), 0)
+        if self.reduction == "mul":
+            return self._product_grad(dy, x, indices, updates)
+        own, others = (
+            self._takes_part(x, out.value),
+            self._takes_part(updates, self.read(out.value, indices)),
+        )
+        share = dy / self.replace(reduction="add")(own, indices, others)
+        return share * own, None, self.read(share, indices) * others
+
+    def _takes_part(self, term: Tensor, result: Tensor) -> Tensor:
+        """1 for each term of a mean, and for each that ties for an extreme. Otherwise 0."""
+        if self.reduction == "mean":
+            return full(term.shape, 1, term.dtype)
+        return (~(term < result if self.reduction == "max" else term > result)).astype(term.dtype)
+
+    def _product_grad(
+        self, dy: Tensor, x: Tensor, indices: Tensor, updates: Tensor
+    ) -> tuple[Tensor, None, Tensor]:
+        """Factors of 0 are counted apart, since they cannot be divided out."""
+        zero = updates.equals(0).astype(x.dtype)
+        zeros = self.replace(reduction="add")(x.zeros_like(), indices, zero)
+        others = self.read(self(dy * x, indices, updates + zero), indices) / (updates + zero)
+        return self(dy, indices, updates), None, where(self.read(zeros, indices) > zero, 0, others)
 
     def track(self, x: TensorType, indices: TensorType, updates: TensorType) -> Array:
         arrays = x.entries, indices.value, updates.entries
@@ -86,6 +131,9 @@ class ScatterElements(Scattering):
         offsets = element_offsets(x, indices, self.axis)
         return self.write(x.ravel(), offsets.ravel(), updates.ravel()).reshape(x.shape)
 
+    def read(self, x: Tensor, indices: Tensor) -> Tensor:
+        return GatherElements(axis=self.axis)(x, indices)
+
 
 @operator
 class ScatterND(Scattering):
@@ -101,6 +149,9 @@ class ScatterND(Scattering):
         rows, offsets = indexed_rows(x, indices)
         updates = updates.reshape(len(offsets), rows.shape[1])
         return self.write(rows, offsets, updates).reshape(x.shape)
+
+    def read(self, x: Tensor, indices: Tensor) -> Tensor:
+        return GatherND()(x, indices)
 
 
 @operator
@@ -136,3 +187,14 @@ class TensorScatter(Operator):
         result = cache.copy()
         np.moveaxis(result, self.axis, 1)[samples, steps] = np.moveaxis(update, self.axis, 1)
         return result
+
+    def grad(
+        self, out: Outputs, cache: Tensor, update: Tensor, starts: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        axis = checked_axis(self.axis, cache.rank)
+        steps = Range()(0, update.shape[axis], 1).reshape(-1, *[1] * (cache.rank - axis - 1))
+        if starts is not None:
+            first = starts.astype(INT64).unsqueeze(*range(1, cache.rank))
+            steps = Mod()(Mod()(first, cache.shape[axis]) + steps, cache.shape[axis])
+        written = GatherElements(axis=axis)(out.grad, steps.broadcast_to(*update.shape))
+        return self(out.grad, update.zeros_like(), starts), written

@@ -7,6 +7,9 @@ from interp.ir.dims import unknown_dim
 from interp.ir.dtypes import BOOL, INT64, Array, is_float
 from interp.ir.types import TensorType
 from interp.ops.arrays import array_module, checked_indices, widen
+from interp.ops.gradients import Outputs
+from interp.ops.layout.gather import Gather
+from interp.ops.layout.gather_gradient import GatherGradient
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import (
@@ -17,6 +20,7 @@ from interp.ops.rules import (
     require_rank,
     require_single,
 )
+from interp.ops.tensor import Tensor, apply
 
 
 @operator
@@ -56,6 +60,11 @@ class Compress(AlongAxis):
         size = x.size if self.axis is None else x.shape[self.axis]
         return np.take(x, checked_indices(np.flatnonzero(condition), size), self.axis)
 
+    def grad(self, out: Outputs, x: Tensor, condition: Tensor) -> Tensor:
+        whole, axis = self.along(x.type)
+        chosen = NonZero()(condition).squeeze(0)
+        return GatherGradient(axis=axis)(out.grad, chosen, whole.shape[axis]).reshape(*x.shape)
+
 
 @operator
 class Unique(AlongAxis):
@@ -82,6 +91,14 @@ class Unique(AlongAxis):
             return elements
         ranks = np.unique(elements, return_inverse=True)[1].reshape(x.shape)
         return np.unique(ranks, return_inverse=True, axis=self.axis)[1].ravel()
+
+    def grad(self, out: Outputs, x: Tensor) -> Tensor:
+        """Equal slices share their gradient."""
+        (whole, axis), (_, _, groups, counts) = self.along(x.type), apply(self, x)
+        sharers = Gather()(counts, groups).reshape(
+            whole.shape[axis], *[1] * (whole.rank - axis - 1)
+        )
+        return (Gather(axis=axis)(out.grad, groups) / sharers.astype(x.dtype)).reshape(*x.shape)
 
 
 @operator
@@ -110,6 +127,9 @@ class TopK(Operator):
         chosen = _least(~keys if self.largest else keys, int(k.item()))
         indices = np.moveaxis(chosen, -1, self.axis).astype(INT64, order="C")
         return np.take_along_axis(x, indices, self.axis), indices
+
+    def grad(self, out: Outputs, x: Tensor, k: Tensor) -> Tensor:
+        return x.zeros_like().scatter_add(self.axis, apply(self, x, k)[1], out.grad)
 
 
 def _as_integers(x: Array) -> Array:

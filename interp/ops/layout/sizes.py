@@ -10,6 +10,7 @@ from interp.ir.dtypes import FLOAT32, INT64, Array, DType, is_integer, is_narrow
 from interp.ir.errors import ShapeError
 from interp.ir.types import TensorType, Undetermined
 from interp.ops.arrays import array_module
+from interp.ops.gradients import Outputs
 from interp.ops.layout.base import all_known
 from interp.ops.layout.reshape import Expand
 from interp.ops.operator import Operator
@@ -109,6 +110,10 @@ class Range(Operator):
         first, delta = self._widened(start), self._widened(step)
         steps: Array = array_module(start).arange(count).astype(first.dtype)
         return (first + steps * delta).astype(start.dtype)
+
+    def grad(self, out: Outputs, *scalars: Tensor) -> tuple[Tensor, None, Tensor]:
+        dy = out.grad.widened()
+        return dy, None, dy * Range()(0, dy.shape[0], 1).astype(dy.dtype)
 
     def track(self, start: TensorType, stop: TensorType, step: TensorType) -> Array:
         (first,), (stride,) = all_known(start.as_dims()), all_known(step.as_dims())

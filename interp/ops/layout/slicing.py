@@ -10,11 +10,13 @@ from interp.ir.dims import Dim, at_least, ceil_div, maximum, minimum, unknown_di
 from interp.ir.dtypes import Array
 from interp.ir.errors import ShapeError
 from interp.ir.types import TensorType, Undetermined, show_shape
+from interp.ops.gradients import Outputs
 from interp.ops.layout.base import Movement
+from interp.ops.layout.pad import placed
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import checked_axes, checked_axis, require_integer, require_rank, same_dtype
-from interp.ops.tensor import Tensor
+from interp.ops.tensor import Tensor, concat
 
 _ENDLESS = 2**31 - 1
 """Exporters write "to the end" as this or more."""
@@ -26,6 +28,18 @@ class Span(NamedTuple):
     start: Dim
     length: Dim
     step: int
+
+
+def _spread(x: Tensor, axis: int, span: Span, size: Dim) -> Tensor:
+    """The zeros of `size` along `axis` that have `x` at `span`."""
+    start, length, step = span
+    if step < 0:
+        return _spread(x, axis, Span(size - 1 - start, length, -step), size).flip(axis)
+    if step > 1 and not assume_at_least(1, length):
+        spaced = placed(x.unsqueeze(axis + 1), axis + 1, 0, step)
+        x = spaced.reshape(*x.type.with_dim(axis, length * step).shape)
+        x = x.narrow(axis, 0, size - start)
+    return placed(x, axis, start, size)
 
 
 def _clamp(dim: Dim, low: Dim, high: Dim) -> Dim:
@@ -101,10 +115,21 @@ class Slice(Movement):
             index[axis] = slice(span.start, stop if at_least(stop, 0) else None, span.step)
         return x[(*index, ...)]
 
+    def grad(self, out: Outputs, x: Tensor, *steering: Tensor | None) -> Tensor:
+        dx = out.grad
+        for axis, span in self._spans_of(x, steering).items():
+            if span is None:
+                raise Undetermined
+            dx = _spread(dx, axis, span, x.shape[axis])
+        return dx
+
     def simplify(self, x: Tensor, *steering: Tensor | None) -> Tensor | None:
-        types = [None if item is None else item.type for item in steering]
-        spans = self.spans(x.type, *types)  # type: ignore[arg-type]
+        spans = self._spans_of(x, steering)
         return x if all(span == (0, x.shape[axis], 1) for axis, span in spans.items()) else None
+
+    def _spans_of(self, x: Tensor, steering: tuple[Tensor | None, ...]) -> dict[int, Span | None]:
+        types = [None if item is None else item.type for item in steering]
+        return self.spans(x.type, *types)  # type: ignore[arg-type]
 
 
 @operator
@@ -143,6 +168,9 @@ class Split(Operator):
         edges = accumulate(self.lengths(x.type, None if sizes is None else sizes.type), initial=0)
         return [x.narrow(self.axis, start, stop) for start, stop in pairwise(edges)]
 
+    def grad(self, out: Outputs, x: Tensor, sizes: Tensor | None = None) -> Tensor:
+        return concat(out.grads, self.axis)
+
     def simplify(self, x: Tensor, sizes: Tensor | None = None) -> list[Tensor] | None:
         """Parts of a shape are followed one by one."""
         return None if x.type.symbolic is None else self.expand(x, sizes)
@@ -170,6 +198,10 @@ class Concat(Movement):
 
     def eval(self, *parts: Array) -> Array:
         return np.concatenate(parts, self.axis)
+
+    def grad(self, out: Outputs, *parts: Tensor) -> list[Tensor]:
+        edges = accumulate((part.shape[self.axis] for part in parts), initial=0)
+        return [out.grad.narrow(self.axis, start, stop) for start, stop in pairwise(edges)]
 
     def simplify(self, *parts: Tensor) -> Tensor | None:
         filled = [part for part in parts if part.shape[self.axis] != 0]

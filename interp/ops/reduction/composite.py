@@ -4,6 +4,7 @@ import math
 
 from interp.ir.dtypes import FLOAT64, is_float
 from interp.ops.elementwise.functions import Exp, Log, Sqrt
+from interp.ops.gradients import Outputs
 from interp.ops.reduction.reduce import Reduction
 from interp.ops.registry import operator
 from interp.ops.tensor import Tensor, where
@@ -17,7 +18,7 @@ class CompositeReduction(Reduction):
         raise NotImplementedError
 
     def expand(self, x: Tensor, axes: Tensor | None = None) -> Tensor:
-        reduced = self.axes(x.rank, None if axes is None else axes.type)
+        reduced = self.axes_of(x, axes)
         y = self.combine(x.widened(), reduced).astype(x.dtype)
         return y if self.keepdims or not reduced else y.squeeze(*reduced)
 
@@ -43,6 +44,11 @@ class ReduceL2(CompositeReduction):
     def combine(self, x: Tensor, axes: tuple[int, ...]) -> Tensor:
         return Sqrt()(ReduceSumSquare().combine(_as_float(x), axes))
 
+    def grad(self, out: Outputs, x: Tensor, axes: Tensor | None = None) -> Tensor:
+        """A norm of 0 passes nothing back, like Abs."""
+        dy, norm = (self.with_axes(y, x, axes).widened() for y in (out.grad, out.value))
+        return dy * (x.widened() / where(norm.equals(0), 1, norm))
+
 
 @operator
 class ReduceLogSum(CompositeReduction):
@@ -53,8 +59,19 @@ class ReduceLogSum(CompositeReduction):
 @operator
 class ReduceLogSumExp(CompositeReduction):
     def combine(self, x: Tensor, axes: tuple[int, ...]) -> Tensor:
-        """Taking out the maximum prevents overflow. An infinite one would give NaN, so it stays."""
-        x = _as_float(x)
-        peak = x.max(axes, keepdims=True)
-        shift = where(abs(peak) < math.inf, peak, 0)
-        return Log()(Exp()(x - shift).sum(axes, keepdims=True)) + shift
+        powers, shift = _shifted_powers(_as_float(x), axes)
+        return Log()(powers.sum(axes, keepdims=True)) + shift
+
+    def grad(self, out: Outputs, x: Tensor, axes: Tensor | None = None) -> Tensor:
+        """The result is not used, since a large one has rounded the logarithm away."""
+        reduced = self.axes_of(x, axes)
+        powers, _ = _shifted_powers(x.widened(), reduced)
+        dy = self.with_axes(out.grad, x, axes).widened()
+        return powers * (dy / powers.sum(reduced, keepdims=True))
+
+
+def _shifted_powers(x: Tensor, axes: tuple[int, ...]) -> tuple[Tensor, Tensor]:
+    """Taking out the maximum prevents overflow. An infinite one would give NaN, so it stays."""
+    peak = x.max(axes, keepdims=True)
+    shift = where(abs(peak) < math.inf, peak, 0)
+    return Exp()(x - shift), shift

@@ -5,9 +5,15 @@ from typing import ClassVar
 
 import numpy as np
 
-from interp.ir.dtypes import FLOAT64, Array
-from interp.ir.types import TensorType
+from interp.ir.conditions import assume_at_least
+from interp.ir.dims import Dim
+from interp.ir.dtypes import FLOAT64, Array, finite_range
+from interp.ir.types import TensorType, Undetermined
 from interp.ops.arrays import in_float32
+from interp.ops.elementwise.arithmetic import Max
+from interp.ops.elementwise.functions import Exp
+from interp.ops.gradients import Outputs
+from interp.ops.layout.pad import placed
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import (
@@ -18,6 +24,7 @@ from interp.ops.rules import (
     require_rank,
     require_single,
 )
+from interp.ops.tensor import Tensor
 
 
 class Cumulative(Operator):
@@ -52,10 +59,25 @@ class Cumulative(Operator):
 class CumSum(Cumulative):
     accumulate, neutral = np.cumsum, 0
 
+    def grad(self, out: Outputs, x: Tensor, axis: Tensor) -> Tensor:
+        return self.replace(reverse=not self.reverse)(out.grad, axis)
+
 
 @operator
 class CumProd(Cumulative):
     accumulate, neutral = np.cumprod, 1
+
+    def grad(self, out: Outputs, x: Tensor, axis: Tensor) -> Tensor:
+        """What comes before a factor, times all that it flows into. Nothing is divided by 0."""
+        if axis.constant is None:
+            raise Undetermined
+        along = checked_axis(int(axis.constant.item()), x.rank)
+        dy, x = (t.widened().flip(along) if self.reverse else t.widened() for t in (out.grad, x))
+        later = _discounted_sums(
+            _ahead(dy, along, 1) if self.exclusive else dy, _ahead(x, along, 1), along
+        )
+        dx = CumProd(exclusive=True)(x, axis) * later
+        return dx.flip(along) if self.reverse else dx
 
 
 @operator
@@ -71,3 +93,27 @@ class LogCumSumExp(Operator):
     def eval(self, x: Array) -> Array:
         """In float32, a long run of small terms would each be rounded away."""
         return np.logaddexp.accumulate(x.astype(FLOAT64), self.axis).astype(x.dtype)
+
+    def grad(self, out: Outputs, x: Tensor) -> Tensor:
+        """No exponent is positive. The bound keeps a total of -∞ from giving ∞ - ∞."""
+        axis, y = checked_axis(self.axis, x.rank), out.value.widened()
+        y = Max()(y, y.like(finite_range(y.dtype)[0]))
+        decay = Exp()(y.narrow(axis, 0, -1) - y.narrow(axis, 1, x.shape[axis]))
+        later = _discounted_sums(out.grad.widened(), placed(decay, axis, 0, x.shape[axis]), axis)
+        return Exp()(x.widened() - y) * later
+
+
+def _ahead(x: Tensor, axis: int, distance: Dim) -> Tensor:
+    """The element that lies `distance` further along `axis`, or past the end 0."""
+    return placed(x.narrow(axis, distance, x.shape[axis]), axis, 0, x.shape[axis])
+
+
+def _discounted_sums(terms: Tensor, factors: Tensor, axis: int) -> Tensor:
+    """`s[i] = terms[i] + factors[i] * s[i + 1]`. Each round doubles the reach of the sums."""
+    rounds = next((n for n in range(63) if assume_at_least(2**n, terms.shape[axis])), None)
+    if rounds is None:
+        raise Undetermined
+    for reach in (2**n for n in range(rounds)):
+        terms = terms + factors * _ahead(terms, axis, reach)
+        factors = factors * _ahead(factors, axis, reach)
+    return terms

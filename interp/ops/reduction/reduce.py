@@ -6,16 +6,17 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from interp.ir.dims import Dim, maximum, minimum, unknown_dim
+from interp.ir.dims import Dim, maximum, minimum, product, unknown_dim
 from interp.ir.dtypes import BOOL, FLOAT64, Array, finite_range, is_float, is_integer
 from interp.ir.types import TensorType, Undetermined
 from interp.ops.arrays import widen
 from interp.ops.gradients import Outputs
 from interp.ops.layout.base import all_known, unknown_dims
 from interp.ops.operator import Operator
+from interp.ops.reduction.cumulative import CumProd
 from interp.ops.registry import operator
 from interp.ops.rules import checked_axis, require_integer, require_number
-from interp.ops.tensor import Tensor
+from interp.ops.tensor import Tensor, where
 
 
 class Reduction(Operator):
@@ -47,9 +48,12 @@ class Reduction(Operator):
         kept = (i for i in range(x.rank) if self.keepdims or i not in reduced)
         return x.with_shape(1 if i in reduced else x.shape[i] for i in kept)
 
+    def axes_of(self, x: Tensor, axes: Tensor | None) -> tuple[int, ...]:
+        return self.axes(x.rank, None if axes is None else axes.type)
+
     def with_axes(self, y: Tensor, x: Tensor, axes: Tensor | None) -> Tensor:
         """A result, or its gradient, shaped to broadcast against `x`."""
-        reduced = self.axes(x.rank, None if axes is None else axes.type)
+        reduced = self.axes_of(x, axes)
         return y if self.keepdims or not reduced else y.unsqueeze(*reduced)
 
 
@@ -101,6 +105,10 @@ class ReduceMean(DirectReduction):
             return (total - np.fmod(total, count)) // count
         return total / count
 
+    def grad(self, out: Outputs, x: Tensor, axes: Tensor | None = None) -> Tensor:
+        count = product(x.shape[axis] for axis in self.axes_of(x, axes))
+        return self.with_axes(out.grad, x, axes).widened() / count
+
 
 @operator
 class ReduceProd(DirectReduction):
@@ -110,10 +118,37 @@ class ReduceProd(DirectReduction):
     def combine(self, x: Array, axes: tuple[int, ...]) -> Any:
         return x.prod(axes)
 
+    def grad(self, out: Outputs, x: Tensor, axes: Tensor | None = None) -> Tensor:
+        """The product of the factors before each one and of those after it, which is right at 0."""
+        reduced = self.axes_of(x, axes)
+        order = [*(axis for axis in range(x.rank) if axis not in reduced), *reduced]
+        moved = x.widened().transpose(*order)
+        rows = moved.reshape(
+            *moved.shape[: x.rank - len(reduced)], product(x.shape[i] for i in reduced)
+        )
+        before, after = (CumProd(exclusive=True, reverse=back)(rows, -1) for back in (False, True))
+        others = (before * after).reshape(*moved.shape).transpose(*np.argsort(order).tolist())
+        return self.with_axes(out.grad, x, axes).widened() * others
+
+
+class ExtremeReduction(DirectReduction):
+    takes_bool = True
+
+    def beaten(self, x: Tensor, extreme: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def grad(self, out: Outputs, x: Tensor, axes: Tensor | None = None) -> Tensor:
+        """Elements that tie share the gradient equally."""
+        dy = self.with_axes(out.grad, x, axes).widened()
+        lost = self.beaten(x, self.with_axes(out.value, x, axes))
+        ties = (~lost).astype(dy.dtype).sum(self.axes_of(x, axes), keepdims=True)
+        return where(lost, 0, dy / ties)
+
 
 @operator
-class ReduceMax(DirectReduction):
-    takes_bool = True
+class ReduceMax(ExtremeReduction):
+    def beaten(self, x: Tensor, extreme: Tensor) -> Tensor:
+        return x < extreme
 
     def join(self, a: Dim, b: Dim) -> Dim:
         return maximum(a, b)
@@ -123,8 +158,9 @@ class ReduceMax(DirectReduction):
 
 
 @operator
-class ReduceMin(DirectReduction):
-    takes_bool = True
+class ReduceMin(ExtremeReduction):
+    def beaten(self, x: Tensor, extreme: Tensor) -> Tensor:
+        return x > extreme
 
     def join(self, a: Dim, b: Dim) -> Dim:
         return minimum(a, b)
