@@ -1,6 +1,6 @@
 """The CPU, as plans see it."""
 
-from interp.backends.cpu.evaluators import accelerated
+from interp.backends.cpu.evaluators import EVALUATORS, accelerated
 from interp.backends.cpu.kernels.team import MAX_THREADS
 from interp.backends.cpu.lowering import lower
 from interp.backends.cpu.machine import Machine
@@ -31,4 +31,4 @@ def make_backend(threads: int | None) -> Backend:
 
 
 def native_operators() -> frozenset[str]:
-    return frozenset(all_rules())
+    return frozenset({*all_rules(), *EVALUATORS})

@@ -33,6 +33,8 @@ def _lower_group(build: Builder, group: Group) -> None:
     node, rule = group.members[0]
     if rule is None:
         _lower_to_definition(build, node)
+    elif rule.several_outputs:
+        build.places.update(zip(node.outputs, rule.lower(build, node), strict=False))
     elif rule.kind == "plain":
         build.places[group.result] = rule.lower(build, node)
     elif group.anchor:

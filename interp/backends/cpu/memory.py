@@ -25,6 +25,11 @@ def aligned_bytes(count: int) -> Array:
     return _aligned(raw, _HUGE_PAGE, count)
 
 
+def dense_array(array: Array) -> Array:
+    flags = array.flags
+    return array if flags.c_contiguous and flags.aligned else array.copy()
+
+
 def _aligned(raw: Array, alignment: int, count: int) -> Array:
     start = -raw.ctypes.data % alignment
     return raw[start : start + count]

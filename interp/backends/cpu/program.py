@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from interp.backends.cpu.machine import Machine
-from interp.backends.cpu.memory import ALIGNMENT
+from interp.backends.cpu.memory import ALIGNMENT, dense_array
 from interp.backends.cpu.pool import POOL
 from interp.backends.cpu.schedule import Schedule
 from interp.backends.cpu.steps import DefinitionStep, Place
@@ -79,7 +79,7 @@ class Binding:
             for number, data in enumerate(inputs):
                 run.hold(number, data)
             for spot in self.results:
-                run.hold(spot.number, np.empty(spot.shape, spot.dtype))
+                run.hold(spot.number, _allocated(spot))
             for (work, dying), bound in zip(self.schedule.phases, self.phases, strict=True):
                 if isinstance(work, Table):
                     run.kernels(work, bound)
@@ -119,7 +119,7 @@ class _Run:
 
     def hold(self, number: int, data: Data) -> None:
         if number in self._binding.schedule.addressed:
-            data = _dense(data)
+            data = dense_array(data)
             self._addresses[number] = data.ctypes.data
         self.objects[number] = data
 
@@ -159,7 +159,7 @@ class _Run:
         memory = self._arena if spot.in_arena else self.objects[spot.number]
         if spot.dtype is None:
             return memory
-        raw = _dense(memory).reshape(-1).view(np.uint8)
+        raw = dense_array(memory).reshape(-1).view(np.uint8)
         return np.ndarray(spot.shape, spot.dtype, raw, spot.offset, spot.strides)
 
     def _detached(self, data: Data) -> Data:
@@ -170,9 +170,11 @@ class _Run:
         return data.copy() if shared else data
 
 
-def _dense(array: Array) -> Array:
-    flags = array.flags
-    return array if flags.c_contiguous and flags.aligned else array.copy()
+def _allocated(spot: _Spot) -> Array:
+    try:
+        return np.empty(spot.shape, spot.dtype)
+    except ValueError as error:
+        raise MemoryError(f"cannot allocate {spot.dtype}{list(spot.shape)}") from error
 
 
 def _rounded_up(size: Any) -> Any:

@@ -22,13 +22,14 @@ class Rule:
     kind: Literal["plain", "elementwise", "anchor"]
     """What `lower` takes and gives.
 
-    plain: `(build, node)`, and the view of the result.
+    plain: `(build, node)`, and the view of the result, or with `several_outputs` a list of all.
     elementwise: `(build, node, *expressions)`, and an expression.
     anchor: `(build, node, finish)`, and the view of `finish(expression of the result)`.
     """
     lower: Callable[..., Any]
     accepts: Callable[[Node], bool]
     takes_empty: bool
+    several_outputs: bool
 
 
 _rules: dict[str, Rule] = {}
@@ -39,14 +40,17 @@ def rule(
     kind: Literal["plain", "elementwise", "anchor"] = "plain",
     accepts: Callable[[Node], bool] = lambda node: True,
     takes_empty: bool = False,
+    several_outputs: bool = False,
 ) -> Callable[[_Function], _Function]:
-    """Register how to lower these operators' nodes, if they have one output and `accepts` agrees.
+    """Register how to lower these operators' nodes, if `accepts` agrees.
 
-    No rule meets an empty result, nor an empty input unless it `takes_empty`.
+    No rule meets an empty result, nor an empty input unless it `takes_empty`, nor a second
+    output unless it is for `several_outputs`.
     """
 
     def register(lower: _Function) -> _Function:
-        _rules.update(dict.fromkeys(operators, Rule(kind, lower, accepts, takes_empty)))
+        entry = Rule(kind, lower, accepts, takes_empty, several_outputs)
+        _rules.update(dict.fromkeys(operators, entry))
         return lower
 
     return register
@@ -58,7 +62,7 @@ def key_of(op: Operator) -> str:
 
 def rule_for(node: Node) -> Rule | None:
     found = all_rules().get(key_of(node.op))
-    if found is None or len(node.outputs) != 1:
+    if found is None or (len(node.outputs) != 1 and not found.several_outputs):
         return None
     if not all(map(_is_plain_tensor, (*node.operands, *node.outputs))):
         return None

@@ -56,12 +56,17 @@ class Forest:
 
     def scores(self, x: Array, aggregate: Aggregate) -> Array:
         """For each row of `x`, the votes for each target, in float64. No votes make 0."""
+        totals = self.totals(x, aggregate)
+        return totals / len(self.roots) if aggregate == "AVERAGE" else totals
+
+    def totals(self, x: Array, aggregate: Aggregate) -> Array:
+        """The scores before any averaging: the loop, which a backend may replace."""
         step = max(_PAIRS_AT_ONCE // len(self.roots), 1)
         result = np.empty((len(x), self.targets))
         for start in range(0, len(x), step):
             leaves = self.leaves(x[start : start + step].astype(FLOAT64))
             result[start : start + step] = self._tally(leaves, aggregate)
-        return result / len(self.roots) if aggregate == "AVERAGE" else result
+        return result
 
     def leaves(self, x: Array) -> Array:
         """The leaf that each row reaches in each tree. All descend together, a level at a time."""

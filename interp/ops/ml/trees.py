@@ -1,7 +1,8 @@
 """TreeEnsemble, whose tables list inner nodes and leaves apart."""
 
+import copy
 from functools import cached_property
-from typing import Literal, get_args
+from typing import Literal, Self, get_args
 
 import numpy as np
 
@@ -23,6 +24,7 @@ MAX_INDEX = 2**31 - 1
 class Trees(Tabular):
     """What all operators that evaluate a `Forest` share."""
 
+    piecewise_constant = True
     nodes_featureids: Array = ABSENT
     nodes_modes: Array = ABSENT
     nodes_truenodeids: Array = ABSENT
@@ -34,6 +36,12 @@ class Trees(Tabular):
     @cached_property
     def forest(self) -> Forest:
         raise NotImplementedError
+
+    def with_forest(self, forest: Forest) -> Self:
+        """This operator, on another implementation of its forest."""
+        twin = copy.copy(self)
+        twin.__dict__["forest"] = forest
+        return twin
 
     def check_attributes(self) -> None:
         super().check_attributes()

@@ -68,6 +68,12 @@ class NonMaxSuppression(Operator):
             raise InputError(f"iou_threshold must be within [0, 1], but is {overlap}")
         corners, scores = self._corners(widen(boxes)), widen(scores)
         eligible = ~np.isnan(scores) if score_threshold is None else scores > score_threshold.item()
+        return self.select(corners, scores, eligible, most, overlap)
+
+    def select(
+        self, corners: Array, scores: Array, eligible: Array, most: int, overlap: float
+    ) -> Array:
+        """The loop, which a backend may replace."""
         rows = []
         for batch, kind in np.argwhere(eligible.any(axis=2)):
             candidates = np.flatnonzero(eligible[batch, kind])
