@@ -1,0 +1,161 @@
+"""ConvTranspose, as convolutions whose channels are then spread over space.
+
+Before cropping, output `q * stride + phase` of an axis is the sum, over `j`, of input `q - j` times
+tap `j * stride + phase`. So each phase is a Conv of stride 1, and phases that have equally many
+taps are the filters of a single one.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from interp.backends.cpu.builder import Builder
+from interp.backends.cpu.products import Finish
+from interp.backends.cpu.rule import all_rules, rule
+from interp.backends.cpu.sweeps import Apply, Expression, compute, linearised, reshaped
+from interp.backends.cpu.view import Buffer, View
+from interp.ir.dims import Dim
+from interp.ir.dtypes import FLOAT32, Array
+from interp.ir.graph import Node, Value
+from interp.ops.spatial.conv import Conv, ConvTranspose
+
+
+class _Phases(NamedTuple):
+    """Consecutive phases of one axis, and their Conv's geometry."""
+
+    first: int
+    number: int
+    taps: Array
+    """For each phase, its taps in the order in which the Conv applies them."""
+    pads: tuple[int, int]
+
+
+class _Spreading(NamedTuple):
+    """How one axis is computed."""
+
+    stride: int
+    blocks: Dim
+    """How many values `q` takes."""
+    cropped: int
+    """How many of the first outputs are not wanted."""
+    phases: list[_Phases]
+
+
+def _window(node: Node) -> Any:
+    return node.op_as(ConvTranspose).window(*(value.tensor for value in node.operands[:2]))
+
+
+def _is_supported(node: Node) -> bool:
+    return (
+        node.operands[1].constant is not None
+        and all_rules()["Conv"].accepts(node)
+        and all(
+            a.dilation == 1
+            and a.kernel >= a.stride
+            and isinstance(a.before, int)
+            and isinstance(a.after, int)
+            for a in _window(node)
+        )
+    )
+
+
+@rule("ConvTranspose", kind="anchor", accepts=_is_supported)
+def _conv_transpose(build: Builder, node: Node, finish: Finish) -> View:
+    """An epilogue joins the products if it is the same for all pixels, and else follows them."""
+    shape = node.outputs[0].tensor.shape
+
+    def with_bias(sums: Expression) -> Expression:
+        for value in node.operands[2:]:
+            bias = reshaped(build, build.view(value), (shape[1], *[1] * (len(shape) - 2)))
+            sums = Apply("Add", FLOAT32, (sums, bias))
+        return finish(sums)
+
+    probe = View(Buffer("arena"), FLOAT32, (), ())
+    operands = [view.broadcast(shape) for view in linearised(with_bias(probe), probe)[0][1:]]
+    if all(stride == 0 for view in operands for stride in (view.strides[0], *view.strides[2:])):
+        return _spread(build, node, with_bias)
+    sums = _spread(build, node, lambda sums: sums)
+    return compute(build, build.empty_for(node.outputs[0], like=[sums]), with_bias(sums))
+
+
+def _spreading(axis: Any) -> _Spreading:
+    stride, (fewest, longer) = axis.stride, divmod(axis.kernel, axis.stride)
+    first_block = min(axis.before // stride, fewest - 1)
+    overhang = max((axis.kernel - axis.after - 1) // stride, 0)
+    phases = []
+    for first, number, taps in ((0, longer, fewest + 1), (longer, stride - longer, fewest)):
+        if number:
+            picks = np.arange(first, first + number)[:, None] + stride * np.arange(taps)[::-1]
+            phases.append(_Phases(first, number, picks, (taps - 1 - first_block, overhang)))
+    blocks = axis.size + overhang - first_block
+    return _Spreading(stride, blocks, axis.before - first_block * stride, phases)
+
+
+def _spread(build: Builder, node: Node, finish: Finish) -> View:
+    batch, filters, *counts = node.outputs[0].tensor.shape
+    axes = [_spreading(axis) for axis in _window(node)]
+    choices = list(itertools.product(*(axis.phases for axis in axes)))
+    parts = [_convolved(build, node, phases, finish) for phases in choices]
+    y = parts[0]
+    if len(parts) > 1:
+        spatial = [dim for axis in axes for dim in (axis.blocks, axis.stride)]
+        y = build.empty(y.dtype, (batch, *spatial, *y.shape[-2:]))
+        for phases, part in zip(choices, parts, strict=True):
+            place = y
+            for i, each in enumerate(phases):
+                place = place.narrowed(2 + 2 * i, each.first, each.number)
+            compute(build, place, part)
+    y = reshaped(build, y, (batch, *(axis.blocks * axis.stride for axis in axes), filters))
+    for i, (axis, count) in enumerate(zip(axes, counts, strict=True)):
+        y = y.narrowed(1 + i, axis.cropped, count)
+    return y.moved(-1, 1)
+
+
+def _convolved(build: Builder, node: Node, phases: Sequence[_Phases], finish: Finish) -> View:
+    """As [batch, blocks, phases, blocks, phases, ..., groups, filters of a group]."""
+    (x, w), groups, rank = node.operands[:2], node.op_as(ConvTranspose).group, len(phases)
+    assert w.constant is not None
+    op = Conv(group=groups, pads=tuple(each.pads[side] for side in (0, 1) for each in phases))
+    filters = Value.of(_filters(w.constant, groups, phases))
+    conv = Node(op, [x, filters], [Value(type=op.infer(x.tensor, filters.tensor))])
+    numbers, own = [each.number for each in phases], w.constant.shape[1]
+    channels = (groups, math.prod(numbers), own)
+    y = all_rules()["Conv"].lower(
+        build, conv, lambda sums: _for_each_phase(build, finish(sums), sums, channels, rank)
+    )
+    y = reshaped(build, y.moved(1, -1), (y.shape[0], *y.shape[2:], groups, *numbers, own))
+    spatial = [axis for i in range(rank) for axis in (1 + i, rank + 2 + i)]
+    return y.transposed([0, *spatial, rank + 1, y.rank - 1])
+
+
+def _filters(w: Array, groups: int, phases: Sequence[_Phases]) -> Array:
+    """As [groups × phases × filters of a group, channels of a group, *taps]."""
+    rank, channels = len(phases), len(w) // groups
+    w = w.reshape(groups, channels, *w.shape[1:])
+    for i, each in enumerate(phases):
+        w = w.take(each.taps, 3 + 2 * i)
+    w = w.transpose(0, *range(3, w.ndim, 2), 2, 1, *range(4, w.ndim, 2))
+    return w.reshape(-1, channels, *w.shape[-rank:])
+
+
+def _for_each_phase(
+    build: Builder, epilogue: Expression, sums: Expression, channels: Sequence[int], rank: int
+) -> Expression:
+    """The epilogue, with what it has for each filter repeated as [groups, phases, filters]."""
+    groups, _, own = channels
+
+    @cache
+    def repeated(item: Expression) -> Expression:
+        if item is sums:
+            return item
+        if isinstance(item, Apply):
+            return Apply(item.function, item.dtype, tuple(map(repeated, item.arguments)))
+        by_filter = item.broadcast((1, groups * own, *[1] * rank))
+        by_phase = reshaped(build, by_filter, (groups, 1, own)).broadcast(channels)
+        return reshaped(build, by_phase, (math.prod(channels), *[1] * rank))
+
+    return repeated(epilogue)
