@@ -46,7 +46,11 @@ class Trainable:
         import transformers
 
         loader = getattr(transformers, self.loader)
-        return loader.from_pretrained(self.repo).eval()
+        module = loader.from_pretrained(self.repo).eval()
+        for part in module.modules():
+            if hasattr(part, "padding_idx"):
+                part.padding_idx = None  # PyTorch would leave out that row's true gradient.
+        return module
 
     def backward(self, module: Any, feeds: dict[str, Any], seed: Any) -> dict[str, Any]:
         """PyTorch's gradients of the float inputs and of the weights, by their exported names."""
