@@ -56,12 +56,18 @@ class Expr:
         return Expr, (self.terms,)  # String hashes differ between processes.
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Expr) and self.terms == other.terms
+        if isinstance(other, Expr):
+            return self.terms == other.terms
+        return NotImplemented if _is_tensor(other) else False
 
     def __add__(self, other: Dim) -> Dim:
+        if _is_tensor(other):
+            return NotImplemented
         return _collect([*self.terms.items(), *_terms(other).items()])
 
     def __mul__(self, other: Dim) -> Dim:
+        if _is_tensor(other):
+            return NotImplemented
         pairs = itertools.product(self.terms.items(), _terms(other).items())
         return _collect((tuple(sorted(m + n, key=_atom_order)), c * d) for (m, c), (n, d) in pairs)
 
@@ -72,19 +78,19 @@ class Expr:
         return self * -1
 
     def __sub__(self, other: Dim) -> Dim:
-        return self + -other
+        return NotImplemented if _is_tensor(other) else self + -other
 
     def __rsub__(self, other: Dim) -> Dim:
         return -self + other
 
     def __floordiv__(self, other: Dim) -> Dim:
-        return _floor_div(self, other)
+        return NotImplemented if _is_tensor(other) else _floor_div(self, other)
 
     def __rfloordiv__(self, other: Dim) -> Dim:
         return _floor_div(other, self)
 
     def __mod__(self, other: Dim) -> Dim:
-        return self - other * (self // other)
+        return NotImplemented if _is_tensor(other) else self - other * (self // other)
 
     def __rmod__(self, other: Dim) -> Dim:
         return other - self * (other // self)
@@ -184,6 +190,11 @@ def at_least(a: Dim, b: Dim) -> bool:
 def differ(a: Dim, b: Dim) -> bool:
     """Whether `a != b` is certain."""
     return at_least(a, b + 1) or at_least(b, a + 1)
+
+
+def _is_tensor(other: object) -> bool:
+    """By NumPy's convention, a class says so that arithmetic with it is its own business."""
+    return getattr(other, "__array_ufunc__", True) is None
 
 
 def _atom_order(atom: _Atom) -> tuple[str, str]:

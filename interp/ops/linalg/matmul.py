@@ -4,7 +4,7 @@ import numpy as np
 
 from interp.ir.conditions import require_equal
 from interp.ir.dims import differ, product
-from interp.ir.dtypes import FLOAT64, Array, is_integer
+from interp.ir.dtypes import FLOAT64, INT64, Array, is_integer
 from interp.ir.errors import InputError, ShapeError
 from interp.ir.types import TensorType, show_shape
 from interp.ops.arrays import array_module, in_float32
@@ -21,7 +21,7 @@ from interp.ops.rules import (
     require_shape,
     same_dtype,
 )
-from interp.ops.tensor import Tensor
+from interp.ops.tensor import Tensor, full
 
 
 @operator
@@ -79,10 +79,10 @@ class Gemm(Operator):
         if is_integer(dtype) and (self.alpha % 1 or self.beta % 1):
             y = y.astype(FLOAT64)
         if self.alpha != 1:
-            y = y * self.alpha
+            y = y * y.like(self.alpha)
         if c is not None and self.beta != 0:
             require_broadcasts_to(c.type, y.shape, "C")
-            y = y + (c.astype(y.dtype) if self.beta == 1 else c.astype(y.dtype) * self.beta)
+            y = y + (c.astype(y.dtype) if self.beta == 1 else c.astype(y.dtype) * y.like(self.beta))
         return y.astype(dtype)
 
 
@@ -117,3 +117,16 @@ class GroupedMatMul(Operator):
             rows, slots = np.nonzero(groups == group)
             y[rows, slots] = x[rows] @ matrices[group]
         return y if bias is None else y + bias[groups]
+
+    def grad(
+        self, out: Outputs, x: Tensor, weights: Tensor, groups: Tensor, bias: Tensor | None = None
+    ) -> tuple[Tensor, Tensor, None, Tensor]:
+        dy, (count, inner), columns = out.grad, (weights.shape[0], x.shape[1]), out.grad.shape[2]
+        dx = self.replace(transB=not self.transB)(
+            dy.reshape(groups.type.size, columns), weights, groups.reshape(groups.type.size, 1)
+        )
+        targets = groups.astype(INT64).unsqueeze(2).broadcast_to(*dy.shape)
+        by_group = full([x.shape[0], count, columns], 0, dy.dtype).scatter_add(1, targets, dy)
+        dw = by_group.transpose(1, 2, 0) @ x
+        dx = dx.reshape(*groups.shape, inner).sum(1)
+        return dx, dw if self.transB else dw.swapaxes(1, 2), None, by_group.sum(0)

@@ -1,0 +1,66 @@
+"""Python's numbers and lists as arrays, without changing their values in silence."""
+
+from typing import Any
+
+import numpy as np
+
+from interp.ir.dims import Expr
+from interp.ir.dtypes import (
+    BOOL,
+    FLOAT32,
+    INT64,
+    Array,
+    DType,
+    dtype_name,
+    dtype_named,
+    finite_range,
+    is_integer,
+)
+from interp.ir.errors import ShapeError
+
+
+def as_dtype(given: Any) -> DType:
+    """A dtype, given as one, as one of NumPy's scalar types, or by its name."""
+    try:
+        return dtype_named(given) if isinstance(given, str) else np.dtype(given)
+    except (AttributeError, TypeError):
+        raise ShapeError(f"{given!r} is not a dtype") from None
+
+
+def holds_symbols(literal: object) -> bool:
+    if isinstance(literal, list | tuple):
+        return any(map(holds_symbols, literal))
+    return isinstance(literal, Expr)
+
+
+def natural_array(literal: object) -> Array:
+    """Floats are float32, and integers and empty lists are int64."""
+    array = _numbers(literal)
+    if array.size and array.dtype.kind in "fb":
+        return array.astype(FLOAT32 if array.dtype.kind == "f" else BOOL)
+    return exact_array(array, INT64)
+
+
+def exact_array(literal: object, dtype: DType) -> Array:
+    """Floats are rounded to a narrower float, but an integer type must hold each number as is."""
+    if isinstance(literal, np.ndarray) and literal.dtype == dtype:
+        return literal
+    array = _numbers(literal)
+    if array.size and (is_integer(dtype) or dtype == BOOL):
+        low, high = finite_range(dtype)
+        fractions = array[np.floor(array) != array] if array.dtype.kind == "f" else array.flat[:0]
+        for number in (*fractions[:1].tolist(), array.min().item(), array.max().item()):
+            if not low <= number <= high or number != int(number):
+                raise ShapeError(
+                    f"{number} does not fit in {dtype_name(dtype)}: "
+                    "convert the tensor first, with astype"
+                )
+    with np.errstate(over="ignore"):
+        return array.astype(dtype)
+
+
+def _numbers(literal: object) -> Array:
+    array = np.asarray(literal)
+    if array.dtype.kind in "OSU":
+        raise TypeError(f"expected a Tensor, an array or numbers, but got {literal!r}")
+    return array
