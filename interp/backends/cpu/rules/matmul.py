@@ -30,13 +30,14 @@ def _matmul(build: Builder, node: Node, finish: Finish) -> View:
     shape, depth, columns = node.outputs[0].tensor.shape, a.shape[-1], weights.view.shape[-1]
     if not a.is_adjacent(-1):
         a = dense_copy(build, a)
+    a = a.broadcast((1, depth)) if a.rank == 1 else a
+    outer = shape[: max(a.rank, weights.view.rank) - 2]
     if all(dim == 1 for dim in weights.view.shape[:-2]):
-        a = reshaped(build, a, (product(a.shape[:-1]), depth))
+        a = a.broadcast((*outer, *a.shape[-2:]))  # The batch may come from weights that repeat.
+        a, outer = reshaped(build, a, (product(a.shape[:-1]), depth)), ()
         weights = weights._replace(
             view=replace(weights.view, shape=(1, columns), strides=weights.view.strides[-2:])
         )
-    a = a.broadcast((1, depth)) if a.rank == 1 else a
-    outer = shape[: max(a.rank, weights.view.rank) - 2]
     contraction = Contraction(
         ProductTile(weights.width // build.machine.target.lanes),
         source=a.narrowed(-2, 0, 1).narrowed(-1, 0, 1),
