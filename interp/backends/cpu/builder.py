@@ -32,7 +32,10 @@ class Builder:
 
     def place(self, value: Value) -> Place:
         if value not in self.places:
-            self.places[value] = Buffer("constant", array=value.constant)
+            assert value.constant is not None
+            # A read-only view cannot pass for a result that the caller may keep and change.
+            shared = np.broadcast_to(value.constant, value.constant.shape)
+            self.places[value] = Buffer("constant", array=shared)
         return self.places[value]
 
     def view(self, value: Value) -> View:
