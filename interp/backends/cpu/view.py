@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from interp.ir.conditions import require_equal
 from interp.ir.dims import Dim, Shape, product
 from interp.ir.dtypes import Array, DType
 from interp.runtime.backend import Sizes
@@ -80,11 +81,15 @@ class View:
 
     def broadcast(self, shape: Sequence[Dim]) -> View:
         """Only a literal 1 is stretched. The plan's conditions make all other sizes equal."""
+        for dim, target in zip(reversed(self.shape), reversed(shape), strict=False):
+            if dim != 1:
+                require_equal(dim, target, "the sizes of a kernel's operands")
         own = [0 if dim == 1 else s for dim, s in zip(self.shape, self.strides, strict=True)]
         return replace(self, shape=tuple(shape), strides=(*[0] * (len(shape) - self.rank), *own))
 
     def reshaped(self, shape: Sequence[Dim]) -> View | None:
         """The same elements in row-major order, if strides can express that."""
+        require_equal(self.size, product(shape), "the numbers of elements in two views")
         runs = self._runs() or [(1, self.dtype.itemsize)]
         strides: list[Dim] = []
         taken: Dim = 1
