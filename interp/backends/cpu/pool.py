@@ -57,19 +57,20 @@ class Pool:
         arguments = _RunArguments(*self._team, steps, count, pitch)
         address = ctypes.addressof(arguments)
         arguments[-2] = address + 8 * (len(arguments) - 1)
-        loop = entry_point(run_steps, target)
+        # Both are loaded at once, so that a later run with larger sizes compiles nothing.
+        loop, workers_loop = entry_point(run_steps, target), entry_point(serve, target)
         if threads == 1 or not self._in_use.acquire(blocking=False):
             return loop(address, 1, start), arguments[-1]
         try:
-            self._wake(threads - 1, target)
+            self._wake(threads - 1, workers_loop)
             return loop(address, threads, start), arguments[-1]
         finally:
             self._in_use.release()
 
-    def _wake(self, workers: int, target: Target) -> None:
+    def _wake(self, workers: int, native_loop: Any) -> None:
         while len(self._alarms) < workers:
             self._alarms.append(threading.Lock())
-            arguments = entry_point(serve, target), len(self._alarms), self._alarms[-1]
+            arguments = native_loop, len(self._alarms), self._alarms[-1]
             with suppress(RuntimeError):  # The others take over from a thread that cannot start.
                 threading.Thread(None, self._serve, "interp worker", arguments, daemon=True).start()
         for alarm in self._alarms[:workers]:
