@@ -16,7 +16,7 @@ ROUNDINGS = ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
 def test_transposed_convolution(seed):
     s = Sketch(seed)
     strides = s.choices([1, 2, 2, 3], k=s.choice([1, 2, 2, 3]))
-    kernel = [stride + s.choice([0, 0, 1, 2, stride]) for stride in strides]
+    kernel = [max(stride + s.choice([-2, -1, 0, 0, 1, 2, stride]), 1) for stride in strides]
     sizes = s.choices([1, 2, 3] if len(kernel) == 3 else [1, 2, 5, 8], k=len(kernel))
     full = [(n - 1) * stride + k for n, stride, k in zip(sizes, strides, kernel, strict=True)]
     padding = s.choice(
@@ -30,7 +30,8 @@ def test_transposed_convolution(seed):
     )
     group, (channels, filters) = s.choice([1, 1, 2, 3]), s.sizes(2, most=100)
     x = s.operand([s.randint(1, 2), group * channels, *sizes], fixed="output_shape" in padding)
-    w, bias = s.data([group * channels, filters, *kernel]), s.weights([group * filters])
+    w = s.weights([group * channels, filters, *kernel], fixed=True)
+    bias = s.weights([group * filters])
     y = s.node(
         "ConvTranspose", x, w, s.choice([None, bias]), group=group, strides=strides, **padding
     )

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Any, Literal
+
+import numpy as np
 
 from interp.ir.conditions import require_equal
 from interp.ir.dims import Dim, Shape, product
@@ -102,6 +104,11 @@ class View:
         if len(runs) > 1:
             return None
         return replace(self, shape=tuple(shape), strides=tuple(reversed(strides)))
+
+    def contents(self) -> Array:
+        """The elements of a view of a constant, whose sizes are all numbers."""
+        layout: Any = self.offset, self.strides
+        return np.ndarray(self.shape, self.dtype, self.buffer.array, *layout)  # type: ignore[arg-type]
 
     def _runs(self) -> list[tuple[Dim, Dim]]:
         """The length and the stride of each stretch of axes that is evenly spaced."""

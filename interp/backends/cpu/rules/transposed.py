@@ -8,6 +8,7 @@ taps are the filters of a single one.
 import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -18,8 +19,8 @@ from interp.backends.cpu.products import Finish
 from interp.backends.cpu.rule import all_rules, rule
 from interp.backends.cpu.sweeps import Apply, Expression, compute, linearised, reshaped
 from interp.backends.cpu.view import Buffer, View
-from interp.ir.dims import Dim
-from interp.ir.dtypes import FLOAT32, Array
+from interp.ir.dims import Dim, product
+from interp.ir.dtypes import FLOAT32
 from interp.ir.graph import Node, Value
 from interp.ops.spatial.conv import Conv, ConvTranspose
 
@@ -29,8 +30,9 @@ class _Phases(NamedTuple):
 
     first: int
     number: int
-    taps: Array
-    """For each phase, its taps in the order in which the Conv applies them."""
+    stride: int
+    taps: int
+    """How many each phase has: none, where the kernel is shorter than the stride."""
     pads: tuple[int, int]
 
 
@@ -50,16 +52,9 @@ def _window(node: Node) -> Any:
 
 
 def _is_supported(node: Node) -> bool:
-    return (
-        node.operands[1].constant is not None
-        and all_rules()["Conv"].accepts(node)
-        and all(
-            a.dilation == 1
-            and a.kernel >= a.stride
-            and isinstance(a.before, int)
-            and isinstance(a.after, int)
-            for a in _window(node)
-        )
+    return all_rules()["Conv"].accepts(node) and all(
+        a.dilation == 1 and isinstance(a.before, int) and isinstance(a.after, int)
+        for a in _window(node)
     )
 
 
@@ -76,7 +71,8 @@ def _conv_transpose(build: Builder, node: Node, finish: Finish) -> View:
 
     probe = View(Buffer("arena"), FLOAT32, (), ())
     operands = [view.broadcast(shape) for view in linearised(with_bias(probe), probe)[0][1:]]
-    if all(stride == 0 for view in operands for stride in (view.strides[0], *view.strides[2:])):
+    is_uniform = all(s == 0 for view in operands for s in (view.strides[0], *view.strides[2:]))
+    if is_uniform and all(axis.kernel >= axis.stride for axis in _window(node)):
         return _spread(build, node, with_bias)
     sums = _spread(build, node, lambda sums: sums)
     return compute(build, build.empty_for(node.outputs[0], like=[sums]), with_bias(sums))
@@ -84,13 +80,12 @@ def _conv_transpose(build: Builder, node: Node, finish: Finish) -> View:
 
 def _spreading(axis: Any) -> _Spreading:
     stride, (fewest, longer) = axis.stride, divmod(axis.kernel, axis.stride)
-    first_block = min(axis.before // stride, fewest - 1)
+    first_block = min(axis.before // stride, max(fewest - 1, 0))
     overhang = max((axis.kernel - axis.after - 1) // stride, 0)
     phases = []
     for first, number, taps in ((0, longer, fewest + 1), (longer, stride - longer, fewest)):
         if number:
-            picks = np.arange(first, first + number)[:, None] + stride * np.arange(taps)[::-1]
-            phases.append(_Phases(first, number, picks, (taps - 1 - first_block, overhang)))
+            phases.append(_Phases(first, number, stride, taps, (taps - 1 - first_block, overhang)))
     blocks = axis.size + overhang - first_block
     return _Spreading(stride, blocks, axis.before - first_block * stride, phases)
 
@@ -99,7 +94,11 @@ def _spread(build: Builder, node: Node, finish: Finish) -> View:
     batch, filters, *counts = node.outputs[0].tensor.shape
     axes = [_spreading(axis) for axis in _window(node)]
     choices = list(itertools.product(*(axis.phases for axis in axes)))
-    parts = [_convolved(build, node, phases, finish) for phases in choices]
+    zero = build.constant(np.zeros((), FLOAT32))
+    parts = [
+        _convolved(build, node, phases, finish) if all(each.taps for each in phases) else zero
+        for phases in choices
+    ]
     y = parts[0]
     if len(parts) > 1:
         spatial = [dim for axis in axes for dim in (axis.blocks, axis.stride)]
@@ -118,11 +117,10 @@ def _spread(build: Builder, node: Node, finish: Finish) -> View:
 def _convolved(build: Builder, node: Node, phases: Sequence[_Phases], finish: Finish) -> View:
     """As [batch, blocks, phases, blocks, phases, ..., groups, filters of a group]."""
     (x, w), groups, rank = node.operands[:2], node.op_as(ConvTranspose).group, len(phases)
-    assert w.constant is not None
     op = Conv(group=groups, pads=tuple(each.pads[side] for side in (0, 1) for each in phases))
-    filters = Value.of(_filters(w.constant, groups, phases))
+    filters = _filters(build, w, groups, phases)
     conv = Node(op, [x, filters], [Value(type=op.infer(x.tensor, filters.tensor))])
-    numbers, own = [each.number for each in phases], w.constant.shape[1]
+    numbers, own = [each.number for each in phases], w.tensor.shape[1]
     channels = (groups, math.prod(numbers), own)
     y = all_rules()["Conv"].lower(
         build, conv, lambda sums: _for_each_phase(build, finish(sums), sums, channels, rank)
@@ -132,18 +130,28 @@ def _convolved(build: Builder, node: Node, phases: Sequence[_Phases], finish: Fi
     return y.transposed([0, *spatial, rank + 1, y.rank - 1])
 
 
-def _filters(w: Array, groups: int, phases: Sequence[_Phases]) -> Array:
+def _filters(build: Builder, w: Value, groups: int, phases: Sequence[_Phases]) -> Value:
     """As [groups × phases × filters of a group, channels of a group, *taps]."""
-    rank, channels = len(phases), len(w) // groups
-    w = w.reshape(groups, channels, *w.shape[1:])
-    for i, each in enumerate(phases):
-        w = w.take(each.taps, 3 + 2 * i)
-    w = w.transpose(0, *range(3, w.ndim, 2), 2, 1, *range(4, w.ndim, 2))
-    return w.reshape(-1, channels, *w.shape[-rank:])
+    channels, own, *kernel = w.tensor.shape
+    view = reshaped(build, build.view(w), (groups, channels // groups, own, *kernel))
+    for axis, each in enumerate(phases, 3):
+        view = view.narrowed(axis, each.first + each.stride * (each.taps - 1), each.number)
+    # Each kernel axis now counts phases. The taps of a phase are further axes, walked backwards.
+    steps = (-each.stride * step for each, step in zip(phases, view.strides[3:], strict=True))
+    taps = tuple(each.taps for each in phases)
+    view = replace(view, shape=view.shape + taps, strides=(*view.strides, *steps))
+    split = 3 + len(phases)
+    view = view.transposed([0, *range(3, split), 2, 1, *range(split, view.rank)])
+    shape = (product(view.shape[: split - 1]), channels // groups, *taps)
+    if w.constant is not None:
+        return Value.of(view.contents().reshape(shape))
+    filters = Value(type=w.tensor.with_shape(shape))
+    build.places[filters] = reshaped(build, view, shape)
+    return filters
 
 
 def _for_each_phase(
-    build: Builder, epilogue: Expression, sums: Expression, channels: Sequence[int], rank: int
+    build: Builder, epilogue: Expression, sums: Expression, channels: Sequence[Dim], rank: int
 ) -> Expression:
     """The epilogue, with what it has for each filter repeated as [groups, phases, filters]."""
     groups, _, own = channels
@@ -156,6 +164,6 @@ def _for_each_phase(
             return Apply(item.function, item.dtype, tuple(map(repeated, item.arguments)))
         by_filter = item.broadcast((1, groups * own, *[1] * rank))
         by_phase = reshaped(build, by_filter, (groups, 1, own)).broadcast(channels)
-        return reshaped(build, by_phase, (math.prod(channels), *[1] * rank))
+        return reshaped(build, by_phase, (product(channels), *[1] * rank))
 
     return repeated(epilogue)
