@@ -1,9 +1,10 @@
 """A bounded cache that threads can share."""
 
-import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
+
+from interp.runtime.locks import fork_safe_lock
 
 _Item = TypeVar("_Item")
 
@@ -14,7 +15,7 @@ class Recent(Generic[_Item]):
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
         self._items: OrderedDict[Hashable, _Item] = OrderedDict()
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
 
     def find(self, key: Hashable) -> _Item | None:
         with self._lock:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections import deque
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -10,13 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from interp.ir.conditions import Condition
-from interp.ir.errors import Error
+from interp.ir.errors import Error, InputError
 from interp.ir.graph import Graph, Node, Value
 from interp.ir.types import UNKNOWN, Data, TensorType, Type, bound_symbols
 from interp.passes.simplify import is_fully_known
 from interp.runtime.backend import Backend, Runner, Sizes, StepInfo
 from interp.runtime.cache import Recent
 from interp.runtime.eager import run_node
+from interp.runtime.locks import fork_safe_lock
 from interp.runtime.segment import Segment, plan_segment
 from interp.runtime.signature import Fitter, conditions_of, ladder, with_sizes
 
@@ -35,8 +35,11 @@ class Plan:
         sizes: Sizes = {}
         while stage:
             given = [known[value] for value in stage.passed]
-            variant, runner, sizes = stage.bind(given, sizes)
-            known = dict(zip(variant.segment.results, runner(given), strict=True))
+            try:
+                variant, runner, sizes = stage.bind(given, sizes)
+                known = dict(zip(variant.segment.results, runner(given), strict=True))
+            except MemoryError as error:
+                raise InputError(f"the run needs more memory than there is: {error}") from error
             for step in variant.frontier:
                 step.run(known)
             stage = variant.next
@@ -102,7 +105,7 @@ class _Stage:
         self._fitter = Fitter()
         self._variants: deque[_Variant] = deque(maxlen=_MAX_VARIANTS)
         self._bindings: Recent[_Binding] = Recent(_MAX_BINDINGS)
-        self._planning = threading.Lock()
+        self._planning = fork_safe_lock()
 
     def bind(self, given: list[Data], earlier: Sizes) -> _Binding:
         key: Hashable = (

@@ -28,10 +28,7 @@ class Quantities:
         values = [
             q.evaluate(sizes) if isinstance(q, Derived) else evaluate(q, sizes) for q in items
         ]
-        try:
-            return np.array(values, INT64)
-        except OverflowError as error:
-            raise MemoryError(f"cannot allocate {max(values)} bytes") from error
+        return _as_array(values)
 
 
 class Table:
@@ -63,7 +60,7 @@ class Table:
                 if isinstance(word, Expr | Derived):
                     sized.append((position, quantities.index(word)))
                 words.append(_as_word(word))
-        self._words, self._inner = np.array(words, INT64), np.array(inner, INT64)
+        self._words, self._inner = _as_array(words), np.array(inner, INT64)
         self._sized, self._quantities = np.array(sized, INT64).reshape(-1, 2).T.copy()
         self._based, self._buffers = np.array(based, INT64).reshape(-1, 2).T.copy()
 
@@ -80,6 +77,13 @@ class Table:
         words[self._based] += addresses[self._buffers]
         words[self._inner] += start
         return words, start
+
+
+def _as_array(words: list[int]) -> Array:
+    try:
+        return np.array(words, INT64)
+    except OverflowError as error:
+        raise MemoryError(f"cannot address {max(map(abs, words))} bytes") from error
 
 
 def _flattened(items: Sequence[Any]) -> Iterator[Any]:
