@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from interp.ir.conditions import assume_at_least
+from interp.ir.conditions import assume_at_least, assume_equal
 from interp.ir.dtypes import FLOAT32, STRING
 from interp.ir.graph import Node, Value
 from interp.ir.types import TensorType
@@ -78,9 +78,12 @@ def all_rules() -> dict[str, Rule]:
 
 
 def has_elements(value: Value) -> bool:
-    return all(
-        dim > 0 if isinstance(dim, int) else assume_at_least(dim, 1) for dim in value.tensor.shape
-    )
+    """Either answer is a bet, so a plan for empty tensors does not go on to serve full ones."""
+    for dim in value.tensor.shape:
+        if not (dim > 0 if isinstance(dim, int) else assume_at_least(dim, 1)):
+            assume_equal(dim, 0)
+            return False
+    return True
 
 
 def is_float32(node: Node) -> bool:

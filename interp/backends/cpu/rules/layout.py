@@ -21,6 +21,8 @@ from interp.ops.layout.slicing import Concat, Slice
 from interp.runtime.backend import Sizes
 
 _GATHERED_PER_TASK = 1 << 15
+_FAR_STEP = 1 << 24
+"""A longer one is rarely taken even once, and its stride might not fit a word."""
 
 
 def _types(node: Node) -> list[Any]:
@@ -48,15 +50,17 @@ def _slice(build: Builder, node: Node) -> View:
     x = build.view(node.operands[0])
     for axis, span in node.op_as(Slice).spans(*_types(node)).items():
         assert span
-        x = x.narrowed(axis, span.start, span.length, 1 if span.length == 1 else span.step)
+        is_single = span.length == 1 or (
+            abs(span.step) > _FAR_STEP and assume_equal(span.length, 1) is not None
+        )
+        x = x.narrowed(axis, span.start, span.length, 1 if is_single else span.step)
     return x
 
 
 @rule("Concat", takes_empty=True)
 def _concat(build: Builder, node: Node) -> View:
     axis = node.op_as(Concat).axis
-    filled = (v for v in node.operands if has_elements(v) or assume_equal(v.tensor.size, 0) is None)
-    parts = [build.view(value) for value in filled]
+    parts = [build.view(value) for value in node.operands if has_elements(value)]
     result = build.empty_for(node.outputs[0], like=parts)
     starts = accumulate((part.shape[axis] for part in parts), initial=0)
     for part, start in zip(parts, starts, strict=False):

@@ -26,7 +26,12 @@ _PIECE_ALONG, _PIECE_ACROSS = 1 << 14, 1 << 7
 _ENOUGH_LINES = 32
 
 
-@rule(*_KINDS, accepts=lambda node: node.operands[0].tensor.dtype == FLOAT32)
+def _has_known_axes(node: Node) -> bool:
+    x, *axes = node.operands
+    return x.tensor.dtype == FLOAT32 and all(value.constant is not None for value in axes)
+
+
+@rule(*_KINDS, accepts=_has_known_axes)
 def _reduction(build: Builder, node: Node) -> View:
     x, axes = build.view(node.operands[0]), (*node.inputs, None)[1]
     reduced = node.op_as(Reduction).axes(x.rank, axes.tensor if axes else None)
