@@ -1,0 +1,109 @@
+"""Which processor code is made for, and that code can be made for the others."""
+
+import importlib
+import pkgutil
+from dataclasses import replace
+
+import llvmlite.binding as llvm
+import pytest
+
+import interp
+from interp.backends.cpu import builder, kernels
+from interp.backends.cpu.codegen.emit import Routine
+from interp.backends.cpu.codegen.kernel import Kernel
+from interp.backends.cpu.codegen.objects import address_of, object_code
+from interp.backends.cpu.target import LEVELS, Target, host_target
+from tests.cpu.native import Native
+from tests.cpu.sketch import quarters, text_model
+from tests.helpers import assert_close
+
+AVX512 = Target(LEVELS["avx512"], "x86_64-unknown-linux-gnu", LEVELS["avx512"].baseline)
+NEON = Target(LEVELS["neon"], "aarch64-unknown-linux-gnu", LEVELS["neon"].baseline)
+ELF_MACHINES = {AVX512: 62, NEON: 183}
+
+_BODY = """c = Conv<pads=[1, 1, 1, 1]>(x, w); g = Gelu(c); d = Conv<group=64>(g, taps);
+    m = MaxPool<kernel_shape=[2, 2]>(d); a = AveragePool<kernel_shape=[2, 2]>(m);
+    across = ReduceMax(a, last); along = ReduceMean(a, second); n = LayerNormalization(a, one);
+    t = Transpose<perm=[0, 1, 3, 2]>(n); s = MatMul(n, t); p = Softmax(s); o = MatMul(p, n);
+    l = LogSoftmax(o); b = Less(l, along); e = Exp(l); h = Where(b, e, across); y = Cast<to=7>(h)"""
+MODEL = text_model(
+    "float[n, 3, 7, 7] x",
+    _BODY,
+    w=quarters(64, 3, 3, 3),
+    taps=quarters(64, 1, 2, 2),
+    last=[-1],
+    second=[1],
+    one=quarters(4),
+)
+"""It uses every kind of routine that the main kernels call."""
+
+
+def _routines(level, monkeypatch):
+    """Those that `MODEL` is lowered to, for the vectors and tiles of `level`."""
+    found = {}
+
+    def recording(function, target):
+        found[function] = None
+        return address_of(function, host_target() if isinstance(function, Kernel) else target)
+
+    monkeypatch.setattr(builder, "address_of", recording)
+    Native(MODEL, replace(host_target(), level=level))({"x": quarters(2, 3, 7, 7)})
+    return [function for function in found if isinstance(function, Routine)]
+
+
+def _assert_compiles(function, target):
+    llvm.initialize_all_targets()
+    try:
+        llvm.Target.from_triple(target.triple)
+    except RuntimeError:
+        pytest.skip(f"this llvmlite cannot make code for {target.triple}")
+    code = object_code(function, target, "entry_of_the_test")
+    assert code.startswith(b"\x7fELF")
+    assert code[18] == ELF_MACHINES[target]
+    assert b"entry_of_the_test" in code
+
+
+@pytest.mark.parametrize("target", [AVX512, NEON], ids=lambda target: target.level.name)
+def test_routines_compile(target, monkeypatch):
+    routines = _routines(target.level, monkeypatch)
+    names = """producttile channeltile formula transposition reducealong reduceacross softmax
+        logsoftmax normalize"""
+    assert {routine.name for routine in routines} >= set(names.split())
+    for routine in routines:
+        _assert_compiles(routine, target)
+
+
+@pytest.mark.skipif(not host_target().triple.startswith("x86_64"), reason="numba targets the host")
+def test_kernels_compile_for_avx512():
+    names = (module.name for module in pkgutil.iter_modules(kernels.__path__))
+    modules = [importlib.import_module(f"{kernels.__name__}.{name}") for name in names]
+    found = {item for m in modules for item in vars(m).values() if isinstance(item, Kernel)}
+    assert {"product", "sweep", "run_steps"} <= {kernel.name for kernel in found}
+    for kernel in found:
+        assert address_of(
+            kernel, replace(AVX512, triple=host_target().triple)
+        )  # Loading it runs none of it.
+
+
+def test_the_host_gets_its_highest_level(monkeypatch):
+    monkeypatch.delenv("INTERP_CPU", raising=False)
+    features = host_target().features.split(",")
+    usable = (level for level in LEVELS.values() if all(f"+{f}" in features for f in level.needs))
+    assert host_target().level == next(usable)
+
+
+def test_a_lower_level_is_honoured(monkeypatch):
+    proto = text_model("float[n, 9] x", "p = MatMul(x, w); y = Floor(p)", w=quarters(9, 21))
+    feeds, used = {"x": quarters(7, 9)}, set()
+    monkeypatch.setenv("INTERP_CPU", " Portable")
+    monkeypatch.setattr(builder, "address_of", lambda f, t: used.add(t.level) or address_of(f, t))
+    actual, expected = (interp.load(proto, optimize=on).run(feeds)["y"] for on in (True, False))
+    assert_close(actual, expected, rtol=0, atol=0)
+    assert used == {LEVELS["portable"]}
+
+
+@pytest.mark.parametrize("name", ["avx3", "neon" if "x86" in host_target().triple else "avx2"])
+def test_a_level_that_cannot_run_is_refused(name, monkeypatch):
+    monkeypatch.setenv("INTERP_CPU", name)
+    with pytest.raises(interp.DeviceError, match=f"INTERP_CPU is '{name}'.* runs only .*portable"):
+        interp.load(MODEL).run({"x": quarters(1, 3, 7, 7)})

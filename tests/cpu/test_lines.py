@@ -1,0 +1,107 @@
+"""Reductions, softmax, normalisation and attention."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+
+from tests.cpu.native import check
+from tests.cpu.sketch import Sketch, quarters, seeded
+from tests.helpers import f32, i64, node_model, normal
+
+REDUCTIONS = ["ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin"]
+
+
+@seeded(1.5)
+def test_reduction(seed):
+    s = Sketch(seed)
+    shape = s.sizes(s.randint(1, 4))
+    axes = i64(s.sample(range(-len(shape), 0), s.randint(1, len(shape))))
+    axes, options = s.choice([(axes, {})] * 6 + [(None, {}), (None, {"noop_with_empty_axes": 1})])
+    s.check(s.node(s.choice(REDUCTIONS), s.operand(shape), axes, keepdims=seed % 2, **options))
+
+
+@seeded()
+def test_softmax(seed):
+    s = Sketch(seed)
+    shape, op = s.sizes(s.randint(1, 4)), s.choice(["Softmax", "LogSoftmax"])
+    y = s.node(op, s.operand(shape), axis=s.randrange(-len(shape), len(shape)))
+    assert op.lower() in s.check(y)
+
+
+@seeded()
+def test_normalization(seed):
+    s = Sketch(seed)
+    shape = s.sizes(s.randint(1, 4))
+    axis = s.randrange(-len(shape), len(shape))
+    op, count = s.choice([("LayerNormalization", s.randint(1, 2)), ("RMSNormalization", 1)])
+    parameters = [s.weights(s.choice([shape[axis:], s.stretchable(shape)])) for _ in range(count)]
+    y = s.node(op, s.operand(shape), *parameters, axis=axis, epsilon=0.01)
+    assert "normalize" in s.check(y, atol=1e-5)
+
+
+@seeded()
+def test_attention(seed):
+    s = Sketch(seed)
+    queries, keys, depth, width = (max(size, 2) for size in s.sizes(4, most=200_000))
+    batch = [s.choice([1, 2, 3]) for _ in range(s.randint(0, 2))]
+    operand = partial(s.operand, fixed=(is_masked := s.random() < 0.6))
+    q = operand([*batch, queries, depth])
+    k, v = (operand([*s.stretchable(batch), *shape]) for shape in ([depth, keys], [keys, width]))
+    scores = s.node("Mul", s.node("MatMul", q, k), f32(0.25))
+    if is_masked:
+        scores = s.node("Add", scores, operand(s.stretchable([*batch, queries, keys])))
+    y = s.node("MatMul", s.node("Softmax", scores), v)
+    assert "attention" in s.check(y, atol=1e-5)
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(1, 1), (1, 300), (200, 1), (197, 131)])
+def test_attention_with_shared_heads_and_rows_that_are_all_masked(queries, keys):
+    q, k, v = normal(1, 4, queries, 9), normal(1, 2, keys, 9), normal(1, 2, keys, 5)
+    mask = quarters(queries, keys, dtype=bool)
+    mask[0] = False
+    (y,), kernels = check(*node_model("Attention", [q, k, v, mask], symbolic=True), atol=1e-5)
+    assert "attention" in kernels
+    assert not y[:, :, 0].any()
+
+
+def _special_lines():
+    """Lines of 37, with NaN or infinities in a whole vector, in the tail, or throughout."""
+    x = quarters(12, 37)
+    for row, special in enumerate([np.nan, np.inf, -np.inf]):
+        x[3 * row, 0], x[3 * row + 1, -1], x[3 * row + 2] = special, special, special
+    x[9, :2], x[10] = (np.inf, -np.inf), x[10] * 1000 - 5000
+    return x
+
+
+@pytest.mark.parametrize("axis", [0, 1], ids=["across", "along"])
+@pytest.mark.parametrize("op", [*REDUCTIONS, "Softmax", "LogSoftmax"])
+def test_nan_and_infinities(op, axis):
+    x = _special_lines() if axis else _special_lines().T.copy()
+    if op in REDUCTIONS:
+        check(*node_model(op, [x, i64([axis])], constants=[1]))
+    else:
+        check(*node_model(op, [x], axis=axis))
+
+
+@pytest.mark.parametrize("op", ["LayerNormalization", "RMSNormalization"])
+def test_nan_and_infinities_in_norms(op):
+    check(*node_model(op, [_special_lines(), quarters(37)]), atol=1e-5)
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((2, 300_001), 1), ((300_001, 2), 0)])
+def test_long_sums_keep_their_precision(shape, axis):
+    x = 1 + abs(normal(*shape))
+    check(*node_model("ReduceSum", [x, i64([axis])], constants=[1]), rtol=5e-7, atol=0)
+
+
+@pytest.mark.parametrize("length", [4095, 4096, 4097, 8200])
+@pytest.mark.parametrize("op", ["Softmax", "LogSoftmax", "LayerNormalization"])
+def test_lines_that_are_summed_in_pieces(op, length):
+    operands = [normal(5, length), normal(length)][: 1 + (op == "LayerNormalization")]
+    check(*node_model(op, operands), atol=0 if op == "Softmax" else 1e-6)
+
+
+def test_log_softmax_keeps_a_result_near_zero():
+    (y,), _ = check(*node_model("LogSoftmax", [f32([0, -30])]), atol=0)
+    np.testing.assert_allclose(y[0], -np.exp(-30), rtol=1e-5)
