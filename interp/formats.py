@@ -13,7 +13,7 @@ _CONVERTERS = {
 HEAD_BYTES = 256
 _PADDLE = re.compile(
     rb"""\n[\x80-\xff]*[\0-\x7f]\x08\0\x10  # a ProgramDesc's block 0
-    | (\xef\xbb\xbf)?\s*\{\s*"(base_code|program)"  # PIR
+    | [\xef\xbb\xbf\xff\xfe\0\s]*\{[\0\s]*"  # PIR, which is JSON, in any encoding
     | \0{4}[\0-\x08]\0{7}  # a parameter's record
     | \x80[\x02-\x05]  # a pickle of weights, which that converter refuses with advice
     """,

@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from interp.formats import converter
+from interp.formats import HEAD_BYTES, converter, format_of
 from interp.ir.errors import ModelError
 
 HUB_SCHEME = "hf://"
 
 
 def download(address: str) -> Path:
-    """Fetch `hf://owner/repo[@revision]/file` and its external data into the Hub's cache."""
+    """Fetch `hf://owner/repo[@revision]/file` and the files of its weights into the Hub's cache."""
     parts = address.removeprefix(HUB_SCHEME).split("/", 2)
     if len(parts) < 3 or not all(parts):
         raise ModelError(f"{address}: write a model on the Hub as hf://owner/repo/file")
@@ -24,6 +24,8 @@ def download(address: str) -> Path:
             raise ModelError(f"{address}: cannot fetch {file}: {reason}") from error
 
     path = fetch(parts[2])
-    for location in converter("onnx").external_files(path):
+    with path.open("rb") as file:
+        format_name = format_of(file.read(HEAD_BYTES))
+    for location in converter(format_name).external_files(path):
         fetch((Path(parts[2]).parent / location).as_posix())
     return path

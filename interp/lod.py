@@ -11,6 +11,9 @@ from interp.ir.dtypes import INT64, Array
 from interp.ir.errors import InputError
 from interp.ir.source import LodOrigin
 
+LOD_SUFFIX = "@LOD"
+"""Where values go by name, in files and on the command line, the LoD of `x` is `x@LOD`."""
+
 
 class LoDArray:
     """An input or an output that carries LoD.
@@ -52,6 +55,10 @@ class LoDArray:
 
     def __repr__(self) -> str:
         return f"LoDArray({self.data!r}, lod={self.lod})"
+
+
+def without_lod(data: Any) -> Any:
+    return data.data if isinstance(data, LoDArray) else data
 
 
 def _levels(lod: Iterable[Iterable[int]]) -> list[list[int]]:

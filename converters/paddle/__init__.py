@@ -1,6 +1,7 @@
 """PaddlePaddle's formats: ProgramDesc (`.pdmodel`, `__model__`) and PIR (`.json`)."""
 
 from .files import file_with_prefix, files_in
-from .model import read_model
+from .model import external_files, read_model
+from .writer import write_operation
 
-__all__ = ["file_with_prefix", "files_in", "read_model"]
+__all__ = ["external_files", "file_with_prefix", "files_in", "read_model", "write_operation"]

@@ -56,7 +56,7 @@ class Context:
         return y
 
     def with_outer_lod(self, y: Tensor, source: Tensor) -> Tensor:
-        """`y`, which has a row for each sequence of `source`, and so its LoD less the last level."""
+        """`y`, with a row for each sequence of `source`, and so its LoD less the last level."""
         origin = self._lod(source)
         self.scope.lods[y.value] = origin._replace(dropped=origin.dropped + 1)
         return y

@@ -24,6 +24,8 @@ from .scope import Scope
 if TYPE_CHECKING:
     from .translator import Translator
 
+_UNDEFINED = np.float32(1.77113e27)
+
 
 def _conditional(translator: Translator, operation: Operation, scope: Scope) -> list[Value]:
     count = len(operation.writes)
@@ -71,6 +73,9 @@ def _loop(translator: Translator, operation: Operation, scope: Scope) -> list[Va
         for name in names
     ]
     body = _LoopBody(translator, operation.blocks[0], scope, initial)
+    if any(map(_is_undefined, initial)):
+        pairs = zip(initial, body.translate([value.type for value in initial]), strict=True)
+        initial = [_empty(type_) if _is_undefined(value) else value for value, type_ in pairs]
     types = [value.type for value in initial]
     carried, _ = settle(body.translate, types, Outside(types))
     steering = [Value(type=TensorType(dtype, ())) for dtype in (INT64, BOOL)]
@@ -87,6 +92,12 @@ def _loop(translator: Translator, operation: Operation, scope: Scope) -> list[Va
     return results
 
 
+def _is_undefined(value: Value) -> bool:
+    """Python's export starts a variable that the body assigns first with a marker, of any type."""
+    marker = value.constant
+    return marker is not None and marker.shape == (1,) and bool(marker[0] == _UNDEFINED)
+
+
 class _LoopBody:
     """A body is translated again until its types hold for every iteration.
 
@@ -101,7 +112,7 @@ class _LoopBody:
 
     def translate(self, types: list[Type]) -> list[Type]:
         names = self._block.arguments
-        settled = map(self._translator.settled_type, types, names)
+        settled = map(self._translator.working_type, types, names)
         self.arguments = list(map(Value, names, settled))
         self.scope = Scope(
             self._outer,

@@ -11,7 +11,7 @@ from .program import Block, Operation, Program, Reference
 from .schema import parse
 from .structure import structured
 
-DENSE, SELECTED_ROWS, TENSOR_ARRAY = 7, 8, 13
+DENSE, SELECTED_ROWS, ARRAY = 7, 8, 13
 ATTRIBUTE_FIELDS = (
     *("int32", "float", "string", "int32s", "floats", "strings", "bool", "bools", "block"),
     *("int64", "blocks", "int64s", "doubles", "variable", "variables", "double"),
@@ -32,7 +32,7 @@ def read_desc(data: bytes) -> Program:
     main = _Blocks(proto.blocks).read(0)
     main.arguments = [op.writes[0] for op in _take(main, "feed")]
     main.results = [op.reads[0] for op in _take(main, "fetch")]
-    types = {v.name: _variable_type(v.type.dense) for v in variables if v.type.kind == DENSE}
+    types = {v.name: _variable_type(v.type) for v in variables if v.type.kind in (DENSE, ARRAY)}
     saved = {v.name for v in variables if v.persistable and v.type.kind == DENSE}
     number = proto.version.number
     version = number // 1_000_000, number // 1000 % 1000, number % 1000
@@ -43,8 +43,9 @@ def stored_type(tensor: Any) -> Stored:
     return Stored(read_dtype(tensor.dtype), tuple(tensor.dims))
 
 
-def _variable_type(dense: Any) -> Stored:
-    return stored_type(dense.tensor)._replace(lod_levels=dense.lod_level)
+def _variable_type(type_: Any) -> Stored:
+    dense = type_.array if type_.kind == ARRAY else type_.dense
+    return Stored(*stored_type(dense.tensor)[:2], dense.lod_level, type_.kind == ARRAY)
 
 
 class _Blocks:
@@ -57,7 +58,9 @@ class _Blocks:
             raise ModelError(f"is damaged: the block {index} is missing or is used twice")
         self._read.add(index)
         proto = self._protos[index]
-        operations = structured([self._operation(op) for op in proto.ops])
+        arrays = [_text(v.name) for v in proto.variables if v.type.kind == ARRAY]
+        operations = [Operation("create_array", {}, {"Out": [name]}) for name in arrays]
+        operations += structured([self._operation(op) for op in proto.ops])
         local = {_text(variable.name) for variable in proto.variables}
         written = dict.fromkeys(name for operation in operations for name in operation.writes)
         return Block(operations, results=[name for name in written if name not in local])
@@ -65,6 +68,8 @@ class _Blocks:
     def _operation(self, op: Any) -> Operation:
         attributes = {_text(a.name): _attribute(a) for a in op.attributes if a.name not in IGNORED}
         operation = Operation(_text(op.type), _slots(op.inputs), _slots(op.outputs), attributes)
+        if operation.name == "write_to_array":  # It changes its output in place.
+            operation.inputs["Array"] = operation.writes
         if isinstance(index := attributes.pop("sub_block", None), int):
             operation.blocks.append(self.read(index))
         return operation

@@ -8,11 +8,13 @@ from interp.ir.errors import ModelError
 
 _OLD_PROGRAM = "__model__"
 _OLD_PARAMETERS = ("__params__", "params")
-_PIR = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"(base_code|program)"')
+_JSON = re.compile(rb'[\xef\xbb\xbf\xff\xfe\0\s]*\{[\0\s]*"')
+_PIR = re.compile(rb'"(base_code|program)"\s*:\s*\{')
 
 
-def is_pir(data: bytes) -> bool:
-    return bool(_PIR.match(data))
+def is_json(data: bytes) -> bool:
+    """In UTF-8 or UTF-16, with or without a byte order mark."""
+    return bool(_JSON.match(data))
 
 
 def file_with_prefix(prefix: Path) -> Path | None:
@@ -43,10 +45,15 @@ def program_beside(parameters: Path) -> Path:
     )
 
 
+def parameter_file_name(program: Path) -> str:
+    """What Paddle calls the file of all of a program's parameters."""
+    return _OLD_PARAMETERS[0] if program.name == _OLD_PROGRAM else f"{program.stem}.pdiparams"
+
+
 def parameters_beside(program: Path) -> Path | None:
     """The file of all parameters, which may be missing. None if each has a file of its own."""
     if program.name != _OLD_PROGRAM:
-        return program.with_suffix(".pdiparams")
+        return program.with_name(parameter_file_name(program))
     return next(filter(Path.exists, map(program.with_name, _OLD_PARAMETERS)), None)
 
 
@@ -55,6 +62,6 @@ def _program_with_prefix(prefix: Path) -> Path | None:
     newer, older = Path(f"{prefix}.json"), Path(f"{prefix}.pdmodel")
     if os.path.isfile(newer) and os.access(newer, os.R_OK):  # noqa: PTH113
         with newer.open("rb") as file:
-            if is_pir(file.read(256)):
+            if _PIR.search(file.read(256).replace(b"\0", b"")):
                 return newer
     return older if os.path.isfile(older) else None  # noqa: PTH113

@@ -4,12 +4,12 @@ from collections import Counter
 from pathlib import Path
 
 from interp.ir.dtypes import Array
-from interp.ir.errors import ModelError
+from interp.ir.errors import Error, ModelError
 from interp.ir.source import Source
 from interp.ops.paddle.rules import Choice
 
 from .desc import read_desc
-from .files import is_pir, parameters_beside, program_beside
+from .files import is_json, parameter_file_name, parameters_beside, program_beside
 from .parameters import PICKLE, is_pickle, is_record, read_combined, read_separate
 from .pir import read_pir
 from .program import Program
@@ -38,6 +38,15 @@ def read_model(source: Path | bytes, rules: Choice = "auto") -> Source:
     )
 
 
+def external_files(path: Path) -> list[str]:
+    """The file of a program's parameters. A damaged program names none: reading it says why."""
+    try:
+        program = _read_program(path.read_bytes())
+    except Error:
+        return []
+    return [parameter_file_name(path)] if program.parameters else []
+
+
 def _producer(program: Program) -> str:
     version = "3" if program.format == "pir" else ".".join(map(str, program.version))
     return f"PaddlePaddle {version}"
@@ -53,7 +62,7 @@ def _read_program(data: bytes) -> Program:
         raise ModelError(PICKLE)
     if is_record(data):
         raise ModelError("holds parameters, and no program")
-    return read_pir(data) if is_pir(data) else read_desc(data)
+    return read_pir(data) if is_json(data) else read_desc(data)
 
 
 def _parameters(source: Path | bytes, program: Program) -> dict[str, Array]:

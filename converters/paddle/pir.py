@@ -1,6 +1,7 @@
 """PIR: the JSON format of Paddle 3."""
 
 import json
+from collections.abc import Container
 from typing import Any
 
 from interp.ir.errors import ModelError, UnsupportedError
@@ -10,6 +11,9 @@ from .dtypes import read_dtype
 from .ignored import IGNORED
 from .program import Block, Operation, Program
 
+_TENSOR, _ARRAY = "0.t_dtensor", "1.t_dense_tensor_array"
+_IN_PLACE = {"array_write_": 0, "assign_out_": 1, "increment_": 0}
+"""The input that each of these changes. Later operators may go on reading it by its old id."""
 _DTYPES = {
     "bool": "bool",
     "bf16": "bfloat16",
@@ -98,11 +102,17 @@ class _Reader:
                 if tensors[0] in self._types:
                     self._types.setdefault(name, self._types[tensors[0]])
             case qualified:
+                name = qualified.partition(".")[2] or qualified
+                outer = set(self._types) if "regions" in op else set()
                 blocks = self._blocks(op)
                 results = [self._define(item["%"], item["TT"]) for item in outputs]
-                name = qualified.partition(".")[2] or qualified
-                slots = _numbered(inputs), _numbered(results)
-                block.operations.append(Operation(name, *slots, attributes, blocks))
+                if name in _IN_PLACE:
+                    results[0] = self._names[outputs[0]["%"]] = inputs[_IN_PLACE[name]]
+                operation = Operation(
+                    name, _numbered(inputs), _numbered(results), attributes, blocks
+                )
+                _return_changes(operation, outer)
+                block.operations.append(operation)
 
     def _find(self, identity: int) -> list[str]:
         if identity not in self._names:
@@ -120,21 +130,34 @@ class _Reader:
                 raise UnsupportedError(
                     f'has selected-rows variables, which interp lacks: "{item_name}"'
                 )
-            if item["#"] == "0.t_dtensor":
-                self._types[item_name] = _stored_type(*item["D"][:2])
+            if item["#"] in (_TENSOR, _ARRAY):
+                self._types[item_name] = _stored_type(item)
         self._names[identity] = list(items)
         return list(items)
+
+
+def _return_changes(operation: Operation, outer: Container[str]) -> None:
+    """Make results of the outer values that an operation's blocks change in place."""
+    written = (name for block in operation.blocks for op in block.operations for name in op.writes)
+    if changed := [name for name in dict.fromkeys(written) if name in outer]:
+        operation.outputs["changed"] = changed
+        for block in operation.blocks:
+            block.results += changed
+        if operation.name == "while":
+            operation.inputs["changed"] = changed
+            operation.blocks[0].arguments += changed
 
 
 def _numbered(slots: list[list[str]]) -> dict[str, list[str]]:
     return {str(position): names for position, names in enumerate(slots) if names}
 
 
-def _stored_type(element: Any, dims: Any) -> Stored:
+def _stored_type(entry: Any) -> Stored:
+    element, dims, *_ = entry["D"]
     if not isinstance(dims, list) or not all(type(dim) is int for dim in dims):
         raise TypeError(f"{dims!r} is not a shape")
     tag = element["#"].removeprefix("0.t_")
-    return Stored(read_dtype(_DTYPES.get(tag, tag)), tuple(dims))
+    return Stored(read_dtype(_DTYPES.get(tag, tag)), tuple(dims), is_array=entry["#"] == _ARRAY)
 
 
 def _attribute(entry: Any) -> Any:

@@ -22,7 +22,7 @@ class Scope:
     """The stand-in of each value that a subgraph reads from the graph around it."""
     lods: dict[Value, LodOrigin | None] = field(default_factory=dict)
     offsets: dict[LodOrigin, Value] = field(default_factory=dict)
-    """In the outermost scope, the inputs that carry a level of LoD to the operators that read it."""
+    """In the outermost scope, the inputs that carry offsets to the operators that read them."""
 
     def has(self, name: str) -> bool:
         if name in self.values:

@@ -8,12 +8,12 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import count
 
-from interp.ir.dims import Dim, symbol, unknown_dim
+from interp.ir.dims import symbol, symbols_of, unknown_dim
 from interp.ir.dtypes import Array, is_float
 from interp.ir.errors import Error, ModelError, UnsupportedError
 from interp.ir.graph import Graph, Node, Value, nodes_behind
 from interp.ir.source import LodOrigin
-from interp.ir.types import UNKNOWN, TensorType, Type, Undetermined, is_known
+from interp.ir.types import UNKNOWN, SequenceType, TensorType, Type, Undetermined, is_known
 from interp.ops.layout.reshape import Identity
 from interp.ops.layout.sizes import Dims
 from interp.ops.paddle.rules import Choice, Rules
@@ -22,6 +22,7 @@ from interp.ops.semantics import as_list, blame
 from .arguments import bind
 from .context import Context
 from .control import CONTROL
+from .custom import find_custom, translate_custom
 from .lod import lod_source, shares_lod
 from .program import Block, Operation, Program
 from .scope import Scope
@@ -32,7 +33,7 @@ def require_known(program: Program) -> None:
     """Name all unknown operators at once, before any work is spent on the model."""
     counts = Counter(operation.name for operation in program.main.walk())
     unknown = [n for n in counts if n not in CONTROL and not find_translation(program.format, n)]
-    if unknown:
+    if unknown := [name for name in unknown if not find_custom(name)]:
         listed = ", ".join(f"{name} ({counts[name]}×)" for name in sorted(unknown))
         raise UnsupportedError(f"uses Paddle operators that interp does not know: {listed}")
 
@@ -47,8 +48,9 @@ class Translator:
 
     def graph(self) -> Graph:
         main, scope = self._program.main, self.outermost
-        inputs = [Value(name, self.declared_type(name)) for name in dict.fromkeys(main.arguments)]
+        inputs = [Value(name) for name in dict.fromkeys(main.arguments)]
         for value in inputs:
+            value.type = self.working_type(self.declared_type(value.name), value.name)
             if value.type == UNKNOWN:
                 raise ModelError(f'does not declare its input "{value.name}" as a tensor')
             scope.values[value.name], scope.lods[value] = value, LodOrigin(value.name)
@@ -64,6 +66,8 @@ class Translator:
             weight.type = TensorType.of(array)
         for value in self._typed:
             value.type = UNKNOWN
+        for value in inputs:
+            value.type = self.declared_type(value.name)
         graph = Graph([*inputs, *scope.offsets.values()], scope.nodes, outputs)
         _make_names_unique(graph, [*inputs, *outputs, *self.weights])
         return graph
@@ -72,17 +76,23 @@ class Translator:
         """A variable's stored type, in which an unknown size of axis 2 is called `name_2`."""
         if (stored := self._program.types.get(name)) is None:
             return UNKNOWN
-        dims: list[Dim] = [
-            d if d >= 0 else symbol(f"{name}_{i}") for i, d in enumerate(stored.dims)
-        ]
-        return TensorType(stored.dtype, dims)
+        if stored.is_array:
+            return SequenceType(TensorType(stored.dtype, None))
+        sizes = enumerate(stored.dims)
+        return TensorType(stored.dtype, [d if d >= 0 else symbol(f"{name}_{i}") for i, d in sizes])
 
-    def settled_type(self, type_: Type, name: str) -> Type:
-        """Where inference cannot tell a variable's rank, the file's word is taken for it."""
-        if is_known(type_) or (stored := self._program.types.get(name)) is None:
+    def working_type(self, type_: Type, name: str) -> Type:
+        """The type that translations see. Where inference cannot tell a rank, the file's is taken.
+
+        A symbol stands for 1 or more, and what is folded here must hold for empty tensors too. So
+        each open size becomes a new symbol less 1.
+        """
+        if not is_known(type_) and isinstance(stored := self.declared_type(name), TensorType):
+            dtype = type_.dtype if isinstance(type_, TensorType) else stored.dtype
+            type_ = TensorType(dtype, [unknown_dim() for _ in stored.shape])
+        if not isinstance(type_, TensorType) or not symbols_of(type_.dims or ()):
             return type_
-        dtype = type_.dtype if isinstance(type_, TensorType) else stored.dtype
-        return TensorType(dtype, [unknown_dim() for _ in stored.dims])
+        return type_.with_shape(d if isinstance(d, int) else unknown_dim() - 1 for d in type_.shape)
 
     def add_block(self, block: Block, scope: Scope) -> None:
         for operation in block.operations:
@@ -90,8 +100,11 @@ class Translator:
                 if operation.name in CONTROL:
                     results = CONTROL[operation.name](self, operation, scope)
                     self._define(operation, operation.writes, results, scope)
-                else:
+                elif find_translation(self._program.format, operation.name):
                     self._translate(operation, scope)
+                else:
+                    results = translate_custom(operation, scope)
+                    self._define(operation, operation.writes, results, scope)
             except Undetermined as error:
                 problem = "needs the rank of a tensor, which only the run can tell"
                 raise UnsupportedError(f"{operation.label}: {problem}") from error
@@ -128,8 +141,8 @@ class Translator:
         for slot, result in zip(translation.outputs or map(str, count()), results, strict=False):
             if result is not None and slot in operation.outputs:
                 values = [tensor.value for tensor in as_list(result)]
-                self._define(operation, operation.outputs[slot], values, scope)
                 _pass_lod(operation, source, values, scope)
+                self._define(operation, operation.outputs[slot], values, scope)
 
     def _define(
         self, operation: Operation, names: list[str], results: Sequence[Value], scope: Scope
@@ -143,7 +156,7 @@ class Translator:
                 Node(Identity(), [result], [value])
                 scope.lods[value] = scope.lods.get(result)
             self.place(operation, value, scope)
-            value.name, value.type = name, self.settled_type(value.type, name)
+            value.name, value.type = name, self.working_type(value.type, name)
             scope.values[name] = value
 
 
@@ -152,8 +165,10 @@ def _pass_lod(
 ) -> None:
     if source and (origin := scope.lods.get(source)) and isinstance(source.type, TensorType):
         for value in results:
-            if isinstance(value.type, TensorType) and shares_lod(
-                operation, source.type, value.type
+            if (
+                not value.name
+                and isinstance(value.type, TensorType)
+                and shares_lod(operation, source.type, value.type)
             ):
                 scope.lods.setdefault(value, origin)
 

@@ -55,16 +55,16 @@ def scale(
 ) -> Tensor:
     """For integers, the factor and the bias are truncated first."""
     if bias and not bias_after_scale:
-        x += bias
+        x += x.like(bias)
     if factor is not None and not is_all(factor.constant, 1):
         x *= factor.astype(x.dtype)
-    return x + bias if bias and bias_after_scale else x
+    return x + x.like(bias) if bias and bias_after_scale else x
 
 
 @desc("increment")
 @pir("increment", step="value")
 def increment(x: Tensor, *, step: float = 1.0) -> Tensor:
-    return x + step
+    return x + x.like(step)
 
 
 @desc("sum")

@@ -28,9 +28,9 @@ def _array(numbers: tuple[object, ...], dtype: DType) -> Array:
         return np.array(numbers).astype(dtype) if numbers else np.empty(0, dtype)
 
 
-@desc("fill_constant", tensor="ValueTensor")
+@desc("fill_constant", value="value", tensor="ValueTensor")
 @pir("full", inputs="")
-@pir("full_with_tensor", inputs="ValueTensor shape", tensor="ValueTensor")
+@pir("full_with_tensor", inputs="tensor shape")
 def full(
     *,
     shape: IntArray,
@@ -80,7 +80,6 @@ def shape(x: Tensor) -> Tensor:
     return shape_of(x).astype(INT32)
 
 
-@desc("shape64", x="Input")
 @pir("shape64")
 def shape64(x: Tensor) -> Tensor:
     return shape_of(x)

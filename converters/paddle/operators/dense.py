@@ -16,7 +16,7 @@ from ..table import desc, pir
 
 @desc("matmul_v2", transpose_x="trans_x", transpose_y="trans_y")
 @desc("matmul")
-@pir("matmul", "legacy_matmul")
+@pir("matmul")
 def matmul(
     x: Tensor,
     y: Tensor,
@@ -32,7 +32,6 @@ def matmul(
 
 
 @desc("mul")
-@pir("matmul_with_flatten")
 def flat_matmul(
     x: Tensor, y: Tensor, *, x_num_col_dims: int = 1, y_num_col_dims: int = 1
 ) -> Tensor:

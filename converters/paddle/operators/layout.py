@@ -3,6 +3,8 @@
 from interp.ir.conditions import require_at_least
 from interp.ir.dims import differ
 from interp.ir.errors import ShapeError
+from interp.ir.types import SequenceType
+from interp.ops.containers.sequences import SequenceAt
 from interp.ops.layout.reshape import Flatten, Reshape, Squeeze
 from interp.ops.layout.slicing import Slice, Split
 from interp.ops.paddle.unstack import Unstack
@@ -24,7 +26,7 @@ def reshape(x: Tensor, shape: IntArray) -> Tensor:
     return Reshape()(x, shape)
 
 
-@desc("flatten", "flatten2")
+@desc("flatten2")
 def flatten_to_matrix(x: Tensor, *, axis: int = 1) -> Tensor:
     return Flatten(axis=axis)(x)
 
@@ -41,7 +43,7 @@ def flatten(x: Tensor, *, start_axis: int = 1, stop_axis: int = 1) -> Tensor:
     return reshaped(x, shape_of(x, 0, first), merged, shape_of(x, last + 1))
 
 
-@desc("squeeze", "squeeze2")
+@desc("squeeze2")
 @pir("squeeze")
 def squeeze(x: Tensor, axes: Ints = (), *, context: Context) -> Tensor:
     """An axis whose size is not 1 stays. Of one whose size is open, the stored rank tells."""
@@ -56,7 +58,7 @@ def squeeze(x: Tensor, axes: Ints = (), *, context: Context) -> Tensor:
     return context.scalar(x.squeeze(*dropped)) if dropped else x
 
 
-@desc("unsqueeze", "unsqueeze2")
+@desc("unsqueeze2")
 @pir("unsqueeze")
 def unsqueeze(x: Tensor, axes: Ints = ()) -> Tensor:
     """Each axis counts within the result so far."""
@@ -85,6 +87,8 @@ def slice_(
     decrease_axis: Ints = (),
     context: Context,
 ) -> Tensor:
+    if isinstance(x.value.type, SequenceType) and decrease_axis:
+        return SequenceAt()(x, starts.reshape())
     if not decrease_axis:
         return Slice()(x, starts, ends, axes) if axes else x
     # Paddle writes x[i] as x[i : i + 1], even where i is -1.

@@ -45,7 +45,6 @@ class _Sequences:
 
 
 @desc("sequence_pool")
-@pir("sequence_pool")
 def sequence_pool(
     x: Tensor,
     *,
@@ -74,7 +73,6 @@ def sequence_pool(
 
 
 @desc("sequence_softmax", ignore="data_format")
-@pir("sequence_softmax")
 def sequence_softmax(x: Tensor, *, context: Context) -> Tensor:
     sequences = _Sequences(x, context)
     weights = Exp()(x - Gather()(sequences.greatest(x), sequences.of_rows))

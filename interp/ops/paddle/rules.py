@@ -23,6 +23,8 @@ class Stored(NamedTuple):
     dtype: DType
     dims: tuple[int, ...]
     lod_levels: int = 0
+    is_array: bool = False
+    """It is a list of such tensors."""
 
 
 class Accepted(NamedTuple):
@@ -87,6 +89,11 @@ class Rules:
     def reductions_keep_lod(self) -> bool:
         """Whether LoD passes a reduction that leaves axis 0. Files often omit a result's levels."""
         return self._answer(True, False, True if self.stored and self.stored.lod_levels else None)
+
+    @property
+    def samples_as_paddle_3(self) -> bool:
+        """Halves round to even, scales are float64, 1-D and 3-D resizes centre a lone result."""
+        return self.choice == "current" or (self.choice == "auto" and self.version >= (3, 0, 0))
 
     def _answer(self, classic: _Answer, current: _Answer, stored: object) -> _Answer:
         if self.choice != "auto":
