@@ -49,6 +49,7 @@ def _parse_filter(_: click.Context, __: click.Parameter, pattern: str) -> re.Pat
 @click.option("--backend", metavar="MODULE", help="Score another engine: onnxruntime.backend, say.")
 @engine_options
 @click.option("--constants", is_flag=True, help="Make every input but the first an initializer.")
+@click.option("--gradients", is_flag=True, help="Check gradients against finite differences.")
 @seconds_option("--timeout", 120.0, "The seconds that one case may take.")
 @click.option(
     "-j", "--jobs", type=click.IntRange(1), metavar="N", help="Workers. By default, one a core."
@@ -79,21 +80,30 @@ def conformance(
     A case is a folder with model.onnx and test_data_set_N/*.pb, and each FOLDER is searched for
     them. With no FOLDER and no --suite, ONNX's node cases run.
     """
+    from interp.tools.conformance.cases import FolderCase
     from interp.tools.conformance.engines import Settings
     from interp.tools.conformance.expected import expected_failures
+    from interp.tools.conformance.gradients import differentiable
     from interp.tools.conformance.report import Report
     from interp.tools.conformance.runner import run_cases, select_cases
     from interp.tools.files import require_writable
 
     settings = Settings(**options)
-    if settings.backend and (settings.threads or not settings.optimize):
-        raise click.UsageError("--threads and --no-optimize are for interp, not for a --backend")
+    if settings.backend and (settings.threads or settings.gradients or not settings.optimize):
+        raise click.UsageError(
+            "--gradients, --threads and --no-optimize are for interp, not for a --backend"
+        )
+    if settings.backend and "paddle" in suites:
+        raise click.UsageError("the suite paddle is for interp, not for a --backend")
     if junit:
         require_writable(junit)
-    expected = expected_failures(lists, built_in=settings.is_interp)
+    expected = expected_failures(lists, built_in=settings.is_interp and not settings.gradients)
     with spinner() as say:
         say("Collecting cases. ONNX's are generated once, and cached")
         cases = select_cases(suites, folders, pattern)
+        cases = differentiable(cases) if settings.gradients else cases
+    if settings.backend:  # `all` leaves out what only interp can run.
+        cases = [case for case in cases if isinstance(case, FolderCase)]
     report = Report(settings)
     running = run_cases(cases, settings, expected, jobs=jobs, timeout=timeout)
     with progress_bar(len(cases)) as advance, closing(running) as results:

@@ -42,6 +42,13 @@ def _parse_dims(_: click.Context, __: click.Parameter, given: Sequence[str]) -> 
     return sizes
 
 
+def _load_plugins(_: click.Context, __: click.Parameter, names: Sequence[str]) -> None:
+    for name in names:
+        from interp.tools.plugins import load_plugin
+
+        load_plugin(name)
+
+
 def _check_seconds(_: click.Context, __: click.Parameter, seconds: float) -> float:
     if not 0 < seconds <= _MAX_SECONDS:  # click's FloatRange lets NaN through.
         raise click.BadParameter(f"{seconds} is not between 0 and {_MAX_SECONDS:,} seconds")
@@ -51,6 +58,22 @@ def _check_seconds(_: click.Context, __: click.Parameter, seconds: float) -> flo
 def seconds_option(name: str, default: float, text: str) -> _Decorator:
     return click.option(
         name, default=default, show_default=True, metavar="S", callback=_check_seconds, help=text
+    )
+
+
+def _check_archive(_: click.Context, __: click.Parameter, out: Path | None) -> Path | None:
+    if out:
+        from interp.tools.files import require_writable
+
+        if out.suffix.lower() in (".npy", ".json", ".pb", ".onnx"):
+            raise click.BadParameter(f"{out} would be a .npz file under another name")
+        require_writable(out)
+    return out
+
+
+def archive_option(text: str) -> _Decorator:
+    return click.option(
+        "-o", "--out", type=OUTPUT_FILE, metavar="FILE", callback=_check_archive, help=text
     )
 
 
@@ -80,9 +103,28 @@ engine_options = _together(
 )
 """The keyword arguments of `interp.load`."""
 
-model_options = _together(click.argument("source", metavar="MODEL"), engine_options)
+plugin_option = click.option(
+    "--plugin",
+    multiple=True,
+    expose_value=False,
+    metavar="FILE_OR_MODULE",
+    callback=_load_plugins,
+    help="Run this Python code first, for the operators that it defines. Repeatable.",
+)
 
-input_options = _together(
+rules_option = click.option(
+    "--paddle-rules",
+    type=click.Choice(["auto", "classic", "current"]),
+    default="auto",
+    show_default=True,
+    help="The shape rules that a Paddle model follows.",
+)
+
+model_options = _together(
+    click.argument("source", metavar="MODEL"), engine_options, rules_option, plugin_option
+)
+
+data_options = _together(
     click.option(
         "-i",
         "--input",
@@ -95,6 +137,10 @@ input_options = _together(
     click.option(
         "--seed", type=click.IntRange(0), default=0, metavar="N", help="Seeds generated inputs."
     ),
+)
+
+input_options = _together(
+    data_options,
     click.option(
         "--output",
         "outputs",
@@ -109,7 +155,7 @@ input_options = _together(
 def feeding(
     model: interp.Model, inputs: Sequence[str], dims: dict[str, int], seed: int
 ) -> Iterator[Feeds]:
-    """The data that `input_options` ask for. A failure inside says what of it was made up."""
+    """The data that `data_options` ask for. A failure inside says what of it was made up."""
     from interp.tools.feeds import gather_feeds
 
     feeds = gather_feeds(model, inputs, dims, seed)

@@ -7,13 +7,13 @@ import click
 
 import interp
 
-from .options import OUTPUT_FILE, feeding, input_options, json_option, model_options
+from .options import archive_option, feeding, input_options, json_option, model_options
 from .terminal import note, show, show_json, showing_compilation
 
 
 @click.command()
 @input_options
-@click.option("-o", "--out", type=OUTPUT_FILE, metavar="FILE", help="Write the outputs as .npz.")
+@archive_option("Write the outputs as .npz.")
 @model_options
 @json_option
 def run(
@@ -36,15 +36,11 @@ def run(
       interp run model.onnx -i image=cat.npy -o out.npz
       interp run model.onnx -i ids=101,7592,102 -i mask=1,1,1
       interp run model.onnx --dim batch=4
+      interp run inference.pdmodel -i words=ids.npy -i "words@LOD=[[0, 2, 5]]"
     """
     from interp.tools.archives import write_archive
-    from interp.tools.files import require_writable
     from interp.tools.summary import describe, summarise
 
-    if out and out.suffix.lower() in (".npy", ".json", ".pb", ".onnx"):
-        raise click.BadParameter(f"{out} would be a .npz file under another name", param_hint="-o")
-    if out:
-        require_writable(out)
     with showing_compilation():
         model = interp.load(source, **engine)
         with feeding(model, inputs, dims, seed) as feeds:

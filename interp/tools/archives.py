@@ -11,6 +11,7 @@ import numpy as np
 from interp.ir.dtypes import FLOAT32, INT8, STRING, Array, is_float
 from interp.ir.errors import Error, InputError
 from interp.ir.types import Data
+from interp.lod import LOD_SUFFIX, LoDArray
 from interp.tools.files import replacing
 
 
@@ -39,6 +40,9 @@ def write_archive(path: Path, values: Mapping[str, Data]) -> None:
 def _entries(name: str, data: Data) -> Iterator[tuple[str, Array]]:
     if isinstance(data, np.ndarray):
         yield name, data
+    elif isinstance(data, LoDArray):
+        yield name, data.data
+        yield from _entries(name + LOD_SUFFIX, list(map(np.array, data.lod)))
     elif isinstance(data, dict):
         yield f"{name}/keys", np.array(list(data))
         yield f"{name}/values", np.array(list(data.values()))

@@ -10,6 +10,7 @@ from interp.ir.dims import evaluate, symbol_name, symbols_of
 from interp.ir.dtypes import BOOL, FLOAT32, STRING, is_integer
 from interp.ir.errors import InputError
 from interp.ir.types import Data, MapType, OptionalType, SequenceType, TensorType, Type, type_of
+from interp.lod import LOD_SUFFIX, LoDArray, without_lod
 from interp.model import Model, ValueInfo
 from interp.tools.given_inputs import read_inputs
 
@@ -22,7 +23,7 @@ class Feeds:
     """The symbols of generated inputs that nothing gave a size, and which are therefore 1."""
 
     def types(self) -> dict[str, str]:
-        return {name: str(type_of(data)) for name, data in self.data.items()}
+        return {name: str(type_of(without_lod(data))) for name, data in self.data.items()}
 
 
 def gather_feeds(
@@ -48,6 +49,9 @@ def gather_feeds(
         except InputError as error:
             raise InputError(f'give the input "{info.name}" with -i: {error}') from error
     generated = [ValueInfo(info.name, type_of(data[info.name])) for info in lacking]
+    for name in (info.name for info in model.inputs if info.name + LOD_SUFFIX in data):
+        if model.source.format == "paddle":
+            data[name] = LoDArray(data[name], data.pop(name + LOD_SUFFIX))  # type: ignore[arg-type]
     return Feeds(data, generated, assumed)
 
 

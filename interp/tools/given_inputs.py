@@ -9,9 +9,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from interp.formats import converter
-from interp.ir.dtypes import STRING, Array
+from interp.ir.dtypes import INT64, STRING, Array
 from interp.ir.errors import Error, InputError
 from interp.ir.types import MapType, OptionalType, SequenceType, TensorType, Type
+from interp.lod import LOD_SUFFIX
 from interp.model import Model
 from interp.tools.archives import read_archive, read_array
 from interp.tools.json_data import from_json, load_json, parse_number
@@ -37,6 +38,9 @@ class _Reader:
         weights = (w for w in model.source.weights if w.name in model.source.overridable)
         self._declared = {info.name: info.type for info in model.inputs}
         self._declared |= {weight.name: weight.type for weight in weights}
+        if model.source.format == "paddle":
+            levels = SequenceType(TensorType(INT64, None))
+            self._declared |= {info.name + LOD_SUFFIX: levels for info in model.inputs}
         self._types = {name: _present(type_) for name, type_ in self._declared.items()}
 
     def read(self, argument: str) -> _Inputs:

@@ -8,6 +8,7 @@ import numpy as np
 
 from interp.ir.dtypes import STRING, Array, dtype_name, is_float
 from interp.ir.types import Data, TensorType, Type, type_of
+from interp.lod import LoDArray
 from interp.tools.archives import in_numpy_dtype
 
 _MAX_ELEMENTS = 12
@@ -20,6 +21,9 @@ def summarise(data: Data) -> str:
     """The type, and then indented lines about the contents."""
     if data is None:
         return "absent"
+    if isinstance(data, LoDArray):
+        levels = (f"\n  LoD: {_elements(np.array(level))}" for level in data.lod)
+        return summarise(data.data) + "".join(levels)
     if isinstance(data, np.ndarray):
         lines = _array_lines(data)
     else:
@@ -84,6 +88,8 @@ def _statistics(array: Array) -> dict[str, float]:
 
 def describe(data: Data, *, values: bool) -> dict[str, Any]:
     """The type and statistics of a result, and with `values` its whole contents."""
+    if isinstance(data, LoDArray):
+        return describe(data.data, values=values) | {"lod": data.lod}
     found = describe_type(type_of(data))
     if isinstance(data, np.ndarray) and data.dtype != STRING:
         found |= _statistics(in_numpy_dtype(data))

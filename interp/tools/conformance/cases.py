@@ -17,6 +17,14 @@ _SEVERAL = "(several)"
 class Case:
     suite: str
     name: str
+
+    def operator(self) -> str:
+        """The operator under test."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class FolderCase(Case):
     folder: Path
 
     @property
@@ -33,7 +41,7 @@ class Case:
         return given.get("rtol", 1e-3), given.get("atol", 1e-7)
 
     def operator(self) -> str:
-        """The operator under test. An expanded case tests the one that it spells out."""
+        """An expanded case tests the one that it spells out."""
         original = self.folder.with_name(self.folder.name.partition("_expanded")[0] or "_") / _MODEL
         try:
             content = (original if original.exists() else self.model).read_bytes()
@@ -55,6 +63,8 @@ def find_cases(root: Path, suite: str) -> list[Case]:
     if not folders:
         raise Error(f"{root}: holds no case, which is a folder with {_MODEL} and test_data_set_0")
     return [
-        Case(suite, place.name if folder == place else folder.relative_to(place).as_posix(), folder)
+        FolderCase(
+            suite, place.name if folder == place else folder.relative_to(place).as_posix(), folder
+        )
         for folder in sorted(folders)
     ]

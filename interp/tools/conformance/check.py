@@ -8,10 +8,12 @@ import onnx
 from interp.ir.errors import Error
 from interp.ir.types import type_of
 
-from .cases import Case
+from .cases import Case, FolderCase
 from .compare import agrees, differences, is_complete
-from .engines import Engine
+from .engines import Engine, Settings
+from .gradients import gradient_report
 from .onnx_data import fed_inputs, read_values, with_constants
+from .paddle_suite import RuleCase, failures
 
 _MAX_MESSAGE = 400
 
@@ -23,10 +25,18 @@ class Verdict:
     """Shape inference left a dim of an output open."""
 
 
-def check_case(case: Case, engine: Engine, *, constants: bool) -> Verdict:
+def check_case(case: Case, engine: Engine, settings: Settings) -> Verdict:
     try:
+        if isinstance(case, RuleCase):
+            return Verdict(next(failures(case.row, settings), None))
+        assert isinstance(case, FolderCase)
         model = onnx.load(case.model)
-        verdicts = [_check(case, model, folder, engine, constants) for folder in case.data_sets()]
+        verdicts = [
+            _check_gradients(model, folder, settings)
+            if settings.gradients
+            else _check(case, model, folder, engine, settings.constants)
+            for folder in case.data_sets()
+        ]
     except Exception as error:  # Whatever an engine raises is the failure of this case.
         return Verdict(" ".join(f"{type(error).__name__}: {error}".split())[:_MAX_MESSAGE])
     if not verdicts:
@@ -34,8 +44,13 @@ def check_case(case: Case, engine: Engine, *, constants: bool) -> Verdict:
     return max(verdicts, key=lambda verdict: (verdict.failure is not None, verdict.unknown_dims))
 
 
+def _check_gradients(model: onnx.ModelProto, folder: Path, settings: Settings) -> Verdict:
+    report = gradient_report(model, read_values(folder, "input", fed_inputs(model.graph)), settings)
+    return Verdict(next((str(each) for each in report.findings if not each.passed), None))
+
+
 def _check(
-    case: Case, model: onnx.ModelProto, folder: Path, engine: Engine, constants: bool
+    case: FolderCase, model: onnx.ModelProto, folder: Path, engine: Engine, constants: bool
 ) -> Verdict:
     inputs = read_values(folder, "input", fed_inputs(model.graph))
     expected = read_values(folder, "output", model.graph.output)

@@ -17,7 +17,7 @@ from .check import Verdict
 from .engines import Settings
 from .expected import ATTEMPTS, reason_for
 from .report import Result
-from .suites import SUITES, suite_folder
+from .suites import SUITES, suite_cases, suite_folder
 from .workers import Worker
 
 
@@ -28,7 +28,9 @@ def select_cases(
     cases = [case for folder in folders for case in find_cases(folder, str(folder))]
     names = SUITES if "all" in suites else suites if suites or folders else ["node"]
     for name in dict.fromkeys(names):
-        if folder := suite_folder(name):
+        if not SUITES[name].is_onnx:
+            cases += suite_cases(name)
+        elif folder := suite_folder(name):
             cases += find_cases(folder, name)
         elif name in suites:
             raise Error(f"the suite {name} is not installed: {SUITES[name].summary}")

@@ -117,7 +117,7 @@ def _serve(connection: Connection, settings: Settings) -> None:
     while True:
         case, attempts = connection.recv()
         for _ in range(attempts):
-            verdict = check_case(case, engine, constants=settings.constants)
+            verdict = check_case(case, engine, settings)
             if verdict.failure is not None:
                 break
         connection.send(verdict)
