@@ -23,6 +23,13 @@ def load_interp(path: Path, threads: int) -> Run:
     return interp.load(path, threads=threads).run
 
 
+def load_onnx_twin(path: Path, threads: int) -> Run:
+    """interp, on the catalogue's ONNX conversion of the Paddle model at `path`."""
+    from models.catalogue import CATALOGUE
+
+    return load_interp(CATALOGUE[path.name.removesuffix("-paddle")].path(), threads)
+
+
 def load_onnxruntime(path: Path, threads: int) -> Run:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
@@ -93,6 +100,7 @@ def load_pytorch_backward(path: Path, threads: int) -> Run:
 
 ENGINES = {
     "interp": load_interp,
+    "interp-onnx-twin": load_onnx_twin,
     "onnxruntime": load_onnxruntime,
     "openvino": load_openvino,
     "interp-backward": load_interp_backward,

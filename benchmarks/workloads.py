@@ -35,6 +35,11 @@ def _sentences_of_new_shapes() -> list[Feeds]:
     return [sentences(*shape) for shape in random.Random(0).sample(shapes, 200)]
 
 
+def _by_position(actual: Feeds, expected: Feeds) -> dict[str, float]:
+    """Converters rename outputs."""
+    return disagreements(dict(zip(expected, actual.values(), strict=False)), expected)
+
+
 def backward(name: str, inputs: Callable[[], Feeds], output_shape: tuple[int, ...]) -> Workload:
     """The forward pass, and the gradients of the float inputs and of all weights."""
 
@@ -60,6 +65,13 @@ WORKLOADS |= {
     "minilm-quantized": replace(
         WORKLOADS["minilm-quantized"], compare=partial(disagreements, tolerance=0.25)
     ),
+}
+# A Paddle model is held against its ONNX twin, which interp runs too.
+_TWIN = "interp-onnx-twin"
+WORKLOADS |= {
+    name: replace(workload, compare=_by_position, engines=("interp", _TWIN), reference=_TWIN)
+    for name, workload in WORKLOADS.items()
+    if name.endswith("-paddle")
 }
 DEFAULT_WORKLOADS = (
     "resnet50",
