@@ -2,13 +2,14 @@
 
 import click
 
-from .options import device_option, json_option
+from .options import device_option, json_option, plugin_option
 from .terminal import show, show_json, show_table
 
 
 @click.command()
 @click.argument("names", nargs=-1, metavar="[NAME]...")
 @device_option
+@plugin_option
 @click.option("--markdown", is_flag=True, help="Print the table as Markdown.")
 @json_option
 def ops(names: tuple[str, ...], device: str, markdown: bool, as_json: bool) -> None:

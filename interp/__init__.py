@@ -13,13 +13,20 @@ from interp.ir.errors import (
 )
 
 if TYPE_CHECKING:
+    from interp import functions
+    from interp.building import build
+    from interp.custom import custom_op
     from interp.loading import load
     from interp.lod import LoDArray
     from interp.model import Model, ValueInfo
     from interp.ops.tensor import Tensor, full
+    from interp.tools.optimizers import SGD, AdamW
+    from interp.tools.training import Trainer
 
 __version__ = "0.1.0"
 __all__ = [
+    "SGD",
+    "AdamW",
     "DeviceError",
     "Error",
     "InputError",
@@ -28,9 +35,13 @@ __all__ = [
     "ModelError",
     "ShapeError",
     "Tensor",
+    "Trainer",
     "UnsupportedError",
     "ValueInfo",
+    "build",
+    "custom_op",
     "full",
+    "functions",
     "load",
 ]
 
@@ -41,14 +52,19 @@ _HOMES = {
     "ValueInfo": "model",
     "Tensor": "ops.tensor",
     "full": "ops.tensor",
+    "custom_op": "custom",
+    "build": "building",
+    "Trainer": "tools.training",
+    "SGD": "tools.optimizers",
+    "AdamW": "tools.optimizers",
 }
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         """Import on first use, so that `interp --help` starts at once."""
-        if name == "backend":
-            return import_module("interp.backend")
+        if name in ("backend", "functions"):
+            return import_module(f"interp.{name}")
         if name in _HOMES:
             return getattr(import_module(f"interp.{_HOMES[name]}"), name)
         raise AttributeError(f"module 'interp' has no attribute {name!r}")

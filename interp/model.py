@@ -180,7 +180,7 @@ class Model:
         def transform() -> tuple[Model, GradientSource]:
             from interp.autodiff.gradient_source import gradient_source
 
-            made = gradient_source(self.source, [*map(self._find, of)], [*map(self._find, wrt)])
+            made = gradient_source(self.source, [*map(self.find, of)], [*map(self.find, wrt)])
             return self.derived(made.source), made
 
         return self._gradients.get((of, wrt), transform)
@@ -212,7 +212,7 @@ class Model:
         self, given: frozenset[str], names: tuple[str, ...] | None
     ) -> tuple[Graph, Runner]:
         self._require_inputs(given, self.source.overridable)
-        outputs = self._graph.outputs if names is None else [self._find(name) for name in names]
+        outputs = self._graph.outputs if names is None else [self.find(name) for name in names]
         overrides = [
             value
             for value in self._values.values()
@@ -237,7 +237,8 @@ class Model:
     def _backend(self) -> Backend:
         return backend_for(self._device, self._threads)
 
-    def _find(self, name: str) -> Value:
+    def find(self, name: str) -> Value:
+        """A value of the graph as loaded. This is not a public name."""
         if name not in self._values:
             raise InputError(f'the model has no value "{name}"{_suggestion(name, self._values)}')
         return self._values[name]
@@ -266,7 +267,7 @@ class Model:
             found = type_of(self._convert(value, given))
             return value.type if isinstance(value.type, OptionalType) else found
         try:
-            shape = tuple(map(_as_dim, given))
+            shape = tuple(map(as_dim, given))
             require_fit(shape, value.type)
         except InputError as error:
             raise self._input_error(f'the input "{value.name}" {error}') from error
@@ -284,7 +285,7 @@ def _names(given: Iterable[str]) -> tuple[str, ...]:
     return (given,) if isinstance(given, str) else tuple(dict.fromkeys(given))
 
 
-def _as_dim(size: object) -> Dim:
+def as_dim(size: object) -> Dim:
     if isinstance(size, str):
         return symbol(size)
     if isinstance(size, Expr):

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from interp.ops.registry import all_operators, qualified_name
+from interp.ops.registry import all_operators, custom_operators, qualified_name
 
 from .functions import is_known
 from .upgrade import upgraded_operators
@@ -17,6 +17,6 @@ def known_opsets() -> dict[str, list[int]]:
         defined[qualified_name(schema.domain, schema.name)].append(schema.since_version)
     known = {
         key: [opset for opset in sorted(defined.get(key, [1])) if is_known(key, opset)]
-        for key in sorted({*defined, *all_operators(), *upgraded_operators()})
+        for key in sorted({*defined, *all_operators(), *custom_operators(), *upgraded_operators()})
     }
     return {key: opsets for key, opsets in known.items() if opsets}

@@ -8,7 +8,9 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
+from interp.ir.dtypes import DType
 from interp.ir.errors import ModelError, UnsupportedError
+from interp.ops.literals import as_dtype
 from interp.ops.operator import Operator
 
 _Op = TypeVar("_Op", bound=Operator)
@@ -29,9 +31,30 @@ def make_operator(cls: type[_Op], attributes: Mapping[str, object]) -> _Op:
     return op
 
 
-@cache
-def attribute_types(cls: Any) -> dict[str, Any]:
+def operator_from_python(cls: type[_Op], attributes: Mapping[str, object]) -> _Op:
+    """`make_operator` for what callers write: lists, NumPy's scalars, dtypes by name, and None."""
+    hints = attribute_types(cls)
+
+    def as_in_a_file(value: object) -> object:
+        if isinstance(value, list | tuple):
+            return tuple(map(as_in_a_file, value))
+        return value.item() if isinstance(value, np.generic) else value
+
+    given = {
+        name: as_dtype(value) if hints.get(name) == DType else as_in_a_file(value)
+        for name, value in attributes.items()
+        if value is not None
+    }
+    return make_operator(cls, given)
+
+
+def attribute_types(cls: type[Operator]) -> dict[str, Any]:
     """The annotation of each attribute, less any `| None`."""
+    return _attribute_types(typing.cast(Any, cls))
+
+
+@cache
+def _attribute_types(cls: Any) -> dict[str, Any]:
     hints = typing.get_type_hints(cls)
     return {name: _without_none(hints[name]) for name in cls.attribute_names}
 

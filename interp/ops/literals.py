@@ -1,5 +1,6 @@
 """Python's numbers and lists as arrays, without changing their values in silence."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -28,9 +29,19 @@ def as_dtype(given: Any) -> DType:
 
 
 def holds_symbols(literal: object) -> bool:
+    """Whether this is a size, or lists of sizes, of which some are symbolic."""
+    entries = list(_flattened(literal))
+    return any(isinstance(entry, Expr) for entry in entries) and all(
+        isinstance(entry, Expr | int | np.integer) for entry in entries
+    )
+
+
+def _flattened(literal: object) -> Iterator[object]:
     if isinstance(literal, list | tuple):
-        return any(map(holds_symbols, literal))
-    return isinstance(literal, Expr)
+        for item in literal:
+            yield from _flattened(item)
+    else:
+        yield literal
 
 
 def natural_array(literal: object) -> Array:
@@ -60,7 +71,8 @@ def exact_array(literal: object, dtype: DType) -> Array:
 
 
 def _numbers(literal: object) -> Array:
-    array = np.asarray(literal)
+    is_huge = isinstance(literal, int) and not -(2**63) <= literal < 2**64
+    array = np.asarray(literal, float if is_huge else None)
     if array.dtype.kind in "OSU":
         raise TypeError(f"expected a Tensor, an array or numbers, but got {literal!r}")
     return array

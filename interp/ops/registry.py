@@ -7,11 +7,14 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
+from interp.ir.errors import ModelError
+
 if TYPE_CHECKING:
     from interp.ops.operator import Operator
 
 _Class = TypeVar("_Class", bound="type[Operator]")
 _operators: dict[str, type[Operator]] = {}
+_custom: dict[str, type[Operator]] = {}
 
 
 def operator(cls: _Class) -> _Class:
@@ -23,6 +26,18 @@ def operator(cls: _Class) -> _Class:
     return cls
 
 
+def define_custom(cls: type[Operator]) -> None:
+    """Unlike a built-in operator, a user's own may be defined again."""
+    key = qualified_name(cls.domain, cls.name)
+    if key in all_operators():
+        raise ModelError(f"{key} is built in, and cannot be replaced")
+    _custom[key] = cls
+
+
+def custom_operators() -> dict[str, type[Operator]]:
+    return dict(_custom)
+
+
 def qualified_name(domain: str, name: str) -> str:
     return f"{domain}::{name}" if domain else name
 
@@ -30,10 +45,11 @@ def qualified_name(domain: str, name: str) -> str:
 def find_operator(key: str) -> type[Operator] | None:
     if key not in _operators:
         _import_families()
-    return _operators.get(key)
+    return _operators.get(key) or _custom.get(key)
 
 
 def all_operators() -> dict[str, type[Operator]]:
+    """Those that are built in."""
     _import_families()
     return dict(sorted(_operators.items()))
 

@@ -74,7 +74,8 @@ def _require_inside(item: Any, x: Tensor, axis: int) -> None:
     """What is not known yet is checked by the run."""
     size = x.shape[axis]
     if isinstance(size, int) and isinstance(item, np.ndarray | np.generic):
-        for index in np.asarray(item)[(item < -size) | (item >= size)][:1]:
+        indices = np.asarray(item, np.int64)
+        for index in indices[(indices < -size) | (indices >= size)][:1]:
             raise ShapeError(f"the index {index} is outside an axis of size {size}")
 
 
@@ -89,4 +90,5 @@ def _sliced(x: Tensor, axis: int, part: slice) -> Tensor:
         start, stop = (None if bound is None else -1 - bound for bound in (start, stop))
     if start is None and stop is None and abs(step) == 1:
         return x
-    return x.narrow(axis, 0 if start is None else start, _END if stop is None else stop, abs(step))
+    start, stop = 0 if start is None else start, _END if stop is None else stop
+    return x.narrow(axis, start, stop, abs(int(step)))

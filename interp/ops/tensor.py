@@ -39,6 +39,11 @@ def _holds_integers(x: Tensor) -> bool:
     return isinstance(x.value.type, TensorType) and is_integer(x.dtype)
 
 
+def _unpacked(sizes: tuple[Any, ...]) -> tuple[Any, ...]:
+    """As in NumPy, `reshape((2, 3))` is `reshape(2, 3)`."""
+    return tuple(sizes[0]) if len(sizes) == 1 and isinstance(sizes[0], tuple | list) else sizes
+
+
 def _reflected(method: _Method) -> _Method:
     return lambda self, other: method(self.matched(other), self)
 
@@ -106,10 +111,10 @@ class Tensor:
 
     def reshape(self, *shape: Dim) -> Tensor:
         """As in NumPy: one size may be -1, and 0 means 0."""
-        return _op("Reshape", allowzero=True)(self, shape)
+        return _op("Reshape", allowzero=True)(self, _unpacked(shape))
 
     def transpose(self, *perm: int) -> Tensor:
-        return _op("Transpose", perm=perm or None)(self)
+        return _op("Transpose", perm=_unpacked(perm) or None)(self)
 
     def swapaxes(self, a: int, b: int) -> Tensor:
         perm = list(range(self.rank))
@@ -123,7 +128,7 @@ class Tensor:
         return _op("Squeeze")(self, axes)
 
     def broadcast_to(self, *shape: Dim) -> Tensor:
-        return _op("Expand")(self, shape)
+        return _op("Expand")(self, _unpacked(shape))
 
     def narrow(self, axis: int, start: Dim | Tensor, stop: Dim | Tensor, step: int = 1) -> Tensor:
         """A slice along one axis."""
@@ -143,17 +148,17 @@ class Tensor:
         """This, with each update added where its index points along `axis`."""
         return _op("ScatterElements", axis=axis, reduction="add")(self, indices, updates)
 
-    def sum(self, axes: Axes = None, *, keepdims: bool = False) -> Tensor:
-        return self._reduce("ReduceSum", axes, keepdims)
+    def sum(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        return self._reduce("ReduceSum", axis, keepdims)
 
-    def mean(self, axes: Axes = None, *, keepdims: bool = False) -> Tensor:
-        return self._reduce("ReduceMean", axes, keepdims)
+    def mean(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        return self._reduce("ReduceMean", axis, keepdims)
 
-    def max(self, axes: Axes = None, *, keepdims: bool = False) -> Tensor:
-        return self._reduce("ReduceMax", axes, keepdims)
+    def max(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        return self._reduce("ReduceMax", axis, keepdims)
 
-    def min(self, axes: Axes = None, *, keepdims: bool = False) -> Tensor:
-        return self._reduce("ReduceMin", axes, keepdims)
+    def min(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        return self._reduce("ReduceMin", axis, keepdims)
 
     def _reduce(self, name: str, axes: Axes, keepdims: bool) -> Tensor:
         op = _op(name, keepdims=keepdims, noop_with_empty_axes=axes is not None)
@@ -188,11 +193,11 @@ class Tensor:
     __rmatmul__ = _reflected(__matmul__)
     __rand__, __ror__, __rxor__ = _reflected(__and__), _reflected(__or__), _reflected(__xor__)
 
-    def __eq__(self, other: Any) -> Tensor:  # type: ignore[override]
+    def __eq__(self, other: Any) -> Tensor:
         """By element. A tensor differs from None, so `None in tensors` keeps its meaning."""
         return NotImplemented if other is None else self.equals(other)
 
-    def __ne__(self, other: Any) -> Tensor:  # type: ignore[override]
+    def __ne__(self, other: Any) -> Tensor:
         return NotImplemented if other is None else ~self.equals(other)
 
     __hash__ = object.__hash__

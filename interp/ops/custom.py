@@ -1,0 +1,162 @@
+"""The operators that users define. `interp.custom_op` makes a subclass for each definition."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from interp.ir.dims import Dim, Expr, is_data_dependent, symbol_name, unknown_dim
+from interp.ir.dtypes import Array
+from interp.ir.errors import ModelError
+from interp.ir.types import TensorType
+from interp.ops.gradients import Outputs
+from interp.ops.literals import as_dtype
+from interp.ops.operator import Operator
+from interp.ops.semantics import as_list
+from interp.ops.tensor import Tensor, apply, as_tensor
+from interp.ops.user_functions import UserFunction
+
+_NUMERIC = np.ndarray | np.generic | int | float
+
+
+class CustomOperator(Operator):
+    _forward: ClassVar[UserFunction]
+    _backward: ClassVar[UserFunction]
+
+    def _call(self, function: UserFunction, *arguments: object) -> Any:
+        return function(arguments, self._forward.defaults | self.set_attributes())
+
+    def _backward_arguments(self, out: Outputs, inputs: Sequence[Tensor | None]) -> list[Any]:
+        """The user's backward function takes every output, also those that the node leaves out."""
+        values, grads = list(out.values), out.grads
+        if len(as_list(self.infer(*(None if x is None else x.type for x in inputs)))) > len(values):
+            values += apply(self, *inputs)[len(values) :]
+            grads += [value.zeros_like() for value in values[len(grads) :]]
+        return [*values, *grads]
+
+    def _gradients(self, inputs: Sequence[Any], rest: Sequence[Any]) -> list[Any]:
+        padded = self._forward.padded(inputs)
+        grads = as_list(self._call(self._backward, *padded, *rest))
+        if not len(inputs) <= len(grads) <= len(padded):
+            raise ModelError(
+                f"{self._backward.label} must return a gradient or None for each of "
+                f"{len(padded)} inputs, but returns {len(grads)}"
+            )
+        checked = (None if g is None else _result(g, self._backward) for g in grads)
+        return list(checked)[: len(inputs)]
+
+
+class TensorOperator(CustomOperator):
+    """Its function, written with `Tensor`, is its expansion."""
+
+    def expand(self, *inputs: Tensor | None) -> list[Tensor]:
+        results = as_list(self._call(self._forward, *inputs)) or [None]
+        return [as_tensor(_result(result, self._forward)) for result in results]
+
+    def by_backward(self, out: Outputs, *inputs: Tensor | None) -> tuple[Tensor | None, ...]:
+        grads = self._gradients(inputs, self._backward_arguments(out, inputs))
+        pairs = zip(inputs, grads, strict=True)
+        return tuple(None if x is None or grad is None else x.like(grad) for x, grad in pairs)
+
+
+class ArrayOperator(CustomOperator):
+    """Its function takes arrays. Native code trusts shapes, so its results are always checked."""
+
+    host_only = True
+    _shapes: ClassVar[UserFunction]
+
+    def infer(self, *inputs: TensorType | None) -> list[TensorType]:
+        said = self._call(self._shapes, *inputs)
+        is_several = isinstance(said, tuple | list) and said and not _is_pair(said)
+        return [self._type(each) for each in (said if is_several else [said])]
+
+    def _type(self, said: Any) -> TensorType:
+        if isinstance(said, TensorType):
+            return said
+        if not (_is_pair(said) and all(isinstance(d, Dim | np.integer | None) for d in said[1])):
+            raise ModelError(f"{self._shapes.label} must return (dtype, shape), not {said!r}")
+        return TensorType(as_dtype(said[0]), (unknown_dim() if d is None else d for d in said[1]))
+
+    def eval(self, *inputs: Array | None) -> tuple[Array, ...]:
+        types = self.infer(*(None if x is None else TensorType.of(x) for x in inputs))
+        results = as_list(self._call(self._forward, *map(_read_only, inputs)))
+        if len(results) != len(types):
+            raise ModelError(
+                f"{self._forward.label} returns {len(results)} results, "
+                f"but its shape rule gives {len(types)}"
+            )
+        pairs = zip(results, types, strict=True)
+        return tuple(_as_promised(result, type_, self._forward) for result, type_ in pairs)
+
+    def by_backward(self, out: Outputs, *inputs: Tensor | None) -> tuple[Tensor | None, ...]:
+        op = ArrayBackward(op=self, arity=len(inputs), wanted=tuple(out.wanted))
+        grads = apply(op, *inputs, *self._backward_arguments(out, inputs))
+        return tuple(map(dict(zip(out.wanted, grads, strict=True)).get, range(len(inputs))))
+
+
+class ArrayBackward(Operator):
+    """The backward function of an `ArrayOperator`, which cannot be differentiated again."""
+
+    domain = "interp"
+    host_only = True
+
+    op: ArrayOperator
+    arity: int
+    wanted: tuple[int, ...]
+
+    def infer(self, *operands: TensorType | None) -> list[TensorType | None]:
+        return [operands[index] for index in self.wanted]
+
+    def eval(self, *operands: Array) -> tuple[Array, ...]:
+        given = list(map(_read_only, operands))
+        grads = self.op._gradients(given[: self.arity], given[self.arity :])
+        return tuple(
+            np.zeros_like(x)
+            if grad is None
+            else _as_promised(grad, TensorType.of(x), self.op._backward)
+            for x, grad in ((operands[index], grads[index]) for index in self.wanted)
+        )
+
+
+def with_inputs_of(function: UserFunction, method: Callable[..., Any]) -> Callable[..., Any]:
+    """`method` with the signature from which nodes learn how many inputs they may have."""
+
+    def rule(self: Operator, *inputs: Any) -> Any:
+        return method(self, *inputs)
+
+    rule.__signature__ = function.as_rule  # type: ignore[attr-defined]
+    return rule
+
+
+def _is_pair(said: object) -> bool:
+    match said:
+        case (dtype, tuple() | list()):
+            return not isinstance(dtype, TensorType | tuple | list)
+    return False
+
+
+def _read_only(x: Array | None) -> Array | None:
+    if x is not None:
+        x = x.view()
+        x.flags.writeable = False
+    return x
+
+
+def _result(result: Any, function: UserFunction) -> Any:
+    if not isinstance(result, Tensor | Expr | _NUMERIC):
+        raise ModelError(f"{function.label} must return tensors, not {type(result).__name__}")
+    return result
+
+
+def _as_promised(result: object, type_: TensorType, function: UserFunction) -> Array:
+    """A copy, since the function may keep the array and write to it again."""
+    array = np.array(_result(result, function), order="C")
+    fits = (array.dtype, array.ndim) == (type_.dtype, type_.rank) and all(
+        dim == size or is_data_dependent(symbol_name(dim) or "")
+        for dim, size in zip(type_.shape, array.shape, strict=True)
+    )
+    if not fits:
+        raise ModelError(
+            f"{function.label} returns {TensorType.of(array)}, but must return {type_}"
+        )
+    return array

@@ -1,0 +1,77 @@
+"""Python functions of `Tensor`s as nodes of a graph as loaded, which hold for all sizes."""
+
+from collections.abc import Callable, Iterable, Mapping
+
+import numpy as np
+
+from interp.ir.errors import Error, ModelError, UnsupportedError
+from interp.ir.graph import Node, Value, nodes_behind
+from interp.ir.types import Type, Undetermined, without_contents
+from interp.ops.layout.reshape import Identity
+from interp.ops.semantics import blame
+from interp.ops.tensor import Operand, Tensor, as_tensor
+from interp.shapes.sizes import Sizes
+
+
+class Trace:
+    """Hands out tensors for a graph's values, and turns what is made of them into new nodes."""
+
+    def __init__(self, label: str) -> None:
+        self._label = label
+        self._sizes = Sizes(may_be_empty=False)
+        self._originals: dict[Value, Value] = {}
+
+    def tensor(self, value: Value, type_: Type | None = None) -> Tensor:
+        """It has no contents, so that a weight is never folded into what is computed from it."""
+        stand_in = self._sizes.stand_in(Value(type=without_contents(type_ or value.type)))
+        self._originals[stand_in] = value
+        return Tensor(stand_in)
+
+    def nodes(
+        self, function: Callable[[], Mapping[str, Operand]]
+    ) -> tuple[list[Node], list[Value]]:
+        """The nodes that compute the results of `function`, and those results, with their names."""
+        try:
+            results = {name: self._value(result) for name, result in function().items()}
+            self._sizes.replace_constants(list(results.values()))
+        except Undetermined as error:
+            problem = "needs a type or a size that only the run can tell"
+            raise UnsupportedError(f"{self._label} {problem}") from error
+        except Error as error:
+            raise blame(self._label, error) from error
+        named = [Node(Identity(), [value], [Value(name)]) for name, value in results.items()]
+        traced = nodes_behind(node.outputs[0] for node in named)
+        copies = dict(self._originals)
+        for value in (value for node in traced for value in node.operands):
+            if not value.producer and value not in copies:
+                copies[value] = self._constant(value)
+        return copy_nodes(traced, copies), [copies[node.outputs[0]] for node in named]
+
+    def _value(self, result: Operand) -> Value:
+        try:
+            return as_tensor(result).value
+        except TypeError:
+            raise ModelError(f"must return tensors, not {type(result).__name__}") from None
+
+    def _constant(self, value: Value) -> Value:
+        """A copy, as the array is the caller's and a model never changes."""
+        if value.constant is None:
+            raise ModelError(f"{self._label} uses a Tensor of another graph")
+        return Value.of(frozen(value.constant))
+
+
+def frozen(array: object) -> np.ndarray:
+    copy = np.array(array, order="C")
+    copy.flags.writeable = False
+    return copy
+
+
+def copy_nodes(nodes: Iterable[Node], copies: dict[Value, Value]) -> list[Node]:
+    """Nodes that read `copies` in place of the originals. Their own results join those."""
+    copied = []
+    for node in nodes:
+        inputs = [value and copies.get(value, value) for value in node.inputs]
+        copies.update((value, Value(value.name)) for value in node.outputs)
+        outputs = [copies[value] for value in node.outputs]
+        copied.append(Node(node.op, inputs, outputs, node.name, node.origins))
+    return copied
