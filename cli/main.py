@@ -12,6 +12,7 @@ import interp
 from .bench import bench
 from .conformance import conformance
 from .convert import convert
+from .grad import grad
 from .inspect import inspect
 from .ops import ops
 from .run import run
@@ -50,7 +51,7 @@ def _drop_unwritable_output() -> None:
 
 @click.group(
     cls=_Commands,
-    commands=[run, inspect, bench, convert, conformance, ops],
+    commands=[run, inspect, bench, convert, grad, conformance, ops],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(interp.__version__, message="interp %(version)s")

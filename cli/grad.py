@@ -1,0 +1,135 @@
+"""`interp grad`."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+import interp
+
+from .options import (
+    OUTPUT_FILE,
+    archive_option,
+    data_options,
+    feeding,
+    json_option,
+    model_options,
+)
+from .terminal import note, show, show_json, showing_compilation
+
+
+@click.command()
+@data_options
+@click.option("--of", metavar="OUTPUT[INDEX]", help="The value, or part, whose sum is derived.")
+@click.option(
+    "--wrt",
+    multiple=True,
+    metavar="NAME",
+    help="An input, weight or other value. By default, the float inputs. Repeatable.",
+)
+@archive_option("Write the gradients as .npz.")
+@click.option("--check", is_flag=True, help="Compare the gradients with finite differences.")
+@click.option(
+    "--saliency",
+    type=OUTPUT_FILE,
+    metavar="FILE",
+    help="Draw the gradient as .png: by Grad-CAM, if --wrt is a feature map.",
+)
+@model_options
+@json_option
+def grad(
+    source: str,
+    inputs: tuple[str, ...],
+    dims: dict[str, int],
+    seed: int,
+    of: str | None,
+    wrt: tuple[str, ...],
+    out: Path | None,
+    check: bool,
+    saliency: Path | None,
+    as_json: bool,
+    **engine: Any,
+) -> None:
+    """Compute gradients, and summarise, save, check or draw them.
+
+    MODEL and its inputs are given as for `interp run`.
+
+    \b
+    Examples:
+      interp grad model.onnx -i image=cat.npy --of 'logits[281]' -o grads.npz
+      interp grad model.onnx -i image=cat.npy --of 'logits[281]' --wrt conv5 --saliency cam.png
+      interp grad model.onnx --wrt fc.weight --check
+    """
+    from interp.tools.archives import write_archive
+    from interp.tools.gradient_check import check_gradients
+    from interp.tools.selection import Selection
+    from interp.tools.summary import describe, summarise
+
+    if saliency:
+        _prepare_picture(saliency)
+    with showing_compilation():
+        model = interp.load(source, **engine)
+        part = Selection.parse(model, of)
+        with feeding(model, inputs, dims, seed) as feeds:
+            result = model.run(feeds.data, [part.name])[part.name]
+        mask = part.mask(result)
+        grads = model.backward(feeds.data, {part.name: mask.astype(result.dtype)}, wrt or None)
+        report = (
+            check_gradients(model, feeds.data, [part.name], grads, seed=seed) if check else None
+        )
+        if saliency:
+            _draw(saliency, model, feeds.data, grads)
+    if out:
+        write_archive(out, grads)
+    value = float(result[mask].astype(float).sum())
+    if as_json:
+        document = {
+            "of": str(part),
+            "value": value,
+            "gradients": {name: describe(g, values=not out) for name, g in grads.items()},
+            "check": report and {"passed": report.passed, **asdict(report)},
+            "generated": [info.name for info in feeds.generated],
+        }
+        show_json(document | {"file": out, "saliency": saliency})
+    else:
+        show(f"{part}{' sums to' if mask.sum() != 1 else ' is'} {value:.6g}")
+        for name in () if out else grads:
+            show(f"gradient for {name}: {summarise(grads[name])}")
+        if report:
+            show(str(report))
+        for file in filter(None, (out, saliency)):
+            note(f"Wrote {file}.")
+    if report and not report.passed:
+        raise SystemExit(1)
+
+
+def _prepare_picture(path: Path) -> None:
+    from interp.tools.files import require_writable
+    from interp.tools.saliency import require_pillow
+
+    if path.suffix.lower() != ".png":
+        raise click.BadParameter(f"{path} must end in .png", param_hint="--saliency")
+    require_pillow()
+    require_writable(path)
+
+
+def _draw(path: Path, model: interp.Model, data: dict[str, Any], grads: dict[str, Any]) -> None:
+    from interp.tools.saliency import backdrop, grad_cam, image_saliency, write_picture
+
+    if len(grads) != 1:
+        raise click.UsageError(f"--saliency draws one gradient: choose of {', '.join(grads)}")
+    ((name, gradient),) = grads.items()
+    if model.find(name).constant is not None:
+        raise click.UsageError(
+            f'--saliency draws an input or a feature map, and "{name}" is a weight'
+        )
+    if name in data:
+        heat, data = image_saliency(gradient, name), {name: data[name]}
+    else:
+        heat = grad_cam(model.run(data, [name])[name], gradient, name)
+    if not (heat > 0).any():
+        note("No part of the image raises the result, so the picture has no colour.")
+    write_picture(path, heat, backdrop(data))
