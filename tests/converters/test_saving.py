@@ -33,6 +33,7 @@ OPSETS = [
     ("Cast", [X], {"to": 7, "saturate": 1, "round_mode": "up"}, 25, 18),
     ("Pad", [X, i64([0, 0, 1, 0, 0, 1])], {"mode": "edge"}, 25, 18),
     ("Pad", [X, i64([0, 0, 1, 0, 0, 1])], {"mode": "wrap"}, 25, 19),
+    ("Pad", [X, i64([1, 0]), f32([2]), np.array([1], np.int32)], {"constants": [3]}, 18, 18),
     ("Resize", RESIZED, {"coordinate_transformation_mode": "half_pixel_symmetric"}, 25, 19),
     ("AveragePool", [X], {"kernel_shape": [2], "dilations": [1]}, 22, 18),
     ("AveragePool", [X], {"kernel_shape": [2], "dilations": [2]}, 22, 19),
@@ -60,6 +61,10 @@ OPSETS = [
     ("GatherND", [X, np.array([[1]], np.int32)], {"constants": [1]}, 29, 18),
     ("ScatterElements", SCATTERED, {"reduction": "mean"}, 29, 29),
     ("Range", [i64([1]), i64([7]), i64([2])], {}, 11, 18),
+    ("Resize", [X, f32([]), f32([]), i64([2, 3, 6])], {"constants": [1, 2, 3]}, 11, 18),
+    ("STFT", [normal(2, 16), i64(4), None, i64(8)], {"constants": [1, 3]}, 17, 18),
+    ("MeanVarianceNormalization", [IMAGE], {}, 29, 18),
+    ("MeanVarianceNormalization", [IMAGE.astype(np.float64)], {}, 13, 18),
     ("Softmax", [X], {}, 11, 18),
     ("Add", [X, normal(3)], {"broadcast": 1, "axis": 1}, 6, 18),
     ("PRelu", [X, normal(3)], {}, 6, 18),
@@ -90,8 +95,9 @@ def test_log1p_stays_exact_near_zero(tmp_path):
     assert saved.opset_import[0].version == 18
 
 
-def test_a_mode_that_later_opsets_dropped_is_restated(tmp_path):
-    mode = {"coordinate_transformation_mode": "tf_half_pixel_for_nn", "nearest_mode": "floor"}
+@pytest.mark.parametrize("rounding", ["floor", "round_prefer_floor"])
+def test_a_mode_that_later_opsets_dropped_is_restated(rounding, tmp_path):
+    mode = {"coordinate_transformation_mode": "tf_half_pixel_for_nn", "nearest_mode": rounding}
     proto, feeds = node_model("Resize", [X, f32([]), RESIZED[2]], opset=11, constants=[1], **mode)
     assert "tf_half" not in str(assert_round_trip(proto, [feeds], tmp_path))
 
@@ -138,6 +144,15 @@ def test_symbolic_sizes_are_computed_by_nodes(tmp_path):
         assert_close(ort_model(saved, feeds), list(model.run(feeds).values()))
 
 
+def test_a_gradient_is_saved_like_any_model(tmp_path):
+    proto = parse_model("g (float[n, 4] x, float[m, 4] b) => (y) { t = Mul(x, b) y = Softmax(t) }")
+    model = interp.load(proto, optimize=False).gradient(["y"])
+    saved = checked_save(model, tmp_path)
+    for rows in (3, 1):
+        feeds = {"x": normal(3, 4), "b": normal(rows, 4, seed=1), "y@grad": normal(3, 4, seed=2)}
+        assert_close(ort_model(saved, feeds), list(model.run(feeds).values()))
+
+
 def test_an_old_softmax_needs_no_rank(tmp_path):
     proto = parse_model(
         "g (float[n, 3, 4] x) => (float[s] y) {"
@@ -154,8 +169,10 @@ def test_all_that_onnx_lacks_is_refused_at_once(tmp_path):
             row = Unsqueeze <axes=[0]> (a)
             column = Unsqueeze <axes=[1]> (a)
             b = MatMul(column, row)
-            y = Resize <coordinate_transformation_mode="tf_half_pixel_for_nn"> (x, none, s)
-            z = Resize <coordinate_transformation_mode="tf_half_pixel_for_nn"> (y, none, s)
+            y = Resize <mode="linear", coordinate_transformation_mode="tf_half_pixel_for_nn">
+                (x, none, s)
+            z = Resize <mode="linear", coordinate_transformation_mode="tf_half_pixel_for_nn">
+                (y, none, s)
         }""",
         opset=11,
         none=f32([]),

@@ -3,16 +3,18 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable
+from operator import gt
 from typing import TypeAlias
 
-from interp.ir.dtypes import bit_width, is_float
-from interp.ir.types import Undetermined
+from interp.ir.dtypes import FLOAT32, bit_width, is_float
+from interp.ir.types import TensorType, Undetermined
 from interp.ops.signal.windows import HammingWindow
 
 from .draft import Draft, Unfit
 
 Downgrade: TypeAlias = Callable[[Draft], None]
 _downgrades: defaultdict[str, list[tuple[float, Downgrade]]] = defaultdict(list)
+_HALF_A_PIXEL_BACK = {"floor": "round_prefer_ceil", "round_prefer_floor": "ceil"}
 
 
 def apply_downgrades(draft: Draft, opset: int, loaded: int) -> None:
@@ -54,8 +56,20 @@ def _training_gives_its_statistics(node: Draft) -> None:
 
 
 @_downgrade("MeanVarianceNormalization", before=29)
-def _the_checker_needs_the_axes(node: Draft) -> None:
+def _had_a_definition_that_needs_axes_and_float32(node: Draft) -> None:
     node.attributes["axes"] = node.op.axes
+    _require(node.tensor(0).dtype == FLOAT32, "the checker accepts only float32")
+
+
+@_downgrade("AveragePool", "MaxPool", "LpPool", before=math.inf)
+def _onnx_runtime_fails_on_gaps_between_windows(node: Draft) -> None:
+    """Its SAME padding turns negative there. Windows of up to 2 need the same pads at any size."""
+    pool, sizes = node.op, node.op.kernel_shape
+    is_small = max(sizes) <= 2 and set(pool.dilations or ()) <= {1}
+    if pool.auto_pad == "SAME_UPPER" and is_small and any(map(gt, pool.strides or (), sizes)):
+        pads = (0,) * len(sizes) + tuple(size - 1 for size in sizes)
+        node.op = pool.replace(auto_pad="NOTSET", pads=pads, ceil_mode=False)
+        node.attributes |= {"auto_pad": "NOTSET", "pads": pads, "ceil_mode": False}
 
 
 @_downgrade("AveragePool", "MaxPool", "LpPool", before=22)
@@ -86,12 +100,19 @@ def _was_never_symmetric(node: Draft) -> None:
 
 @_downgrade("Resize", before=math.inf)
 def _lost_a_mode_in_opset_13(node: Draft) -> None:
-    """It lies half a pixel beyond `half_pixel`, so rounding it down is rounding that one."""
+    """It lies half a pixel beyond `half_pixel`, which another rounding can make up for."""
     if (mode := node.op.coordinate_transformation_mode) == "tf_half_pixel_for_nn":
-        floors = (node.op.mode, node.op.nearest_mode) == ("nearest", "floor")
-        _require(floors, f"it has no mode {mode} since opset 13")
+        rounding = _HALF_A_PIXEL_BACK.get(node.op.nearest_mode)
+        _require(rounding and node.op.mode == "nearest", f"it has no mode {mode} since opset 13")
         node.attributes["coordinate_transformation_mode"] = "half_pixel"
-        node.attributes["nearest_mode"] = "round_prefer_ceil"
+        node.attributes["nearest_mode"] = rounding
+
+
+@_downgrade("Resize", before=math.inf)
+def _leaves_out_what_opset_11_left_empty(node: Draft) -> None:
+    for index, value in enumerate(node.inputs[1:], start=1):
+        if value and isinstance(value.type, TensorType) and value.type.dims == (0,):
+            node.inputs[index] = None
 
 
 @_downgrade("GridSample", before=20)

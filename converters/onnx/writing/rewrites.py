@@ -16,6 +16,7 @@ from interp.ops.layout.sizes import Shape
 from interp.ops.nn.legacy import OverTrailingAxes
 from interp.ops.operator import Operator
 from interp.ops.registry import all_operators, qualified_name
+from interp.ops.signal.fourier import STFT
 from interp.ops.signal.windows import HammingWindow, HannWindow
 from interp.ops.tensor import Tensor, apply, where
 
@@ -26,7 +27,9 @@ from .schemas import find_schema, formal_pairs
 
 Rule: TypeAlias = Callable[..., Tensor | Sequence[Tensor] | None]
 
-_SCALAR_INPUTS = {"Range": (0, 1, 2), "Clip": (1, 2), "CumSum": (1,), "Trilu": (1,)}
+_SCALAR_INPUTS = {"Range": (0, 1, 2), "Clip": (1, 2), "CumSum": (1,), "Trilu": (1,), "Pad": (2,)}
+_INT64_INPUTS = {"Pad": (3,)}
+"""Schemas allow int32 for these, but the checker does not."""
 _VECTOR_INPUTS = {"TopK": (1,), "Expand": (1,), "Unsqueeze": (1,), "Squeeze": (1,)}
 
 
@@ -56,7 +59,8 @@ def _conformed(op: Operator, inputs: Sequence[Tensor | None]) -> list[Tensor | N
     for index, x in enumerate(inputs):
         if x is None or not isinstance(x.value.type, TensorType):
             continue
-        new = x.astype(INT64) if x.value in only_int64 and is_integer(x.dtype) else x
+        widens = x.value in only_int64 or index in _INT64_INPUTS.get(key, ())
+        new = x.astype(INT64) if widens and is_integer(x.dtype) else x
         if index in _SCALAR_INPUTS.get(key, ()) and x.type.dims:
             new = new.reshape()
         elif index in _VECTOR_INPUTS.get(key, ()) and x.type.dims == ():
@@ -93,6 +97,10 @@ def _raise_a_hann_window(op: HammingWindow, size: Tensor) -> Tensor | None:
     return (hann * (2 * op.beta) + (op.alpha - op.beta)).astype(op.output_datatype)
 
 
+def _add_the_signals_last_axis(op: STFT, x: Tensor, *rest: Tensor | None) -> Tensor | None:
+    return op(x.unsqueeze(2), *rest) if x.rank == 2 else None
+
+
 def _scan_of_scans(op: BatchedScan, lengths: Tensor | None, *inputs: Tensor) -> list[Tensor]:
     if lengths is not None:
         raise Unfit("Scan has no sequence_lens since opset 9")
@@ -107,5 +115,6 @@ _REWRITES: dict[Any, Rule] = {
     OverTrailingAxes: _flatten_any_rank,
     Log1p: _log_of_a_sum,
     HammingWindow: _raise_a_hann_window,
+    STFT: _add_the_signals_last_axis,
     BatchedScan: _scan_of_scans,
 }

@@ -100,7 +100,7 @@ def _require_types(pairs: list[tuple[Any, Value]]) -> None:
 
 
 def _attributes(draft: Draft, schema: defs.OpSchema) -> dict[str, tuple[Any, int | None]]:
-    known = schema.attributes
+    known: dict[str, Any] = schema.attributes
     given = {name: getattr(draft.op, name) for name in known if known[name].required}
     for name, value in draft.attributes.items():
         says_nothing = name not in known or (isinstance(value, tuple) and not value)

@@ -1,0 +1,37 @@
+"""What ONNX cannot express, reported all at once."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from interp.ir.errors import UnsupportedError
+from interp.ir.source import Source
+
+
+class Refusal(NamedTuple):
+    what: str
+    reason: str
+    label: str
+    """That of the user's node."""
+
+
+def uses_of_lod(source: Source) -> list[Refusal]:
+    """LoD that is only passed on does not change any number, so it is merely lost."""
+    return [
+        Refusal(f'the LoD of "{source.offsets[value.name].input}"', "ONNX has none", node.label)
+        for node in source.graph.nodes
+        for value in node.operands
+        if value.name in source.offsets
+    ]
+
+
+def require_none(refusals: Sequence[Refusal]) -> None:
+    labels: defaultdict[str, dict[str, None]] = defaultdict(dict)
+    for what, reason, label in refusals:
+        labels[f"{what}: {reason}"][label] = None
+    lines = [
+        f"  {problem} ({first}{f' and {len(others)} more' if others else ''})"
+        for problem, (first, *others) in labels.items()
+    ]
+    if lines:
+        raise UnsupportedError("\n".join(["cannot be written as ONNX:", *lines]))
