@@ -101,6 +101,9 @@ def record(case):
         files = [Path(f"{prefix}.{suffix}") for suffix in (FORMATS[VERSION], "pdiparams")]
         files[0].write_bytes(without_call_stacks(files[0]))
         model = {file.name: file.read_bytes() for file in files if file.exists()}
+        if case.twin:
+            with paddle.static.program_guard(paddle.static.Program()):
+                export_program(case._replace(build=case.twin), prefix)
         return Recording(model, [run(prefix, inputs) for inputs in case.runs], case.options)
 
 

@@ -22,6 +22,8 @@ class Case(NamedTuple):
     is_layer: bool
     only: str | None
     options: dict
+    twin: Callable | None = None
+    """A program that computes the same, for an operator that Paddle writes but no longer runs."""
 
 
 def case(build, *inputs, also=(), only=None, **options):

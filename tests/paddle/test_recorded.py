@@ -30,13 +30,15 @@ def assert_recorded(results, outputs, recording):
 
 
 def replay(model, recording):
+    names, inferred = [info.name for info in model.outputs], model.infer_shapes()
     for inputs, outputs in recording.runs:
         results = model.run(feeds_of(inputs)).values()
         lods = [[list(level) for level in getattr(result, "lod", [])] for result in results]
         arrays = [result.data if hasattr(result, "lod") else result for result in results]
         assert_recorded(arrays, outputs, recording)
         assert lods == [output.lod for output in outputs]
-        for info, output in zip(model.outputs, outputs, strict=True):
+        for name, output in zip(names, outputs, strict=True):
+            info = inferred[name]
             assert info.dtype in (None, output.array.dtype)
             if info.shape is not None:
                 pairs = zip(info.shape, output.array.shape, strict=True)

@@ -96,8 +96,11 @@ def nearest(x: Tensor, *, decimals: int = 0, context: Context) -> Tensor:
         return x
     if decimals:
         return nearest(x * 10.0**decimals, context=context) / 10.0**decimals
-    if context.rules.version >= (3, 0, 0):
-        return Round()(x)
+    return Round()(x) if context.rules.samples_as_paddle_3 else rounded_outwards(x)
+
+
+def rounded_outwards(x: Tensor) -> Tensor:
+    """The nearest whole number, with halves going away from zero."""
     whole = trunc(x)
     return where(abs(x - whole) >= 0.5, whole + Sign()(x), whole)
 

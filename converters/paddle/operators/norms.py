@@ -2,15 +2,17 @@
 
 import math
 
+from interp.ir.errors import UnsupportedError
 from interp.ops.elementwise.functions import Sqrt
 from interp.ops.layout.reshape import Expand
+from interp.ops.nn.normalization import RMSNormalization
 from interp.ops.nn.standardization import GroupNormalization, InstanceNormalization
 from interp.ops.tensor import Tensor
 
 from ..arguments import Ints
 from ..channels import Layout, channels_back, channels_first
 from ..context import Context
-from ..sizes import size_of
+from ..sizes import reshaped, shape_of, size_of
 from ..table import desc, pir
 
 
@@ -43,6 +45,26 @@ def group_norm(
     x = channels_first(x, data_format)
     y = GroupNormalization(num_groups=groups, epsilon=epsilon)(x, *_per_channel(x, scale, bias))
     return channels_back(y, data_format)
+
+
+@pir("fused_rms_norm_quant", ignore="quant_round_type quant_max_bound quant_min_bound")
+def rms_norm(
+    x: Tensor,
+    bias: Tensor | None = None,
+    residual: Tensor | None = None,
+    norm_weight: Tensor | None = None,
+    norm_bias: Tensor | None = None,
+    *,
+    epsilon: float,
+    begin_norm_axis: int,
+    quant_scale: float = -1.0,
+) -> Tensor:
+    if quant_scale > 0 or bias is not None or residual is not None:
+        raise UnsupportedError("has quant_scale, bias or residual, which are not supported")
+    sizes = shape_of(x, begin_norm_axis)
+    scale = Expand()(x.like(1), sizes) if norm_weight is None else reshaped(norm_weight, sizes)
+    y = RMSNormalization(axis=begin_norm_axis, epsilon=epsilon)(x, scale)
+    return y if norm_bias is None else y + reshaped(norm_bias, sizes)
 
 
 @desc("p_norm", ignore="epsilon")  # It only keeps the gradient finite.

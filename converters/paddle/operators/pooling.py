@@ -42,6 +42,9 @@ def pool(
     x = channels_first(x, data_format)
     if global_pooling:
         y = _global(x, pooling_type)
+    elif adaptive and pooling_type == "max":
+        # Paddle's kernel does not adapt these windows, and its API writes the operator below.
+        raise UnsupportedError("is adaptive, which a max pool supports only with indices")
     elif adaptive:
         y = _adaptive(x, kernel_size, pooling_type)
     else:

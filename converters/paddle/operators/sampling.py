@@ -3,6 +3,8 @@
 from typing import Literal
 
 from interp.ir.dtypes import INT64
+from interp.ops.elementwise.arithmetic import Max
+from interp.ops.layout.gather import Gather
 from interp.ops.reduction.cumulative import CumSum
 from interp.ops.tensor import Tensor
 from interp.ops.vision.grid import AffineGrid, GridSample
@@ -11,7 +13,9 @@ from interp.ops.vision.regions import RoiAlign
 from ..arguments import IntArray
 from ..context import Context
 from ..positions import positions
+from ..sizes import shape_of
 from ..table import desc, pir
+from .functions import rounded_outwards
 
 
 @desc("grid_sampler", outputs="Output")
@@ -23,9 +27,21 @@ def grid_sample(
     mode: Literal["bilinear", "nearest"] = "bilinear",
     padding_mode: Literal["zeros", "border", "reflection"] = "zeros",
     align_corners: bool = True,
+    context: Context,
 ) -> Tensor:
+    if mode == "nearest" and not context.rules.samples_as_paddle_3:
+        grid = _snapped(grid, x, align_corners)
     sample = GridSample(padding_mode=padding_mode, align_corners=align_corners)
     return sample.replace(mode=mode.removeprefix("bi"))(x, grid)
+
+
+def _snapped(grid: Tensor, x: Tensor, align_corners: bool) -> Tensor:
+    """Move each point to its nearest element, as Paddle 2 breaks ties: away from the first."""
+    sizes = Gather()(shape_of(x), range(x.rank - 1, 1, -1)).astype(grid.dtype)
+    middle = (sizes - 1) / 2
+    reach = middle if align_corners else sizes / 2
+    nearest = rounded_outwards((grid + 1) * reach - (reach - middle))
+    return (nearest - middle) / Max()(reach, grid.like(0.5))
 
 
 @desc("affine_grid", outputs="Output")

@@ -2,6 +2,7 @@
 
 from interp.ir.dtypes import DType
 from interp.ir.errors import ModelError
+from interp.ops.elementwise.arithmetic import Max
 from interp.ops.layout.reshape import Expand
 from interp.ops.layout.scatter import ScatterElements
 from interp.ops.layout.slicing import Slice
@@ -28,10 +29,19 @@ def _sliced(
         start, end, step = (bound.narrow(0, index, index + 1) for bound in bounds)
         if axis in dropped:
             end, step = where(start.equals(-1), _ENDLESS, start + 1), joined([1])
-        elif context.rules.version < (3, 0, 0) and end.type.symbolic is None:
-            end = where((step < 0) & end.equals(-1), -_ENDLESS, end)
+        elif context.rules.version < (3, 0, 0):
+            end = _as_paddle_2_ends(end, step, size_of(x, axis))
         x = Slice()(x, start, end, [axis], step)
     return x
+
+
+def _as_paddle_2_ends(end: Tensor, step: Tensor, size: Tensor) -> Tensor:
+    """Going backwards, -1 takes everything, and no other end takes the first element."""
+    if step.constant is not None and step.constant.item() > 0:
+        return end
+    if end.constant is not None and end.constant.item() == -1:
+        return where(step < 0, -_ENDLESS, end)
+    return where((step < 0) & end.equals(-1), -_ENDLESS, Max()(end, -size))
 
 
 @desc("strided_slice", x="Input", ignore="infer_flags")  # They say which bounds are tensors.

@@ -81,8 +81,9 @@ class Pool(Windowed):
         if self.ceil_mode:
             last = (axis.count - 1) * axis.stride - axis.before
             return self.auto_pad == "NOTSET" and assume_at_least(axis.size - 1, last)
-        padded = axis.before + axis.size + axis.after
-        return self.auto_pad != "NOTSET" or assume_at_least(padded, axis.span)
+        if self.auto_pad != "NOTSET":  # ONNX Runtime fails on SAME with gaps between the windows.
+            return assume_at_least(axis.span, axis.stride)
+        return assume_at_least(axis.before + axis.size + axis.after, axis.span)
 
     def _counted_taps(self, axis: Axis) -> Tensor:
         starts = Range()(0, axis.count, 1) * axis.stride - axis.before

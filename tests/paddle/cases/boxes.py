@@ -2,13 +2,7 @@
 
 from paddle.vision import ops
 
-from tests.paddle.tables import (
-    case,
-    given,
-    legacy,
-    normal,
-    uniform,
-)
+from tests.paddle.tables import case, given, legacy, normal, uniform
 
 HEAD, SIZES = normal(-2, 14, -3, -3), given([[60, 80], [96, 48]], "int32", free=[0])
 ANCHORS = [10, 13, 33, 23]

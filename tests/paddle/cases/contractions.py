@@ -2,10 +2,7 @@
 
 import paddle
 
-from tests.paddle.tables import (
-    case,
-    normal,
-)
+from tests.paddle.tables import case, normal
 
 A, B = normal(-2, 3, 4), normal(-2, 4, 2)
 

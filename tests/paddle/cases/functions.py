@@ -5,16 +5,7 @@ import math
 import paddle
 from paddle.nn import functional as F  # noqa: N812
 
-from tests.paddle.tables import (
-    NEW,
-    case,
-    given,
-    integers,
-    legacy,
-    normal,
-    uniform,
-    weight,
-)
+from tests.paddle.tables import NEW, case, given, integers, legacy, normal, uniform, weight
 
 ANY, POSITIVE, UNIT = uniform(-4, 4, -3, 5), uniform(1.1, 9, -3, 5), uniform(-0.9, 0.9, -3, 5)
 HALVES = given([-2.5, -1.5, -0.5, -0.3, 0.0, 0.49999997, 0.5, 1.5, 2.5, 2.7, 8388609.0])

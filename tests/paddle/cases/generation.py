@@ -3,14 +3,7 @@
 import paddle
 from paddle.nn import functional as F  # noqa: N812
 
-from tests.paddle.tables import (
-    NEW,
-    case,
-    given,
-    integers,
-    legacy,
-    normal,
-)
+from tests.paddle.tables import NEW, case, given, integers, legacy, normal
 
 TABLE = normal(-2, -3)
 
@@ -27,7 +20,7 @@ CASES = {
     "linspace_count_tensor": case(lambda n: paddle.linspace(0, 1, n), given([5], "int32")),
     "linspace_integers": case(lambda n: paddle.linspace(-7, 10, n, "int32"), given([6], "int32")),
     "eye": case(lambda x: [x + paddle.eye(2, 3), paddle.eye(3, dtype="int64")], TABLE),
-    "eye_size_tensor": case(lambda x: paddle.eye(paddle.shape(x)[0], paddle.shape(x)[1]), TABLE),
+    "eye_size_tensor": case(paddle.eye, given([2], "int32"), given([3], "int32")),
     "one_hot": case(lambda x: F.one_hot(x, 4), integers(0, 4, -2, 3)),
     "one_hot_depth_tensor": case(F.one_hot, integers(0, 4, -3), given([5], "int32")),
     "meshgrid": case(paddle.meshgrid, normal(-2), normal(3), normal(-4)),

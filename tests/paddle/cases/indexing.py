@@ -3,14 +3,7 @@
 import paddle
 from paddle.nn import functional as F  # noqa: N812
 
-from tests.paddle.tables import (
-    case,
-    given,
-    integers,
-    legacy,
-    normal,
-    weight,
-)
+from tests.paddle.tables import NEW, case, given, integers, legacy, normal, weight
 
 CUBE, TABLE = normal(-4, 3, -2), normal(-4, -3)
 REPEATED = given([2, 0, 2], free=[0])
@@ -67,6 +60,13 @@ CASES = {
     ),
     "scatter_column": case(paddle.scatter, TABLE, given([[1], [3]], "int32"), normal(2, 3)),
     "scatter_nd_add": case(paddle.scatter_nd_add, normal(4, 3, 2), PLACES, normal(-3, 2)),
+    "empty_indices": case(
+        lambda x, i: [paddle.gather(x, i), paddle.index_select(x, i)],
+        normal(4, 3),
+        REPEATED,
+        also=[[normal(4, 3), given([], "int64")]],
+        only=NEW,
+    ),
     "masked_select": case(lambda x: paddle.masked_select(x, x > 0), CUBE),
     "masked_select_stretched": case(paddle.masked_select, normal(4, 3), given([True, False, True])),
     "where": case(lambda x, y: paddle.where(x > 0, x, y), normal(4, 3), normal(4, 3, seed=1)),

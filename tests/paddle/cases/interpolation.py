@@ -51,6 +51,21 @@ CASES |= {
 CASES |= {
     "nearest": by_mode("nearest", {}),
     "nearest_doubled": case(lambda x: F.interpolate(x, scale_factor=2), IMAGE, also=[[LARGER]]),
+    "nearest_float32_positions": case(
+        lambda x: (
+            [F.interpolate(x, [1, width]) for width in range(2, 130, 4)]
+            + [F.interpolate(x, scale_factor=[1, scale / 10]) for scale in range(1, 30)]
+        ),
+        given([[[range(14)]]], "float32", free=[3]),
+        also=[[given([[[range(width)]]], "float32")] for width in (10, 26, 90)],
+    ),
+    "sizes_in_rounded_arithmetic": case(
+        lambda x: [F.interpolate(x, scale_factor=[1, s], mode="bilinear") for s in (0.7, 1.3, 2.3)],
+        normal(1, 1, 1, -90),
+        also=[[normal(1, 1, 1, 10)], [normal(1, 1, 1, 50)]],
+        atol=1e-4,
+    ),
+    "nearest_halved": case(lambda x: F.interpolate(x, scale_factor=0.5), IMAGE, also=[[LARGER]]),
     "nearest_3d": case(lambda x: resized("nearest", x), normal(-1, 1, -3, -4, -3)),
     "nearest_corners": legacy(
         "nearest_interp_v2",

@@ -3,15 +3,10 @@
 import math
 
 import paddle
+from paddle.incubate.nn.functional import fused_rms_norm
 from paddle.nn import functional as F  # noqa: N812
 
-from tests.paddle.tables import (
-    NEW,
-    case,
-    legacy,
-    normal,
-    weight,
-)
+from tests.paddle.tables import NEW, case, legacy, normal, weight
 
 IMAGE, CUBE = normal(-2, 4, -3, -2), normal(-2, 3, -4)
 ORDERS = [2, 1, 3, 0.5, 0, math.inf, -math.inf]
@@ -26,11 +21,20 @@ def drawn(seed):
     return paddle.nn.initializer.Assign(normal(4, seed=seed).array)
 
 
+def fused_rms(x, scale, bias):
+    return fused_rms_norm(x, scale, bias, 1e-3, 2)[0]
+
+
+def plain_rms(x, scale, bias):
+    """Paddle has no kernel of the fused one for CPUs."""
+    return x * paddle.rsqrt((x * x).mean(2, keepdim=True) + 1e-3) * scale + bias
+
+
 CASES = {
     "instance": case(
         lambda x: [F.instance_norm(x, weight=weight(4), bias=weight(4, seed=2), eps=1e-3)], IMAGE
     ),
-    "instance_bare": case(lambda x: F.instance_norm(x), CUBE),
+    "instance_bare": case(F.instance_norm, CUBE),
     "group": case(lambda x: group_norm(x, "NCHW", weight_attr=drawn(1), bias_attr=drawn(2)), IMAGE),
     "group_bare": case(lambda x: group_norm(x, "NCHW", weight_attr=False, bias_attr=False), IMAGE),
     "group_channels_last": case(
@@ -46,6 +50,7 @@ CASES = {
     ),
     "frobenius_of_all": case(lambda x: paddle.linalg.norm(x, "fro"), CUBE),
     "normalize": case(lambda x: F.normalize(x, axis=1), CUBE),
-    "norm": legacy("norm", {"X": CUBE}, "Out Norm", axis=1, epsilon=0.01),
-    "rms": case(lambda x: F.rms_norm(x, [4], weight(4), 1e-3), normal(-2, -3, 4), only=NEW),
+    "norm_in_pir": case(lambda x: paddle._C_ops.norm(x, 1, 0.01, True)[0], CUBE, only=NEW),
+    "rms": case(fused_rms, CUBE, normal(4), normal(4, seed=1), only=NEW)._replace(twin=plain_rms),
+    "norm": legacy("norm", {"X": CUBE}, "Out _Norm", axis=1, epsilon=0.01),
 }

@@ -2,15 +2,9 @@
 
 import paddle
 
-from tests.paddle.tables import (
-    case,
-    given,
-    integers,
-    legacy,
-    normal,
-)
+from tests.paddle.tables import case, given, integers, legacy, normal
 
-CUBE, TIED = normal(-2, 4, -5), given([[1, 3, 3, 0, 0], [2, 2, 2, 2, 2]], free=[0])
+CUBE, TIED = normal(-2, 4, -5, seed=1), given([[1, 3, 3, 0, 0], [2, 2, 2, 2, 2]], free=[0])
 EXTREMES = [paddle.argmax, paddle.argmin]
 
 CASES = {

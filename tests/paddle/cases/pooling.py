@@ -3,11 +3,7 @@
 import paddle
 from paddle.nn import functional as F  # noqa: N812
 
-from tests.paddle.tables import (
-    case,
-    legacy,
-    normal,
-)
+from tests.paddle.tables import NEW, case, legacy, normal
 
 IMAGE, OTHER = normal(-1, 2, -7, -6), normal(2, 2, 8, 9)
 FIXED, VOLUME = normal(-1, 2, 7, 6), normal(-1, 1, -5, -4, -6)
@@ -43,6 +39,14 @@ CASES = {
     "window_beyond_the_input": case(
         lambda x: both(x, [3, 2], [3, 2]), normal(-1, 2, -2, -6), also=[[OTHER]]
     ),
+    "same_with_gaps": case(
+        lambda x: [
+            both(x, 2, s, "SAME", ceil_mode=ceil)[::2] for s in (1, 3) for ceil in (False, True)
+        ],
+        IMAGE,
+        also=[[OTHER]],
+    ),
+    "float64": case(lambda x: both(x, 3, 2, 1), normal(-1, 1, -5, -4, dtype="float64")),
     "channels_last": case(
         lambda x: [
             both(x, 3, 2, 1, data_format="NHWC"),
@@ -58,13 +62,15 @@ CASES = {
     "divisor": case(lambda x: F.avg_pool2d(x, 2, divisor_override=3), IMAGE),
     "global_mean": pool2d(IMAGE, "avg", ksize=[2, 2], paddings=[1, 1], global_pooling=True),
     "global_max": pool2d(IMAGE, "max", ksize=[2, 2], global_pooling=True),
-    "adaptive_max": pool2d(IMAGE, "max", ksize=[3, 4], adaptive=True),
+    "adaptive_max": pool2d(
+        IMAGE, "max", ksize=[3, 4], adaptive=True, options={"refused": "adaptive"}
+    ),
     "adaptive_even": case(lambda x: adaptive(x, [1, [7, 3], [1, 2]]), FIXED),
     "adaptive_uneven": case(lambda x: adaptive(x, [3, [5, 4], [9, 2]]), FIXED),
     "adaptive_symbolic": case(lambda x: adaptive(x, [1, 2, [3, 8]]), IMAGE, also=[[OTHER]]),
     "adaptive_volume": case(lambda x: adaptive(x, [[2, 3, 4]], rank=3), VOLUME),
     "adaptive_size_tensor": case(
-        lambda x, y: F.adaptive_avg_pool2d(x, [paddle.shape(y)[0], 2]), IMAGE, normal(-3)
+        lambda x, y: F.adaptive_avg_pool2d(x, [paddle.shape(y)[0:1], 2]), IMAGE, normal(-3)
     ),
     "indices": case(
         lambda x: [
@@ -73,6 +79,12 @@ CASES = {
         ],
         IMAGE,
         also=[[OTHER]],
+    ),
+    "indices_past_the_end": case(
+        lambda x: F.max_pool2d(x, 2, 2, 1, return_mask=True, ceil_mode=True),
+        IMAGE,
+        only=NEW,
+        refused="ceil_mode",
     ),
     "indices_volume": case(lambda x: F.max_pool3d(x, 2, 2, return_mask=True), VOLUME),
     "indices_adaptive": case(

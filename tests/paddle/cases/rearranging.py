@@ -3,12 +3,7 @@
 import paddle
 from paddle.nn import functional as F  # noqa: N812
 
-from tests.paddle.tables import (
-    case,
-    given,
-    legacy,
-    normal,
-)
+from tests.paddle.tables import case, given, legacy, normal
 
 CUBE, COLUMN = normal(-2, 3, -4), normal(-2, 1)
 
@@ -21,7 +16,6 @@ CASES = {
     "expand_as": case(paddle.expand_as, normal(2, 1), normal(3, 2, 4)),
     "expand_as_symbolic": case(paddle.expand_as, normal(1, 4), normal(-3, 4)),
     "expand_v1": legacy("expand", {"X": COLUMN}, expand_times=[2, 3]),
-    "expand_as_v1": legacy("expand_as", {"X": normal(2, 1), "target_tensor": normal(4, 3)}),
     "tile": case(lambda x: [paddle.tile(x, r) for r in ([2], [2, 3], [2, 1, 2])], COLUMN),
     "tile_list": case(lambda x: paddle.tile(x, [1, paddle.shape(x)[0]]), COLUMN),
     "tile_tensor": case(paddle.tile, COLUMN, given([2, 1, 3], "int32")),
@@ -35,6 +29,7 @@ CASES = {
     "pixel_shuffle": case(lambda x: F.pixel_shuffle(x, 2), normal(-1, 8, -2, -3)),
     "pixel_unshuffle": case(lambda x: F.pixel_unshuffle(x, 2), normal(-1, 2, 4, 6)),
     "channel_shuffle": case(lambda x: F.channel_shuffle(x, 2), normal(-1, 6, -2, -1)),
+    "shuffle_channel": legacy("shuffle_channel", {"X": normal(-1, 6, 2, 1)}, group=2),
     "shuffles_channels_last": case(
         lambda x: [
             shuffle(x, 2, "NHWC")

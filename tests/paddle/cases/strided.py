@@ -2,12 +2,7 @@
 
 import paddle
 
-from tests.paddle.tables import (
-    case,
-    given,
-    integers,
-    normal,
-)
+from tests.paddle.tables import OLD, case, given, integers, normal
 
 CUBE, OTHER = normal(-3, 4, -5), normal(4, 4, 7)
 EVERY = slice(None)
@@ -45,6 +40,11 @@ CASES = {
         given([0, 4], "int32"),
         given([-1, 2], "int32"),
     ),
+    "backwards_from_outside": case(
+        lambda x: [x[:, 9::-1], x[:, :-9:-1], x[:, -3:-9:-2], x[:, -9::2]], CUBE
+    ),
+    "one_element_at_tensor": case(lambda x, i: x[i, ::2], CUBE, given(-2, "int32")),
+    "last_element_at_tensor": case(lambda x, i: x[i, ::2], CUBE, given(-1, "int32"), only=OLD),
     "set_number": case(
         lambda x: [
             assigned(x, index, 1.5)

@@ -3,14 +3,7 @@
 import numpy as np
 import paddle
 
-from tests.paddle.tables import (
-    NEW,
-    append_op,
-    case,
-    given,
-    legacy,
-    uniform,
-)
+from tests.paddle.tables import NEW, append_op, case, given, uniform
 
 
 def boxes(*shape):
@@ -30,6 +23,11 @@ BOXES, SCORES = boxes(3, 12), scores(3, 3, 12)
 FURTHER = [
     [BOXES, scores(3, 3, 12, factors=[1, 0, 1])],
     [BOXES, scores(3, 3, 12, factors=0)],
+    [
+        given(np.where(np.arange(12)[:, None] % 3, BOXES.array, BOXES.array[..., [2, 1, 0, 3]])),
+        SCORES,
+    ],
+    [given(BOXES.array[:, [0, 0, 1, 1, 1, 2] * 2]), SCORES],
     [boxes(1, 30), scores(1, 3, 30)],
 ]
 DEFAULTS = {
@@ -64,22 +62,17 @@ CASES = {
     "multiclass": suppressed(multiclass),
     "multiclass_limits": suppressed(multiclass, nms_top_k=6, keep_top_k=5, background_label=1),
     "multiclass_pixels": suppressed(multiclass, normalized=False),
-    "multiclass_adaptive": suppressed(multiclass, nms_threshold=0.8, nms_eta=0.8),
     "multiclass_boxes_by_class": case(
         lambda *inputs: multiclass(*inputs, keep_top_k=6),
         boxes(12, 3),
         given(scores(1, 12, 3).array[0] * 3, free=[0]),
         given([5, 7], "int32", free=[0]),
     ),
-    "multiclass_v1": legacy(
-        "multiclass_nms", {"BBoxes": BOXES, "Scores": SCORES}, also=FURTHER, **DEFAULTS
-    ),
-    "multiclass_v2": legacy(
-        "multiclass_nms2",
-        {"BBoxes": BOXES, "Scores": SCORES},
-        "Out Index",
-        also=FURTHER,
-        **DEFAULTS,
+    "multiclass_adaptive": case(
+        lambda *inputs: multiclass(*inputs, nms_threshold=0.8, nms_eta=0.8),
+        BOXES,
+        SCORES,
+        refused="nms_eta",
     ),
     "matrix": suppressed(matrix),
     "matrix_limits": suppressed(matrix, nms_top_k=6, keep_top_k=5, background_label=1),
