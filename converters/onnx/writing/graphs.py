@@ -8,8 +8,10 @@ from interp.ir.types import Type
 
 from ..proto import pb
 from .attributes import write_attribute
+from .functions import Call, Library
 from .names import Names
 from .opsets import Speller, domain_in_file
+from .schemas import Spelling
 from .types import dtype_of, write_type
 
 
@@ -21,9 +23,15 @@ def all_graphs(graph: Graph) -> Iterator[Graph]:
             yield from all_graphs(body)
 
 
+def imports(opsets: dict[str, int]) -> list[pb.OperatorSetIdProto]:
+    return [pb.OperatorSetIdProto(domain=domain, version=n) for domain, n in opsets.items()]
+
+
 class GraphWriter:
-    def __init__(self, graph: Graph, speller: Speller, opsets: dict[str, int]) -> None:
-        self._speller, self._opsets = speller, opsets
+    def __init__(
+        self, graph: Graph, speller: Speller, opsets: dict[str, int], library: Library
+    ) -> None:
+        self._speller, self._opsets, self.library = speller, opsets, library
         graphs = list(all_graphs(graph))
         values = [*graph.inputs, *graph.outputs, *(v for each in graphs for v in each.values())]
         self._value_names = Names((value, value.name) for value in values)
@@ -40,12 +48,15 @@ class GraphWriter:
         if dtype_of(type_) is not None:
             write_type(info.type, type_, symbols=symbols)
 
-    def write_nodes(self, proto: pb.GraphProto, graph: Graph) -> None:
+    def write_nodes(self, proto: pb.GraphProto | pb.FunctionProto, graph: Graph) -> None:
         for node in graph.nodes:
             self._write_node(proto.node.add(), node)
 
     def _write_node(self, proto: pb.NodeProto, node: Node) -> None:
-        spelling = self._speller.spell(node, self._opsets[domain_in_file(node)])
+        if isinstance(node.op, Call):
+            spelling = Spelling(self._add_function(node.op), node.inputs, [*node.outputs], {})
+        else:
+            spelling = self._speller.spell(node, self._opsets[domain_in_file(node)])
         domain, _, proto.op_type = spelling.key.rpartition("::")
         if domain:
             proto.domain = domain
@@ -59,6 +70,16 @@ class GraphWriter:
                 self._write_body(attribute.g, value)
             else:
                 write_attribute(attribute, value, kind)
+
+    def _add_function(self, call: Call) -> str:
+        """Its names are its own, so that equal bodies are written alike."""
+        writer = GraphWriter(call.body, self._speller, self._opsets, self.library)
+        proto = pb.FunctionProto(domain=call.op.domain, name=call.op.name)
+        proto.opset_import.extend(imports(self._opsets))
+        proto.input.extend(map(writer.name, call.body.inputs))
+        writer.write_nodes(proto, call.body)
+        proto.output.extend(map(writer.name, call.body.outputs))
+        return f"{call.op.domain}::{self.library.add(proto)}"
 
     def _write_body(self, proto: pb.GraphProto, body: Graph) -> None:
         self.write_nodes(proto, body)

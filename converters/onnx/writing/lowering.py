@@ -3,47 +3,40 @@
 The copy's subgraphs capture nothing: they read the values of the graphs around them, as in ONNX.
 """
 
-from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from interp.ir.errors import Error, UnsupportedError
+from interp.ir.errors import Error
 from interp.ir.graph import Graph, Node, Value, nodes_behind
 from interp.ir.types import UNKNOWN, Type, Undetermined, without_contents
 from interp.ops.control.loop import Loop
+from interp.ops.custom import ArrayBackward, CustomOperator
 from interp.ops.layout.reshape import Identity
 from interp.ops.operator import Operator
+from interp.ops.registry import qualified_name
 from interp.ops.semantics import as_list
 from interp.ops.tensor import Tensor
+from interp.shapes.sizes import Sizes
 
 from .draft import Draft, Unfit, Unused
+from .functions import Call, self_contained
 from .inference import Inference, maybe_empty
 from .opsets import Speller
+from .refusals import Refusal
 from .rewrites import Rule, conform, needs_conforming, rewrite_of
-from .sizes import Sizes
 
 
-def lower(graph: Graph, speller: Speller) -> Graph:
-    """Inputs lose their contents, so that nothing relies on a weight which a run may replace."""
+def lower(graph: Graph, speller: Speller, refused: list[Refusal]) -> Graph:
+    """What cannot be lowered is added to `refused`.
+
+    Inputs lose their contents, so that nothing relies on a weight which a run may replace.
+    """
     types = maybe_empty([without_contents(value.type) for value in graph.inputs])
     inputs = [Value(value.name, type_) for value, type_ in zip(graph.inputs, types, strict=True)]
-    lowering = _Lowering(speller, dict(zip(graph.inputs, inputs, strict=True)))
+    lowering = _Lowering(speller, dict(zip(graph.inputs, inputs, strict=True)), refused)
     outputs = lowering.copy(graph.nodes, graph.outputs)
-    if lowering.refused:
-        raise UnsupportedError(f"cannot be written as ONNX:{_listed(lowering.refused)}")
     return Graph(inputs, lowering.nodes, outputs)
-
-
-def _listed(refused: list[tuple[Node, str]]) -> str:
-    labels: defaultdict[tuple[str, str], dict[str, None]] = defaultdict(dict)
-    for node, reason in refused:
-        name = f"{node.op.domain}::{node.op.name}".removeprefix("::")
-        labels[name, reason][node.label] = None
-    return "".join(
-        f"\n  {name}: {reason} ({first}{f' and {len(others)} more' if others else ''})"
-        for (name, reason), (first, *others) in labels.items()
-    )
 
 
 @dataclass
@@ -51,8 +44,8 @@ class _Lowering:
     speller: Speller
     copies: dict[Value, Value]
     """The copy of each value in sight. Constants are not copied."""
+    refused: list[Refusal]
     nodes: list[Node] = field(default_factory=list)
-    refused: list[tuple[Node, str]] = field(default_factory=list)
     is_traced: bool = False
     """Whether the nodes come from an expansion, which has typed them already."""
 
@@ -66,7 +59,8 @@ class _Lowering:
             try:
                 results = self._add(typed, inference)
             except Unfit as problem:
-                self.refused.append((typed, str(problem)))
+                key = qualified_name(node.op.domain, node.op.name)
+                self.refused.append(Refusal(key, str(problem), node.label))
             self.copies.update(zip(node.outputs, results, strict=False))
         return [self.copies.get(value, value) for value in outputs]
 
@@ -81,6 +75,8 @@ class _Lowering:
 
     def _add(self, node: Node, inference: Inference) -> list[Value]:
         """Add `node`, or others in its place, and return the results."""
+        if isinstance(node.op, CustomOperator | ArrayBackward):
+            return self._call(node)
         if rule := rewrite_of(node.op):
             with suppress(Undetermined):
                 if results := self._replace(node, rule):
@@ -91,30 +87,48 @@ class _Lowering:
         own = Node(node.op, _own_inputs(node), node.outputs, node.name, node.origins)
         try:
             opset = self.speller.lowest_opset(own)
-        except Unfit:
-            if not node.op.defines("expand"):
-                raise
-            return self._expand(node)
-        if node.op.defines("expand") and not self.speller.is_worth(own, opset):
-            trial = replace(self, nodes=[], refused=[])
-            with suppress(Unfit):
-                results = trial._expand(node)
-                if not trial.refused:
-                    self.nodes += trial.nodes
-                    return results
+        except Unfit as problem:
+            return self._expand(node, problem)
+        if not self.speller.is_worth(own, opset) and (results := self._try_to_expand(node)):
+            return results
         own.op = self._with_bodies(node, inference)
         self.nodes.append(own)
         return node.outputs
 
-    def _expand(self, node: Node) -> list[Value]:
+    def _expand(self, node: Node, problem: Unfit) -> list[Value]:
+        """`problem` is why the node cannot stay."""
+        if not node.op.defines("expand"):
+            raise problem
         try:
             return self._replace(node, type(node.op).expand) or node.outputs
         except Undetermined:
-            raise Unfit("its expansion needs a type or a size that only the run can tell") from None
+            raise Unfit(f"{problem}, and its expansion needs what only the run can tell") from None
+
+    def _try_to_expand(self, node: Node) -> list[Value] | None:
+        trial = replace(self, nodes=[], refused=[])
+        with suppress(Unfit):
+            results = trial._expand(node, Unfit())
+            if not trial.refused:
+                self.nodes += trial.nodes
+                return results
+        return None
+
+    def _call(self, node: Node) -> list[Value]:
+        """A function's inputs have no contents, so that weights stay outside it."""
+        if not node.op.defines("expand"):
+            raise Unfit("it is a Python function of arrays")
+        formals = [value and Value(type=without_contents(value.type)) for value in node.inputs]
+        results = [Value(type=without_contents(value.type)) for value in node.outputs]
+        inner = _Lowering(self.speller, {}, self.refused)
+        use = Node(node.op, formals, results, origins=node.labels)
+        found = inner._expand(use, Unfit("it is a custom operator"))
+        call = Call(op=node.op, body=self_contained(inner._graph(use.operands, found)))
+        self.nodes.append(Node(call, node.operands, node.outputs, node.name, node.origins))
+        return node.outputs
 
     def _replace(self, node: Node, rule: Rule) -> list[Value] | None:
         """Add the nodes that `rule` builds in place of `node`, unless it declines."""
-        sizes = Sizes()
+        sizes = Sizes(may_be_empty=True)
         stand_ins = {value: sizes.stand_in(value) for value in node.operands}
         try:
             made = rule(node.op, *(value and Tensor(stand_ins[value]) for value in node.inputs))
@@ -162,17 +176,19 @@ class _Lowering:
         return node.op.replace(**bodies) if bodies else node.op
 
     def _body(self, body: Graph, types: list[Type], captured: list[Value]) -> Graph:
-        """Each output of a subgraph must be a result of its own."""
         inputs = [Value(v.name, type_) for v, type_ in zip(body.inputs, types, strict=False)]
         copies = dict(zip(body.inputs, inputs + captured, strict=True))
-        inner = _Lowering(self.speller, copies, refused=self.refused)
-        found = inner.copy(body.nodes, body.outputs)
-        own = {value for node in inner.nodes for value in node.outputs}
+        inner = _Lowering(self.speller, copies, self.refused)
+        return inner._graph(inputs, inner.copy(body.nodes, body.outputs))
+
+    def _graph(self, inputs: list[Value], found: list[Value]) -> Graph:
+        """Each output of a subgraph or a function must be a result of its own."""
+        own = {value for node in self.nodes for value in node.outputs}
         outputs: list[Value] = []
         for value in found:
-            outputs.append(value if value in own else inner._identity(value))
+            outputs.append(value if value in own else self._identity(value))
             own.discard(value)
-        return Graph(inputs, inner.nodes, outputs)
+        return Graph(inputs, self.nodes, outputs)
 
 
 def _own_inputs(node: Node) -> list[Value | None]:

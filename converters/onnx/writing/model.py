@@ -13,10 +13,12 @@ from interp.ir.types import TensorType, Type
 from interp.shapes.infer import infer_graph
 
 from ..proto import pb
-from .graphs import GraphWriter, all_graphs
+from .functions import Library
+from .graphs import GraphWriter, all_graphs, imports
 from .lowering import lower
 from .names import valid_text
 from .opsets import Speller
+from .refusals import require_none, uses_of_lod
 from .tensors import DataFile, may_be_external, stored_size, write_tensor
 from .types import dtype_of, first_ir_version
 
@@ -31,10 +33,10 @@ class ModelWriter:
     def __init__(self, source: Source, output_types: Sequence[Type]) -> None:
         graph, self._metadata = source.graph, source.metadata
         infer_graph(graph, [value.type for value in graph.inputs])  # Explains shapes that clash.
-        defaults = [value for value in source.weights if value.name in source.overridable]
-        defaults = list({value.name: value for value in reversed(defaults)}.values())[::-1]
-        inputs, speller = [*graph.inputs, *defaults], Speller(source)
-        self._graph = lower(Graph(inputs, graph.nodes, graph.outputs), speller)
+        inputs = [*graph.inputs, *_overridable(source)]
+        speller, refused = Speller(source), uses_of_lod(source)
+        self._graph = lower(Graph(inputs, graph.nodes, graph.outputs), speller, refused)
+        require_none(refused)
         self._inputs = dict(zip(self._graph.inputs, (v.type for v in inputs), strict=True))
         declared = map(_declared, self._graph.outputs, output_types, source.output_hints)
         self._outputs = dict(zip(self._graph.outputs, declared, strict=True))
@@ -44,7 +46,7 @@ class ModelWriter:
         types = {v: v.type for each in graphs for v in each.values() if not v.producer}
         self._weights = _weights(types | self._inputs)
         self.ir_version = _ir_version(self.opsets, [*types.values(), *self._outputs.values()])
-        self._writer = GraphWriter(self._graph, speller, self.opsets)
+        self._writer = GraphWriter(self._graph, speller, self.opsets, Library())
 
     @property
     def is_large(self) -> bool:
@@ -56,12 +58,13 @@ class ModelWriter:
         inline = [w for w in self._weights.values() if not (data and may_be_external(w))]
         if (size := sum(map(stored_size, inline))) > _MAX_INLINE:
             raise UnsupportedError(f"needs {size:,} bytes in one ONNX file, which holds 2 GiB")
-        proto = pb.ModelProto(ir_version=self.ir_version, opset_import=_imports(self.opsets))
+        proto = pb.ModelProto(ir_version=self.ir_version, opset_import=imports(self.opsets))
         proto.producer_name, proto.producer_version = "interp", version
         proto.doc_string = valid_text(self._metadata.get("description", ""))
         for key, value in self._metadata.items():
             proto.metadata_props.add(key=valid_text(key), value=valid_text(value))
         self._write_graph(proto.graph, DataFile(*data) if data else None)
+        proto.functions.extend(self._writer.library.functions)
         file.write(proto.SerializeToString())
 
     def _write_graph(self, proto: pb.GraphProto, data: DataFile | None) -> None:
@@ -73,6 +76,15 @@ class ModelWriter:
         self._writer.write_nodes(proto, self._graph)
         for value, array in self._weights.items():
             write_tensor(proto.initializer.add(name=self._writer.name(value)), array, data)
+
+
+def _overridable(source: Source) -> list[Value]:
+    """A subgraph may have a weight of the same name, which is stored later."""
+    found: dict[str, Value] = {}
+    for weight in source.weights:
+        if weight.name in source.overridable:
+            found.setdefault(weight.name, weight)
+    return list(found.values())
 
 
 def _declared(output: Value, inferred: Type, hint: Type) -> Type:
@@ -90,12 +102,8 @@ def _weights(types: dict[Value, Type]) -> dict[Value, Array]:
     }
 
 
-def _imports(opsets: dict[str, int]) -> list[pb.OperatorSetIdProto]:
-    return [pb.OperatorSetIdProto(domain=domain, version=n) for domain, n in opsets.items()]
-
-
 def _ir_version(opsets: dict[str, int], types: list[Type]) -> int:
     """A dtype that no node touches does not show in the opsets."""
     dtypes = {dtype for dtype in map(dtype_of, types) if dtype is not None}
-    least = helper.find_min_ir_version_for(_imports(opsets), ignore_unknown=True)
+    least = helper.find_min_ir_version_for(imports(opsets), ignore_unknown=True)
     return max([least, *map(first_ir_version, dtypes)])

@@ -12,6 +12,7 @@ from interp.ir.source import Source
 from interp.ops.registry import qualified_name
 
 from .draft import Unfit
+from .functions import Call
 from .schemas import Spelling, spell, spell_as_given
 
 OLDEST = 18
@@ -61,7 +62,10 @@ class Speller:
     def choose_opsets(self, nodes: Iterable[Node]) -> dict[str, int]:
         by_domain: defaultdict[str, list[Node]] = defaultdict(list, {"": []})
         for node in nodes:
-            by_domain[domain_in_file(node)].append(node)
+            if isinstance(node.op, Call):
+                by_domain.setdefault(node.op.op.domain, [])
+            else:
+                by_domain[domain_in_file(node)].append(node)
         return {domain: self._shared_opset(domain, found) for domain, found in by_domain.items()}
 
     def _shared_opset(self, domain: str, nodes: list[Node]) -> int:

@@ -8,7 +8,8 @@ import numpy as np
 from interp.ir.dtypes import FLOAT64, INT64, is_integer
 from interp.ir.graph import Graph, Node, Value
 from interp.ir.types import TensorType
-from interp.ops.control.scan import BatchedScan, Scan
+from interp.ops.control.batched_scan import BatchedScan
+from interp.ops.control.scan import Scan
 from interp.ops.elementwise.cast import CastLike
 from interp.ops.elementwise.functions import Log, Log1p
 from interp.ops.layout.reshape import Flatten, Reshape
