@@ -77,9 +77,9 @@ class UserFunction:
 def failure(error: BaseException) -> str:
     """What was raised, and in which line of the user's code."""
     frames = traceback.extract_tb(error.__traceback__)
-    outside = [f for f in frames if not Path(f.filename).is_relative_to(_PACKAGE)]
-    own = [f for f in outside if "site-packages" not in f.filename and f.line]
-    place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
+    outside = (f for f in frames if not Path(f.filename).is_relative_to(_PACKAGE))
+    own = next((f for f in outside if "importlib" not in f.filename), None)
+    place = f" ({Path(own.filename).name}, line {own.lineno})" if own else ""
     return f"raised {type(error).__name__}{place}: {error}".removesuffix(": ")
 
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import astuple, dataclass
+from numbers import Real
 from typing import ClassVar
 
 from interp.functions import sqrt
@@ -17,8 +18,8 @@ class Optimizer:
     """How many tensors it keeps for each weight. They start as zeros."""
 
     def __post_init__(self) -> None:
-        if not all(0 <= setting < math.inf for setting in astuple(self)):
-            raise InputError(f"the settings of {self} must be finite, and not negative")
+        if not all(isinstance(x, Real) and 0 <= float(x) < math.inf for x in astuple(self)):
+            raise InputError(f"the settings of {self} must be finite numbers, 0 or more")
 
     def update(
         self, weight: Tensor, grad: Tensor, state: list[Tensor], rate: Tensor, count: Tensor

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -13,11 +13,12 @@ from interp.autodiff.gradient_source import gradient_source
 from interp.building import InputTypes, declare_inputs, require_distinct_names
 from interp.inputs import convert_input
 from interp.ir.dtypes import FLOAT32, FLOAT64, Array, is_float, is_narrow_float
-from interp.ir.errors import InputError, ShapeError, UnsupportedError
+from interp.ir.errors import InputError, ShapeError
 from interp.ir.graph import Graph, Value
 from interp.ir.source import Source
 from interp.ir.types import UNKNOWN, OptionalType, TensorType
 from interp.model import Model
+from interp.ops.control.capturing import with_captured
 from interp.ops.tensor import Tensor
 from interp.shapes.tracing import Trace, copy_nodes, frozen
 from interp.tools.optimizers import Optimizer
@@ -49,7 +50,7 @@ class Trainer:
         if not names:
             raise InputError("weights must name a weight to train")
         scored = _with_loss(model, loss, declare_inputs(targets or {}))
-        _require_used(self._trained, scored.graph)
+        _require_used(self._trained, with_captured(scored.graph, self._trained))
         self._inputs = model.derived(scored).inputs
         gradients, (self._seed,), _ = gradient_source(scored, scored.graph.outputs, self._trained)
         source, carried = _with_update(gradients, self._trained, optimizer)
@@ -64,8 +65,10 @@ class Trainer:
         if not (isinstance(data, Mapping) and needed <= data.keys() <= known):
             expected = "".join(f"\n  {info}" for info in self._inputs)
             raise InputError(f"a step takes a dict of these inputs and targets:{expected}")
-        rate = self._optimizer.learning_rate if learning_rate is None else learning_rate
-        settings = {self._seed: 1.0, _RATE: rate, _COUNT: self._steps + 1}
+        optimizer = self._optimizer
+        if learning_rate is not None:
+            optimizer = replace(optimizer, learning_rate=learning_rate)  # This checks it.
+        settings = {self._seed: 1.0, _RATE: optimizer.learning_rate, _COUNT: self._steps + 1}
         loss, *state = self._step.run({**data, **self._state, **settings}).values()
         self._state, self._steps = dict(zip(self._state, state, strict=True)), self._steps + 1
         return float(loss)
@@ -77,7 +80,8 @@ class Trainer:
 
     def model(self) -> Model:
         """A model like the original, with the weights as they are now."""
-        source, graph = self._original.source, self._original.source.graph
+        source = self._original.source
+        graph = with_captured(source.graph, self._trained)
         copies = {v: Value.of(frozen(self._state[v.name]), v.name) for v in self._trained}
         nodes = copy_nodes(graph.nodes, copies)
         outputs, weights = (
@@ -91,15 +95,7 @@ def _trainable(model: Model, name: str) -> Value:
     value = model.find(name)
     if value.constant is None or not is_float(value.constant.dtype):
         raise InputError(f'"{name}" is not a weight that holds floats')
-    if any(value in body.values() for body in _bodies(model.source.graph)):
-        raise UnsupportedError(f'"{name}" is a constant of a subgraph, and cannot be trained')
     return value
-
-
-def _bodies(graph: Graph) -> Iterator[Graph]:
-    for body in (body for node in graph.nodes for body in node.op.bodies):
-        yield body
-        yield from _bodies(body)
 
 
 def _require_used(weights: Sequence[Value], graph: Graph) -> None:

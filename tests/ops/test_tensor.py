@@ -185,6 +185,7 @@ def test_functions():
         (lambda x: fn.minimum(fn.maximum(0, x), 0.5), x.clip(0, 0.5)),
         (lambda x: fn.where(x > 0, 0.5, 0), np.where(x > 0, f32(0.5), 0)),
         (lambda x: fn.stack([x, -x], -1), np.stack([x, -x], -1)),
+        (lambda x: x.reshape((3, 2)).sum(axis=1), x.reshape(3, 2).sum(1)),
         (lambda x: fn.concat([x, x]), np.concatenate([x, x])),
         (lambda x: interp.full(x.shape, 7, np.int32), np.full((2, 3), 7, np.int32)),
         (lambda x: fn.op("Transpose", x, perm=[1, 0]), x.T),

@@ -106,6 +106,8 @@ def test_a_step_that_fails_changes_nothing():
     for data in ({"x": X}, DATA | {"w": W}, DATA | {"target": Y[:3]}):
         with pytest.raises(interp.Error, match="target"):
             trainer.step(data)
+    with pytest.raises(interp.InputError, match="learning_rate=nan"):
+        trainer.step(DATA, learning_rate=np.nan)
     assert_close(trainer.weights["w"], W, rtol=0, atol=0)
 
 
