@@ -2,12 +2,16 @@
 
 import numpy as np
 
-from interp.ir.conditions import require_equal
+from interp.ir.conditions import may_assume, require_equal
 from interp.ir.dtypes import FLOAT64, Array
-from interp.ir.types import TensorType
+from interp.ir.types import TensorType, Undetermined
+from interp.ops.arrays import array_module
+from interp.ops.gradients import Outputs
+from interp.ops.layout.sizes import Range
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import require_float, require_rank
+from interp.ops.tensor import Tensor, where
 
 
 @operator
@@ -20,3 +24,35 @@ class Det(Operator):
 
     def eval(self, x: Array) -> Array:
         return np.linalg.det(x.astype(FLOAT64)).astype(x.dtype)
+
+    def grad(self, out: Outputs, x: Tensor) -> Tensor:
+        return out.grad.unsqueeze(-2, -1) * Cofactors()(x)
+
+
+@operator
+class Cofactors(Operator):
+    """The determinant's slope by each element. Unlike an inverse, a singular matrix has them."""
+
+    domain = "interp"
+
+    def infer(self, x: TensorType) -> TensorType:
+        Det().infer(x)
+        return x
+
+    def eval(self, x: Array) -> Array:
+        """Those of a diagonal matrix are the products of all its other elements."""
+        finite = np.isfinite(wide := x.astype(FLOAT64)).all((-2, -1), keepdims=True)
+        left, diagonal, right = np.linalg.svd(np.where(finite, wide, 0))
+        itself = array_module(x).eye(x.shape[-1], dtype=bool)
+        others = np.where(itself, 1, diagonal[..., None, :]).prod(-1)
+        sign = np.linalg.det(left @ right)[..., None, None]
+        return np.where(finite, sign * left * others[..., None, :] @ right, np.nan).astype(x.dtype)
+
+    def expand(self, x: Tensor) -> Tensor:
+        """The determinants with row i replaced by the unit vector j. A plan has no use for n⁵ work."""
+        if may_assume():
+            raise Undetermined
+        indices = Range()(0, x.shape[-1], 1)
+        unit = indices.equals(indices.unsqueeze(1))
+        replaced = unit.unsqueeze(1, 3)
+        return Det()(where(replaced, unit.astype(x.dtype).unsqueeze(1), x.unsqueeze(-4, -3)))

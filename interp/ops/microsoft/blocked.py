@@ -4,7 +4,7 @@ from typing import Literal
 
 from interp.ir.conditions import require_at_least, require_equal
 from interp.ir.dims import Dim, ceil_div, product
-from interp.ir.dtypes import FLOAT32, INT64, UINT8, is_float
+from interp.ir.dtypes import INT64, UINT8, is_float
 from interp.ir.errors import ModelError
 from interp.ops.layout.gather import Gather
 from interp.ops.microsoft.base import Contrib, common_dtype, with_bias
@@ -56,9 +56,9 @@ class DequantizeNBits(NBitMatrix):
         blocks = ceil_div(self.K, self.block_size)
         padded = blocks * self.block_size
         packed = _with_shape(b, "B", self.N, padded * self.bits // 8)
-        codes = Unpack(bits=self.bits)(packed, padded).astype(FLOAT32)
-        scales = _with_shape(scales, "the scales", self.N, blocks).astype(FLOAT32)
-        zeros = self._zero_points(zeros, blocks).astype(FLOAT32)
+        scales = _with_shape(scales, "the scales", self.N, blocks).widened()
+        codes = Unpack(bits=self.bits)(packed, padded).astype(scales.dtype)
+        zeros = self._zero_points(zeros, blocks).astype(scales.dtype)
         if groups is None:
             codes = codes.reshape(self.N, blocks, self.block_size)
             weights = ((codes - zeros.unsqueeze(2)) * scales.unsqueeze(2)).reshape(self.N, padded)

@@ -58,8 +58,7 @@ class QuickGelu(Contrib):
     alpha: float = 1.702
 
     def expand(self, x: Tensor) -> Tensor:
-        wide = x.widened()
-        return (wide * activations.Sigmoid()(wide * self.alpha)).astype(x.dtype)
+        return activations.Swish(alpha=self.alpha)(x)
 
 
 @operator

@@ -1,6 +1,6 @@
 """Integer matrix products with their scaling built in."""
 
-from interp.ir.dtypes import FLOAT32, INT32
+from interp.ir.dtypes import INT32
 from interp.ir.errors import ModelError
 from interp.ops.microsoft.base import Contrib, common_dtype, with_bias
 from interp.ops.quantization.linear import DynamicQuantizeLinear
@@ -24,8 +24,8 @@ class MatMulIntegerToFloat(Contrib):
     ) -> Tensor:
         common_dtype(a_scale, b_scale, bias)
         sums = MatMulInteger()(a, b, a_zero, b_zero)
-        y = sums.astype(FLOAT32) * product_scale(a, a_scale, b, b_scale)
-        return with_bias(y, bias).astype(a_scale.dtype)
+        scale = product_scale(a, a_scale, b, b_scale)
+        return with_bias(sums.astype(scale.dtype) * scale, bias).astype(a_scale.dtype)
 
 
 @operator
@@ -72,7 +72,7 @@ class QGemm(Contrib):
             sums = sums + c
         scale = product_scale(a, a_scale * self.alpha, b, b_scale)
         if y_scale is None and y_zero is None:
-            return sums.astype(FLOAT32) * scale
+            return sums.astype(scale.dtype) * scale
         if y_scale is None or y_zero is None:
             raise ModelError("needs both y_scale and y_zero_point, or neither")
         return requantize(sums, scale, y_scale, y_zero)

@@ -19,6 +19,7 @@ def _kind(dtype: DType) -> tuple[bool, bool]:
 
 @operator
 class LabelEncoder(Tabular):
+    piecewise_constant = True
     keys_strings: Array = ABSENT
     keys_int64s: Array = ABSENT
     keys_floats: Array = ABSENT
@@ -90,6 +91,7 @@ class CategoryMapper(Tabular):
 class OneHotEncoder(Tabular):
     """Floats are truncated. What is in no category gives zeros, or without `zeros` an error."""
 
+    piecewise_constant = True
     cats_strings: Array = ABSENT
     cats_int64s: Array = ABSENT
     zeros: bool = True

@@ -9,9 +9,11 @@ from interp.ir.dims import Dim
 from interp.ir.dtypes import FLOAT32, Array
 from interp.ir.errors import ModelError
 from interp.ir.types import TensorType
+from interp.ops.gradients import Outputs
 from interp.ops.ml.base import ABSENT, Tabular, as_rows, rows_and_columns
-from interp.ops.ml.scores import PostTransform, both_sides, transformed
+from interp.ops.ml.scores import PostTransform, both_sides, raw_gradient, transformed
 from interp.ops.registry import operator
+from interp.ops.tensor import Tensor
 
 
 def rows_fitting(x: TensorType, vectors: Array) -> Dim:
@@ -38,6 +40,11 @@ class Linear(Tabular):
     def scores(self, x: Array) -> Array:
         scores = as_rows(x) @ self.weights.T
         return scores + self.table("intercepts", FLOAT32) if self.intercepts.size else scores
+
+    def grad(self, out: Outputs, x: Tensor) -> Tensor:
+        two_sided = out.values[-1].shape[1] != len(self.weights)
+        dy = raw_gradient(out, self.post_transform, two_sided=two_sided)
+        return (dy @ self.weights).reshape(*x.shape)
 
 
 @operator

@@ -2,19 +2,27 @@
 
 import math
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Literal
 
 import numpy as np
 
 from interp.ir.conditions import require_equal
+from interp.ir.dims import product
 from interp.ir.dtypes import FLOAT32, FLOAT64, Array, is_float
 from interp.ir.errors import ModelError, ShapeError
 from interp.ir.types import TensorType
 from interp.ops.arrays import checked_indices
-from interp.ops.ml.base import ABSENT, Tabular, as_rows, rows_and_columns
+from interp.ops.elementwise.logic import IsNaN
+from interp.ops.gradients import Outputs
+from interp.ops.layout.gather_gradient import GatherGradient
+from interp.ops.layout.pad import placed
+from interp.ops.ml.base import ABSENT, Tabular, rows_and_columns
+from interp.ops.reduction.composite import ReduceL1, ReduceL2
+from interp.ops.reduction.reduce import ReduceMax
 from interp.ops.registry import operator
 from interp.ops.rules import require_integer, require_number, require_rank
-from interp.ops.tensor import Tensor
+from interp.ops.tensor import Tensor, where
 
 
 def _per_feature(table: Array, x: TensorType, name: str) -> Array:
@@ -43,6 +51,7 @@ class Scaler(Tabular):
 
 @operator
 class Binarizer(Tabular):
+    piecewise_constant = True
     threshold: float = 0.0
 
     def expand(self, x: Tensor) -> Tensor:
@@ -62,13 +71,11 @@ class Normalizer(Tabular):
         rows_and_columns(x)
         return x.with_dtype(FLOAT32)
 
-    def eval(self, x: Array) -> Array:
-        rows = as_rows(x).astype(FLOAT64)
-        if self.norm == "MAX":
-            norms = rows.max(axis=1, keepdims=True, initial=-np.inf)
-        else:
-            norms = np.linalg.norm(rows, 1 if self.norm == "L1" else 2, axis=1, keepdims=True)
-        return (rows / np.where(norms == 0, 1, norms)).astype(FLOAT32).reshape(x.shape)
+    def expand(self, x: Tensor) -> Tensor:
+        """Squares would overflow float32."""
+        rows = x if x.dtype == FLOAT32 and self.norm != "L2" else x.astype(FLOAT64)
+        norms = {"MAX": ReduceMax, "L1": ReduceL1, "L2": ReduceL2}[self.norm]()(rows, [-1])
+        return (rows / where(norms.equals(0), 1, norms)).astype(FLOAT32)
 
 
 @operator
@@ -94,6 +101,10 @@ class Imputer(Tabular):
         imputed = _per_feature(self.imputed, TensorType.of(x), "imputed values")
         return np.where(missing, imputed.astype(x.dtype), x)
 
+    def grad(self, out: Outputs, x: Tensor) -> Tensor:
+        replaced = self.replaced_value_float
+        return where(IsNaN()(x) if math.isnan(replaced) else x.equals(replaced), 0, out.grad)
+
 
 @operator
 class ArrayFeatureExtractor(Tabular):
@@ -106,6 +117,9 @@ class ArrayFeatureExtractor(Tabular):
 
     def eval(self, x: Array, indices: Array) -> Array:
         return np.take(np.atleast_2d(x), checked_indices(indices.ravel(), x.shape[-1]), axis=-1)
+
+    def grad(self, out: Outputs, x: Tensor, indices: Tensor) -> Tensor:
+        return GatherGradient(axis=-1)(out.grad, indices.reshape(indices.type.size), x.shape[-1])
 
 
 @operator
@@ -132,3 +146,13 @@ class FeatureVectorizer(Tabular):
             part = x.reshape(len(x), math.prod(x.shape[1:]))[:, :width].astype(FLOAT32)
             parts.append(np.pad(part, [(0, 0), (0, width - part.shape[1])]))
         return np.concatenate(parts, axis=1)
+
+    def grad(self, out: Outputs, *inputs: Tensor) -> list[Tensor]:
+        grads = []
+        for x, edges in zip(
+            inputs, pairwise(accumulate(self.inputdimensions, initial=0)), strict=True
+        ):
+            width = product(x.shape[x.rank > 1 :])
+            part = out.grad.narrow(1, *edges).narrow(1, 0, width)
+            grads.append(placed(part, 1, 0, width).reshape(*x.shape))
+        return grads

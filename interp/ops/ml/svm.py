@@ -7,12 +7,15 @@ from typing import Literal
 import numpy as np
 
 from interp.ir.dtypes import FLOAT32, FLOAT64, Array
-from interp.ir.errors import ModelError
+from interp.ir.errors import ModelError, UnsupportedError
 from interp.ir.types import TensorType
+from interp.ops.elementwise.functions import Exp, Tanh
+from interp.ops.gradients import Outputs
 from interp.ops.ml.base import ABSENT, Tabular, as_rows
 from interp.ops.ml.linear import rows_fitting
-from interp.ops.ml.scores import PostTransform, both_sides, logistic, transformed
+from interp.ops.ml.scores import PostTransform, both_sides, logistic, raw_gradient, transformed
 from interp.ops.registry import operator
+from interp.ops.tensor import Tensor
 
 _LEAST_PROBABILITY = 1e-7
 _MAX_SWEEPS = 100
@@ -51,6 +54,28 @@ class Machine(Tabular):
                 return np.exp(-gamma * np.maximum(squares - 2 * products, 0))
         return products
 
+    def kernel_gradient(self, dy: Tensor, x: Tensor) -> Tensor:
+        """That of `x`, from that of `kernel(x)`."""
+        dy, vectors = dy.astype(FLOAT64), self.vectors.astype(FLOAT64)
+        rows = x.astype(FLOAT64).reshape(dy.shape[0], x.shape[-1])
+        gamma, offset, degree = self.kernel_params.tolist() or (0, 0, 0)
+        products = rows @ vectors.T
+        match self.kernel_type if self.support_vectors.size else "LINEAR":
+            case "POLY":
+                dy = (
+                    dy
+                    * gamma
+                    * degree
+                    * (gamma * products + offset) ** (degree - 1 if degree else 0)
+                )
+            case "SIGMOID":
+                dy = dy * gamma * (1 - Tanh()(gamma * products + offset) ** 2)
+            case "RBF":
+                squares = (rows * rows).sum(1, keepdims=True) + (vectors * vectors).sum(axis=1)
+                dy = dy * 2 * gamma * Exp()(gamma * (2 * products - squares))
+                return (dy @ vectors - dy.sum(1, keepdims=True) * rows).reshape(*x.shape)
+        return (dy @ vectors).reshape(*x.shape)
+
 
 @operator
 class SVMRegressor(Machine):
@@ -73,6 +98,14 @@ class SVMRegressor(Machine):
         kernel = self.kernel(x)
         y = (kernel @ self.coefficients[:, None] if self.n_supports else kernel) + self.rho
         return transformed(np.where(y > 0, 1.0, -1.0) if self.one_class else y, self.post_transform)
+
+    def grad(self, out: Outputs, x: Tensor) -> Tensor | None:
+        if self.one_class:
+            return None
+        dy = raw_gradient(out, self.post_transform)
+        return self.kernel_gradient(
+            dy * self.table("coefficients", FLOAT32) if self.n_supports else dy, x
+        )
 
 
 @operator
@@ -129,6 +162,23 @@ class SVMClassifier(Machine):
         elif self.pairs == 1:
             scores = both_sides(margins)
         return self.labels[won.argmax(axis=1)], transformed(scores, self.post_transform)
+
+    def grad(self, out: Outputs, x: Tensor) -> Tensor:
+        if self.prob_a.size:
+            raise UnsupportedError("SVMClassifier has no gradient with prob_a, where it iterates")
+        if not self.support_vectors.size:
+            return self.kernel_gradient(raw_gradient(out, self.post_transform), x)
+        dy = raw_gradient(out, self.post_transform, two_sided=self.pairs == 1)
+        return self.kernel_gradient(dy @ self._weights_by_pair(), x)
+
+    def _weights_by_pair(self) -> Array:
+        """What each vector's kernel counts for in each of `_margins`."""
+        classes = len(self.labels)
+        coefficients = self.table("coefficients", FLOAT32).reshape(classes - 1, -1)
+        owners = np.arange(classes).repeat(self.vectors_per_class)
+        first, second = np.triu_indices(classes, 1)
+        of_second = np.where(owners == second[:, None], coefficients[first], 0)
+        return np.where(owners == first[:, None], coefficients[second - 1], of_second)
 
     def _margins(self, kernel: Array) -> Array:
         """The vectors of each class have a row of coefficients against each other class."""

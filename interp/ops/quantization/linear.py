@@ -107,6 +107,7 @@ class LinearQuantization(Operator):
 
 @operator
 class QuantizeLinear(LinearQuantization):
+    piecewise_constant = True
     precision: DType | None = None
     saturate: bool = True
 
@@ -131,7 +132,8 @@ class DequantizeLinear(LinearQuantization):
         if not is_float(dtype):
             raise ShapeError(f"output_dtype must be a float type, but is {dtype_name(dtype)}")
         scale, zero_point = self.spread(x, scale, zero_point)
-        return (centered(x, zero_point) * scale.astype(FLOAT32)).astype(dtype)
+        scale = scale.astype(_float_type(scale)).widened()
+        return (centered(x, zero_point).astype(scale.dtype) * scale).astype(dtype)
 
 
 @operator

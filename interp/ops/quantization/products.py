@@ -55,7 +55,7 @@ def per_column(parameter: Tensor, b: Tensor, name: str) -> Tensor:
 
 
 def product_scale(a: Tensor, a_scale: Tensor, b: Tensor, b_scale: Tensor) -> Tensor:
-    """What one unit of the integer `a @ b` stands for, in float32."""
+    """What one unit of the integer `a @ b` stands for, in float32 or wider."""
     require_float(a_scale.type, "the scale of A")
     require_float(b_scale.type, "the scale of B")
     rows, columns = per_row(a_scale, a, "scale"), per_column(b_scale, b, "scale")
@@ -63,14 +63,15 @@ def product_scale(a: Tensor, a_scale: Tensor, b: Tensor, b_scale: Tensor) -> Ten
         rows = rows.squeeze(-1)
     if a.rank == 1 and columns.rank > 1:
         columns = columns.squeeze(-2)
-    return rows.astype(FLOAT32) * columns.astype(FLOAT32)
+    rows = rows.widened()
+    return rows * columns.astype(rows.dtype)
 
 
 def requantize(sums: Tensor, scale: Tensor, y_scale: Tensor, y_zero: Tensor) -> Tensor:
     """Codes for `sums * scale`. The scales are combined first, as in integer hardware."""
-    factor = scale / scalar(y_scale, "the result's scale").astype(FLOAT32)
+    factor = scale / scalar(y_scale, "the result's scale").astype(scale.dtype)
     y_zero = scalar(y_zero, "the result's zero point")
-    return to_codes(sums.astype(FLOAT32) * factor, y_zero, y_zero.dtype)
+    return to_codes(sums.astype(scale.dtype) * factor, y_zero, y_zero.dtype)
 
 
 def _per_filter(parameter: Tensor, w: Tensor, name: str, trailing: int) -> Tensor:

@@ -1,17 +1,21 @@
 """Dropout, which is the identity unless it is told to train."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from interp.ir.dtypes import BOOL, Array
-from interp.ir.errors import InputError
+from interp.ir.errors import InputError, UnsupportedError
+from interp.ir.graph import Value
 from interp.ir.types import TensorType
 from interp.ops.arrays import widen
 from interp.ops.elementwise.base import is_all
 from interp.ops.elementwise.conversion import convert
+from interp.ops.gradients import Outputs
 from interp.ops.random.base import Random
 from interp.ops.registry import operator
 from interp.ops.rules import require_dtype, require_float, require_single
-from interp.ops.tensor import Tensor, full
+from interp.ops.tensor import Tensor, full, where
 
 
 @operator
@@ -40,6 +44,23 @@ class Dropout(Random):
             raise InputError(f"the ratio {dropped:g} is outside [0, 1)")
         kept = np.asarray(self.generator().random_sample(x.shape) >= dropped)
         return convert(widen(x) * kept / (1 - dropped), x.dtype), kept
+
+    def grad(
+        self, out: Outputs, x: Tensor, ratio: Tensor | None = None, training: Tensor | None = None
+    ) -> tuple[Tensor, Tensor | None]:
+        """The ratio's gradient is that of the factor, for the mask that was drawn."""
+        if training is None or is_all(training.constant, False):
+            return out.grad, None
+        if len(out.values) < 2:
+            raise UnsupportedError("Dropout has no gradient in training without its mask")
+        dy, trains = out.grad.widened(), training.reshape()
+        share = 1 - (dy.like(0.5) if ratio is None else ratio.reshape().astype(dy.dtype))
+        dx = where(out.values[1], dy / where(trains, share, 1), 0)
+        return dx, where(trains, dx * out.value.astype(dy.dtype), 0)
+
+    def draws_anew(self, inputs: Sequence[Value | None]) -> bool:
+        training = inputs[2] if len(inputs) > 2 else None
+        return self.seed is None and training is not None and not is_all(training.constant, False)
 
     def simplify(
         self, x: Tensor, ratio: Tensor | None = None, training: Tensor | None = None

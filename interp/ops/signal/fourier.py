@@ -4,10 +4,16 @@ import numpy as np
 
 from interp.ir.conditions import require_at_least, require_equal
 from interp.ir.dims import Dim, unknown_dim
-from interp.ir.dtypes import Array, DType
+from interp.ir.dtypes import INT64, Array, DType
 from interp.ir.errors import ShapeError
-from interp.ir.types import TensorType
+from interp.ir.types import TensorType, Undetermined
 from interp.ops.arrays import array_module, widen
+from interp.ops.gradients import Outputs
+from interp.ops.layout.base import all_known
+from interp.ops.layout.gather import Gather
+from interp.ops.layout.gather_gradient import GatherGradient
+from interp.ops.layout.pad import placed
+from interp.ops.layout.sizes import Range
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import (
@@ -19,6 +25,7 @@ from interp.ops.rules import (
     same_dtype,
 )
 from interp.ops.signal.sizes import scalar_size
+from interp.ops.tensor import Tensor, where
 
 
 def _require_parts(x: TensorType) -> None:
@@ -75,6 +82,29 @@ class DFT(Operator):
         points = None if length is None else int(length.item())
         return _parts(transform(_numbers(x), points, along), x.dtype)
 
+    def grad(
+        self, out: Outputs, x: Tensor, length: Tensor | None = None, axis: Tensor | None = None
+    ) -> Tensor:
+        """The transposed transform is the opposite one, but for its factor of the length."""
+        if (along := _signal_axis(x.rank, None if axis is None else axis.type)) is None:
+            raise Undetermined
+        dy, size = out.grad.widened(), x.shape[along]
+        if not self.inverse:
+            points = size if length is None else all_known(length.type.as_dims())[0]
+            dx = _transposed_transform(dy, points, along)
+        else:
+            points = dy.shape[along]
+            dx = self.replace(inverse=False)(dy, None, along) / points
+            if self.onesided:  # A bin stands for its mirror image too, unless it is that image.
+                bins = Range()(0, dx.shape[along], 1).reshape(-1, *[1] * (x.rank - along - 1))
+                dx = where(bins.equals(0) | (bins * 2).equals(points), dx, dx * 2)
+        return placed(dx.narrow(-1, 0, x.shape[-1]).narrow(along, 0, size), along, 0, size)
+
+
+def _transposed_transform(spectrum: Tensor, points: Dim, axis: int) -> Tensor:
+    """The bins that half a spectrum lacks count as zeros."""
+    return DFT(inverse=True)(placed(spectrum, axis, 0, points), None, axis) * points
+
 
 def _signal_axis(rank: int, axis: TensorType | None) -> int | None:
     """None if it depends on data."""
@@ -125,6 +155,32 @@ class STFT(Operator):
             return _parts(xp.fft.rfft(frames), signal.dtype)
         bins = len(window) // 2 + 1 if self.onesided else None
         return _parts(xp.fft.fft(frames)[..., :bins], signal.dtype)
+
+    def grad(
+        self,
+        out: Outputs,
+        signal: Tensor,
+        step: Tensor,
+        window: Tensor | None = None,
+        length: Tensor | None = None,
+    ) -> tuple[Tensor, None, Tensor | None]:
+        samples, parts = signal.shape[1], signal.shape[2] if signal.rank == 3 else 1
+        if window is not None:
+            frame = window.shape[0]
+        else:
+            frame = samples if length is None else all_known(length.type.as_dims())[0]
+        starts = Range()(0, out.grad.shape[1], 1) * step.astype(INT64).reshape()
+        positions = starts.unsqueeze(1) + Range()(0, frame, 1)
+        dframes, dwindow = (
+            _transposed_transform(out.grad.widened(), frame, 2).narrow(3, 0, parts),
+            None,
+        )
+        if window is not None:
+            frames = Gather(axis=1)(signal.reshape(signal.shape[0], samples, parts), positions)
+            dwindow = (dframes * frames.widened()).sum([0, 1, 3])
+            dframes = dframes * window.widened().unsqueeze(1)
+        dsignal = GatherGradient(axis=1)(dframes, positions, samples)
+        return dsignal.reshape(*signal.shape), None, dwindow
 
 
 def _frame_length(samples: Dim, window: TensorType | None, length: TensorType | None) -> Dim:

@@ -69,6 +69,8 @@ class BlackmanWindow(CosineWindow):
 class MelWeightMatrix(Generated):
     """A triangle for each band, whose corners are evenly spaced in mel and rounded down to bins."""
 
+    piecewise_constant = True
+
     def infer(
         self,
         bands: TensorType,

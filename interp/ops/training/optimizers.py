@@ -82,7 +82,7 @@ class Adam(Optimizer):
 
     def schedule(self, rate: Tensor, count: Tensor) -> Tensor:
         first, second = (1 - count.like(decay) ** count for decay in (self.alpha, self.beta))
-        return where(count > 0, rate * Sqrt()(second) / first, rate)
+        return rate * where(count > 0, Sqrt()(second) / first, 1)
 
     def update(self, count: Tensor, gradient: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
         mean, squares = state
