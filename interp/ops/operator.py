@@ -99,6 +99,13 @@ class Operator(_Attributes):
         """
         raise NotImplementedError
 
+    def decompose(self, *inputs: Any, **stage: Any) -> Any:
+        """An expansion that serves only the gradient, and may hold subgraphs.
+
+        Its tensors have no types: see `interp.ops.control.tracing`.
+        """
+        raise NotImplementedError
+
     def simplify(self, *inputs: Any, **stage: Any) -> Any:
         """Cheaper `Tensor`s that are exactly the results for these inputs, or None."""
         return None
