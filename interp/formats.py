@@ -14,6 +14,7 @@ HEAD_BYTES = 256
 _PADDLE = re.compile(
     rb"""\n[\x80-\xff]*[\0-\x7f]\x08\0\x10  # a ProgramDesc's block 0
     | [\xef\xbb\xbf\xff\xfe\0\s]*\{[\0\s]*"  # PIR, which is JSON, in any encoding
+    | [ -~\s]*"base_code"  # PIR after other text, which makes it bad JSON
     | \0{4}[\0-\x08]\0{7}  # a parameter's record
     | \x80[\x02-\x05]  # a pickle of weights, which that converter refuses with advice
     """,

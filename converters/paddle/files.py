@@ -8,7 +8,7 @@ from interp.ir.errors import ModelError
 
 _OLD_PROGRAM = "__model__"
 _OLD_PARAMETERS = ("__params__", "params")
-_JSON = re.compile(rb'[\xef\xbb\xbf\xff\xfe\0\s]*\{[\0\s]*"')
+_JSON = re.compile(rb'[\xef\xbb\xbf\xff\xfe\0\s]*\{[\0\s]*"|[ -~\s]{0,256}"base_code"')
 _PIR = re.compile(rb'"(base_code|program)"\s*:\s*\{')
 
 

@@ -4,13 +4,14 @@ Values have types while they are translated, since translations ask for ranks an
 stages infer them afresh for other sizes, so they are taken off at the end.
 """
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from itertools import count
 
 from interp.ir.dims import symbol, symbols_of, unknown_dim
 from interp.ir.dtypes import Array, is_float
-from interp.ir.errors import Error, ModelError, UnsupportedError
+from interp.ir.errors import Error, ModelError, ShapeError, UnsupportedError
 from interp.ir.graph import Graph, Node, Value, nodes_behind
 from interp.ir.source import LodOrigin
 from interp.ir.types import UNKNOWN, SequenceType, TensorType, Type, Undetermined, is_known
@@ -108,6 +109,9 @@ class Translator:
             except Undetermined as error:
                 problem = "needs the rank of a tensor, which only the run can tell"
                 raise UnsupportedError(f"{operation.label}: {problem}") from error
+            except ShapeError as error:  # The symbols of `working_type` mean nothing to a user.
+                problem = re.sub(r"\?\d+(-1)?", "?", str(error))
+                raise ShapeError(f"{operation.label}: {problem}") from error
             except Error as error:
                 raise blame(operation.label, error) from error
 

@@ -180,6 +180,11 @@ def test_a_program_cut_short(program):
             interp.load(program)
 
 
+def test_json_after_a_comment_is_bad_json():
+    with pytest.raises(interp.ModelError, match=r"not valid JSON.*line 1 column 1"):
+        interp.load(b"// exported\n" + recording("3.3.1").model["model.json"])
+
+
 def test_other_json_is_not_a_program(tmp_path):
     (tmp_path / "config.json").write_text('{"labels": []}')
     with pytest.raises(interp.ModelError, match="JSON, but not a Paddle program"):

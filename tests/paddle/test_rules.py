@@ -87,6 +87,12 @@ def test_auto_goes_by_the_stored_type_before_the_version(x, attributes, stored, 
     assert found == f"{stored.dtype}{list(stored.dims)}" + " lod" * stored.lod_levels
 
 
+def test_a_refusal_on_loading_shows_open_sizes_plainly():
+    program = program_of(ROWS["elementwise_add_y_of_higher_rank"], open_sizes=True)
+    with pytest.raises(interp.ShapeError, match=r"X is \[\?\], but Y is \[\?, \?, \?, \?\]"):
+        interp.load(program, paddle_rules="classic")
+
+
 def test_an_unknown_choice_of_rules():
     with pytest.raises(
         interp.ModelError, match="one of 'auto', 'classic', 'current', but is 'new'"
