@@ -5,9 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import onnx
-
 import interp
+from interp.ir.types import type_of
+from interp.shapes.infer import infer_graph
 from models.inputs import Feeds
 
 _Shape: TypeAlias = tuple[int, ...]
@@ -26,17 +26,18 @@ def count_flops(path: Path, calls: list[Feeds]) -> int | None:
 
     None if their sizes depend on data, or if the main graph has none.
     """
-    graph = onnx.load(path, load_external_data=False).graph
-    products = [node for node in graph.node if node.op_type in _MULTIPLY_ADDS]
-    model = interp.load(path, optimize=False)
+    graph = interp.load(path, optimize=False).source.graph
+    products = [node for node in graph.nodes if node.op.name in _MULTIPLY_ADDS]
     total = 0
     for feeds in calls:
-        inferred = model.infer_shapes(feeds)
+        given = [type_of(feeds[v.name]) if v.name in feeds else v.type for v in graph.inputs]
+        types = infer_graph(graph, given)
         for node in products:
-            shapes: list[Any] = [inferred[name].shape for name in (*node.input[:2], *node.output)]
+            values = (*node.operands[:2], *node.outputs)
+            shapes: list[Any] = [getattr(types.get(v, v.type), "dims", None) for v in values]
             if not all(map(_is_static, shapes)):
                 return None
-            total += 2 * _MULTIPLY_ADDS[node.op_type](*shapes)
+            total += 2 * _MULTIPLY_ADDS[node.op.name](*shapes)
     return total or None
 
 
