@@ -4,8 +4,10 @@ from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple, TypeAlias
 
+from interp.ir.conditions import assume_equal
 from interp.ir.dtypes import dtype_name
 from interp.ir.graph import Graph, Node, Value, nodes_behind
+from interp.ir.types import TensorType
 from interp.ops.operator import Operator
 from interp.ops.tensor import Tensor
 from interp.passes.patterns import Match, Pattern, matches
@@ -45,6 +47,14 @@ def rewrite(graph: Graph, rules: Sequence[Rule]) -> Graph:
     return Graph(graph.inputs, nodes_behind(outputs), outputs)
 
 
+def _is_alike(new: TensorType, old: TensorType) -> bool:
+    if (new.dtype, new.rank) != (old.dtype, old.rank):
+        return False
+    # Only a literal 1 broadcasts, so one must not take the place of a symbol, nor the reverse.
+    pairs = zip(new.shape, old.shape, strict=True)
+    return all((a == 1) == (b == 1) and assume_equal(a, b) is not None for a, b in pairs)
+
+
 class _Sweep:
     def __init__(self, graph: Graph, rules: Sequence[Rule]) -> None:
         self._rules = rules
@@ -66,7 +76,7 @@ class _Sweep:
                 if candidate.applies_to(old) and self._is_private(match):
                     new = candidate.build(match)
                     # A constant or an operand may broadcast the result to a larger shape.
-                    if new is not None and new.type == old.type:
+                    if new is not None and _is_alike(new.type, old.tensor):
                         self._replace(match, new.value)
                         return
 

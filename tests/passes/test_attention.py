@@ -49,6 +49,11 @@ def test_keys_and_values_may_be_shared_by_the_heads():
     assert operators(graph) == "DotProductAttention"
 
 
+def test_the_mask_may_have_other_names_for_the_same_sizes():
+    graph = rewritten(MASKED, shapes={"mask": "[a, 1, 1, 4]"})
+    assert operators(graph) == "DotProductAttention"
+
+
 def test_a_scale_from_the_sizes_stays_outside():
     size = "n = Shape<start=2, end=3>(q); f = Cast<to=1>(n); r = Sqrt(f);"
     graph = rewritten(f"{size} {PRODUCT} s = Div(p, r); {FINISH}")

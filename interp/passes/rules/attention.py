@@ -64,7 +64,7 @@ def _has_plain_shapes(match: Match) -> bool:
     return (
         all(match[x].rank >= 2 for x in (Q, K, V))
         and (match[QUERIES].rank, match[COLUMNS].rank) == (match[Q].rank, match[K].rank)
-        and match[WEIGHTS].shape == scores.shape
+        and broadcasts_to(match[WEIGHTS].shape, scores.shape)
         and (MASK not in match or broadcasts_to(match[MASK].shape, scores.shape))
         and match.op(WEIGHTS).axis in (-1, scores.rank - 1)
     )

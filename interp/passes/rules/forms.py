@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from interp.ir.conditions import assume_equal
 from interp.ir.dims import Dim, Shape
 from interp.ops.elementwise.functions import Reciprocal
 from interp.ops.layout.reshape import Transpose
@@ -35,9 +36,11 @@ def aligned(shape: Sequence[Dim], rank: int) -> Shape:
 
 
 def broadcasts_to(shape: Sequence[Dim], target: Sequence[Dim]) -> bool:
-    """Whether `shape` is certain to broadcast to `target` without enlarging it."""
+    """Whether `shape` broadcasts to `target` without enlarging it, if need be by a bet."""
     pairs = zip(reversed(shape), reversed(target), strict=False)
-    return len(shape) <= len(target) and all(dim in (1, size) for dim, size in pairs)
+    return len(shape) <= len(target) and all(
+        dim == 1 or (size != 1 and assume_equal(dim, size) is not None) for dim, size in pairs
+    )
 
 
 def reshaped(x: Tensor, shape: Shape) -> Tensor:
