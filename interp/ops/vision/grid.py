@@ -1,17 +1,22 @@
 """Sampling an image at the points of a grid, and making such grids."""
 
-from typing import Literal
+from collections.abc import Callable
+from typing import Any, Literal
 
 import numpy as np
 
 from interp.ir.conditions import require_at_least, require_equal
+from interp.ir.dims import Dim, maximum, product
 from interp.ir.dtypes import INT64, Array
 from interp.ir.errors import ShapeError
 from interp.ir.types import TensorType
 from interp.ops.arrays import array_module, in_float32, widen
+from interp.ops.control.tracing import Numbers, deferred
+from interp.ops.gradients import Outputs
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import require_dtype, require_float, require_rank, require_shape
+from interp.ops.tensor import Tensor, concat, full, where
 from interp.ops.vision.interpolation import (
     Taps,
     blend,
@@ -24,6 +29,7 @@ from interp.ops.vision.interpolation import (
     saturated,
     with_zeros_outside,
 )
+from interp.ops.vision.stencils import Stencil, combined, stencil, weighted_terms
 
 
 @operator
@@ -58,24 +64,43 @@ class GridSample(Operator):
             return pick(x, [axis.indices[..., 0] for axis in taps])
         return saturated(blend(blendable(x), taps), x.dtype)
 
-    def _taps(self, coordinates: Array, size: int) -> Taps:
+    def _positions(self, coordinates: Numbers, size: Any) -> Numbers:
         if self.align_corners:
-            positions = (coordinates + 1) / 2 * (size - 1)
-        else:
-            positions = ((coordinates + 1) * size - 1) / 2
+            return (coordinates + 1) / 2 * (size - 1)
+        return ((coordinates + 1) * size - 1) / 2
+
+    def _taps(self, coordinates: Array, size: int) -> Taps:
+        positions = self._positions(coordinates, size)
         if self.mode == "nearest":
             taps = nearest_taps(np.rint(positions))
         else:
             taps = linear_taps(positions) if self.mode == "linear" else cubic_taps(positions)
         if self.padding_mode == "reflection":
-            return Taps(self._reflected(taps.indices, size), taps.weights)
+            return Taps(self._reflected(taps.indices, size, np.where), taps.weights)
         return taps.clamped(size) if self.padding_mode == "border" else taps
 
-    def _reflected(self, indices: Array, size: int) -> Array:
+    def _reflected(self, indices: Numbers, size: Any, choose: Callable[..., Numbers]) -> Numbers:
         """The mirrors stand on the centres of the end elements, or on their outer edges."""
-        period = max(2 * (size - self.align_corners), 1)
+        edge = 0 if self.align_corners else 1
+        period: Any = maximum(2 * (size - 1 + edge), 1)
         indices = indices % period
-        return np.where(indices < size, indices, period - indices - (not self.align_corners))
+        return choose(indices < size, indices, -indices + (period - edge))
+
+    def decompose(self, x: Tensor, grid: Tensor) -> list[Tensor]:
+        return deferred(self._sampled, x, grid)
+
+    def _sampled(self, x: Tensor, grid: Tensor) -> Tensor:
+        points, sizes = grid.widened(), enumerate(x.shape[2:], start=1)
+        stencils = [self._stencil(points.take(-axis, -1), size) for axis, size in sizes]
+        return combined(weighted_terms(x.widened(), stencils)).astype(x.dtype)
+
+    def _stencil(self, coordinates: Tensor, size: Dim) -> Stencil:
+        taps = stencil(self._positions(coordinates, size), self.mode)
+        if self.padding_mode == "reflection":
+            return Stencil(self._reflected(taps.indices, size, where), taps.weights)
+        return (
+            taps.clamped(size) if self.padding_mode == "border" else taps.with_zeros_outside(size)
+        )
 
 
 @operator
@@ -105,3 +130,12 @@ class AffineGrid(Operator):
         points = np.stack([*xp.meshgrid(*lines, indexing="ij")[::-1], xp.ones(sizes)], -1)
         moved = points.reshape(-1, len(sizes) + 1) @ theta.swapaxes(1, 2)
         return moved.reshape(len(theta), *sizes, len(sizes)).astype(theta.dtype)
+
+    def grad(self, out: Outputs, theta: Tensor, size: Tensor) -> Tensor:
+        dy = out.grad.widened()
+        (batch, *sizes, _), count = dy.shape, product(dy.shape[1:-1])
+        rank = len(sizes)
+        identity = np.eye(rank, rank + 1, dtype=dy.dtype)[None]
+        points = self(identity, [1, 1, *sizes]).reshape(count, rank)
+        points = concat([points, full([count, 1], 1, dy.dtype)], 1)
+        return dy.reshape(batch, count, rank).swapaxes(1, 2) @ points

@@ -13,7 +13,7 @@ from interp.ir.types import TensorType
 from interp.ops.arrays import array_module, widen, zeros_like
 from interp.ops.rules import require_number
 
-_FAR = 2.0**40
+FAR = 2.0**40
 """Outside every image, yet well inside int64. Positions that are not finite are moved here."""
 
 
@@ -72,7 +72,7 @@ def _neighbours(positions: Array, radius: int, stretch: float) -> tuple[Array, A
 
 
 def _finite(positions: Array) -> Array:
-    return np.where(np.isnan(positions), -_FAR, positions).clip(-_FAR, _FAR)
+    return np.where(np.isnan(positions), -FAR, positions).clip(-FAR, FAR)
 
 
 def with_zeros_outside(x: Array, taps: Sequence[Taps]) -> tuple[Array, list[Taps]]:

@@ -2,21 +2,29 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Literal
 
 import numpy as np
 
 from interp.ir.conditions import require_at_least
-from interp.ir.dtypes import INT64, Array
+from interp.ir.dims import Dim
+from interp.ir.dtypes import FLOAT32, INT64, Array
 from interp.ir.errors import InputError, ShapeError
 from interp.ir.types import TensorType
 from interp.ops.arrays import in_float32
+from interp.ops.control.tracing import deferred
+from interp.ops.elementwise.arithmetic import Min
+from interp.ops.elementwise.rounding import Ceil, Floor, Sign
+from interp.ops.layout.sizes import Range
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import require_float, require_integer, require_rank, require_shape, same_dtype
+from interp.ops.tensor import Tensor, full, where
 from interp.ops.vision.interpolation import Taps, linear_taps
+from interp.ops.vision.stencils import Stencil, clipped, combined, stencil, weighted_terms
 
-_MAX_COORDINATE = 1 << 22
+MAX_COORDINATE = 1 << 22
 """The work for a region grows with its size, so one far beyond any image is refused."""
 
 
@@ -35,13 +43,28 @@ def _pooled(x: TensorType, rois: TensorType, columns: int, bins: Sequence[int]) 
 
 def _checked_regions(corners: Array, images: Array, batch: int) -> list[tuple[int, Array]]:
     """Each region's image, and its [start, end] for rows and then columns."""
-    if (wild := ~(np.abs(corners) <= _MAX_COORDINATE)).any():
+    if (wild := ~(np.abs(corners) <= MAX_COORDINATE)).any():
         raise InputError(
             f"a region has the scaled coordinate {corners[wild][0]}, far from any image"
         )
     if (missing := ~((images >= 0) & (images < batch))).any():
         raise InputError(f"the batch index {images[missing][0]} is outside [0, {batch - 1}]")
     return list(zip(images.astype(INT64).tolist(), corners[:, [[1, 3], [0, 2]]], strict=True))
+
+
+def _pool_stencils(
+    x: Tensor, images: Tensor, rows: Stencil, columns: Stencil, *, greatest: bool
+) -> Tensor:
+    """Each stencil is [regions, bins, taps]."""
+    crossed = [Stencil(*(t.unsqueeze(a) for t in each)) for each, a in ((rows, 2), (columns, 1))]
+    images = where(images < 0, x.shape[0], images)  # Gather would count these from the end.
+    terms = weighted_terms(x.widened(), crossed, images)
+    return combined(terms, greatest=greatest).astype(x.dtype)
+
+
+def _steps_up_to(counts: Tensor) -> Tensor:
+    """0, 1, 2 and on, enough for the greatest count. Their number depends on the regions."""
+    return Range()(0, clipped(counts.max(), 1).astype(INT64), 1)
 
 
 @operator
@@ -103,6 +126,52 @@ class RoiAlign(Operator):
         terms = taps.weigh(x, axis)
         return terms.sum(axis) if self.mode == "avg" else terms.max(axis)
 
+    def decompose(self, x: Tensor, rois: Tensor, images: Tensor) -> list[Tensor]:
+        rows, columns = (
+            deferred(partial(self._samples, axis, bins), rois, outputs=4)
+            for axis, bins in ((1, self.output_height), (0, self.output_width))
+        )
+        return deferred(self._sampled, x, images, *rows, *columns)
+
+    def _samples(self, axis: int, bins: int, rois: Tensor) -> list[Tensor]:
+        """Where the bins start, the spacing and the count of their samples, and those numbered."""
+        start, end = (
+            rois.widened()[:, i, None, None] * self.spatial_scale for i in (axis, axis + 2)
+        )
+        if self.coordinate_transformation_mode == "half_pixel":
+            start, extent = start - 0.5, (end - 0.5) - (start - 0.5)
+        else:
+            extent = clipped(end - start, 1)
+        width = extent / bins
+        count = (
+            full([1], self.sampling_ratio, width.dtype) if self.sampling_ratio else Ceil()(width)
+        )
+        starts = start + width * np.arange(bins)[:, None]
+        return [starts, width / clipped(count, 1), count, _steps_up_to(count)]
+
+    def _sampled(self, x: Tensor, images: Tensor, *samples: Tensor) -> Tensor:
+        rows, columns = (
+            self._stencil(x.shape[2], *samples[:4]),
+            self._stencil(x.shape[3], *samples[4:]),
+        )
+        return _pool_stencils(x, images, rows, columns, greatest=self.mode == "max")
+
+    def _stencil(
+        self, size: Dim, starts: Tensor, spacing: Tensor, count: Tensor, steps: Tensor
+    ) -> Stencil:
+        """A region with fewer samples than others repeats its last, which a mean leaves out."""
+        steps = steps.astype(count.dtype)
+        positions = starts + (Min()(steps, count - 1) + 0.5) * spacing
+        share = (
+            where(steps < count, 1 / count, 0)
+            if self.mode == "avg"
+            else (count > 0).astype(count.dtype)
+        )
+        share = where((positions >= -1) & (positions <= size), share, 0)
+        indices, weights = stencil(clipped(positions, 0, size - 1)).clamped(size)
+        shape = (*positions.shape[:2], 2 * positions.shape[2])
+        return Stencil(indices.reshape(*shape), (weights * share.unsqueeze(-1)).reshape(*shape))
+
 
 @operator
 class MaxRoiPool(Operator):
@@ -128,6 +197,31 @@ class MaxRoiPool(Operator):
             greatest = x[image].take(rows, 1).max(1).take(columns, 2).max(2)
             np.copyto(result, greatest, where=tall[:, None] & wide)
         return y
+
+    def decompose(self, x: Tensor, rois: Tensor) -> list[Tensor]:
+        rows, columns = (
+            deferred(partial(self._edges, axis), x, rois, outputs=3) for axis in (0, 1)
+        )
+        return deferred(self._greatest, x, rois, *rows, *columns)
+
+    def _edges(self, axis: int, x: Tensor, rois: Tensor) -> list[Tensor]:
+        """Where the bins start and stop, as `_bins` finds it, and their pixels numbered."""
+        corners = rois.widened()[:, 2 - axis :: 2, None] * self.spatial_scale
+        corners = (Sign()(corners) * Floor()(abs(corners) + 0.5)).astype(FLOAT32)
+        first, last, bins = corners[:, :1], corners[:, 1:], self.pooled_shape[axis]
+        edges = clipped(last - first + 1, 1) / bins * np.arange(bins + 1)[:, None]
+        starts, stops = (
+            clipped(first + offsets, 0, x.shape[2 + axis]).astype(INT64)
+            for offsets in (Floor()(edges[:, :-1]), Ceil()(edges[:, 1:]))
+        )
+        return [starts, stops, _steps_up_to(stops - starts)]
+
+    def _greatest(self, x: Tensor, rois: Tensor, *edges: Tensor) -> Tensor:
+        def pixels(starts: Tensor, stops: Tensor, steps: Tensor) -> Stencil:
+            indices = clipped(Min()(starts + steps, stops - 1), 0)
+            return Stencil(indices, (starts < stops).broadcast_to(*indices.shape))
+
+        return _pool_stencils(x, rois[:, 0], pixels(*edges[:3]), pixels(*edges[3:]), greatest=True)
 
 
 def _bins(span: Array, bins: int, size: int) -> tuple[Array, Array]:

@@ -77,6 +77,14 @@ class Resampling(Operator):
         outside = self.crops & ((positions < 0) | (positions > stretch.size - 1))
         return Table(taps.clamped(stretch.size), outside)
 
+    def repeats(self, factor: int) -> bool:
+        """Whether this scale repeats each element. Unless ends are aligned, 3 stand for all."""
+        aligns = self.crops or self.coordinate_transformation_mode == "align_corners"
+        if self.mode != "nearest" or aligns:
+            return False
+        picks = self.table(Stretch(3, 3 * factor, Fraction(factor))).taps.indices
+        return np.array_equal(picks[:, 0], np.arange(3).repeat(factor))
+
     def _filter(self, positions: Array, stretch: Stretch) -> Taps:
         blur = max(float(1 / stretch.scale), 1) if self.antialias else 1
         if self.mode == "linear":

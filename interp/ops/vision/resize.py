@@ -7,18 +7,24 @@ from typing import Any, Literal
 
 import numpy as np
 
-from interp.ir.conditions import require_at_least
-from interp.ir.dims import Dim, unknown_dim
+from interp.ir.conditions import assume_at_least, may_assume, require_at_least
+from interp.ir.dims import Dim, symbols_of, unknown_dim
 from interp.ir.dtypes import FLOAT32, FLOAT64, INT64, STRING, Array, DType, is_integer
 from interp.ir.errors import InputError, ShapeError
 from interp.ir.types import TensorType, Undetermined
 from interp.ops.arrays import array_module
+from interp.ops.gradients import Outputs
+from interp.ops.layout.sizes import Range
 from interp.ops.registry import operator
 from interp.ops.rules import checked_axes, require_dtype, require_float, require_shape
 from interp.ops.tensor import Tensor
 from interp.ops.vision.interpolation import blendable, require_blendable, saturated
 from interp.ops.vision.resampling import WHOLE_AXIS, Resampling, Stretch, Table
-from interp.ops.vision.scales import as_ratio, proportional_sizes, scaled_size
+from interp.ops.vision.scales import as_ratio, exact_ratio, proportional_sizes, scaled_size
+from interp.ops.vision.transposed import collect_by_matrix, collect_by_table, collect_repeats
+
+_MAX_PROBED = 1024
+"""A symbolic axis that is longer than this gets its gradient from tables made for each run."""
 
 
 @operator
@@ -109,6 +115,69 @@ class Resize(Resampling):
             if table.outside.any():
                 np.moveaxis(y, axis, 0)[xp.asarray(table.outside)] = self._extrapolated(x.dtype)
         return y
+
+    def grad(
+        self,
+        out: Outputs,
+        x: Tensor,
+        roi: Tensor | None = None,
+        scales: Tensor | None = None,
+        sizes: Tensor | None = None,
+    ) -> tuple[Tensor | None, ...]:
+        """A filter's positions are rounded to fractions, so what moves them has no gradient."""
+        roi, scales = (t if t is not None and t.type.size != 0 else None for t in (roi, scales))
+        dx, axes = out.grad.widened(), self._axes(x.rank)
+        if 0 in dx.shape:
+            return None, None, None
+        for index, ratio in enumerate(self._known_ratios(x, dx, scales, sizes)):
+            region = roi[index :: len(axes)] if self.crops and roi is not None else None
+            scale = None if scales is None else scales[index : index + 1]
+            dx = self._collected(dx, axes[index], x.shape[axes[index]], ratio, region, scale)
+        return (dx, None, None) if self.mode == "nearest" else (dx,) if self.crops else (dx, None)
+
+    def _known_ratios(
+        self, x: Tensor, y: Tensor, scales: Tensor | None, sizes: Tensor | None
+    ) -> Sequence[Fraction | None]:
+        """The scale of each resized axis, or None where the run decides it."""
+        axes = self._axes(x.rank)
+        before: list[Any] = [x.shape[axis] for axis in axes]
+        if scales is not None:
+            known = scales.constant
+            return [None] * len(axes) if known is None else self._ratios(before, known, None)
+        if self.keep_aspect_ratio_policy == "stretch":
+            return [exact_ratio(y.shape[axis], x.shape[axis]) for axis in axes]
+        if sizes is None or sizes.constant is None or symbols_of(before):
+            raise Undetermined
+        return self._ratios(before, None, sizes.constant)
+
+    def _collected(
+        self,
+        dy: Tensor,
+        axis: int,
+        size: Dim,
+        ratio: Fraction | None,
+        region: Tensor | None,
+        scale: Tensor | None,
+    ) -> Tensor:
+        """The gradient through one axis, in the cheapest way that what is known of it allows."""
+        length = dy.shape[axis]
+        if ratio is not None and (region is None or region.constant is not None):
+            (span,) = self._regions(None if region is None else region.constant, 1)
+            if length == size and ratio == 1 and span == WHOLE_AXIS:
+                return dy
+            if ratio.denominator == 1 and self.repeats(ratio.numerator):
+                return collect_repeats(dy, axis, size, ratio.numerator)
+            if isinstance(size, int) and isinstance(length, int):
+                table = self.table(Stretch(size, length, ratio, span))
+                return collect_by_table(dy, axis, table, size)
+        has_own_ratio = scale is not None or self.keep_aspect_ratio_policy == "stretch"
+        if not has_own_ratio or (may_assume() and not assume_at_least(_MAX_PROBED, size)):
+            raise Undetermined
+        # Resizing an identity matrix gives each element's weight in each result.
+        numbers, probe = Range()(0, size, 1), self.replace(axes=(0,), extrapolation_value=0.0)
+        identity = numbers.unsqueeze(1).equals(numbers).astype(dy.dtype)
+        matrix = probe(identity, region, scale, [length] if scale is None else None)
+        return collect_by_matrix(dy, axis, matrix.reshape(length, size))
 
     def _extrapolated(self, dtype: DType) -> Array | str:
         return "" if dtype == STRING else saturated(np.array(self.extrapolation_value), dtype)

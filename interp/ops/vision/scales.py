@@ -23,6 +23,14 @@ def as_ratio(value: float) -> Fraction:
     return Fraction(value).limit_denominator(2**200)  # Keeps denominators in a float's range.
 
 
+def exact_ratio(length: Dim, size: Dim) -> Fraction | None:
+    """`length / size`, if that is one number for all sizes."""
+    if isinstance(length, int) and isinstance(size, int):
+        return Fraction(length, size)
+    factor = length // size
+    return Fraction(factor) if isinstance(factor, int) and factor * size == length else None
+
+
 def scaled_size(size: Dim, scale: float) -> Dim:
     """`floor(size * scale)`, where the product is rounded to float32 as in ONNX Runtime.
 
