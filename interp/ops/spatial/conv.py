@@ -9,12 +9,13 @@ from interp.ir.dims import Dim, Shape, product
 from interp.ir.dtypes import INT64, Array
 from interp.ir.types import TensorType
 from interp.ops.arrays import array_module, in_float32
+from interp.ops.control.tracing import Numbers
 from interp.ops.gradients import Outputs
 from interp.ops.registry import operator
 from interp.ops.rules import require_dtype, require_float, require_rank, require_shape, same_dtype
-from interp.ops.spatial.margins import fixed, overhang, prepared, spelled, with_margins
+from interp.ops.spatial.margins import fixed, overhang, prepared, spelled
 from interp.ops.spatial.window import Axis, Window, Windowed, counts, fold, per_axis, unfold
-from interp.ops.tensor import Tensor
+from interp.ops.tensor import Tensor, full
 
 _MAX_UNFOLDED = 1 << 22
 """Conv unfolds about this many elements at a time, since a whole image's may not fit in memory."""
@@ -49,17 +50,17 @@ class Convolution(Windowed):
             require_shape(bias, [filters], "the bias")
         return TensorType(same_dtype(x, w, bias), (x.shape[0], filters, *counts(window)))
 
-    def apply_filters(self, w: Array, columns: Array) -> Array:
+    def apply_filters(self, w: Numbers, columns: Numbers) -> Numbers:
         """Weigh what `unfold` gives, for a result of [batch, filters, *counts]."""
-        batch, places = len(columns), columns.shape[w.ndim :]
-        depth = math.prod(w.shape[1:])
-        matrices = w.reshape(self.group, len(w) // self.group, depth)
+        batch, places = columns.shape[0], columns.shape[len(w.shape) :]
+        filters, depth = w.shape[0], math.prod(w.shape[1:])
+        matrices = w.reshape(self.group, filters // self.group, depth)
         y = matrices @ columns.reshape(batch, self.group, depth, math.prod(places))
-        return y.reshape(batch, len(w), *places)
+        return y.reshape(batch, filters, *places)
 
 
-def add_bias(y: Array, bias: Array | None) -> Array:
-    return y if bias is None else y + bias.reshape(len(bias), *(1,) * (y.ndim - 2))
+def add_bias(y: Numbers, bias: Numbers | None) -> Numbers:
+    return y if bias is None else y + bias.reshape(*bias.shape, *(1,) * (len(y.shape) - 2))
 
 
 def _bands(x: Array, window: Any) -> Iterator[tuple[slice, Array]]:
@@ -157,7 +158,7 @@ class ConvWeightGradient(Convolution):
     def window(self, x: TensorType, w_shape: TensorType) -> Window:
         return super().window(x, x.with_shape(w_shape.as_shape()))
 
-    def infer(self, x: TensorType, dy: TensorType, w_shape: TensorType) -> TensorType:  # type: ignore[override]
+    def infer(self, x: TensorType, dy: TensorType, w_shape: TensorType) -> TensorType:
         require_dtype(w_shape, INT64, "the shape of W")
         w = TensorType(same_dtype(x, dy), w_shape.as_shape())
         require_shape(dy, Conv(**self.set_attributes()).infer(x, w).shape, "dy")
@@ -180,7 +181,7 @@ class ConvWeightGradient(Convolution):
         """A Conv by `dy`. Images and channels trade places, as do strides and dilations."""
         window, shape = self.window(x.type, w_shape.type), w_shape.type.as_shape()
         if 0 in (*x.shape, *dy.shape):
-            return x.like(0).broadcast_to(*shape)
+            return full(shape, 0, x.dtype)
         traded = tuple(
             a._replace(kernel=a.count, count=a.kernel, stride=a.dilation, dilation=a.stride)
             for a in window
@@ -197,17 +198,20 @@ class ConvWeightGradient(Convolution):
 
 def input_gradient(dy: Tensor, w: Tensor, window: Window, group: int) -> Tensor:
     """Spread `dy` over the input, by the weights of a Conv with these windows."""
-    if 0 in counts(window):
-        return dy.like(0).broadcast_to(dy.shape[0], w.shape[1] * group, *(a.size for a in window))
+    shape = (dy.shape[0], w.shape[1] * group, *(axis.size for axis in window))
+    if 0 in (*dy.shape, *shape):
+        return full(shape, 0, dy.dtype)
     margins = [(a.span - 1 - a.before, a.span - 1 - overhang(a)) for a in window]
     if all(a.stride == 1 for a in window) and all(fixed(m) == m for pair in margins for m in pair):
         return Conv(group=group, **spelled(window, margins))(dy, _reversed(w, group))
     crops = [(axis.before, overhang(axis)) for axis in window]
-    extra = tuple(fixed(-end) for _, end in crops)
+    # Where sizes decide how much input the windows leave over, make room for the most.
+    extra = tuple(fixed(-e) if isinstance(e := overhang(a), int) else a.stride - 1 for a in window)
     dx = ConvTranspose(group=group, output_padding=extra, **spelled(window, crops))(dy, w)
-    pairs = zip(window, dx.shape[2:], strict=True)
-    shifts = [(fixed(axis.before) - axis.before, axis.size - size) for axis, size in pairs]
-    return with_margins(dx, [(shift, growth - shift) for shift, growth in shifts])
+    for index, axis in enumerate(window, start=2):
+        if (start := axis.before - fixed(axis.before)) != 0 or dx.shape[index] != axis.size:
+            dx = dx.narrow(index, start, start + axis.size)
+    return dx if dx.shape == shape else dx.reshape(*shape)
 
 
 def _reversed(w: Tensor, group: int) -> Tensor:

@@ -8,11 +8,15 @@ from interp.ir.dims import product
 from interp.ir.dtypes import Array
 from interp.ir.types import TensorType
 from interp.ops.arrays import array_module, in_float32
+from interp.ops.control.tracing import deferred
 from interp.ops.registry import operator
 from interp.ops.rules import require_shape, same_dtype
 from interp.ops.spatial.conv import Convolution, add_bias
+from interp.ops.spatial.margins import places_of
 from interp.ops.spatial.window import counts
+from interp.ops.tensor import Tensor
 from interp.ops.vision.interpolation import blend, linear_taps, with_zeros_outside
+from interp.ops.vision.stencils import combined, stencil, weighted_terms
 
 
 @operator
@@ -65,3 +69,32 @@ class DeformConv(Convolution):
         return add_bias(
             self.apply_filters(w, columns.reshape(*x.shape[:2], *kernel, *places)), bias
         )
+
+    def decompose(self, *inputs: Tensor | None) -> list[Tensor]:
+        return deferred(self._sampled, *inputs)
+
+    def _sampled(
+        self,
+        x: Tensor,
+        w: Tensor,
+        offset: Tensor,
+        bias: Tensor | None = None,
+        mask: Tensor | None = None,
+    ) -> Tensor:
+        window, wide = self.window(x.type, w.type), x.widened()
+        rank, points = len(window), (*w.shape[2:], *counts(window))
+        images = x.shape[0] * self.offset_group
+        moves = offset.widened().reshape(images, *points[:rank], rank, *points[rank:])
+        stencils = []
+        for i, axis in enumerate(window):
+            line = (size if j % rank == i else 1 for j, size in enumerate(points))
+            regular = (places_of(axis) - axis.before).astype(wide.dtype).reshape(*line)
+            stencils.append(
+                stencil(regular + moves.take(i, 1 + rank)).with_zeros_outside(axis.size)
+            )
+        grouped = wide.reshape(images, x.shape[1] // self.offset_group, *x.shape[2:])
+        columns = combined(weighted_terms(grouped, stencils))
+        if mask is not None:
+            columns = columns * mask.widened().reshape(images, 1, *points)
+        y = self.apply_filters(w.widened(), columns.reshape(*x.shape[:2], *points))
+        return add_bias(y.astype(x.dtype), bias)

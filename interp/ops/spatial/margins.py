@@ -1,10 +1,11 @@
-"""A window's padding as attributes, and as a Pad where attributes cannot say it."""
+"""Windows in a graph: as attributes, and as a Pad where attributes cannot say the padding."""
 
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from interp.ir.dims import Dim
 from interp.ops.layout.pad import Pad
+from interp.ops.layout.sizes import Range
 from interp.ops.spatial.window import Axis, Window
 from interp.ops.tensor import Tensor
 
@@ -15,6 +16,12 @@ Margins: TypeAlias = Sequence[tuple[Dim, Dim]]
 def overhang(axis: Axis) -> Dim:
     """How far the last window reaches past the input. It is negative if some input is left over."""
     return (axis.count - 1) * axis.stride + axis.span - axis.before - axis.size
+
+
+def places_of(axis: Axis) -> Tensor:
+    """Where each tap of each window lies in the padded input, as [kernel, count]."""
+    taps, windows = Range()(0, axis.kernel, 1), Range()(0, axis.count, 1)
+    return taps.unsqueeze(1) * axis.dilation + windows * axis.stride
 
 
 def fixed(width: Dim) -> int:

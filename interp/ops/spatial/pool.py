@@ -11,6 +11,7 @@ from interp.ir.dtypes import FLOAT64, INT64, Array, finite_range, is_float
 from interp.ir.errors import ShapeError
 from interp.ir.types import TensorType
 from interp.ops.arrays import array_module, in_float32
+from interp.ops.elementwise.rounding import Sign
 from interp.ops.gradients import Outputs
 from interp.ops.layout.scatter import ScatterElements
 from interp.ops.operator import Operator
@@ -188,6 +189,16 @@ class LpPool(Pool):
         total = combine_windows(powers, self.window(TensorType.of(x)), np.add, 0)
         return (total ** (1 / self.p)).astype(x.dtype)
 
+    def grad(self, out: Outputs, x: Tensor) -> Tensor:
+        shares = out.grad.widened() * _signed_power(out.value, 1 - self.p)
+        return _spread(shares, self.window(x.type)) * _signed_power(x, self.p - 1)
+
+
+def _signed_power(x: Tensor, exponent: float) -> Tensor:
+    """`sign(x) * abs(x) ** exponent`, which is 0 at 0 for every exponent."""
+    x = x.widened()
+    return x if exponent == 1 else Sign()(x) * where(x.equals(0), 1, abs(x)) ** exponent
+
 
 def _require_norm(p: float) -> None:
     if not 0 < p < math.inf:
@@ -221,3 +232,7 @@ class GlobalLpPool(Operator):
         axes = _spatial_axes(x)
         total = (abs(x.widened()) ** self.p).sum(axes, keepdims=True)
         return (total ** (1 / self.p)).astype(x.dtype)
+
+    def grad(self, out: Outputs, x: Tensor) -> Tensor:
+        shares = out.grad.widened() * _signed_power(out.value, 1 - self.p)
+        return shares * _signed_power(x, self.p - 1)

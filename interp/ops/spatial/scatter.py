@@ -8,10 +8,16 @@ from interp.ir.dims import Dim, product, unknown_dim
 from interp.ir.dtypes import INT64, Array
 from interp.ir.types import TensorType
 from interp.ops.arrays import checked_indices, in_float32, zeros_like
+from interp.ops.gradients import Outputs
+from interp.ops.layout.base import all_known
+from interp.ops.layout.scatter import ScatterElements
+from interp.ops.layout.sizes import Range
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import require_dtype, require_number, require_rank, require_shape
+from interp.ops.spatial.margins import places_of, with_margins
 from interp.ops.spatial.window import Window, Windowed, counts, fold
+from interp.ops.tensor import Tensor, full, where
 
 
 @operator
@@ -43,6 +49,14 @@ class MaxUnpool(Operator):
         y.reshape(-1)[checked_indices(indices, y.size)] = x
         return y
 
+    def grad(self, out: Outputs, x: Tensor, indices: Tensor, shape: Tensor | None = None) -> Tensor:
+        """Of the elements that share an index, only the last is kept."""
+        size, count = out.grad.type.size, x.type.size
+        places, numbers = indices.reshape(count), Range()(0, count, 1)
+        kept = ScatterElements()(full([size], 0, INT64), places, numbers).take(places, 0)
+        dx = where(kept.equals(numbers), out.grad.reshape(size).take(places, 0), 0)
+        return dx.reshape(*x.shape)
+
 
 @operator
 class Col2Im(Operator):
@@ -71,6 +85,14 @@ class Col2Im(Operator):
         window = self._window(image.tolist(), kernel)
         channels = x.shape[1] // math.prod(kernel)
         return fold(x.reshape(len(x), channels, *kernel, *counts(window)), window)
+
+    def grad(self, out: Outputs, x: Tensor, image: Tensor, block: Tensor) -> Tensor:
+        window = self._window(out.grad.shape[2:], all_known(block.type.as_dims()))
+        blocks = with_margins(out.grad, [(axis.before, axis.after) for axis in window])
+        for index, axis in enumerate(window):
+            blocks = blocks.take(places_of(axis), 2 + 2 * index)
+        spatial = range(2, blocks.rank)
+        return blocks.transpose(0, 1, *spatial[::2], *spatial[1::2]).reshape(*x.shape)
 
     def _window(self, image: Sequence[Dim], block: Sequence[Dim]) -> Window:
         return Windowed(**self.set_attributes()).slide(tuple(image), block)
