@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from interp.ir.dtypes import Array
 from interp.ir.types import TensorType
+from interp.ops.control.tracing import Numbers
 from interp.ops.nn.recurrence import Cell, Recurrence
 from interp.ops.registry import operator
 from interp.ops.rules import require_shape, same_dtype
 
 
-def _by_gate(x: Array, gates: int) -> list[Array]:
+def _by_gate(x: Numbers, gates: int) -> list[Numbers]:
     hidden = x.shape[-1] // gates
     return [x[..., gate * hidden : (gate + 1) * hidden] for gate in range(gates)]
 
@@ -19,7 +19,9 @@ class RNN(Recurrence):
     gates = 1
     default_activations = ("Tanh",)
 
-    def step(self, projected: Array, states: Sequence[Array], cell: Cell) -> list[Array]:
+    def step(
+        self, projected: Numbers, states: Sequence[Numbers], cell: Cell[Numbers]
+    ) -> list[Numbers]:
         (f,), (hidden,) = cell.activations, states
         return [f(projected + hidden @ cell.weights + cell.bias, self.clip)]
 
@@ -33,7 +35,9 @@ class GRU(Recurrence):
 
     linear_before_reset: bool = False
 
-    def step(self, projected: Array, states: Sequence[Array], cell: Cell) -> list[Array]:
+    def step(
+        self, projected: Numbers, states: Sequence[Numbers], cell: Cell[Numbers]
+    ) -> list[Numbers]:
         (f, g), (hidden,) = cell.activations, states
         split = 2 * hidden.shape[1]
         gated = projected[:, :split] + hidden @ cell.weights[:, :split] + cell.bias[:split]
@@ -79,11 +83,13 @@ class LSTM(Recurrence):
             require_shape(peepholes, (self.directions, 3 * r.shape[2]), "P")
         return [y, state, state]
 
-    def step(self, projected: Array, states: Sequence[Array], cell: Cell) -> list[Array]:
+    def step(
+        self, projected: Numbers, states: Sequence[Numbers], cell: Cell[Numbers]
+    ) -> list[Numbers]:
         (f, g, h), (hidden, memory) = cell.activations, states
         sums = _by_gate(projected + hidden @ cell.weights + cell.bias, 4)
 
-        def gate(index: int, seen: Array) -> Array:
+        def gate(index: int, seen: Numbers) -> Numbers:
             if cell.peepholes is None:
                 return f(sums[index], self.clip)
             return f(sums[index] + _by_gate(cell.peepholes, 3)[index] * seen, self.clip)

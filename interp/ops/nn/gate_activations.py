@@ -5,8 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from interp.ir.dtypes import Array
 from interp.ir.errors import UnsupportedError
+from interp.ops.control.tracing import Numbers
+from interp.ops.elementwise import activations as ops
+from interp.ops.elementwise.arithmetic import Clip
+from interp.ops.elementwise.functions import Tanh
+from interp.ops.tensor import Tensor, where
 
 
 class _Kind(NamedTuple):
@@ -29,15 +33,32 @@ _KINDS = {
     "softplus": _Kind(lambda x: np.logaddexp(x, 0)),
 }
 
+_IN_GRAPHS: dict[str, Callable[..., Tensor]] = {
+    "relu": ops.Relu(),
+    "tanh": Tanh(),
+    "sigmoid": ops.Sigmoid(),
+    "affine": _KINDS["affine"].function,
+    "leakyrelu": lambda x, alpha: ops.LeakyRelu(alpha=alpha)(x),
+    "thresholdedrelu": lambda x, alpha: where(x < alpha, 0, x),
+    "scaledtanh": lambda x, alpha, beta: alpha * Tanh()(beta * x),
+    "hardsigmoid": lambda x, alpha, beta: ops.HardSigmoid(alpha=alpha, beta=beta)(x),
+    "elu": lambda x, alpha: ops.Elu(alpha=alpha)(x),
+    "softsign": ops.Softsign(),
+    "softplus": ops.Softplus(),
+}
+
 
 class Activation(NamedTuple):
     name: str
     """In lower case. Exporters vary."""
     parameters: tuple[float, ...]
 
-    def __call__(self, x: Array, clip: float | None = None) -> Array:
+    def __call__(self, x: Numbers, clip: float | None = None) -> Numbers:
+        if isinstance(x, Tensor):
+            bounded = x if clip is None else Clip()(x, x.like(-clip), x.like(clip))
+            return _IN_GRAPHS[self.name](bounded, *self.parameters)
         bounded = x if clip is None else np.clip(x, -clip, clip)
-        y: Array = _KINDS[self.name].function(bounded, *self.parameters)
+        y: Numbers = _KINDS[self.name].function(bounded, *self.parameters)
         return y
 
 

@@ -4,10 +4,12 @@ from typing import Literal
 
 import numpy as np
 
-from interp.ir.dtypes import FLOAT64, Array
+from interp.ir.dtypes import FLOAT64, INT64, Array
 from interp.ir.errors import InputError
 from interp.ir.types import TensorType
 from interp.ops.arrays import array_module
+from interp.ops.gradients import Outputs
+from interp.ops.layout.sizes import Range
 from interp.ops.nn.softmax import LogSoftmax
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
@@ -18,7 +20,7 @@ from interp.ops.rules import (
     require_shape,
     same_dtype,
 )
-from interp.ops.tensor import Tensor
+from interp.ops.tensor import Tensor, full, where
 
 
 class Loss(Operator):
@@ -62,6 +64,27 @@ class NegativeLogLikelihoodLoss(Loss):
             losses = np.sum(losses) / (shares.sum() if self.reduction == "mean" else 1)
         result: Array = losses.astype(scores.dtype)
         return result
+
+    def grad(
+        self, out: Outputs, scores: Tensor, labels: Tensor, weights: Tensor | None = None
+    ) -> tuple[Tensor, None, Tensor]:
+        wide, dy, classes = scores.widened(), out.grad.widened(), scores.shape[1]
+        # The loss of a score of -1 is its label's weight, and finding it checks the labels.
+        shares = self.replace(reduction="none")(
+            full(scores.shape, -1, wide.dtype),
+            labels,
+            None if weights is None else weights.widened(),
+        ).unsqueeze(1)
+        numbers = Range()(0, classes, 1).reshape(classes, *[1] * (scores.rank - 2))
+        chosen = numbers.equals(labels.astype(INT64).unsqueeze(1))
+        if self.ignore_index is not None:
+            chosen = chosen & ~numbers.equals(self.ignore_index)
+        if self.reduction == "none":
+            dy = dy.unsqueeze(1)
+        elif self.reduction == "mean":
+            dy, wide = dy / shares.sum(), wide + out.value.widened()
+        by_class = where(chosen, -dy * wide, 0).sum([0, *range(2, scores.rank)])
+        return where(chosen, -dy * shares, 0), None, by_class
 
 
 @operator

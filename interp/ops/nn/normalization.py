@@ -4,9 +4,11 @@ import math
 
 import numpy as np
 
+from interp.ir.dims import product
 from interp.ir.dtypes import FLOAT32, FLOAT64, Array, DType
 from interp.ir.types import TensorType
 from interp.ops.elementwise.functions import Sqrt
+from interp.ops.gradients import Outputs
 from interp.ops.nn.precision import require_precision
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
@@ -46,6 +48,14 @@ class TrailingNormalization(Operator):
     def inverse_rms(self, x: Array) -> Array:
         return 1 / np.sqrt(self.mean(x * x) + self.epsilon)
 
+    def averaged(self, x: Tensor) -> Tensor:
+        return x.mean(range(self.axis % x.rank, x.rank), keepdims=True)
+
+    def rescaled(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """`x` over its root mean square, and the inverse of that. Gradients compute them again."""
+        inverse = 1 / Sqrt()(self.averaged(x * x) + self.epsilon)
+        return x * inverse, inverse
+
 
 @operator
 class LayerNormalization(TrailingNormalization):
@@ -75,6 +85,21 @@ class LayerNormalization(TrailingNormalization):
         statistics = (mean.astype(self.stash_type), inverse.astype(self.stash_type))
         return (y.astype(x.dtype), *statistics)[: self.outputs]
 
+    def grad(
+        self, out: Outputs, x: Tensor, scale: Tensor, bias: Tensor | None = None
+    ) -> tuple[Tensor, ...]:
+        wide, dy = x.widened(), out.grad.widened()
+        unit, inverse = self.rescaled(wide - self.averaged(wide))
+        scaled = dy * scale.widened()
+        shift, stretch = self.averaged(scaled), self.averaged(scaled * unit)
+        _, of_mean, of_inverse, *_ = (*out.reached, None, None)
+        count = product(x.shape[self.axis :])
+        if of_mean is not None:
+            shift = shift - of_mean.astype(wide.dtype) / (inverse * count)
+        if of_inverse is not None:
+            stretch = stretch + of_inverse.astype(wide.dtype) * inverse / count
+        return (scaled - shift - unit * stretch) * inverse, dy * unit, dy
+
 
 @operator
 class RMSNormalization(TrailingNormalization):
@@ -88,6 +113,12 @@ class RMSNormalization(TrailingNormalization):
         wide = x.astype(FLOAT64)
         y: Array = wide * self.inverse_rms(wide) * scale.astype(FLOAT64)
         return y.astype(scale.dtype)
+
+    def grad(self, out: Outputs, x: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
+        dtype = FLOAT64 if FLOAT64 in (x.dtype, scale.dtype) else FLOAT32
+        (unit, inverse), dy = self.rescaled(x.astype(dtype)), out.grad.astype(dtype)
+        scaled = dy * scale.astype(dtype)
+        return (scaled - unit * self.averaged(scaled * unit)) * inverse, dy * unit
 
 
 def per_channel(parameter: Tensor, x: Tensor, name: str) -> Tensor:

@@ -1,15 +1,19 @@
 """What RNN, GRU and LSTM share: directions, layouts, lengths and the loop over time."""
 
 from collections.abc import Sequence
-from typing import ClassVar, Literal, NamedTuple
+from functools import partial
+from typing import Any, ClassVar, Generic, Literal, NamedTuple
 
 import numpy as np
 
 from interp.ir.conditions import require_equal
-from interp.ir.dtypes import Array
+from interp.ir.dtypes import INT64, Array
 from interp.ir.errors import InputError, ModelError
 from interp.ir.types import TensorType
 from interp.ops.arrays import array_module, in_float32
+from interp.ops.control.tracing import Numbers, deferred, scanned
+from interp.ops.layout.gather import ReverseSequence
+from interp.ops.layout.sizes import Range
 from interp.ops.nn.gate_activations import Activation, read_activations
 from interp.ops.operator import Operator
 from interp.ops.rules import (
@@ -19,16 +23,17 @@ from interp.ops.rules import (
     require_shape,
     same_dtype,
 )
+from interp.ops.tensor import Tensor, as_tensor, concat, full, where
 
 
-class Cell(NamedTuple):
+class Cell(NamedTuple, Generic[Numbers]):
     """The parameters of one direction that act inside the loop."""
 
-    weights: Array
+    weights: Numbers
     """R transposed: [hidden, gates * hidden]."""
-    bias: Array
+    bias: Numbers
     """The bias of R: [gates * hidden]."""
-    peepholes: Array | None
+    peepholes: Numbers | None
     activations: Sequence[Activation]
 
 
@@ -50,13 +55,18 @@ class Recurrence(Operator):
     hidden_size: int | None = None
     layout: Literal[0, 1] = 0
 
-    def step(self, projected: Array, states: Sequence[Array], cell: Cell) -> list[Array]:
+    def step(
+        self, projected: Numbers, states: Sequence[Numbers], cell: Cell[Numbers]
+    ) -> list[Numbers]:
         """The next states, the hidden one first, from one time step's `x @ Wᵀ + Wb`."""
         raise NotImplementedError
 
     @property
     def directions(self) -> int:
         return 2 if self.direction == "bidirectional" else 1
+
+    def runs_backwards(self, direction: int) -> bool:
+        return direction == 1 or self.direction == "reverse"
 
     def activations_of(self, direction: int) -> list[Activation]:
         """A single direction may list those of two, as the default in RNN's schema does."""
@@ -124,13 +134,18 @@ class Recurrence(Operator):
             projected = (rows @ w[d].T + bias[d, :width]).reshape(steps, batch, width)
             peephole = None if peepholes is None else peepholes[d]
             cell = Cell(r[d].T, bias[d, width:], peephole, self.activations_of(d))
-            backwards = d == 1 or self.direction == "reverse"
+            backwards = self.runs_backwards(d)
             passes.append(self.scan(projected, [s[d] for s in starts], lengths, cell, backwards))
         y, *last = (np.stack(parts, -3) for parts in zip(*passes, strict=True))
         return tuple(np.moveaxis(z, -2, 0) if self.layout else z for z in (y, *last))
 
     def scan(
-        self, projected: Array, states: list[Array], lengths: Array, cell: Cell, backwards: bool
+        self,
+        projected: Array,
+        states: list[Array],
+        lengths: Array,
+        cell: Cell[Array],
+        backwards: bool,
     ) -> list[Array]:
         """One direction's loop over `projected`, [steps, batch, gates * hidden].
 
@@ -148,6 +163,71 @@ class Recurrence(Operator):
                 pairs = zip(following, states, strict=True)
                 states = [np.where(t < lengths, new, old) for new, old in pairs]
         return [y, *(np.where(lengths > 0, state, 0) for state in states)]
+
+    def decompose(self, *inputs: Tensor | None) -> list[Tensor]:
+        """A Scan for each direction, with the same `step`."""
+        x, w, r, bias, lengths, *initial, peepholes = (*inputs, *[None] * 5)[:8]
+        live = None if lengths is None else deferred(self._live_steps, x, lengths)[0]
+        passes = []
+        for d in range(self.directions):
+            (projected,) = deferred(partial(self._projected, d), x, w, bias, live)
+            starts = [
+                deferred(partial(self._start, d), x, r, s)[0] for s in initial[: self.state_count]
+            ]
+            cell = deferred(
+                partial(_parameters, d), r, bias, peepholes, outputs=2 if peepholes is None else 3
+            )
+            step = partial(self._advanced, d)
+            *last, y = scanned(
+                step, starts, [projected, live], cell, backwards=self.runs_backwards(d)
+            )
+            passes += [y, *last]
+        return deferred(self._joined, x, lengths, *passes, outputs=1 + self.state_count)
+
+    def _live_steps(self, x: Tensor, lengths: Tensor) -> Tensor:
+        """[steps, batch, 1]. Reversing the steps changes nothing here, but checks the lengths."""
+        steps, lengths = x.shape[self.layout], lengths.astype(INT64)
+        times = Range()(0, steps, 1).unsqueeze(1).broadcast_to(steps, *lengths.shape)
+        return (ReverseSequence()(times, lengths) < lengths).unsqueeze(2)
+
+    def _projected(
+        self, d: int, x: Tensor, w: Tensor, bias: Tensor | None, live: Tensor | None
+    ) -> Tensor:
+        x = x.widened().swapaxes(0, self.layout)
+        if live is not None:  # Padding may hold anything, and 0 times NaN would reach W's gradient.
+            x = where(live, x, 0)
+        projected = x @ w.widened()[d].transpose()
+        return projected if bias is None else projected + bias.widened()[d, : w.shape[1]]
+
+    def _start(self, d: int, x: Tensor, r: Tensor, initial: Tensor | None) -> Tensor:
+        if initial is None:
+            return full((x.shape[1 - self.layout], r.shape[2]), 0, x.widened().dtype)
+        return initial.widened().take(d, self.layout)
+
+    def _advanced(self, d: int, *inputs: Any) -> list[Tensor]:
+        """The next states, and the step's output."""
+        states = inputs[: self.state_count]
+        projected, live, weights, bias, peepholes, *_ = (*inputs[self.state_count :], None)
+        cell = Cell(weights, bias, peepholes, self.activations_of(d))
+        following: list[Tensor] = self.step(projected, states, cell)
+        if live is None:
+            return [*following, following[0]]
+        pairs = zip([*following, following[0]], [*states, 0], strict=True)
+        return [where(live, new, old) for new, old in pairs]
+
+    def _joined(self, x: Tensor, lengths: Tensor | None, *passes: Tensor) -> list[Tensor]:
+        count = 1 + self.state_count
+        y, *last = (concat([p.unsqueeze(-3) for p in passes[i::count]], -3) for i in range(count))
+        has_run = (as_tensor([y.shape[0]]) if lengths is None else lengths).unsqueeze(1) > 0
+        last = [where(has_run, state, 0).swapaxes(0, self.layout) for state in last]
+        return [z.astype(x.dtype) for z in (y.transpose(2, 0, 1, 3) if self.layout else y, *last)]
+
+
+def _parameters(d: int, r: Tensor, bias: Tensor | None, peepholes: Tensor | None) -> list[Tensor]:
+    """The tensors of one direction's `Cell`."""
+    weights, width = r.widened()[d].transpose(), r.shape[1]
+    bias = full([width], 0, weights.dtype) if bias is None else bias.widened()[d, width:]
+    return [weights, bias] if peepholes is None else [weights, bias, peepholes.widened()[d]]
 
 
 def _checked_lengths(lengths: Array, steps: int) -> Array:

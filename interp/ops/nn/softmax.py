@@ -5,9 +5,13 @@ import numpy as np
 from interp.ir.dtypes import FLOAT64, Array
 from interp.ir.types import TensorType
 from interp.ops.arrays import array_module, in_float32
+from interp.ops.elementwise.functions import Exp
+from interp.ops.elementwise.logic import IsNaN
+from interp.ops.gradients import Outputs
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import checked_axis, require_float
+from interp.ops.tensor import Tensor, where
 
 
 class AlongAxis(Operator):
@@ -33,6 +37,11 @@ def _total(x: Array, axis: int) -> Array:
     return total.astype(x.dtype)
 
 
+def _unless_discarded(weights: Tensor, dy: Tensor) -> Tensor:
+    """Models replace the NaN of a wholly masked line, so that must not spread to the gradient."""
+    return where(IsNaN()(weights) & dy.equals(0), 0, weights)
+
+
 @operator
 class Softmax(AlongAxis):
     """A line that holds NaN or +inf, or nothing but -inf, gives NaN."""
@@ -41,6 +50,11 @@ class Softmax(AlongAxis):
     def eval(self, x: Array) -> Array:
         weights: Array = np.exp(_below_peak(x, self.axis))
         return weights / _total(weights, self.axis)
+
+    def grad(self, out: Outputs, x: Tensor) -> Tensor:
+        dy = out.grad.widened()
+        y = _unless_discarded(out.value.widened(), dy)
+        return y * (dy - (dy * y).sum(self.axis, keepdims=True))
 
 
 @operator
@@ -55,10 +69,17 @@ class LogSoftmax(AlongAxis):
         others = _total(np.where(is_peak, 0, np.exp(shifted)), self.axis)
         return shifted - np.log1p(others + ties)
 
+    def grad(self, out: Outputs, x: Tensor) -> Tensor:
+        dy = out.grad.widened()
+        weights = _unless_discarded(Exp()(out.value.widened()), dy)
+        return dy - weights * dy.sum(self.axis, keepdims=True)
+
 
 @operator
 class Hardmax(AlongAxis):
     """1 at the first greatest element of each line, and 0 elsewhere."""
+
+    piecewise_constant = True
 
     @in_float32
     def eval(self, x: Array) -> Array:

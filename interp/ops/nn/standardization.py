@@ -25,6 +25,12 @@ def _normalized_in_groups(
     return y.astype(x.dtype)
 
 
+def _root(squares: Tensor) -> Tensor:
+    """The square root, with a gradient of 0 at 0, where its own is infinite."""
+    is_zero = squares.equals(0)
+    return where(is_zero, 0, Sqrt()(where(is_zero, 1, squares)))
+
+
 @operator
 class InstanceNormalization(Operator):
     epsilon: float = 1e-5
@@ -62,7 +68,7 @@ class MeanVarianceNormalization(Operator):
         require_float(x.type)
         wide, axes = x.widened(), checked_axes(self.axes, x.rank) or None
         centered = wide - wide.mean(axes, keepdims=True)
-        deviation = Sqrt()((centered * centered).mean(axes, keepdims=True))
+        deviation = _root((centered * centered).mean(axes, keepdims=True))
         return (centered / (deviation + self.epsilon)).astype(x.dtype)
 
 
@@ -79,5 +85,5 @@ class LpNormalization(Operator):
         if self.p == 1:
             norm = abs(wide).sum(axis, keepdims=True)
         else:
-            norm = Sqrt()((wide * wide).sum(axis, keepdims=True))
+            norm = _root((wide * wide).sum(axis, keepdims=True))
         return (wide / where(norm.equals(0), 1, norm)).astype(x.dtype)
