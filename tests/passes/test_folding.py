@@ -57,6 +57,12 @@ def test_a_convolution_that_is_read_twice_is_computed_once():
     assert operators(recognised(body, IMAGE, w=normal(6, 4, 1, 1), **CHANNELS)) == "Conv Mul Add"
 
 
+def test_a_deformed_convolution_keeps_its_scale():
+    body = "c = DeformConv(x, w, offsets); y = Mul(c, s)"
+    constants = {"w": normal(6, 4, 1, 1), "offsets": normal(1, 2, 3, 3), **CHANNELS}
+    assert operators(recognised(body, "float[1, 4, 3, 3] x", **constants)) == "DeformConv Mul"
+
+
 def test_shared_weights_are_left_as_they_are():
     body = "c = Conv(x, w); y = Mul(c, s); r = Relu(x); z = Conv(r, w)"
     graph = recognised(body, IMAGE, "y z", w=normal(6, 4, 1, 1), **CHANNELS)

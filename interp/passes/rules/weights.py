@@ -6,7 +6,7 @@ That is what becomes of a BatchNormalization. A chain of them is folded one link
 import numpy as np
 
 from interp.ir.dtypes import Array
-from interp.ops.spatial.conv import Convolution, ConvTranspose
+from interp.ops.spatial.conv import Conv, ConvTranspose
 from interp.ops.tensor import Tensor
 from interp.passes.patterns import Absent, Constant, Match, Op, Pattern, Var
 from interp.passes.rewrite import WIDE_FLOATS, rule
@@ -14,7 +14,7 @@ from interp.passes.rules.forms import broadcasts_to
 
 X, WEIGHTS, BIAS = Var(), Constant(), Constant()
 FACTOR, DIVISOR, ADDEND, SUBTRAHEND = Constant(), Constant(), Constant(), Constant()
-CONVOLUTION = Op(Convolution, X, WEIGHTS, BIAS | Absent())
+CONVOLUTION = Op(Conv, X, WEIGHTS, BIAS | Absent()) | Op(ConvTranspose, X, WEIGHTS, BIAS | Absent())
 PRODUCT = X @ WEIGHTS
 
 
@@ -28,7 +28,7 @@ def _shifted(y: Pattern) -> Pattern:
 
 @rule(_scaled(CONVOLUTION), WIDE_FLOATS)
 def scale_convolution(match: Match) -> Tensor | None:
-    op, w = match.op(CONVOLUTION), match.array(WEIGHTS)
+    op, w = match.node(CONVOLUTION).op, match.array(WEIGHTS)
     scale = _per_channel(_scale(match), match[CONVOLUTION], 1)
     if scale is None:
         return None
@@ -45,7 +45,7 @@ def scale_convolution(match: Match) -> Tensor | None:
 @rule(_shifted(CONVOLUTION), WIDE_FLOATS)
 def shift_convolution(match: Match) -> Tensor | None:
     bias = _shifted_bias(match, match[CONVOLUTION], 1)
-    return None if bias is None else match.op(CONVOLUTION)(match[X], match[WEIGHTS], bias)
+    return None if bias is None else match.node(CONVOLUTION).op(match[X], match[WEIGHTS], bias)
 
 
 @rule(_scaled(PRODUCT | PRODUCT + BIAS), WIDE_FLOATS)

@@ -1,7 +1,6 @@
 """Resize, an axis at a time, in the layout that its input has."""
 
 from collections.abc import Callable
-from fractions import Fraction
 from functools import lru_cache
 
 import numpy as np
@@ -16,7 +15,7 @@ from interp.ir.dtypes import FLOAT32, INT64
 from interp.ir.graph import Node, Value
 from interp.ops.rules import checked_axes
 from interp.ops.vision.interpolation import Taps
-from interp.ops.vision.resampling import Stretch, Table
+from interp.ops.vision.resampling import Table
 from interp.ops.vision.resize import Resize
 from interp.runtime.backend import Sizes
 
@@ -32,7 +31,7 @@ def _is_supported(node: Node) -> bool:
 def _resize(build: Builder, node: Node) -> View:
     op, x, shape = node.op_as(Resize), build.view(node.operands[0]), node.outputs[0].tensor.shape
     factors, order = _whole_factors(build, node), build.order(x)
-    if all(_repeats(op, factor) for factor in factors):
+    if all(factor == 1 or (factor and op.repeats(factor)) for factor in factors):
         y = _repeated(build, x.transposed(order), [factors[axis] or 1 for axis in order])
     else:
         y, taps = x.transposed(order), _taps(node)
@@ -62,16 +61,6 @@ def _whole_factors(build: Builder, node: Node) -> list[int | None]:
             is_exact = op.keep_aspect_ratio_policy == "stretch"
         factors[axis] = factor if is_exact and after[axis] == factor * before[axis] else None
     return factors
-
-
-def _repeats(op: Resize, factor: int | None) -> bool:
-    """Whether each element is just repeated. Unless corners are aligned, three stand for all."""
-    if factor is None or factor == 1:
-        return factor == 1
-    if op.mode != "nearest" or op.coordinate_transformation_mode == "align_corners":
-        return False
-    picks = op.table(Stretch(3, 3 * factor, Fraction(factor))).taps.indices
-    return np.array_equal(picks[:, 0], np.arange(3).repeat(factor))
 
 
 def _repeated(build: Builder, x: View, factors: list[int]) -> View:
