@@ -1,12 +1,13 @@
 """Inputs as people pass them, turned into what the interpreter expects."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from interp.ir.dims import Expr
 from interp.ir.dtypes import BOOL, STRING, Array, DType, dtype_name, finite_range, is_integer
 from interp.ir.errors import InputError
+from interp.ir.graph import Value
 from interp.ir.types import (
     Data,
     MapType,
@@ -55,6 +56,20 @@ def require_fit(shape: tuple[int | Expr, ...], type_: TensorType) -> None:
             raise InputError(
                 f"must have size {declared} on axis {axis}, but is {show_shape(shape)}"
             )
+
+
+def conflicting_sizes(inputs: Sequence[Value], data: Sequence[Data]) -> str | None:
+    """Words on a named dim that has two sizes. Files reuse names, so that may be harmless."""
+    first: dict[Expr, tuple[int, str]] = {}
+    for value, array in zip(inputs, data, strict=True):
+        for axis, dim in enumerate(
+            value.type.dims or () if isinstance(value.type, TensorType) else ()
+        ):
+            if isinstance(dim, Expr):
+                size, name = first.setdefault(dim, (array.shape[axis], value.name))
+                if size != array.shape[axis]:
+                    return f'{dim} is {size} in "{name}", but {array.shape[axis]} in "{value.name}"'
+    return None
 
 
 def _any_shape(type_: Type) -> Type:

@@ -147,3 +147,12 @@ def test_the_caller_keeps_its_input_and_owns_the_result():
     y += 1
     assert x.flags.writeable
     assert_close(x, GRID)
+
+
+def test_a_named_size_that_differs_is_an_error_only_where_it_matters():
+    feeds = {"a": np.ones(2), "b": np.ones(3)}
+    joined = "g (float[n] a, float[n] b) => (float[m] y) { y = Concat <axis = 0> (a, b) }"
+    assert interp.load(parse_model(joined)).run(feeds)["y"].shape == (5,)
+    added = "g (float[n] a, float[n] b) => (float[n] y) { y = Add(a, b) }"
+    with pytest.raises(interp.InputError, match=r'n is 2 in "a", but 3 in "b"\. The model expects'):
+        interp.load(parse_model(added)).run(feeds)
