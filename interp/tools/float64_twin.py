@@ -12,10 +12,10 @@ from interp.ir.errors import Error
 from interp.ir.graph import Graph, Node, Value
 from interp.ir.types import Data, OptionalType, SequenceType, TensorType, Type, type_of
 from interp.model import Model
+from interp.ops.control.capturing import with_captured
 from interp.ops.elementwise.cast import Cast
 from interp.ops.operator import Operator
 from interp.ops.random.base import Random
-from interp.ops.random.dropout import Dropout
 from interp.ops.semantics import infer_types
 from interp.ops.training.flow import Accumulate
 from interp.runtime.eager import run_eagerly
@@ -42,12 +42,13 @@ class Twin:
     def __init__(
         self, model: Model, feeds: Mapping[str, object], of: Sequence[str], wrt: Sequence[str]
     ) -> None:
-        values = {value.name: value for value in model.source.graph.values()}
+        whole = with_captured(model.source.graph, [*map(model.find, wrt)])
+        values = {value.name: value for value in whole.values()}
         data = model.run(feeds, [name for name in feeds if name in values])
-        graph = model.source.graph.cut([values[k] for k in data], [values[k] for k in of])
+        graph = whole.cut([values[k] for k in data], [values[k] for k in of])
         self._data = [widened(x) for x in data.values()]
         types = infer_graph(graph, [type_of(x) for x in data.values()])
-        widener = _Widener(types, {values[name]: Value() for name in wrt})
+        widener = _Widener(types, {model.find(name): Value() for name in wrt})
         self._graph = widener.widen(graph)
         self.exact = widener.exact
         """Whether all of it is in float64. Some operators exist only in narrower floats."""
@@ -112,8 +113,7 @@ class _Widener:
             self._define(value, self._cast(twin, value, FLOAT64) if narrow else twin)
 
     def _seeded(self, node: Node) -> Operator:
-        idle = isinstance(node.op, Dropout) and len(node.inputs) < 3
-        if idle or not isinstance(node.op, Random) or node.op.seed is not None:
+        if not (isinstance(node.op, Random) and node.op.draws_anew(node.inputs)):
             return node.op
         self.reseeded = True
         return node.op.replace(seed=len(self._nodes))
@@ -150,6 +150,8 @@ class _Widener:
             self.exact &= body.exact
             self.reseeded |= body.reseeded
             return graph
+        if isinstance(attribute, Operator):
+            return self._wide_op(attribute)
         if isinstance(attribute, np.dtype):
             return FLOAT64 if is_real(attribute) else attribute
         return widened(attribute) if isinstance(attribute, np.ndarray) else attribute

@@ -66,7 +66,7 @@ def check_gradients(
     *,
     seed: int = 0,
 ) -> GradientReport:
-    """Check each of `wrt`. By default, `of` and `wrt` are the outputs and inputs that are floats."""
+    """Check each of `wrt`. By default, `of` and `wrt` are the outputs and inputs of floats."""
     inputs = [info.name for info in model.inputs if info.name in feeds and may_be_float(info.type)]
     targets = _reals(
         model.run(feeds, inputs if wrt is None else wrt), "input", all_=wrt is not None

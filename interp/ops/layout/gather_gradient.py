@@ -6,7 +6,7 @@ from interp.ir.dims import unknown_dim
 from interp.ir.dtypes import FLOAT64, INT64, Array
 from interp.ir.types import TensorType
 from interp.ops.arrays import array_module, checked_indices
-from interp.ops.layout.base import all_known
+from interp.ops.layout.reshape import Expand
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import (
@@ -16,7 +16,7 @@ from interp.ops.rules import (
     require_shape,
     require_single,
 )
-from interp.ops.tensor import Tensor, full
+from interp.ops.tensor import Tensor, concat
 
 
 @operator
@@ -58,6 +58,6 @@ class GatherGradient(Operator):
         before, after = shape[:axis], shape[axis + 1 :]
         updates = grad.widened().reshape(*before, count, *after)
         targets = indices.astype(INT64).reshape(count, *[1] * len(after))
-        zeros = full([*before, *all_known(size.type.as_dims()), *after], 0, updates.dtype)
+        zeros = Expand()(updates.like(0), concat([before, size.astype(INT64).reshape(1), after], 0))
         sums = zeros.scatter_add(axis, targets.broadcast_to(*updates.shape), updates)
         return sums.astype(grad.dtype)

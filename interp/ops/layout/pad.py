@@ -124,7 +124,7 @@ class Pad(Movement):
 
 def placed(x: Tensor, axis: int, start: Dim, size: Dim) -> Tensor:
     """`x` from `start` on, among zeros that make `axis` as long as `size`."""
-    pads: list[Dim] = [0] * 2 * x.rank
+    pads: list[Dim] = [0] * (2 * x.rank)
     pads[axis % x.rank :: x.rank] = start, size - start - x.shape[axis]
     return Pad()(x, pads)
 

@@ -83,11 +83,17 @@ class Scattering(Operator):
     def _product_grad(
         self, dy: Tensor, x: Tensor, indices: Tensor, updates: Tensor
     ) -> tuple[Tensor, None, Tensor]:
-        """Factors of 0 are counted apart, since they cannot be divided out."""
-        zero = updates.equals(0).astype(x.dtype)
-        zeros = self.replace(reduction="add")(x.zeros_like(), indices, zero)
-        others = self.read(self(dy * x, indices, updates + zero), indices) / (updates + zero)
-        return self(dy, indices, updates), None, where(self.read(zeros, indices) > zero, 0, others)
+        """Factors of 0 cannot be divided out. Where just one is left, its slope still counts."""
+        add, zero = self.replace(reduction="add"), updates.equals(0)
+
+        def of_others(terms: Tensor) -> Tensor:
+            return self.read(add(x.zeros_like(), indices, terms), indices) - terms
+
+        zeros, lone = of_others(zero.astype(x.dtype)), of_others(where(zero, updates, 0))
+        factors = where(zero, 1, updates)
+        others = self.read(self(dy * x, indices, factors), indices) / factors
+        others = where(zeros > 1, 0, others * where(zeros > 0, lone, 1))
+        return self(dy, indices, updates), None, others
 
     def track(self, x: TensorType, indices: TensorType, updates: TensorType) -> Array:
         arrays = x.entries, indices.value, updates.entries

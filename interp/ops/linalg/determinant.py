@@ -49,7 +49,7 @@ class Cofactors(Operator):
         return np.where(finite, sign * left * others[..., None, :] @ right, np.nan).astype(x.dtype)
 
     def expand(self, x: Tensor) -> Tensor:
-        """The determinants with row i replaced by the unit vector j. A plan has no use for n⁵ work."""
+        """Determinants with row i replaced by the unit vector j. Plans skip this n⁵ work."""
         if may_assume():
             raise Undetermined
         indices = Range()(0, x.shape[-1], 1)
