@@ -2,11 +2,16 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Literal, TypeAlias
 
+from interp.autodiff.reverse import has_gradient
 from interp.backends import native_operators
 from interp.formats import converter
 from interp.ir.errors import UnsupportedError
+from interp.ops.operator import Operator
 from interp.ops.registry import find_operator
+
+Gradient: TypeAlias = Literal["rule", "expansion", "zero"]
 
 
 @dataclass(frozen=True)
@@ -18,7 +23,7 @@ class OperatorInfo:
     native: bool
     expansion: bool
     """It is written in other operators, and runs on their kernels where it has none."""
-    gradient: bool
+    gradient: Gradient | None
 
 
 def list_operators(device: str = "cpu", containing: Sequence[str] = ()) -> list[OperatorInfo]:
@@ -31,13 +36,19 @@ def list_operators(device: str = "cpu", containing: Sequence[str] = ()) -> list[
         domain, _, name = key.rpartition("::")
         cls = find_operator(key)
         expansion = cls.defines("expand") if cls else key != "Constant"
-        gradient = hasattr(cls, "grad")
+        gradient = _gradient_of(cls) if cls else "expansion" if expansion else None
         operators.append(
             OperatorInfo(name, domain or "ai.onnx", opsets, key in native, expansion, gradient)
         )
     if not operators:
         raise UnsupportedError(f"no operator's name contains {' or '.join(containing)}")
     return sorted(operators, key=lambda info: (info.domain, info.name))
+
+
+def _gradient_of(cls: type[Operator]) -> Gradient | None:
+    if not has_gradient(cls):
+        return None
+    return "rule" if cls.defines("grad") else "zero" if cls.piecewise_constant else "expansion"
 
 
 def as_rows(operators: Iterable[OperatorInfo]) -> list[tuple[str, ...]]:
@@ -47,7 +58,8 @@ def as_rows(operators: Iterable[OperatorInfo]) -> list[tuple[str, ...]]:
             info.name,
             info.domain,
             ", ".join(map(str, info.opsets)),
-            *("yes" if has else "-" for has in (info.native, info.expansion, info.gradient)),
+            *("yes" if has else "-" for has in (info.native, info.expansion)),
+            info.gradient or "-",
         )
         for info in operators
     ]

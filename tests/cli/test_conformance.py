@@ -143,3 +143,13 @@ def test_a_run_that_cannot_start_says_why(shell, words, message):
     write_case("right")
     Path("list").write_text("right\n")
     assert message in shell.error("conformance", *words.split())
+
+
+def test_gradients_are_checked_on_the_cases_that_have_floats(shell):
+    pattern = "^test_(and2d|div_bcast|resize_upsample_scales_linear|bernoulli)$"
+    report = shell.json("conformance", "--gradients", "--constants", "-j", "1", "-k", pattern)
+    names = "test_bernoulli", "test_div_bcast", "test_resize_upsample_scales_linear"
+    assert outcomes(report) == dict.fromkeys(names, "passed")
+    assert "input and an output of floats" in shell.error(
+        "conformance", "--gradients", "-k", "and2d"
+    )

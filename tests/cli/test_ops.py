@@ -26,10 +26,17 @@ def test_operators_that_only_the_loader_knows_are_listed(shell):
     assert by_name(shell, "upsample", "constant").keys() >= {"Upsample", "Constant"}
 
 
-def test_a_grad_method_is_a_gradient(shell, monkeypatch):
-    monkeypatch.setattr(all_operators()["Softsign"], "grad", lambda: None, raising=False)
-    assert by_name(shell, "softsign")["Softsign"]["gradient"]
-    assert not by_name(shell, "constant")["Constant"]["gradient"]
+def test_each_operator_says_where_its_gradient_comes_from(shell):
+    found = by_name(shell)
+    kinds = {
+        "Mul": "rule",
+        "Gemm": "expansion",
+        "Upsample": "expansion",
+        "Floor": "zero",
+        "And": None,
+        "Constant": None,
+    }
+    assert {name: found[name]["gradient"] for name in kinds} == kinds
 
 
 def test_names_narrow_the_table(shell):

@@ -25,10 +25,15 @@ class Settings:
     threads: int | None = None
     optimize: bool = True
     constants: bool = False
+    gradients: bool = False
 
     @property
     def is_interp(self) -> bool:
         return self.backend is None or self.backend.partition(":")[0] == "interp.backend"
+
+    @property
+    def infers_shapes(self) -> bool:
+        return self.backend is None and not self.gradients
 
 
 @dataclass(frozen=True)

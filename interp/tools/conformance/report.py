@@ -89,7 +89,7 @@ class Report:
 
     def conclusion(self) -> str:
         text = f"{self.tally()}, of {len(self._results):,} in {self._end - self._start:.1f} s."
-        if self._settings.backend:
+        if not self._settings.infers_shapes:
             return text
         unknown = sum(result.unknown_dims for result in self._results)
         return f"{text} Shape inference left dims unknown in {unknown:,} of those that passed."
@@ -135,7 +135,7 @@ class Report:
     def _summed(self, results: Sequence[Result]) -> dict[str, int]:
         counts = Counter(result.status for result in results)
         sums = {"total": len(results)} | {status.value: counts[status] for status in Status}
-        if not self._settings.backend:
+        if self._settings.infers_shapes:
             sums["unknown_dims"] = sum(result.unknown_dims for result in results)
         return sums
 
