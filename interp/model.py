@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from interp.backends import backend_for, require_device
-from interp.inputs import convert_input, require_fit
+from interp.inputs import conflicting_sizes, convert_input, require_fit
 from interp.ir.dims import Dim, Expr, Shape, is_data_dependent, symbol, symbols_of
 from interp.ir.dtypes import DType, is_float
 from interp.ir.errors import DeviceError, InputError, ShapeError
@@ -97,7 +97,9 @@ class Model:
         data = [self._data(value, inputs) for value in graph.inputs]
         try:
             results = owned(runner(data))
-        except ShapeError:
+        except ShapeError as error:
+            if conflict := conflicting_sizes(graph.inputs, data):
+                raise self._input_error(conflict) from error
             infer_graph(graph, [type_of(x) for x in data])  # Raises it with the sizes' origins.
             raise
         return {
@@ -213,12 +215,12 @@ class Model:
     ) -> tuple[Graph, Runner]:
         self._require_inputs(given, self.source.overridable)
         outputs = self._graph.outputs if names is None else [self.find(name) for name in names]
-        overrides = [
-            value
-            for value in self._values.values()
-            if value.constant is not None and value.name in given
-        ]
+        overrides = [self.find(name) for name in sorted(given & self.source.overridable)]
         needed = self._graph.cut(overrides, outputs)
+        if overrides:
+            from interp.ops.control.capturing import with_captured
+
+            needed = with_captured(needed, overrides)
         used = set(needed.values())
         inputs = [value for value in self._graph.inputs if value in used or value.name in given]
         required = (value for value in inputs if not isinstance(value.type, OptionalType))
@@ -239,9 +241,14 @@ class Model:
 
     def find(self, name: str) -> Value:
         """A value of the graph as loaded. This is not a public name."""
-        if name not in self._values:
+        if name in self._values:
+            return self._values[name]
+        stored = [weight for weight in self.source.weights if weight.name == name]
+        if not stored:
             raise InputError(f'the model has no value "{name}"{_suggestion(name, self._values)}')
-        return self._values[name]
+        if len(stored) > 1:
+            raise InputError(f'{len(stored)} subgraphs each store a weight "{name}" of their own')
+        return stored[0]
 
     def _require_inputs(self, names: Iterable[str], overridable: Iterable[str]) -> None:
         known = [*(info.name for info in self.inputs), *overridable]

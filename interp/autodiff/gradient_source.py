@@ -11,7 +11,8 @@ from interp.ir.dims import is_data_dependent, symbol, symbol_name
 from interp.ir.errors import InputError
 from interp.ir.graph import Graph, Node, Value, nodes_behind
 from interp.ir.source import Source
-from interp.ir.types import UNKNOWN, TensorType, Type, without_contents
+from interp.ir.types import UNKNOWN, SequenceType, TensorType, Type, without_contents
+from interp.ops.control.capturing import with_captured
 from interp.ops.layout.reshape import Identity
 from interp.ops.training.flow import Seed
 from interp.shapes.infer import infer_graph
@@ -25,7 +26,7 @@ class GradientSource(NamedTuple):
 
 
 def gradient_source(source: Source, of: Sequence[Value], wrt: Sequence[Value]) -> GradientSource:
-    graph = source.graph
+    graph = with_captured(source.graph, wrt)
     types = infer_graph(graph, [value.type for value in graph.inputs])
     hints = dict(zip(graph.outputs, source.output_hints, strict=True))
 
@@ -47,10 +48,13 @@ def gradient_source(source: Source, of: Sequence[Value], wrt: Sequence[Value]) -
     forward = graph.cut([], [*of, *wrt]).nodes
     backward = nodes_behind(named, {value for node in forward for value in node.outputs})
     result = Graph([*graph.inputs, *given], [*forward, *backward], [*of, *named])
+    pairs = zip(named, wrt, strict=True)
+    lods = {grad.name: source.lods[x.name] for grad, x in pairs if x.name in source.lods}
     derived = replace(
         source,
         graph=result,
         output_hints=[type_of(value) for value in (*of, *wrt)],
+        lods=source.lods | lods,
         operator_counts=Counter(node.op.name for node in result.nodes),
     )
     return GradientSource(derived, [v.name for v in given], [v.name for v in named])
@@ -64,7 +68,10 @@ def _gradient_name(value: Value, taken: set[str]) -> str:
 
 
 def _declared(type_: Type, name: str) -> Type:
-    """An input's dims are numbers and names."""
+    """An input's dims are numbers and names, and nothing relies on those of a sequence's items."""
+    if isinstance(type_, SequenceType):
+        item = type_.element
+        return SequenceType(item.with_shape(None) if isinstance(item, TensorType) else item)
     if not isinstance(type_, TensorType) or type_.dims is None:
         return type_
     return type_.with_shape(
@@ -76,7 +83,7 @@ def _declared(type_: Type, name: str) -> Type:
 
 
 def _checked(seed: Value, value: Value) -> Value:
-    if not isinstance(seed.type, TensorType):
+    if not isinstance(seed.type, TensorType | SequenceType):
         return seed
     return Node(
         Seed(), [seed, value], [Value()], origins=(f'the gradient of "{value.name}"',)

@@ -19,9 +19,10 @@ from interp.ir.types import (
     Type,
     without_contents,
 )
-from interp.ops.gradients import Outputs
+from interp.ops.gradients import Outputs, passes_gradients
 from interp.ops.layout.reshape import Identity
 from interp.ops.operator import Operator
+from interp.ops.random.base import Random
 from interp.ops.semantics import as_list, blame
 from interp.ops.tensor import Tensor
 from interp.ops.training.flow import Accumulate, ZerosLike, unbroadcast
@@ -36,7 +37,7 @@ def may_be_float(type_: Type) -> bool:
 
 
 def has_gradient(op: Operator | type[Operator]) -> bool:
-    return op.defines("grad") or op.defines("expand") or op.piecewise_constant
+    return any(map(op.defines, ("grad", "decompose", "expand"))) or op.piecewise_constant
 
 
 def backpropagate(
@@ -60,7 +61,7 @@ def backpropagate(
     for node in reversed(nodes):
         reached = [grads.get(value) if value in active else None for value in node.outputs]
         wanted = tuple(index for index, value in enumerate(node.inputs) if value in active)
-        if any(reached) and wanted and _passes_gradients(node.op):
+        if any(reached) and wanted and passes_gradients(node.op):
             origins = tuple(f"the gradient of {label}" for label in node.labels)
             for index, grad in zip(
                 wanted, _pull_back(node, reached, wanted, origins, types), strict=True
@@ -77,17 +78,13 @@ def differentiate(body: Graph, of: Sequence[int], wrt: Sequence[int]) -> Graph:
     return Graph(inputs, nodes_behind(grads, set(inputs)), grads)
 
 
-def _passes_gradients(op: Operator) -> bool:
-    return op.defines("grad") or not (op.piecewise_constant or op.is_random)
-
-
 def _active_values(
     nodes: Sequence[Node], wrt: Collection[Value], types: Mapping[Value, Type]
 ) -> set[Value]:
     """Those that vary smoothly with `wrt`."""
     active = set(wrt)
     for node in nodes:
-        if _passes_gradients(node.op) and not active.isdisjoint(node.operands):
+        if passes_gradients(node.op) and not active.isdisjoint(node.operands):
             active.update(v for v in node.outputs if may_be_float(types.get(v, v.type)))
     return active
 
@@ -110,10 +107,42 @@ def _pull_back(
     targets = [value for index, value in enumerate(node.inputs) if value and index in wanted]
     if not has_gradient(node.op) and UNKNOWN not in (types.get(v, v.type) for v in node.outputs):
         raise blame(node.label, UnsupportedError("has no gradient"))
+    _require_repeatable(node, node.op.bodies)
+    if node.op.defines("decompose"):
+        grads = _through_parts(node, reached, wanted)
+        return [
+            _gradient_node(Identity(), [grad], [x], origins)[0]
+            for grad, x in zip(grads, targets, strict=True)
+        ]
     if node.op.bodies and node.op.defines("grad"):
         return _through_bodies(node, reached, wanted, origins)
     op = Pullback(op=node.op, arity=len(node.inputs), results=len(node.outputs), wanted=wanted)
     return _gradient_node(op, [*node.inputs, *node.outputs, *reached], targets, origins)
+
+
+def _require_repeatable(owner: Node, bodies: Sequence[Graph]) -> None:
+    """A subgraph runs again for its gradient, and must then compute what it did before."""
+    for node in (node for body in bodies for node in body.nodes):
+        _require_repeatable(owner, node.op.bodies)
+        if isinstance(node.op, Random) and node.op.draws_anew(node.inputs):
+            problem = (
+                f"has no gradient, since {node.label} in its subgraph is random and has no seed"
+            )
+            raise blame(owner.label, UnsupportedError(problem))
+
+
+def _through_parts(
+    node: Node, reached: Sequence[Value | None], wanted: tuple[int, ...]
+) -> list[Value]:
+    """Copies hide the inputs' contents, and tell apart a value that is given twice."""
+    copies = [v and Node(Identity(), [v], [Value()]).outputs[0] for v in node.inputs]
+    results = as_list(node.op.decompose(*_tensors(copies)))
+    seeds = [(y.value, grad) for y, grad in zip(results, reached, strict=False) if grad]
+    parts = nodes_behind((value for value, _ in seeds), set(node.operands))
+    for part in parts:
+        part.origins = part.origins or node.labels
+    wrt = [value for index, value in enumerate(copies) if value and index in wanted]
+    return backpropagate(parts, seeds, wrt, {})
 
 
 def _through_bodies(

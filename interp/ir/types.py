@@ -169,6 +169,10 @@ class TypedMap(dict[Any, Any]):
         self.type = type_
 
 
+class Tape(list[Any]):
+    """A sequence of a loop's states. Each iteration checks it, so its items go unexamined."""
+
+
 @dataclass(frozen=True)
 class UnknownType:
     """Nothing is known: inference has not run, or needs a rank that only the run will tell."""
@@ -238,7 +242,7 @@ def type_of(data: Data) -> Type:
     if isinstance(data, np.ndarray):
         return TensorType.of(data)
     if isinstance(data, list):
-        return sequence_of(map(type_of, data))
+        return SequenceType(UNKNOWN) if isinstance(data, Tape) else sequence_of(map(type_of, data))
     if isinstance(data, TypedMap):
         return data.type
     if isinstance(data, dict):

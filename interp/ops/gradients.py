@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from interp.ir.graph import Graph
+from interp.ops.operator import Operator
 from interp.ops.tensor import Tensor
 
 Differentiate: TypeAlias = Callable[[Graph, Sequence[int], Sequence[int]], Graph]
@@ -13,6 +14,12 @@ Differentiate: TypeAlias = Callable[[Graph, Sequence[int], Sequence[int]], Graph
 The new graph takes the body's inputs and then a gradient for each of `of`. It gives the gradient
 of each of `wrt`.
 """
+
+
+def passes_gradients(op: Operator) -> bool:
+    if op.defines("grad") or op.defines("decompose"):
+        return True
+    return not (op.piecewise_constant or op.is_random)
 
 
 @dataclass(frozen=True)
@@ -38,3 +45,8 @@ class Outputs:
         """`reached`, with zeros for None."""
         pairs = zip(self.values, self.reached, strict=True)
         return [value.zeros_like() if grad is None else grad for value, grad in pairs]
+
+    @property
+    def seeds(self) -> dict[int, Tensor]:
+        """The gradients that have reached a result, by its position."""
+        return {index: grad for index, grad in enumerate(self.reached) if grad is not None}

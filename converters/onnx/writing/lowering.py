@@ -129,7 +129,7 @@ class _Lowering:
     def _replace(self, node: Node, rule: Rule) -> list[Value] | None:
         """Add the nodes that `rule` builds in place of `node`, unless it declines."""
         sizes = Sizes(may_be_empty=True)
-        stand_ins = {value: sizes.stand_in(value) for value in node.operands}
+        stand_ins = {value: sizes.stand_in(value) for value in dict.fromkeys(node.operands)}
         try:
             made = rule(node.op, *(value and Tensor(stand_ins[value]) for value in node.inputs))
         except Error as error:

@@ -6,10 +6,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from interp.ir.dtypes import FLOAT64, INT64, is_integer
-from interp.ir.graph import Graph, Node, Value
+from interp.ir.graph import Value
 from interp.ir.types import TensorType
 from interp.ops.control.batched_scan import BatchedScan
-from interp.ops.control.scan import Scan
 from interp.ops.elementwise.cast import CastLike
 from interp.ops.elementwise.functions import Log, Log1p
 from interp.ops.layout.reshape import Flatten, Reshape
@@ -22,7 +21,6 @@ from interp.ops.signal.windows import HammingWindow, HannWindow
 from interp.ops.tensor import Tensor, apply, where
 
 from .downgrades import has_fixed_coefficients
-from .draft import Unfit
 from .opsets import PORTABLE
 from .schemas import find_schema, formal_pairs
 
@@ -102,20 +100,11 @@ def _add_the_signals_last_axis(op: STFT, x: Tensor, *rest: Tensor | None) -> Ten
     return op(x.unsqueeze(2), *rest) if x.rank == 2 else None
 
 
-def _scan_of_scans(op: BatchedScan, lengths: Tensor | None, *inputs: Tensor) -> list[Tensor]:
-    if lengths is not None:
-        raise Unfit("Scan has no sequence_lens since opset 9")
-    row = Node(op.scan, [Value() for _ in inputs], [Value() for _ in op.body.outputs])
-    body = Graph(row.operands, [row], row.outputs)
-    rows = Scan(body=body, captured=op.captured, num_scan_inputs=len(inputs) - op.captured)
-    return apply(rows, *inputs, outputs=len(body.outputs))
-
-
 _REWRITES: dict[Any, Rule] = {
     CastLike: _cast_a_constant,
     OverTrailingAxes: _flatten_any_rank,
     Log1p: _log_of_a_sum,
     HammingWindow: _raise_a_hann_window,
     STFT: _add_the_signals_last_axis,
-    BatchedScan: _scan_of_scans,
+    BatchedScan: BatchedScan.decompose,
 }

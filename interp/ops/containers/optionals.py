@@ -5,8 +5,10 @@ import numpy as np
 from interp.ir.dtypes import BOOL, Array
 from interp.ir.errors import InputError, ModelError
 from interp.ir.types import Data, OptionalType, TensorType, Type, without_contents
+from interp.ops.gradients import Outputs
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
+from interp.ops.tensor import Tensor
 
 
 @operator
@@ -27,9 +29,16 @@ class Optional(Operator):
     def eval(self, x: Data = None) -> Data:
         return x
 
+    def grad(self, out: Outputs, x: Tensor) -> Tensor:
+        return (
+            out.grad if isinstance(x.value.type, OptionalType) else OptionalGetElement()(out.grad)
+        )
+
 
 @operator
 class OptionalHasElement(Operator):
+    piecewise_constant = True
+
     def infer(self, x: Type | None = None) -> TensorType:
         return TensorType(BOOL, ())
 
@@ -49,3 +58,6 @@ class OptionalGetElement(Operator):
         if x is None:
             raise InputError("the optional is empty")
         return x
+
+    def grad(self, out: Outputs, x: Tensor) -> Tensor:
+        return Optional()(out.grad) if isinstance(x.value.type, OptionalType) else out.grad

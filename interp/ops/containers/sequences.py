@@ -9,15 +9,18 @@ from interp.ir.types import (
     Data,
     OptionalType,
     SequenceType,
+    Tape,
     TensorType,
     Type,
     Undetermined,
     join,
     sequence_of,
 )
+from interp.ops.gradients import Outputs
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import require_integer, require_single, same_dtype
+from interp.ops.tensor import Tensor, where
 
 
 def checked_sequence(type_: Type) -> SequenceType:
@@ -67,9 +70,14 @@ class SequenceConstruct(Operator):
     def eval(self, *items: Array) -> list[Array]:
         return list(items)
 
+    def grad(self, out: Outputs, *items: Tensor) -> list[Tensor]:
+        return [SequenceAt()(out.grad, index) for index in range(len(items))]
+
 
 @operator
 class SequenceLength(Operator):
+    piecewise_constant = True
+
     def infer(self, sequence: Type) -> TensorType:
         checked_sequence(sequence)
         return TensorType(INT64, ())
@@ -91,6 +99,10 @@ class SequenceAt(Operator):
     def eval(self, sequence: list[Data], position: Array) -> Data:
         return sequence[_index(len(sequence), position, gaps=False)]
 
+    def grad(self, out: Outputs, sequence: Tensor, position: Tensor) -> Tensor:
+        others = SequenceErase()(sequence.zeros_like(), position)
+        return _inserted(others, out.grad, _from_start(position, sequence))
+
 
 @operator
 class SequenceInsert(Operator):
@@ -108,6 +120,33 @@ class SequenceInsert(Operator):
         index = _index(len(sequence), position, gaps=True)
         return [*sequence[:index], x, *sequence[index:]]
 
+    def grad(
+        self, out: Outputs, sequence: Tensor | None, x: Tensor, position: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        landed = -1 if position is None else where(position < 0, position - 1, position)
+        return SequenceErase()(out.grad, landed), SequenceAt()(out.grad, landed)
+
+
+class Record(SequenceInsert):
+    """It takes an item of any kind, and starts a sequence where it is given none."""
+
+    domain = "interp"
+
+    def infer(self, sequence: Type | None, x: Type, position: TensorType | None = None) -> Type:
+        return SequenceType(x if sequence is None else join(checked_sequence(sequence).element, x))
+
+    def eval(self, sequence: list[Data] | None, x: Data, position: Array | None = None) -> Tape:
+        tape = Tape(sequence or ())
+        tape.insert(_index(len(tape), position, gaps=True), x)
+        return tape
+
+    def expand(self, sequence: Tensor | None, x: Tensor, position: Tensor | None = None) -> Tensor:
+        if not isinstance(x.value.type, TensorType):
+            raise Undetermined
+        return (
+            SequenceConstruct()(x) if sequence is None else SequenceInsert()(sequence, x, position)
+        )
+
 
 @operator
 class SequenceErase(Operator):
@@ -122,3 +161,17 @@ class SequenceErase(Operator):
     def eval(self, sequence: list[Data], position: Array | None = None) -> list[Data]:
         index = _index(len(sequence), position, gaps=False)
         return [*sequence[:index], *sequence[index + 1 :]]
+
+    def grad(self, out: Outputs, sequence: Tensor, position: Tensor | None = None) -> Tensor:
+        erased = SequenceAt()(sequence, -1 if position is None else position)
+        gap = None if position is None else _from_start(position, sequence)
+        return _inserted(out.grad, erased.zeros_like(), gap)
+
+
+def _inserted(sequence: Tensor, x: Tensor, position: Tensor | None) -> Tensor:
+    insert = SequenceInsert() if isinstance(x.value.type, TensorType) else Record()
+    return insert(sequence, x, position)
+
+
+def _from_start(position: Tensor, sequence: Tensor) -> Tensor:
+    return position.astype(INT64) % SequenceLength()(sequence)

@@ -11,10 +11,14 @@ from interp.ir.dtypes import Array
 from interp.ir.errors import ShapeError
 from interp.ir.types import SequenceType, TensorType, Type, Undetermined, sequence_of, show_shape
 from interp.ops.containers.sequences import checked_sequence
+from interp.ops.control.subgraphs import mapped
+from interp.ops.gradients import Outputs
+from interp.ops.layout.sizes import Shape
 from interp.ops.layout.slicing import Concat
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import checked_axis, require_integer, require_shape, same_dtype
+from interp.ops.tensor import Tensor
 
 _MAX_FOLLOWED = 4096
 """Equal parts are followed one by one up to this many."""
@@ -47,6 +51,12 @@ class SplitToSequence(Operator):
         lengths = _lengths(x.shape[axis], TensorType.of(np.array(1) if split is None else split))
         edges = accumulate(lengths or (), initial=0)
         return [x[(*before, slice(start, stop))] for start, stop in pairwise(edges)]
+
+    def grad(self, out: Outputs, x: Tensor, split: Tensor | None = None) -> Tensor | None:
+        if x.shape[self.axis] == 0:
+            return None
+        stacks = split is None and not self.keepdims
+        return ConcatFromSequence(axis=self.axis, new_axis=stacks)(out.grad).reshape(*x.shape)
 
 
 def _lengths(size: Dim, split: TensorType) -> list[Dim] | None:
@@ -97,3 +107,12 @@ class ConcatFromSequence(Operator):
 
     def eval(self, sequence: list[Array]) -> Array:
         return (np.stack if self.new_axis else np.concatenate)(sequence, self.axis)
+
+    def grad(self, out: Outputs, sequence: Tensor) -> Tensor:
+        axis = self.axis % out.grad.rank
+        if self.new_axis:
+            return SplitToSequence(axis=axis, keepdims=False)(out.grad)
+        if items := checked_sequence(sequence.value.type).items:
+            return SplitToSequence(axis=axis)(out.grad, [item.shape[axis] for item in items])
+        lengths = ConcatFromSequence(axis=0)(mapped(Shape(start=axis, end=axis + 1), sequence))
+        return SplitToSequence(axis=axis)(out.grad, lengths)

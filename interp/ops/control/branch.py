@@ -4,8 +4,10 @@ from interp.ir.errors import ModelError
 from interp.ir.graph import Graph
 from interp.ir.types import Data, Type, join
 from interp.ops.control.base import BODY_ERRORS, Control, Outside, known_truth, truth_of
+from interp.ops.gradients import Differentiate, Outputs
 from interp.ops.operator import InferBody, RunBody
 from interp.ops.registry import operator
+from interp.ops.tensor import Tensor, apply
 
 
 @operator
@@ -44,6 +46,16 @@ class If(Control):
 
     def eval(self, condition: Data, *captured: Data, run: RunBody) -> tuple[Data, ...]:
         return tuple(run(self.branch(truth_of(condition)), self._checked(captured)))
+
+    def grad(
+        self, out: Outputs, condition: Tensor, *captured: Tensor, differentiate: Differentiate
+    ) -> list[Tensor | None]:
+        """Only the branch that was taken runs, so the other cannot bring in a NaN."""
+        wrt, given = [i - 1 for i in out.wanted if i], [*captured, *out.seeds.values()]
+        yes, no = (differentiate(self.branch(t), list(out.seeds), wrt) for t in (True, False))
+        backward = If(then_branch=yes, else_branch=no, captured=len(given))
+        grads = dict(zip(wrt, apply(backward, condition, *given, outputs=len(wrt)), strict=True))
+        return [None, *map(grads.get, range(len(captured)))]
 
     def _checked(self, captured: tuple[Data, ...]) -> tuple[Data, ...]:
         if len(captured) != self.captured:

@@ -10,6 +10,8 @@ from interp.ir.dtypes import INT64
 from interp.ir.errors import ModelError
 from interp.ir.graph import Graph
 from interp.ir.types import UNKNOWN, Data, TensorType, Type, type_of, without_contents
+from interp.ops.containers.sequences import Record, SequenceAt
+from interp.ops.control.backward_step import BackwardStep
 from interp.ops.control.base import (
     BODY_ERRORS,
     Control,
@@ -20,10 +22,14 @@ from interp.ops.control.base import (
     truth_of,
 )
 from interp.ops.control.iteration import empty_stacks, settle, stacked, stacked_type
+from interp.ops.control.subgraphs import inlined, parameters, subgraph
+from interp.ops.gradients import Differentiate, Outputs
 from interp.ops.operator import InferBody, RunBody
 from interp.ops.registry import operator
+from interp.ops.tensor import Tensor, apply, as_tensor
 
 _TRUE = np.broadcast_to(True, ())
+_ONE = np.broadcast_to(np.int64(1), ())
 _COUNTER_AND_CONDITION = (TensorType(INT64, ()), TensorType.of(_TRUE))
 """The body only ever runs while the condition holds."""
 
@@ -104,6 +110,53 @@ class Loop(Control):
     def _empty_stacks(self, carried: Sequence[Data], captured: Sequence[Data]) -> list[Data]:
         types = [*(without_contents(type_of(x)) for x in carried), *map(type_of, captured)]
         return empty_stacks(self.body, [*_COUNTER_AND_CONDITION, *types], [0] * self.scanned)
+
+    def grad(
+        self, out: Outputs, *inputs: Tensor, differentiate: Differentiate
+    ) -> list[Tensor | None]:
+        """One run records the carried values, and another visits its iterations in reverse."""
+        seeds = {index + 1: grad for index, grad in out.seeds.items()}
+        successors = {2 + index: 1 + index for index in range(self.carried)}
+        wanted = [index for index in out.wanted if index >= 2]
+        step = BackwardStep(self.body, successors, self.captured, seeds, wanted, differentiate)
+        if not step.carried:
+            return [None] * len(inputs)
+        captured = self.split_captured(inputs)[1]
+        count, *results = self._recording(step.recorded, inputs)
+        initial = step.initial([*inputs[:2], *results[: self.carried], *captured], seeds)
+        shared = [count, *results[self.carried :], *(seeds[i] for i in step.stacks), *captured]
+        backward = Loop(body=self._backward_body(step), captured=len(shared))
+        grads = apply(backward, count, None, *initial, *shared, outputs=step.carried)
+        return step.gradients(grads, len(inputs))
+
+    def _recording(self, recorded: list[int], inputs: Sequence[Tensor]) -> list[Tensor]:
+        """The number of iterations, the last carried values, and a tape for each of `recorded`.
+
+        A tape is a sequence and no scan output, since a carried value may change its shape.
+        """
+        given, tapes = parameters(len(self.body.inputs)), parameters(len(recorded))
+        goes_on, *states = inlined(self.body, *given)[: 1 + self.carried]
+        longer = [Record()(tape, states[i - 2]) for tape, i in zip(tapes, recorded, strict=True)]
+        (counter, condition, *carried), captured = self.split_captured(given)
+        body = subgraph(
+            [counter, condition, *parameters(1), *carried, *tapes, *captured],
+            [goes_on, counter + _ONE, *states, *longer],
+        )
+        (trips, starts, *initial), captured = self.split_captured(inputs)
+        initial = [as_tensor(0), *initial, *(Record()(None, inputs[i]) for i in recorded)]
+        loop = self.replace(body=body)
+        return apply(loop, trips, starts, *initial, *captured, outputs=len(initial))
+
+    def _backward_body(self, step: BackwardStep) -> Graph:
+        given, carried = parameters(len(self.body.inputs)), parameters(step.carried)
+        tapes, stacks = parameters(len(step.recorded)), parameters(len(step.stacks))
+        counter, condition, count = parameters(3)
+        given[:2] = (index := count - counter - _ONE), as_tensor(_TRUE)
+        for position, tape in zip(step.recorded, tapes, strict=True):
+            given[position] = SequenceAt()(tape, index)
+        grads = step(given, carried, [stack.take(index, 0) for stack in stacks])
+        shared = [count, *tapes, *stacks, *self.split_captured(given)[1]]
+        return subgraph([counter, condition, *carried, *shared], [condition, *grads])
 
 
 def _count(limit: Dim | None, starts: bool | None, goes_on: bool | None) -> Dim:

@@ -1,6 +1,7 @@
 """Running a subgraph on each item of sequences."""
 
 from collections.abc import Iterable
+from functools import reduce
 
 from interp.ir.errors import ShapeError
 from interp.ir.graph import Graph
@@ -14,9 +15,14 @@ from interp.ir.types import (
     sequence_of,
     type_of,
 )
+from interp.ops.containers.sequences import SequenceInsert
+from interp.ops.containers.splitting import ConcatFromSequence
 from interp.ops.control.base import BODY_ERRORS, Control, Outside
-from interp.ops.operator import InferBody, RunBody
+from interp.ops.gradients import Differentiate, Outputs
+from interp.ops.operator import InferBody, Operator, RunBody
 from interp.ops.registry import operator
+from interp.ops.tensor import Tensor, apply, full
+from interp.ops.training.flow import Accumulate, ZerosLike
 
 
 @operator
@@ -53,6 +59,44 @@ class SequenceMap(Control):
             for index in range(_shared_length(x for x in own if isinstance(x, list)))
         ]
         return tuple([row[column] for row in rows] for column in range(len(self.body.outputs)))
+
+    def grad(
+        self, out: Outputs, *inputs: Tensor, differentiate: Differentiate
+    ) -> list[Tensor | None]:
+        pullback = differentiate(self.body, list(out.seeds), out.wanted)
+        order = [*pullback.inputs[len(inputs) :], *pullback.inputs[: len(inputs)]]
+        backward = self.replace(body=Graph(order, pullback.nodes, pullback.outputs))
+        parts = apply(backward, *out.seeds.values(), *inputs, outputs=len(out.wanted))
+        grads = {
+            index: Collect(is_captured=index >= len(inputs) - self.captured)(part, inputs[index])
+            for index, part in zip(out.wanted, parts, strict=True)
+        }
+        return list(map(grads.get, range(len(inputs))))
+
+
+class Collect(Operator):
+    """The gradient of an input of SequenceMap, from one part for each run of the body.
+
+    They are summed if each run had the whole of `x`.
+    """
+
+    domain = "interp"
+
+    is_captured: bool
+
+    def infer(self, parts: Type, x: Type) -> Type:
+        return x
+
+    def eval(self, parts: list[Data], x: Data) -> Data:
+        if isinstance(x, list) and not self.is_captured:
+            return parts
+        return reduce(Accumulate().eval, parts, ZerosLike().eval(x))
+
+    def expand(self, parts: Tensor, x: Tensor) -> Tensor:
+        if isinstance(x.value.type, SequenceType) and not self.is_captured:
+            return parts
+        never_empty = SequenceInsert()(parts, full(x.shape, 0, x.dtype))
+        return ConcatFromSequence(axis=0, new_axis=True)(never_empty).sum(0)
 
 
 def _shared_length(sequences: Iterable[list[Data] | tuple[Type, ...]]) -> int:

@@ -2,21 +2,24 @@
 
 from collections.abc import Sequence
 from functools import reduce
-from typing import Literal, TypeVar
+from typing import Literal, Self, TypeVar
 
 import numpy as np
 
 from interp.ir.conditions import require_equal
 from interp.ir.dims import Dim, at_least, unknown_dim
-from interp.ir.dtypes import STRING, Array
-from interp.ir.errors import InputError, ModelError, ShapeError
+from interp.ir.errors import ModelError, ShapeError
 from interp.ir.graph import Graph
 from interp.ir.types import UNKNOWN, Data, SequenceType, TensorType, Type, type_of
+from interp.ops.control.backward_step import BackwardStep
 from interp.ops.control.base import BODY_ERRORS, Control, Outside
 from interp.ops.control.iteration import empty_stacks, settle, stacked, stacked_type
+from interp.ops.control.subgraphs import inlined, parameters, subgraph
+from interp.ops.gradients import Differentiate, Outputs
 from interp.ops.operator import InferBody, RunBody
 from interp.ops.registry import operator
-from interp.ops.rules import checked_axis, require_integer, require_shape
+from interp.ops.rules import checked_axis
+from interp.ops.tensor import Tensor, apply
 
 _Item = TypeVar("_Item")
 
@@ -48,6 +51,14 @@ class Scan(Control):
     def output_axes(self) -> tuple[int, ...]:
         return self.scan_output_axes or (0,) * self.scanned
 
+    @property
+    def input_directions(self) -> tuple[int, ...]:
+        return self.scan_input_directions or (0,) * self.num_scan_inputs
+
+    @property
+    def output_directions(self) -> tuple[int, ...]:
+        return self.scan_output_directions or (0,) * self.scanned
+
     def check_attributes(self) -> None:
         if self.num_scan_inputs < 1 or self.states < 0 or self.scanned < 0:
             raise ModelError(f"has num_scan_inputs={self.num_scan_inputs}, unfit for its body")
@@ -58,7 +69,7 @@ class Scan(Control):
 
     def infer(self, *inputs: Type, infer: InferBody) -> list[Type]:
         initial, sources, captured = self.parts(inputs)
-        length, slices = _sliced(sources, self.input_axes)
+        length, slices = sliced(sources, self.input_axes)
         outside = Outside(inputs)
         try:
             states, results = settle(
@@ -73,19 +84,62 @@ class Scan(Control):
 
     def eval(self, *inputs: Data, run: RunBody) -> tuple[Data, ...]:
         states, sources, captured = self.parts(inputs)
-        length, slice_types = _sliced(list(map(type_of, sources)), self.input_axes)
+        length, slice_types = sliced(list(map(type_of, sources)), self.input_axes)
         if length == 0:
             types = [*map(type_of, states), *slice_types, *map(type_of, captured)]
             return *states, *empty_stacks(self.body, types, self.output_axes)
         sources = [np.moveaxis(x, a, 0) for x, a in zip(sources, self.input_axes, strict=True)]
-        sources = _directed(sources, self.scan_input_directions)
+        sources = _directed(sources, self.input_directions)
         split, rows = len(states), []
         for index in range(len(sources[0])):
             results = run(self.body, [*states, *(x[index, ...] for x in sources), *captured])
             states = results[:split]
             rows.append(results[split:])
-        columns = _directed(list(zip(*rows, strict=True)), self.scan_output_directions)
+        columns = _directed(list(zip(*rows, strict=True)), self.output_directions)
         return *states, *map(stacked, columns, self.output_axes)
+
+    def grad(
+        self, out: Outputs, *inputs: Tensor, differentiate: Differentiate
+    ) -> list[Tensor | None]:
+        """One run stacks the states, and another scans them and all else in reverse."""
+        seeds, successors = out.seeds, {index: index for index in range(self.states)}
+        step = BackwardStep(self.body, successors, self.captured, seeds, out.wanted, differentiate)
+        if not (count := step.carried + len(step.slices)):
+            return [None] * len(inputs)
+        _, sources, captured = self.parts(inputs)
+        results = apply(
+            self._recording(step.recorded), *inputs, outputs=self.states + len(step.recorded)
+        )
+        initial = step.initial([*results[: self.states], *sources, *captured], seeds)
+        scanned = [*sources, *results[self.states :], *(seeds[i] for i in step.stacks)]
+        grads = apply(self._backward(step), *initial, *scanned, *captured, outputs=count)
+        return step.gradients(grads, len(inputs))
+
+    def _recording(self, recorded: list[int]) -> Self:
+        """Its scan outputs are the `recorded` states, as each iteration finds them."""
+        given = parameters(len(self.body.inputs))
+        results = [*inlined(self.body, *given)[: self.states], *(given[i] for i in recorded)]
+        body = subgraph(given, results)
+        return self.replace(body=body, scan_output_axes=(), scan_output_directions=())
+
+    def _backward(self, step: BackwardStep) -> Self:
+        given = parameters(len(self.body.inputs))
+        carried, rows = parameters(step.carried), parameters(len(step.stacks))
+        _, slices, captured = self.parts(given)
+        own = [*carried, *slices, *(given[i] for i in step.recorded), *rows]
+        inputs = list(zip(self.input_axes, self.input_directions, strict=True))
+        outputs = list(zip(self.output_axes, self.output_directions, strict=True))
+        read = inputs + [(0, 0)] * len(step.recorded)
+        read += [outputs[index - self.states] for index in step.stacks]
+        written = [inputs[index - self.states] for index in step.slices]
+        return self.replace(
+            body=subgraph([*own, *captured], step(given, carried, rows)),
+            num_scan_inputs=len(read),
+            scan_input_axes=tuple(axis for axis, _ in read),
+            scan_input_directions=tuple(1 - direction for _, direction in read),
+            scan_output_axes=tuple(axis for axis, _ in written),
+            scan_output_directions=tuple(1 - direction for _, direction in written),
+        )
 
     def parts(self, inputs: Sequence[_Item]) -> tuple[list[_Item], list[_Item], list[_Item]]:
         """The initial states, the scan inputs and the captured values."""
@@ -94,58 +148,7 @@ class Scan(Control):
         return own[: self.states], own[self.states :], captured
 
 
-@operator
-class BatchedScan(Control):
-    """Opset 8's Scan: one scan along axis 1 for each index of axis 0, each of its own length.
-
-    Scan outputs are padded with zeros to the full length.
-    """
-
-    domain = "interp"
-    host_only = True
-
-    body: Graph
-    num_scan_inputs: int
-    directions: tuple[Literal[0, 1], ...] = ()
-
-    @property
-    def scan(self) -> Scan:
-        return Scan(
-            body=self.body,
-            captured=self.captured,
-            num_scan_inputs=self.num_scan_inputs,
-            scan_input_directions=self.directions,
-        )
-
-    def check_attributes(self) -> None:
-        self.scan.check_attributes()
-
-    def infer(self, lengths: Type | None, *inputs: Type, infer: InferBody) -> list[Type]:
-        own, captured = self.split_captured(inputs)
-        batch, rows = _sliced(own, [0] * len(own))
-        return [stacked_type(t, batch) for t in self.scan.infer(*rows, *captured, infer=infer)]
-
-    def eval(self, lengths: Array | None, *inputs: Data, run: RunBody) -> tuple[Array, ...]:
-        scan = self.scan
-        states, sources, captured = scan.parts(inputs)
-        batch, rows = _sliced([*map(type_of, states + sources)], [0] * len(states + sources))
-        full, slices = _sliced(rows[len(states) :], scan.input_axes)
-        assert isinstance(full, int)
-        if batch == 0:
-            types = [*rows[: len(states)], *slices, *map(type_of, captured)]
-            empty = empty_stacks(self.body, types, scan.output_axes)
-            return *states, *(y.reshape(0, full, *y.shape[1:]) for y in empty)
-        results = []
-        for row, length in enumerate(_checked_lengths(lengths, len(sources[0]), full)):
-            own = [*(x[row, ...] for x in states), *(x[row, :length] for x in sources)]
-            found = scan.eval(*own, *captured, run=run)
-            results.append(
-                [*found[: len(states)], *(_padded(y, full) for y in found[len(states) :])]
-            )
-        return tuple(map(stacked, zip(*results, strict=True)))
-
-
-def _sliced(sources: Sequence[Type], axes: Sequence[int]) -> tuple[Dim, list[Type]]:
+def sliced(sources: Sequence[Type], axes: Sequence[int]) -> tuple[Dim, list[Type]]:
     """The length that `sources` share along their `axes`, and the types of their slices."""
     lengths: list[Dim] = []
     slices: list[Type] = []
@@ -163,20 +166,4 @@ def _sliced(sources: Sequence[Type], axes: Sequence[int]) -> tuple[Dim, list[Typ
 
 
 def _directed(series: list[Data], directions: Sequence[int]) -> list[Data]:
-    flags = directions or [0] * len(series)
-    return [each[::-1] if flag else each for each, flag in zip(series, flags, strict=True)]
-
-
-def _checked_lengths(lengths: Array | None, batch: int, full: int) -> list[int]:
-    if lengths is None:
-        return [full] * batch
-    require_integer(TensorType.of(lengths), "sequence_lens")
-    require_shape(TensorType.of(lengths), [batch], "sequence_lens")
-    if lengths.min() < 0 or lengths.max() > full:
-        raise InputError(f"sequence_lens must lie in [0, {full}], but is {lengths.tolist()}")
-    return list(lengths.tolist())
-
-
-def _padded(y: Array, length: int) -> Array:
-    padding = np.full((length - len(y), *y.shape[1:]), "" if y.dtype == STRING else 0, y.dtype)
-    return np.concatenate([y, padding])
+    return [each[::-1] if flag else each for each, flag in zip(series, directions, strict=True)]

@@ -6,6 +6,8 @@ from interp.ir.dtypes import FLOAT32, FLOAT64, Array, DType
 from interp.ir.errors import ModelError, ShapeError
 from interp.ir.graph import Graph
 from interp.ir.types import UNKNOWN, Data, TensorType, Type, type_of
+from interp.ops.control.subgraphs import inlined
+from interp.ops.control.tracing import deferred
 from interp.ops.nn.dot_product import DotProductAttention
 from interp.ops.nn.heads import (
     checked_scores_shape,
@@ -80,6 +82,22 @@ class FlexAttention(Operator):
             return None
         q, scale = settled_scale(q, self.scale)
         return grouped_attention(DotProductAttention(scale=scale), q, k, v)
+
+    def decompose(self, q: Tensor, k: Tensor, v: Tensor, *captured: Tensor) -> list[Tensor]:
+        (scores,) = deferred(self._scores, q, k)
+        (scores,) = inlined(self.score_mod, scores, *captured) if self.score_mod else [scores]
+        weights = Softmax()(scores)
+        (weights,) = inlined(self.prob_mod, weights, *captured) if self.prob_mod else [weights]
+        return deferred(self._mixed, weights, v)
+
+    def _scores(self, q: Tensor, k: Tensor) -> Tensor:
+        wide, scale = settled_scale(q.widened(), self.scale)
+        scores = grouped_matmul(wide, k.widened().swapaxes(2, 3)) * scale
+        return scores.astype(self._precision(q.dtype))
+
+    def _mixed(self, weights: Tensor, v: Tensor) -> Tensor:
+        wide = v.widened()
+        return grouped_matmul(weights.astype(wide.dtype), wide).astype(v.dtype)
 
 
 def _require_unchanged(result: Type, given: TensorType, name: str) -> None:

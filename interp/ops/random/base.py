@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from interp.ir.graph import Value
 from interp.ops.operator import Operator
 
 
@@ -16,6 +19,10 @@ class Random(Operator):
     @property
     def is_random(self) -> bool:
         return True
+
+    def draws_anew(self, inputs: Sequence[Value | None]) -> bool:
+        """Whether a second run on these inputs may give other results."""
+        return self.seed is None
 
     def generator(self) -> np.random.RandomState:
         """NumPy's legacy generator, whose streams are frozen. ONNX's own cases come from it."""

@@ -1,19 +1,23 @@
 """The operators that join gradients up. A gradient has its value's type, be that a sequence."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from interp.ir.conditions import may_assume
+from interp.ir.conditions import may_assume, require_equal
 from interp.ir.dtypes import is_float
-from interp.ir.types import Data, TensorType, Type
+from interp.ir.types import Data, SequenceType, TensorType, Type
 from interp.ops.arrays import zeros_like
+from interp.ops.control.subgraphs import mapped
 from interp.ops.gradients import Outputs
+from interp.ops.layout.reshape import Expand
 from interp.ops.layout.selection import NonZero
 from interp.ops.layout.sizes import Shape
 from interp.ops.operator import Operator
 from interp.ops.reduction.reduce import ReduceSum
 from interp.ops.registry import operator
 from interp.ops.rules import require_shape
-from interp.ops.tensor import Tensor, as_tensor
+from interp.ops.tensor import Tensor
 
 
 @operator
@@ -30,7 +34,10 @@ class ZerosLike(Operator):
         return zeros_like(x, x.shape) if isinstance(x, np.ndarray) else x
 
     def expand(self, x: Tensor) -> Tensor:
-        return as_tensor(zeros_like(np.empty((), x.dtype), ())).broadcast_to(*x.shape)
+        if _is_sequence(x):
+            return mapped(self, x)
+        zero = zeros_like(np.empty((), x.dtype), ())
+        return Expand()(zero, Shape()(x) if x.type.dims is None else x.shape)
 
 
 @operator
@@ -48,6 +55,8 @@ class Accumulate(Operator):
         return np.asarray(a + b) if isinstance(a, np.ndarray) and is_float(a.dtype) else a
 
     def expand(self, a: Tensor, b: Tensor) -> Tensor:
+        if _is_sequence(a):
+            return mapped(self, a, b)
         return a + b if is_float(a.dtype) else a
 
     def grad(self, out: Outputs, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
@@ -60,12 +69,33 @@ class Seed(Operator):
 
     domain = "interp"
 
-    def infer(self, given: TensorType, value: TensorType) -> TensorType:
-        require_shape(given, value.shape, "the given gradient")
+    def infer(self, given: Type, value: Type) -> Type:
+        if isinstance(given, TensorType) and isinstance(value, TensorType):
+            require_shape(given, value.shape, "the given gradient")
+        if isinstance(given, SequenceType) and isinstance(value, SequenceType):
+            self._check_items(given.items, value.items)
         return value
 
+    def _check_items(self, given: Sequence[Type] | None, items: Sequence[Type] | None) -> None:
+        if given is not None and items is not None:
+            require_equal(len(given), len(items), "the lengths of the sequence and its gradient")
+            for pair in zip(given, items, strict=True):
+                self.infer(*pair)
+
+    def eval(self, given: Data, value: Data) -> Data:
+        if isinstance(value, list):
+            return [self.eval(*pair) for pair in zip(given, value, strict=True)]
+        return given.astype(value.dtype, copy=False)
+
     def expand(self, given: Tensor, value: Tensor) -> Tensor:
-        return given.astype(value.dtype)
+        return mapped(self, given, value) if _is_sequence(value) else given.astype(value.dtype)
+
+    def grad(self, out: Outputs, given: Tensor, value: Tensor) -> tuple[Tensor, None]:
+        return out.grad, None
+
+
+def _is_sequence(x: Tensor) -> bool:
+    return isinstance(x.value.type, SequenceType)
 
 
 def unbroadcast(grad: Tensor, like: Tensor) -> Tensor:

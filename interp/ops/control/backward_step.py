@@ -1,0 +1,86 @@
+"""One iteration of a loop, backwards. The gradients of Loop and Scan repeat it."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from interp.ir.graph import Graph
+from interp.ops.control.subgraphs import inlined
+from interp.ops.gradients import Differentiate, passes_gradients
+from interp.ops.tensor import Tensor
+from interp.ops.training.flow import Accumulate
+
+
+class BackwardStep:
+    """It carries the gradients of some states, and the sums so far for the captured values.
+
+    Positions are those among the body's inputs and outputs. `successors` has the output that
+    replaces each input which is a state.
+    """
+
+    def __init__(
+        self,
+        body: Graph,
+        successors: dict[int, int],
+        captured: int,
+        reached: Collection[int],
+        wanted: Collection[int],
+        differentiate: Differentiate,
+    ) -> None:
+        influences, start = _influences(body), len(body.inputs) - captured
+        earlier = {state: influences[output] for state, output in successors.items()}
+        later = {i: {s for s in earlier if i in earlier[s]} for i in range(len(body.inputs))}
+        varied = _closure(set(wanted), later)
+        felt = _closure(set().union(*(influences[output] for output in reached)), earlier)
+        felt |= {state for state, output in successors.items() if output in reached}
+        needed = sorted(varied & felt)
+        self.states = [i for i in needed if i in successors]
+        self.sums = [i for i in needed if i >= start]
+        self.slices = [i for i in needed if i < start and i not in successors]
+        """The scan inputs that get a gradient."""
+        self.stacks = [output for output in reached if output not in successors.values()]
+        """The scan outputs that have one."""
+        self._of = [successors[state] for state in self.states]
+        wrt = [*self.states, *self.sums, *self.slices]
+        self._graph = differentiate(body, [*self._of, *self.stacks], wrt)
+        read = {value for node in self._graph.nodes for value in node.operands}
+        self.recorded = [state for state in successors if body.inputs[state] in read]
+        """The states that it must be given as the forward iteration had them."""
+
+    @property
+    def carried(self) -> int:
+        return len(self.states) + len(self.sums)
+
+    def initial(self, last: Sequence[Tensor], seeds: Mapping[int, Tensor]) -> list[Tensor]:
+        """What is carried into the first step. `last` are the body's inputs once the loop ends."""
+        pairs = zip(self.states, self._of, strict=True)
+        grads = [seeds[y] if y in seeds else last[x].zeros_like() for x, y in pairs]
+        return [*grads, *(last[index].zeros_like() for index in self.sums)]
+
+    def __call__(
+        self, inputs: Sequence[Tensor], carried: Sequence[Tensor], rows: Sequence[Tensor]
+    ) -> list[Tensor]:
+        """What is carried next, and the gradients of `slices`. `rows` are those of `stacks`."""
+        split = len(self.states)
+        grads = inlined(self._graph, *inputs, *carried[:split], *rows)
+        sums = map(Accumulate(), carried[split:], grads[split:])
+        return [*grads[:split], *sums, *grads[self.carried :]]
+
+    def gradients(self, results: Sequence[Tensor], inputs: int) -> list[Tensor | None]:
+        """The backward loop's results, in the order of the forward loop's inputs."""
+        found = dict(zip([*self.states, *self.sums, *self.slices], results, strict=True))
+        return [found.get(index) for index in range(inputs)]
+
+
+def _influences(body: Graph) -> list[set[int]]:
+    """For each output, the inputs that it varies smoothly with."""
+    sources = {value: {index} for index, value in enumerate(body.inputs)}
+    for node in body.nodes:
+        if passes_gradients(node.op):
+            found = set().union(*(sources.get(value, ()) for value in node.operands))
+            sources.update(dict.fromkeys(node.outputs, found))
+    return [sources.get(value, set()) for value in body.outputs]
+
+
+def _closure(start: set[int], neighbours: dict[int, set[int]]) -> set[int]:
+    while (grown := start.union(*(neighbours.get(i, ()) for i in start))) != start:
+        start = grown
+    return start
