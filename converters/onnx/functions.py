@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from interp.ir.errors import ModelError, UnsupportedError
 from interp.ops.registry import find_operator
 
-from .nodes import domain_of, key_of, opset_of, read_opsets, walk
+from .nodes import GRADIENT, domain_of, key_of, opset_of, read_opsets, walk
 from .proto import pb
 from .upgrade import upgrades_for
 
@@ -59,4 +59,4 @@ class Functions:
 def is_known(key: str, opset: float) -> bool:
     if key.startswith("interp::"):
         return False
-    return key == "Constant" or bool(find_operator(key) or upgrades_for(key, opset))
+    return key in ("Constant", GRADIENT) or bool(find_operator(key) or upgrades_for(key, opset))

@@ -18,7 +18,16 @@ from interp.ops.tensor import Tensor
 
 from .attributes import constant_of, read_attribute, with_dtypes
 from .functions import Functions
-from .nodes import free_names, in_running_order, key_of, label_of, opset_of, read_opsets, subgraphs
+from .nodes import (
+    GRADIENT,
+    free_names,
+    in_running_order,
+    key_of,
+    label_of,
+    opset_of,
+    read_opsets,
+    subgraphs,
+)
 from .proto import pb, text
 from .tensors import TensorReader
 from .types import read_type
@@ -43,6 +52,13 @@ class Scope:
         if name not in self.values:
             raise ModelError(f'reads "{text(name)}", which nothing defines')
         return self.values[name]
+
+    def find_own(self, name: str) -> Value:
+        """How the graph around a subgraph computes a value is out of sight."""
+        value = self.find(name)
+        if name not in self.values.maps[0]:
+            raise UnsupportedError(f'names "{name}", which belongs to the graph around its own')
+        return value
 
     def define(self, name: str, value: Value) -> Value:
         if name:
@@ -105,6 +121,11 @@ class GraphReader:
         values = {text(k): self._attribute(a, captured, scope) for k, a in attributes.items()}
         if key_of(node) == "Constant":
             self._store(names[0], constant_of(values), scope)
+            return
+        if key_of(node) == GRADIENT:
+            from .gradient import gradients
+
+            self._bind(node, names, gradients(inputs, values, scope.nodes, scope.find_own), scope)
             return
         tensors = [None if value is None else Tensor(value) for value in inputs]
         draft = Draft(key_of(node), tensors, values, len(names))

@@ -9,6 +9,8 @@ from interp.ops.registry import qualified_name
 
 from .proto import pb, text
 
+GRADIENT = "ai.onnx.preview.training::Gradient"
+
 
 def domain_of(proto: pb.NodeProto | pb.FunctionProto | pb.OperatorSetIdProto) -> str:
     return "" if proto.domain == "ai.onnx" else text(proto.domain)
@@ -57,7 +59,10 @@ def free_names(graphs: Iterable[pb.GraphProto]) -> list[str]:
 
 
 def _reads(node: pb.NodeProto) -> list[str]:
-    return [name for name in (*node.input, *free_names(subgraphs(node.attribute))) if name]
+    names = [*node.input, *free_names(subgraphs(node.attribute))]
+    if node.op_type == "Gradient" and key_of(node) == GRADIENT:
+        names += [text(name) for each in node.attribute for name in (each.s, *each.strings)]
+    return [name for name in names if name]
 
 
 def in_running_order(nodes: Sequence[pb.NodeProto]) -> Iterator[pb.NodeProto]:

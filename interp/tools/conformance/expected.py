@@ -8,7 +8,12 @@ from interp.ir.errors import Error
 
 BUILT_IN = {
     "test_bernoulli*": "the stored output is one random draw, which no engine can reproduce",
-    "test_gradient_of_*": "the Gradient operator needs a backward pass",
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
+        "the stored output counts ceil_mode's overhang as padding, though the node has no pads"
+    ),
+    "test_attention_4d_causal_fp16_expanded": (
+        "the stored output has the error of a Softmax that rounds to float16 after every step"
+    ),
 }
 
 ATTEMPTS = 8
