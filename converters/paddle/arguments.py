@@ -16,6 +16,7 @@ import types
 import typing
 from collections.abc import Callable, Iterator
 from functools import cache
+from itertools import takewhile
 from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -46,10 +47,7 @@ class _Parameter(NamedTuple):
 def bind(translation: Translation, context: Context) -> dict[str, Any]:
     """The keyword arguments of `translation`. What it would leave unread is refused."""
     operation, parameters = context.operation, _parameters(translation.function)
-    order = translation.inputs
-    if order is None:
-        order = tuple(p.name for p in parameters if p.positional)
-    renamed = {str(position): name for position, name in enumerate(order)}
+    renamed = {str(position): name for position, name in enumerate(_order(translation))}
     slots = [(renamed.get(k, k), Reference(names)) for k, names in operation.inputs.items()]
     given = [*slots, *operation.attributes.items()]
     unread = {name for name, _ in given} - translation.ignored - MODES - {"_"}
@@ -69,6 +67,19 @@ def bind(translation: Translation, context: Context) -> dict[str, Any]:
     if refused := [k for k, v in given if k in unread and (k not in NEUTRAL or NEUTRAL[k] != v)]:
         raise UnsupportedError(f"has the unknown input or attribute {', '.join(refused)}")
     return arguments
+
+
+def leading_tensors(translation: Translation) -> int:
+    """How many of PIR's inputs come before the first that is a setting."""
+    hints = {p.name: p.hint for p in _parameters(translation.function)}
+    data = takewhile(lambda name: hints.get(name) in (Tensor, list[Tensor]), _order(translation))
+    return len(list(data))
+
+
+def _order(translation: Translation) -> tuple[str, ...]:
+    if translation.inputs is not None:
+        return translation.inputs
+    return tuple(p.name for p in _parameters(translation.function) if p.positional)
 
 
 @cache

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from interp.ir.graph import node_label
+from interp.ir.graph import Value, node_label
 from interp.ops.paddle.rules import Stored, Version
 
 Format: TypeAlias = Literal["desc", "pir"]
@@ -45,6 +45,14 @@ class Operation:
         side = ("XShape", "Scope", "StepScopes")
         slots = sorted(self.outputs, key=lambda slot: (slot not in ("Out", "Y"), slot in side))
         return node_label(self.name, "", next((n for s in slots for n in self.outputs[s]), ""))
+
+
+class Forward(NamedTuple):
+    """An operation that has been translated, and whose gradient may follow."""
+
+    operation: Operation
+    values: dict[str, Value]
+    """Its inputs as it found them, since a variable may be assigned again."""
 
 
 @dataclass

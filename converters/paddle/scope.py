@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 from interp.ir.dims import symbol
@@ -10,6 +11,8 @@ from interp.ir.errors import ModelError
 from interp.ir.graph import Node, Value
 from interp.ir.source import LodOrigin
 from interp.ir.types import TensorType, without_contents
+
+from .program import Forward
 
 
 @dataclass
@@ -23,6 +26,8 @@ class Scope:
     lods: dict[Value, LodOrigin | None] = field(default_factory=dict)
     offsets: dict[LodOrigin, Value] = field(default_factory=dict)
     """In the outermost scope, the inputs that carry offsets to the operators that read them."""
+    history: defaultdict[str, list[Forward]] = field(default_factory=lambda: defaultdict(list))
+    """The operations so far, by their type."""
 
     def has(self, name: str) -> bool:
         if name in self.values:

@@ -25,7 +25,8 @@ from .context import Context
 from .control import CONTROL
 from .custom import find_custom, translate_custom
 from .lod import lod_source, shares_lod
-from .program import Block, Operation, Program
+from .pairing import SUFFIX
+from .program import Block, Format, Forward, Operation, Program
 from .scope import Scope
 from .table import find_translation
 
@@ -34,9 +35,13 @@ def require_known(program: Program) -> None:
     """Name all unknown operators at once, before any work is spent on the model."""
     counts = Counter(operation.name for operation in program.main.walk())
     unknown = [n for n in counts if n not in CONTROL and not find_translation(program.format, n)]
-    if unknown := [name for name in unknown if not find_custom(name)]:
+    if unknown := [n for n in unknown if not (find_custom(n) or _is_gradient(program.format, n))]:
         listed = ", ".join(f"{name} ({counts[name]}×)" for name in sorted(unknown))
         raise UnsupportedError(f"uses Paddle operators that interp does not know: {listed}")
+
+
+def _is_gradient(format_: Format, name: str) -> bool:
+    return name.endswith(SUFFIX) and bool(find_translation(format_, name.removesuffix(SUFFIX)))
 
 
 class Translator:
@@ -103,6 +108,11 @@ class Translator:
                     self._define(operation, operation.writes, results, scope)
                 elif find_translation(self._program.format, operation.name):
                     self._translate(operation, scope)
+                elif _is_gradient(self._program.format, operation.name):
+                    from .gradients import translate_gradient
+
+                    grads = translate_gradient(self, operation, scope, self._program.format)
+                    self._define(operation, list(grads), list(grads.values()), scope)
                 else:
                     results = translate_custom(operation, scope)
                     self._define(operation, operation.writes, results, scope)
@@ -127,7 +137,8 @@ class Translator:
         """Have the types of these values taken off at the end."""
         self._typed.update(values)
 
-    def _translate(self, operation: Operation, scope: Scope) -> None:
+    def results_of(self, operation: Operation, scope: Scope) -> dict[str, list[Value]]:
+        """What its translation gives, by slot. The nodes are not placed yet."""
         translation = find_translation(self._program.format, operation.name)
         assert translation
         first = operation.outputs.get(translation.outputs[0] if translation.outputs else "0", ())
@@ -138,13 +149,19 @@ class Translator:
             returned = translation.function(**bind(translation, context))
         except (ArithmeticError, LookupError, ValueError) as error:
             raise ModelError(f"has malformed inputs or attributes: {error}") from error
+        results = returned if isinstance(returned, tuple) else (returned,)
+        pairs = zip(translation.outputs or map(str, count()), results, strict=False)
+        return {slot: [y.value for y in as_list(ys)] for slot, ys in pairs if ys is not None}
+
+    def _translate(self, operation: Operation, scope: Scope) -> None:
+        results = self.results_of(operation, scope)
+        found = {name: scope.find(name) for name in operation.reads if scope.has(name)}
+        scope.history[operation.name.removesuffix("_")].append(Forward(operation, found))
         source = scope.find(name) if (name := lod_source(operation)) and scope.has(name) else None
         # A side output that is also an input, such as a running mean, stays as it is.
         scope.values.update(dict.fromkeys(set(operation.writes).difference(operation.reads)))
-        results = returned if isinstance(returned, tuple) else (returned,)
-        for slot, result in zip(translation.outputs or map(str, count()), results, strict=False):
-            if result is not None and slot in operation.outputs:
-                values = [tensor.value for tensor in as_list(result)]
+        for slot, values in results.items():
+            if slot in operation.outputs:
                 _pass_lod(operation, source, values, scope)
                 self._define(operation, operation.outputs[slot], values, scope)
 

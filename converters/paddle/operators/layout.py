@@ -97,7 +97,7 @@ def slice_(
     return context.scalar(Slice()(x, starts, ends, axes).squeeze(*decrease_axis))
 
 
-@desc("concat")
+@desc("concat", ignore="num sections")  # As the gradient of a split, it has those too.
 @pir("concat")
 def concatenate(x: list[Tensor], axis: int = 0) -> Tensor:
     """Older files join sizes that have the shape [1] there, and [] by the current rules."""
@@ -106,8 +106,17 @@ def concatenate(x: list[Tensor], axis: int = 0) -> Tensor:
     return concat(filled or parts, axis)
 
 
+@desc("transpose2_grad", x="Out@GRAD", perm="axis", outputs="X@GRAD", ignore="XShape data_format")
+@pir("transpose_grad")
+def transpose_back(x: Tensor, *, perm: Ints) -> Tensor:
+    """Like unstack's gradient, this names nothing that would lead to its forward operation."""
+    axes = [checked_axis(axis, x.rank) for axis in perm]
+    return transpose(x, perm=tuple(map(axes.index, range(x.rank))))
+
+
 @desc("stack", outputs="Y")
-@pir("stack")
+@desc("unstack_grad", x="Y@GRAD", outputs="X@GRAD", ignore="num")
+@pir("stack", "unstack_grad")
 def stack(x: list[Tensor], *, axis: int = 0) -> Tensor:
     axis = checked_axis(axis, x[0].rank + 1)
     return concat([part.unsqueeze(axis) for part in x], axis)

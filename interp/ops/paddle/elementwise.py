@@ -8,10 +8,12 @@ from interp.ir.types import TensorType, show_shape
 from interp.ops.elementwise.arithmetic import Max, Min, Mod
 from interp.ops.elementwise.logic import Xor
 from interp.ops.elementwise.rounding import Round
+from interp.ops.gradients import Outputs
 from interp.ops.paddle.base import RuledOperator
 from interp.ops.registry import operator
 from interp.ops.rules import broadcast_shapes, require_broadcasts_to, same_dtype
 from interp.ops.tensor import Tensor, where
+from interp.ops.training.flow import unbroadcast
 
 
 class PaddleElementwise(RuledOperator):
@@ -31,11 +33,14 @@ class PaddleElementwise(RuledOperator):
 
     def expand(self, x: Tensor, y: Tensor) -> Tensor:
         dtype = self._dtype(x.type, y.type)
-        shapes = self._aligned(x.type, y.type)
-        x, y = (_with_last_axes(t, len(shape)) for t, shape in zip((x, y), shapes, strict=True))
+        x, y = self.lined_up(x, y)
         if dtype == BOOL:
             return self.combine(x.astype(FLOAT32), y.astype(FLOAT32)).astype(BOOL)
         return self.combine(x.astype(dtype), y.astype(dtype))
+
+    def lined_up(self, x: Tensor, y: Tensor) -> list[Tensor]:
+        pairs = zip((x, y), self._aligned(x.type, y.type), strict=True)
+        return [_with_last_axes(tensor, len(shape)) for tensor, shape in pairs]
 
     def _dtype(self, x: TensorType, y: TensorType) -> DType:
         promotes = self.rules.accepts.mixed_floats and is_float(x.dtype) and is_float(y.dtype)
@@ -131,17 +136,37 @@ class PaddleDivide(PaddleElementwise):
         return x / y
 
 
+class PaddleExtreme(PaddleElementwise):
+    def beats(self, x: Tensor, y: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def grad(self, out: Outputs, x: Tensor, y: Tensor) -> list[Tensor]:
+        """In a tie, each input gets half, or Y gets all."""
+        dy, (a, b) = out.grad, (each.astype(out.grad.dtype) for each in self.lined_up(x, y))
+        first, second = self.beats(a, b), self.beats(b, a)
+        tied = (dy / 2, dy / 2) if self.rules.shares_ties else (dy.like(0), dy)
+        da = where(first, dy, where(second, 0, tied[0]))
+        db = where(first, 0, where(second, dy, tied[1]))
+        return [unbroadcast(da, a).reshape(*x.shape), unbroadcast(db, b).reshape(*y.shape)]
+
+
 @operator
-class PaddleMaximum(PaddleElementwise):
+class PaddleMaximum(PaddleExtreme):
     name = "elementwise_max"
+
+    def beats(self, x: Tensor, y: Tensor) -> Tensor:
+        return x > y
 
     def combine(self, x: Tensor, y: Tensor) -> Tensor:
         return Max()(x, y)
 
 
 @operator
-class PaddleMinimum(PaddleElementwise):
+class PaddleMinimum(PaddleExtreme):
     name = "elementwise_min"
+
+    def beats(self, x: Tensor, y: Tensor) -> Tensor:
+        return x < y
 
     def combine(self, x: Tensor, y: Tensor) -> Tensor:
         return Min()(x, y)
@@ -166,6 +191,7 @@ class PaddleRemainder(PaddleElementwise):
 @operator
 class PaddleFloorDivide(PaddleElementwise):
     name = "elementwise_floordiv"
+    piecewise_constant = True
 
     def combine(self, x: Tensor, y: Tensor) -> Tensor:
         quotient, rest = x / y, _remainder(x, y)

@@ -5,8 +5,10 @@ from typing import ClassVar
 from interp.ir.dtypes import BOOL, INT32, DType
 from interp.ir.errors import ShapeError
 from interp.ir.types import TensorType, Undetermined
+from interp.ops.gradients import Outputs
 from interp.ops.paddle.base import RuledOperator
 from interp.ops.reduction.reduce import (
+    ExtremeReduction,
     ReduceMax,
     ReduceMean,
     ReduceMin,
@@ -16,7 +18,7 @@ from interp.ops.reduction.reduce import (
 )
 from interp.ops.registry import operator
 from interp.ops.rules import checked_axis, require_dtype, require_integer
-from interp.ops.tensor import Operand, Tensor
+from interp.ops.tensor import Operand, Tensor, as_tensor, where
 
 
 class PaddleReduction(RuledOperator):
@@ -44,6 +46,9 @@ class PaddleReduction(RuledOperator):
     def dtype(self, x: TensorType) -> DType:
         is_sum = self.standard is ReduceSum
         return self.rules.reduction_dtype(x.dtype, self.out_dtype, is_sum=is_sum)
+
+    def gradient_dtype(self, x: DType) -> DType:
+        return self.in_dtype if self.in_dtype is not None and self.rules.obeys_in_dtype else x
 
     def infer(self, x: TensorType, dim: TensorType) -> TensorType:
         dtype, axes = self.dtype(x), self.axes(x.rank, dim)
@@ -78,14 +83,28 @@ class PaddleMean(PaddleReduction):
     standard = ReduceMean
 
 
+class PaddleExtremeReduction(PaddleReduction):
+    standard: ClassVar[type[ExtremeReduction]]
+
+    def grad(self, out: Outputs, x: Tensor, dim: Tensor) -> Tensor:
+        """The elements that tie share the gradient, or each gets all of it."""
+        if (axes := self.axes(x.rank, dim.type)) is None:
+            raise Undetermined
+        kept = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
+        y, dy, x = out.value.reshape(*kept), out.grad.reshape(*kept), x.astype(out.value.dtype)
+        if self.rules.shares_ties:
+            return self.standard().grad(Outputs([y], [dy], [0]), x, as_tensor(axes))
+        return where(self.standard().beaten(x, y), 0, dy)
+
+
 @operator
-class PaddleMax(PaddleReduction):
+class PaddleMax(PaddleExtremeReduction):
     name = "reduce_max"
     standard = ReduceMax
 
 
 @operator
-class PaddleMin(PaddleReduction):
+class PaddleMin(PaddleExtremeReduction):
     name = "reduce_min"
     standard = ReduceMin
 

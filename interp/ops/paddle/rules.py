@@ -93,6 +93,20 @@ class Rules:
     @property
     def samples_as_paddle_3(self) -> bool:
         """Halves round to even, scales are float64, 1-D and 3-D resizes centre a lone result."""
+        return self._is_paddle_3
+
+    @property
+    def shares_ties(self) -> bool:
+        """Whether the inputs that tie for a maximum or a minimum share its gradient equally."""
+        return self._is_paddle_3
+
+    @property
+    def obeys_in_dtype(self) -> bool:
+        """Whether a reduction's gradient has that dtype, rather than its input's."""
+        return self._answer(True, False, None)
+
+    @property
+    def _is_paddle_3(self) -> bool:
         return self.choice == "current" or (self.choice == "auto" and self.version >= (3, 0, 0))
 
     def _answer(self, classic: _Answer, current: _Answer, stored: object) -> _Answer:

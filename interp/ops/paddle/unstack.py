@@ -4,11 +4,12 @@ from interp.ir.conditions import require_equal
 from interp.ir.dtypes import dtype_name
 from interp.ir.errors import ShapeError
 from interp.ir.types import TensorType
+from interp.ops.gradients import Outputs
 from interp.ops.paddle.base import RuledOperator
 from interp.ops.paddle.rules import CLASSIC_UNSTACK_DTYPES
 from interp.ops.registry import operator
 from interp.ops.rules import checked_axis
-from interp.ops.tensor import Tensor
+from interp.ops.tensor import Tensor, concat
 
 
 @operator
@@ -33,3 +34,6 @@ class Unstack(RuledOperator):
 
     def expand(self, x: Tensor) -> list[Tensor]:
         return [x.narrow(self.axis, i, i + 1).squeeze(self.axis) for i in range(self.num)]
+
+    def grad(self, out: Outputs, x: Tensor) -> Tensor:
+        return concat([grad.unsqueeze(self.axis) for grad in out.grads], self.axis)
