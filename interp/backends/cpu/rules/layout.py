@@ -11,11 +11,11 @@ from interp.backends.cpu.kernels.gather import Gathering, gather, index_of
 from interp.backends.cpu.rule import has_elements, rule
 from interp.backends.cpu.sweeps import compute, dense, dense_indices, reshaped
 from interp.backends.cpu.view import View
-from interp.ir.conditions import assume_at_least, assume_equal
+from interp.ir.conditions import assume_equal
 from interp.ir.dims import Dim, ceil_div, evaluate, product
 from interp.ir.dtypes import INT32, INT64
 from interp.ir.graph import Node
-from interp.ops.layout.gather import Gather
+from interp.ops.layout.gather import Gather, single_index
 from interp.ops.layout.reshape import Transpose
 from interp.ops.layout.slicing import Concat, Slice
 from interp.runtime.backend import Sizes
@@ -73,7 +73,7 @@ def _gather(build: Builder, node: Node) -> View:
     x, indices = map(build.view, node.operands)
     axis, shape = node.op_as(Gather).axis % x.rank, node.outputs[0].tensor.shape
     size = x.shape[axis]
-    if (index := _single_index(node, size)) is not None:
+    if (index := single_index(node.operands[1].tensor, size)) is not None:
         return reshaped(build, x.narrowed(axis, index, 1), shape)
     result = build.empty(x.dtype, shape)
     slice_bytes = product(x.shape[axis + 1 :]) * x.dtype.itemsize
@@ -99,15 +99,6 @@ def index_error(size: Dim) -> Callable[[int, Sizes], str]:
         return f"the index {index_of(status)} is outside [{-limit}, {limit - 1}]"
 
     return explain
-
-
-def _single_index(node: Node, size: Dim) -> Dim | None:
-    """The one index, counted from the front, if it is known and in range."""
-    indices = node.operands[1].tensor
-    if indices.size != 1 or (index := indices.as_dims()[0]) is None:
-        return None
-    index = index if assume_at_least(index, 0) else index + size
-    return index if assume_at_least(index, 0) and assume_at_least(size, index + 1) else None
 
 
 @rule("interp::Dims")
