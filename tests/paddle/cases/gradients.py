@@ -60,7 +60,7 @@ ON_IMAGES = {
     "interpolate": lambda x: [
         functional.interpolate(x, [5, 6], mode=mode) for mode in ("nearest", "bilinear")
     ],
-    "group_norm": lambda x: paddle.nn.GroupNorm(2, 2)(x),
+    "group_norm": lambda x: paddle.nn.GroupNorm(2, x.shape[1])(x),
     "prelu": lambda x: functional.prelu(x, weight(2)),
     "where": lambda x: paddle.where(x > 0, x * x, x),
     "rearranging": lambda x: [x.flip([2]) * x, x.roll(1, 3) * x, paddle.tril(x)],
