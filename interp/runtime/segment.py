@@ -8,6 +8,7 @@ from interp.ir.errors import Error
 from interp.ir.graph import Graph, Node, Value, nodes_behind
 from interp.ir.types import UNKNOWN, Type
 from interp.ops.semantics import infer_types
+from interp.passes.order import ordered
 from interp.passes.recognise import recognise
 from interp.passes.simplify import Simplifier, is_fully_known
 from interp.runtime.backend import Backend, Program, Sizes
@@ -49,7 +50,8 @@ def plan_segment(
         read = dict.fromkeys([*handed_on, *(value for node in frontier for value in node.operands)])
         results = [value for value in read if value in typed]
         outputs = [typed[value] for value in results]
-        program = backend.lower(recognise(Graph(inputs, nodes_behind(outputs), outputs)), sizes)
+        rewritten = recognise(Graph(inputs, nodes_behind(outputs), outputs))
+        program = backend.lower(ordered(rewritten), sizes)
     kept = {value: known[value] for value in (*read, *rest.inputs)}
     return Segment(tuple(conditions.found), program, results, frontier, rest, kept)
 

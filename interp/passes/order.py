@@ -1,0 +1,16 @@
+"""The order in which nodes run."""
+
+from interp.ir.graph import Graph, Value, nodes_behind
+
+
+def ordered(graph: Graph) -> Graph:
+    """Compute each value just before its first use, and the outputs that are ready first, first.
+
+    So a backward pass takes each layer's weight gradients as it passes, and frees what they read.
+    """
+    depth: dict[Value, int] = {}
+    for node in graph.nodes:
+        deepest = max((depth.get(value, 0) for value in node.operands), default=0)
+        depth.update(dict.fromkeys(node.outputs, deepest + 1))
+    outputs = sorted(graph.outputs, key=lambda value: depth.get(value, 0))
+    return Graph(graph.inputs, nodes_behind(outputs), graph.outputs)
