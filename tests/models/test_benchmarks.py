@@ -28,7 +28,9 @@ def saved(folder, op, *inputs, **attributes):
 def test_every_engine_gets_every_round_and_a_row():
     results = measure(Workload(lambda: digits.MODEL, sample), SETTINGS)
     assert [len(result.rounds) for result in results.values()] == [2, 2]
-    ours, theirs = records = describe_workload("digits", results, flops=1000, peak=1e9)
+    ours, theirs = records = describe_workload(
+        "digits", "onnxruntime", results, flops=1000, peak=1e9
+    )
     assert ours["ratio"] == ours["seconds"] / theirs["seconds"]
     assert ours["first_result_empty_cache"] > ours["seconds"] < ours["first_result"]
     assert 10 < ours["peak_memory"] / 2**20 < 1000

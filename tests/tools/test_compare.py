@@ -9,7 +9,7 @@ from onnx import numpy_helper
 from interp.ir.dims import unknown_dim
 from interp.ir.dtypes import FLOAT32, INT64
 from interp.ir.types import UNKNOWN, OptionalType, SequenceType, TensorType
-from interp.tools.conformance.cases import Case
+from interp.tools.conformance.cases import FolderCase
 from interp.tools.conformance.check import check_case
 from interp.tools.conformance.compare import agrees, differences, is_complete
 from interp.tools.conformance.engines import Answer, Settings, make_engine
@@ -76,7 +76,7 @@ def case_of(folder, op, inputs, output):
     files = {f"input_{index}": x for index, x in enumerate(inputs)} | {"output_0": output}
     for name, x in files.items():
         onnx.save_tensor(numpy_helper.from_array(x), folder / "test_data_set_0" / f"{name}.pb")
-    return Case("ours", op, folder)
+    return FolderCase("ours", op, folder)
 
 
 @pytest.mark.parametrize(
@@ -88,7 +88,7 @@ def case_of(folder, op, inputs, output):
 )
 def test_inference_sees_shape_like_inputs_and_no_others(tmp_path, op, inputs, output, unknown):
     engine = make_engine(Settings(optimize=False))
-    verdict = check_case(case_of(tmp_path, op, inputs, output), engine, constants=False)
+    verdict = check_case(case_of(tmp_path, op, inputs, output), engine, Settings())
     assert (verdict.failure, verdict.unknown_dims) == (None, unknown)
 
 
@@ -98,5 +98,5 @@ def test_right_values_with_a_wrong_inferred_shape_fail(tmp_path):
             return Answer([f32([1])], [PAIR])
 
     case = case_of(tmp_path, "Identity", [f32([1])], f32([1]))
-    failure = check_case(case, Mistaken(), constants=False).failure
+    failure = check_case(case, Mistaken(), Settings()).failure
     assert failure == '"y0" is float32[1], but inferred float32[2]'
