@@ -104,6 +104,14 @@ class Code:
         with self.when(remainder > 0):
             yield Span(self, stop - remainder, lanes, remainder)
 
+    def wide_spans(self, stop: Num, vectors: int) -> Iterator[Span]:
+        """As `spans`, but several vectors at a time for as long as the row has that many."""
+        lanes = vectors * self.lanes
+        whole = stop & -lanes if vectors > 1 else self.number(0)
+        if vectors > 1:
+            yield from (Span(self, index, lanes) for index in self.range(0, whole, lanes))
+        yield from self.spans(stop, start=whole)
+
     def pointer(self, address: Num, offset: Index = 0) -> Any:
         base = self.builder.inttoptr(address.value, _POINTER)
         return self.builder.gep(base, [(self.number(0) + offset).value], source_etype=ir.IntType(8))

@@ -83,7 +83,7 @@ class Formula(BlockRoutine):
         chains = 4 if any(term.function in _SLOW for term in self.terms) else 1
         for index in code.range(0, rows):
             result, *inputs = block.row(index)
-            for span in code.spans(columns, code.lanes * chains):
+            for span in code.wide_spans(columns, chains):
                 values = [row[span] for row in inputs]
                 for function, dtype, arguments in self.terms:
                     values.append(
