@@ -84,7 +84,10 @@ def as_list(results: Any) -> list[Any]:
 def infer_types(
     op: Operator, inputs: Sequence[Type | None], infer_body: InferBody | None = None
 ) -> list[Type] | None:
-    """The types of all that `op` can output, without contents; None if only the run can tell."""
+    """The types of all that `op` can output; None if only the run can tell.
+
+    They have no contents, but for the small integer tensors that a subgraph is known to give.
+    """
     if op.bodies and infer_body is None:
         return None
     if UNKNOWN in inputs and not op.bodies:
@@ -100,15 +103,15 @@ def infer_types(
         results = op.infer(*inputs, infer=infer_body) if op.bodies else op.infer(*inputs)
     except Undetermined:
         return None
-    return _finished(as_list(results), inputs)
+    return _finished(as_list(results), inputs, tracks=bool(op.bodies))
 
 
-def _finished(results: list[Type], inputs: Sequence[Type | None]) -> list[Type]:
+def _finished(results: list[Type], inputs: Sequence[Type | None], *, tracks: bool) -> list[Type]:
     """Drop contents, and make each data-dependent size a bare symbol of this node's own."""
     renamed: defaultdict[Dim, Dim] = defaultdict(unknown_dim)
     finished: list[Type] = []
     for result in results:
-        if not isinstance(result, TensorType):
+        if not isinstance(result, TensorType) or (tracks and result.entries is not None):
             finished.append(result)
             continue
         new = _new_symbols(result.without_contents(), inputs)

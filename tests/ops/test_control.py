@@ -283,3 +283,16 @@ def test_a_body_must_fit_its_node(node):
         interp.load(parse_model(f"g (bool c, float[2] x) => (y) {{ y = {node} }}")).run(
             {"c": False, "x": [1, 2]}
         )
+
+
+def test_sizes_are_tracked_through_a_branch_that_is_certain():
+    text = """g (float[n, 2] x %s) => (y) {
+        s = If(c) <then_branch = t () => (a) { a = Shape(x) },
+                   else_branch = e () => (b) { z = NonZero(x) b = Shape(z) }>
+        y = ConstantOfShape(s)
+    }"""
+    certain, feeds = parse_model(text % "", c=YES), {"x": normal(3, 2)}
+    assert shapes(certain)["y"] == (N, 2)
+    assert_close(run_model(certain, feeds), ort_model(certain, feeds))
+    assert depends_on_data(shapes(parse_model(text % "", c=NO))["y"][1])
+    assert all(map(depends_on_data, shapes(parse_model(text % ", bool c"))["y"]))

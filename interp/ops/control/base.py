@@ -58,8 +58,17 @@ class Outside:
             return OptionalType(self.view(type_.element, stand_in))
         return type_
 
+    def knows(self, types: Sequence[Type]) -> bool:
+        """Whether none of them has a size that is bound only inside."""
+        return all(self.view(type_) == type_ for type_ in types)
+
     def sees_alike(self, a: Type, b: Type) -> bool:
         return self.view(a, lambda: -1) == self.view(b, lambda: -1)
+
+    def can_track(self, type_: Type) -> bool:
+        """Whether it is a small integer tensor whose known contents mean the same outside."""
+        entries = type_.entries if isinstance(type_, TensorType) else None
+        return entries is not None and all(d is None or self.binds(d) for d in entries.flat)
 
     def binds(self, dim: Dim) -> bool:
         return not any(map(is_data_dependent, symbols_of([dim]) - self._bound))

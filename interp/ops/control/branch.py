@@ -27,12 +27,11 @@ class If(Control):
         return self.then_branch if truth else self.else_branch
 
     def infer(self, condition: Type, *captured: Type, infer: InferBody) -> list[Type]:
-        truth = known_truth(condition)
+        truth, outside = known_truth(condition), Outside(captured)
         if truth is None:
-            types = self._either(captured, infer)
-        else:
-            types = infer(self.branch(truth), self._checked(captured))
-        return list(map(Outside(captured).view, types))
+            return list(map(outside.view, self._either(captured, infer)))
+        types = infer(self.branch(truth), self._checked(captured))
+        return [type_ if outside.can_track(type_) else outside.view(type_) for type_ in types]
 
     def _either(self, captured: tuple[Type, ...], infer: InferBody) -> list[Type]:
         try:
