@@ -102,7 +102,13 @@ def test_a_carried_value_may_grow(trips, condition):
 
 def test_a_known_trip_count_gives_the_length_of_scan_outputs():
     found = shapes(loop(DOUBLING, inputs="float[n] x", m=i64(4), c=YES))
-    assert found["ys"] == (4, N) and depends_on_data(found["y"][0])
+    assert found["ys"] == (4, N)
+
+
+def test_a_short_loop_settles_the_sizes_that_grow():
+    short, long = (loop(DOUBLING, inputs="float[n] x", m=i64(m), c=YES) for m in (4, 40))
+    assert shapes(short)["y"] == (16 * N,)
+    assert depends_on_data(shapes(long)["y"][0])
 
 
 def test_a_trip_count_may_be_a_size():

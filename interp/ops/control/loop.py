@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import reduce
 
 import numpy as np
 
@@ -9,7 +11,7 @@ from interp.ir.dims import Dim, at_least, maximum, unknown_dim
 from interp.ir.dtypes import INT64
 from interp.ir.errors import ModelError
 from interp.ir.graph import Graph
-from interp.ir.types import UNKNOWN, Data, TensorType, Type, type_of, without_contents
+from interp.ir.types import UNKNOWN, Data, TensorType, Type, join, type_of, without_contents
 from interp.ops.containers.sequences import Record, SequenceAt
 from interp.ops.control.backward_step import BackwardStep
 from interp.ops.control.base import (
@@ -32,6 +34,8 @@ _TRUE = np.broadcast_to(True, ())
 _ONE = np.broadcast_to(np.int64(1), ())
 _COUNTER_AND_CONDITION = (TensorType(INT64, ()), TensorType.of(_TRUE))
 """The body only ever runs while the condition holds."""
+_MAX_FOLLOWED = 16
+"""Inference follows a loop of up to this many iterations one by one, if that tells it more."""
 
 
 @operator
@@ -85,7 +89,25 @@ class Loop(Control):
         results = list(map(outside.view, results))
         final = results[: self.carried] if runs else list(map(outside.view, carried))
         count = _count(limit, starts, condition is None or known_truth(goes_on))
-        return [*final, *(stacked_type(item, count) for item in results[self.carried :])]
+        types = [*final, *(stacked_type(item, count) for item in results[self.carried :])]
+        if isinstance(count, int) and 0 < count <= _MAX_FOLLOWED and not outside.knows(types):
+            with suppress(*BODY_ERRORS):  # The run reports it, with the iteration's own data.
+                return self._followed(count, inputs, infer, outside)
+        return types
+
+    def _followed(
+        self, count: int, inputs: Sequence[Type], infer: InferBody, outside: Outside
+    ) -> list[Type]:
+        """Each iteration in turn, which settles the sizes that grow or that the counter decides."""
+        carried, captured = self.split_captured(inputs)
+        rows = []
+        for counter in range(count):
+            steering = TensorType.of(np.array(counter, INT64)), TensorType.of(_TRUE)
+            results = list(map(outside.view, infer(self.body, [*steering, *carried, *captured])))
+            carried = results[1 : 1 + self.carried]
+            rows.append(results[1 + self.carried :])
+        columns = zip(*rows, strict=True)
+        return [*carried, *(stacked_type(reduce(join, column), count) for column in columns)]
 
     def eval(
         self, trips: Data = None, condition: Data = None, *inputs: Data, run: RunBody
