@@ -270,9 +270,13 @@ class Model:
         if value.name not in inputs:
             return value.type
         given = inputs[value.name]
+        if isinstance(value.type, OptionalType):
+            if given is None:
+                return value.type
+            element = self._given_type(Value(value.name, value.type.element), inputs)
+            return OptionalType(without_contents(element))
         if not (isinstance(given, tuple | list) and isinstance(value.type, TensorType)):
-            found = type_of(self._convert(value, given))
-            return value.type if isinstance(value.type, OptionalType) else found
+            return type_of(self._convert(value, given))
         try:
             shape = tuple(map(as_dim, given))
             require_fit(shape, value.type)

@@ -147,3 +147,11 @@ def test_optionals_are_made_full_or_empty():
         has = OptionalHasElement(empty)
     }""")
     assert_close(run_model(proto, {"x": A}), [A, None, np.array(False)])
+
+
+def test_inference_takes_the_shape_of_an_optional_input():
+    text = "g (optional(float[n, 2]) x) => (y) { y = OptionalGetElement(x) }"
+    model = interp.load(parse_model(text))
+    for given in ((3, 2), np.ones((3, 2))):
+        assert model.infer_shapes({"x": given})["y"].shape == (3, 2)
+    assert model.infer_shapes({"x": None})["y"].shape[1] == 2
