@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -46,7 +47,8 @@ def _load_plugins(_: click.Context, __: click.Parameter, names: Sequence[str]) -
     for name in names:
         from interp.tools.plugins import load_plugin
 
-        load_plugin(name)
+        with redirect_stdout(sys.stderr):  # Standard output holds the results alone.
+            load_plugin(name)
 
 
 def _check_seconds(_: click.Context, __: click.Parameter, seconds: float) -> float:

@@ -65,3 +65,9 @@ def test_a_plugin_that_cannot_be_loaded(shell, name, code, message):
     if code:
         Path(name).write_text(code)
     assert message in shell("run", "m.onnx", "--plugin", name, status=1).stderr
+
+
+def test_what_a_plugin_prints_stays_out_of_the_results(shell):
+    Path("chatty.py").write_text('print("ready")')
+    result = shell("ops", "Abs", "--json", "--plugin", "chatty.py")
+    assert "ready" in result.stderr and "ready" not in result.stdout
