@@ -10,6 +10,8 @@ import interp
 from .options import OUTPUT_FILE, json_option, model_options
 from .terminal import note, show_json
 
+_OTHER_FORMATS = (".pdmodel", ".pdiparams", ".pdparams", ".json", ".npy", ".npz")
+
 
 @click.command()
 @click.option("-o", "--out", type=OUTPUT_FILE, required=True, metavar="FILE", help="The new file.")
@@ -33,6 +35,8 @@ def convert(
     """
     from interp.tools.files import require_writable
 
+    if out.suffix.lower() in _OTHER_FORMATS:
+        raise click.BadParameter(f"{out} would be an ONNX file under another name", param_hint="-o")
     require_writable(out)
     saved = interp.load(source, **engine).save(out, external_data=external_data)
     opsets = {domain or "ai.onnx": version for domain, version in saved.opsets.items()}

@@ -40,3 +40,9 @@ def test_a_refusal_names_the_operator_and_writes_nothing(shell):
     model = shell.model("g (int8[2, 2] x) => (int8[2, 2] y) { y = MatMul(x, x) }")
     assert "MatMul: its A cannot be a tensor(int8)" in shell.error("convert", model, "-o", "o.onnx")
     assert shell.files() == [model]
+
+
+@pytest.mark.parametrize("name", ["inference.pdmodel", "inference.json", "x.npy"])
+def test_a_name_of_another_format_is_refused(shell, model, name):
+    assert "under another name" in shell.error("convert", model, "-o", name, status=2)
+    assert shell.files() == [model]
