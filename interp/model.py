@@ -89,10 +89,8 @@ class Model:
         self, inputs: Mapping[str, object], outputs: Iterable[str] | None = None
     ) -> dict[str, Any]:
         """Compute the model's outputs, or the values that `outputs` names."""
-        if not isinstance(inputs, Mapping):
-            raise self._input_error(f"inputs are a dict by name, not a {type(inputs).__name__}")
         names = None if outputs is None else _names(outputs)
-        key = frozenset(inputs), names
+        key = frozenset(self._by_name(inputs)), names
         graph, runner = self._runners.get(key, lambda: self._make_runner(*key))
         data = [self._data(value, inputs) for value in graph.inputs]
         try:
@@ -139,7 +137,7 @@ class Model:
         An input is given as a tuple of sizes and symbols' names, or as its data, from which shape
         rules then read what they need. One that is left out keeps its declared shape.
         """
-        inputs = inputs or {}
+        inputs = {} if inputs is None else self._by_name(inputs)
         self._require_inputs(inputs, overridable=())
         given = [self._given_type(value, inputs) for value in self._graph.inputs]
         types = infer_graph(self._graph, given)
@@ -250,6 +248,11 @@ class Model:
             raise InputError(f'{len(stored)} subgraphs each store a weight "{name}" of their own')
         return stored[0]
 
+    def _by_name(self, inputs: Mapping[str, object]) -> Mapping[str, object]:
+        if not isinstance(inputs, Mapping):
+            raise self._input_error(f"inputs are a dict by name, not a {type(inputs).__name__}")
+        return inputs
+
     def _require_inputs(self, names: Iterable[str], overridable: Iterable[str]) -> None:
         known = [*(info.name for info in self.inputs), *overridable]
         for name in sorted(set(names).difference(known), key=str):
@@ -293,7 +296,10 @@ class Model:
 
 
 def _names(given: Iterable[str]) -> tuple[str, ...]:
-    return (given,) if isinstance(given, str) else tuple(dict.fromkeys(given))
+    names = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+    if others := [type(name).__name__ for name in names if not isinstance(name, str)]:
+        raise InputError(f"values are chosen by their names, which are strings, not {others[0]}")
+    return tuple(dict.fromkeys(names))
 
 
 def as_dim(size: object) -> Dim:

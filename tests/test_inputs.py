@@ -156,3 +156,13 @@ def test_a_named_size_that_differs_is_an_error_only_where_it_matters():
     added = "g (float[n] a, float[n] b) => (float[n] y) { y = Add(a, b) }"
     with pytest.raises(interp.InputError, match=r'n is 2 in "a", but 3 in "b"\. The model expects'):
         interp.load(parse_model(added)).run(feeds)
+
+
+def test_arguments_of_the_wrong_kind_are_input_errors():
+    model, x = interp.load(parse_model("g (float[2] x) => (y) { y = Neg(x) }")), np.ones(2)
+    for given in (x, [x], (2,)):
+        with pytest.raises(interp.InputError, match="a dict by name"):
+            model.infer_shapes(given)
+    for outputs in (0, [0], model.outputs):
+        with pytest.raises(interp.InputError, match="by their names"):
+            model.run({"x": x}, outputs)
