@@ -44,6 +44,10 @@ class Trainer:
         optimizer: Optimizer,
         targets: InputTypes | None = None,
     ) -> None:
+        if not isinstance(model, Model):
+            raise InputError(f"a trainer takes a model that interp.load gave, not {model!r:.60}")
+        if not isinstance(optimizer, Optimizer):
+            raise InputError(f"an optimizer is made as in interp.SGD(0.1), but is {optimizer!r}")
         self._original, self._optimizer, self._steps = model, optimizer, 0
         names = [weights] if isinstance(weights, str) else list(dict.fromkeys(weights))
         self._trained = [_trainable(model, name) for name in names]

@@ -128,3 +128,11 @@ def test_the_example_retrains_the_bundled_model(tmp_path, capsys):
     assert (results[0] == answers).mean() > 0.9
     theirs = ort_model(onnx.load(tmp_path / "m.onnx"), {"image": images})
     assert_close(theirs, results, rtol=1e-4, atol=1e-5)
+
+
+def test_a_model_and_an_optimizer_must_be_made_first():
+    with pytest.raises(interp.InputError, match=r"interp\.load"):
+        interp.Trainer("model.onnx", squared_error, "w", interp.SGD(0.1), TARGETS)
+    for optimizer in (interp.SGD, "sgd"):
+        with pytest.raises(interp.InputError, match="an optimizer is made"):
+            interp.Trainer(linear(), squared_error, "w", optimizer, TARGETS)
