@@ -68,3 +68,7 @@ if not TYPE_CHECKING:
         if name in _HOMES:
             return getattr(import_module(f"interp.{_HOMES[name]}"), name)
         raise AttributeError(f"module 'interp' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        """Completion offers the public names before they are imported."""
+        return [*__all__, "__version__"]

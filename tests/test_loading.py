@@ -2,6 +2,7 @@
 
 import os
 import re
+from pathlib import Path
 
 import huggingface_hub
 import numpy as np
@@ -189,3 +190,11 @@ def test_an_address_needs_an_owner_a_repository_and_a_file(hub, address):
     with pytest.raises(interp.ModelError, match="as hf://owner/repo/file"):
         interp.load(address)
     assert not hub.requests
+
+
+def test_every_public_name_exists_and_is_documented():
+    page = (Path(__file__).parents[1] / "docs" / "python.md").read_text(encoding="utf-8")
+    assert set(interp.__all__) <= set(dir(interp))
+    for name in interp.__all__:
+        assert hasattr(interp, name)
+        assert f"interp.{name}" in page or f"`{name}`" in page
