@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from interp.ir.conditions import Condition, collecting_conditions
 from interp.ir.errors import Error
 from interp.ir.graph import Graph, Node, Value, nodes_behind
-from interp.ir.types import UNKNOWN, Type
+from interp.ir.types import UNKNOWN, Type, without_contents
 from interp.ops.semantics import infer_types
 from interp.passes.order import ordered
 from interp.passes.recognise import recognise
@@ -83,4 +83,5 @@ def _expected_types(node: Node, known: Mapping[Value, Type]) -> dict[Value, Type
             )
     except Error:
         types = None
-    return dict.fromkeys(node.outputs, UNKNOWN) | dict(zip(node.outputs, types or (), strict=False))
+    shapes = map(without_contents, types or ())
+    return dict.fromkeys(node.outputs, UNKNOWN) | dict(zip(node.outputs, shapes, strict=False))
