@@ -79,3 +79,9 @@ def test_archives_hold_lod_and_the_command_takes_the_rules(tmp_path):
 def test_the_conformance_command_runs_the_classic_rules():
     report = command("conformance", "--suite", "paddle", "-k", "unstack", "-j", 1, "--no-optimize")
     assert "12 passed, of 12" in report
+
+
+def test_a_model_that_reads_lod_is_not_saved(pools, tmp_path):
+    with pytest.raises(interp.UnsupportedError, match=r'LoD of "x0".*sequence_pool'):
+        interp.load(pools).save(tmp_path / "m.onnx")
+    assert not (tmp_path / "m.onnx").exists()
