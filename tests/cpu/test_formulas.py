@@ -57,6 +57,14 @@ def test_casts(dtype):
     s.check(*(s.node("Cast", x, to=code) for code in codes), rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("dtype", ["int8", "uint16", "int32", "uint32"])
+def test_casts_wrap_around_every_power_of_two(dtype):
+    s, powers = Sketch(0), f32(2.0 ** np.arange(-2, 70))
+    sizes = np.concatenate([powers, 3 * powers, *(np.nextafter(powers, to) for to in (0, np.inf))])
+    code = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    s.check(s.node("Cast", s.input(f32([sizes, -sizes])), to=code), rtol=0, atol=0)
+
+
 @pytest.mark.parametrize("exponent", [2, 3, 4, -1, -2, 0.5, -0.5])
 def test_simple_powers(exponent):
     x = f32([0, -0.0, 0.3, -1.7, 1e9, 1e-9, 1e30, np.inf, -np.inf, np.nan])

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from llvmlite import ir
 
-from interp.ir.dtypes import BOOL, INT64, DType
+from interp.ir.dtypes import BOOL, FLOAT32, INT32, INT64, DType
 
 Operand: TypeAlias = "Num | float"
 
@@ -90,6 +90,8 @@ class Num:
             return self
         if dtype == BOOL:
             return ~self.equals(0)
+        if source == FLOAT32 and dtype.kind != "f" and dtype.itemsize <= 4:
+            return self._low_word().astype(dtype)
         if source.kind == "f" and dtype.kind != "f":
             wide = np.dtype(np.uint64) if dtype == np.uint64 else INT64
             result = ir_type(wide, self.lanes)
@@ -105,6 +107,16 @@ class Num:
         else:
             convert = builder.sext if source.kind == "i" else builder.zext
         return self._new(convert(self.value, type_), dtype)
+
+    def _low_word(self) -> Num:
+        """The low half of a float32 as int64. Few processors convert vectors to 64 bits.
+
+        Taking off multiples of 2³² is exact, and changes only floats that are whole already.
+        """
+        rest = self - (self * 2.0**-32).intrinsic("rint") * 2.0**32
+        rest = where(rest < 2.0**31, rest, where(rest.equals(rest), -rest, 0))
+        rest = where(self >= 2.0**63, -1, rest)
+        return self._new(self.builder.fptosi(rest.value, ir_type(INT32, self.lanes)), INT32)
 
     def _new(self, value: Any, dtype: DType | None = None) -> Num:
         return Num(self.builder, value, self.dtype if dtype is None else dtype)
