@@ -189,6 +189,8 @@ def microsoft(op, *inputs, **attributes):
 TOKENS = [normal(2, 3, 8, seed=seed) for seed in range(3)]
 GAIN, BIAS, STEP, ZERO = normal(8), normal(8, seed=1), f32(0.02), np.array(40, np.uint8)
 BLOCKS = {"K": 32, "N": 3, "block_size": 16}
+QUANTIZED_LSTM = normal(1, 2, 3), codes(1, 3, 8), codes(1, 2, 8), normal(1, 16), *[None] * 4
+PER_DIRECTION = STEP.reshape(1), ZERO.reshape(1)
 
 MICROSOFT = [
     example("SimplifiedLayerNormalization", TOKENS[0], GAIN),
@@ -227,6 +229,13 @@ MICROSOFT = [
     microsoft("DequantizeLinear", codes(3, 4), STEP, ZERO),
     microsoft("MatMulNBits", normal(2, 32), codes(3, 2, 8), positive(3, 2), **BLOCKS),
     example("interp::DequantizeNBits", codes(3, 2, 8), positive(3, 2), **BLOCKS),
+    microsoft("MatMulBnb4", normal(2, 32), codes(48), positive(6), **BLOCKS, quant_type=1),
+    example("interp::DequantizeBnb4", codes(48), positive(6), **BLOCKS, quant_type=0),
+    microsoft(
+        "QAttention", codes(1, 3, 2), codes(2, 6), normal(6), STEP / 9, STEP / 9, num_heads=1
+    ),
+    microsoft("DynamicQuantizeLSTM", *QUANTIZED_LSTM, *PER_DIRECTION * 2, hidden_size=2),
+    example("interp::RoundingLSTM", normal(1, 2, 3), normal(1, 8, 3), normal(1, 8, 2)),
     microsoft("GatherBlockQuantized", codes(4, 16), i64([1, 3, 1]), positive(4, 2), block_size=16),
     microsoft("MatMulIntegerToFloat", codes(3, 4), codes(4, 2), STEP, positive(2), ZERO),
     microsoft("DynamicQuantizeMatMul", X, codes(4, 2), STEP, ZERO, normal(2)),

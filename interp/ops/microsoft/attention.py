@@ -7,6 +7,7 @@ from interp.ir.conditions import require_at_least, require_divisible, require_eq
 from interp.ir.dims import Dim
 from interp.ir.errors import ModelError, UnsupportedError
 from interp.ops.microsoft.base import common_dtype, with_bias
+from interp.ops.microsoft.integer_products import MatMulIntegerToFloat
 from interp.ops.microsoft.scores import PaddedAttention
 from interp.ops.nn.heads import checked_scores_shape, split_heads
 from interp.ops.registry import operator
@@ -27,14 +28,51 @@ def _appended(past: Tensor, new: Tensor, name: str) -> Tensor:
     return concat([past, new], 2)
 
 
-@operator
-class Attention(PaddedAttention):
+class SelfAttention(PaddedAttention):
     """Self-attention with its input projection. `past` stacks the keys and the values."""
 
-    qkv_hidden_sizes: tuple[int, ...] = ()
     do_rotary: Literal[0] = 0
-    rotary_embedding_dim: int = 0  # It has no effect without do_rotary.
     past_present_share_buffer: Literal[0] = 0
+
+    def attend_to_self(
+        self,
+        projected: Tensor,
+        padding: Tensor | None,
+        past: Tensor | None,
+        attention_bias: Tensor | None = None,
+        sizes: tuple[int, ...] = (),
+    ) -> list[Tensor]:
+        q, k, v = self._heads(projected, list(sizes))
+        if past is not None:
+            require_rank(past.type, 5, "past")
+            require_equal(past.shape[0], 2, "the first size of past and 2")
+            k = _appended(past.narrow(0, 0, 1).squeeze(0).widened(), k, "the keys in past")
+            v = _appended(past.narrow(0, 1, 2).squeeze(0).widened(), v, "the values in past")
+        shape = checked_scores_shape(q.type, k.type, v.type)
+        mask = self.mask(shape, shape[3] - shape[2], padding, attention_bias)
+        results = [self.attend(q, k, v, mask)]
+        if self.outputs > 1:
+            results.append(concat([k.unsqueeze(0), v.unsqueeze(0)], 0))
+        return results
+
+    def _heads(self, projected: Tensor, sizes: list[Dim]) -> list[Tensor]:
+        sizes = sizes or [require_divisible(projected.shape[2], 3, "the weights' width")] * 3
+        require_equal(len(sizes), 3, "the length of qkv_hidden_sizes and 3")
+        for size in sizes:
+            require_at_least(size, 1, "each hidden size")
+        parts = _pieces(projected, sizes, "the weights")
+        return [split_heads(part, self.num_heads, "a projection") for part in parts]
+
+
+def _require_projection(x: Tensor, weights: Tensor) -> None:
+    require_rank(x.type, 3, "the input")
+    require_rank(weights.type, 2, "the weights")
+
+
+@operator
+class Attention(SelfAttention):
+    qkv_hidden_sizes: tuple[int, ...] = ()
+    rotary_embedding_dim: int = 0  # It has no effect without do_rotary.
 
     def expand(
         self,
@@ -47,30 +85,35 @@ class Attention(PaddedAttention):
         past_length: Tensor | None = None,  # Only a shared buffer needs it.
     ) -> list[Tensor]:
         common_dtype(x, weights, bias, past, attention_bias)
-        q, k, v = self._project(x, weights, bias)
-        if past is not None:
-            require_rank(past.type, 5, "past")
-            require_equal(past.shape[0], 2, "the first size of past and 2")
-            k = _appended(past.narrow(0, 0, 1).squeeze(0).widened(), k, "the keys in past")
-            v = _appended(past.narrow(0, 1, 2).squeeze(0).widened(), v, "the values in past")
-        shape = checked_scores_shape(q.type, k.type, v.type)
-        mask = self.mask(shape, shape[3] - shape[2], padding, attention_bias)
-        results = [self.attend(q, k, v, mask)]
-        if self.outputs > 1:
-            results.append(concat([k.unsqueeze(0), v.unsqueeze(0)], 0))
+        _require_projection(x, weights)
+        projected = with_bias(x.widened() @ weights.widened(), bias)
+        sizes = self.qkv_hidden_sizes
+        results = self.attend_to_self(projected, padding, past, attention_bias, sizes)
         return [result.astype(x.dtype) for result in results]
 
-    def _project(self, x: Tensor, weights: Tensor, bias: Tensor | None) -> list[Tensor]:
-        require_rank(x.type, 3, "the input")
-        require_rank(weights.type, 2, "the weights")
-        sizes: list[Dim] = list(self.qkv_hidden_sizes)
-        sizes = sizes or [require_divisible(weights.shape[1], 3, "the weights' width")] * 3
-        require_equal(len(sizes), 3, "the length of qkv_hidden_sizes and 3")
-        for size in sizes:
-            require_at_least(size, 1, "each hidden size")
-        projected = with_bias(x.widened() @ weights.widened(), bias)
-        parts = _pieces(projected, sizes, "the weights")
-        return [split_heads(part, self.num_heads, "a projection") for part in parts]
+
+@operator
+class QAttention(SelfAttention):
+    """Only the projection is in integers."""
+
+    def expand(
+        self,
+        x: Tensor,
+        weights: Tensor,
+        bias: Tensor,
+        x_scale: Tensor,
+        weight_scale: Tensor,
+        padding: Tensor | None = None,
+        x_zero: Tensor | None = None,
+        weight_zero: Tensor | None = None,
+        past: Tensor | None = None,
+    ) -> list[Tensor]:
+        common_dtype(bias, past)
+        _require_projection(x, weights)
+        product = MatMulIntegerToFloat()
+        projected = product(x, weights, x_scale, weight_scale, x_zero, weight_zero, bias)
+        results = self.attend_to_self(projected.widened(), padding, past)
+        return [result.astype(bias.dtype) for result in results]
 
 
 @operator

@@ -2,9 +2,11 @@
 
 from typing import Literal
 
+import numpy as np
+
 from interp.ir.conditions import require_at_least, require_equal
 from interp.ir.dims import Dim, ceil_div, product
-from interp.ir.dtypes import INT64, UINT8, is_float
+from interp.ir.dtypes import FLOAT32, INT64, UINT8, is_float
 from interp.ir.errors import ModelError
 from interp.ops.layout.gather import Gather
 from interp.ops.microsoft.base import Contrib, common_dtype, with_bias
@@ -19,7 +21,19 @@ from interp.ops.rules import (
     require_integer,
     require_rank,
 )
-from interp.ops.tensor import Tensor, full, where
+from interp.ops.tensor import Tensor, as_tensor, concat, full, where
+
+_FP4 = (0, 1 / 192, 2 / 3, 1, 1 / 3, 1 / 2, 1 / 6, 1 / 4)
+_NF4 = (
+    *(-1, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.091050036, 0),
+    *(0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1),
+)
+_CODEBOOKS = (*_FP4, *(-level for level in _FP4)), _NF4
+
+
+def _require_block_size(size: int) -> None:
+    if size < 16 or size.bit_count() != 1:
+        raise ModelError(f"needs a power of two from 16 as block_size, not {size}")
 
 
 def _with_shape(x: Tensor, name: str, *shape: Dim) -> Tensor:
@@ -49,8 +63,7 @@ class DequantizeNBits(NBitMatrix):
     def expand(
         self, b: Tensor, scales: Tensor, zeros: Tensor | None = None, groups: Tensor | None = None
     ) -> Tensor:
-        if self.block_size < 16 or self.block_size.bit_count() != 1:
-            raise ModelError(f"needs a power of two from 16 as block_size, not {self.block_size}")
+        _require_block_size(self.block_size)
         require_dtype(b.type, UINT8, "B")
         require_at_least(min(self.K, self.N), 0, "each of K and N")
         blocks = ceil_div(self.K, self.block_size)
@@ -103,6 +116,50 @@ class MatMulNBits(Contrib, NBitMatrix):
             matrix = DequantizeNBits(K=self.K, N=self.N, bits=self.bits, block_size=self.block_size)
             y = a.widened() @ matrix(b, scales, zeros, groups)
         return with_bias(y, bias).astype(a.dtype)
+
+
+class CodebookMatrix(Operator):
+    """An [N, K] matrix, stored flat in blocks with a scale each. Codes are FP4 (0) or NF4 (1)."""
+
+    K: int
+    N: int
+    block_size: int
+    quant_type: Literal[0, 1]
+
+
+@operator
+class DequantizeBnb4(CodebookMatrix):
+    """MatMulBnb4's weights in float32, as [N, K]. As one operator it always folds."""
+
+    domain = "interp"
+
+    def expand(self, b: Tensor, absmax: Tensor) -> Tensor:
+        _require_block_size(self.block_size)
+        require_dtype(b.type, UINT8, "B")
+        require_at_least(min(self.K, self.N), 0, "each of K and N")
+        size = self.N * self.K
+        octets, blocks = ceil_div(size, 2), ceil_div(size, self.block_size)
+        codes = Unpack(bits=4)(_with_shape(b, "B", octets, 1), 2)
+        codes = concat([codes.narrow(1, 1, 2), codes.narrow(1, 0, 1)], 1)  # The high half is first.
+        levels = as_tensor(np.array(_CODEBOOKS[self.quant_type], FLOAT32))
+        weights = Gather()(levels, codes.reshape(2 * octets).narrow(0, 0, size).astype(INT64))
+        scales = _with_shape(absmax, "absmax", blocks, 1).widened()
+        scales = scales.broadcast_to(blocks, self.block_size).reshape(blocks * self.block_size)
+        return (weights * scales.narrow(0, 0, size)).reshape(self.N, self.K)
+
+
+@operator
+class MatMulBnb4(Contrib, CodebookMatrix):
+    training_mode: bool = False  # It only chooses among ONNX Runtime's kernels.
+    transB: bool = True
+
+    def expand(self, a: Tensor, b: Tensor, absmax: Tensor) -> Tensor:
+        require_float(a.type, "A")
+        common_dtype(a, absmax)
+        matrix = DequantizeBnb4(
+            K=self.K, N=self.N, block_size=self.block_size, quant_type=self.quant_type
+        )(b, absmax)
+        return (a.widened() @ (matrix.transpose() if self.transB else matrix)).astype(a.dtype)
 
 
 @operator
