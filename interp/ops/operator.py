@@ -79,12 +79,8 @@ class Operator(_Attributes):
         """
         tensors = [None if x is None else Tensor(Value(type=type_of(x))) for x in inputs]
         results = [result.value for result in as_list(self.expand(*tensors))]
-        known = {t.value: x for t, x in zip(tensors, inputs, strict=True) if t is not None}
-        for node in nodes_behind(results):
-            data = [value and known.get(value, value.constant) for value in node.inputs]
-            check_inputs(node, data)
-            known.update(zip(node.outputs, evaluate(node.op, data), strict=False))
-        return tuple(known.get(value, value.constant) for value in results)
+        given = {t.value: x for t, x in zip(tensors, inputs, strict=True) if t is not None}
+        return tuple(_run(Graph([*given], nodes_behind(results), results), [*given.values()]))
 
     def expand(self, *inputs: Any, **stage: Any) -> Any:
         """The same computation in other operators, written with `Tensor`."""
@@ -147,6 +143,16 @@ class Operator(_Attributes):
 
     def __repr__(self) -> str:
         return f"{self.name}({', '.join(f'{k}={v!r}' for k, v in self.set_attributes().items())})"
+
+
+def _run(graph: Graph, inputs: Sequence[Data]) -> list[Data]:
+    """Run an expansion, or a subgraph of one. The gradient of a recurrence has such subgraphs."""
+    known: dict[Value, Data] = dict(zip(graph.inputs, inputs, strict=True))
+    for node in graph.nodes:
+        data = [value and known.get(value, value.constant) for value in node.inputs]
+        check_inputs(node, data)
+        known.update(zip(node.outputs, evaluate(node.op, data, _run), strict=False))
+    return [known.get(value, value.constant) for value in graph.outputs]
 
 
 def _without_large_contents(type_: Type) -> Type:

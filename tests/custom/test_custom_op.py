@@ -190,3 +190,17 @@ def test_saving_writes_local_functions(scale, tmp_path):
     expected = list(model.run(feeds).values())
     assert_close(ort_model(proto, feeds), expected, rtol=0, atol=0)
     assert_close(list(interp.load(proto).run(feeds).values()), expected, rtol=0, atol=0)
+
+
+def test_a_body_with_a_recurrence_has_its_gradient(optimize):
+    @interp.custom_op("example::Recur")
+    def recur(x, w, r):
+        return fn.op("RNN", x, w, r, hidden_size=2)
+
+    def gradients(op, **attributes):
+        inputs = normal(3, 1, 2), normal(1, 2, 2), normal(1, 2, 2, seed=1)
+        proto, feeds = node_model(op, inputs, **attributes)
+        backward = interp.load(proto, optimize=optimize).gradient(["y0"])
+        return list(backward.run(feeds | {"y0@grad": normal(3, 1, 1, 2)}).values())
+
+    assert_close(gradients("example::Recur"), gradients("RNN", hidden_size=2))
