@@ -2,19 +2,27 @@
 
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
+from importlib.metadata import version
 from pathlib import Path
 
 from interp.ir.errors import Error
 
-BUILT_IN = {
+_ALWAYS = {
     "test_bernoulli*": "the stored output is one random draw, which no engine can reproduce",
-    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
-        "the stored output counts ceil_mode's overhang as padding, though the node has no pads"
-    ),
     "test_attention_4d_causal_fp16_expanded": (
         "the stored output has the error of a Softmax that rounds to float16 after every step"
     ),
 }
+_IN_ONNX_1_23 = {
+    "test_maxunpool_export_with_output_shape": "onnx 1.24 corrects this case's indices",
+    "test_resize_downsample_scales_*_align_corners": "onnx 1.24 corrects this case's output",
+}
+_SINCE_ONNX_1_24 = {
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
+        "the stored output counts ceil_mode's overhang as padding, though the node has no pads"
+    ),
+}
+BUILT_IN = _ALWAYS | (_IN_ONNX_1_23 if version("onnx").startswith("1.23.") else _SINCE_ONNX_1_24)
 
 ATTEMPTS = 8
 """How often in a row an expected failure must pass to count: a random draw can match by luck."""
