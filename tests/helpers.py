@@ -129,8 +129,8 @@ def assert_close(actual, expected, *, rtol=1e-4, atol=1e-5):
         for a, e in zip(actual, expected, strict=True):
             assert_close(a, e, rtol=rtol, atol=atol)
     elif isinstance(expected, dict):
-        assert list(actual) == list(expected)
-        values = (np.array(list(each.values())) for each in (actual, expected))
+        assert actual.keys() == expected.keys()
+        values = (np.array([each[key] for key in expected]) for each in (actual, expected))
         assert_close(*values, rtol=rtol, atol=atol)
     elif not isinstance(expected, np.ndarray):
         assert actual == expected
