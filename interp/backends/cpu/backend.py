@@ -1,13 +1,15 @@
 """The CPU, as plans see it."""
 
+from interp.backends.cpu.builder import Builder
 from interp.backends.cpu.evaluators import EVALUATORS, accelerated
 from interp.backends.cpu.kernels.team import MAX_THREADS
-from interp.backends.cpu.lowering import lower
 from interp.backends.cpu.machine import Machine
 from interp.backends.cpu.program import CpuProgram
-from interp.backends.cpu.rule import all_rules, rule_for
+from interp.backends.cpu.rule import RULES
+from interp.backends.cpu.schedule import Schedule
 from interp.backends.cpu.target import host_target, usable_cores
 from interp.ir.graph import Graph, Node
+from interp.lowering.lower import lower
 from interp.ops.operator import Operator
 from interp.runtime.backend import Backend, Program, Sizes
 
@@ -17,10 +19,11 @@ class CpuBackend:
         self._machine = machine
 
     def keeps(self, node: Node) -> bool:
-        return rule_for(node) is not None
+        return RULES.find(node) is not None
 
     def lower(self, graph: Graph, typical: Sizes) -> Program:
-        return CpuProgram(lower(graph, self._machine, typical), self._machine)
+        lowered = lower(graph, Builder(self._machine, typical, graph.outputs), RULES)
+        return CpuProgram(Schedule(*lowered), self._machine)
 
     def accelerated(self, op: Operator) -> Operator:
         return accelerated(op, self._machine)
@@ -31,4 +34,4 @@ def make_backend(threads: int | None) -> Backend:
 
 
 def native_operators() -> frozenset[str]:
-    return frozenset({*all_rules(), *EVALUATORS})
+    return frozenset({*RULES.by_operator, *EVALUATORS})

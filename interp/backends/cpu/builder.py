@@ -1,93 +1,34 @@
-"""What rules write a program with."""
+"""What rules write a program of CPU kernels with."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Any
-
-import numpy as np
 
 from interp.backends.cpu.codegen.emit import Routine
 from interp.backends.cpu.codegen.kernel import Kernel
 from interp.backends.cpu.codegen.objects import address_of
+from interp.backends.cpu.evaluators import accelerated
 from interp.backends.cpu.machine import Machine
-from interp.backends.cpu.steps import Derived, KernelStep, Place, Step
-from interp.backends.cpu.view import Buffer, View
-from interp.ir.dims import Dim, evaluate, product
-from interp.ir.dtypes import Array, DType
+from interp.backends.cpu.steps import Derived, KernelStep
+from interp.backends.cpu.sweeps import launch_formula
+from interp.ir.dims import Dim
 from interp.ir.graph import Value
+from interp.lowering import builder
+from interp.lowering.expressions import Expression
+from interp.lowering.view import View
+from interp.ops.operator import Operator
 from interp.runtime.backend import Sizes, StepInfo
 
 
-class Builder:
+class Builder(builder.Builder):
     def __init__(self, machine: Machine, typical: Sizes, outputs: Sequence[Value]) -> None:
+        super().__init__(typical, outputs)
         self.machine = machine
-        self.steps: list[Step] = []
-        self.places: dict[Value, Place] = {}
-        self.labels: tuple[str, ...] = ()
-        """Of the nodes that are being lowered."""
-        self._outputs = set(outputs)
-        # A size that is 1 in this run would hide which of two axes is the slower.
-        self._typical = {name: max(size, 2) for name, size in typical.items()}
-        self._views: dict[Value, View] = {}
 
-    def place(self, value: Value) -> Place:
-        if value not in self.places:
-            assert value.constant is not None
-            # A read-only view cannot pass for a result that the caller may keep and change.
-            shared = np.broadcast_to(value.constant, value.constant.shape)
-            self.places[value] = Buffer("constant", array=shared)
-        return self.places[value]
+    def compute(self, result: View, expression: Expression) -> View:
+        return launch_formula(self, result, expression)
 
-    def view(self, value: Value) -> View:
-        if value.constant is not None:
-            if value not in self._views:
-                self._views[value] = self.constant(value.constant)
-            return self._views[value]
-        place = self.places[value]
-        if isinstance(place, View):
-            return place
-        return View.dense(place, value.tensor.dtype, value.tensor.shape)
-
-    def constant(self, array: Array) -> View:
-        """What a broadcast array repeats is stored once."""
-        distinct = array[(*(slice(1 if step == 0 else None) for step in array.strides), ...)]
-        stored = np.require(distinct, requirements=["C", "A"])
-        buffer = Buffer("constant", array=stored)
-        view = View.dense(buffer, array.dtype, stored.shape)
-        return view if stored.shape == array.shape else view.broadcast(array.shape)
-
-    def sized(self, dtype: DType, shape: Sequence[Dim], make: Callable[[Sizes], Array]) -> View:
-        """A small array that follows from the sizes of the run, and is kept with them."""
-        buffer = Buffer("sized", make=lambda sizes: np.require(make(sizes), dtype, ["C", "A"]))
-        return View.dense(buffer, dtype, shape)
-
-    def empty(self, dtype: DType, shape: Sequence[Dim], order: Sequence[int] | None = None) -> View:
-        return View.dense(Buffer("arena", product(shape) * dtype.itemsize), dtype, shape, order)
-
-    def empty_for(self, value: Value, like: Sequence[View] = ()) -> View:
-        """Memory for a value, laid out as the first full-sized view that is computed in the run."""
-        dtype, shape = value.tensor.dtype, value.tensor.shape
-        models = (
-            view
-            for view in like
-            if view.rank == len(shape)
-            and view.buffer.home != "constant"
-            and all(
-                dim == 1 or (own != 1 and stride != 0)
-                for dim, own, stride in zip(shape, view.shape, view.strides, strict=True)
-            )
-        )
-        model = None if value in self._outputs else next(models, None)
-        return self.empty(dtype, shape, self.order(model) if model else None)
-
-    def order(self, view: View) -> list[int]:
-        """The axes, from the slowest to the fastest."""
-        return sorted(range(view.rank), key=lambda axis: -abs(self.estimate(view.strides[axis])))
-
-    def estimate(self, dim: Dim) -> int:
-        with suppress(ZeroDivisionError):
-            return evaluate(dim, self._typical)
-        return 1
+    def accelerated(self, op: Operator) -> Operator:
+        return accelerated(op, self.machine)
 
     def routine(self, routine: Routine) -> int:
         return address_of(routine, self.machine.target)

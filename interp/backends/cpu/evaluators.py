@@ -16,8 +16,8 @@ from interp.backends.cpu.kernels.team import STEP_WORDS
 from interp.backends.cpu.machine import Machine
 from interp.backends.cpu.memory import ALIGNMENT, aligned_bytes, dense_array
 from interp.backends.cpu.pool import POOL
-from interp.backends.cpu.rule import key_of
 from interp.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, Array
+from interp.lowering.rules import key_of
 from interp.ops.ml.forest import Aggregate, Forest
 from interp.ops.ml.trees import Trees
 from interp.ops.operator import Operator

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from interp.backends.cpu.builder import Builder
-from interp.backends.cpu.sweeps import compute
-from interp.backends.cpu.view import View
 from interp.ir.dims import Dim
+from interp.lowering.view import View
 
 
 def pad_into(
@@ -28,7 +27,7 @@ def pad_into(
             view = view.narrowed(axis, widths[axis][0], x.shape[axis])
         return view
 
-    compute(build, inside(0), x)
+    build.compute(inside(0), x)
     for axis, (before, after) in enumerate(widths):
         band, end = inside(axis + 1), before + x.shape[axis]
         sources: dict[str, Any] = {
@@ -40,5 +39,5 @@ def pad_into(
             if width != 0:
                 first, step = sources[mode][side] if mode in sources else (0, 0)
                 source = band.narrowed(axis, first, width, step) if mode in sources else fill
-                compute(build, band.narrowed(axis, start, width), source)
+                build.compute(band.narrowed(axis, start, width), source)
     return result

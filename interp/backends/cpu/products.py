@@ -19,18 +19,13 @@ from interp.backends.cpu.kernels.product import (
 from interp.backends.cpu.kernels.windows import Travel, Windows
 from interp.backends.cpu.routines.formula import Formula
 from interp.backends.cpu.steps import derive
-from interp.backends.cpu.sweeps import (
-    Expression,
-    allow_in_place,
-    grid_of,
-    linearised,
-    slots_of,
-)
+from interp.backends.cpu.sweeps import grid_of, slots_of
 from interp.backends.cpu.target import TILE_ROWS, second_level_cache
-from interp.backends.cpu.view import Buffer, View, merged
 from interp.backends.cpu.weights import Packed
 from interp.ir.dims import Dim
 from interp.ir.dtypes import FLOAT32
+from interp.lowering.expressions import Expression, allow_in_place, linearised
+from interp.lowering.view import Buffer, View, merged
 
 Finish: TypeAlias = Callable[[Expression], Expression]
 """From the sums of a product to what is stored: the fused elementwise operators."""

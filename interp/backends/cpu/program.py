@@ -10,13 +10,13 @@ from interp.backends.cpu.machine import Machine
 from interp.backends.cpu.memory import ALIGNMENT, dense_array
 from interp.backends.cpu.pool import POOL
 from interp.backends.cpu.schedule import Schedule
-from interp.backends.cpu.steps import DefinitionStep, Place
 from interp.backends.cpu.table import Table
-from interp.backends.cpu.view import Buffer, View
 from interp.ir.dims import evaluate as evaluate_dim
 from interp.ir.dtypes import INT64, Array, DType
 from interp.ir.errors import Error, InputError, ShapeError
 from interp.ir.types import Data
+from interp.lowering.steps import DefinitionStep, Place
+from interp.lowering.view import Buffer, View
 from interp.ops.semantics import blame, evaluate
 from interp.runtime.backend import Runner, Sizes, StepInfo
 

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from interp.backends.cpu.steps import DefinitionStep, KernelStep, Place, Step, buffer_of
+from interp.backends.cpu.steps import KernelStep
 from interp.backends.cpu.table import Quantities, Table
-from interp.backends.cpu.view import Buffer
 from interp.ir.dtypes import INT64
 from interp.ir.types import Data
+from interp.lowering.steps import DefinitionStep, Place, Step, buffer_of
+from interp.lowering.view import Buffer
 
 
 class Phase(NamedTuple):

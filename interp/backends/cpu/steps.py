@@ -1,16 +1,13 @@
-"""What a program consists of."""
+"""The steps that call a kernel."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
-from interp.backends.cpu.view import Buffer, View
 from interp.ir.dims import Dim, evaluate
-from interp.ops.operator import Operator
+from interp.lowering.steps import views_in
+from interp.lowering.view import Buffer
 from interp.runtime.backend import Sizes, StepInfo
-
-Place: TypeAlias = View | Buffer
-"""Where a value is. A buffer stands for all of the Python object that it holds."""
 
 
 @dataclass(frozen=True)
@@ -45,30 +42,3 @@ class KernelStep:
     @property
     def buffers(self) -> list[Buffer]:
         return [view.buffer for view in views_in(self.arguments)]
-
-
-@dataclass(frozen=True)
-class DefinitionStep:
-    info: StepInfo
-    op: Operator
-    inputs: list[Place | None]
-    outputs: list[Place]
-
-    @property
-    def buffers(self) -> list[Buffer]:
-        return [buffer_of(place) for place in (*self.inputs, *self.outputs) if place]
-
-
-Step: TypeAlias = KernelStep | DefinitionStep
-
-
-def buffer_of(place: Place) -> Buffer:
-    return place.buffer if isinstance(place, View) else place
-
-
-def views_in(arguments: object) -> Iterator[View]:
-    if isinstance(arguments, View):
-        yield arguments
-    elif isinstance(arguments, tuple | list):
-        for item in arguments:
-            yield from views_in(item)

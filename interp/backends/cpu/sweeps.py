@@ -2,60 +2,29 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import lru_cache
-from typing import TypeAlias
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from interp.backends.cpu.builder import Builder
 from interp.backends.cpu.codegen.emit import Routine
 from interp.backends.cpu.kernels.grid import Grid, Sweep, ceil_div, sweep
 from interp.backends.cpu.routines.block import Slot
-from interp.backends.cpu.routines.formula import Formula, Term, cost_of
+from interp.backends.cpu.routines.formula import Formula, cost_of
 from interp.backends.cpu.routines.transpose import Transposition
 from interp.backends.cpu.steps import derive
-from interp.backends.cpu.view import View, merged
-from interp.ir.dims import Dim, product
-from interp.ir.dtypes import INT64, DType
+from interp.ir.dims import product
+from interp.lowering.expressions import Expression, allow_in_place, linearised
+from interp.lowering.view import View, merged
+
+if TYPE_CHECKING:
+    from interp.backends.cpu.builder import Builder
 
 _TASK_ELEMENTS = 1 << 14
 """A few microseconds of copying: much more than it costs to claim a task."""
 _TRANSPOSED_COLUMNS = 128
 _FEW_COLUMNS = 4
-
-
-@dataclass(frozen=True, eq=False)
-class Apply:
-    """A function of `routines.formula`, applied by element."""
-
-    function: str
-    dtype: DType
-    arguments: tuple[Expression, ...]
-
-
-Expression: TypeAlias = Apply | View
-
-
-def linearised(expression: Expression, *first: View) -> tuple[list[View], tuple[Term, ...]]:
-    """The distinct views that `expression` reads, `first` first, and its terms."""
-    views = dict.fromkeys(first)
-    applications: dict[Apply, None] = {}
-
-    def visit(item: Expression) -> None:
-        if isinstance(item, View):
-            views[item] = None
-        elif item not in applications:
-            for argument in item.arguments:
-                visit(argument)
-            applications[item] = None
-
-    visit(expression)
-    index = {item: i for i, item in enumerate([*views, *applications])}
-    terms = (Term(a.function, a.dtype, tuple(index[x] for x in a.arguments)) for a in applications)
-    return list(views), tuple(terms)
 
 
 def as_matrices(views: Sequence[View], keep: int = 0) -> list[View]:
@@ -93,18 +62,6 @@ def slots_of(views: Sequence[View]) -> tuple[Slot, ...]:
         )
         for view in views
     )
-
-
-def allow_in_place(result: View, operands: Sequence[View]) -> None:
-    """The result may overwrite an operand that is read only where the result is written."""
-    uses = Counter(view.buffer for view in operands)
-    result.buffer.donors += [
-        view.buffer
-        for view in operands
-        if uses[view.buffer] == 1
-        and view.dtype.itemsize == result.dtype.itemsize
-        and (view.strides, view.offset) == (result.strides, result.offset)
-    ]
 
 
 def launch_sweep(
@@ -155,8 +112,8 @@ def _blocks(
     )
 
 
-def compute(build: Builder, result: View, expression: Expression) -> View:
-    """Fill `result`, to which all operands broadcast, in the order of its memory."""
+def launch_formula(build: Builder, result: View, expression: Expression) -> View:
+    """It fills `result` in the order of its memory."""
     operands, terms = linearised(expression)
     order = build.order(result)
     views = as_matrices([v.broadcast(result.shape).transposed(order) for v in (result, *operands)])
@@ -195,25 +152,3 @@ def copy_routine(result: View, source: View) -> Routine:
         return Transposition()
     bits = np.dtype(f"u{source.dtype.itemsize}")
     return Formula(tuple(slot._replace(dtype=bits) for slot in slots))
-
-
-def dense_copy(build: Builder, view: View, order: Sequence[int] | None = None) -> View:
-    return compute(build, build.empty(view.dtype, view.shape, order), view)
-
-
-def reshaped(build: Builder, view: View, shape: Sequence[Dim]) -> View:
-    """`view` in another shape, through a copy if its strides cannot express that."""
-    result = view.reshaped(shape) or dense_copy(build, view).reshaped(shape)
-    assert result
-    return result
-
-
-def dense(build: Builder, view: View) -> View:
-    return view if view.is_dense else dense_copy(build, view)
-
-
-def dense_indices(build: Builder, view: View) -> View:
-    """Integers as a kernel's `Words`."""
-    if view.dtype == INT64:
-        return dense(build, view)
-    return compute(build, build.empty(INT64, view.shape), Apply("Cast", INT64, (view,)))

@@ -8,9 +8,9 @@ import numpy as np
 
 from interp.backends.cpu.kernels.team import STEP_WORDS
 from interp.backends.cpu.steps import Derived, KernelStep
-from interp.backends.cpu.view import Buffer, View
 from interp.ir.dims import Dim, Expr, evaluate
 from interp.ir.dtypes import INT64, Array
+from interp.lowering.view import Buffer, View
 from interp.runtime.backend import Sizes
 
 

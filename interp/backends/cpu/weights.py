@@ -9,9 +9,9 @@ from interp.backends.cpu.builder import Builder
 from interp.backends.cpu.kernels.packing import Packing, Panels, pack
 from interp.backends.cpu.memory import aligned_bytes
 from interp.backends.cpu.sweeps import copy_routine, grid_of
-from interp.backends.cpu.view import Buffer, View
 from interp.ir.dims import Dim, ceil_div, product
 from interp.ir.dtypes import FLOAT32, Array
+from interp.lowering.view import Buffer, View
 
 
 class Packed(NamedTuple):

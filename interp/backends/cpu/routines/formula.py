@@ -5,13 +5,12 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
-from typing import NamedTuple
 
 from interp.backends.cpu.codegen.emit import Code
 from interp.backends.cpu.codegen.numbers import Num, maximum, minimum, where
 from interp.backends.cpu.routines import functions
 from interp.backends.cpu.routines.block import Block, BlockRoutine
-from interp.ir.dtypes import DType
+from interp.lowering.expressions import Term
 
 ANY_DTYPE: dict[str, Callable[..., Num]] = {
     "Add": operator.add,
@@ -62,14 +61,6 @@ _VARIANTS: dict[str, Callable[..., Num]] = {
 }
 _FUNCTIONS = ANY_DTYPE | FLOATS | FLOAT32_ONLY | _VARIANTS
 _SLOW = frozenset({*FLOAT32_ONLY, "GeluTanh"})
-
-
-class Term(NamedTuple):
-    """Its arguments count through the formula's inputs, and then through the terms before it."""
-
-    function: str
-    dtype: DType
-    arguments: tuple[int, ...]
 
 
 @dataclass(frozen=True)

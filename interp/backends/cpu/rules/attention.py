@@ -12,15 +12,17 @@ from interp.backends.cpu.kernels import grid
 from interp.backends.cpu.kernels.attention import Attention, Half, attention
 from interp.backends.cpu.routines.lines import Softmax
 from interp.backends.cpu.routines.tiles import ProductTile
-from interp.backends.cpu.rule import is_float32, rule
+from interp.backends.cpu.rule import rule
 from interp.backends.cpu.steps import derive
-from interp.backends.cpu.sweeps import copy_routine, dense_copy, grid_of, slots_of
+from interp.backends.cpu.sweeps import copy_routine, grid_of, slots_of
 from interp.backends.cpu.target import TILE_ROWS
-from interp.backends.cpu.view import View, merged
 from interp.backends.cpu.weights import panel_width, panels_of
 from interp.ir.dims import Dim, ceil_div
 from interp.ir.dtypes import FLOAT32
 from interp.ir.graph import Node
+from interp.lowering.copies import dense_copy
+from interp.lowering.rules import is_float32
+from interp.lowering.view import View, merged
 from interp.ops.nn.dot_product import DotProductAttention
 
 _MIN_QUERIES = 48

@@ -4,10 +4,11 @@ import numpy as np
 
 from interp.backends.cpu.builder import Builder
 from interp.backends.cpu.routines.formula import ANY_DTYPE, FLOAT32_ONLY, FLOATS
-from interp.backends.cpu.rule import is_float32, rule
-from interp.backends.cpu.sweeps import Apply, Expression
+from interp.backends.cpu.rule import rule
 from interp.ir.dtypes import FLOAT32, FLOAT64, DType
 from interp.ir.graph import Node, Value
+from interp.lowering.expressions import Apply, Expression
+from interp.lowering.rules import is_float32
 
 _MAX_INPUTS = 8
 _EXPONENTS = (2, 3, 4, -1, -2, 0.5, -0.5)

@@ -20,13 +20,13 @@ from interp.backends.cpu.margins import pad_into
 from interp.backends.cpu.products import Contraction, launch_product
 from interp.backends.cpu.routines.tiles import ProductTile
 from interp.backends.cpu.rule import rule
-from interp.backends.cpu.rules.layout import index_error
-from interp.backends.cpu.sweeps import dense, dense_copy, dense_indices, reshaped
-from interp.backends.cpu.view import View, merged
+from interp.backends.cpu.rules.gather import index_error
 from interp.backends.cpu.weights import pack_in_run, panel_width
 from interp.ir.dims import Dim, ceil_div, evaluate, minimum, product
 from interp.ir.dtypes import FLOAT32, INT32, INT64, Array
 from interp.ir.graph import Node
+from interp.lowering.copies import dense, dense_copy, dense_indices, reshaped
+from interp.lowering.view import View, merged
 from interp.ops.layout.gather_gradient import GatherGradient
 from interp.ops.spatial.conv import ConvWeightGradient
 from interp.ops.spatial.window import Window

@@ -13,12 +13,15 @@ from interp.backends.cpu.routines.lines import (
     Normalize,
     Softmax,
 )
-from interp.backends.cpu.rule import is_float32, rule
-from interp.backends.cpu.sweeps import allow_in_place, as_matrices, launch_sweep, reshaped, slots_of
-from interp.backends.cpu.view import View
+from interp.backends.cpu.rule import rule
+from interp.backends.cpu.sweeps import as_matrices, launch_sweep, slots_of
 from interp.ir.dims import product
 from interp.ir.dtypes import FLOAT32
 from interp.ir.graph import Node
+from interp.lowering.copies import reshaped
+from interp.lowering.expressions import allow_in_place
+from interp.lowering.rules import is_float32
+from interp.lowering.view import View
 from interp.ops.nn.normalization import TrailingNormalization
 from interp.ops.nn.softmax import AlongAxis
 

@@ -5,12 +5,13 @@ from dataclasses import replace
 from interp.backends.cpu.builder import Builder
 from interp.backends.cpu.products import Contraction, Finish, launch_product, matrix_rows
 from interp.backends.cpu.routines.tiles import ProductTile
-from interp.backends.cpu.rule import is_float32, rule
-from interp.backends.cpu.sweeps import dense_copy, reshaped
-from interp.backends.cpu.view import View
+from interp.backends.cpu.rule import rule
 from interp.backends.cpu.weights import Packed, pack_constant, pack_in_run, panel_width
 from interp.ir.dims import product
 from interp.ir.graph import Node, Value
+from interp.lowering.copies import dense_copy, reshaped
+from interp.lowering.rules import is_float32
+from interp.lowering.view import View
 
 
 def _packed(build: Builder, b: Value) -> Packed:

@@ -3,11 +3,11 @@
 from interp.backends.cpu.builder import Builder
 from interp.backends.cpu.margins import pad_into
 from interp.backends.cpu.rule import rule
-from interp.backends.cpu.sweeps import reshaped
-from interp.backends.cpu.view import View
 from interp.ir.conditions import assume_at_least
 from interp.ir.dims import Dim
 from interp.ir.graph import Node
+from interp.lowering.copies import reshaped
+from interp.lowering.view import View
 from interp.ops.layout.pad import Pad
 
 

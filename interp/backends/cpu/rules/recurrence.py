@@ -11,13 +11,15 @@ from interp.backends.cpu.products import Contraction, launch_product, matrix_row
 from interp.backends.cpu.routines.gates import Gates, GruGates, GruReset, LstmGates, RnnGates
 from interp.backends.cpu.routines.tiles import ProductTile
 from interp.backends.cpu.rule import rule
-from interp.backends.cpu.sweeps import Apply, compute, dense, dense_indices, grid_of, reshaped
+from interp.backends.cpu.sweeps import grid_of
 from interp.backends.cpu.target import TILE_ROWS
-from interp.backends.cpu.view import View
 from interp.backends.cpu.weights import Packed, pack_constant, pack_in_run, panel_width
 from interp.ir.dims import Dim, ceil_div, evaluate, maximum, minimum
 from interp.ir.dtypes import FLOAT32, INT32, INT64, DType
 from interp.ir.graph import Node, Value
+from interp.lowering.copies import dense, dense_indices, reshaped
+from interp.lowering.expressions import Apply
+from interp.lowering.view import View
 from interp.ops.nn.cells import GRU, LSTM
 from interp.ops.nn.recurrence import Recurrence
 from interp.runtime.backend import Sizes
@@ -94,7 +96,7 @@ def _state(build: Builder, op: Recurrence, initial: Value | None, shape: Sequenc
     """A copy for the loop to change, as [directions, batch, hidden], in the result's layout."""
     state = build.empty(FLOAT32, shape, [1, 0, 2] if op.layout else None)
     zero = build.constant(np.zeros((), FLOAT32))
-    return compute(build, state, build.view(initial).moved(0, op.layout) if initial else zero)
+    return build.compute(state, build.view(initial).moved(0, op.layout) if initial else zero)
 
 
 def _transposed_weights(build: Builder, weights: Value, shape: tuple[Dim, ...]) -> Packed:

@@ -8,11 +8,12 @@ from interp.backends.cpu.builder import Builder
 from interp.backends.cpu.routines.lines import Kind, ReduceAcross, ReduceAlong
 from interp.backends.cpu.rule import rule
 from interp.backends.cpu.rules.lines import as_lines
-from interp.backends.cpu.sweeps import as_matrices, launch_sweep, reshaped, slots_of
-from interp.backends.cpu.view import View, merged
+from interp.backends.cpu.sweeps import as_matrices, launch_sweep, slots_of
 from interp.ir.dims import at_least, evaluate, product
 from interp.ir.dtypes import FLOAT32
 from interp.ir.graph import Node
+from interp.lowering.copies import reshaped
+from interp.lowering.view import View, merged
 from interp.ops.reduction.reduce import Reduction
 
 _KINDS: dict[str, Kind] = {

@@ -5,11 +5,11 @@ from interp.backends.cpu.kernels.gather import index_of
 from interp.backends.cpu.kernels.regions import FAR_AWAY, TAP_BYTES, Alignment, Extent, roi_align
 from interp.backends.cpu.routines.sampling import PoolSamples
 from interp.backends.cpu.rule import rule
-from interp.backends.cpu.sweeps import dense, dense_copy, dense_indices
-from interp.backends.cpu.view import View
 from interp.ir.dims import evaluate
 from interp.ir.dtypes import FLOAT32, INT32, INT64
 from interp.ir.graph import Node
+from interp.lowering.copies import dense, dense_copy, dense_indices
+from interp.lowering.view import View
 from interp.ops.vision.regions import MAX_COORDINATE, RoiAlign
 from interp.runtime.backend import Sizes
 

@@ -7,12 +7,14 @@ import numpy as np
 
 from interp.backends.cpu.builder import Builder
 from interp.backends.cpu.routines.sampling import Resample
-from interp.backends.cpu.rule import has_elements, rule
-from interp.backends.cpu.sweeps import dense, dense_copy, launch_sweep, reshaped
-from interp.backends.cpu.view import View
+from interp.backends.cpu.rule import rule
+from interp.backends.cpu.sweeps import launch_sweep
 from interp.ir.dims import Dim, evaluate, product
 from interp.ir.dtypes import FLOAT32, INT64
 from interp.ir.graph import Node, Value
+from interp.lowering.copies import dense, dense_copy, reshaped
+from interp.lowering.rules import has_elements
+from interp.lowering.view import View
 from interp.ops.rules import checked_axes
 from interp.ops.vision.interpolation import Taps
 from interp.ops.vision.resampling import Table

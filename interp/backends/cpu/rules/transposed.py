@@ -15,13 +15,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from interp.backends.cpu.builder import Builder
+from interp.backends.cpu.images import fits_kernel
 from interp.backends.cpu.products import Finish
-from interp.backends.cpu.rule import all_rules, rule
-from interp.backends.cpu.sweeps import Apply, Expression, compute, linearised, reshaped
-from interp.backends.cpu.view import Buffer, View
+from interp.backends.cpu.rule import rule
+from interp.backends.cpu.rules.windows import convolve
 from interp.ir.dims import Dim, product
 from interp.ir.dtypes import FLOAT32
 from interp.ir.graph import Node, Value
+from interp.lowering.copies import reshaped
+from interp.lowering.expressions import Apply, Expression, linearised
+from interp.lowering.view import Buffer, View
 from interp.ops.spatial.conv import Conv, ConvTranspose
 
 
@@ -52,7 +55,7 @@ def _window(node: Node) -> Any:
 
 
 def _is_supported(node: Node) -> bool:
-    return all_rules()["Conv"].accepts(node) and all(
+    return fits_kernel(node) and all(
         a.dilation == 1 and isinstance(a.before, int) and isinstance(a.after, int)
         for a in _window(node)
     )
@@ -75,7 +78,7 @@ def _conv_transpose(build: Builder, node: Node, finish: Finish) -> View:
     if is_uniform and all(axis.kernel >= axis.stride for axis in _window(node)):
         return _spread(build, node, with_bias)
     sums = _spread(build, node, lambda sums: sums)
-    return compute(build, build.empty_for(node.outputs[0], like=[sums]), with_bias(sums))
+    return build.compute(build.empty_for(node.outputs[0], like=[sums]), with_bias(sums))
 
 
 def _spreading(axis: Any) -> _Spreading:
@@ -107,7 +110,7 @@ def _spread(build: Builder, node: Node, finish: Finish) -> View:
             place = y
             for i, each in enumerate(phases):
                 place = place.narrowed(2 + 2 * i, each.first, each.number)
-            compute(build, place, part)
+            build.compute(place, part)
     y = reshaped(build, y, (batch, *(axis.blocks * axis.stride for axis in axes), filters))
     for i, (axis, count) in enumerate(zip(axes, counts, strict=True)):
         y = y.narrowed(1 + i, axis.cropped, count)
@@ -122,7 +125,7 @@ def _convolved(build: Builder, node: Node, phases: Sequence[_Phases], finish: Fi
     conv = Node(op, [x, filters], [Value(type=op.infer(x.tensor, filters.tensor))])
     numbers, own = [each.number for each in phases], w.tensor.shape[1]
     channels = (groups, math.prod(numbers), own)
-    y = all_rules()["Conv"].lower(
+    y = convolve(
         build, conv, lambda sums: _for_each_phase(build, finish(sums), sums, channels, rank)
     )
     y = reshaped(build, y.moved(1, -1), (y.shape[0], *y.shape[2:], groups, *numbers, own))

@@ -19,12 +19,13 @@ from interp.backends.cpu.kernels.windows import Windows
 from interp.backends.cpu.products import Contraction, Finish, launch_product
 from interp.backends.cpu.routines.tiles import ChannelTile, ProductTile
 from interp.backends.cpu.rule import rule
-from interp.backends.cpu.sweeps import Apply, Expression, reshaped
-from interp.backends.cpu.view import View
 from interp.backends.cpu.weights import Packed, pack_constant, pack_in_run, panel_width
 from interp.ir.dims import Dim, evaluate, product
 from interp.ir.dtypes import FLOAT32, Array
 from interp.ir.graph import Node, Value
+from interp.lowering.copies import reshaped
+from interp.lowering.expressions import Apply, Expression
+from interp.lowering.view import View
 from interp.ops.spatial.conv import Conv
 from interp.ops.spatial.pool import AveragePool
 from interp.ops.spatial.window import Axis, counts
@@ -95,7 +96,7 @@ def _by_group(build: Builder, node: Node, groups: int) -> Contraction:
 
 
 @rule("Conv", kind="anchor", accepts=fits_kernel)
-def _conv(build: Builder, node: Node, finish: Finish) -> View:
+def convolve(build: Builder, node: Node, finish: Finish) -> View:
     x, w, *bias = node.operands
     groups = node.op_as(Conv).group
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from interp.backends.cpu.rule import Rule, rule_for
 from interp.ir.graph import Graph, Node, Value
+from interp.lowering.rules import Rule, Rules
 
 _MAX_NODES = 32
 _MAX_OPERANDS = 16
@@ -43,13 +43,13 @@ class Group:
             self.anchor = node
 
 
-def fuse(graph: Graph) -> list[Group]:
+def fuse(graph: Graph, rules: Rules) -> list[Group]:
     """A node joins the group that holds all of its users. Groups come in running order."""
     consumers, outputs = graph.consumers(), set(graph.outputs)
     groups: list[Group] = []
     group_of: dict[Node, Group] = {}
     for node in reversed(graph.nodes):
-        rule, users = rule_for(node), consumers[node.outputs[0]]
+        rule, users = rules.find(node), consumers[node.outputs[0]]
         group, *others = {group_of[user] for user in users} or [None]
         if others or not group or node.outputs[0] in outputs or not group.admits(node, rule, users):
             groups.append(group := Group())

@@ -1,26 +1,26 @@
-"""Operators that move elements. Most only make another view of the same memory."""
+"""Operators that move elements, on any device. Most only make another view of the same memory."""
 
-from collections.abc import Callable
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
-from interp.backends.cpu.builder import Builder
-from interp.backends.cpu.kernels.gather import Gathering, gather, index_of
-from interp.backends.cpu.rule import has_elements, rule
-from interp.backends.cpu.sweeps import compute, dense, dense_indices, reshaped
-from interp.backends.cpu.view import View
 from interp.ir.conditions import assume_equal
-from interp.ir.dims import Dim, ceil_div, evaluate, product
+from interp.ir.dims import evaluate
 from interp.ir.dtypes import INT32, INT64
 from interp.ir.graph import Node
+from interp.lowering.builder import Builder
+from interp.lowering.copies import reshaped
+from interp.lowering.rules import Rules, has_elements
+from interp.lowering.view import View
 from interp.ops.layout.gather import Gather, single_index
 from interp.ops.layout.reshape import Transpose
 from interp.ops.layout.slicing import Concat, Slice
 from interp.runtime.backend import Sizes
 
-_GATHERED_PER_TASK = 1 << 15
+LAYOUT = Rules()
+rule = LAYOUT.rule
+
 _FAR_STEP = 1 << 24
 """A longer one is rarely taken even once, and its stride might not fit a word."""
 
@@ -64,41 +64,21 @@ def _concat(build: Builder, node: Node) -> View:
     result = build.empty_for(node.outputs[0], like=parts)
     starts = accumulate((part.shape[axis] for part in parts), initial=0)
     for part, start in zip(parts, starts, strict=False):
-        compute(build, result.narrowed(axis, start, part.shape[axis]), part)
+        build.compute(result.narrowed(axis, start, part.shape[axis]), part)
     return result
 
 
-@rule("Gather", accepts=lambda node: node.operands[1].tensor.dtype in (INT32, INT64))
-def _gather(build: Builder, node: Node) -> View:
-    x, indices = map(build.view, node.operands)
-    axis, shape = node.op_as(Gather).axis % x.rank, node.outputs[0].tensor.shape
-    size = x.shape[axis]
-    if (index := single_index(node.operands[1].tensor, size)) is not None:
-        return reshaped(build, x.narrowed(axis, index, 1), shape)
-    result = build.empty(x.dtype, shape)
-    slice_bytes = product(x.shape[axis + 1 :]) * x.dtype.itemsize
-    slices = product(x.shape[:axis]) * indices.size
-    per_task = ceil_div(_GATHERED_PER_TASK, slice_bytes + 16)
-    arguments = Gathering(
-        result,
-        dense(build, x),
-        dense_indices(build, indices),
-        size,
-        indices.size,
-        slice_bytes,
-        slices,
-        per_task,
-    )
-    build.launch(gather, arguments, ceil_div(slices, per_task), explain=index_error(size))
-    return result
+def _takes_one(node: Node) -> bool:
+    x, indices = (value.tensor for value in node.operands)
+    return single_index(indices, x.shape[node.op_as(Gather).axis]) is not None
 
 
-def index_error(size: Dim) -> Callable[[int, Sizes], str]:
-    def explain(status: int, sizes: Sizes) -> str:
-        limit = evaluate(size, sizes)
-        return f"the index {index_of(status)} is outside [{-limit}, {limit - 1}]"
-
-    return explain
+@rule("Gather", accepts=_takes_one)
+def _take_one(build: Builder, node: Node) -> View:
+    x, axis = build.view(node.operands[0]), node.op_as(Gather).axis
+    index = single_index(node.operands[1].tensor, x.shape[axis])
+    assert index is not None
+    return reshaped(build, x.narrowed(axis, index, 1), node.outputs[0].tensor.shape)
 
 
 @rule("interp::Dims")

@@ -1,24 +1,32 @@
-"""From a typed graph to a schedule."""
+"""From a typed graph to steps and buffers."""
 
-from interp.backends.cpu.builder import Builder
-from interp.backends.cpu.evaluators import accelerated
-from interp.backends.cpu.fusion import Group, fuse
-from interp.backends.cpu.machine import Machine
-from interp.backends.cpu.schedule import Schedule
-from interp.backends.cpu.steps import DefinitionStep, Place
-from interp.backends.cpu.sweeps import Expression, compute, dense_copy, linearised
-from interp.backends.cpu.view import Buffer, View
+from typing import NamedTuple
+
 from interp.ir.graph import Graph, Node, Value
 from interp.ir.types import TensorType
-from interp.runtime.backend import Sizes, StepInfo
-from interp.runtime.slots import assign_slots
+from interp.lowering.builder import Builder
+from interp.lowering.copies import dense_copy
+from interp.lowering.expressions import Expression, linearised
+from interp.lowering.fusion import Group, fuse
+from interp.lowering.rules import Rules
+from interp.lowering.slots import assign_slots
+from interp.lowering.steps import DefinitionStep, Place, Step
+from interp.lowering.view import Buffer, View
+from interp.runtime.backend import StepInfo
 
 
-def lower(graph: Graph, machine: Machine, typical: Sizes) -> Schedule:
-    build = Builder(machine, typical, graph.outputs)
+class Lowered(NamedTuple):
+    steps: list[Step]
+    inputs: list[Buffer]
+    outputs: list[Place]
+    slots: dict[Buffer, int]
+    """Buffers of the arena that have the same slot share their memory."""
+
+
+def lower(graph: Graph, build: Builder, rules: Rules) -> Lowered:
     inputs = [Buffer("given") for _ in graph.inputs]
     build.places.update(zip(graph.inputs, inputs, strict=True))
-    for group in fuse(graph):
+    for group in fuse(graph, rules):
         labels = (label for node, _ in reversed(group.members) for label in node.labels)
         build.labels = tuple(dict.fromkeys(labels))
         _lower_group(build, group)
@@ -26,7 +34,7 @@ def lower(graph: Graph, machine: Machine, typical: Sizes) -> Schedule:
     uses = [[b for b in step.buffers if b.home == "arena"] for step in build.steps]
     donors = {buffer: buffer.donors for used in uses for buffer in used}
     slots = assign_slots(uses, donors, lambda buffer: build.estimate(buffer.size))
-    return Schedule(build.steps, inputs, [handed_over[value] for value in graph.outputs], slots)
+    return Lowered(build.steps, inputs, [handed_over[value] for value in graph.outputs], slots)
 
 
 def _lower_group(build: Builder, group: Group) -> None:
@@ -47,7 +55,7 @@ def _lower_group(build: Builder, group: Group) -> None:
     else:
         expression = _expression(build, group, {})
         result = build.empty_for(group.result, like=linearised(expression)[0])
-        build.places[group.result] = compute(build, result, expression)
+        build.places[group.result] = build.compute(result, expression)
 
 
 def _expression(build: Builder, group: Group, known: dict[Value, Expression]) -> Expression:
@@ -63,7 +71,7 @@ def _lower_to_definition(build: Builder, node: Node) -> None:
     for value in node.outputs:
         build.places[value] = buffer = Buffer("given")
         outputs.append(build.view(value) if isinstance(value.type, TensorType) else buffer)
-    op = accelerated(node.op, build.machine)
+    op = build.accelerated(node.op)
     info = StepInfo(None if op is node.op else op.name, build.labels)
     inputs = [build.place(value) if value else None for value in node.inputs]
     build.steps.append(DefinitionStep(info, op, inputs, outputs))

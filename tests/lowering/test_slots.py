@@ -5,7 +5,7 @@ from itertools import combinations
 from hypothesis import given
 from hypothesis import strategies as st
 
-from interp.runtime.slots import assign_slots
+from interp.lowering.slots import assign_slots
 
 BUFFERS = st.sampled_from("abcdefgh")
 

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import interp
-from interp.backends.cpu.view import Buffer, View, merged
 from interp.ir.conditions import collecting_conditions
 from interp.ir.dims import evaluate, product, symbol
 from interp.ir.dtypes import INT64
+from interp.lowering.view import Buffer, View, merged
 
 N, M = symbol("n"), symbol("m")
 SIZES = [{"n": 1, "m": 1}, {"n": 2, "m": 3}, {"n": 3, "m": 1}]
