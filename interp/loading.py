@@ -26,17 +26,20 @@ def load(
     *,
     optimize: bool = True,
     paddle_rules: str = "auto",
+    precision: str = "float32",
 ) -> Model:
     """Load a model from a path, a folder that holds one, `hf://owner/repo/file`, bytes or a proto.
 
     `threads` defaults to the cores that this process may use. Without `optimize`, the graph runs
     as written, on the NumPy definitions. A Paddle model is also named by the common prefix of its
-    files, and follows `paddle_rules`: "classic", "current" or "auto".
+    files, and follows `paddle_rules`: "classic", "current" or "auto". `precision` lets float32
+    products round their operands: to "bfloat16" on a CPU, or to "tf32" on a GPU.
     """
     if paddle_rules not in PADDLE_RULES:
         choices = ", ".join(map(repr, PADDLE_RULES))
         raise ModelError(f"paddle_rules must be one of {choices}, but is {paddle_rules!r}")
-    return Model(_read(source, paddle_rules), device, threads, optimize=optimize)
+    read = _read(source, paddle_rules)
+    return Model(read, device, threads, optimize=optimize, precision=precision)
 
 
 def _read(source: object, paddle_rules: str) -> Source:

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from interp.backends import backend_for, require_device
+from interp.backends import backend_for, checked
 from interp.inputs import conflicting_sizes, convert_input, require_fit
 from interp.ir.dims import Dim, Expr, Shape, is_data_dependent, symbol, symbols_of
 from interp.ir.dtypes import DType, is_float
-from interp.ir.errors import DeviceError, InputError, ShapeError
+from interp.ir.errors import InputError, ShapeError
 from interp.ir.graph import Graph, Value
 from interp.ir.source import Source
 from interp.ir.types import (
@@ -29,7 +29,7 @@ from interp.ir.types import (
     without_contents,
 )
 from interp.lod import last_level, with_lod
-from interp.runtime.backend import Backend, Runner
+from interp.runtime.backend import Backend, Runner, Settings
 from interp.runtime.cache import Recent
 from interp.runtime.eager import run_eagerly
 from interp.runtime.plan import Plan
@@ -65,14 +65,20 @@ class ValueInfo:
 class Model:
     """Made by `interp.load`. It never changes, so threads can share it."""
 
-    def __init__(self, source: Source, device: str, threads: int | None, *, optimize: bool) -> None:
+    def __init__(
+        self,
+        source: Source,
+        device: str,
+        threads: int | None,
+        *,
+        optimize: bool,
+        precision: str = "float32",
+    ) -> None:
         self.source = source
         """The graph as loaded. This is not a public name."""
+        self.settings = checked(Settings(device, threads, optimize, precision))
+        """How it runs. This is not a public name."""
         self._graph = source.graph
-        require_device(device)
-        if threads is not None and (not isinstance(threads, int | np.integer) or threads < 1):
-            raise DeviceError(f"threads must be a count of 1 or more, but is {threads!r}")
-        self._device, self._threads, self._optimize = device, threads and int(threads), optimize
         self._runners: Recent[tuple[Graph, Runner]] = Recent(_MAX_PLANS)
         self._gradients: Recent[tuple[Model, GradientSource]] = Recent(_MAX_PLANS)
 
@@ -187,9 +193,9 @@ class Model:
 
     def derived(self, source: Source) -> Model:
         """Another graph on this model's device and packed weights. This is not a public name."""
-        model = Model(source, self._device, self._threads, optimize=self._optimize)
-        if self._optimize:
-            model._backend = self._backend
+        model = Model(source, **self.settings._asdict())
+        if self.settings.optimize:
+            model.backend = self.backend
         return model
 
     @cached_property
@@ -229,13 +235,14 @@ class Model:
         return graph, self._runner(graph)
 
     def _runner(self, graph: Graph) -> Runner:
-        if not self._optimize:
+        if not self.settings.optimize:
             return partial(run_eagerly, graph)
-        return Plan(graph, [without_contents(value.type) for value in graph.inputs], self._backend)
+        return Plan(graph, [without_contents(value.type) for value in graph.inputs], self.backend)
 
     @cached_property
-    def _backend(self) -> Backend:
-        return backend_for(self._device, self._threads)
+    def backend(self) -> Backend:
+        """This is not a public name."""
+        return backend_for(self.settings)
 
     def find(self, name: str) -> Value:
         """A value of the graph as loaded. This is not a public name."""

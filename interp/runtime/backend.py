@@ -11,11 +11,23 @@ Sizes: TypeAlias = Mapping[str, int]
 Runner: TypeAlias = Callable[[Sequence[Data]], list[Data]]
 
 
+class Settings(NamedTuple):
+    """How a model is to be run."""
+
+    device: str = "cpu"
+    threads: int | None = None
+    optimize: bool = True
+    precision: str = "float32"
+    """What float32 products may round their operands to."""
+
+
 class StepInfo(NamedTuple):
     kernel: str | None
     """The native kernel's name, or None for a NumPy definition."""
     labels: tuple[str, ...]
     """The user's nodes that the step stands for."""
+    on_host: bool = False
+    """Whether it takes tensors off a GPU, to run on the host."""
 
 
 class Program(Protocol):

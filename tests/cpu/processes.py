@@ -10,6 +10,7 @@ _PRELUDE = """
 import os, sys, threading
 import numpy as np
 from interp.backends import backend_for
+from interp.runtime.backend import Settings
 from interp.ir.dims import symbol
 from interp.ir.graph import Graph, Value, nodes_behind
 from interp.ir.types import TensorType
@@ -19,7 +20,7 @@ from interp.runtime.progress import reporting
 
 x = Value(type=TensorType(np.dtype(np.float32), [symbol("n")]))
 y = (Tensor(x) * 2.0 + 1.0).value
-plan = Plan(Graph([x], nodes_behind([y]), [y]), [x.type], backend_for("cpu", 3))
+plan = Plan(Graph([x], nodes_behind([y]), [y]), [x.type], backend_for(Settings("cpu", 3)))
 compiled = []
 
 def run(n=300_000):

@@ -11,7 +11,7 @@ from interp.backends.cpu.target import host_target, usable_cores
 from interp.ir.graph import Graph, Node
 from interp.lowering.lower import lower
 from interp.ops.operator import Operator
-from interp.runtime.backend import Backend, Program, Sizes
+from interp.runtime.backend import Backend, Program, Settings, Sizes
 
 
 class CpuBackend:
@@ -29,8 +29,9 @@ class CpuBackend:
         return accelerated(op, self._machine)
 
 
-def make_backend(threads: int | None) -> Backend:
-    return CpuBackend(Machine(host_target(), min(threads or usable_cores(), MAX_THREADS)))
+def make_backend(settings: Settings) -> Backend:
+    threads = min(settings.threads or usable_cores(), MAX_THREADS)
+    return CpuBackend(Machine(host_target(), threads, settings.precision))
 
 
 def native_operators() -> frozenset[str]:

@@ -12,8 +12,8 @@ from interp.ir.dtypes import Array
 
 
 class Machine:
-    def __init__(self, target: Target, threads: int) -> None:
-        self.target, self.threads = target, threads
+    def __init__(self, target: Target, threads: int, precision: str = "float32") -> None:
+        self.target, self.threads, self.precision = target, threads, precision
         self._arenas: list[Array] = []
         self._packed: dict[Hashable, tuple[weakref.ref[Array], weakref.ref[Array]]] = {}
 
