@@ -126,13 +126,13 @@ def test_rules_hold_for_symbolic_sizes(example):
 
 def planned_operators(model, monkeypatch, *arguments):
     names = []
-    lower = type(model._backend).lower
+    lower = type(model.backend).lower
 
     def recording(backend: Backend, graph, sizes):
         names.extend(node.op.name for node in graph.nodes)
         return lower(backend, graph, sizes)
 
-    monkeypatch.setattr(type(model._backend), "lower", recording)
+    monkeypatch.setattr(type(model.backend), "lower", recording)
     model.backward(*arguments)
     return names
 
