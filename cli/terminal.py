@@ -1,5 +1,6 @@
 """What commands print. Results go to standard output, and all else to standard error.
 
+Names from a model stay text: nothing here passes on a control character or reads markup.
 rich takes long to import, so it is imported only to draw on a terminal.
 """
 
@@ -9,13 +10,16 @@ from contextlib import ExitStack, contextmanager
 
 import click
 
+from interp.ir.printable import one_line as one_line
+from interp.ir.printable import printable
+
 
 def show(text: str = "") -> None:
-    click.echo(_printable(text))
+    click.echo(printable(text))
 
 
 def note(text: str) -> None:
-    click.echo(_printable(text), err=True)
+    click.echo(printable(text), err=True)
 
 
 def show_json(document: object) -> None:
@@ -28,17 +32,12 @@ def show_table(rows: Iterable[Sequence[object]], indent: str = "") -> None:
     """Aligned columns. One that holds integers is aligned on the right."""
     columns = []
     for column in zip(*rows, strict=True):
-        cells = [f"{c:,}" if isinstance(c, int) else _printable(str(c)) for c in column]
+        cells = [f"{c:,}" if isinstance(c, int) else one_line(str(c)) for c in column]
         align = str.rjust if any(isinstance(cell, int) for cell in column) else str.ljust
         width = max(map(len, cells))
         columns.append([align(cell, width) for cell in cells])
     for row in zip(*columns, strict=True):
         click.echo(indent + "  ".join(row).rstrip())
-
-
-def _printable(text: str) -> str:
-    """Text from a model file must not steer the terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
 
 
 @contextmanager
@@ -55,7 +54,7 @@ def spinner() -> Iterator[Callable[[str], None]]:
             from rich.text import Text
 
             status = status or stack.enter_context(Console(stderr=True).status(""))
-            status.update(Text(activity))
+            status.update(Text(one_line(activity)))
 
         yield say
 
@@ -81,4 +80,4 @@ def progress_bar(total: int) -> Iterator[Callable[[str], None]]:
     text = progress.TextColumn("{task.description}", markup=False)
     with progress.Progress(*columns, text, console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task("", total=total)
-        yield lambda description: bar.update(task, advance=1, description=description)
+        yield lambda description: bar.update(task, advance=1, description=one_line(description))

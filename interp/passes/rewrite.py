@@ -10,9 +10,17 @@ from interp.ir.graph import Graph, Node, Value, nodes_behind
 from interp.ir.types import TensorType
 from interp.ops.operator import Operator
 from interp.ops.tensor import Tensor
+from interp.passes.journal import note_fusion
 from interp.passes.patterns import Match, Pattern, matches
 
-Builder: TypeAlias = Callable[[Match], Tensor | None]
+
+class Declined(NamedTuple):
+    """A rule's answer to a match that it leaves alone. `interp inspect` shows the reason."""
+
+    reason: str
+
+
+Builder: TypeAlias = Callable[[Match], Tensor | Declined | None]
 
 WIDE_FLOATS = ("float32", "float64")
 """Narrower floats overflow and round so readily that the order of a computation shows."""
@@ -22,11 +30,12 @@ FLOATS = (*WIDE_FLOATS, "float16", "bfloat16")
 class Rule(NamedTuple):
     pattern: Pattern
     build: Builder
-    """Gives what replaces the value that matched, or None to decline."""
+    """Gives what replaces the value that matched, or declines."""
     dtypes: Collection[str] | None
 
-    def applies_to(self, value: Value) -> bool:
-        return self.dtypes is None or dtype_name(value.tensor.dtype) in self.dtypes
+    @property
+    def name(self) -> str:
+        return self.build.__name__.replace("_", " ")
 
 
 def rule(pattern: Pattern, dtypes: Collection[str] | None = None) -> Callable[[Builder], Rule]:
@@ -73,12 +82,24 @@ class _Sweep:
         old = node.outputs[0]
         for candidate in self._rules_for(type(node.op)):
             for match in matches(candidate.pattern, old):
-                if candidate.applies_to(old) and self._is_private(match):
-                    new = candidate.build(match)
-                    # A constant or an operand may broadcast the result to a larger shape.
-                    if new is not None and _is_alike(new.type, old.tensor):
-                        self._replace(match, new.value)
-                        return
+                new = self._attempt(candidate, match, old.tensor)
+                if isinstance(new, Tensor):
+                    note_fusion(candidate.name, match.nodes)
+                    self._replace(match, new.value)
+                    return
+                note_fusion(candidate.name, match.nodes, new.reason)
+
+    def _attempt(self, rule: Rule, match: Match, old: TensorType) -> Tensor | Declined:
+        if rule.dtypes is not None and dtype_name(old.dtype) not in rule.dtypes:
+            return Declined(f"it is only for {', '.join(rule.dtypes)}")
+        if shared := self._shared(match):
+            return Declined(f"the result of {shared.labels[-1]} is also needed elsewhere")
+        new = rule.build(match)
+        if new is None:
+            return Declined("the constants, axes or shapes are not those that it needs")
+        if isinstance(new, Tensor) and not _is_alike(new.type, old):
+            return Declined("an operand broadcasts the result to a larger shape")
+        return new
 
     def _rules_for(self, kind: type[Operator]) -> list[Rule]:
         if kind not in self._rules_by_root:
@@ -87,12 +108,11 @@ class _Sweep:
             ]
         return self._rules_by_root[kind]
 
-    def _is_private(self, match: Match) -> bool:
-        """Whether nothing outside the match reads a value from within it, other than its result."""
+    def _shared(self, match: Match) -> Node | None:
+        """A node of the match, other than its last, whose result is read outside it."""
         inside = Counter(value for node in match.nodes for value in node.operands)
-        return all(
-            self._uses[node.outputs[0]] == inside[node.outputs[0]] for node in match.nodes[:-1]
-        )
+        inner = match.nodes[:-1]
+        return next((n for n in inner if self._uses[n.outputs[0]] != inside[n.outputs[0]]), None)
 
     def _replace(self, match: Match, new: Value) -> None:
         root = match.nodes[-1]
