@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from interp.formats import HEAD_BYTES, converter, format_of
 from interp.hub import HUB_SCHEME, download
 from interp.ir.errors import Error, ModelError
+from interp.ir.folding import folding_account
 from interp.ir.source import Source
 from interp.model import Model
 
@@ -24,12 +25,14 @@ def load(
     device: str = "cpu",
     threads: int | None = None,
     *,
+    folder: str | os.PathLike[str] | None = None,
     optimize: bool = True,
     paddle_rules: str = "auto",
     precision: str = "float32",
 ) -> Model:
     """Load a model from a path, a folder that holds one, `hf://owner/repo/file`, bytes or a proto.
 
+    `folder` holds the files of its weights, and defaults to that of the model's own file.
     `threads` defaults to the cores that this process may use. Without `optimize`, the graph runs
     as written, on the NumPy definitions. A Paddle model is also named by the common prefix of its
     files, and follows `paddle_rules`: "classic", "current" or "auto". `precision` lets float32
@@ -38,15 +41,15 @@ def load(
     if paddle_rules not in PADDLE_RULES:
         choices = ", ".join(map(repr, PADDLE_RULES))
         raise ModelError(f"paddle_rules must be one of {choices}, but is {paddle_rules!r}")
-    read = _read(source, paddle_rules)
+    read = _read(source, None if folder is None else _folder(folder), paddle_rules)
     return Model(read, device, threads, optimize=optimize, precision=precision)
 
 
-def _read(source: object, paddle_rules: str) -> Source:
+def _read(source: object, folder: Path | None, paddle_rules: str) -> Source:
     if isinstance(source, str) and source.startswith(HUB_SCHEME):
         source = download(source)
     if isinstance(source, str | os.PathLike):
-        source = _model_file(os.fspath(source))
+        source = _model_file(os.fsdecode(source))
     elif isinstance(source, bytearray | memoryview):
         source = bytes(source)
     elif not isinstance(source, bytes) and type(source).__name__ != "ModelProto":
@@ -56,12 +59,21 @@ def _read(source: object, paddle_rules: str) -> Source:
     try:
         format_name = format_of(_head(source)) if isinstance(source, Path | bytes) else "onnx"
         options = {"rules": paddle_rules} if format_name == "paddle" else {}
-        result: Source = converter(format_name).read_model(source, **options)
+        with folding_account():
+            result: Source = converter(format_name).read_model(source, folder, **options)
     except OSError as error:
         raise ModelError(f"{name}: cannot be read: {error.strerror}") from error
+    except MemoryError as error:
+        raise ModelError(f"{name}: needs more memory than there is") from error
     except Error as error:
         raise type(error)(f"{name}: {error}") from error
     return result
+
+
+def _folder(given: object) -> Path:
+    if not (isinstance(given, str | os.PathLike) and os.path.isdir(os.path.expanduser(given))):  # noqa: PTH111, PTH112
+        raise ModelError(f"folder must name a folder that exists, but is {given!r}")
+    return Path(os.fsdecode(given)).expanduser()
 
 
 def _model_file(name: str) -> Path:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from interp.ir.dtypes import FLOAT32, INT64, STRING, Array, DType
-from interp.ir.errors import ModelError, UnsupportedError
+from interp.ir.errors import ModelError
 from interp.ops.attributes import attribute_types
 from interp.ops.operator import Operator
 
@@ -15,18 +15,20 @@ from .tensors import TensorReader
 from .types import read_dtype, read_type
 
 _Kind = pb.AttributeProto
-_READERS: dict[int, Callable[[pb.AttributeProto, TensorReader], object]] = {
-    _Kind.FLOAT: lambda a, _: a.f,
-    _Kind.INT: lambda a, _: a.i,
-    _Kind.STRING: lambda a, _: text(a.s),
-    _Kind.TENSOR: lambda a, tensors: tensors.dense(a.t),
-    _Kind.SPARSE_TENSOR: lambda a, tensors: tensors.sparse(a.sparse_tensor),
-    _Kind.TYPE_PROTO: lambda a, _: read_type(a.tp),
-    _Kind.FLOATS: lambda a, _: tuple(a.floats),
-    _Kind.INTS: lambda a, _: tuple(a.ints),
-    _Kind.STRINGS: lambda a, _: tuple(map(text, a.strings)),
-    _Kind.TENSORS: lambda a, tensors: tuple(map(tensors.dense, a.tensors)),
+_READERS: dict[int, tuple[str, Callable[[Any, TensorReader], object]]] = {
+    _Kind.FLOAT: ("f", lambda value, _: value),
+    _Kind.INT: ("i", lambda value, _: value),
+    _Kind.STRING: ("s", lambda value, _: text(value)),
+    _Kind.TENSOR: ("t", lambda value, tensors: tensors.dense(value)),
+    _Kind.SPARSE_TENSOR: ("sparse_tensor", lambda value, tensors: tensors.sparse(value)),
+    _Kind.TYPE_PROTO: ("tp", lambda value, _: read_type(value)),
+    _Kind.FLOATS: ("floats", lambda values, _: tuple(values)),
+    _Kind.INTS: ("ints", lambda values, _: tuple(values)),
+    _Kind.STRINGS: ("strings", lambda values, _: tuple(map(text, values))),
+    _Kind.TENSORS: ("tensors", lambda values, tensors: tuple(map(tensors.dense, values))),
 }
+"""The field that holds each kind of value, and how it is read."""
+_LABELS = {"name", "type", "doc_string", "ref_attr_name"}
 _CONSTANT_DTYPES: dict[str, DType | None] = {
     **dict.fromkeys(("value", "sparse_value")),
     **dict.fromkeys(("value_float", "value_floats"), FLOAT32),
@@ -37,9 +39,12 @@ _CONSTANT_DTYPES: dict[str, DType | None] = {
 
 def read_attribute(proto: pb.AttributeProto, tensors: TensorReader) -> object:
     """Any attribute but a subgraph."""
-    if proto.type not in _READERS:
-        raise UnsupportedError(f"has the attribute {text(proto.name)}, of an unsupported kind")
-    return _READERS[proto.type](proto, tensors)
+    name, read = _READERS.get(proto.type, ("", None))
+    # Some writers set every field, and leave those that they do not mean at zero.
+    filled = {field.name for field, value in proto.ListFields() if value} - _LABELS
+    if read is None or (filled and name not in filled):
+        raise ModelError(f"has the attribute {text(proto.name)}, which is of a wrong type")
+    return read(getattr(proto, name), tensors)
 
 
 def with_dtypes(cls: type[Operator], attributes: Mapping[str, Any]) -> dict[str, Any]:

@@ -2,58 +2,109 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import TypeAlias
 
 from interp.ir.errors import ModelError, UnsupportedError
+from interp.ir.folding import charge
+from interp.ir.limits import NESTING, NODES
 from interp.ops.registry import find_operator
+from interp.ops.unreadable import is_tolerant
 
-from .nodes import GRADIENT, domain_of, key_of, opset_of, read_opsets, walk
-from .proto import pb
+from .nodes import GRADIENT, domain_of, key_of, opset_of, read_opsets
+from .proto import pb, text
 from .upgrade import upgrades_for
 
-_MAX_INLINED = 5_000_000
-_MAX_DEPTH = 64
+_Identity: TypeAlias = tuple[str, str, str]
 
 
-def _identity(proto: pb.NodeProto | pb.FunctionProto, name: str) -> tuple[str, str, str]:
+def _identity(proto: pb.NodeProto | pb.FunctionProto, name: str) -> _Identity:
     return domain_of(proto), name, proto.overload
+
+
+@dataclass
+class _Survey:
+    """What some nodes come to, once the functions that they call are inlined."""
+
+    nodes: int = 0
+    copied: int = 0
+    """The bytes of the file that inlining repeats."""
+    unknown: Counter[str] = field(default_factory=Counter)
+    references: Counter[str] = field(default_factory=Counter)
+    """How often each attribute of the function around them is read."""
+
+    def add(self, other: "_Survey", times: int = 1) -> None:
+        self.nodes += times * other.nodes
+        self.copied += times * other.copied
+        self.unknown.update(other.unknown)
+        self.references.update({name: times * count for name, count in other.references.items()})
 
 
 class Functions:
     def __init__(self, protos: Iterable[pb.FunctionProto]) -> None:
-        self._protos = {_identity(proto, proto.name): proto for proto in protos}
-        self._surveys: dict[tuple[str, str, str], tuple[int, Counter[str]]] = {}
+        self._protos: dict[_Identity, pb.FunctionProto] = {}
+        for proto in protos:
+            if self._protos.setdefault(_identity(proto, proto.name), proto) != proto:
+                raise ModelError(f"defines the function {text(proto.name)} a second time")
+        self._surveys: dict[_Identity, _Survey | None] = {}
+        """None marks a function whose survey is under way."""
 
     def called_by(self, node: pb.NodeProto) -> pb.FunctionProto | None:
         return self._protos.get(_identity(node, node.op_type)) if self._protos else None
 
     def require_known(self, nodes: Iterable[pb.NodeProto], opsets: dict[str, int]) -> None:
-        """Name all unknown operators at once, before any work is spent on the model."""
-        size, unknown = self._survey(nodes, opsets, depth=0)
-        if unknown:
-            listed = ", ".join(f"{key} ({count}×)" for key, count in sorted(unknown.items()))
+        """Name all unknown operators, or a limit, before any work is spent on the model."""
+        found = self._survey(nodes, opsets, depth=0)
+        NODES.require(found.nodes)
+        charge(found.copied)
+        if found.unknown and not is_tolerant():
+            listed = ", ".join(f"{key} ({count}×)" for key, count in sorted(found.unknown.items()))
             raise UnsupportedError(f"uses operators that interp does not know: {listed}")
-        if size > _MAX_INLINED:
-            raise ModelError(f"has {size} nodes once its functions are inlined, which is too many")
 
-    def _survey(
-        self, nodes: Iterable[pb.NodeProto], opsets: dict[str, int], depth: int
-    ) -> tuple[int, Counter[str]]:
-        """The number of nodes after inlining, and the unknown operators among them."""
-        size, unknown = 0, Counter[str]()
-        for node in walk(nodes):
-            size += 1
+    def _survey(self, nodes: Iterable[pb.NodeProto], opsets: dict[str, int], depth: int) -> _Survey:
+        NESTING.require(depth)
+        total = _Survey()
+        for node in nodes:
+            total.nodes += 1
+            uses = None
             if function := self.called_by(node):
-                if depth == _MAX_DEPTH:
-                    raise ModelError(f"has the function {key_of(node)}, whose calls never end")
-                identity = _identity(node, node.op_type)
-                if identity not in self._surveys:
-                    inner = opsets | read_opsets(function.opset_import)
-                    self._surveys[identity] = self._survey(function.node, inner, depth + 1)
-                size += self._surveys[identity][0]
-                unknown += self._surveys[identity][1]
+                body = self._body(function, node, opsets, depth + 1)
+                total.add(_Survey(body.nodes, body.copied, body.unknown))
+                uses = body.references
             elif not is_known(key := key_of(node), opset_of(node, opsets)):
-                unknown[key] += 1
-        return size, unknown
+                total.unknown[key] += 1
+            for attribute in node.attribute:
+                if uses is not None:
+                    total.add(self._argument(attribute, opsets, depth), uses[attribute.name])
+                elif attribute.ref_attr_name or attribute.HasField("g"):
+                    total.add(self._attribute(attribute, opsets, depth))
+        return total
+
+    def _attribute(self, proto: pb.AttributeProto, opsets: dict[str, int], depth: int) -> _Survey:
+        if proto.ref_attr_name:
+            return _Survey(references=Counter([proto.ref_attr_name]))
+        return self._survey(proto.g.node, opsets, depth + 1) if proto.HasField("g") else _Survey()
+
+    def _argument(self, proto: pb.AttributeProto, opsets: dict[str, int], depth: int) -> _Survey:
+        """An attribute of a call, which is copied each time that the function reads it."""
+        survey = self._attribute(proto, opsets, depth)
+        survey.copied += proto.ByteSize()
+        return survey
+
+    def _body(
+        self, function: pb.FunctionProto, call: pb.NodeProto, opsets: dict[str, int], depth: int
+    ) -> _Survey:
+        if (identity := _identity(function, function.name)) not in self._surveys:
+            self._surveys[identity] = None
+            opsets = opsets | read_opsets(function.opset_import)
+            body = self._survey(function.node, opsets, depth)
+            body.copied += function.ByteSize()
+            for default in function.attribute_proto:
+                body.add(self._argument(default, opsets, depth), body.references[default.name])
+            self._surveys[identity] = body
+        if (survey := self._surveys[identity]) is None:
+            raise ModelError(f"has the function {key_of(call)}, whose calls never end")
+        return survey
 
 
 def is_known(key: str, opset: float) -> bool:

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
+from collections import ChainMap, Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from interp.ir.dtypes import Array
 from interp.ir.errors import Error, ModelError, UnsupportedError
 from interp.ir.graph import Graph, Node, Value, nodes_behind
+from interp.ir.limits import NESTING, NODES
 from interp.ir.types import UNKNOWN
 from interp.ops.attributes import make_operator
 from interp.ops.layout.reshape import Identity
 from interp.ops.registry import find_operator
 from interp.ops.semantics import blame, check_arity
 from interp.ops.tensor import Tensor
+from interp.ops.unreadable import Unreadable, is_tolerant
 
 from .attributes import constant_of, read_attribute, with_dtypes
 from .functions import Functions
@@ -47,6 +49,8 @@ class Scope:
     """Inside a function, the attributes of the call."""
     absent: frozenset[str] = frozenset()
     """Inside a function, the optional inputs that the call leaves out."""
+    depth: int = 0
+    """The subgraphs and calls around it."""
 
     def find(self, name: str) -> Value:
         if name not in self.values:
@@ -73,11 +77,14 @@ class GraphReader:
         self._tensors, self._functions = tensors, functions
         self.weights: list[Value] = []
         self.overridable: set[Value] = set()
+        self._declared: dict[str, pb.TypeProto] = {}
+        self._nodes_read = 0
 
     def read(self, proto: pb.GraphProto, scope: Scope, *, is_body: bool = False) -> Graph:
         stored = [(t.name, self._tensors.dense(t)) for t in proto.initializer]
         stored += [(t.values.name, self._tensors.sparse(t)) for t in proto.sparse_initializer]
-        weights = {name: self._store(name, array, scope) for name, array in dict(stored).items()}
+        weights = {name: self._store(name, array, scope) for name, array in stored}
+        _require_distinct([declared.name for declared in proto.input], "input")
         inputs = []
         for declared in proto.input:
             if declared.name not in weights:
@@ -85,6 +92,8 @@ class GraphReader:
                 inputs.append(scope.define(declared.name, Value(type=type_)))
             elif not is_body:
                 self.overridable.add(weights[declared.name])
+        if is_tolerant():
+            self._declared |= {each.name: each.type for each in (*proto.value_info, *proto.output)}
         self._add_nodes(proto.node, scope)
         try:
             outputs = [scope.find(output.name) for output in proto.output]
@@ -100,11 +109,25 @@ class GraphReader:
         return self.weights[-1]
 
     def _add_nodes(self, nodes: Sequence[pb.NodeProto], scope: Scope) -> None:
+        # A subgraph that is handed to a function can refer to itself, which no survey shows.
+        self._nodes_read += len(nodes)
+        NODES.require(self._nodes_read)
+        NESTING.require(scope.depth)
         for node in in_running_order(list(nodes)):
             try:
                 self._add_node(node, scope)
             except Error as error:
-                raise blame(label_of(node), error) from error
+                if not is_tolerant():
+                    raise blame(label_of(node), error) from error
+                self._add_unreadable(node, error, scope)
+
+    def _add_unreadable(self, node: pb.NodeProto, error: Error, scope: Scope) -> None:
+        names = [n for n in dict.fromkeys(node.output) if n and n not in scope.values.maps[0]]
+        declared = tuple(read_type(self._declared.get(name, pb.TypeProto())) for name in names)
+        inputs = [scope.values[name] for name in node.input if name in scope.values]
+        outputs = [scope.define(name, Value()) for name in names] or [Value()]
+        op = Unreadable(error=error, declared=declared)
+        scope.nodes.append(Node(op, inputs, outputs, text(node.name), (label_of(node),)))
 
     def _add_node(self, node: pb.NodeProto, scope: Scope) -> None:
         inputs = [scope.find(n) if n and n not in scope.absent else None for n in node.input]
@@ -163,7 +186,8 @@ class GraphReader:
         if not proto.HasField("g"):
             return read_attribute(proto, self._tensors)
         stand_ins = {name: Value(value.name) for name, value in captured.items()}
-        inner = replace(scope, values=scope.values.new_child(stand_ins).new_child(), nodes=[])
+        values = scope.values.new_child(stand_ins).new_child()
+        inner = replace(scope, values=values, nodes=[], depth=scope.depth + 1)
         body = self.read(proto.g, inner, is_body=True)
         body.inputs += stand_ins.values()
         return body
@@ -178,6 +202,7 @@ class GraphReader:
     ) -> list[Value]:
         if len(inputs) > len(function.input):
             raise ModelError(f"takes at most {len(function.input)} inputs, but has {len(inputs)}")
+        _require_distinct(function.input, "function input")
         given = {name: value for name, value in zip(function.input, inputs, strict=False) if value}
         inner = Scope(
             scope.opsets | read_opsets(function.opset_import),
@@ -186,6 +211,7 @@ class GraphReader:
             prefix=f"{scope.prefix}{text(call.name or next(filter(None, call.output), ''))}/",
             arguments={default.name: default for default in function.attribute_proto} | attributes,
             absent=frozenset(function.input) - frozenset(given),
+            depth=scope.depth + 1,
         )
         self._add_nodes(function.node, inner)
         return [inner.find(name) for name in function.output]
@@ -199,13 +225,16 @@ def _drop_clashing_names(graph: Graph, scope: Scope) -> None:
             value.name = ""
 
 
+def _require_distinct(names: Sequence[str], kind: str) -> None:
+    if len(set(names)) < len(names):
+        raise ModelError(f"has the {kind} {text(Counter(names).most_common(1)[0][0])} twice")
+
+
 def _resolve_references(
     attributes: Sequence[pb.AttributeProto], scope: Scope
 ) -> dict[str, pb.AttributeProto]:
     """One that refers to an attribute which the function's caller did not give is left out."""
-    names = [text(attribute.name) for attribute in attributes]
-    if len(set(names)) < len(names):
-        raise ModelError(f"has the attribute {max(names, key=names.count)} twice")
+    _require_distinct([attribute.name for attribute in attributes], "attribute")
     return {
         a.name: scope.arguments[a.ref_attr_name] if a.ref_attr_name else a
         for a in attributes

@@ -6,16 +6,17 @@ from pathlib import Path
 from interp.ir.errors import ModelError
 from interp.ir.source import Source
 
+from ..folder import ModelFolder, is_inside_folder
 from .functions import Functions
 from .graphs import GraphReader, Scope
 from .nodes import key_of, read_opsets, subgraphs, walk
 from .proto import parse, pb, text
-from .tensors import TensorReader, is_inside_folder
+from .tensors import TensorReader
 from .types import read_type
 
 
-def read_model(source: Path | bytes | pb.ModelProto) -> Source:
-    folder = source.parent if isinstance(source, Path) else None
+def read_model(source: Path | bytes | pb.ModelProto, folder: Path | None = None) -> Source:
+    tensors = TensorReader(ModelFolder.of(source, folder))
     if isinstance(source, Path):
         source = source.read_bytes()
     if isinstance(source, bytes):
@@ -28,7 +29,7 @@ def read_model(source: Path | bytes | pb.ModelProto) -> Source:
     opsets = opsets or {"": 1}
     functions = Functions(source.functions)
     functions.require_known(source.graph.node, opsets)
-    reader = GraphReader(TensorReader(folder), functions)
+    reader = GraphReader(tensors, functions)
     graph = reader.read(source.graph, Scope(opsets))
     metadata = {
         "producer": f"{text(source.producer_name)} {text(source.producer_version)}".strip(),

@@ -43,6 +43,8 @@ def parse(message: _Message, data: bytes, what: str) -> _Message:
     try:
         message.ParseFromString(data)
     except DecodeError as error:
+        if "MaxDepth" in str(error):
+            raise ModelError("passes protobuf's fixed limit on nesting: 32 subgraphs") from error
         raise ModelError(f"is not {what}, or is cut short or damaged") from error
     return message
 

@@ -1,14 +1,16 @@
 """Stored tensors: inline, sparse or in external files."""
 
 import math
-import mmap
-from pathlib import Path
+from collections.abc import Sequence
 
 import numpy as np
 
 from interp.ir.dtypes import BOOL, STRING, UINT8, Array, DType, bit_width, dtype_name
-from interp.ir.errors import Error, ModelError
+from interp.ir.errors import Error, ModelError, ShapeError
+from interp.ir.folding import charge
+from interp.ir.types import require_possible
 
+from ..folder import ModelFolder, array_in
 from .proto import pb, text
 from .types import read_dtype
 
@@ -24,32 +26,31 @@ _FIELDS = {
 class TensorReader:
     """Reads tensors into read-only arrays. External files are looked up in `folder` and mapped."""
 
-    def __init__(self, folder: Path | None = None) -> None:
+    def __init__(self, folder: ModelFolder | None = None) -> None:
         self._folder = folder
-        self._mapped: dict[str, memoryview] = {}
 
     def dense(self, proto: pb.TensorProto) -> Array:
         try:
-            dtype, shape = read_dtype(proto.data_type), tuple(proto.dims)
-            if min(shape, default=0) < 0 or len(shape) > 64:
-                raise ModelError(f"has the impossible shape {list(shape)}")
+            dtype, shape = read_dtype(proto.data_type), _shape(proto.dims)
             count = math.prod(shape)
             flat = self._elements(proto, dtype, count)
             if flat.size != count:
                 raise ModelError(f"has {flat.size} elements, but its shape is {list(shape)}")
             array = flat.reshape(shape)
-        except (Error, ValueError) as error:
-            kind = type(error) if isinstance(error, Error) else ModelError
-            raise kind(f'the tensor "{text(proto.name)}" {error}') from error
+        except Error as error:
+            raise type(error)(f'the tensor "{text(proto.name)}" {error}') from error
         array.flags.writeable = False
         return array
 
     def sparse(self, proto: pb.SparseTensorProto) -> Array:
         values, indices = self.dense(proto.values), self.dense(proto.indices)
         try:
-            array = np.zeros(tuple(proto.dims), values.dtype)
+            charge(math.prod(shape := _shape(proto.dims)) * values.itemsize)
+            array = np.zeros(shape, values.dtype)
             if values.dtype == STRING:
                 array.fill("")
+            if indices.dtype.kind not in "iu":
+                raise ValueError("its indices must be integers")
             if len(indices) != values.size or (indices < 0).any():
                 raise ValueError("it needs one index, of 0 or more, for each value")
             if indices.ndim == 2:
@@ -71,7 +72,7 @@ class TensorReader:
         field, stored = _FIELDS.get(dtype_name(dtype), ("int32_data", "<i4"))
         listed = np.array(getattr(proto, field), stored)
         if listed.dtype.kind == "f":
-            return listed.view(dtype)
+            return _decode(listed.tobytes(), dtype, count) if dtype.kind == "c" else listed
         if bit_width(dtype) in (2, 4):
             return _decode(listed.astype(UINT8).tobytes(), dtype, count)
         return listed != 0 if dtype == BOOL else listed.astype(f"u{dtype.itemsize}").view(dtype)
@@ -79,35 +80,37 @@ class TensorReader:
     def _external(self, proto: pb.TensorProto, size: int) -> memoryview:
         entries = {entry.key: text(entry.value) for entry in proto.external_data}
         location = entries.get("location", "")
-        offset, length = int(entries.get("offset") or 0), int(entries.get("length") or size)
-        if location not in self._mapped:
-            self._mapped[location] = self._map(location)
-        data = self._mapped[location]
-        if offset < 0 or offset + length > len(data):
+        offset, length = _count(entries, "offset", 0), _count(entries, "length", size)
+        if self._folder is None:
+            raise ModelError(
+                f"is stored in {location}, so the model must be loaded from its path, "
+                "or with folder="
+            )
+        if not location:
+            raise ModelError("is stored in a file whose name is missing")
+        try:
+            data = self._folder.map(location)
+        except ModelError as error:
+            raise ModelError(f"is stored in {location}, which {error}") from error
+        if offset + length > len(data):
             raise ModelError(f"needs {offset + length} bytes of {location}, which has {len(data)}")
         return data[offset : offset + length]
 
-    def _map(self, location: str) -> memoryview:
-        """Symbolic links are followed, as the Hugging Face cache consists of them."""
-        if self._folder is None:
-            raise ModelError(f"is stored in {location}, so the model must be loaded from its path")
-        if not is_inside_folder(location):
-            raise ModelError(f"is stored in {location}, which is outside the model's folder")
-        path = self._folder / location
-        if not path.is_file():
-            raise ModelError(f"is stored in {path}, which is missing")
-        try:
-            with path.open("rb") as file:
-                empty = path.stat().st_size == 0
-                return memoryview(
-                    b"" if empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-                )
-        except OSError as error:
-            raise ModelError(f"is stored in {path}: {error.strerror}") from error
+
+def _shape(dims: Sequence[int]) -> tuple[int, ...]:
+    try:
+        require_possible(dims)
+    except ShapeError as error:
+        raise ModelError(f"has an impossible shape: {error}") from error
+    return tuple(dims)
 
 
-def is_inside_folder(location: str) -> bool:
-    return not Path(location).is_absolute() and ".." not in Path(location).parts
+def _count(entries: dict[str, str], key: str, default: int) -> int:
+    if not (written := entries.get(key, "").strip()):
+        return default
+    if not written.isdecimal() or len(written) > 20:
+        raise ModelError(f"has the {key} {written!r}, where a number of bytes belongs")
+    return int(written)
 
 
 def _byte_count(dtype: DType, count: int) -> int:
@@ -118,9 +121,11 @@ def _decode(data: bytes | memoryview, dtype: DType, count: int) -> Array:
     """Elements narrower than a byte are a stream of bits, the lowest first."""
     if len(data) != _byte_count(dtype, count):
         raise ModelError(f"has {len(data)} bytes, but its shape needs {_byte_count(dtype, count)}")
+    if (bits := bit_width(dtype)) >= 8 and dtype != BOOL:
+        return array_in(data, dtype)
+    if isinstance(data, memoryview):  # Any number of tensors may name the same bytes of a file.
+        charge(count)
     if dtype == BOOL:
         return np.frombuffer(data, UINT8) != 0
-    if (bits := bit_width(dtype)) >= 8:
-        return np.require(np.frombuffer(data, dtype), requirements="A")
     stream = np.unpackbits(np.frombuffer(data, UINT8), count=count * bits, bitorder="little")
     return np.packbits(stream.reshape(count, bits), axis=1, bitorder="little").ravel().view(dtype)

@@ -3,6 +3,7 @@
 from interp.ir.dims import Dim, symbol, unknown_dim
 from interp.ir.dtypes import DType, dtype_named
 from interp.ir.errors import UnsupportedError
+from interp.ir.limits import RANK
 from interp.ir.types import UNKNOWN, MapType, OptionalType, SequenceType, TensorType, Type
 
 from .proto import pb, text
@@ -48,6 +49,7 @@ def read_type(proto: pb.TypeProto, name: str | None = None) -> Type:
 
 
 def _read_dims(shape: pb.TensorShapeProto, name: str | None) -> list[Dim]:
+    RANK.require(len(shape.dim))
     dims: list[Dim] = []
     for axis, dim in enumerate(shape.dim):
         label = text(dim.dim_param).strip()

@@ -37,7 +37,10 @@ class Draft:
     def move_to_input(self, attribute: str, index: int, dtype: DType = INT64) -> None:
         """Turn an attribute, if it is given, into a constant input."""
         if attribute in self.attributes:
-            self.set_input(index, as_tensor(np.array(self.attributes.pop(attribute), dtype)))
+            given = np.array(self.attributes.pop(attribute))
+            if given.size and not np.can_cast(given.dtype, dtype, "same_kind"):
+                raise ModelError(f"needs {attribute} to be of type {dtype}, not {given.dtype}")
+            self.set_input(index, as_tensor(given.astype(dtype)))
 
 
 Upgrade: TypeAlias = Callable[[Draft], Tensor | Sequence[Tensor] | None]

@@ -3,6 +3,7 @@
 from typing import Any
 
 from interp.ir.errors import ModelError, UnsupportedError
+from interp.ir.limits import NESTING
 from interp.ops.paddle.rules import Stored
 
 from .dtypes import read_dtype
@@ -29,14 +30,15 @@ def read_desc(data: bytes) -> Program:
         raise UnsupportedError(
             f"has selected-rows variables, which interp lacks: {', '.join(rows)}"
         )
-    main = _Blocks(proto.blocks).read(0)
+    main = _Blocks(proto.blocks).read(0, depth=0)
     main.arguments = [op.writes[0] for op in _take(main, "feed")]
     main.results = [op.reads[0] for op in _take(main, "fetch")]
-    types = {v.name: _variable_type(v.type) for v in variables if v.type.kind in (DENSE, ARRAY)}
-    saved = {v.name for v in variables if v.persistable and v.type.kind == DENSE}
+    tensors = (v for v in variables if v.type.kind in (DENSE, ARRAY))
+    types = {_text(v.name): _variable_type(v.type) for v in tensors}
+    saved = {_text(v.name) for v in variables if v.persistable and v.type.kind == DENSE}
     number = proto.version.number
     version = number // 1_000_000, number // 1000 % 1000, number % 1000
-    return Program("desc", version, main, types, sorted(saved, key=_text))
+    return Program("desc", version, main, types, sorted(saved))
 
 
 def stored_type(tensor: Any) -> Stored:
@@ -53,25 +55,26 @@ class _Blocks:
         self._protos = protos
         self._read: set[int] = set()
 
-    def read(self, index: int) -> Block:
+    def read(self, index: int, depth: int) -> Block:
+        NESTING.require(depth)
         if index in self._read or not 0 <= index < len(self._protos):
             raise ModelError(f"is damaged: the block {index} is missing or is used twice")
         self._read.add(index)
         proto = self._protos[index]
         arrays = [_text(v.name) for v in proto.variables if v.type.kind == ARRAY]
         operations = [Operation("create_array", {}, {"Out": [name]}) for name in arrays]
-        operations += structured([self._operation(op) for op in proto.ops])
+        operations += structured([self._operation(op, depth) for op in proto.ops])
         local = {_text(variable.name) for variable in proto.variables}
         written = dict.fromkeys(name for operation in operations for name in operation.writes)
         return Block(operations, results=[name for name in written if name not in local])
 
-    def _operation(self, op: Any) -> Operation:
+    def _operation(self, op: Any, depth: int) -> Operation:
         attributes = {_text(a.name): _attribute(a) for a in op.attributes if a.name not in IGNORED}
         operation = Operation(_text(op.type), _slots(op.inputs), _slots(op.outputs), attributes)
         if operation.name == "write_to_array":  # It changes its output in place.
             operation.inputs["Array"] = operation.writes
         if isinstance(index := attributes.pop("sub_block", None), int):
-            operation.blocks.append(self.read(index))
+            operation.blocks.append(self.read(index, depth + 1))
         return operation
 
 

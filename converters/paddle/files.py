@@ -50,11 +50,17 @@ def parameter_file_name(program: Path) -> str:
     return _OLD_PARAMETERS[0] if program.name == _OLD_PROGRAM else f"{program.stem}.pdiparams"
 
 
-def parameters_beside(program: Path) -> Path | None:
-    """The file of all parameters, which may be missing. None if each has a file of its own."""
-    if program.name != _OLD_PROGRAM:
-        return program.with_name(parameter_file_name(program))
-    return next(filter(Path.exists, map(program.with_name, _OLD_PARAMETERS)), None)
+def parameters_in(folder: Path, program: Path | None) -> str | None:
+    """The file of all parameters, which may be missing. None if each has a file of its own.
+
+    A program that is given as bytes has no name, and takes the only such file.
+    """
+    if program and program.name != _OLD_PROGRAM:
+        return parameter_file_name(program)
+    names = [] if program else sorted(path.name for path in folder.glob("*.pdiparams"))
+    if len(names) > 1:
+        raise ModelError(f"could have its parameters in any of {', '.join(names)}")
+    return next((n for n in (*names, *_OLD_PARAMETERS) if os.path.lexists(folder / n)), None)
 
 
 def _program_with_prefix(prefix: Path) -> Path | None:

@@ -5,32 +5,36 @@ from pathlib import Path
 
 from interp.ir.dtypes import Array
 from interp.ir.errors import Error, ModelError
+from interp.ir.limits import NODES
 from interp.ir.source import Source
 from interp.ops.paddle.rules import Choice
 
+from ..folder import ModelFolder
 from .desc import read_desc
-from .files import is_json, parameter_file_name, parameters_beside, program_beside
+from .files import is_json, parameter_file_name, parameters_in, program_beside
 from .parameters import PICKLE, is_pickle, is_record, read_combined, read_separate
 from .pir import read_pir
 from .program import Program
 from .translator import Translator, require_known
 
 
-def read_model(source: Path | bytes, rules: Choice = "auto") -> Source:
+def read_model(source: Path | bytes, folder: Path | None = None, rules: Choice = "auto") -> Source:
     """Read a program of either format, and the parameters that lie beside it."""
     if isinstance(source, Path):
         source = _program_file(source)
     program = _read_program(source.read_bytes() if isinstance(source, Path) else source)
     if not program.main.results:
         raise ModelError("has no fetch operators: export the model for inference")
-    require_known(program)
-    translator = Translator(program, _parameters(source, program), rules)
+    counts = Counter(operation.name for operation in program.main.walk())
+    NODES.require(counts.total())
+    require_known(program.format, counts)
+    translator = Translator(program, _parameters(source, folder, program), rules)
     graph, scope = translator.graph(), translator.outermost
     return Source(
         graph,
         "paddle",
         output_hints=list(map(translator.declared_type, program.main.results)),
-        operator_counts=Counter(operation.name for operation in program.main.walk()),
+        operator_counts=counts,
         weights=list(translator.weights),
         metadata={"producer": _producer(program)},
         lods={value.name: origin for value, origin in scope.lods.items() if origin and value.name},
@@ -65,11 +69,14 @@ def _read_program(data: bytes) -> Program:
     return read_pir(data) if is_json(data) else read_desc(data)
 
 
-def _parameters(source: Path | bytes, program: Program) -> dict[str, Array]:
+def _parameters(source: Path | bytes, named: Path | None, program: Program) -> dict[str, Array]:
     if not program.parameters:
         return {}
-    if isinstance(source, bytes):
-        raise ModelError("keeps its parameters in another file, so it must be loaded from its path")
-    if combined := parameters_beside(source):
-        return read_combined(combined, program)
-    return read_separate(source.parent, program)
+    if not (folder := ModelFolder.of(source, named)):
+        raise ModelError(
+            "keeps its parameters in another file, so it must be loaded from its path, "
+            "or with folder="
+        )
+    if combined := parameters_in(folder.path, source if isinstance(source, Path) else None):
+        return read_combined(folder, combined, program)
+    return read_separate(folder, program)

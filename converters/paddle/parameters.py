@@ -1,16 +1,13 @@
 """Parameter files: records back to back, with no header and no names."""
 
 import math
-import mmap
-from pathlib import Path
 
-import numpy as np
-
-from interp.ir.dtypes import Array, dtype_name
+from interp.ir.dtypes import BOOL, UINT8, Array, dtype_name
 from interp.ir.errors import Error, ModelError
-from interp.ir.types import show_shape
+from interp.ir.types import require_possible, show_shape
 from interp.ops.paddle.rules import Stored
 
+from ..folder import ModelFolder, array_in
 from .desc import stored_type
 from .program import Program
 from .schema import parse
@@ -30,23 +27,21 @@ def is_record(head: bytes) -> bool:
     return head.startswith(bytes(4))
 
 
-def read_combined(path: Path, program: Program) -> dict[str, Array]:
-    return _read(path, {name: program.types[name] for name in program.parameters})
+def read_combined(folder: ModelFolder, file: str, program: Program) -> dict[str, Array]:
+    return _read(folder, file, {name: program.types[name] for name in program.parameters})
 
 
-def read_separate(folder: Path, program: Program) -> dict[str, Array]:
+def read_separate(folder: ModelFolder, program: Program) -> dict[str, Array]:
     """Each parameter is in a file of its own name."""
     arrays: dict[str, Array] = {}
     for name in program.parameters:
-        if Path(name).is_absolute() or ".." in Path(name).parts or "\0" in name:
-            raise ModelError(f'keeps the parameter "{name}" outside the model\'s folder')
-        arrays |= _read(folder / name, {name: program.types[name]})
+        arrays |= _read(folder, name, {name: program.types[name]})
     return arrays
 
 
-def _read(path: Path, expected: dict[str, Stored]) -> dict[str, Array]:
+def _read(folder: ModelFolder, file: str, expected: dict[str, Stored]) -> dict[str, Array]:
     try:
-        records = _Records(_map(path))
+        records = _Records(_recognised(folder.map(file)))
         arrays = {name: records.take(name, type_) for name, type_ in expected.items()}
         if records.left:
             raise ModelError(
@@ -54,24 +49,17 @@ def _read(path: Path, expected: dict[str, Stored]) -> dict[str, Array]:
                 f"{len(expected)} parameters of this one"
             )
     except Error as error:
-        raise ModelError(f"the parameter file {path} {error}") from error
+        raise ModelError(f"the parameter file {folder.path / file} {error}") from error
     return arrays
 
 
-def _map(path: Path) -> memoryview:
-    if not path.is_file():
-        raise ModelError("is missing")
-    try:
-        with path.open("rb") as file:
-            head = file.read(len(_LFS_POINTER))
-            data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if head else head
-    except OSError as error:
-        raise ModelError(f"cannot be read: {error.strerror}") from error
+def _recognised(data: memoryview) -> memoryview:
+    head = bytes(data[: len(_LFS_POINTER)])
     if is_pickle(head):
         raise ModelError(PICKLE)
     if head == _LFS_POINTER:
         raise ModelError("is a Git LFS pointer: fetch it with `git lfs pull`")
-    return memoryview(data)
+    return data
 
 
 class _Records:
@@ -99,9 +87,10 @@ class _Records:
                 f'belongs to another model: "{name}" must be {_show(expected)}, '
                 f"but its record is {_show(found)}"
             )
+        require_possible(found.dims)
         data = self._bytes(math.prod(found.dims) * found.dtype.itemsize, name)
-        # Records are not padded, so most lie at odd addresses, where kernels cannot use them.
-        array = np.require(np.frombuffer(data, found.dtype), requirements="A").reshape(found.dims)
+        array = (array_in(data, UINT8) != 0) if found.dtype == BOOL else array_in(data, found.dtype)
+        array = array.reshape(found.dims)
         array.flags.writeable = False
         return array
 
@@ -123,7 +112,7 @@ class _Records:
 
 def _fits(found: Stored, expected: Stored) -> bool:
     """Some old files store no shape for a parameter, or [1] for a scalar."""
-    if found.dtype != expected.dtype or min(found.dims, default=0) < 0 or len(found.dims) > 64:
+    if found.dtype != expected.dtype or min(found.dims, default=0) < 0:
         return False
     if len(found.dims) != len(expected.dims):
         return not expected.dims or math.prod(found.dims) == math.prod(expected.dims) == 1

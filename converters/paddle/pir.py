@@ -5,6 +5,7 @@ from collections.abc import Container
 from typing import Any
 
 from interp.ir.errors import ModelError, UnsupportedError
+from interp.ir.limits import NESTING
 from interp.ops.paddle.rules import Stored
 
 from .dtypes import read_dtype
@@ -51,6 +52,7 @@ class _Reader:
         self._inputs: list[str] = []
         self._outputs: list[tuple[int, str]] = []
         self._parameters: set[str] = set()
+        self._depth = 0
 
     def program(self, entry: Any) -> Program:
         (main,) = self._blocks(entry)
@@ -61,6 +63,8 @@ class _Reader:
         return [self._block(b) for region in entry.get("regions", ()) for b in region["blocks"]]
 
     def _block(self, entry: Any) -> Block:
+        NESTING.require(self._depth)
+        self._depth += 1
         arguments = [name for a in entry["args"] for name in self._define(a["#"], a["TT"])]
         block = Block(arguments=arguments)
         for op in entry["ops"]:
@@ -68,6 +72,7 @@ class _Reader:
                 self._parameter(op)
             else:
                 self._add(op, block)
+        self._depth -= 1
         return block
 
     def _parameter(self, op: Any) -> None:
@@ -122,6 +127,8 @@ class _Reader:
     def _define(self, identity: int, type_: Any, name: str = "") -> list[str]:
         if not identity:
             return []
+        if identity in self._names:
+            raise ModelError(f"is damaged: it defines the value %{identity} a second time")
         name = name or f"%{identity}"
         is_list = type_["#"] == "0.t_vec"
         items = {f"{name}.{i}": t for i, t in enumerate(type_["D"])} if is_list else {name: type_}

@@ -13,12 +13,14 @@ from interp.ir.dims import symbol, symbols_of, unknown_dim
 from interp.ir.dtypes import Array, is_float
 from interp.ir.errors import Error, ModelError, ShapeError, UnsupportedError
 from interp.ir.graph import Graph, Node, Value, nodes_behind
+from interp.ir.limits import RANK
 from interp.ir.source import LodOrigin
 from interp.ir.types import UNKNOWN, SequenceType, TensorType, Type, Undetermined, is_known
 from interp.ops.layout.reshape import Identity
 from interp.ops.layout.sizes import Dims
 from interp.ops.paddle.rules import Choice, Rules
 from interp.ops.semantics import as_list, blame
+from interp.ops.unreadable import Unreadable, is_tolerant
 
 from .arguments import bind
 from .context import Context
@@ -31,11 +33,12 @@ from .scope import Scope
 from .table import find_translation
 
 
-def require_known(program: Program) -> None:
+def require_known(format_: Format, counts: Counter[str]) -> None:
     """Name all unknown operators at once, before any work is spent on the model."""
-    counts = Counter(operation.name for operation in program.main.walk())
-    unknown = [n for n in counts if n not in CONTROL and not find_translation(program.format, n)]
-    if unknown := [n for n in unknown if not (find_custom(n) or _is_gradient(program.format, n))]:
+    if is_tolerant():
+        return
+    unknown = [n for n in counts if n not in CONTROL and not find_translation(format_, n)]
+    if unknown := [n for n in unknown if not (find_custom(n) or _is_gradient(format_, n))]:
         listed = ", ".join(f"{name} ({counts[name]}×)" for name in sorted(unknown))
         raise UnsupportedError(f"uses Paddle operators that interp does not know: {listed}")
 
@@ -84,6 +87,7 @@ class Translator:
             return UNKNOWN
         if stored.is_array:
             return SequenceType(TensorType(stored.dtype, None))
+        RANK.require(len(stored.dims))
         sizes = enumerate(stored.dims)
         return TensorType(stored.dtype, [d if d >= 0 else symbol(f"{name}_{i}") for i, d in sizes])
 
@@ -103,27 +107,39 @@ class Translator:
     def add_block(self, block: Block, scope: Scope) -> None:
         for operation in block.operations:
             try:
-                if operation.name in CONTROL:
-                    results = CONTROL[operation.name](self, operation, scope)
-                    self._define(operation, operation.writes, results, scope)
-                elif find_translation(self._program.format, operation.name):
-                    self._translate(operation, scope)
-                elif _is_gradient(self._program.format, operation.name):
-                    from .gradients import translate_gradient
-
-                    grads = translate_gradient(self, operation, scope, self._program.format)
-                    self._define(operation, list(grads), list(grads.values()), scope)
-                else:
-                    results = translate_custom(operation, scope)
-                    self._define(operation, operation.writes, results, scope)
-            except Undetermined as error:
-                problem = "needs the rank of a tensor, which only the run can tell"
-                raise UnsupportedError(f"{operation.label}: {problem}") from error
-            except ShapeError as error:  # The symbols of `working_type` mean nothing to a user.
-                problem = re.sub(r"\?\d+(-1)?", "?", str(error))
-                raise ShapeError(f"{operation.label}: {problem}") from error
+                self._add_operation(operation, scope)
             except Error as error:
-                raise blame(operation.label, error) from error
+                if not is_tolerant():
+                    raise blame(operation.label, error) from error
+                self._add_unreadable(operation, error, scope)
+
+    def _add_operation(self, operation: Operation, scope: Scope) -> None:
+        try:
+            if operation.name in CONTROL:
+                results = CONTROL[operation.name](self, operation, scope)
+                self._define(operation, operation.writes, results, scope)
+            elif find_translation(self._program.format, operation.name):
+                self._translate(operation, scope)
+            elif _is_gradient(self._program.format, operation.name):
+                from .gradients import translate_gradient
+
+                grads = translate_gradient(self, operation, scope, self._program.format)
+                self._define(operation, list(grads), list(grads.values()), scope)
+            elif find_custom(operation.name):
+                self._define(operation, operation.writes, translate_custom(operation, scope), scope)
+            else:
+                raise UnsupportedError(f"needs the unknown operator {operation.name}")
+        except Undetermined as error:
+            problem = "needs the rank of a tensor, which only the run can tell"
+            raise UnsupportedError(problem) from error
+        except ShapeError as error:  # The symbols of `working_type` mean nothing to a user.
+            raise ShapeError(re.sub(r"\?\d+(-1)?", "?", str(error))) from error
+
+    def _add_unreadable(self, operation: Operation, error: Error, scope: Scope) -> None:
+        names = operation.writes or [""]
+        op = Unreadable(error=error, declared=tuple(map(self.declared_type, names)))
+        inputs = [scope.find(name) for name in operation.reads if scope.has(name)]
+        self._define(operation, names, Node(op, inputs, [Value() for _ in names]).outputs, scope)
 
     def place(self, operation: Operation, value: Value, scope: Scope) -> None:
         """Add the new nodes behind `value` to the graph."""

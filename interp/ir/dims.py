@@ -14,6 +14,8 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from typing import Literal, NamedTuple, TypeAlias
 
+from interp.ir.limits import SIZE_TERMS
+
 _FUNCTIONS: dict[str, Callable[[int, int], int]] = {"//": operator.floordiv, "min": min, "max": max}
 _UNKNOWN_PREFIX = "?"
 _unknown_ids = itertools.count(1)
@@ -68,6 +70,8 @@ class Expr:
     def __mul__(self, other: Dim) -> Dim:
         if _is_tensor(other):
             return NotImplemented
+        if isinstance(other, Expr) and (count := len(self.terms) * len(other.terms)) > 1:
+            SIZE_TERMS.require(count)
         pairs = itertools.product(self.terms.items(), _terms(other).items())
         return _collect((tuple(sorted(m + n, key=_atom_order)), c * d) for (m, c), (n, d) in pairs)
 
@@ -132,6 +136,16 @@ def symbol_name(dim: Dim) -> str | None:
 
 def symbols_of(dims: Iterable[Dim | None]) -> frozenset[str]:
     return frozenset().union(*(dim.symbols for dim in dims if isinstance(dim, Expr)))
+
+
+def intricacy(dim: Dim | None) -> int:
+    """How much it takes to write `dim` down: 1 for a symbol or a 64-bit word, 4 for a function."""
+    if not isinstance(dim, Expr):
+        return 0 if dim is None else int(dim).bit_length() // 64
+    total = sum(map(intricacy, dim.terms.values()))
+    for atom in itertools.chain.from_iterable(dim.terms):
+        total += 4 + sum(map(intricacy, atom.args)) if atom.args else 1
+    return total
 
 
 def evaluate(dim: Dim, sizes: Mapping[str, int]) -> int:

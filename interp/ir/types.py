@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -11,9 +11,13 @@ import numpy as np
 
 from interp.ir.dims import Dim, Expr, Shape, product, symbols_of, unknown_dim
 from interp.ir.dtypes import FLOAT32, INT64, STRING, Array, DType, dtype_name
+from interp.ir.errors import ShapeError
+from interp.ir.limits import RANK
 
 MAX_TRACKED = 64
 """Integer tensors of up to this many elements have their contents tracked as dims."""
+_MAX_ELEMENTS = 1 << 58
+"""So many of the widest elements can still be addressed with 64 bits."""
 
 Data: TypeAlias = Any
 """A value at run time: an array, a list (sequence), a dict (map) or None (empty optional)."""
@@ -187,6 +191,23 @@ Type: TypeAlias = TensorType | SequenceType | OptionalType | MapType | UnknownTy
 
 def show_shape(dims: Iterable[Dim | None]) -> str:
     return "[" + ", ".join("?" if dim is None else str(dim) for dim in dims) + "]"
+
+
+def require_possible(dims: Sequence[Dim]) -> None:
+    """Refuse a shape that no array can have. The strides of an empty one must fit too."""
+    RANK.require(len(dims))
+    sizes = [dim for dim in dims if isinstance(dim, int) and dim]
+    if min(sizes, default=0) < 0 or math.prod(sizes) > _MAX_ELEMENTS:
+        raise ShapeError(f"no memory can hold a tensor of shape {show_shape(dims)}", *sizes)
+
+
+def least_bytes(type_: Type) -> int:
+    """The memory that a value certainly takes. A size that is left open may be 0."""
+    if isinstance(type_, SequenceType):
+        return sum(map(least_bytes, type_.items or ()))
+    if isinstance(type_, TensorType) and (shape := type_.static_shape) is not None:
+        return math.prod(shape) * type_.dtype.itemsize
+    return 0
 
 
 def without_contents(type_: Type) -> Type:

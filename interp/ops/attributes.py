@@ -68,7 +68,7 @@ def _without_none(hint: Any) -> Any:
 def _convert(name: str, value: object, hint: Any) -> object:
     kind, options = typing.get_origin(hint) or hint, typing.get_args(hint)
     if kind is Literal:
-        if isinstance(value, int | str) and value in options:
+        if (value := _convert(name, value, type(options[0]))) in options:
             return value
         allowed = ", ".join(map(repr, options))
         raise UnsupportedError(f"has {name}={value!r}, and only {allowed} are supported")

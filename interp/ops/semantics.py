@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import inspect
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
+from contextvars import ContextVar
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
 from interp.ir.conditions import require_at_least
-from interp.ir.dims import Dim, is_data_dependent, symbols_of, unknown_dim
+from interp.ir.dims import Dim, Expr, intricacy, is_data_dependent, unknown_dim
 from interp.ir.dtypes import Array
 from interp.ir.errors import Error, InputError, ModelError, ShapeError
+from interp.ir.folding import charge
 from interp.ir.graph import Node
+from interp.ir.limits import RUN_MEMORY
 from interp.ir.types import (
     UNKNOWN,
     Data,
@@ -26,6 +29,8 @@ from interp.ir.types import (
     UnknownType,
     bound_symbols,
     is_known,
+    least_bytes,
+    require_possible,
     type_of,
 )
 
@@ -37,6 +42,13 @@ MAX_PROPAGATED = 1024
 
 MAX_FOLDED = 1 << 20
 """Folding makes no constant larger than this many elements and a few times its inputs."""
+
+_MAX_INTRICACY = 256
+"""Each node can double a symbolic size's expression. Past this, the run tells the size."""
+
+_MAX_VISITS = 400
+"""Each loop infers its body several times, so nested ones would take exponential time."""
+_visits: ContextVar[Counter[Operator] | None] = ContextVar("visits", default=None)
 
 
 class Parameter(NamedTuple):
@@ -100,10 +112,21 @@ def infer_types(
                 return None
             raise ShapeError(f"needs a tensor as {parameter.name}, but got a {type_}")
     try:
-        results = op.infer(*inputs, infer=infer_body) if op.bodies else op.infer(*inputs)
+        results = _infer_bodies(op, inputs, infer_body) if op.bodies else op.infer(*inputs)
     except Undetermined:
         return None
     return _finished(as_list(results), inputs, tracks=bool(op.bodies))
+
+
+def _infer_bodies(op: Operator, inputs: Sequence[Type | None], infer_body: InferBody | None) -> Any:
+    token = _visits.set(visits := _visits.get() or Counter())
+    try:
+        visits[op] += 1
+        if visits[op] > _MAX_VISITS:
+            raise Undetermined
+        return op.infer(*inputs, infer=infer_body)
+    finally:
+        _visits.reset(token)
 
 
 def _finished(results: list[Type], inputs: Sequence[Type | None], *, tracks: bool) -> list[Type]:
@@ -115,11 +138,16 @@ def _finished(results: list[Type], inputs: Sequence[Type | None], *, tracks: boo
             finished.append(result)
             continue
         new = _new_symbols(result.without_contents(), inputs)
-        dims = result.dims and [renamed[d] if new & symbols_of([d]) else d for d in result.dims]
+        dims = result.dims and [renamed[d] if _is_lost(d, new) else d for d in result.dims]
         for dim in dims or ():
             require_at_least(dim, 0, "each size of the result")
+        require_possible(dims or ())
         finished.append(result.with_shape(dims))
     return finished
+
+
+def _is_lost(dim: Dim, new: frozenset[str]) -> bool:
+    return isinstance(dim, Expr) and (bool(new & dim.symbols) or intricacy(dim) > _MAX_INTRICACY)
 
 
 def _new_symbols(result: Type, inputs: Sequence[Type | None]) -> frozenset[str]:
@@ -149,7 +177,9 @@ def infer_contents(
         limit = MAX_FOLDED + 8 * sum(sizes) if fold else MAX_PROPAGATED
         shapes = [t.static_shape for t in tensors]
         if all(sum(sizes) <= limit if s is None else math.prod(s) <= limit for s in shapes):
-            return [type_of(array) for array in evaluate(op, arrays)]
+            folded = [type_of(array) for array in evaluate(op, arrays)]
+            charge(sum(map(least_bytes, folded)))
+            return folded
     if op.defines("track") and all(t.entries is not None for t in tensors):
         try:
             tracked = as_list(op.track(*inputs))
@@ -160,7 +190,8 @@ def infer_contents(
 
 
 def _with_entries(result: TensorType, tracked: Array | None) -> TensorType:
-    entries = np.asarray(tracked, dtype=object)
+    entries = np.array(tracked, dtype=object)
+    entries.flat = [None if intricacy(dim) > _MAX_INTRICACY else dim for dim in entries.flat]
     if all(entry is None for entry in entries.flat):
         return result
     if all(isinstance(entry, int) for entry in entries.flat):
@@ -184,7 +215,9 @@ def evaluate(op: Operator, inputs: Sequence[Data], run_body: RunBody | None = No
 def check_inputs(node: Node, inputs: Sequence[Data]) -> None:
     """Run a node's shape rule on the data that it is about to get."""
     types = [type_of(x) if value else None for value, x in zip(node.inputs, inputs, strict=True)]
-    if infer_types(node.op, types) is None and not node.op.bodies:
+    if results := infer_types(node.op, types):
+        RUN_MEMORY.require(sum(map(least_bytes, results[: len(node.outputs)])))
+    elif not node.op.bodies:
         for parameter, type_ in zip(parameters(type(node.op)), types, strict=False):
             if parameter.tensor_only and isinstance(type_, OptionalType):
                 raise InputError(f"needs a tensor as {parameter.name}, but got an empty optional")

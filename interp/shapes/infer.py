@@ -6,6 +6,7 @@ from interp.ir.conditions import collecting_conditions
 from interp.ir.errors import Error, ShapeError
 from interp.ir.graph import Graph, Node, Value
 from interp.ir.types import UNKNOWN, Type
+from interp.ops.operator import InferBody
 from interp.ops.semantics import blame, infer_contents, infer_types, require_results
 from interp.shapes.explain import explain
 
@@ -17,7 +18,7 @@ def infer_graph(graph: Graph, inputs: Sequence[Type]) -> dict[Value, Type]:
         for node in graph.nodes:
             try:
                 given = [types.get(v, v.type) if v else None for v in node.inputs]
-                results = _infer_node(node, given)
+                results = infer_node(node, given, infer_outputs)
             except ShapeError as error:
                 raise explain(error, node, types, graph.inputs) from error
             except Error as error:
@@ -31,8 +32,8 @@ def infer_outputs(graph: Graph, inputs: Sequence[Type]) -> list[Type]:
     return [types.get(value, value.type) for value in graph.outputs]
 
 
-def _infer_node(node: Node, inputs: list[Type | None]) -> list[Type]:
-    results = infer_types(node.op, inputs, infer_outputs)
+def infer_node(node: Node, inputs: list[Type | None], infer_body: InferBody) -> list[Type]:
+    results = infer_types(node.op, inputs, infer_body)
     if results is None:
         return [UNKNOWN] * len(node.outputs)
     require_results(node, len(results))

@@ -81,7 +81,7 @@ def test_a_value_inside_a_function_does_not_hide_one_of_the_graph():
     assert_close(interp.load(proto).run({"x": X}, ["y/b"])["y/b"], abs(X))
 
 
-DOUBLING = [f"F{i} (a) => (b) {{ t = my.F{i + 1}(a) b = my.F{i + 1}(t) }}" for i in range(40)]
+DOUBLING = [f"F{i} (a) => (b) {{ t = my.F{i + 1}(a) b = my.F{i + 1}(t) }}" for i in range(30)]
 
 
 @pytest.mark.parametrize(
@@ -93,7 +93,7 @@ DOUBLING = [f"F{i} (a) => (b) {{ t = my.F{i + 1}(a) b = my.F{i + 1}(t) }}" for i
             ["F (a) => (b) { b = my.G(a) }", "G (a) => (b) { b = my.F(a) }"],
             "never end",
         ),
-        ("y = my.F0(x)", [*DOUBLING, "F40 (a) => (b) { b = Neg(a) }"], "too many"),
+        ("y = my.F0(x)", [*DOUBLING, "F30 (a) => (b) { b = Neg(a) }"], "INTERP_MAX_NODES"),
         ("y = my.F(x)", ["F (a) => (b) { b = Add(a, x) }"], '"x", which nothing defines'),
         ("y = my.Pair(x, x)", [PAIR], "at most 1 inputs"),
         ("y, z, w = my.Pair(x)", [PAIR], "gives only 2"),

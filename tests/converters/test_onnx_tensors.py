@@ -52,7 +52,7 @@ def test_extreme_integers_in_typed_fields(dtype):
     [
         ({"dims": [3], "raw_data": bytes(8)}, "8 bytes, but its shape needs 12"),
         ({"dims": [3], "float_data": [1]}, "1 elements"),
-        ({"dims": [2**40, 2**40]}, "0 elements"),
+        ({"dims": [2**40, 2**40]}, "impossible shape"),
         ({"dims": [-1]}, "impossible shape"),
         ({"data_type": 99}, "element type 99"),
     ],

@@ -1,0 +1,92 @@
+"""The files beside a model. Every file that a model names is opened here, or refused."""
+
+import mmap
+import os
+from pathlib import Path, PureWindowsPath
+
+import numpy as np
+
+from interp.ir.dtypes import Array, DType
+from interp.ir.errors import ModelError
+from interp.ir.folding import charge, credit
+
+_HUB_STORE_MARKER = ".huggingface-shared-blobs"
+_LARGE_FILE = 1 << 28
+
+
+def is_inside_folder(location: str) -> bool:
+    """By its spelling alone. Windows' reading of a path finds every way out that POSIX's does."""
+    path = PureWindowsPath(location)
+    return not path.anchor and ".." not in path.parts and "\0" not in location
+
+
+class ModelFolder:
+    """A link may end under the folder, or under the one that the `model` file resolves into."""
+
+    def __init__(self, path: Path, model: Path | None = None) -> None:
+        self.path = path
+        real = _resolved(path)
+        self._roots = [real, *_hub_stores(real), *([_resolved(model).parent] if model else [])]
+        self._mapped: dict[Path, memoryview] = {}
+
+    @staticmethod
+    def of(source: object, folder: Path | None) -> "ModelFolder | None":
+        """A folder that the caller names takes the place of the file's own."""
+        if folder is not None:
+            return ModelFolder(folder)
+        return ModelFolder(source.parent, source) if isinstance(source, Path) else None
+
+    def map(self, location: str) -> memoryview:
+        """The contents of a file. An error's message goes on from the file's name."""
+        if not is_inside_folder(location):
+            raise ModelError("is outside the model's folder")
+        real = _resolved(self.path / location)
+        if not any(map(real.is_relative_to, self._roots)):
+            raise ModelError("leads outside the model's folder, through a link")
+        if real not in self._mapped:
+            self._mapped[real] = _mapped(real)
+            credit(len(self._mapped[real]))
+        return self._mapped[real]
+
+
+def array_in(data: bytes | memoryview, dtype: DType) -> Array:
+    """Files do not align their tensors. Those of a large one stay where they are all the same."""
+    array = np.frombuffer(data, dtype)
+    whole = data.obj if isinstance(data, memoryview) else data
+    if array.flags.aligned or memoryview(whole).nbytes >= _LARGE_FILE:
+        return array
+    charge(array.nbytes)
+    return array.copy()
+
+
+def _resolved(path: Path) -> Path:
+    return Path(os.path.realpath(path))  # Unlike `resolve`, it never raises.
+
+
+def _hub_stores(folder: Path) -> list[Path]:
+    """Where the links of a snapshot in the Hugging Face cache end.
+
+    That is the repository's `blobs`, or the store that all repositories share. The model's own
+    link does not tell both, since only large files go to that store.
+    """
+    for snapshots in folder.parents:
+        repository = snapshots.parent
+        if snapshots.name == "snapshots" and repository.name.startswith("models--"):
+            shared = repository.parent / "blobs"
+            is_shared = os.path.lexists(shared / _HUB_STORE_MARKER)
+            return [repository / "blobs", *([shared] if is_shared else [])]
+    return []
+
+
+def _mapped(path: Path) -> memoryview:
+    try:
+        if not path.exists():
+            raise ModelError("is missing")
+        if not path.is_file():  # Opening a pipe waits, and opening a device may set it off.
+            raise ModelError("is not a regular file")
+        with path.open("rb") as file:
+            is_empty = not os.fstat(file.fileno()).st_size
+            data = b"" if is_empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    except OSError as error:
+        raise ModelError(f"cannot be read: {error.strerror}") from error
+    return memoryview(data)
