@@ -5,12 +5,12 @@ from typing import Any
 
 from interp.backends.cpu.builder import Builder
 from interp.backends.cpu.kernels.windows import Travel, Windows
-from interp.backends.cpu.margins import pad_into
 from interp.backends.cpu.products import matrix_rows
 from interp.ir.dims import product
 from interp.ir.dtypes import FLOAT32, Array
 from interp.ir.graph import Node, Value
 from interp.lowering.copies import dense_copy
+from interp.lowering.margins import pad_into
 from interp.lowering.rules import is_float32
 from interp.lowering.view import View
 from interp.ops.spatial.conv import Convolution

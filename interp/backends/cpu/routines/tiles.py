@@ -47,7 +47,7 @@ class ProductTile(Routine):
                 for column in code.range(0, columns, width):
                     panel = weights + column / width * panel_stride
                     places = [sums + column * 4 + pitch * row for row in range(height)]
-                    tile = _Registers(code, height, self.vectors, panel, panel + ahead, ahead_step)
+                    tile = _Registers(code, self, height, panel, panel + ahead, ahead_step)
                     with code.when(resume > 0):
                         tile.load(places)
                     for tap in code.range(0, taps):
@@ -56,12 +56,16 @@ class ProductTile(Routine):
                         )
                     tile.store(places)
 
+    def multiply_add(self, code: Code, x: Num, weight: Num, total: Num) -> Num:
+        """Nothing else does arithmetic on the words, so a subclass may give them other meanings."""
+        return x.times_plus(weight, total)
+
 
 class _Registers:
     def __init__(
-        self, code: Code, rows: int, vectors: int, panel: Num, ahead: Num, step: Num
+        self, code: Code, tile: ProductTile, rows: int, panel: Num, ahead: Num, step: Num
     ) -> None:
-        self._code, self._step = code, step
+        self._code, self._tile, self._step, vectors = code, tile, step, tile.vectors
         self._offsets = [4 * code.lanes * vector for vector in range(vectors)]
         self._row_bytes = 4 * code.lanes * vectors
         self._weights, self._ahead = Variable(panel), Variable(ahead)
@@ -99,7 +103,7 @@ class _Registers:
         for row, sums in zip(rows, self._sums, strict=True):
             x = code.load(row, FLOAT32, offset).splat(code.lanes)
             for weight, total in zip(weights, sums, strict=True):
-                total.value = x.times_plus(weight, total.value)
+                total.value = self._tile.multiply_add(code, x, weight, total.value)
 
 
 @dataclass(frozen=True)

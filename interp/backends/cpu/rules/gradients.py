@@ -16,7 +16,6 @@ from interp.backends.cpu.kernels.scatter import (
     unpooling_scratch,
 )
 from interp.backends.cpu.kernels.windows import Travel, Windows
-from interp.backends.cpu.margins import pad_into
 from interp.backends.cpu.products import Contraction, launch_product
 from interp.backends.cpu.routines.tiles import ProductTile
 from interp.backends.cpu.rule import rule
@@ -26,6 +25,7 @@ from interp.ir.dims import Dim, ceil_div, evaluate, minimum, product
 from interp.ir.dtypes import FLOAT32, INT32, INT64, Array
 from interp.ir.graph import Node
 from interp.lowering.copies import dense, dense_copy, dense_indices, reshaped
+from interp.lowering.margins import pad_into
 from interp.lowering.view import View, merged
 from interp.ops.layout.gather_gradient import GatherGradient
 from interp.ops.spatial.conv import ConvWeightGradient

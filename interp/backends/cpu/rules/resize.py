@@ -1,105 +1,24 @@
-"""Resize, an axis at a time, in the layout that its input has."""
-
-from collections.abc import Callable
-from functools import lru_cache
-
-import numpy as np
+"""Resize."""
 
 from interp.backends.cpu.builder import Builder
 from interp.backends.cpu.routines.sampling import Resample
 from interp.backends.cpu.rule import rule
 from interp.backends.cpu.sweeps import launch_sweep
-from interp.ir.dims import Dim, evaluate, product
-from interp.ir.dtypes import FLOAT32, INT64
-from interp.ir.graph import Node, Value
-from interp.lowering.copies import dense, dense_copy, reshaped
-from interp.lowering.rules import has_elements
+from interp.ir.dims import evaluate, product
+from interp.ir.dtypes import FLOAT32
+from interp.ir.graph import Node
+from interp.lowering.copies import dense, reshaped
+from interp.lowering.resize import can_resize, lower_resize
 from interp.lowering.view import View
-from interp.ops.rules import checked_axes
-from interp.ops.vision.interpolation import Taps
-from interp.ops.vision.resampling import Table
-from interp.ops.vision.resize import Resize
-from interp.runtime.backend import Sizes
-
-_TAPS = {"nearest": 1, "linear": 2, "cubic": 4}
 
 
 def _is_supported(node: Node) -> bool:
-    op, x = node.op_as(Resize), node.operands[0]
-    return x.tensor.dtype == FLOAT32 and has_elements(x) and not (op.crops or op.antialias)
+    return node.operands[0].tensor.dtype == FLOAT32 and can_resize(node)
 
 
 @rule("Resize", accepts=_is_supported, takes_empty=True)
 def _resize(build: Builder, node: Node) -> View:
-    op, x, shape = node.op_as(Resize), build.view(node.operands[0]), node.outputs[0].tensor.shape
-    factors, order = _whole_factors(build, node), build.order(x)
-    if all(factor == 1 or (factor and op.repeats(factor)) for factor in factors):
-        y = _repeated(build, x.transposed(order), [factors[axis] or 1 for axis in order])
-    else:
-        y, taps = x.transposed(order), _taps(node)
-        changed = [axis for axis in order[::-1] if factors[axis] != 1]
-        # Axes that shrink go first, which leaves less work for the others.
-        for axis in sorted(changed, key=lambda a: build.estimate(shape[a] - x.shape[a]) > 0):
-            table = _table(build, taps, axis, (shape[axis], _TAPS[op.mode]))
-            y = _resampled(build, y, order.index(axis), *table)
-    return y.transposed([order.index(axis) for axis in range(x.rank)])
-
-
-def _steering(node: Node) -> list[Value | None]:
-    """The scales and the sizes, of which one is None."""
-    return [v if v and v.tensor.size != 0 else None for v in (*node.inputs, None, None, None)[2:4]]
-
-
-def _whole_factors(build: Builder, node: Node) -> list[int | None]:
-    """Each axis's scale, if it is the same whole number for all sizes."""
-    op, (scales, _) = node.op_as(Resize), _steering(node)
-    before, after = node.operands[0].tensor.shape, node.outputs[0].tensor.shape
-    factors: list[int | None] = [1] * len(before)
-    for i, axis in enumerate(checked_axes(op.axes or range(len(before)), len(before))):
-        factor = build.estimate(after[axis] // before[axis])
-        if scales and scales.constant is not None:
-            is_exact = scales.constant[i] == factor
-        else:
-            is_exact = op.keep_aspect_ratio_policy == "stretch"
-        factors[axis] = factor if is_exact and after[axis] == factor * before[axis] else None
-    return factors
-
-
-def _repeated(build: Builder, x: View, factors: list[int]) -> View:
-    pairs = list(zip(x.shape, factors, strict=True))
-    spread = reshaped(build, x, [dim for size, _ in pairs for dim in (size, 1)])
-    copy = dense_copy(build, spread.broadcast([dim for pair in pairs for dim in pair]))
-    return reshaped(build, copy, [size * factor for size, factor in pairs])
-
-
-def _taps(node: Node) -> Callable[[Sizes, int], Taps]:
-    """A function that gives an axis's taps, for the sizes of a run."""
-    op, shape, (scales, wanted) = node.op_as(Resize), node.operands[0].tensor.shape, _steering(node)
-    lengths, count = wanted.tensor.as_shape() if wanted else (), _TAPS[op.mode]
-    ratios = scales.constant if scales else None
-
-    @lru_cache(maxsize=1)
-    def tables(shape: tuple[int, ...], lengths: tuple[int, ...]) -> dict[int, Table]:
-        return op.tables(shape, None, ratios, np.array(lengths, INT64))
-
-    def taps(sizes: Sizes, axis: int) -> Taps:
-        concrete = [tuple(evaluate(dim, sizes) for dim in dims) for dims in (shape, lengths)]
-        if table := tables(*concrete).get(axis):
-            return table.taps
-        # This run leaves the axis as it is. A weight of 0 would turn an infinity into NaN.
-        indices = np.arange(concrete[0][axis])[:, None].repeat(count, axis=1)
-        return Taps(indices, np.full(indices.shape, 1 / count))
-
-    return taps
-
-
-def _table(
-    build: Builder, taps: Callable[[Sizes, int], Taps], axis: int, shape: tuple[Dim, int]
-) -> tuple[View, View]:
-    return (
-        build.sized(INT64, shape, lambda sizes: taps(sizes, axis).indices),
-        build.sized(FLOAT32, shape, lambda sizes: taps(sizes, axis).weights),
-    )
+    return lower_resize(build, node, _resampled)
 
 
 def _resampled(build: Builder, x: View, axis: int, indices: View, weights: View) -> View:

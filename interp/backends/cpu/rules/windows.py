@@ -81,7 +81,8 @@ def _by_channel(
     return _contraction(build, node, ChannelTile(kind), source, windows, 1, weights)
 
 
-def _by_group(build: Builder, node: Node, groups: int) -> Contraction:
+def direct_contraction(build: Builder, node: Node, groups: int) -> Contraction:
+    """A Conv without its bias, as the sum of all products of an input and a weight."""
     x, w, window = build.view(node.operands[0]), node.operands[1], window_of(node)
     x, window, joined = (
         with_joined_taps(build, x, window) if groups == 1 else (as_image(build, x), window, 1)
@@ -111,7 +112,7 @@ def convolve(build: Builder, node: Node, finish: Finish) -> View:
         return launch_product(
             build, _by_channel(build, node, "weighted", weights), with_bias, "depthwise"
         )
-    return launch_product(build, _by_group(build, node, groups), with_bias, "conv")
+    return launch_product(build, direct_contraction(build, node, groups), with_bias, "conv")
 
 
 @rule("MaxPool", kind="anchor", accepts=fits_kernel)

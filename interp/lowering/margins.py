@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from interp.backends.cpu.builder import Builder
 from interp.ir.dims import Dim
+from interp.lowering.builder import Builder
 from interp.lowering.view import View
 
 
