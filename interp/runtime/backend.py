@@ -36,6 +36,10 @@ class Program(Protocol):
     @property
     def steps(self) -> Sequence[StepInfo]: ...
 
+    @property
+    def is_self_contained(self) -> bool:
+        """Whether it takes the caller's NumPy arrays as they are, and gives new ones only."""
+
     def bind(self, sizes: Sizes) -> Runner:
         """Work out sizes and offsets. The runner may be called from several threads at once."""
 

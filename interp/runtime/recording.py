@@ -1,7 +1,8 @@
 """What the steps of a run cost, for whoever asks."""
 
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -16,7 +17,7 @@ class StepRecord(NamedTuple):
     seconds: float
     """Those of a node with subgraphs include its steps, which have records of their own."""
     bytes: int
-    """Of its operands and results, each counted once."""
+    """Of the buffers that it reads or writes, in full, each counted once."""
     tasks: int
     """The pieces that threads share. A definition is one."""
 
@@ -41,3 +42,19 @@ def recording() -> Iterator[Recording]:
         yield made
     finally:
         _current.reset(token)
+
+
+def recorded(info: StepInfo) -> AbstractContextManager[None]:
+    """Around a step that runs in Python, outside any program."""
+    made = _current.get()
+    return _NOTHING if made is None else _timing(made, info)
+
+
+_NOTHING = nullcontext()
+
+
+@contextmanager
+def _timing(made: Recording, info: StepInfo) -> Iterator[None]:
+    start = time.perf_counter()
+    yield
+    made.steps.append(StepRecord(info, start, time.perf_counter() - start, bytes=0, tasks=1))

@@ -1,19 +1,16 @@
 """Run models on the kernels of every level, in memory that shows up stray reads and writes."""
 
-import ctypes
-import mmap
 from dataclasses import replace
 
 import numpy as np
 
 import interp
 from interp.backends.cpu.backend import CpuBackend
+from interp.backends.cpu.guards import GuardedMachine, fenced
 from interp.backends.cpu.machine import Machine
 from interp.backends.cpu.target import LEVELS, Target, host_target
 from interp.runtime.plan import Plan
 from tests.helpers import assert_close
-
-_NO_ACCESS = 0
 
 
 def target_of(level):
@@ -29,51 +26,14 @@ def target_of(level):
 TARGETS = {name: target_of(LEVELS[name]) for name in ("avx512", "avx2", "portable")}
 
 
-def _fenced_bytes(count, protection=None, contents=0xFF):
-    """Bytes that end where an inaccessible page begins. Those before them read as NaN."""
-    usable = (count // mmap.PAGESIZE + 2) * mmap.PAGESIZE
-    raw = np.frombuffer(mmap.mmap(-1, usable + mmap.PAGESIZE, mmap.MAP_PRIVATE), np.uint8)
-    raw[: usable - count], raw[usable - count : usable] = 0xFF, contents
-    _protect(raw[usable:], _NO_ACCESS)
-    if protection is not None:
-        _protect(raw[:usable], protection)
-    return raw[usable - count : usable]
-
-
-def _protect(pages, protection):
-    address, size = ctypes.c_void_p(pages.ctypes.data), ctypes.c_size_t(pages.size)
-    assert ctypes.CDLL(None).mprotect(address, size, protection) == 0
-
-
-def fenced(array):
-    """A copy that the process cannot write to, or read past, and live."""
-    contents = np.frombuffer(array.tobytes(), np.uint8)
-    copy = _fenced_bytes(array.nbytes, mmap.PROT_READ, contents).view(array.dtype)
-    copy.flags.writeable = False
-    return copy.reshape(array.shape)
-
-
-class FencedMachine(Machine):
-    """Each run gets an arena of just the size that it asks for, full of NaN."""
-
-    arena_bytes = 0
-
-    def borrow_arena(self, size):
-        self.arena_bytes = size
-        return _fenced_bytes(size)
-
-    def return_arena(self, arena):
-        pass
-
-
 class Native:
     """One plan of a model, to be called with feeds."""
 
-    def __init__(self, model, target=None, threads=1):
+    def __init__(self, model, target=None, threads=1, machine=GuardedMachine):
         self._graph = (
             model if isinstance(model, interp.Model) else interp.load(model)
         ).source.graph
-        self.machine = FencedMachine(target or host_target(), threads)
+        self.machine = machine(target or host_target(), threads)
         types = [value.type for value in self._graph.inputs]
         self.plan = Plan(self._graph, types, CpuBackend(self.machine))
 
@@ -89,7 +49,8 @@ class Native:
 def check(proto, *runs, all_native=True, rtol=1e-5, atol=1e-6):
     """Hold the kernels of every level to the definitions, on each of the feeds in turn.
 
-    More threads must give the same bits. Returns the last results and the names of the kernels.
+    More threads, and buffers that share memory, must give the same bits.
+    Returns the last results and the names of the kernels.
     """
     model = interp.load(proto, optimize=False)
     expected = [list(model.run(feeds).values()) for feeds in runs]
@@ -103,8 +64,8 @@ def check(proto, *runs, all_native=True, rtol=1e-5, atol=1e-6):
         except AssertionError as error:
             error.add_note(f"on {target.level.name}, with the kernels {native.kernels}")
             raise
-    for threads in (2, 5):
-        native = Native(model, threads=threads)
+    for threads, machine in ((2, Machine), (5, GuardedMachine)):
+        native = Native(model, threads=threads, machine=machine)
         for feeds, alone in zip(runs, results[host_target()], strict=True):
             assert [y.tobytes() for y in native(feeds)] == [y.tobytes() for y in alone], threads
     return results[host_target()][-1], native.kernels

@@ -72,9 +72,9 @@ def test_a_step_names_the_nodes_that_it_stands_for():
     ],
 )
 def test_the_arena_holds_only_what_is_alive(body, buffers):
-    native = Native(_model(body))
+    native = Native(_model(body), machine=Machine)
     native(FEEDS)
-    assert native.machine.arena_bytes // FEEDS["x"].nbytes == buffers
+    assert native.machine._arenas[0].size // FEEDS["x"].nbytes == buffers
 
 
 @pytest.mark.parametrize(

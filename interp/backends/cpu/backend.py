@@ -1,5 +1,7 @@
 """The CPU, as plans see it."""
 
+import os
+
 from interp.backends.cpu.builder import Builder
 from interp.backends.cpu.evaluators import EVALUATORS, accelerated
 from interp.backends.cpu.kernels.team import MAX_THREADS
@@ -23,7 +25,7 @@ class CpuBackend:
 
     def lower(self, graph: Graph, typical: Sizes) -> Program:
         lowered = lower(graph, Builder(self._machine, typical, graph.outputs), RULES)
-        return CpuProgram(Schedule(*lowered), self._machine)
+        return CpuProgram(Schedule(*lowered, self._machine), self._machine)
 
     def accelerated(self, op: Operator) -> Operator:
         return accelerated(op, self._machine)
@@ -31,7 +33,15 @@ class CpuBackend:
 
 def make_backend(settings: Settings) -> Backend:
     threads = min(settings.threads or usable_cores(), MAX_THREADS)
-    return CpuBackend(Machine(host_target(), threads, settings.precision))
+    return CpuBackend(_machine_class()(host_target(), threads, settings.precision))
+
+
+def _machine_class() -> type[Machine]:
+    if os.environ.get("INTERP_GUARD", "0") in ("", "0"):
+        return Machine
+    from interp.backends.cpu.guards import GuardedMachine
+
+    return GuardedMachine
 
 
 def native_operators() -> frozenset[str]:

@@ -9,13 +9,13 @@ import numpy as np
 
 from interp.backends.cpu.codegen.kernel import Kernel
 from interp.backends.cpu.codegen.objects import address_of
+from interp.backends.cpu.dispatch import Dispatch
 from interp.backends.cpu.kernels.forest import NODE, PAIRS, SCRATCH_BYTES, Voting, forest
 from interp.backends.cpu.kernels.grid import ceil_div
 from interp.backends.cpu.kernels.suppression import Suppression, suppress
-from interp.backends.cpu.kernels.team import STEP_WORDS
+from interp.backends.cpu.kernels.team import ARGUMENTS, HEAD_WORDS, STEP_WORDS
 from interp.backends.cpu.machine import Machine
-from interp.backends.cpu.memory import ALIGNMENT, aligned_bytes, dense_array
-from interp.backends.cpu.pool import POOL
+from interp.backends.cpu.memory import aligned_bytes, dense_array
 from interp.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, Array
 from interp.lowering.rules import key_of
 from interp.ops.ml.forest import Aggregate, Forest
@@ -35,14 +35,19 @@ def _launch(
 
     The table of this one step is written directly: a `Table` takes longer than a small ensemble.
     """
-    held = [dense_array(x) if isinstance(x, np.ndarray) else x for x in arguments]
-    words = [x.ctypes.data if isinstance(x, np.ndarray) else x for x in held]
-    table = np.array([address_of(kernel, machine.target), 0, tasks, *words], INT64)
-    start = table.ctypes.data
-    table[1] = start + 8 * STEP_WORDS
-    threads, pitch = max(min(machine.threads, tasks), 1), ceil_div(scratch, ALIGNMENT) * ALIGNMENT
-    memory = aligned_bytes(threads * pitch)
-    POOL.run(machine.target, start, 1, threads, (memory.ctypes.data, pitch))
+    first, threads = HEAD_WORDS + STEP_WORDS, max(min(machine.threads, tasks), 1)
+    blocks = np.array([8 * (first + len(arguments)), *[scratch] * threads], INT64)
+    layout = machine.lay_out(blocks, np.arange(len(blocks)))
+    step = address_of(kernel, machine.target), layout.offsets[0] + 8 * first, tasks, 0
+    arrays = {first + i: x for i, x in enumerate(arguments) if isinstance(x, np.ndarray)}
+    own = [0 if isinstance(x, np.ndarray) else x for x in arguments]
+    words = np.array([*[0] * HEAD_WORDS, *step, *own], INT64)
+    in_arena = np.array([HEAD_WORDS + ARGUMENTS], INT64)
+    in_arrays = np.array([(position, i) for i, position in enumerate(arrays)], INT64)
+    dispatch = Dispatch(machine.target, threads, layout, 1, words, in_arena, in_arrays, len(arrays))
+    arena = machine.borrow_arena(layout)
+    dispatch(arena, [dense_array(x) for x in arrays.values()])
+    machine.return_arena(arena)
 
 
 class _NativeSuppression(NonMaxSuppression):

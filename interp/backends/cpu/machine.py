@@ -2,33 +2,48 @@
 
 import weakref
 from collections.abc import Callable, Hashable
-from contextlib import suppress
 
 import numpy as np
 
-from interp.backends.cpu.memory import aligned_bytes
+from interp.backends.cpu.arena import Arena, Layout, rounded_up
+from interp.backends.cpu.memory import Recycler
 from interp.backends.cpu.target import Target
-from interp.ir.dtypes import Array
+from interp.ir.dtypes import INT64, Array
+
+_MAX_MARGIN = 256 << 20
 
 
 class Machine:
     def __init__(self, target: Target, threads: int, precision: str = "float32") -> None:
         self.target, self.threads, self.precision = target, threads, precision
-        self._arenas: list[Array] = []
+        self.results = Recycler()
+        self._arenas: list[Arena] = []
         self._packed: dict[Hashable, tuple[weakref.ref[Array], weakref.ref[Array]]] = {}
 
-    def borrow_arena(self, size: int) -> Array:
-        """One that has to grow does so by a margin, since sizes often keep rising."""
-        with suppress(IndexError):
-            arena = self._arenas.pop()
-            if arena.size >= size:
-                return arena
-            size = max(size, arena.size * 3 // 2)
-            del arena
-        return aligned_bytes(size)
+    def lay_out(self, sizes: Array, slots: Array) -> Layout:
+        """Blocks of the same slot share their memory. Slot 0 comes first."""
+        capacities = np.zeros(int(slots.max()) + 2, INT64)
+        np.maximum.at(capacities, slots + 1, rounded_up(sizes))
+        return Layout(capacities.cumsum()[slots], sizes, sum(capacities.tolist()))
 
-    def return_arena(self, arena: Array) -> None:
+    def borrow_arena(self, layout: Layout) -> Arena:
+        """One that has to grow does so by a margin, since sizes often keep rising."""
+        try:
+            arena = self._arenas.pop()
+        except IndexError:
+            return Arena(layout.total)
+        if arena.size >= layout.total:
+            return arena
+        size = max(layout.total, min(arena.size * 3 // 2, layout.total + _MAX_MARGIN))
+        del arena
+        return Arena(size)
+
+    def return_arena(self, arena: Arena) -> None:
         self._arenas.append(arena)
+
+    def constant(self, array: Array) -> Array:
+        """A dense array that kernels only read, as they are to be given it."""
+        return array
 
     def packed(self, weights: Array, layout: Hashable, pack: Callable[[], Array]) -> Array:
         """`pack()`, or what it gave to another plan that is still alive."""

@@ -1,24 +1,25 @@
 """Running a schedule."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
 
 import numpy as np
 
+from interp.backends.cpu.dispatch import Dispatch
 from interp.backends.cpu.machine import Machine
-from interp.backends.cpu.memory import ALIGNMENT, dense_array
-from interp.backends.cpu.pool import POOL
-from interp.backends.cpu.schedule import Schedule
+from interp.backends.cpu.memory import RECYCLED_BYTES
+from interp.backends.cpu.phases import Definition, Kernels, Spot
+from interp.backends.cpu.schedule import Phase, Schedule
 from interp.backends.cpu.table import Table
-from interp.ir.dims import evaluate as evaluate_dim
-from interp.ir.dtypes import INT64, Array, DType
-from interp.ir.errors import Error, InputError, ShapeError
+from interp.ir.dims import evaluate
+from interp.ir.dtypes import Array
+from interp.ir.limits import RUN_MEMORY
 from interp.ir.types import Data
-from interp.lowering.steps import DefinitionStep, Place
+from interp.lowering.steps import Place, Step, buffer_of
 from interp.lowering.view import Buffer, View
-from interp.ops.semantics import blame, evaluate
 from interp.runtime.backend import Runner, Sizes, StepInfo
+from interp.runtime.recording import Recording, StepRecord, current_recording
 
 
 @dataclass(frozen=True)
@@ -30,152 +31,105 @@ class CpuProgram:
     def steps(self) -> Sequence[StepInfo]:
         return self.schedule.steps
 
+    @property
+    def is_self_contained(self) -> bool:
+        return self.schedule.is_self_contained
+
     def bind(self, sizes: Sizes) -> Runner:
         return Binding(self.schedule, self.machine, sizes)
 
 
-class _Spot(NamedTuple):
-    """A place, for one set of sizes. Without a `dtype` it is a whole Python object."""
-
-    number: int
-    in_arena: bool = False
-    dtype: DType | None = None
-    shape: tuple[int, ...] = ()
-    strides: tuple[int, ...] = ()
-    offset: int = 0
-
-
 class Binding:
-    """A schedule for one set of sizes. The arena starts with the threads' scratch memory."""
+    """A schedule for one set of sizes. An arena holds a table, scratch memory and the buffers."""
 
     def __init__(self, schedule: Schedule, machine: Machine, sizes: Sizes) -> None:
-        self.schedule, self.machine, self.sizes = schedule, machine, sizes
+        self._schedule, self._machine, self._sizes = schedule, machine, sizes
         quantities = schedule.quantities.evaluate(sizes)
-        self.threads = max(min(machine.threads, int(quantities[schedule.tasks].max())), 1)
-        self.scratch_pitch = _rounded_up(int(quantities[schedule.scratch].max()))
-        self.in_arena, slots, sizes_at = schedule.arena.T
-        capacities = np.zeros(len(slots) + 1, INT64)
-        np.maximum.at(capacities, slots + 1, _rounded_up(quantities[sizes_at]))
-        capacities[0] = self.threads * self.scratch_pitch
-        self.arena_bytes = sum(capacities.tolist())
-        self.objects, self.offsets = list(schedule.constants), schedule.addresses.copy()
-        self.offsets[self.in_arena] = capacities.cumsum()[slots]
+        self._threads = max(min(machine.threads, int(quantities[schedule.tasks].max())), 1)
+        own = [schedule.table_bytes, *[quantities[schedule.scratch].max()] * self._threads]
+        in_arena, slots, sizes_at = schedule.arena.T
+        self.layout = machine.lay_out(
+            np.concatenate([own, quantities[sizes_at]]),
+            np.concatenate([np.arange(len(own)), slots + len(own)]),
+        )
+        self._objects, self._offsets = list(schedule.constants), schedule.addresses.copy()
+        self._offsets[in_arena] = self.layout.offsets[len(own) :]
+
+        views = dict.fromkeys(place for place in schedule.outputs if isinstance(place, View))
+        results = [self._spot(view) for view in views if view.buffer.home == "result"]
+        self._results = [spot.number for spot in results]
+        self._result_types = [(spot.shape, np.dtype(spot.dtype)) for spot in results]
+        result_bytes = sum(math.prod(shape) * dtype.itemsize for shape, dtype in self._result_types)
+        self._bytes = self.layout.total + result_bytes
+        made_bytes = sum(evaluate(buffer.size, sizes) for buffer in schedule.made)
+        RUN_MEMORY.require(self._bytes + made_bytes)
+        self._recycles = schedule.is_self_contained and result_bytes >= RECYCLED_BYTES
+
         for buffer in schedule.made:
-            assert buffer.make
-            array = self.objects[schedule.numbers[buffer]] = buffer.make(sizes)
-            array.flags.writeable = False
-            self.offsets[schedule.numbers[buffer]] = array.ctypes.data
-        self.outputs = [self._spot(place) for place in schedule.outputs]
-        views = (place for place in schedule.outputs if isinstance(place, View))
-        self.results = [
-            self._spot(view) for view in dict.fromkeys(views) if view.buffer.home == "result"
-        ]
-        self.phases = [self._bind_phase(phase.work, quantities) for phase in schedule.phases]
+            self._make(buffer)
+        self._outputs = [schedule.numbers[buffer_of(place)] for place in schedule.outputs]
+        self._phases = [(self._bind(phase, quantities), phase.dying) for phase in schedule.phases]
 
     def __call__(self, inputs: Sequence[Data]) -> list[Data]:
-        arena = self.machine.borrow_arena(self.arena_bytes)
+        machine, objects, recording = self._machine, self._objects.copy(), current_recording()
+        objects[: len(inputs)] = inputs
+        if self._recycles:
+            results = machine.results.arrays(self._result_types)
+        else:
+            results = [np.empty(shape, dtype) for shape, dtype in self._result_types]
+        for index, number in enumerate(self._results):
+            objects[number] = results[index]
+        arena = machine.borrow_arena(self.layout)
         try:
-            run = _Run(self, arena)
-            for number, data in enumerate(inputs):
-                run.hold(number, data)
-            for spot in self.results:
-                run.hold(spot.number, _allocated(spot))
-            for (work, dying), bound in zip(self.schedule.phases, self.phases, strict=True):
-                if isinstance(work, Table):
-                    run.kernels(work, bound)
+            for phase, dying in self._phases:
+                if recording:
+                    self._record(recording, phase.timed(objects, arena), objects)
                 else:
-                    run.definition(work, *bound)
+                    phase.run(objects, arena)
                 for number in dying:
-                    run.objects[number] = None
-            return [run.objects[spot.number] for spot in self.outputs]
+                    objects[number] = None
         finally:
-            self.machine.return_arena(arena)
+            machine.return_arena(arena)
+        return [objects[number] for number in self._outputs]
 
-    def _bind_phase(self, work: Table | DefinitionStep, quantities: Array) -> Any:
-        if isinstance(work, Table):
-            return work.sized(quantities)
-        return [p and self._spot(p) for p in work.inputs], [self._spot(p) for p in work.outputs]
+    def _make(self, buffer: Buffer) -> None:
+        assert buffer.make
+        number, array = self._schedule.numbers[buffer], buffer.make(self._sizes)
+        array.flags.writeable = False
+        self._objects[number] = array = self._machine.constant(array)
+        self._offsets[number] = array.ctypes.data
 
-    def _spot(self, place: Place) -> _Spot:
+    def _bind(self, phase: Phase, quantities: Array) -> Kernels | Definition:
+        work = phase.work
+        if not isinstance(work, Table):
+            inputs = [place and self._spot(place) for place in work.inputs]
+            return Definition(work, inputs, [*map(self._spot, work.outputs)])
+        words = work.words(quantities, self._offsets, self.layout.offsets[0])
+        placing = words, work.in_arena, work.in_arrays, len(work.arrays)
+        target, steps = self._machine.target, len(work.steps)
+        dispatch = Dispatch(target, self._threads, self.layout, steps, *placing)
+        return Kernels(work, dispatch, self._sizes)
+
+    def _spot(self, place: Place) -> Spot:
         if isinstance(place, Buffer):
-            return _Spot(self.schedule.numbers[place])
-        number, in_arena = self.schedule.numbers[place.buffer], place.buffer.home == "arena"
+            return Spot(self._schedule.numbers[place])
+        number, in_arena = self._schedule.numbers[place.buffer], place.buffer.home == "arena"
         shape, strides, (offset,) = (
-            tuple([evaluate_dim(dim, self.sizes) for dim in dims])
+            tuple([evaluate(dim, self._sizes) for dim in dims])
             for dims in (place.shape, place.strides, [place.offset])
         )
-        offset += int(self.offsets[number]) if in_arena else 0
-        return _Spot(number, in_arena, place.dtype, shape, strides, offset)
+        offset += int(self._offsets[number]) if in_arena else 0
+        return Spot(number, in_arena, place.dtype, shape, strides, offset)
 
-
-class _Run:
-    """The state of one run."""
-
-    def __init__(self, binding: Binding, arena: Array) -> None:
-        self._binding, self._arena, self._start = binding, arena, arena.ctypes.data
-        self.objects = binding.objects.copy()
-        self._addresses = binding.offsets.copy()
-        self._addresses[binding.in_arena] += self._start
-
-    def hold(self, number: int, data: Data) -> None:
-        if number in self._binding.schedule.addressed:
-            data = dense_array(data)
-            self._addresses[number] = data.ctypes.data
-        self.objects[number] = data
-
-    def kernels(self, table: Table, sized: Array) -> None:
-        binding = self._binding
-        _words, address = table.placed(sized, self._addresses)
-        scratch = self._start, binding.scratch_pitch
-        done, status = POOL.run(
-            binding.machine.target, address, len(table.steps), binding.threads, scratch
-        )
-        if status:
-            step = table.steps[done]
-            assert step.explain
-            raise blame(
-                " + ".join(step.info.labels), InputError(step.explain(status, binding.sizes))
-            )
-
-    def definition(
-        self, step: DefinitionStep, inputs: list[_Spot | None], outputs: list[_Spot]
+    def _record(
+        self, recording: Recording, timed: list[tuple[Step, float, float, int]], objects: list[Data]
     ) -> None:
-        try:
-            results = evaluate(step.op, [spot and self._read(spot) for spot in inputs])
-            for spot, result in zip(outputs, results, strict=False):
-                if spot.dtype is not None and (result.shape, result.dtype) != (
-                    spot.shape,
-                    spot.dtype,
-                ):
-                    found = f"{result.dtype}{list(result.shape)}"
-                    raise ShapeError(
-                        f"gave {found}, where its rule says {spot.dtype}{list(spot.shape)}"
-                    )
-                self.hold(spot.number, self._detached(result))
-        except Error as error:
-            raise blame(" + ".join(step.info.labels), error) from error
+        def size(buffer: Buffer) -> int:
+            held = objects[self._schedule.numbers[buffer]]
+            return getattr(held, "nbytes", 0) or evaluate(buffer.size, self._sizes)
 
-    def _read(self, spot: _Spot) -> Data:
-        memory = self._arena if spot.in_arena else self.objects[spot.number]
-        if spot.dtype is None:
-            return memory
-        raw = dense_array(memory).reshape(-1).view(np.uint8)
-        return np.ndarray(spot.shape, spot.dtype, raw, spot.offset, spot.strides)
-
-    def _detached(self, data: Data) -> Data:
-        """A definition may return views of its inputs, whose place in the arena will be reused."""
-        if isinstance(data, list):
-            return [self._detached(item) for item in data]
-        shared = isinstance(data, np.ndarray) and np.may_share_memory(data, self._arena)
-        return data.copy() if shared else data
-
-
-def _allocated(spot: _Spot) -> Array:
-    try:
-        return np.empty(spot.shape, spot.dtype)
-    except ValueError as error:
-        raise MemoryError(f"cannot allocate {spot.dtype}{list(spot.shape)}") from error
-
-
-def _rounded_up(size: Any) -> Any:
-    return (size + ALIGNMENT - 1) & -ALIGNMENT
+        recording.peak_memory = max(recording.peak_memory, self._bytes)
+        recording.steps += [
+            StepRecord(step.info, start, end - start, sum(map(size, set(step.buffers))), tasks)
+            for step, start, end, tasks in timed
+        ]

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from interp.backends.cpu.machine import Machine
 from interp.backends.cpu.steps import KernelStep
 from interp.backends.cpu.table import Quantities, Table
 from interp.ir.dtypes import INT64
@@ -31,6 +32,7 @@ class Schedule:
         inputs: Sequence[Buffer],
         outputs: Sequence[Place],
         slots: dict[Buffer, int],
+        machine: Machine,
     ) -> None:
         self.outputs = outputs
         self.steps = [step.info for step in steps]
@@ -52,11 +54,17 @@ class Schedule:
         ).reshape(-1, 3)
         """The number, the slot and the size of each buffer in the arena."""
         self.made = [buffer for buffer in self.numbers if buffer.make]
-        self.constants: list[Data] = [buffer.array for buffer in self.numbers]
+        addressed = {buffer for step in kernels for buffer in step.buffers}
+        self.constants: list[Data] = [
+            machine.constant(b.array) if b in addressed and b.array is not None else b.array
+            for b in self.numbers
+        ]
         self.addresses = np.array(
             [0 if x is None else x.ctypes.data for x in self.constants], INT64
         )
-        self.addressed = {self.numbers[buffer] for step in kernels for buffer in step.buffers}
+        self.table_bytes = max((w.bytes for w, _ in self.phases if isinstance(w, Table)), default=0)
+        results = {buffer_of(place) for place in outputs if buffer_of(place).home == "result"}
+        self.is_self_contained = len(kernels) == len(steps) and len(results) == len(outputs)
 
     def _phases(self, steps: Sequence[Step]) -> list[Phase]:
         groups: list[list[Any]] = []

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from interp.backends.cpu.kernels.team import STEP_WORDS
+from interp.backends.cpu.kernels.team import HEAD_WORDS
 from interp.backends.cpu.steps import Derived, KernelStep
 from interp.ir.dims import Dim, Expr, evaluate
 from interp.ir.dtypes import INT64, Array
@@ -24,11 +24,11 @@ class Quantities:
         return self._indices.setdefault(quantity, len(self._indices))
 
     def evaluate(self, sizes: Sizes) -> Array:
-        items = self._indices
-        values = [
-            q.evaluate(sizes) if isinstance(q, Derived) else evaluate(q, sizes) for q in items
-        ]
-        return _as_array(values)
+        return _as_array([evaluate_quantity(quantity, sizes) for quantity in self._indices])
+
+
+def evaluate_quantity(quantity: Dim | Derived, sizes: Sizes) -> int:
+    return quantity.evaluate(sizes) if isinstance(quantity, Derived) else evaluate(quantity, sizes)
 
 
 class Table:
@@ -40,10 +40,9 @@ class Table:
         self.steps = steps
         words: list[int] = []
         sized: list[tuple[int, int]] = []
-        based: list[tuple[int, int]] = []
+        based: list[tuple[int, Buffer]] = []
         inner: list[int] = []
-        head = [item for step in steps for item in (step.address, [step.arguments], step.tasks)]
-        assert len(head) == STEP_WORDS * len(steps)
+        head = [*[0] * HEAD_WORDS, *((s.address, [s.arguments], s.tasks, 0) for s in steps)]
         blocks: deque[tuple[int | None, list[Any]]] = deque([(None, head)])
         while blocks:
             pointer, block = blocks.popleft()
@@ -55,28 +54,31 @@ class Table:
                 if isinstance(item, list):
                     blocks.append((position, item))
                 elif isinstance(item, View):
-                    based.append((position, numbers[item.buffer]))
+                    based.append((position, item.buffer))
                 word = item.offset if isinstance(item, View) else item
                 if isinstance(word, Expr | Derived):
                     sized.append((position, quantities.index(word)))
                 words.append(_as_word(word))
         self._words, self._inner = _as_array(words), np.array(inner, INT64)
         self._sized, self._quantities = np.array(sized, INT64).reshape(-1, 2).T.copy()
-        self._based, self._buffers = np.array(based, INT64).reshape(-1, 2).T.copy()
+        self._based = np.array([position for position, _ in based], INT64)
+        self._buffers = np.array([numbers[buffer] for _, buffer in based], INT64)
+        in_arena = [position for position, buffer in based if buffer.home == "arena"]
+        self.in_arena = np.array(inner + in_arena, INT64)
+        outside = [(position, numbers[b]) for position, b in based if b.home in ("given", "result")]
+        arrays = {number: i for i, number in enumerate(dict.fromkeys(n for _, n in outside))}
+        self.arrays = list(arrays)
+        """The buffers that are another array in each run."""
+        self.in_arrays = np.array([(position, arrays[n]) for position, n in outside], INT64)
+        self.bytes = self._words.nbytes
 
-    def sized(self, quantities: Array) -> Array:
-        """The words for one set of sizes. Addresses are still offsets."""
+    def words(self, quantities: Array, offsets: Array, own_offset: int) -> Array:
+        """For one set of sizes, given each buffer's address or its offset in the arena."""
         words = self._words.copy()
         words[self._sized] = quantities[self._quantities]
+        words[self._based] += offsets[self._buffers]
+        words[self._inner] += own_offset
         return words
-
-    def placed(self, sized: Array, addresses: Array) -> tuple[Array, int]:
-        """The words for one run, given each buffer's address, and their own address."""
-        words = sized.copy()
-        start = words.ctypes.data
-        words[self._based] += addresses[self._buffers]
-        words[self._inner] += start
-        return words, start
 
 
 def _as_array(words: list[int]) -> Array:

@@ -14,20 +14,23 @@ from interp.backends.cpu.codegen.kernel import (
     Address,
     Size,
     Words,
+    address,
     atomic_add,
     atomic_load,
     atomic_store,
     call,
     compare_and_swap,
+    copy_bytes,
     elements,
     helper,
     kernel,
     pause,
+    stack,
 )
 
 LINE = 16
 """Words that different threads write lie this far apart."""
-_STEP, _SCRATCH, _SCRATCH_PITCH = 0, 1, 2
+_STEP, _FIRST_TASK, _SCRATCH, _SCRATCH_PITCH = range(4)
 _BUSY = LINE
 _DONE, _STATUS = 2 * LINE, 2 * LINE + 1
 CURSORS = 3 * LINE
@@ -40,46 +43,103 @@ _IDLE_SPINS = 1 << 15
 """About a millisecond: enough for the caller to come back with the next run."""
 _SPINS_PER_YIELD = 1 << 10
 
-STEP_WORDS = 3
-"""A step is its kernel's address, its arguments' address and its number of tasks."""
+_FIRST_WAVE = 32
+"""The tasks for each thread between two looks at the clock. Waves grow while they are short."""
+_SHORT_WAVE = 10_000_000
+
+STAMP, AT_STEP, AT_TASK, STATUS, STARTED = range(5)
+HEAD_WORDS = 8
+"""A table starts with its stamp and its progress. Then come the steps."""
+KERNEL, ARGUMENTS, TASKS, ENDED = range(4)
+STEP_WORDS = 4
+DONE, PAUSED, FAILED = range(3)
 
 
 class Team(NamedTuple):
     board: Words
     yield_core: Address
     """`sched_yield`, or 0."""
+    clock: Address
 
 
 class Run(NamedTuple):
+    """A table of steps for one set of sizes, and where in an arena it runs."""
+
     team: Team
-    steps: Address
-    count: Size
+    threads: Size
+    steps: Size
+    words: Words
+    word_count: Size
+    in_arena: Words
+    """The positions of the words that are offsets into the arena."""
+    in_arena_count: Size
+    in_arrays: Words
+    """In pairs: the position of a word that is an offset into an array, and which array."""
+    in_arrays_count: Size
+    data_word: Size
+    """The word of a NumPy array object that holds the address of its elements."""
+    table: Size
+    scratch: Size
     scratch_pitch: Size
-    outcome: Words
-    """Receives the status of the step that failed."""
 
 
 @kernel
-def run_steps(run: Run, threads: int, scratch: int) -> int:
-    """Returns how many steps succeeded."""
-    board = run.team.board
+def run_steps(run: Run, call_address: int, arena: int) -> int:
+    """A call is whether it resumes, the nanoseconds until it pauses, and the arrays' ids.
+
+    A pause lets Python look at signals and deadlines. No thread works during it.
+    """
+    given, table = elements(call_address, np.int64), elements(arena + run.table, np.int64)
+    now = _now(run.team)
+    if not given[0]:
+        _place(run, table, arena, call_address + 16)
+        table[AT_STEP], table[AT_TASK], table[STARTED] = 0, 0, now
+    board, scratch = run.team.board, arena + run.scratch
+    # A caller that finds the pool in use works alone.
+    threads = run.threads if run.threads > 1 and compare_and_swap(board, _BUSY, 0, 1) else 1
     if threads > 1:
         board[_SCRATCH], board[_SCRATCH_PITCH] = scratch, run.scratch_pitch
-        atomic_store(board, _BUSY, 1)
-    index, status = 0, 0
-    while index < run.count and status == 0:
-        address = run.steps + 8 * STEP_WORDS * index
-        step = elements(address, np.int64)
-        if threads > 1 and 1 < step[2] <= _TASK_MASK:
-            status = _share_out(run.team, address, step[2], min(threads, step[2]))
+    index, first, status = table[AT_STEP], table[AT_TASK], 0
+    pause_at, wave = now + given[1], _FIRST_WAVE * threads
+    while index < run.steps and status == 0 and now <= pause_at:
+        step = elements(address(table) + 8 * (HEAD_WORDS + STEP_WORDS * index), np.int64)
+        tasks, began = min(step[TASKS] - first, wave), now
+        if threads > 1 and tasks > 1:
+            status = _share_out(run.team, address(step), first, tasks, min(threads, tasks))
         else:
-            for task in range(step[2]):
-                status = status or call(step[0], step[1], task, scratch)
-        index += status == 0
+            for task in range(first, first + tasks):
+                status = status or call(step[KERNEL], step[ARGUMENTS], task, scratch)
+        now, first = _now(run.team), first + tasks
+        if status == 0 and first >= step[TASKS]:
+            step[ENDED] = now
+            index, first, wave = index + 1, 0, _FIRST_WAVE * threads
+        elif now - began < _SHORT_WAVE:
+            wave = min(4 * wave, _TASK_MASK)
     if threads > 1:
         atomic_store(board, _BUSY, 0)
-    run.outcome[0] = status
-    return index
+    table[AT_STEP], table[AT_TASK], table[STATUS] = index, first, status
+    return FAILED if status else PAUSED if index < run.steps else DONE
+
+
+@helper
+def _place(run: Run, table: Words, arena: int, ids: int) -> None:
+    """Turn offsets into addresses. An arena that ran this table last has most of them."""
+    if table[STAMP] != run.words[STAMP]:
+        copy_bytes(address(table), address(run.words), 8 * run.word_count)
+        for i in range(run.in_arena_count):
+            table[run.in_arena[i]] += arena
+    for i in range(run.in_arrays_count):
+        position, array = run.in_arrays[2 * i], elements(ids, np.int64)[run.in_arrays[2 * i + 1]]
+        table[position] = run.words[position] + elements(array, np.int64)[run.data_word]
+
+
+@helper
+def _now(team: Team) -> int:
+    """Python's clock returns the time up to 3.12. Later ones store it, and return 0."""
+    stored = stack()
+    stored[0] = 0
+    returned = call(team.clock, stored)
+    return stored[0] or returned
 
 
 @kernel
@@ -96,9 +156,9 @@ def serve(team: Team, thread: int, scratch: int) -> int:
 
 
 @helper
-def _share_out(team: Team, step: int, tasks: int, threads: int) -> int:
+def _share_out(team: Team, step: int, first: int, tasks: int, threads: int) -> int:
     board = team.board
-    board[_STEP], board[_DONE], board[_STATUS] = step, 0, 0
+    board[_STEP], board[_FIRST_TASK], board[_DONE], board[_STATUS] = step, first, 0, 0
     for thread in range(threads):
         start, end = tasks * thread // threads, tasks * (thread + 1) // threads
         cursor = start | end << _TASK_BITS | threads << 2 * _TASK_BITS
@@ -121,7 +181,7 @@ def _work(board: Words, thread: int, threads: int) -> None:
                 break
             step = elements(board[_STEP], np.int64)
             scratch = board[_SCRATCH] + thread * board[_SCRATCH_PITCH]
-            status = call(step[0], step[1], task, scratch)
+            status = call(step[KERNEL], step[ARGUMENTS], board[_FIRST_TASK] + task, scratch)
             if status:
                 atomic_store(board, _STATUS, status)
             done += 1
