@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from interp.lod import LoDArray
     from interp.model import Model, ValueInfo
     from interp.ops.tensor import Tensor, full
+    from interp.runtime.deadline import RunTimeoutError
     from interp.tools.optimizers import SGD, AdamW
     from interp.tools.training import Trainer
 
@@ -33,6 +34,7 @@ __all__ = [
     "LoDArray",
     "Model",
     "ModelError",
+    "RunTimeoutError",
     "ShapeError",
     "Tensor",
     "Trainer",
@@ -50,6 +52,7 @@ _HOMES = {
     "LoDArray": "lod",
     "Model": "model",
     "ValueInfo": "model",
+    "RunTimeoutError": "runtime.deadline",
     "Tensor": "ops.tensor",
     "full": "ops.tensor",
     "custom_op": "custom",

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import difflib
+import gc
 import os
+import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from interp.ir.errors import InputError, ShapeError
 from interp.ir.graph import Graph, Value
 from interp.ir.source import Source
 from interp.ir.types import (
+    UNKNOWN,
     Data,
     OptionalType,
     TensorType,
@@ -29,11 +31,14 @@ from interp.ir.types import (
     without_contents,
 )
 from interp.lod import last_level, with_lod
-from interp.runtime.backend import Backend, Runner, Settings
+from interp.names import Names, as_names, suggestion
+from interp.runtime.backend import Backend, Settings
 from interp.runtime.cache import Recent
+from interp.runtime.deadline import time_limit
 from interp.runtime.eager import run_eagerly
-from interp.runtime.plan import Plan
 from interp.runtime.results import owned
+from interp.runtime.shortcuts import Shortcuts
+from interp.runtime.steering import SteeredPlans
 from interp.shapes.infer import infer_graph
 from interp.tools.saving import Saved, save_model
 
@@ -41,6 +46,7 @@ if TYPE_CHECKING:
     from interp.autodiff.gradient_source import GradientSource
 
 _MAX_PLANS = 16
+_WORTH_COLLECTING = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -62,6 +68,15 @@ class ValueInfo:
         return f"{self.name}: {self.type}"
 
 
+class _Request(NamedTuple):
+    """The part of a graph that gives certain values from certain others."""
+
+    graph: Graph
+    types: list[Type]
+    """What the inputs are converted to."""
+    plans: SteeredPlans | None
+
+
 class Model:
     """Made by `interp.load`. It never changes, so threads can share it."""
 
@@ -78,8 +93,11 @@ class Model:
         """The graph as loaded. This is not a public name."""
         self.settings = checked(Settings(device, threads, optimize, precision))
         """How it runs. This is not a public name."""
+        self.names = Names(source)
+        """This is not a public name."""
         self._graph = source.graph
-        self._runners: Recent[tuple[Graph, Runner]] = Recent(_MAX_PLANS)
+        self._shortcuts = Shortcuts()
+        self._requests: Recent[_Request] = Recent(_MAX_PLANS)
         self._gradients: Recent[tuple[Model, GradientSource]] = Recent(_MAX_PLANS)
 
     @property
@@ -92,24 +110,47 @@ class Model:
         return list(self._outputs)
 
     def run(
-        self, inputs: Mapping[str, object], outputs: Iterable[str] | None = None
+        self,
+        inputs: Mapping[str, object],
+        outputs: Iterable[str] | None = None,
+        *,
+        timeout: float | None = None,
     ) -> dict[str, Any]:
-        """Compute the model's outputs, or the values that `outputs` names."""
-        names = None if outputs is None else _names(outputs)
-        key = frozenset(self._by_name(inputs)), names
-        graph, runner = self._runners.get(key, lambda: self._make_runner(*key))
-        data = [self._data(value, inputs) for value in graph.inputs]
+        """Compute the model's outputs, or the values that `outputs` names or matches as globs.
+
+        `inputs` may also replace any other value, and then only what is still needed runs.
+        """
+        if timeout is not None:
+            with time_limit(timeout):
+                return self.run(inputs, outputs)
+        names = outputs if outputs is None or type(outputs) is tuple else as_names(outputs)
+        return self._shortcuts.run(inputs, names) or self._run(inputs, names and as_names(names))
+
+    def _run(self, inputs: Mapping[str, object], names: tuple[str, ...] | None) -> dict[str, Any]:
+        graph, data = self.prepared(inputs, names)
+        plans = self._request(inputs, names).plans
+        plan = plans and plans.plan_for(data)
         try:
-            results = owned(runner(data))
+            results = owned(plan(data) if plan else run_eagerly(graph, data))
         except ShapeError as error:
             if conflict := conflicting_sizes(graph.inputs, data):
                 raise self._input_error(conflict) from error
             infer_graph(graph, [type_of(x) for x in data])  # Raises it with the sizes' origins.
             raise
+        if plan:
+            self._shortcuts.learn(inputs, names, graph, plan, data)
         return {
             value.name: with_lod(result, self.source.lods.get(value.name), inputs)
             for value, result in zip(graph.outputs, results, strict=True)
         }
+
+    def prepared(
+        self, inputs: Mapping[str, object], outputs: Iterable[str] | None = None
+    ) -> tuple[Graph, list[Data]]:
+        """The part of the graph that `run` would run, and its inputs. This is not a public name."""
+        graph, types, _ = self._request(inputs, None if outputs is None else as_names(outputs))
+        pairs = zip(graph.inputs, types, strict=True)
+        return graph, [self._data(value, type_, inputs) for value, type_ in pairs]
 
     def backward(
         self,
@@ -135,7 +176,7 @@ class Model:
 
     def gradient(self, of: Iterable[str], wrt: Iterable[str] | None = None) -> Model:
         """A model that also takes `y@grad` for each `y` of `of`, and gives `of` and `x@grad`."""
-        return self._gradient(_names(of), self._wrt(wrt))[0]
+        return self._gradient(as_names(of), self._wrt(wrt))[0]
 
     def infer_shapes(self, inputs: Mapping[str, object] | None = None) -> dict[str, ValueInfo]:
         """The type of every value, without running the model.
@@ -144,12 +185,12 @@ class Model:
         rules then read what they need. One that is left out keeps its declared shape.
         """
         inputs = {} if inputs is None else self._by_name(inputs)
-        self._require_inputs(inputs, overridable=())
+        self._require_inputs(inputs)
         given = [self._given_type(value, inputs) for value in self._graph.inputs]
         types = infer_graph(self._graph, given)
         return {
             name: ValueInfo(name, without_contents(types.get(value, value.type)))
-            for name, value in self._values.items()
+            for name, value in self.names.values.items()
         }
 
     def save(self, path: str | os.PathLike[str], *, external_data: bool | None = None) -> Saved:
@@ -178,7 +219,7 @@ class Model:
 
     def _wrt(self, wrt: Iterable[str] | None) -> tuple[str, ...]:
         floats = (info.name for info in self.inputs if info.dtype and is_float(info.dtype))
-        if not (names := _names(floats if wrt is None else wrt)):
+        if not (names := as_names(floats if wrt is None else wrt)):
             raise self._input_error("wrt must name a value to take the gradient of")
         return names
 
@@ -199,27 +240,31 @@ class Model:
         return model
 
     @cached_property
-    def _values(self) -> dict[str, Value]:
-        return {value.name: value for value in self._graph.values() if value.name}
+    def _inferred(self) -> dict[str, ValueInfo]:
+        try:
+            return self.infer_shapes()
+        except ShapeError:
+            return {}
 
     @cached_property
     def _outputs(self) -> list[ValueInfo]:
         """What inference finds, and the file's word where that depends on data."""
         hints = self.source.output_hints
-        try:
-            inferred = self.infer_shapes()
-            types = [inferred[value.name].type for value in self._graph.outputs]
-        except ShapeError:
-            types = hints
+        inferred = self._inferred
+        types = [inferred[v.name].type for v in self._graph.outputs] if inferred else hints
         merged = map(_merge, types, hints)
         return [ValueInfo(v.name, t) for v, t in zip(self._graph.outputs, merged, strict=True)]
 
-    def _make_runner(
-        self, given: frozenset[str], names: tuple[str, ...] | None
-    ) -> tuple[Graph, Runner]:
-        self._require_inputs(given, self.source.overridable)
-        outputs = self._graph.outputs if names is None else [self.find(name) for name in names]
-        overrides = [self.find(name) for name in sorted(given & self.source.overridable)]
+    def _request(self, inputs: Mapping[str, object], names: tuple[str, ...] | None) -> _Request:
+        key = frozenset(self._by_name(inputs)), names
+        return self._requests.get(key, lambda: self._make_request(*key))
+
+    def _make_request(self, given: frozenset[str], names: tuple[str, ...] | None) -> _Request:
+        own = {value.name for value in self._graph.inputs}
+        replaced = sorted(name for name in given - own if name in self.names)
+        self._require_inputs(given.difference(replaced), self.names.values)
+        outputs = self._graph.outputs if names is None else self.names.matching(names)
+        overrides = [self.find(name) for name in replaced]
         needed = self._graph.cut(overrides, outputs)
         if overrides:
             from interp.ops.control.capturing import with_captured
@@ -232,12 +277,16 @@ class Model:
         if missing := [f'"{value.name}"' for value in required if value.name not in filled]:
             raise self._input_error(f"no data was given for the input {', '.join(missing)}")
         graph = Graph([*inputs, *overrides], needed.nodes, list(outputs))
-        return graph, self._runner(graph)
+        types = [self._expected(value) for value in graph.inputs]
+        plans = SteeredPlans(graph, types, self.backend) if self.settings.optimize else None
+        return _Request(graph, types, plans)
 
-    def _runner(self, graph: Graph) -> Runner:
-        if not self.settings.optimize:
-            return partial(run_eagerly, graph)
-        return Plan(graph, [without_contents(value.type) for value in graph.inputs], self.backend)
+    def _expected(self, value: Value) -> Type:
+        """What replaces a node's result must have its dtype. Its users check the shape."""
+        if value.producer is None:
+            return without_contents(value.type)
+        inferred = self._inferred.get(value.name)
+        return TensorType(inferred.dtype, None) if inferred and inferred.dtype else UNKNOWN
 
     @cached_property
     def backend(self) -> Backend:
@@ -246,35 +295,30 @@ class Model:
 
     def find(self, name: str) -> Value:
         """A value of the graph as loaded. This is not a public name."""
-        if name in self._values:
-            return self._values[name]
-        stored = [weight for weight in self.source.weights if weight.name == name]
-        if not stored:
-            raise InputError(f'the model has no value "{name}"{_suggestion(name, self._values)}')
-        if len(stored) > 1:
-            raise InputError(f'{len(stored)} subgraphs each store a weight "{name}" of their own')
-        return stored[0]
+        return self.names.find(name)
 
     def _by_name(self, inputs: Mapping[str, object]) -> Mapping[str, object]:
         if not isinstance(inputs, Mapping):
             raise self._input_error(f"inputs are a dict by name, not a {type(inputs).__name__}")
         return inputs
 
-    def _require_inputs(self, names: Iterable[str], overridable: Iterable[str]) -> None:
-        known = [*(info.name for info in self.inputs), *overridable]
+    def _require_inputs(self, names: Iterable[str], others: Iterable[str] = ()) -> None:
+        """`others` are the names to suggest if no input's is near."""
+        known = [info.name for info in self.inputs]
         for name in sorted(set(names).difference(known), key=str):
-            raise self._input_error(f'there is no input "{name}"{_suggestion(name, known)}')
+            close = suggestion(name, known) or suggestion(name, others)
+            raise self._input_error(f'there is no input "{name}"{close}')
 
-    def _data(self, value: Value, inputs: Mapping[str, object]) -> Data:
+    def _data(self, value: Value, type_: Type, inputs: Mapping[str, object]) -> Data:
         if origin := self.source.offsets.get(value.name):
             return last_level(origin, inputs)
-        return self._convert(value, inputs.get(value.name))
+        return self._convert(value.name, type_, inputs.get(value.name))
 
-    def _convert(self, value: Value, given: object) -> Data:
+    def _convert(self, name: str, type_: Type, given: object) -> Data:
         try:
-            return convert_input(given, value.type)
+            return convert_input(given, type_)
         except InputError as error:
-            raise self._input_error(f'the input "{value.name}" {error}') from error
+            raise self._input_error(f'the input "{name}" {error}') from error
 
     def _given_type(self, value: Value, inputs: Mapping[str, object]) -> Type:
         if value.name not in inputs:
@@ -286,7 +330,7 @@ class Model:
             element = self._given_type(Value(value.name, value.type.element), inputs)
             return OptionalType(without_contents(element))
         if not (isinstance(given, tuple | list) and isinstance(value.type, TensorType)):
-            return type_of(self._convert(value, given))
+            return type_of(self._convert(value.name, value.type, given))
         try:
             shape = tuple(map(as_dim, given))
             require_fit(shape, value.type)
@@ -298,15 +342,24 @@ class Model:
         expected = "".join(f"\n  {info}" for info in self.inputs) or " no inputs."
         return InputError(f"{problem}. The model expects{':' * bool(self.inputs)}{expected}")
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The graph and its weights travel. Plans are made again where the model arrives."""
+        return partial(Model, **self.settings._asdict()), (self.source,)
+
+    def __del__(self) -> None:
+        """Values and nodes refer to each other, and the collector cannot see how much they hold."""
+        weights = getattr(getattr(self, "source", None), "weights", ())
+        if not sys.is_finalizing() and sum(map(_bytes_of, weights)) >= _WORTH_COLLECTING:
+            del weights
+            self.__dict__.clear()
+            gc.collect()
+
     def __repr__(self) -> str:
         return f"<interp.Model of {', '.join(map(str, self.inputs)) or 'no inputs'}>"
 
 
-def _names(given: Iterable[str]) -> tuple[str, ...]:
-    names = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
-    if others := [type(name).__name__ for name in names if not isinstance(name, str)]:
-        raise InputError(f"values are chosen by their names, which are strings, not {others[0]}")
-    return tuple(dict.fromkeys(names))
+def _bytes_of(weight: Value) -> int:
+    return getattr(weight.constant, "nbytes", 0)
 
 
 def as_dim(size: object) -> Dim:
@@ -331,8 +384,3 @@ def _merge(inferred: Type, hint: Type) -> Type:
         declared if any(map(is_data_dependent, symbols_of([dim]))) else dim
         for dim, declared in pairs
     )
-
-
-def _suggestion(name: object, known: Iterable[str]) -> str:
-    close = difflib.get_close_matches(str(name), list(known), n=1)
-    return f' (did you mean "{close[0]}"?)' if close else ""

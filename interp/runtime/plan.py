@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,13 +15,23 @@ from interp.ir.types import UNKNOWN, Data, TensorType, Type, bound_symbols
 from interp.passes.simplify import is_fully_known
 from interp.runtime.backend import Backend, Runner, Sizes, StepInfo
 from interp.runtime.cache import Recent
+from interp.runtime.deadline import check_deadline
 from interp.runtime.eager import run_node
 from interp.runtime.locks import fork_safe_lock
+from interp.runtime.recording import recorded
 from interp.runtime.segment import Segment, plan_segment
 from interp.runtime.signature import Fitter, conditions_of, ladder, with_sizes
 
 _MAX_VARIANTS = 16
 _MAX_BINDINGS = 64
+
+
+class Direct(NamedTuple):
+    """One runner that does all the work, for NumPy arrays of certain dtypes and shapes."""
+
+    runner: Runner
+    passed: list[Value]
+    """The inputs that it takes. It was made for the contents of the others."""
 
 
 class Plan:
@@ -34,20 +44,40 @@ class Plan:
         stage: _Stage | None = self._first
         sizes: Sizes = {}
         while stage:
+            check_deadline()
             given = [known[value] for value in stage.passed]
             try:
                 variant, runner, sizes = stage.bind(given, sizes)
                 known = dict(zip(variant.segment.results, runner(given), strict=True))
             except MemoryError as error:
-                raise InputError(f"the run needs more memory than there is: {error}") from error
+                raise out_of_memory(error) from error
             for step in variant.frontier:
                 step.run(known)
             stage = variant.next
         return [known[value] for value in self._graph.outputs]
 
+    def direct(self, inputs: Sequence[Data]) -> Direct | None:
+        """What such inputs need of the plan, if that is one self-contained program."""
+        known, stage = dict(zip(self._graph.inputs, inputs, strict=True)), self._first
+        variant, runner, _ = stage.bind([known[value] for value in stage.passed], {})
+        segment = variant.segment
+        is_all = segment.results == self._graph.outputs and not segment.frontier
+        return (
+            Direct(runner, stage.passed) if is_all and segment.program.is_self_contained else None
+        )
+
     def steps(self) -> list[StepInfo]:
         """The steps of the segments that were planned last."""
-        return list(self._first.steps())
+        steps: list[StepInfo] = []
+        stage: _Stage | None = self._first
+        while stage and (variant := stage.latest):
+            steps += [*variant.segment.program.steps, *(step.info for step in variant.frontier)]
+            stage = variant.next
+        return steps
+
+
+def out_of_memory(error: MemoryError) -> InputError:
+    return InputError(f"the run needs more memory than there is: {error}")
 
 
 class _FrontierStep:
@@ -65,10 +95,13 @@ class _FrontierStep:
 
     def run(self, known: dict[Value, Data]) -> None:
         inputs = [known[value] if value else None for value in self._node.inputs]
-        results = run_node(
-            self._node, inputs, lambda body, data: self._bodies[body](data), self._op
-        )
-        known.update(zip(self._node.outputs, results, strict=False))
+        with recorded(self.info):
+            results = run_node(self._node, inputs, self._run_body, self._op)
+        for value, result in zip(self._node.outputs, results, strict=False):
+            known.setdefault(value, result)  # An output that the run overrides stays.
+
+    def _run_body(self, body: Graph, inputs: Sequence[Data]) -> list[Data]:
+        return self._bodies[body](inputs)
 
 
 def _if_constant(type_: Type) -> Type:
@@ -114,11 +147,9 @@ class _Stage:
         )
         return self._bindings.get(key, lambda: self._bind(given, earlier))
 
-    def steps(self) -> Iterator[StepInfo]:
-        for variant in list(self._variants)[:1]:
-            yield from variant.segment.program.steps
-            yield from (step.info for step in variant.frontier)
-            yield from variant.next.steps() if variant.next else ()
+    @property
+    def latest(self) -> _Variant | None:
+        return self._variants[0] if self._variants else None
 
     def _bind(self, given: list[Data], earlier: Sizes) -> _Binding:
         sizes = {name: earlier[name] for name in self._symbols if name in earlier}

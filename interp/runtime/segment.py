@@ -7,7 +7,10 @@ from interp.ir.conditions import Condition, collecting_conditions
 from interp.ir.errors import Error
 from interp.ir.graph import Graph, Node, Value, nodes_behind
 from interp.ir.types import UNKNOWN, Type, without_contents
-from interp.ops.semantics import infer_types
+from interp.ops.control.base import known_truth
+from interp.ops.control.branch import If
+from interp.ops.semantics import blame, infer_types
+from interp.passes.journal import note_stage
 from interp.passes.order import ordered
 from interp.passes.recognise import recognise
 from interp.passes.simplify import Simplifier, is_fully_known
@@ -43,15 +46,16 @@ def plan_segment(
         frontier, waiting = _sweep(graph, simplifier, typed)
         known = {value: made.type for value, made in typed.items()}
         for node in frontier:
-            known |= _expected_types(node, known)
+            known |= {v: t for v, t in _expected_types(node, known).items() if v not in typed}
         needed = dict.fromkeys([*(v for node in waiting for v in node.operands), *graph.outputs])
         rest = Graph([value for value in needed if value in known], waiting, graph.outputs)
         handed_on = [v for v in rest.inputs if not (waiting and is_fully_known(known[v]))]
         read = dict.fromkeys([*handed_on, *(value for node in frontier for value in node.operands)])
         results = [value for value in read if value in typed]
         outputs = [typed[value] for value in results]
-        rewritten = recognise(Graph(inputs, nodes_behind(outputs), outputs))
-        program = backend.lower(ordered(rewritten), sizes)
+        note_stage("simplified", simplified := Graph(inputs, nodes_behind(outputs), outputs))
+        note_stage("recognised", recognised := ordered(recognise(simplified)))
+        program = backend.lower(recognised, sizes)
     kept = {value: known[value] for value in (*read, *rest.inputs)}
     return Segment(tuple(conditions.found), program, results, frontier, rest, kept)
 
@@ -67,11 +71,29 @@ def _sweep(
     for node in graph.nodes:
         if not all(value in typed for value in node.operands):
             waiting.append(node)
-        elif results := simplifier.add(node, [value and typed[value] for value in node.inputs]):
-            typed.update(zip(node.outputs, results, strict=True))
+        elif results := _settle(node, [v and typed[v] for v in node.inputs], simplifier):
+            for value, result in zip(node.outputs, results, strict=False):
+                typed.setdefault(value, result)  # An output that the run overrides stays.
         else:
             frontier.append(node)
     return frontier, waiting
+
+
+def _settle(node: Node, inputs: list[Value | None], simplifier: Simplifier) -> list[Value] | None:
+    """An If whose condition is known becomes its branch, unless data decides a size in there."""
+    if not (isinstance(node.op, If) and inputs and inputs[0]):
+        return simplifier.add(node, inputs)
+    try:
+        if (truth := known_truth(inputs[0].type)) is None:
+            return None
+        branch, captured = node.op.branch(truth), [value for value in inputs[1:] if value]
+        if len(captured) != len(branch.inputs) or len(branch.outputs) < len(node.outputs):
+            return None
+        typed = dict(zip(branch.inputs, captured, strict=True))
+        frontier, _ = _sweep(branch, simplifier, typed)
+    except Error as error:
+        raise blame(node.label, error) from error
+    return None if frontier else [typed[value] for value in branch.outputs]
 
 
 def _expected_types(node: Node, known: Mapping[Value, Type]) -> dict[Value, Type]:

@@ -1,0 +1,74 @@
+"""The quick way for a call like an earlier one, whose inputs need no checks and no conversion."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from interp.ir.dtypes import Array
+from interp.ir.graph import Graph
+from interp.ir.types import Data
+from interp.runtime.backend import Runner
+from interp.runtime.plan import Plan, out_of_memory
+
+_CAPACITY = 64
+
+
+class _Shortcut(NamedTuple):
+    runner: Runner
+    passed: list[str]
+    fixed: list[tuple[str, bytes]]
+    """The inputs whose contents the runner was made for."""
+    outputs: list[str]
+
+
+class Shortcuts:
+    def __init__(self) -> None:
+        self._known: dict[Hashable, _Shortcut] = {}
+
+    def run(self, inputs: Any, outputs: Hashable) -> dict[str, Array] | None:
+        """None if no call like this one has been learnt."""
+        try:
+            runner, passed, fixed, names = self._known[_signature(inputs, outputs)]
+        except (AttributeError, KeyError, TypeError):
+            return None
+        for name, contents in fixed:
+            if inputs[name].tobytes() != contents:
+                return None
+        try:
+            return dict(zip(names, runner([inputs[name] for name in passed])))  # noqa: B905
+        except MemoryError as error:
+            raise out_of_memory(error) from error
+
+    def learn(
+        self,
+        inputs: Mapping[str, Any],
+        outputs: Hashable,
+        graph: Graph,
+        plan: Plan,
+        data: list[Data],
+    ) -> None:
+        """From a call that succeeded, for which `inputs` were converted to `data`."""
+        given = [inputs.get(value.name) for value in graph.inputs]
+        is_plain = len(given) == len(inputs) and all(map(_needs_no_conversion, given, data))
+        if not (is_plain and (direct := plan.direct(data))):
+            return
+        passed = [value.name for value in direct.passed]
+        fixed = [(name, inputs[name].tobytes()) for name in inputs.keys() - passed]
+        if len(self._known) >= _CAPACITY:
+            self._known.clear()
+        names = [value.name for value in graph.outputs]
+        self._known[_signature(inputs, outputs)] = _Shortcut(direct.runner, passed, fixed, names)
+
+
+def _signature(inputs: Mapping[str, Any], outputs: Hashable) -> Hashable:
+    return outputs, *[(name, type(x), x.dtype, x.shape) for name, x in inputs.items()]
+
+
+def _needs_no_conversion(given: object, data: Data) -> bool:
+    return (
+        type(given) is np.ndarray
+        and isinstance(data, np.ndarray)
+        and given.dtype == data.dtype
+        and not given.dtype.hasobject
+    )
