@@ -11,4 +11,6 @@ def cache_folder() -> Path:
         return Path(chosen)
     usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
     base = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA") or usual
-    return Path(os.path.expanduser(base), "interp")  # noqa: PTH111 - it never raises.
+    folder = Path(os.path.expanduser(base), "interp")  # noqa: PTH111 - it never raises.
+    # Without a home, this one can be neither read nor made, and nothing lands in the wrong place.
+    return folder if folder.is_absolute() else Path(os.devnull, "interp")

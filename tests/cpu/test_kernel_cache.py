@@ -1,5 +1,6 @@
 """The folder of machine code."""
 
+import os
 import shutil
 from dataclasses import replace
 
@@ -8,6 +9,7 @@ import pytest
 from interp.backends.cpu.codegen import objects
 from interp.backends.cpu.routines.tiles import ProductTile
 from interp.backends.cpu.target import LEVELS, host_target
+from interp.runtime import code_cache
 from interp.runtime.progress import reporting
 from tests.cpu.processes import start, words_of
 
@@ -84,3 +86,65 @@ def test_code_is_kept_apart_by_routine_processor_and_source(tmp_path, monkeypatc
     assert not any(_compiled(tmp_path, monkeypatch, *key) for key in keys)
     monkeypatch.setattr(objects, "_source_digest", lambda folder: "edited")
     assert _compiled(tmp_path, monkeypatch, *keys[0])
+
+
+def _tile(folder, monkeypatch, vectors=1):
+    return _compiled(folder, monkeypatch, ProductTile(vectors), host_target())
+
+
+@pytest.mark.parametrize("mode", [0o770, 0o707, 0o1777])
+@pytest.mark.parametrize("pattern", ["kernels", "kernels/*"])
+def test_code_that_others_can_write_to_is_not_loaded(tmp_path, monkeypatch, pattern, mode):
+    assert _tile(tmp_path, monkeypatch)
+    assert not _tile(tmp_path, monkeypatch)
+    next(tmp_path.glob(pattern)).chmod(mode)
+    assert _tile(tmp_path, monkeypatch)
+
+
+def test_another_users_folder_is_not_used(tmp_path, monkeypatch):
+    assert _tile(tmp_path, monkeypatch)
+    if os.geteuid() == 0:
+        os.chown(tmp_path / "kernels", 54321, -1)
+    else:
+        monkeypatch.setattr(os, "geteuid", lambda: 54321)
+    assert _tile(tmp_path, monkeypatch)
+    assert _tile(tmp_path, monkeypatch, 2)
+    assert len(list(tmp_path.glob("kernels/*"))) == 1
+
+
+def test_a_file_under_another_name_is_not_loaded(tmp_path, monkeypatch):
+    assert _tile(tmp_path, monkeypatch, 1) and _tile(tmp_path, monkeypatch, 2)
+    first, second = tmp_path.glob("kernels/*")
+    second.write_bytes(first.read_bytes())
+    assert _tile(tmp_path, monkeypatch, 1) + _tile(tmp_path, monkeypatch, 2) == ["producttile"]
+
+
+def test_the_files_that_were_used_longest_ago_make_room(tmp_path, monkeypatch):
+    monkeypatch.setenv("INTERP_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("INTERP_CACHE_SIZE", "3500")
+    monkeypatch.setattr(code_cache, "_WRITES_PER_TRIM", 1)
+    for age in range(10):
+        code_cache.cached_code(f"{age}.o", lambda: bytes(1000))
+        os.utime(tmp_path / "kernels" / f"{age}.o", (age, age))
+    assert sorted(path.stem for path in tmp_path.glob("kernels/*")) == ["6", "7", "8", "9"]
+
+
+def test_a_full_disk_only_costs_time(tmp_path):
+    script = """
+import resource, signal
+signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+from interp.runtime.code_cache import cached_code
+print(len(cached_code("large.o", lambda: bytes(1000))))
+"""
+    assert words_of(start(script, tmp_path)) == ["1000"]
+    assert not list(tmp_path.glob("kernels/*"))
+
+
+def test_without_a_home_nothing_is_written_to_the_working_folder(tmp_path, monkeypatch):
+    for name in ("INTERP_CACHE_DIR", "XDG_CACHE_HOME", "LOCALAPPDATA"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(os.path, "expanduser", str)
+    monkeypatch.chdir(tmp_path)
+    assert code_cache.cached_code("small.o", lambda: b"code") == b"code"
+    assert not list(tmp_path.iterdir())

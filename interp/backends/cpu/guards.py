@@ -31,7 +31,7 @@ class GuardedArena(Arena):
             self._canaries.append(self.memory[first:offset])
             _protect(self.memory[end : end + _PAGE], _NO_ACCESS)
 
-    def hold(self, array: Array) -> Array:  # type: ignore[override]
+    def hold(self, array: Array) -> Array:
         canary, copy = _fenced(array)
         self._canaries.append(canary)
         return copy

@@ -102,7 +102,7 @@ class Binding:
     def _bind(self, phase: Phase, quantities: Array) -> Kernels | Definition:
         work = phase.work
         if not isinstance(work, Table):
-            inputs = [place and self._spot(place) for place in work.inputs]
+            inputs = [self._spot(place) if place else None for place in work.inputs]
             return Definition(work, inputs, [*map(self._spot, work.outputs)])
         words = work.words(quantities, self._offsets, self.layout.offsets[0])
         placing = words, work.in_arena, work.in_arrays, len(work.arrays)

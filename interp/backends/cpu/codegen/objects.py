@@ -4,8 +4,7 @@ import ctypes
 import hashlib
 import os
 import threading
-from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
@@ -13,10 +12,8 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from interp.backends.cpu.target import Target
-from interp.runtime.folders import cache_folder
+from interp.runtime.code_cache import cached_code
 from interp.runtime.progress import report_compiling
-
-_DIGEST_BYTES = hashlib.sha256().digest_size
 
 
 class Compilable(Protocol):
@@ -47,13 +44,14 @@ def address_of(function: Compilable, target: Target) -> int:
         if (function, target) not in _addresses:
             key = repr((function, target, _source_digest(function.folder), llvmlite.__version__))
             symbol = f"{function.name}_{hashlib.sha256(key.encode()).hexdigest()[:32]}"
-            path = cache_folder() / "kernels" / f"{symbol}.o"
-            if (code := _read(path)) is None:
-                report_compiling(function.name)
-                code = object_code(function, target, symbol)
-                _write(path, code)
+            code = cached_code(f"{symbol}.o", partial(_compile, function, target, symbol))
             _addresses[function, target] = _load(code, symbol)
         return _addresses[function, target]
+
+
+def _compile(function: Compilable, target: Target, symbol: str) -> bytes:
+    report_compiling(function.name)
+    return object_code(function, target, symbol)
 
 
 def object_code(function: Compilable, target: Target, symbol: str) -> bytes:
@@ -104,24 +102,3 @@ def _source_digest(folder: str) -> str:
     paths = [*package.glob("codegen/*.py"), *package.glob(f"{folder}/*.py"), package / "target.py"]
     sources = b"".join(path.read_bytes() for path in sorted(paths))
     return hashlib.sha256(sources).hexdigest()
-
-
-def _read(path: Path) -> bytes | None:
-    """A file is its code's digest, then the code. A damaged one counts as missing."""
-    with suppress(OSError):
-        stored = path.read_bytes()
-        if stored[:_DIGEST_BYTES] == hashlib.sha256(code := stored[_DIGEST_BYTES:]).digest():
-            return code
-    return None
-
-
-def _write(path: Path, code: bytes) -> None:
-    """Without a writable folder, each process compiles for itself."""
-    partial = path.with_suffix(f".{os.getpid()}.partial")
-    try:
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        partial.write_bytes(hashlib.sha256(code).digest() + code)
-        partial.replace(path)
-    except OSError:
-        with suppress(OSError):
-            partial.unlink()

@@ -1,0 +1,81 @@
+"""Compiled code on disk. Whatever goes wrong there only costs the time to compile again."""
+
+import hashlib
+import itertools
+import os
+import stat
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from interp.ir.errors import DeviceError
+from interp.ir.limits import Limit
+from interp.runtime.folders import cache_folder
+
+CACHE_BYTES = Limit("the bytes of cached kernels", "INTERP_CACHE_SIZE", 256 << 20, DeviceError)
+_DIGEST_BYTES = hashlib.sha256().digest_size
+_WRITES_PER_TRIM = 64
+_writes = itertools.count()
+
+
+def cached_code(name: str, compile_: Callable[[], bytes]) -> bytes:
+    """`name` is a file name that spells out, or hashes, all that the code depends on."""
+    path = cache_folder() / "kernels" / name
+    if (code := _read(path)) is None:
+        code = compile_()
+        _write(path, code)
+    return code
+
+
+def _is_private(status: os.stat_result) -> bool:
+    """Whether only this user, or the administrator, can write to it."""
+    if not hasattr(os, "geteuid"):
+        return True
+    return status.st_uid in (0, os.geteuid()) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
+def _digest(path: Path, code: bytes) -> bytes:
+    return hashlib.sha256(path.name.encode() + code).digest()
+
+
+def _read(path: Path) -> bytes | None:
+    """A file is a digest of its name and its code, then the code. A damaged one is missing."""
+    with suppress(OSError):
+        if _is_private(path.parent.stat()) and path.is_file():
+            with path.open("rb") as file:
+                # The open file is what counts: the folder may have been swapped since.
+                stored = file.read() if _is_private(os.fstat(file.fileno())) else b""
+            if stored[:_DIGEST_BYTES] == _digest(path, code := stored[_DIGEST_BYTES:]):
+                return code
+    return None
+
+
+def _write(path: Path, code: bytes) -> None:
+    partial = path.with_suffix(f".{os.urandom(8).hex()}.partial")
+    with suppress(OSError):
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not _is_private(path.parent.stat()):
+            return
+        if next(_writes) % _WRITES_PER_TRIM == 0:
+            _trim(path.parent)
+        try:
+            partial.touch(0o644, exist_ok=False)
+            partial.write_bytes(_digest(path, code) + code)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def _trim(folder: Path) -> None:
+    """Keep the files that were used last, up to the bound."""
+    files = []
+    for entry in os.scandir(folder):
+        with suppress(OSError):  # Another process may be trimming too.
+            if entry.name.endswith((".o", ".cubin", ".partial")):
+                status = entry.stat()
+                files.append((max(status.st_atime, status.st_mtime), status.st_size, entry.path))
+    room = CACHE_BYTES.value
+    for _, size, name in sorted(files, reverse=True):
+        if (room := room - size) < 0:
+            with suppress(OSError):
+                Path(name).unlink()
