@@ -26,6 +26,10 @@ def _packed(build: Builder, b: Value) -> Packed:
 
 @rule("MatMul", kind="anchor", accepts=is_float32)
 def _matmul(build: Builder, node: Node, finish: Finish) -> View:
+    return launch_product(build, contraction_of(build, node), finish, "matmul")
+
+
+def contraction_of(build: Builder, node: Node) -> Contraction:
     """Where all of a batch meets the same weights, it becomes one tall matrix."""
     a, weights = build.view(node.operands[0]), _packed(build, node.operands[1])
     shape, depth, columns = node.outputs[0].tensor.shape, a.shape[-1], weights.view.shape[-1]
@@ -39,7 +43,7 @@ def _matmul(build: Builder, node: Node, finish: Finish) -> View:
         weights = weights._replace(
             view=replace(weights.view, shape=(1, columns), strides=weights.view.strides[-2:])
         )
-    contraction = Contraction(
+    return Contraction(
         ProductTile(weights.width // build.machine.target.lanes),
         source=a.narrowed(-2, 0, 1).narrowed(-1, 0, 1),
         windows=matrix_rows(a.strides[-2]),
@@ -49,4 +53,3 @@ def _matmul(build: Builder, node: Node, finish: Finish) -> View:
         order=range(len(shape)),
         arrange=lambda view: reshaped(build, view, (*outer, a.shape[-2], columns)),
     )
-    return launch_product(build, contraction, finish, "matmul")
