@@ -15,6 +15,7 @@ from interp.ir.dtypes import Array
 from interp.ir.errors import DeviceError, Error
 from interp.ir.types import MAX_TRACKED, Data, Type
 from interp.loading import load
+from interp.model import Model
 
 
 @dataclass(frozen=True)
@@ -24,8 +25,14 @@ class Settings:
     device: str = "cpu"
     threads: int | None = None
     optimize: bool = True
+    precision: str = "float32"
     constants: bool = False
     gradients: bool = False
+
+    def load(self, model: onnx.ModelProto) -> Model:
+        return load(
+            model, self.device, self.threads, optimize=self.optimize, precision=self.precision
+        )
 
     @property
     def is_interp(self) -> bool:
@@ -60,8 +67,7 @@ class _Interp:
         self._settings = settings
 
     def answer(self, model: onnx.ModelProto, inputs: dict[str, Data]) -> Answer:
-        settings = self._settings
-        loaded = load(model, settings.device, settings.threads, optimize=settings.optimize)
+        loaded = self._settings.load(model)
         results = loaded.run(inputs)
         shapes = {
             info.name: inputs[info.name].shape
