@@ -2,7 +2,7 @@
 
 import os
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
@@ -48,10 +48,21 @@ class Target:
     triple: str
     cpu: str
     features: str = ""
+    """As LLVM lists them. Without a list, they are those that the level needs."""
+    emulated: tuple[str, ...] = field(default=(), repr=False)
+    """Features that code is planned for, but whose instructions are spelled out in plain IR.
+
+    So any processor can test the plans and data layouts of the others.
+    """
 
     @property
     def lanes(self) -> int:
         return self.level.lanes
+
+    def has(self, feature: str) -> bool:
+        if self.features:
+            return f"+{feature}" in self.features.split(",")
+        return feature in self.level.needs
 
 
 def host_target() -> Target:

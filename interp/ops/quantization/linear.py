@@ -26,7 +26,7 @@ from interp.ops.rules import (
     require_shape,
     require_single,
 )
-from interp.ops.tensor import Tensor, where
+from interp.ops.tensor import Tensor, apply, where
 
 
 def scalar(parameter: Tensor, name: str) -> Tensor:
@@ -136,13 +136,22 @@ class DequantizeLinear(LinearQuantization):
         return (centered(x, zero_point).astype(scale.dtype) * scale).astype(dtype)
 
 
+class Extremes(Operator):
+    """The least and the greatest of 0 and all elements, which a device can find in one pass."""
+
+    domain = "interp"
+
+    def expand(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        return Min()(x.min(), 0.0), Max()(x.max(), 0.0)
+
+
 @operator
 class DynamicQuantizeLinear(Operator):
     """uint8 codes that span the input's range and 0, with their scale and zero point."""
 
     def expand(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         require_dtype(x.type, FLOAT32)
-        low, high = Min()(x.min(), 0.0), Max()(x.max(), 0.0)
+        low, high = apply(Extremes(), x)
         scale = where(high.equals(low), 1, (high - low) / 255)
         zero_point = to_codes(-low / scale, None, UINT8)
         return to_codes(x / scale, zero_point, UINT8), scale, zero_point

@@ -1,8 +1,4 @@
-"""Products of quantised tensors.
-
-Integers are multiplied as floats, on the fast float kernels. That is exact as long as every partial
-sum is a whole number that the float type can hold, which `_exact_product` sees to.
-"""
+"""Products of quantised tensors."""
 
 import math
 
@@ -80,11 +76,25 @@ def _per_filter(parameter: Tensor, w: Tensor, name: str, trailing: int) -> Tenso
     return parameter.reshape(*require_shape(parameter.type, w.shape[:1], name), *[1] * trailing)
 
 
-def _exact_product(op: Operator, x: Tensor, w: Tensor, summed: tuple[int, ...]) -> Tensor:
-    """A product of centred codes that sums over these axes of `w`. It wraps around in int32."""
-    if at_least(_EXACT_IN_FLOAT32, _CODE_SPAN * _largest_gain(w, summed)):
-        return op(x, w).astype(INT32)
-    return op(x.astype(FLOAT64), w.astype(FLOAT64)).astype(INT64).astype(INT32)
+class IntegerProduct(Operator):
+    """A MatMul or a Conv of bytes less their zero points, which broadcast against them.
+
+    It wraps around in int32. A device without a kernel for it multiplies floats, of a type that
+    holds every partial sum exactly.
+    """
+
+    domain = "interp"
+    product: MatMul | Conv
+
+    def summed(self, rank: int) -> tuple[int, ...]:
+        """The axes of the right factor that the product sums over."""
+        return tuple(range(1, rank)) if isinstance(self.product, Conv) else (max(rank - 2, 0),)
+
+    def expand(self, x: Tensor, w: Tensor, x_zero: Tensor, w_zero: Tensor) -> Tensor:
+        x, w = centered(x, x_zero), centered(w, w_zero)
+        if at_least(_EXACT_IN_FLOAT32, _CODE_SPAN * _largest_gain(w, self.summed(w.rank))):
+            return self.product(x, w).astype(INT32)
+        return self.product(x.astype(FLOAT64), w.astype(FLOAT64)).astype(INT64).astype(INT32)
 
 
 def _largest_gain(w: Tensor, summed: tuple[int, ...]) -> Dim:
@@ -100,13 +110,13 @@ def _largest_gain(w: Tensor, summed: tuple[int, ...]) -> Dim:
     return math.ceil((both + difference).max(initial=0) / 2)
 
 
-def _centered_factors(
+def _zero_points(
     a: Tensor, b: Tensor, a_zero: Tensor | None, b_zero: Tensor | None
 ) -> tuple[Tensor, Tensor]:
     require_rank(b.type, 1, "B", or_more=True)
     return (
-        centered(a, None if a_zero is None else per_row(a_zero, a, "zero point")),
-        centered(b, None if b_zero is None else per_column(b_zero, b, "zero point")),
+        a.like(0) if a_zero is None else per_row(a_zero, a, "zero point"),
+        b.like(0) if b_zero is None else per_column(b_zero, b, "zero point"),
     )
 
 
@@ -117,8 +127,7 @@ class MatMulInteger(Operator):
     ) -> Tensor:
         require_bytes(a, "A")
         require_bytes(b, "B")
-        a, b = _centered_factors(a, b, a_zero, b_zero)
-        return _exact_product(MatMul(), a, b, summed=(max(b.rank - 2, 0),))
+        return IntegerProduct(product=MatMul())(a, b, *_zero_points(a, b, a_zero, b_zero))
 
 
 @operator
@@ -142,7 +151,7 @@ class QLinearMatMul(Operator):
 
     @staticmethod
     def _float_product(a: Tensor, b: Tensor, a_zero: Tensor, b_zero: Tensor) -> Tensor:
-        return MatMul()(*_centered_factors(a, b, a_zero, b_zero))
+        return MatMul()(*map(centered, (a, b), _zero_points(a, b, a_zero, b_zero)))
 
 
 @operator
@@ -157,12 +166,10 @@ class ConvInteger(Windowed):
         require_bytes(x, "X")
         require_bytes(w, "W")
         require_rank(w.type, 3, "W", or_more=True)
-        if x_zero is not None:
-            x_zero = scalar(x_zero, "the zero point of X")
-        if w_zero is not None:
-            w_zero = _per_filter(w_zero, w, "the zero point of W", w.rank - 1)
-        x, w = centered(x, x_zero), centered(w, w_zero)
-        return _exact_product(Conv(**self.set_attributes()), x, w, summed=tuple(range(1, w.rank)))
+        x_zero = x.like(0) if x_zero is None else scalar(x_zero, "the zero point of X")
+        w_zero = w.like(0) if w_zero is None else w_zero
+        w_zero = _per_filter(w_zero, w, "the zero point of W", w.rank - 1)
+        return IntegerProduct(product=Conv(**self.set_attributes()))(x, w, x_zero, w_zero)
 
 
 @operator

@@ -75,7 +75,7 @@ class Variable:
 
 class Code:
     def __init__(self, builder: Any, target: Target) -> None:
-        self.builder, self.lanes = builder, target.lanes
+        self.builder, self.target, self.lanes = builder, target, target.lanes
 
     def number(self, value: float, dtype: DType = INT64, lanes: int = 1) -> Num:
         return constant(self.builder, value, dtype, lanes)

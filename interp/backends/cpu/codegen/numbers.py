@@ -80,8 +80,13 @@ class Num:
         return self.intrinsic("fmuladd", factor, term)
 
     def bits(self, dtype: DType) -> Num:
-        """The same bits as another dtype of equal size."""
-        return self._new(self.builder.bitcast(self.value, ir_type(dtype, self.lanes)), dtype)
+        """The same bits as another dtype, in as many lanes as they fill."""
+        lanes = self.lanes * self.dtype.itemsize // dtype.itemsize
+        return self._new(self.builder.bitcast(self.value, ir_type(dtype, lanes)), dtype)
+
+    def truncated(self) -> Num:
+        """A float as int32, in one instruction. It must lie in that range."""
+        return self._new(self.builder.fptosi(self.value, ir_type(INT32, self.lanes)), INT32)
 
     def astype(self, dtype: DType) -> Num:
         """As in NumPy. A float that is out of range for int64 saturates."""
@@ -115,8 +120,7 @@ class Num:
         """
         rest = self - (self * 2.0**-32).intrinsic("rint") * 2.0**32
         rest = where(rest < 2.0**31, rest, where(rest.equals(rest), -rest, 0))
-        rest = where(self >= 2.0**63, -1, rest)
-        return self._new(self.builder.fptosi(rest.value, ir_type(INT32, self.lanes)), INT32)
+        return where(self >= 2.0**63, -1, rest).truncated()
 
     def _new(self, value: Any, dtype: DType | None = None) -> Num:
         return Num(self.builder, value, self.dtype if dtype is None else dtype)

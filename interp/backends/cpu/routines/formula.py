@@ -10,6 +10,7 @@ from interp.backends.cpu.codegen.emit import Code
 from interp.backends.cpu.codegen.numbers import Num, maximum, minimum, where
 from interp.backends.cpu.routines import functions
 from interp.backends.cpu.routines.block import Block, BlockRoutine
+from interp.ir.dtypes import INT32
 from interp.lowering.expressions import Term
 
 ANY_DTYPE: dict[str, Callable[..., Num]] = {
@@ -58,6 +59,8 @@ _VARIANTS: dict[str, Callable[..., Num]] = {
     "HalfPower": lambda x: where(x.equals(-math.inf), math.inf, abs(x.intrinsic("sqrt"))),
     "AtLeast": Num.at_least,
     "AtMost": Num.at_most,
+    "CastInRange": lambda x: where(x.equals(x), x, 0).truncated(),
+    "BitsAsInt32": lambda x: x.bits(INT32),
 }
 _FUNCTIONS = ANY_DTYPE | FLOATS | FLOAT32_ONLY | _VARIANTS
 _SLOW = frozenset({*FLOAT32_ONLY, "GeluTanh"})
@@ -71,7 +74,9 @@ class Formula(BlockRoutine):
 
     def sweep(self, code: Code, block: Block, rows: Num, columns: Num) -> None:
         # A polynomial is one long chain of instructions, so several run side by side.
-        chains = 4 if any(term.function in _SLOW for term in self.terms) else 1
+        is_slow = any(term.function in _SLOW for term in self.terms)
+        # Narrowing is cheapest where its results fill a vector.
+        chains = 4 if is_slow or self.slots[0].dtype.itemsize < 4 else 1
         for index in code.range(0, rows):
             result, *inputs = block.row(index)
             for span in code.wide_spans(columns, chains):

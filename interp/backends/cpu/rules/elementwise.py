@@ -1,5 +1,7 @@
 """Elementwise operators, as terms of a formula."""
 
+import math
+
 import numpy as np
 
 from interp.backends.cpu.builder import Builder
@@ -31,6 +33,27 @@ def _scalar(value: Value) -> float | None:
     return (
         value.constant.item() if value.constant is not None and value.constant.size == 1 else None
     )
+
+
+def _bound(value: Value, extreme: str) -> float:
+    """The constant that `value` is the Max or the Min with, or else NaN."""
+    node = value.producer
+    is_bounded = node and node.op.name == extreme and len(node.operands) == 2
+    bound = _scalar(node.operands[1]) if node and is_bounded else None
+    return math.nan if bound is None else bound
+
+
+def _is_clipped_code(node: Node) -> bool:
+    """Quantising ends in such a cast, which has no overflow to look after."""
+    x, to = node.operands[0], node.outputs[0].tensor.dtype
+    if not (x.tensor.dtype == FLOAT32 and to.kind in "iu" and _is_native(to) and x.producer):
+        return False
+    return abs(_bound(x, "Min")) < 2**31 and abs(_bound(x.producer.operands[0], "Max")) < 2**31
+
+
+@rule("Cast", kind="elementwise", accepts=_is_clipped_code)
+def _code(build: Builder, node: Node, x: Expression) -> Expression:
+    return Apply("CastInRange", node.outputs[0].tensor.dtype, (x,))
 
 
 @rule(*ANY_DTYPE, kind="elementwise", accepts=_all_native)

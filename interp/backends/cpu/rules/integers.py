@@ -1,0 +1,123 @@
+"""Products of bytes, exact in int32.
+
+Four bytes make a word where the processor multiplies bytes and the weights are constant. The zero
+points are then accounted for afterwards. Elsewhere they are taken off first, which needs 16 bits.
+"""
+
+import numpy as np
+
+from interp.backends.cpu.builder import Builder
+from interp.backends.cpu.products import Finish
+from interp.backends.cpu.routines import dots
+from interp.backends.cpu.routines.dots import INT16, Dot
+from interp.backends.cpu.rule import rule
+from interp.backends.cpu.words import Convert, WordProduct, fits_words
+from interp.ir.dtypes import INT8, INT32, UINT8, Array, DType
+from interp.ir.graph import Node, Value
+from interp.lowering.expressions import Apply, Expression
+from interp.lowering.view import View
+from interp.ops.quantization.products import IntegerProduct
+from interp.ops.spatial.conv import Conv
+
+
+def _fits(node: Node) -> bool:
+    x, w = (value.tensor for value in node.operands[:2])
+    return fits_words(node.op_as(IntegerProduct).product, x, w)
+
+
+@rule("interp::IntegerProduct", kind="anchor", accepts=_fits)
+def _integer_product(build: Builder, node: Node, finish: Finish) -> View:
+    _, w, x_zero, w_zero = node.operands
+    product, shape = node.op_as(IntegerProduct).product, node.outputs[0].tensor.shape
+
+    def from_bits(sums: Expression) -> Expression:
+        return finish(_as_int32(sums))
+
+    steps = None
+    if w.constant is not None and w_zero.constant is not None:
+        steps = np.subtract(w.constant, w_zero.constant, dtype=INT16)
+        if dot := _dot_of_bytes(build, product, steps):
+            return _multiply_bytes(build, node, dot, steps, finish)
+    left = WordProduct(build, node, product, dots.SHORTS, _centered(build, x_zero))
+    if steps is not None:
+        return left.times(steps, shape, from_bits)
+    return left.times_view(build.view(w), _centered(build, w_zero), shape, from_bits)
+
+
+def _as_int32(sums: Expression) -> Expression:
+    return Apply("BitsAsInt32", INT32, (sums,))
+
+
+def _centered(build: Builder, zero: Value) -> Convert:
+    return lambda x: Apply("Sub", INT16, (_cast(x, INT16), _cast(build.view(zero), INT16)))
+
+
+def _cast(x: Expression, dtype: DType) -> Expression:
+    return Apply("Cast", dtype, (x,))
+
+
+def _within(steps: Array, low: int, high: int) -> bool:
+    return bool(low <= steps.min() and steps.max() <= high)
+
+
+def _dot_of_bytes(build: Builder, product: object, steps: Array) -> Dot | None:
+    """`steps` are the weights less their zero points."""
+    is_grouped = isinstance(product, Conv) and product.group > 1
+    usable = [dots.BYTES, dots.SIGNED_BYTES] if not is_grouped or _within(steps, -128, 127) else []
+    if _within(steps, -dots.SMALL_WEIGHT, dots.SMALL_WEIGHT):
+        usable.append(dots.SMALL_BYTES)
+    return next((dot for dot in usable if dot.is_offered(build.machine.target)), None)
+
+
+def _multiply_bytes(build: Builder, node: Node, dot: Dot, steps: Array, finish: Finish) -> View:
+    """Σ (x - zero)·step is Σ x·(step + excess) - excess·Σ x - zero·Σ step.
+
+    The excess brings the steps into int8, and is 0 for most models.
+    """
+    op, shape = node.op_as(IntegerProduct), node.outputs[0].tensor.shape
+    x, _, x_zero, w_zero = node.operands
+    is_image = isinstance(op.product, Conv)
+
+    def as_left(codes: Expression) -> Expression:
+        """Flipping the top bit moves codes and their zero point alike, by 128."""
+        if codes.dtype == dot.left:
+            return codes
+        top = build.constant(np.array(128, UINT8).view(codes.dtype))
+        return Apply("BitwiseXor", dot.left, (codes, top))
+
+    def by_column(array: Array) -> View:
+        """From an array that broadcasts against the weights to one for the result."""
+        array = array.astype(INT32)
+        return build.constant(array[..., 0] if is_image and array.ndim else array)
+
+    def less(total: Expression, a: Expression, b: Expression) -> Expression:
+        return Apply("Sub", INT32, (total, Apply("Mul", INT32, (a, b))))
+
+    is_zero = x_zero.constant is not None and not (x_zero.constant - _shift(x, dot.left)).any()
+    zero = None if is_zero else as_left(build.view(x_zero))
+    left = WordProduct(build, node, op.product, dot, as_left, zero)
+    excess = row_sums = None
+    if not _within(steps, -128, 127):
+        assert w_zero.constant is not None
+        excess = w_zero.constant - _shift(w_zero, INT8)
+        axis = 0 if is_image else -1
+        ones = np.ones_like(steps.take([0], axis), INT8)
+        narrow = (shape[0], 1, *shape[2:]) if is_image else (*shape[:-1], 1)
+        row_sums = left.times(ones, narrow, _as_int32)
+
+    def corrected(sums: Expression) -> Expression:
+        total = _as_int32(sums)
+        if row_sums and excess is not None:
+            total = less(total, row_sums, by_column(excess))
+        if zero:
+            column_sums = steps.sum(op.summed(steps.ndim), INT32, keepdims=True)
+            total = less(total, _cast(zero, INT32), by_column(column_sums))
+        return finish(total)
+
+    return left.times((steps if excess is None else steps + excess).astype(INT8), shape, corrected)
+
+
+def _shift(codes: Value, dtype: DType) -> Array:
+    """The code that becomes 0 when these bytes are moved into the range of `dtype`."""
+    own = codes.tensor.dtype
+    return np.array(0 if own == dtype else 128 if own == UINT8 else -128, INT16)
