@@ -20,18 +20,18 @@ from interp.ir.types import (
 )
 
 
-def convert_input(given: object, type_: Type) -> Data:
+def convert_input(given: object, type_: Type, device: str = "cpu") -> Data:
     """`given` as a value of `type_`. Arrays come back read-only. Errors lack their subject."""
     if isinstance(type_, TensorType):
         array = _as_dtype(given, type_.dtype)
         require_fit(array.shape, type_)
         return _read_only(array)
     if isinstance(type_, OptionalType):
-        return None if given is None else convert_input(given, type_.element)
+        return None if given is None else convert_input(given, type_.element, device)
     if isinstance(type_, SequenceType):
         if not isinstance(given, list | tuple):
             raise InputError(f"must be a list, but is a {type(given).__name__}")
-        return [convert_input(item, _any_shape(type_.element)) for item in given]
+        return [convert_input(item, _any_shape(type_.element), device) for item in given]
     if isinstance(type_, MapType):
         if not isinstance(given, Mapping):
             raise InputError(f"must be a dict, but is a {type(given).__name__}")

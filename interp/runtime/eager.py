@@ -1,21 +1,46 @@
-"""Run a graph as written, node by node, on the NumPy definitions."""
+"""Run a graph as written, node by node, on the operators' definitions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from interp.ir.errors import Error
 from interp.ir.graph import Graph, Node, Value
 from interp.ir.types import Data
 from interp.ops.operator import Operator, RunBody
 from interp.ops.semantics import blame, check_inputs, evaluate, require_results
+from interp.runtime.backend import StepInfo
+from interp.runtime.deadline import check_deadline
+from interp.runtime.recording import recorded
 
 
-def run_eagerly(graph: Graph, inputs: Sequence[Data]) -> list[Data]:
+class NodeRunner:
+    """Runs one node on NumPy arrays. A device may have a subclass, for arrays of its own."""
+
+    def __init__(self, node: Node, op: Operator | None = None) -> None:
+        """`op` is like the node's own, and has a faster definition."""
+        self.node, self.op = node, op or node.op
+
+    @property
+    def info(self) -> StepInfo:
+        return StepInfo(None if self.op is self.node.op else self.node.op.name, self.node.labels)
+
+    def __call__(self, inputs: list[Data], run_body: RunBody) -> list[Data]:
+        return run_node(self.node, inputs, run_body, self.op)
+
+
+def run_eagerly(
+    graph: Graph, inputs: Sequence[Data], runner_for: Callable[[Node], NodeRunner] = NodeRunner
+) -> list[Data]:
+    check_deadline()
     known: dict[Value, Data] = dict(zip(graph.inputs, inputs, strict=True))
     last_use = {value: node for node in graph.nodes for value in (*node.outputs, *node.operands)}
-    kept = set(graph.outputs)
+    kept, run_body = set(graph.outputs), partial(run_eagerly, runner_for=runner_for)
     for node in graph.nodes:
+        check_deadline()
         data = [value and known.get(value, value.constant) for value in node.inputs]
-        results = run_node(node, data, run_eagerly, node.op)
+        runner = runner_for(node)
+        with recorded(runner.info):
+            results = runner(data, run_body)
         for value, result in zip(node.outputs, results, strict=False):
             known.setdefault(value, result)
         for value in (*node.operands, *node.outputs):
