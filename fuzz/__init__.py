@@ -1,0 +1,1 @@
+"""Hostile models and files. `docs/limits.md` says how to run them."""

@@ -1,0 +1,75 @@
+"""`python -m fuzz`: mutate models, replay one mutant, or fuzz a reader."""
+
+import os
+import sys
+import time
+from collections import Counter, defaultdict
+from pathlib import Path
+
+import click
+
+for _variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+    os.environ.setdefault(_variable, "1")
+
+_SEEDS_SHOWN = 6
+
+
+@click.group()
+def main() -> None:
+    """Look for crashes, hangs and exceptions other than interp.Error."""
+
+
+@main.command()
+@click.option("--count", default=100_000, show_default=True)
+@click.option("--seed", default=0, show_default=True, help="That of the first mutant.")
+@click.option("--workers", default=os.cpu_count(), show_default=True)
+@click.option("--seconds", default=60.0, show_default=True, help="Longer counts as a hang.")
+def mutate(count: int, seed: int, workers: int, seconds: float) -> None:
+    """Mutate small valid models, and run them."""
+    from fuzz.chance import Chance
+    from fuzz.trial import Outcome, original
+    from fuzz.workers import outcomes
+
+    started, ends = time.monotonic(), Counter[str]()
+    faults: defaultdict[str, list[Outcome]] = defaultdict(list)
+    stream = outcomes(range(seed, seed + count), workers, seconds)
+    with click.progressbar(stream, count, file=sys.stderr, update_min_steps=100) as bar:
+        for outcome in bar:
+            ends[outcome.end] += 1
+            if outcome.fault:
+                faults[outcome.fault].append(outcome)
+    for fault, found in sorted(faults.items()):
+        first = [outcome.seed for outcome in found[:_SEEDS_SHOWN]]
+        seeds = ", ".join(f"{each} ({original(Chance(each)).name})" for each in first)
+        click.echo(f"{len(found)}× {fault}\n    {found[0].detail}\n    seeds: {seeds}")
+    shares = ", ".join(f"{number:,} {end}" for end, number in ends.most_common())
+    click.echo(f"{count:,} mutants in {time.monotonic() - started:.0f} s: {shares}")
+    sys.exit(bool(faults) or 3 * ends["ran"] < count)
+
+
+@main.command()
+@click.argument("seed", type=int)
+@click.option("--save", type=click.Path(path_type=Path), help="Write the mutant to this file.")
+def replay(seed: int, save: Path | None) -> None:
+    """Show one mutant, and try it in this process."""
+    import faulthandler
+
+    import onnx.printer
+
+    from fuzz.trial import attempt, mutant
+    from fuzz.workers import apply_caps
+
+    sample = mutant(seed)
+    if save:
+        save.write_bytes(sample.model)
+    click.echo(sample.name)
+    if not sample.folder:
+        click.echo(onnx.printer.to_text(onnx.load_from_string(sample.model)))
+    for name, data in sample.feeds.items():
+        click.echo(f"{name} = {data!r}")
+    apply_caps()
+    faulthandler.enable()
+    click.echo(attempt(seed).end)
+
+
+main()

@@ -1,0 +1,95 @@
+"""One mutant, from its seed to what became of it."""
+
+import tempfile
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+import interp
+from fuzz.chance import Chance
+from fuzz.onnx_edits import OnnxMutant
+from fuzz.paddle_edits import PaddleMutant
+from fuzz.samples import Sample, families
+
+_SHARES = {"node": 11, "kernel": 3, "graph": 2, "paddle": 4}
+_RUN_SECONDS = 2.0
+_ROOT = Path(__file__).parents[1]
+
+
+class Outcome(NamedTuple):
+    seed: int
+    end: Literal["refused on loading", "refused on running", "ran", "fault"]
+    fault: str = ""
+    """What went wrong and where, in words that all mutants with that fault share."""
+    detail: str = ""
+
+
+def original(chance: Chance) -> Sample:
+    (family,) = chance.choices([*_SHARES], [*_SHARES.values()])
+    return chance.choice(families()[family])()
+
+
+def mutant(seed: int) -> Sample:
+    sample = original(chance := Chance(seed))
+    editor = (PaddleMutant if sample.folder else OnnxMutant)(sample.model, sample.feeds, chance)
+    return sample._replace(model=editor.mutated(), feeds=editor.feeds)
+
+
+def attempt(seed: int) -> Outcome:
+    """Anything but an `interp.Error` is left to the caller."""
+    sample, chance = mutant(seed), Chance(-seed)
+    try:
+        model = interp.load(sample.model, folder=sample.folder, threads=1 + chance.one_in(10))
+    except interp.Error:
+        return Outcome(seed, "refused on loading")
+    results = _unless_refused(lambda: model.run(sample.feeds, timeout=_RUN_SECONDS))
+    job = chance.choice([*_OTHER_JOBS, *[None] * 16])
+    if job:
+        _unless_refused(lambda: job(sample, model, results or {}))
+    return Outcome(seed, "refused on running" if results is None else "ran")
+
+
+def judged(seed: int) -> Outcome:
+    try:
+        return attempt(seed)
+    except Exception as error:  # Finding these is the point.
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [f for f in frames if f.filename.startswith(str(_ROOT)) and "site-" not in f.filename]
+        place = f"{Path(own[-1].filename).relative_to(_ROOT)}:{own[-1].lineno}"
+        fault = f"{type(error).__name__} at {place}"
+        return Outcome(seed, "fault", fault, f"{own[-1].line}: {str(error)[:200]}")
+
+
+def _unless_refused(job: Callable[[], Any]) -> Any:
+    try:
+        return job()
+    except interp.DeviceError:  # The debug mode reports a damaged canary so.
+        raise
+    except interp.Error:
+        return None
+
+
+def _describe(sample: Sample, model: interp.Model, results: dict[str, Any]) -> None:
+    repr(model.outputs)
+    repr(model.infer_shapes(sample.feeds))
+
+
+def _run_plainly(sample: Sample, model: interp.Model, results: dict[str, Any]) -> None:
+    plain = interp.load(sample.model, folder=sample.folder, optimize=False)
+    plain.run(sample.feeds, timeout=_RUN_SECONDS)
+
+
+def _differentiate(sample: Sample, model: interp.Model, results: dict[str, Any]) -> None:
+    floats = {k: y for k, y in results.items() if isinstance(y, np.ndarray) and y.dtype.kind == "f"}
+    model.backward(sample.feeds, floats)
+
+
+def _save(sample: Sample, model: interp.Model, results: dict[str, Any]) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        model.save(Path(folder, "model.onnx"))
+
+
+_OTHER_JOBS = (_describe, _run_plainly, _differentiate, _save)
