@@ -3,6 +3,8 @@
 import json
 import sys
 from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
 
 import click
 
@@ -11,7 +13,7 @@ from benchmarks.flops import count_flops
 from benchmarks.measure import Settings, measure
 from benchmarks.peak import measure_peak
 from benchmarks.process import EngineError
-from benchmarks.report import Record, describe_setup, describe_workload, markdown
+from benchmarks.report import Record, describe_setup, describe_workload, markdown, speedups
 from benchmarks.workloads import DEFAULT_WORKLOADS, WORKLOADS
 from interp import Error
 
@@ -29,21 +31,30 @@ def _engine_list(context: click.Context, option: click.Parameter, text: str) -> 
 @click.option("--threads", type=click.IntRange(1), default=2, help="For every engine.")
 @click.option("--rounds", type=click.IntRange(1), default=7, help="Turns that each engine takes.")
 @click.option("--engines", default=",".join(ENGINES), callback=_engine_list, help="With commas.")
+@click.option("--starts/--no-starts", default=True, help="Also time whole processes.")
+@click.option(
+    "--against",
+    type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
+    help="Also time the interp that `pip install --no-deps --target` has put in this folder.",
+)
+@click.option("--chart", type=click.Path(path_type=Path), help="Draw the ratios to this file.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with every round's time.")
-def main(
-    workloads: tuple[str, ...], threads: int, rounds: int, engines: list[str], as_json: bool
-) -> None:
+def main(workloads: tuple[str, ...], chart: Path | None, as_json: bool, **options: Any) -> None:
     """Time engines on real models. The exit status is 1 if one fails or gives wrong outputs."""
-    settings = Settings(engines, threads, rounds)
-    peak = measure_peak(threads)
+    settings = Settings(**options)
+    peak = measure_peak(settings.threads)
     records = []
     with redirect_stdout(sys.stderr):  # Keeps progress and exporters' chatter out of the report.
         for name in workloads or DEFAULT_WORKLOADS:
             click.echo(f"Measuring {name}")
             records += _benchmark(name, settings, peak)
     setup = describe_setup(settings, peak)
-    as_data = {**setup, "results": records}
+    as_data = {**setup, "results": records, "speedups": speedups(records)}
     click.echo(json.dumps(as_data, indent=2) if as_json else markdown(setup, records))
+    if chart:
+        from benchmarks.chart import draw
+
+        draw(records, chart)
     sys.exit(any(record["problem"] for record in records))
 
 
@@ -61,6 +72,7 @@ def _benchmark(name: str, settings: Settings, peak: float) -> list[Record]:
     except Error as error:
         click.echo(f"Its operations cannot be counted: {error}")
         flops = None
+    flops = None if workload.tokens else flops  # Only the first call was counted.
     return describe_workload(
         name, workload.reference, results, flops and flops * workload.passes, peak
     )

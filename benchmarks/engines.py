@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 if TYPE_CHECKING:
     from models.inputs import Feeds
@@ -17,10 +18,10 @@ SEED = "@grad"
 """Among a backward engine's feeds, the output's gradient has the output's name and this ending."""
 
 
-def load_interp(path: Path, threads: int) -> Run:
+def load_interp(path: Path, threads: int, **options: Any) -> Run:
     import interp
 
-    return interp.load(path, threads=threads).run
+    return interp.load(path, threads=threads, **options).run
 
 
 def load_onnx_twin(path: Path, threads: int) -> Run:
@@ -41,14 +42,14 @@ def load_onnxruntime(path: Path, threads: int) -> Run:
     return lambda feeds: dict(zip(names, session.run(names, feeds), strict=True))
 
 
-def load_openvino(path: Path, threads: int) -> Run:
+def load_openvino(path: Path, threads: int, precision: str = "f32") -> Run:
     # With this module unimportable, OpenVINO sends no usage reports.
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     import openvino
 
     settings = {
         "INFERENCE_NUM_THREADS": threads,
-        "INFERENCE_PRECISION_HINT": "f32",  # The default is bfloat16 where the CPU has it.
+        "INFERENCE_PRECISION_HINT": precision,  # The default is bfloat16 where the CPU has it.
         "PERFORMANCE_HINT": "LATENCY",
     }
     request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
@@ -58,6 +59,19 @@ def load_openvino(path: Path, threads: int) -> Run:
         return {name: array for port, array in results.items() for name in port.names}
 
     return run
+
+
+def decoding(run: Run, tokens: int) -> Run:
+    """A language model's first call, and then one for each of `tokens` likeliest tokens."""
+    from models.inputs import next_token
+
+    def decode(feeds: Feeds) -> Feeds:
+        outputs = run(feeds)
+        for _ in range(tokens):
+            outputs = run(next_token(outputs))
+        return outputs
+
+    return decode
 
 
 def _split_seed(feeds: Feeds) -> tuple[Feeds, Feeds]:
@@ -98,11 +112,13 @@ def load_pytorch_backward(path: Path, threads: int) -> Run:
     return run
 
 
-ENGINES = {
+ENGINES: dict[str, Callable[[Path, int], Run]] = {
     "interp": load_interp,
     "interp-onnx-twin": load_onnx_twin,
     "onnxruntime": load_onnxruntime,
     "openvino": load_openvino,
+    "interp-bfloat16": partial(load_interp, precision="bfloat16"),
+    "openvino-bfloat16": partial(load_openvino, precision="bf16"),
     "interp-backward": load_interp_backward,
     "torch-backward": load_pytorch_backward,
 }

@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.process import EngineError, EngineProcess
 from benchmarks.workloads import Workload
+from interp.runtime.folders import cache_folder
 
 _STARTS = 3
 
@@ -20,6 +21,10 @@ class Settings:
     threads: int
     rounds: int
     round_seconds: float = 0.5
+    starts: bool = True
+    """Whether to time whole processes too."""
+    against: Path | None = None
+    """A folder that another version of interp is installed in, which takes part as well."""
 
 
 @dataclass
@@ -42,7 +47,8 @@ class Measurement:
 
 def measure(workload: Workload, settings: Settings) -> dict[str, Measurement]:
     with TemporaryDirectory() as kernel_cache, ExitStack() as running:
-        return _Contest(workload, settings, Path(kernel_cache), running).hold()
+        cache = Path(kernel_cache) if settings.starts else cache_folder()
+        return _Contest(workload, settings, cache, running).hold()
 
 
 class _Contest:
@@ -52,9 +58,9 @@ class _Contest:
         self._model, self._workload = workload.model(), workload
         self._first, self._series = workload.first(), workload.series()
         self._settings, self._kernel_cache, self._running = settings, kernel_cache, running
-        self._results = {
-            name: Measurement() for name in workload.engines if name in settings.engines
-        }
+        engines = [name for name in workload.engines if name in settings.engines]
+        others = [f"{workload.engines[0]}@{settings.against}"] if settings.against else []
+        self._results = {name: Measurement() for name in (*engines, *others)}
         self._processes: dict[str, EngineProcess] = {}
         with self._start(workload.reference) as reference:
             self._checks = [(x, reference.ask("run", x)) for x in (self._first, *self._series)]
@@ -62,7 +68,8 @@ class _Contest:
     def hold(self) -> dict[str, Measurement]:
         for engine, result in self._results.items():
             with self._dropping_on_failure(engine):
-                self._time_start(engine, result)
+                if self._settings.starts:
+                    self._time_start(engine, result)
                 self._processes[engine] = self._running.enter_context(self._start(engine))
                 self._check(self._processes[engine], result)
         for index in range(self._settings.rounds):
@@ -73,7 +80,8 @@ class _Contest:
         return self._results
 
     def _start(self, engine: str) -> EngineProcess:
-        return EngineProcess(engine, self._model, self._settings.threads, self._kernel_cache)
+        threads, tokens = self._settings.threads, self._workload.tokens
+        return EngineProcess(engine, self._model, threads, self._kernel_cache, tokens)
 
     def _time_start(self, engine: str, result: Measurement) -> None:
         if engine.startswith("interp"):

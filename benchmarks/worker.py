@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from benchmarks.engines import ENGINES
+from benchmarks.engines import ENGINES, decoding
 
 if TYPE_CHECKING:
     from models.inputs import Feeds
@@ -24,9 +24,12 @@ _IDLE_WINDOW, _IDLE_TRIES = 0.05, 200
 
 
 class Worker:
-    def __init__(self, engine: str, model: Path, threads: int) -> None:
+    def __init__(self, engine: str, model: Path, threads: int, tokens: int) -> None:
+        """An engine may end in `@FOLDER`, which holds another version of it."""
+        engine, _, folder = engine.partition("@")
+        sys.path[:0] = [folder] if folder else []
         self._load = partial(ENGINES[engine], model, threads)
-        self._run = self._load()
+        self._run = decoding(self._load(), tokens) if tokens else self._load()
 
     def run(self, feeds: Feeds) -> Feeds:
         return self._run(feeds)
@@ -69,12 +72,12 @@ class Worker:
         return time.perf_counter() - start
 
 
-def serve(engine: str, model: str, threads: str) -> None:
+def serve(engine: str, model: str, threads: str, tokens: str) -> None:
     """Each request is a method of `Worker` and its arguments; each reply a problem or a result."""
     with os.fdopen(os.dup(sys.stdout.fileno()), "wb") as replies:
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # What an engine prints is no reply.
         try:
-            worker = Worker(engine, Path(model), int(threads))
+            worker = Worker(engine, Path(model), int(threads), int(tokens))
             while request := pickle.load(sys.stdin.buffer):
                 method, arguments = request
                 pickle.dump((None, getattr(worker, method)(*arguments)), replies)

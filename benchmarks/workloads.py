@@ -12,7 +12,7 @@ import numpy as np
 from benchmarks.engines import SEED
 from models.agreement import disagreements, gradient_disagreements
 from models.catalogue import CATALOGUE, TRAINABLE
-from models.inputs import Feeds, images, sentences
+from models.inputs import PAGE, Feeds, images, phonemes, sentences, text_lines, text_page
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,8 @@ class Workload:
     """The engine whose outputs the others must give, and whose time they are divided by."""
     passes: int = 1
     """How many products it computes for each one of the model."""
+    tokens: int = 0
+    """How many greedy decoding steps follow each call, as a part of it."""
 
 
 def _sentences_of_new_shapes() -> list[Feeds]:
@@ -55,16 +57,26 @@ def backward(name: str, inputs: Callable[[], Feeds], output_shape: tuple[int, ..
 
 WORKLOADS = {k: Workload(e.path, e.inputs) for k, e in CATALOGUE.items() if k not in TRAINABLE}
 _minilm = WORKLOADS.pop("minilm")
+# Rounding to 8 bits amplifies last-bit differences to the size of the rounding error itself.
+_int8 = replace(WORKLOADS.pop("minilm-quantized"), compare=partial(disagreements, tolerance=0.25))
+_INPUTS = {
+    "ocr-det": partial(text_page, 640, 640),
+    "ocr-rec": partial(text_lines, PAGE * 2, 320),
+    "piper": partial(phonemes, 4),
+}
+WORKLOADS |= {
+    name: replace(workload, first=_INPUTS.get(name.removesuffix("-paddle"), workload.first))
+    for name, workload in WORKLOADS.items()
+}
 WORKLOADS |= {
     "minilm-8x128": replace(_minilm, first=partial(sentences, 8, 128)),
     "minilm-1x16": replace(_minilm, first=partial(sentences, 1, 16)),
     "minilm-200-shapes": replace(_minilm, series=_sentences_of_new_shapes),
+    "minilm-int8-8x128": replace(_int8, first=partial(sentences, 8, 128)),
+    "minilm-int8-1x16": _int8,
+    "distilgpt2-64-tokens": replace(WORKLOADS["distilgpt2"], tokens=64),
     "resnet18-backward": backward("resnet18-trainable", partial(images, 8), (8, 1000)),
     "minilm-backward": backward("minilm-trainable", partial(sentences, 8, 128), (8, 128, 384)),
-    # Rounding to 8 bits amplifies last-bit differences to the size of the rounding error itself.
-    "minilm-quantized": replace(
-        WORKLOADS["minilm-quantized"], compare=partial(disagreements, tolerance=0.25)
-    ),
 }
 # A Paddle model is held against its ONNX twin, which interp runs too.
 _TWIN = "interp-onnx-twin"
@@ -73,10 +85,29 @@ WORKLOADS |= {
     for name, workload in WORKLOADS.items()
     if name.endswith("-paddle")
 }
-DEFAULT_WORKLOADS = (
+# These engines round the operands of products to 8 bits of precision, where the processor can.
+_ROUNDED = ("interp-bfloat16", "onnxruntime", "openvino-bfloat16")
+WORKLOADS |= {
+    f"{name}-bfloat16": replace(
+        WORKLOADS[name], engines=_ROUNDED, compare=partial(disagreements, tolerance=0.05)
+    )
+    for name in ("resnet50", "minilm-8x128", "vit")
+}
+HEADLINE = (
     "resnet50",
     "minilm-8x128",
     "minilm-1x16",
+    "minilm-int8-8x128",
+    "ocr-det",
+    "ocr-rec",
+    "piper",
+    "silero-vad",
+)
+"""The rows that the geometric means are taken over."""
+DEFAULT_WORKLOADS = (
+    *HEADLINE,
+    "vit",
+    "distilgpt2-64-tokens",
     "minilm-200-shapes",
     "resnet18-backward",
     "minilm-backward",

@@ -1,6 +1,7 @@
 """The pool of workers, and threads that share models."""
 
 import os
+import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -37,6 +38,20 @@ def test_many_threads_share_a_model_from_its_first_run_on(expected):
     with ThreadPoolExecutor(8) as callers:
         results = list(callers.map(lambda length: _run(model, length), lengths))
     assert results == [expected[length] for length in lengths]
+
+
+def test_eight_threads_of_a_thousand_calls_get_the_bits_that_one_gets():
+    """There are more shapes than a model keeps, so threads also meet in binding and evicting."""
+    lengths = range(1, 81)
+    alone, model = interp.load(MODEL, threads=1), interp.load(MODEL, threads=2)
+    expected = {length: _run(alone, length) for length in lengths}
+
+    def wrong_results(seed):
+        chosen = random.Random(seed).choices(lengths, k=1000)
+        return sum(_run(model, length) != expected[length] for length in chosen)
+
+    with ThreadPoolExecutor(8) as callers:
+        assert list(callers.map(wrong_results, range(8))) == [0] * 8
 
 
 def test_models_with_different_thread_counts_take_turns_at_the_pool(expected):
