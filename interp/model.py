@@ -131,7 +131,7 @@ class Model:
         plans = self._request(inputs, names).plans
         plan = plans and plans.plan_for(data)
         try:
-            results = owned(plan(data) if plan else run_eagerly(graph, data))
+            results = self.backend.run(plan, data) if plan else self._run_eagerly(graph, data)
         except ShapeError as error:
             if conflict := conflicting_sizes(graph.inputs, data):
                 raise self._input_error(conflict) from error
@@ -143,6 +143,12 @@ class Model:
             value.name: with_lod(result, self.source.lods.get(value.name), inputs)
             for value, result in zip(graph.outputs, results, strict=True)
         }
+
+    def _run_eagerly(self, graph: Graph, data: list[Data]) -> list[Data]:
+        if self.settings.device == "cpu":  # Definitions need nothing of its backend.
+            return owned(run_eagerly(graph, data))
+        runner_for = self.backend.node_runner
+        return self.backend.run(lambda inputs: run_eagerly(graph, inputs, runner_for), data)
 
     def prepared(
         self, inputs: Mapping[str, object], outputs: Iterable[str] | None = None
@@ -316,7 +322,7 @@ class Model:
 
     def _convert(self, name: str, type_: Type, given: object) -> Data:
         try:
-            return convert_input(given, type_)
+            return convert_input(given, type_, self.settings.device)
         except InputError as error:
             raise self._input_error(f'the input "{name}" {error}') from error
 

@@ -1,11 +1,13 @@
 """What a device must offer to a plan."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias
 
 from interp.ir.graph import Graph, Node
 from interp.ir.types import Data
-from interp.ops.operator import Operator
+
+if TYPE_CHECKING:
+    from interp.runtime.eager import NodeRunner
 
 Sizes: TypeAlias = Mapping[str, int]
 Runner: TypeAlias = Callable[[Sequence[Data]], list[Data]]
@@ -51,5 +53,8 @@ class Backend(Protocol):
     def lower(self, graph: Graph, typical: Sizes) -> Program:
         """Take a graph whose shapes all follow from its inputs'. `typical` only guides choices."""
 
-    def accelerated(self, op: Operator) -> Operator:
-        """`op`, or one like it whose definition is faster on this device."""
+    def node_runner(self, node: Node) -> "NodeRunner":
+        """What runs a node outside any program, on concrete data."""
+
+    def run(self, runner: Runner, inputs: Sequence[Data]) -> list[Data]:
+        """One whole run, whose results belong to the caller and lie where the inputs do."""

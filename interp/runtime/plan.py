@@ -6,8 +6,6 @@ from collections import deque
 from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from interp.ir.conditions import Condition
 from interp.ir.errors import Error, InputError
 from interp.ir.graph import Graph, Node, Value
@@ -16,7 +14,6 @@ from interp.passes.simplify import is_fully_known
 from interp.runtime.backend import Backend, Runner, Sizes, StepInfo
 from interp.runtime.cache import Recent
 from interp.runtime.deadline import check_deadline
-from interp.runtime.eager import run_node
 from interp.runtime.locks import fork_safe_lock
 from interp.runtime.recording import recorded
 from interp.runtime.segment import Segment, plan_segment
@@ -84,8 +81,7 @@ class _FrontierStep:
     """A node that is checked and run on concrete data. Its subgraphs have plans of their own."""
 
     def __init__(self, node: Node, types: Mapping[Value, Type], backend: Backend) -> None:
-        self._node, self._op = node, backend.accelerated(node.op)
-        self.info = StepInfo(None if self._op is node.op else node.op.name, node.labels)
+        self._node, self._runner = node, backend.node_runner(node)
         captured = node.operands[len(node.operands) - getattr(node.op, "captured", 0) :]
         hints = [_if_constant(types[value]) for value in captured]
         self._bodies = {
@@ -93,10 +89,14 @@ class _FrontierStep:
             for body in node.op.bodies
         }
 
+    @property
+    def info(self) -> StepInfo:
+        return self._runner.info
+
     def run(self, known: dict[Value, Data]) -> None:
         inputs = [known[value] if value else None for value in self._node.inputs]
         with recorded(self.info):
-            results = run_node(self._node, inputs, self._run_body, self._op)
+            results = self._runner(inputs, self._run_body)
         for value, result in zip(self._node.outputs, results, strict=False):
             known.setdefault(value, result)  # An output that the run overrides stays.
 
@@ -142,7 +142,7 @@ class _Stage:
 
     def bind(self, given: list[Data], earlier: Sizes) -> _Binding:
         key: Hashable = (
-            *[(x.dtype, x.shape) if isinstance(x, np.ndarray) else None for x in given],
+            *[(x.dtype, x.shape) if hasattr(x, "shape") else None for x in given],
             *map(earlier.get, self._symbols),
         )
         return self._bindings.get(key, lambda: self._bind(given, earlier))

@@ -8,7 +8,7 @@ import interp
 from interp.ir.dims import evaluate
 from interp.ir.graph import Graph
 from interp.ops.semantics import infer_types, is_settled
-from interp.runtime.eager import run_eagerly
+from interp.runtime.eager import NodeRunner, run_eagerly
 from interp.runtime.plan import Plan
 from tests.helpers import assert_close, normal, parse_model
 
@@ -31,8 +31,8 @@ class Definitions:
         self.graphs.append(graph)
         return _Program(graph)
 
-    def accelerated(self, op):
-        return op
+    def node_runner(self, node):
+        return NodeRunner(node)
 
 
 class _Program:

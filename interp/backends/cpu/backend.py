@@ -1,6 +1,7 @@
 """The CPU, as plans see it."""
 
 import os
+from collections.abc import Sequence
 
 from interp.backends.cpu.builder import Builder
 from interp.backends.cpu.evaluators import EVALUATORS, accelerated
@@ -11,9 +12,11 @@ from interp.backends.cpu.rule import RULES
 from interp.backends.cpu.schedule import Schedule
 from interp.backends.cpu.target import host_target, usable_cores
 from interp.ir.graph import Graph, Node
+from interp.ir.types import Data
 from interp.lowering.lower import lower
-from interp.ops.operator import Operator
-from interp.runtime.backend import Backend, Program, Settings, Sizes
+from interp.runtime.backend import Backend, Program, Runner, Settings, Sizes
+from interp.runtime.eager import NodeRunner
+from interp.runtime.results import owned
 
 
 class CpuBackend:
@@ -27,8 +30,11 @@ class CpuBackend:
         lowered = lower(graph, Builder(self._machine, typical, graph.outputs), RULES)
         return CpuProgram(Schedule(*lowered, self._machine), self._machine)
 
-    def accelerated(self, op: Operator) -> Operator:
-        return accelerated(op, self._machine)
+    def node_runner(self, node: Node) -> NodeRunner:
+        return NodeRunner(node, accelerated(node.op, self._machine))
+
+    def run(self, runner: Runner, inputs: Sequence[Data]) -> list[Data]:
+        return owned(runner(inputs))
 
 
 def make_backend(settings: Settings) -> Backend:
