@@ -46,10 +46,8 @@ def load(
 
 
 def _read(source: object, folder: Path | None, paddle_rules: str) -> Source:
-    if isinstance(source, str) and source.startswith(HUB_SCHEME):
-        source = download(source)
     if isinstance(source, str | os.PathLike):
-        source = _model_file(os.fsdecode(source))
+        source = file_of(source)
     elif isinstance(source, bytearray | memoryview):
         source = bytes(source)
     elif not isinstance(source, bytes) and type(source).__name__ != "ModelProto":
@@ -68,6 +66,13 @@ def _read(source: object, folder: Path | None, paddle_rules: str) -> Source:
     except Error as error:
         raise type(error)(f"{name}: {error}") from error
     return result
+
+
+def file_of(source: str | os.PathLike[str]) -> Path:
+    """The file that a path, a folder or an address on the Hub stands for."""
+    if isinstance(source, str) and source.startswith(HUB_SCHEME):
+        source = download(source)
+    return _model_file(os.fsdecode(source))
 
 
 def _folder(given: object) -> Path:

@@ -258,10 +258,17 @@ def sequence_of(items: Iterable[Type]) -> SequenceType:
     return SequenceType(element, tensors if len(tensors) == len(types) else None)
 
 
+def is_array(data: Data) -> bool:
+    """Whether a run-time value is a tensor, on the host or on a device."""
+    return isinstance(data, np.ndarray) or hasattr(data, "__dlpack__")
+
+
 def type_of(data: Data) -> Type:
-    """The type of a run-time value. That of an array holds the array."""
+    """The type of a run-time value. That of an array on the host holds the array."""
     if isinstance(data, np.ndarray):
         return TensorType.of(data)
+    if is_array(data):
+        return TensorType(data.dtype, data.shape)
     if isinstance(data, list):
         return SequenceType(UNKNOWN) if isinstance(data, Tape) else sequence_of(map(type_of, data))
     if isinstance(data, TypedMap):
