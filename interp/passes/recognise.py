@@ -19,6 +19,7 @@ _RULES = (
     softmax.log_softmax,
     softmax.log_of_softmax,
     attention.attention,
+    attention.shared_heads,
     weights.scale_convolution,
     weights.shift_convolution,
     weights.scale_product,

@@ -1,6 +1,4 @@
-"""Reductions, softmax, normalisation and attention."""
-
-from functools import partial
+"""Reductions, softmax and normalisation."""
 
 import numpy as np
 import pytest
@@ -38,31 +36,6 @@ def test_normalization(seed):
     parameters = [s.weights(s.choice([shape[axis:], s.stretchable(shape)])) for _ in range(count)]
     y = s.node(op, s.operand(shape), *parameters, axis=axis, epsilon=0.01)
     assert "normalize" in s.check(y, atol=1e-5)
-
-
-@seeded()
-def test_attention(seed):
-    s = Sketch(seed)
-    queries, keys, depth, width = (max(size, 2) for size in s.sizes(4, most=200_000))
-    batch = [s.choice([1, 2, 3]) for _ in range(s.randint(0, 2))]
-    operand = partial(s.operand, fixed=(is_masked := s.random() < 0.6))
-    q = operand([*batch, queries, depth])
-    k, v = (operand([*s.stretchable(batch), *shape]) for shape in ([depth, keys], [keys, width]))
-    scores = s.node("Mul", s.node("MatMul", q, k), f32(0.25))
-    if is_masked:
-        scores = s.node("Add", scores, operand(s.stretchable([*batch, queries, keys])))
-    y = s.node("MatMul", s.node("Softmax", scores), v)
-    assert "attention" in s.check(y, atol=1e-5)
-
-
-@pytest.mark.parametrize(("queries", "keys"), [(1, 1), (1, 300), (200, 1), (197, 131)])
-def test_attention_with_shared_heads_and_rows_that_are_all_masked(queries, keys):
-    q, k, v = normal(1, 4, queries, 9), normal(1, 2, keys, 9), normal(1, 2, keys, 5)
-    mask = quarters(queries, keys, dtype=bool)
-    mask[0] = False
-    (y,), kernels = check(*node_model("Attention", [q, k, v, mask], symbolic=True), atol=1e-5)
-    assert "attention" in kernels
-    assert not y[:, :, 0].any()
 
 
 def _special_lines():

@@ -78,6 +78,34 @@ def test_rows_that_are_wholly_masked(body):
     assert count(graph, "DotProductAttention") == 1
 
 
+@pytest.mark.parametrize("fill", [-np.inf, -3.4028235e38, -2.0])
+@pytest.mark.parametrize(
+    "masking",
+    [
+        "s = Where(flags, c, p)",
+        "s = Where(flags, p, c)",
+        "u = Where(flags, p, c); s = Add(u, mask)",
+        "u = Add(p, mask); s = Where(flags, c, u)",
+    ],
+)
+def test_scores_that_a_where_hides(masking, fill):
+    graph = rewritten(f"{PRODUCT} flags = Less(mask, zero); {masking}; {FINISH}", c=fill)
+    assert (count(graph, "DotProductAttention"), count(graph, "MatMul")) == (1, 0)
+
+
+@pytest.mark.parametrize(("axis", "copies"), [(2, 0), (1, 2)], ids=["in runs", "in turns"])
+def test_heads_that_are_repeated_for_groups_of_queries(axis, copies):
+    repeats = "".join(
+        f"{x}1 = Unsqueeze({x}, axis); {x}2 = Expand({x}1, times); {x}3 = Reshape({x}2, heads);"
+        for x in "kv"
+    )
+    body = repeats + GUARDED.replace("(k)", "(k3)").replace(", v)", ", v3)")
+    shapes = {"q": "[b, 6, n, 4]", "v": "[b, 2, 4, 4]", "mask": "[6, 1, 4]"}
+    times = i64([3 if i == axis else 1 for i in range(5)])
+    graph = rewritten(body, shapes=shapes, axis=i64([axis]), times=times, heads=i64([0, 6, 4, 4]))
+    assert (count(graph, "DotProductAttention"), count(graph, "Expand")) == (1, copies)
+
+
 @pytest.mark.parametrize(
     ("body", "options"),
     [
@@ -92,7 +120,6 @@ def test_rows_that_are_wholly_masked(body):
         (MASKED, {"shapes": {"q": "[b, 2, 1, 4]", "mask": "[3, 4]"}}),
         (GUARDED, {"zero": 1.0}),
         (f"{PRODUCT} u = Add(p, mask); s = Mul(u, c); {FINISH}", {}),
-        (f"{PRODUCT} hide = Less(mask, zero); s = Where(hide, c, p); {FINISH}", {"c": -np.inf}),
     ],
 )
 def test_near_misses(body, options):

@@ -21,22 +21,37 @@ def attention_weights(scores: Tensor, *, zero_masked_rows: bool) -> Tensor:
 class DotProductAttention(Operator):
     """`softmax(q @ kᵀ * scale + mask) @ v`, for q [..., S, D], k [..., T, D] and v [..., T, E].
 
-    Leading axes broadcast as in MatMul, and the mask broadcasts to the scores, [..., S, T].
+    Leading axes broadcast as in MatMul, and the mask broadcasts to the scores, [..., S, T]. So does
+    `visible`. Where that is false the mask alone is the score, even if the product is not finite.
     """
 
     domain = "interp"
 
     scale: float
     zero_masked_rows: bool = False
+    zero_nan_rows: bool = False
+    """Whether all rows of weights that are NaN become zeros, as in PyTorch's exports."""
 
-    def expand(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None) -> Tensor:
+    def expand(
+        self,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        mask: Tensor | None = None,
+        visible: Tensor | None = None,
+    ) -> Tensor:
         require_float(q.type, "the query")
         same_dtype(q.type, k.type, v.type, None if mask is None else mask.type)
         for name, x in (("the query", q), ("the key", k), ("the value", v)):
             require_rank(x.type, 2, name, or_more=True)
         scores = q.widened() @ k.widened().swapaxes(-1, -2) * self.scale
+        if visible is not None:
+            require_broadcasts_to(visible.type, scores.shape, "what is visible")
+            scores = where(visible, scores, 0)
         if mask is not None:
             require_broadcasts_to(mask.type, scores.shape, "the mask")
             scores = scores + mask.widened()
         weights = attention_weights(scores, zero_masked_rows=self.zero_masked_rows)
+        if self.zero_nan_rows:
+            weights = where(weights.equals(weights), weights, 0)
         return (weights @ v.widened()).astype(q.dtype)

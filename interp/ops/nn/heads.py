@@ -75,19 +75,19 @@ def grouped_matmul(a: _Operand, b: _Operand) -> _Operand:
 
 
 def grouped_attention(
-    core: DotProductAttention, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None
+    core: DotProductAttention, q: Tensor, k: Tensor, v: Tensor, *masks: Tensor | None
 ) -> Tensor:
     """`core` on inputs of rank 4. Keys and values broadcast over the query heads they serve."""
     heads, shared = q.shape[1], k.shape[1]
     if shared in (heads, 1):
-        return core(q, k, v, mask)
+        return core(q, k, v, *masks)
 
     def in_groups(x: Tensor) -> Tensor:
         if x.shape[1] == 1:
             return x.unsqueeze(1)
+        x = x if x.shape[1] == heads else x.broadcast_to(heads, 1, 1)
         return x.reshape(x.shape[0], shared, heads // shared, *x.shape[2:])
 
-    if mask is not None:
-        mask = in_groups(mask if mask.shape[1] in (1, heads) else mask.broadcast_to(heads, 1, 1))
-    y = core(in_groups(q), k.unsqueeze(2), v.unsqueeze(2), mask)
+    grouped = [in_groups(mask) for mask in masks if mask is not None]
+    y = core(in_groups(q), k.unsqueeze(2), v.unsqueeze(2), *grouped)
     return y.reshape(*q.shape[:3], v.shape[3])

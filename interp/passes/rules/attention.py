@@ -1,20 +1,17 @@
-"""Scaled dot-product attention.
-
-Scores that are masked by a Where are left alone. A Where hides a score that is NaN or infinite,
-which no additive mask does.
-"""
+"""Scaled dot-product attention."""
 
 import math
 
 from interp.ir.dtypes import finite_range
-from interp.ops.elementwise.logic import Equal, Not, Where
-from interp.ops.layout.reshape import Transpose
+from interp.ops.elementwise.logic import Equal, IsNaN, Not, Where
+from interp.ops.layout.reshape import Expand, Reshaping, Transpose
 from interp.ops.nn.dot_product import DotProductAttention
+from interp.ops.nn.heads import grouped_attention
 from interp.ops.nn.softmax import Softmax
 from interp.ops.tensor import Tensor, where
 from interp.passes.patterns import Either, Match, Number, Op, Pattern, Single, Var
-from interp.passes.rewrite import WIDE_FLOATS, rule
-from interp.passes.rules.forms import broadcasts_to, transposed
+from interp.passes.rewrite import WIDE_FLOATS, Declined, rule
+from interp.passes.rules.forms import aligned, broadcasts_to, reshaped, transposed
 
 
 class _Scaled(Either):
@@ -29,7 +26,7 @@ class _Scaled(Either):
         return match.number(self.factor, default=1) / divisor if divisor else math.nan
 
 
-Q, K, V, MASK = Var(), Var(), Var(), Var()
+Q, K, V = Var(), Var(), Var()
 RUN_FACTOR, RUN_DIVISOR = Single(), Single()
 QUERIES, KEYS = _Scaled(Q), _Scaled(K)
 MOVED_KEYS = Op(Transpose, KEYS)
@@ -37,43 +34,77 @@ COLUMNS = _Scaled(MOVED_KEYS | K)
 PRODUCT = QUERIES @ COLUMNS
 SCALED = _Scaled(PRODUCT)
 SCORES = Either(SCALED, PRODUCT * RUN_FACTOR, PRODUCT / RUN_DIVISOR)
-WEIGHTS = Op(Softmax, SCORES + MASK | SCORES)
-GUARDED = Op(Where, Op(Not, Op(Equal, WEIGHTS, WEIGHTS)), 0, WEIGHTS)
+
+BIAS, MASK, VISIBLE, HIDDEN, FILL = Var(), Var(), Var(), Var(), Var()
+BIASED = SCORES + BIAS | SCORES
+SELECTED = Either(Op(Where, VISIBLE, BIASED, FILL), Op(Where, HIDDEN, FILL, BIASED), BIASED)
+WEIGHTS = Op(Softmax, SELECTED | SELECTED + MASK)
+GUARDED = Op(Where, Op(IsNaN, WEIGHTS) | Op(Not, Op(Equal, WEIGHTS, WEIGHTS)), 0, WEIGHTS)
 
 
 @rule((WEIGHTS | GUARDED) @ V, WIDE_FLOATS)
-def attention(match: Match) -> Tensor | None:
-    q, k, v, mask = match[Q], match[K], match[V], match.get(MASK)
+def attention(match: Match) -> Tensor | Declined:
+    q, k, v = match[Q], match[K], match[V]
     scale = math.prod(part.scale(match) for part in (QUERIES, KEYS, COLUMNS, SCALED))
     _, greatest = finite_range(q.dtype)
-    if not 1 / greatest < abs(scale) < greatest or not _has_plain_shapes(match):
-        return None
+    if not 1 / greatest < abs(scale) < greatest:
+        return Declined("the scale is zero or not finite")
+    if objection := _objection_to_shapes(match):
+        return Declined(objection)
     if RUN_FACTOR in match:
         q = q * match[RUN_FACTOR]
     if RUN_DIVISOR in match:
         q = q / match[RUN_DIVISOR]
     order = match.op(MOVED_KEYS).order(k.rank) if MOVED_KEYS in match else range(k.rank)
     k = transposed(k, [*order[:-2], order[-1], order[-2]])
-    y = DotProductAttention(scale=scale)(q, k, v, mask)
-    return _without_nan_weights(y, v) if GUARDED in match else y
+    return DotProductAttention(scale=scale, zero_nan_rows=GUARDED in match)(q, k, v, *_masks(match))
 
 
-def _has_plain_shapes(match: Match) -> bool:
-    """Whether the operands are matrices, and neither a scale nor the mask enlarges anything."""
+def _objection_to_shapes(match: Match) -> str | None:
     scores = match[PRODUCT]
-    return (
-        all(match[x].rank >= 2 for x in (Q, K, V))
-        and (match[QUERIES].rank, match[COLUMNS].rank) == (match[Q].rank, match[K].rank)
-        and broadcasts_to(match[WEIGHTS].shape, scores.shape)
-        and (MASK not in match or broadcasts_to(match[MASK].shape, scores.shape))
-        and match.op(WEIGHTS).axis in (-1, scores.rank - 1)
-    )
+    masks = [match[part] for part in (BIAS, MASK, VISIBLE, HIDDEN, FILL) if part in match]
+    if any(match[x].rank < 2 for x in (Q, K, V)):
+        return "an operand is a vector"
+    if match.op(WEIGHTS).axis not in (-1, scores.rank - 1):
+        return "the softmax is not over the keys"
+    if (match[QUERIES].rank, match[COLUMNS].rank) != (match[Q].rank, match[K].rank) or not all(
+        broadcasts_to(each.shape, scores.shape) for each in (match[WEIGHTS], *masks)
+    ):
+        return "a scale or a mask enlarges the scores"
+    return None
 
 
-def _without_nan_weights(y: Tensor, v: Tensor) -> Tensor:
-    """The result if rows of weights that are NaN had been zeros, as PyTorch makes them.
+def _masks(match: Match) -> list[Tensor]:
+    """All that is added to the products, and which of those count if a Where hides some."""
+    mask, visible = match.get(BIAS), ~match[HIDDEN] if HIDDEN in match else match.get(VISIBLE)
+    if visible is not None:
+        mask = where(visible, 0 if mask is None else mask, match[FILL])
+    if MASK in match:
+        mask = match[MASK] if mask is None else mask + match[MASK]
+    return [each for each in (mask, visible) if each is not None]
 
-    Such a row makes its whole row of `y` NaN, where zeros give `0 @ v`. Any other NaN in `y` comes
-    from a column of `v` that is not finite, for which `0 @ v` is NaN too.
-    """
-    return where(y.equals(y), y, (v * 0).sum(-2, keepdims=True))
+
+CORE = Op(DotProductAttention, Q, *(Op(Reshaping, Op(Expand, x)) for x in (K, V)))
+
+
+@rule(CORE)
+def shared_heads(match: Match) -> Tensor | None:
+    """Keys and values that are repeated for a group of query heads need not be copied."""
+    q, *others = [x for x in match.inputs(CORE) if x is not None]
+    k, v = (_unrepeated(match[x], repeated) for x, repeated in zip((K, V), others, strict=False))
+    if k is None or v is None or q.shape[:-2] != others[0].shape[:2] or k.shape[1] != v.shape[1]:
+        return None
+    masks = [reshaped(mask, aligned(mask.shape, 4)) for mask in others[2:]]
+    return grouped_attention(match.op(CORE), q, k, v, *masks)
+
+
+def _unrepeated(x: Tensor, repeated: Tensor) -> Tensor | None:
+    """`x`, [batch, heads, 1, length, size], if `repeated` holds each head several times."""
+    assert repeated.value.producer
+    expanded = repeated.value.producer.operands[0].tensor.shape
+    if (x.rank, len(expanded)) != (5, 5):
+        return None
+    batch, heads, times, *rest = expanded
+    if (x.shape, repeated.shape) != ((batch, heads, 1, *rest), (batch, heads * times, *rest)):
+        return None
+    return x.squeeze(2)

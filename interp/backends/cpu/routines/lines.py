@@ -28,7 +28,7 @@ def _lanes(code: Code) -> int:
     return 2 * code.lanes
 
 
-def _extreme(
+def extreme(
     code: Code, count: Num, term: Callable[[Span], Num], combine: _Combine, neutral: float
 ) -> Num:
     best = Variable(code.number(neutral, FLOAT32, _lanes(code)))
@@ -74,7 +74,7 @@ class ReduceAlong(LineRoutine):
         if self.kind == "sum":
             (total,) = _sums(code, count, lambda span: [x[span]])
         else:
-            total = _extreme(code, count, x.__getitem__, *_COMBINE[self.kind])
+            total = extreme(code, count, x.__getitem__, *_COMBINE[self.kind])
         y.fill(total / divisor[0].first() if divisor else total)
 
 
@@ -114,7 +114,7 @@ class Softmax(LineRoutine):
             y[span] = value = exp2_of_negative((y[span] - peak) * LOG2_E)
             return [value]
 
-        peak = _extreme(code, count, score, Num.at_least, -math.inf)
+        peak = extreme(code, count, score, Num.at_least, -math.inf)
         if self.zero_masked_rows:
             peak = where(peak.equals(-math.inf), 0, peak)
         (total,) = _sums(code, count, weight)
@@ -133,7 +133,7 @@ class LogSoftmax(LineRoutine):
             is_peak = below.equals(0)
             return [where(is_peak, 0, exp2_of_negative(below * LOG2_E)), is_peak.astype(FLOAT32)]
 
-        peak = _extreme(code, count, x.__getitem__, Num.at_least, -math.inf)
+        peak = extreme(code, count, x.__getitem__, Num.at_least, -math.inf)
         others, peaks = _sums(code, count, weights, 2)
         offset = log1p(others + (peaks - 1))
         for span in code.spans(count):

@@ -1,0 +1,102 @@
+"""Attention by panels of queries and by single queries."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+
+from tests.cpu.native import check
+from tests.cpu.sketch import Sketch, quarters, seeded, text_model
+from tests.helpers import f32, node_model, normal
+
+LOWEST = np.finfo(np.float32).min
+PRODUCT = "t = Transpose<perm=[0, 2, 1]>(k); p = MatMul(q, t);"
+FINISHES = {
+    "plain": "w = Softmax(s); y = MatMul(w, v)",
+    "guarded": "w = Softmax(s); n = IsNaN(w); g = Where(n, zero, w); y = MatMul(g, v)",
+}
+INPUTS = "float[2, s, 12] q, float[2, t, 12] k, float[2, t, 7] v"
+
+
+@seeded(0.6)
+def test_attention(seed):
+    s = Sketch(seed)
+    queries, keys, depth, width = s.sizes(4, most=200_000)
+    keys, depth, width = max(keys, 2), max(depth, 2), max(width, 2)
+    batch = [s.choice([1, 2, 3]) for _ in range(s.randint(0, 2))]
+    masking = s.sample(["Add", "Where"], s.randint(0, 2))
+    operand = partial(s.operand, fixed=bool(masking))
+    q = operand([*batch, queries, depth])
+    k, v = (operand([*s.stretchable(batch), *shape]) for shape in ([depth, keys], [keys, width]))
+    scores = s.node("Mul", s.node("MatMul", q, k), f32(0.25))
+    for op in masking:
+        shape = s.stretchable([*batch, queries, keys])
+        if op == "Add":
+            scores = s.node(op, scores, operand(shape))
+        else:
+            scores = s.node(op, operand(shape, bool), scores, f32(s.choice([-2, LOWEST])))
+    y = s.node("MatMul", s.node("Softmax", scores), v)
+    assert "attention" in s.check(y, atol=1e-5) or queries <= 4
+
+
+def _feeds(queries, keys):
+    return {"q": normal(2, queries, 12), "k": normal(2, keys, 12), "v": normal(2, keys, 7)}
+
+
+def test_one_plan_serves_any_numbers_of_queries_and_keys():
+    proto = text_model(INPUTS, f"{PRODUCT} s = Mul(p, c); {FINISHES['plain']}", c=0.5)
+    sizes = [(70, 300), (1, 300), (2, 17), (3, 1), (5, 129), (300, 8), (33, 64)]
+    _, kernels = check(proto, *(_feeds(*each) for each in sizes), atol=1e-5)
+    assert kernels == ["singlequery", "attention"]
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(1, 1), (1, 300), (200, 1), (197, 131)])
+def test_shared_heads_and_rows_that_are_all_masked(queries, keys):
+    q, k, v = normal(1, 4, queries, 9), normal(1, 2, keys, 9), normal(1, 2, keys, 5)
+    mask = quarters(queries, keys, dtype=bool)
+    mask[0] = False
+    (y,), kernels = check(*node_model("Attention", [q, k, v, mask], symbolic=True), atol=1e-5)
+    assert "attention" in kernels
+    assert not y[:, :, 0].any()
+
+
+def _bands(queries, keys):
+    """Causal, in a window, padded on either side, and with a row that sees nothing."""
+    behind = np.arange(queries)[:, None] + (keys - queries) - np.arange(keys)
+    padded = np.broadcast_to(abs(np.arange(keys) - 150) < 10, behind.shape)
+    blind = padded & (np.arange(queries) != queries // 2)[:, None]
+    return [behind >= 0, (behind >= 0) & (behind < 20), padded, blind]
+
+
+@pytest.mark.parametrize("finish", FINISHES)
+def test_keys_that_a_mask_hides(finish):
+    body = f"{PRODUCT} s = Add(p, m); {FINISHES[finish]}"
+    proto = text_model(f"{INPUTS}, float[s, t] m", body, zero=0.0)
+    runs = [
+        _feeds(queries, 300) | {"m": f32(np.where(seen, 0, hidden))}
+        for queries in (150, 1)
+        for seen in _bands(queries, 300)
+        for hidden in (-np.inf, LOWEST)
+    ]
+    assert "horizon" in check(proto, *runs, atol=1e-5)[1]
+
+
+@pytest.mark.parametrize("masking", ["Add(p, m)", "Where(seen, p, m)"])
+@pytest.mark.parametrize("finish", FINISHES)
+def test_hidden_keys_and_values_that_are_not_tame(finish, masking):
+    body = f"{PRODUCT} seen = Equal(m, zero); s = {masking}; {FINISHES[finish]}"
+    proto, runs = text_model(f"{INPUTS}, float[t] m", body, zero=0.0), []
+    for queries in (20, 1):
+        feeds = _feeds(queries, 140) | {"m": f32(np.where(np.arange(140) < 9, 0, -2e30))}
+        for name in "qkv":
+            for special in (np.nan, np.inf, -np.inf, 1e33):
+                runs.append(feeds | {name: feeds[name].copy()})
+                runs[-1][name][0, -1, -1] = special
+    check(proto, *runs, atol=1e-5)
+
+
+def test_layers_share_what_is_derived_from_their_mask():
+    body = "a = Attention(x, x, x, m); y = Attention(a, a, a, m)"
+    proto = text_model("float[1, 2, s, 8] x, float[s, s] m", body)
+    _, kernels = check(proto, {"x": normal(1, 2, 20, 8), "m": normal(20, 20)}, atol=1e-5)
+    assert [kernels.count(name) for name in ("attention", "horizon", "transposition")] == [2, 1, 1]
