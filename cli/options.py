@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
@@ -21,6 +22,7 @@ _Command: TypeAlias = Callable[..., Any]
 _Decorator: TypeAlias = Callable[[_Command], _Command]
 
 _MAX_SECONDS = 1_000_000
+_IMAGES = "interp.images"
 OUTPUT_FILE = click.Path(path_type=Path, readable=False)
 
 
@@ -126,15 +128,57 @@ model_options = _together(
     click.argument("source", metavar="MODEL"), engine_options, rules_option, plugin_option
 )
 
-data_options = _together(
-    click.option(
-        "-i",
-        "--input",
-        "inputs",
-        multiple=True,
-        metavar="[NAME=]FILE|VALUE",
-        help="An input from a .npy, .npz, .pb or .json file, or written out. Repeatable.",
+
+def _keep_for_images(context: click.Context, option: click.Parameter, given: object) -> None:
+    """Commands never see these options: `image_arguments` finds them in the context."""
+    if not given:
+        return
+    from interp.tools.reading.images import ImageOptions
+
+    value: Any = given
+    if isinstance(given, str):
+        value = re.split("[x×]" if option.name == "resize" else ",", given.lower().strip("[]()"))
+    chosen = {str(option.name): value}
+    try:
+        ImageOptions.of(**chosen)
+    except interp.InputError as error:
+        raise click.BadParameter(str(error)) from error
+    context.meta.setdefault(_IMAGES, {}).update(chosen)
+
+
+def _image_option(name: str, text: str, **more: Any) -> _Decorator:
+    return click.option(name, expose_value=False, callback=_keep_for_images, help=text, **more)
+
+
+def image_arguments() -> dict[str, Any]:
+    """What `image_options` were given, as keyword arguments of `interp.read_inputs`."""
+    return click.get_current_context().meta.get(_IMAGES, {})
+
+
+image_options = _together(
+    _image_option("--mean", "Subtract this from an image's pixels.", metavar="V|R,G,B"),
+    _image_option("--std", "Then divide them by this.", metavar="V|R,G,B"),
+    _image_option(
+        "--resize",
+        "Scale an image's shorter side to N and keep its centre, or stretch it to WIDTHxHEIGHT.",
+        metavar="N|WxH",
     ),
+    _image_option("--bgr", "Order an image's channels blue, green, red.", is_flag=True),
+)
+
+
+def given_option(text: str) -> _Decorator:
+    return click.option(
+        "-i", "--input", "inputs", multiple=True, metavar="[NAME=]FILE|VALUE", help=text
+    )
+
+
+data_options = _together(
+    given_option(
+        "An input, or any other value of the graph: from an array, image, WAV, CSV or JSON file, "
+        "or written out. Repeatable."
+    ),
+    image_options,
     dim_option,
     click.option(
         "--seed", type=click.IntRange(0), default=0, metavar="N", help="Seeds generated inputs."
@@ -159,8 +203,11 @@ def feeding(
 ) -> Iterator[Feeds]:
     """The data that `data_options` ask for. A failure inside says what of it was made up."""
     from interp.tools.feeds import gather_feeds
+    from interp.tools.reading.images import ImageOptions
 
-    feeds = gather_feeds(model, inputs, dims, seed)
+    images = ImageOptions.of(**image_arguments())
+    outputs = click.get_current_context().params.get("outputs", ())
+    feeds = gather_feeds(model, inputs, dims, seed, images, outputs)
     for info in feeds.generated:
         note(f"No data was given for {info}, so it is generated (seed {seed}).")
     try:

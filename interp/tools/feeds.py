@@ -1,18 +1,19 @@
 """The data of a run: what was given, and generated values for the other inputs."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from interp.inputs import convert_input
 from interp.ir.dims import evaluate, symbol_name, symbols_of
 from interp.ir.dtypes import BOOL, FLOAT32, STRING, is_integer
 from interp.ir.errors import InputError
+from interp.ir.graph import Value
 from interp.ir.types import Data, MapType, OptionalType, SequenceType, TensorType, Type, type_of
-from interp.lod import LOD_SUFFIX, LoDArray, without_lod
+from interp.lod import without_lod
 from interp.model import Model, ValueInfo
-from interp.tools.given_inputs import read_inputs
+from interp.tools.reading.arguments import Reader
+from interp.tools.reading.images import ImageOptions
 
 
 @dataclass(frozen=True)
@@ -27,21 +28,31 @@ class Feeds:
 
 
 def gather_feeds(
-    model: Model, arguments: Iterable[str], dims: Mapping[str, int], seed: int
+    model: Model,
+    arguments: Iterable[str],
+    dims: Mapping[str, int],
+    seed: int,
+    images: ImageOptions | None = None,
+    outputs: Sequence[str] = (),
 ) -> Feeds:
-    """Generated inputs take their sizes from `dims` and from the inputs that are given."""
+    """Generated inputs take their sizes from `dims` and from the inputs that are given.
+
+    Where other values are given, only the inputs that `outputs` still need are generated.
+    """
     require_symbols(model, dims)
-    data = read_inputs(model, arguments)
+    reader = Reader(model, images or ImageOptions())
+    data = reader.read_all(arguments)
     sizes = dict(dims)
     for info in model.inputs:
         if info.name in data:
-            data[info.name] = _converted(data[info.name], info.type)
             _learn_sizes(info, data[info.name], sizes, dims)
-    lacking = [
-        info
-        for info in model.inputs
-        if info.name not in data and not isinstance(info.type, OptionalType)
-    ]
+    inputs = model.inputs
+    if inner := [v for v in model.names.values.values() if v.producer and v.name in data]:
+        inputs = needed_inputs(model, inner, outputs)
+        if any(info.name not in data for info in inputs):
+            for info in map(model.infer_shapes().__getitem__, (value.name for value in inner)):
+                _learn_sizes(info, data[info.name], sizes, dims)
+    lacking = [i for i in inputs if i.name not in data and not isinstance(i.type, OptionalType)]
     assumed = sorted(_symbols(lacking) - sizes.keys())
     for index, info in enumerate(lacking):
         try:
@@ -49,10 +60,16 @@ def gather_feeds(
         except InputError as error:
             raise InputError(f'give the input "{info.name}" with -i: {error}') from error
     generated = [ValueInfo(info.name, type_of(data[info.name])) for info in lacking]
-    for name in (info.name for info in model.inputs if info.name + LOD_SUFFIX in data):
-        if model.source.format == "paddle":
-            data[name] = LoDArray(data[name], data.pop(name + LOD_SUFFIX))  # type: ignore[arg-type]
-    return Feeds(data, generated, assumed)
+    return Feeds(reader.with_lods(data), generated, assumed)
+
+
+def needed_inputs(model: Model, known: Sequence[Value], outputs: Sequence[str]) -> list[ValueInfo]:
+    """The inputs that `outputs`, or else the model's own, depend on once `known` are given."""
+    graph = model.source.graph
+    wanted = model.names.matching(outputs) if outputs else graph.outputs
+    used = {value.name for value in graph.cut(known, wanted).values()}
+    used |= {origin.input for name, origin in model.source.offsets.items() if name in used}
+    return [info for info in model.inputs if info.name in used]
 
 
 def require_symbols(model: Model, names: Iterable[str]) -> None:
@@ -64,14 +81,6 @@ def require_symbols(model: Model, names: Iterable[str]) -> None:
 
 def _symbols(inputs: Iterable[ValueInfo]) -> frozenset[str]:
     return symbols_of(dim for info in inputs for dim in info.shape or ())
-
-
-def _converted(given: object, type_: Type) -> Data:
-    """Converted once, not in each timed run. What does not fit is left for the run to explain."""
-    try:
-        return convert_input(given, type_)
-    except InputError:
-        return given
 
 
 def _learn_sizes(

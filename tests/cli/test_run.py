@@ -163,7 +163,7 @@ def test_any_value_can_be_the_output(shell, options):
         (["-i", "a=1,2", "-i", "a=1,2"], '"a" is given twice'),
         (["-i", "a=1,2,3"], "must have size 2 on axis 1"),
         (["-i", "a=missing.npy"], "missing.npy: there is no such file"),
-        (["-i", "a=cat.png"], "names no file, and holds 'cat.png', which is not a number"),
+        (["-i", "a=cat.xyz"], "names no file, and holds 'cat.xyz', which is not a number"),
         (["-i", "a=."], ".: cannot be read"),
         (["-i", "a=[[1,2]"], "at line 1, column 7, but found the end"),
         (["-i", "a=[[1,2],]"], "comma"),

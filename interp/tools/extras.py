@@ -1,0 +1,15 @@
+"""Packages that only some jobs need."""
+
+from importlib import import_module
+from typing import Any
+
+from interp.ir.errors import UnsupportedError
+
+
+def require_extra(module: str, extra: str, job: str) -> Any:
+    """Import `module`, or say which extra brings it."""
+    try:
+        return import_module(module)
+    except (ImportError, OSError) as error:  # OSError: its native library is missing.
+        advice = f"pip install 'interp[{extra}]'"
+        raise UnsupportedError(f"{job} needs an extra ({error}): {advice}") from error

@@ -1,0 +1,1 @@
+"""Files that people have, read as the inputs of a model."""

@@ -1,0 +1,93 @@
+"""Which columns of a table make up which input."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from interp.inputs import convert_input
+from interp.ir.dtypes import BOOL, Array, is_integer
+from interp.ir.errors import InputError
+from interp.ir.types import TensorType
+from interp.tools.reading.problems import quoted
+
+ID_COLUMN = "id"
+_INDEX_COLUMNS = ("", "unnamed: 0", "__index_level_0__")
+"""What the index of a pandas table is called, once it is saved."""
+_LARGEST_EXACT = 2**53
+
+
+def find_column(columns: Sequence[str], name: str) -> int | None:
+    """The column of that name, or else of that name in another case."""
+    found = [i for i, column in enumerate(columns) if column == name] or [
+        i for i, column in enumerate(columns) if column.casefold() == name.casefold()
+    ]
+    if len(found) > 1:
+        raise InputError(f'has {len(found)} columns called "{name}"')
+    return found[0] if found else None
+
+
+def require_columns(columns: Sequence[str], names: Sequence[str]) -> list[int]:
+    """The columns that `names` stand for. One that is no column's may be `A,B` or `FIRST..LAST`."""
+    found = []
+    for name in names:
+        if (index := find_column(columns, name)) is not None:
+            found.append(index)
+        elif "," in name:
+            found += require_columns(columns, [each.strip() for each in name.split(",")])
+        elif ".." in name and name.count("..") == 1:
+            first, last = require_columns(columns, name.split(".."))
+            found += range(first, last + 1) if first <= last else range(first, last - 1, -1)
+        else:
+            raise InputError(f'has no column "{name}", only {quoted(columns)}')
+    return found
+
+
+def named_columns(columns: Sequence[str], inputs: Sequence[str]) -> dict[str, list[int]]:
+    found = {name: find_column(columns, name) for name in inputs}
+    return {name: [index] for name, index in found.items() if index is not None}
+
+
+def data_columns(columns: Sequence[str], taken: Mapping[str, Sequence[int]]) -> list[int]:
+    """All that are not taken, and do not merely number or name the rows."""
+    used = {index for indexes in taken.values() for index in indexes}
+    if columns and columns[0].casefold() in _INDEX_COLUMNS:
+        used.add(0)
+    ignored = (ID_COLUMN, *_INDEX_COLUMNS[1:])
+    return [i for i, name in enumerate(columns) if i not in used and name.casefold() not in ignored]
+
+
+def row_size(type_: TensorType) -> int | None:
+    """The number of values behind the first axis, where the model fixes it."""
+    sizes = [dim for dim in (type_.dims or ())[1:] if isinstance(dim, int)]
+    return int(np.prod(sizes)) if type_.dims and len(sizes) == type_.rank - 1 else None
+
+
+def table_array(values: object, type_: TensorType) -> Array:
+    """Cells in the input's dtype. Tables keep integers as floats, so whole floats will do."""
+    if type_.dtype == BOOL or is_integer(type_.dtype):
+        values = _whole(values)
+    return convert_input(values, type_.with_shape(None))
+
+
+def _whole(values: object) -> object:
+    if isinstance(values, np.ndarray):
+        return _whole(values.tolist()) if values.dtype.kind == "f" else values
+    if isinstance(values, list):
+        return [*map(_whole, values)]
+    if not isinstance(values, float):
+        return values
+    if not (values.is_integer() and abs(values) <= _LARGEST_EXACT):
+        raise InputError(f"holds {values}, where an integer belongs")
+    return int(values)
+
+
+def unflattened(rows: Array, type_: TensorType) -> Array:
+    """Flat rows in the shape that the model fixes for one, such as 784 pixels as [1, 28, 28]."""
+    if rows.ndim <= 2 and rows.size and rows.size // len(rows) == row_size(type_):
+        return rows.reshape(len(rows), *type_.shape[1:])  # type: ignore[arg-type]
+    return rows
+
+
+def with_rank(array: Array, type_: TensorType) -> Array:
+    """With leading axes of size 1, up to the input's rank."""
+    return array[(None,) * (len(type_.dims or ()) - array.ndim) + (...,)]

@@ -1,0 +1,186 @@
+"""Pictures, in the layout, size and range that an input asks for."""
+
+from __future__ import annotations
+
+import io
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from interp.ir.dims import Dim
+from interp.ir.dtypes import BOOL, FLOAT32, STRING, Array, DType, is_integer
+from interp.ir.errors import InputError
+from interp.ir.types import TensorType
+from interp.tools.extras import require_extra
+from interp.tools.reading.problems import decoding
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
+_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+"""Of the others that Pillow knows, some are decoded by starting a program."""
+_MODES = {3: "RGB", 1: "L", 4: "RGBA"}
+"""By the number of channels, the likeliest first."""
+_WHITE = {"I": 65535, "F": 1}
+_LONGEST_SIDE = 1 << 15
+_LARGEST_UNIT_STD = 10
+
+
+@dataclass(frozen=True)
+class ImageOptions:
+    mean: tuple[float, ...] = ()
+    std: tuple[float, ...] = ()
+    resize: tuple[int, ...] = ()
+    """The length of the shorter side, or a width and a height."""
+    bgr: bool = False
+
+    @staticmethod
+    def of(
+        mean: float | Sequence[float] | None = None,
+        std: float | Sequence[float] | None = None,
+        resize: int | Sequence[int] | None = None,
+        bgr: bool = False,
+    ) -> ImageOptions:
+        means, stds, sides = (
+            _numbers("mean", mean),
+            _numbers("std", std),
+            _numbers("resize", resize),
+        )
+        if stds and min(stds) <= 0:
+            raise InputError(f"std must be above 0, but is {std}")
+        if len(sides) > 2 or not all(1 <= n <= _LONGEST_SIDE and n.is_integer() for n in sides):
+            raise InputError(f"resize must be one or two sizes from 1 to {_LONGEST_SIDE:,}")
+        return ImageOptions(means, stds, tuple(map(int, sides)), bool(bgr))
+
+    @property
+    def white(self) -> int:
+        """Statistics are published for both ranges of pixels, and their size tells which."""
+        is_wide = max(self.mean, default=0) > 1 or max(self.std, default=0) > _LARGEST_UNIT_STD
+        return 255 if is_wide else 1
+
+
+def _numbers(name: str, given: object) -> tuple[float, ...]:
+    try:
+        numbers = np.array(() if given is None else given, float).ravel()
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must hold numbers, but is {given!r}") from error
+    if not np.isfinite(numbers).all():
+        raise InputError(f"{name} must be finite, but is {given!r}")
+    return tuple(numbers.tolist())
+
+
+class _Layout(NamedTuple):
+    axes: str
+    """The input's last axes, of those for channels, height and width. Empty, if it is flat."""
+    channels: int = 1
+    width: int | None = None
+    height: int | None = None
+
+
+def read_image(content: bytes, type_: TensorType, options: ImageOptions) -> Array:
+    """The first frame, upright, with leading axes of size 1 up to the input's rank."""
+    layout = _layout(type_)
+    with decoding("an image"):
+        image = _resized(_in_mode(_opened(content), _MODES[layout.channels]), layout, options)
+        pixels = np.atleast_3d(np.asarray(image))
+    white = 255
+    if image.mode == "F":
+        white, pixels = 1, np.dstack([pixels] * 3 + [np.ones_like(pixels)])[..., : layout.channels]
+    if options.bgr and layout.channels > 1:
+        pixels = pixels[..., [2, 1, 0, 3][: layout.channels]]
+    pixels = _scaled(pixels, white, type_.dtype, options)
+    arranged = {"CHW": pixels.transpose(2, 0, 1), "HWC": pixels, "HW": pixels[..., 0]}
+    array = arranged[layout.axes] if layout.axes else pixels.ravel()
+    rank = 4 if type_.dims is None else type_.rank
+    return np.ascontiguousarray(array[(None,) * (rank - array.ndim)])
+
+
+def _layout(type_: TensorType) -> _Layout:
+    if type_.dims is None:
+        return _Layout("CHW", 3)
+    if type_.rank < 2 or type_.dtype in (STRING, BOOL):
+        raise InputError(f"is an image, which does not fit {type_}")
+    sizes = [dim if isinstance(dim, int) else None for dim in type_.dims]
+    if type_.rank == 2 and sizes[0] in (1, None) and (area := sizes[1]):
+        if math.isqrt(area) ** 2 != area:
+            raise InputError(f"is an image, which does not fit {type_}")
+        return _Layout("", 1, math.isqrt(area), math.isqrt(area))
+    if type_.rank > 2:
+        first, last = _channels(type_.dims[-3]), _channels(type_.dims[-1])
+        for channels in _MODES:
+            if first == channels:
+                return _Layout("CHW", channels, sizes[-1], sizes[-2])
+            if last == channels:
+                return _Layout("HWC", channels, sizes[-2], sizes[-3])
+    if type_.rank > 2 and sizes[-3] is not None:
+        raise InputError(f"is an image, but {type_} has no axis of 1, 3 or 4 channels")
+    axes, channels = ("CHW", 3) if type_.rank > 3 else ("HW", 1)
+    return _Layout(axes, channels, sizes[-1], sizes[-2])
+
+
+def _channels(dim: Dim) -> int | None:
+    if isinstance(dim, int):
+        return dim
+    return 3 if "channel" in str(dim).lower() or str(dim).lower() == "c" else None
+
+
+def _opened(content: bytes) -> Image:
+    pillow = require_extra("PIL.Image", "images", "reading an image")
+    from PIL import ImageOps
+
+    try:
+        return ImageOps.exif_transpose(pillow.open(io.BytesIO(content), formats=_FORMATS))
+    except pillow.UnidentifiedImageError as error:
+        raise InputError(f"is damaged, or in none of the formats {', '.join(_FORMATS)}") from error
+    except pillow.DecompressionBombError as error:
+        raise InputError(f"is too large: {error}") from error
+
+
+def _in_mode(image: Image, mode: str) -> Image:
+    """Grey of more than 8 bits becomes floats from 0 to 1, as a conversion would clip it."""
+    from PIL import Image
+
+    if white := _WHITE.get(image.mode[0]):
+        return Image.fromarray(np.asarray(image, FLOAT32) / white)
+    if image.has_transparency_data and mode != "RGBA":
+        paper = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(paper, image.convert("RGBA"))
+    return image.convert(mode)
+
+
+def _resized(image: Image, layout: _Layout, options: ImageOptions) -> Image:
+    from PIL.Image import Resampling
+
+    if not options.resize:
+        fixed = [(layout.width, image.width), (layout.height, image.height)]
+        scale = next((wanted / side for wanted, side in fixed if wanted), 1)
+        width, height = (wanted or max(round(side * scale), 1) for wanted, side in fixed)
+        return image.resize((width, height), Resampling.BILINEAR)
+    kept = layout.width or options.resize[0], layout.height or options.resize[-1]
+    width, height = options.resize[0], options.resize[-1]
+    if len(options.resize) == 1:
+        width, height = (side * options.resize[0] // min(image.size) for side in image.size)
+    if width < kept[0] or height < kept[1]:
+        raise InputError(f"is resized to {width}x{height}, but the input needs {kept[0]}x{kept[1]}")
+    left, top = (width - kept[0]) // 2, (height - kept[1]) // 2
+    image = image.resize((width, height), Resampling.BILINEAR)
+    return image.crop((left, top, left + kept[0], top + kept[1]))
+
+
+def _scaled(pixels: Array, white: int, dtype: DType, options: ImageOptions) -> Array:
+    if is_integer(dtype):
+        if options.mean or options.std:
+            raise InputError(f"goes into {dtype}, but mean and std are for float inputs")
+        brightest = 65535 if dtype == np.uint16 else 255
+        return np.rint(pixels * (brightest / white)).astype(np.int32)
+    for name, numbers in (("mean", options.mean), ("std", options.std)):
+        if len(numbers) not in (0, 1, channels := pixels.shape[2]):
+            raise InputError(
+                f"has {channels} channel(s) here, but {name} has {len(numbers)} values"
+            )
+    mean, std = np.array(options.mean or 0, FLOAT32), np.array(options.std or 1, FLOAT32)
+    return (pixels.astype(FLOAT32) / (white / options.white) - mean) / std
