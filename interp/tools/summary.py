@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from interp.ir.dtypes import STRING, Array, dtype_name, is_float
+from interp.ir.dtypes import BOOL, STRING, UINT8, Array, dtype_name, is_float
 from interp.ir.types import Data, TensorType, Type, type_of
 from interp.lod import LoDArray
 from interp.tools.archives import in_numpy_dtype
@@ -35,6 +35,18 @@ def summarise(data: Data) -> str:
     return "\n".join([title, *(indent(line, "  ") for line in lines)])
 
 
+def brief(data: Data) -> str:
+    """One line: the type, and the range and mean or a lone element."""
+    if isinstance(data, LoDArray):
+        return brief(data.data)
+    if not isinstance(data, np.ndarray):
+        return summarise(data).partition("\n")[0]
+    array = data if data.dtype == STRING else in_numpy_dtype(data)
+    is_short = array.size == 1 or (array.size <= _MAX_ITEMS and not is_float(array.dtype))
+    contents = _elements(array) if is_short else _statistics_line(array)
+    return f"{type_of(data)}  {contents}".rstrip()
+
+
 def _item(item: Data) -> str:
     return summarise(item) if isinstance(item, np.ndarray | list | dict) else _element(item)
 
@@ -49,8 +61,7 @@ def _array_lines(array: Array) -> list[str]:
         lines = [_elements(array)] if array.size else []
     else:
         lines = [_elements(array.reshape(-1))]
-        if found := _statistics(array):
-            lines.append("  ".join(f"{name} {_element(value)}" for name, value in found.items()))
+        lines += filter(None, [_statistics_line(array)])
     if is_float(array.dtype) and _RANKED < array.size == array.shape[-1]:
         row = array.reshape(-1)
         best = np.argsort(-row, kind="stable")[:_RANKED]
@@ -70,20 +81,37 @@ def _elements(array: Array) -> str:
     return text if len(text) <= _MAX_LINE else f"{text[:_MAX_LINE]} ..."
 
 
+def _statistics_line(array: Array) -> str:
+    return "  ".join(f"{name} {_element(value)}" for name, value in _statistics(array).items())
+
+
 def _statistics(array: Array) -> dict[str, float]:
     """The range and mean of the finite elements, and how many others there are."""
     if array.dtype.kind == "b":
         return {"true": int(np.count_nonzero(array))}
     if array.dtype.kind not in "iuf":
         return {}
-    finite = array[np.isfinite(array)]
+    is_finite = np.isfinite(array)
+    finite = array if is_finite.all() else array[is_finite]
     found = {}
     if finite.size:
         with np.errstate(over="ignore", invalid="ignore"):
             mean = finite.mean(dtype=np.float64)
         found = {"min": finite.min().item(), "max": finite.max().item(), "mean": mean.item()}
+    if finite is array:
+        return found
     others = {"nan": int(np.isnan(array).sum()), "infinite": int(np.isinf(array).sum())}
     return found | {name: count for name, count in others.items() if count}
+
+
+def outline(data: Data) -> dict[str, Any]:
+    """The type; the finite `min`, `max` and `mean`, or None; and a count of the other elements."""
+    found: dict[str, float] = {}
+    if isinstance(data, np.ndarray) and data.dtype != STRING:
+        found = _statistics(data.view(UINT8) if data.dtype == BOOL else in_numpy_dtype(data))
+    numbers = {name: found.get(name) for name in ("min", "max", "mean")}
+    others = found.get("nan", 0) + found.get("infinite", 0)
+    return describe_type(type_of(data)) | numbers | {"non_finite": others}
 
 
 def describe(data: Data, *, values: bool) -> dict[str, Any]:

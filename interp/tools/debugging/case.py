@@ -1,0 +1,66 @@
+"""A difference, written as a case in ONNX's test layout."""
+
+import json
+import shutil
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+from interp.ir.errors import Error
+from interp.ir.graph import Graph
+from interp.ir.types import Data, type_of, without_contents
+from interp.model import Model
+
+from .extraction import source_of
+
+_MODEL, _TOLERANCES, _DATA = "model.onnx", "data.json", "test_data_set_0"
+
+
+class Case(NamedTuple):
+    model: Model
+    part: Graph
+    inputs: list[Data]
+    expected: list[Data]
+    allowance: float
+    """The largest difference that passes, so that the case fails just when the comparison does."""
+
+    def write(self, folder: Path) -> None:
+        require_case_folder(folder)
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            with TemporaryDirectory(prefix=".interp-", dir=folder) as draft:
+                self._write_files(Path(draft))
+                shutil.rmtree(folder / _DATA, ignore_errors=True)
+                for file in Path(draft).iterdir():
+                    file.replace(folder / file.name)
+        except OSError as error:
+            raise Error(f"{folder}: cannot be written: {error.strerror}") from error
+
+    def _write_files(self, folder: Path) -> None:
+        import onnx
+
+        from interp.tools.conformance.onnx_data import write_data_set
+
+        types = map(without_contents, map(type_of, self.inputs))
+        source = source_of(
+            self.model.source, self.part, dict(zip(self.part.inputs, types, strict=True))
+        )
+        self.model.derived(source).save(folder / _MODEL)
+        graph = onnx.ModelProto.FromString((folder / _MODEL).read_bytes()).graph
+        write_data_set(folder / _DATA, graph, self.inputs, self.expected)
+        (folder / _TOLERANCES).write_text(json.dumps({"rtol": 0, "atol": self.allowance}))
+
+
+def require_case_folder(folder: Path) -> None:
+    """An earlier case is replaced, and nothing else is."""
+    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not existing.is_dir():
+        raise Error(f"{folder}: cannot be written: {existing} is not a folder")
+    names = {path.name for path in folder.iterdir()} if existing is folder else set()
+    if names and not {_MODEL, _TOLERANCES, _DATA} <= names <= {
+        _MODEL,
+        _TOLERANCES,
+        _DATA,
+        f"{_MODEL}.data",
+    }:
+        raise Error(f"{folder}: holds other files, so name a new or an empty folder for the case")

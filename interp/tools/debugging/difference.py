@@ -1,0 +1,139 @@
+"""How far one value is from another."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from interp.ir.dtypes import FLOAT32, FLOAT64, Array, is_narrow_float
+from interp.ir.errors import InputError
+from interp.ir.types import Data, show_shape, type_of
+from interp.tools.archives import in_numpy_dtype
+
+from .elements import Element, arrays_in, is_inexact
+
+RTOL, ATOL = 1e-4, 1e-6
+_ROUNDINGS = 4
+"""By default, a narrow float may be off by so many units in the last place."""
+
+
+@dataclass(frozen=True)
+class Difference:
+    """The element that departs most from the reference. Equal NaNs and infinities agree."""
+
+    absolute: float = 0.0
+    scale: float = 0.0
+    """The largest finite magnitude in the reference."""
+    rms: float = 0.0
+    """The root mean square of all the differences, over that of the reference."""
+    index: tuple[int, ...] = ()
+    expected: Any = None
+    found: Any = None
+    rounding: float | None = 0.0
+    """The relative spacing of the narrower dtype, if it is under 32 bits. Integers have None."""
+    problem: str = ""
+    """Why the two could not be compared element by element."""
+
+    @property
+    def relative(self) -> float:
+        """The error: the largest difference, over the reference's largest magnitude."""
+        return self.absolute / (self.scale or 1.0)
+
+    def __str__(self) -> str:
+        if self.problem or not self.absolute:
+            return self.problem or "equal"
+        found, expected = (
+            f"{x:.7g}" if isinstance(x, float) else repr(x) for x in (self.found, self.expected)
+        )
+        return f"{show_shape(self.index)} is {found}, not {expected}"
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    rtol: float | None = None
+    atol: float = ATOL
+
+    def __post_init__(self) -> None:
+        for name, bound in (("rtol", 0 if self.rtol is None else self.rtol), ("atol", self.atol)):
+            if not (isinstance(bound, Real) and 0 <= bound < math.inf):
+                raise InputError(f"{name} must be a finite number of 0 or more, but is {bound!r}")
+
+    def allowance(self, found: Difference) -> float:
+        """Relative to the whole tensor, since a sum that nearly cancels keeps few digits."""
+        if found.rounding is None:
+            return self.atol
+        rtol = max(RTOL, _ROUNDINGS * found.rounding) if self.rtol is None else self.rtol
+        return self.atol + rtol * found.scale
+
+    def is_exceeded_by(self, found: Difference) -> bool:
+        return found.absolute > self.allowance(found)
+
+
+def incomparable(problem: str) -> Difference:
+    return Difference(math.inf, rms=math.inf, problem=problem)
+
+
+def difference(expected: Data, found: Data) -> Difference:
+    ours, theirs = arrays_in(expected), arrays_in(found)
+    if [x.shape for x in ours] != [x.shape for x in theirs]:
+        return incomparable(f"is {_kind(found)}, not {_kind(expected)}")
+    each = [
+        (*_of_arrays(a, b), n) for n, (a, b) in enumerate(zip(ours, theirs, strict=True)) if a.size
+    ]
+    if not each:
+        return Difference()
+    worst, offset, number = max(each, key=lambda item: item[0].relative)
+    return replace(worst, index=Element(number, offset).index_in(expected))
+
+
+def _kind(data: Data) -> str:
+    return f"{type_of(data)}{f' with {len(data)} items' if isinstance(data, list | dict) else ''}"
+
+
+def _of_arrays(expected: Array, found: Array) -> tuple[Difference, int]:
+    """With the offset of the worst element."""
+    rounding = max(map(_rounding, (expected, found))) if is_inexact(expected) else None
+    a, b = (in_numpy_dtype(x).ravel() for x in (expected, found))
+    if "U" in (a.dtype.kind, b.dtype.kind):
+        gaps, sizes = np.where(a.astype(str) == b.astype(str), 0.0, np.inf), np.zeros(1)
+    else:
+        gaps, sizes = _gaps(a, b)
+    offset, scale = int(gaps.argmax()), float(sizes.max())
+    absolute = float(gaps[offset])
+    rms = _norm(gaps, absolute) / (_norm(sizes, scale) or math.sqrt(gaps.size))
+    return Difference(
+        absolute, scale, rms, (), a[offset].item(), b[offset].item(), rounding
+    ), offset
+
+
+def _gaps(expected: Array, found: Array) -> tuple[Array, Array]:
+    """The size of each difference, and that of each finite element of the reference."""
+    wide = np.result_type(expected, found, FLOAT32 if is_inexact(expected) else FLOAT64)
+    a, b = expected.astype(wide, copy=False), found.astype(wide, copy=False)
+    with np.errstate(all="ignore"):
+        gaps, sizes = np.abs(a - b), np.abs(a)
+    if not is_inexact(expected):  # Large integers that differ may be the same float.
+        return np.maximum(gaps, expected != found), sizes
+    if (odd := ~np.isfinite(gaps)).any():
+        agree = (a[odd] == b[odd]) | (np.isnan(a[odd]) & np.isnan(b[odd]))
+        gaps[odd], sizes[~np.isfinite(sizes)] = np.where(agree, 0, np.inf), 0
+    return gaps, sizes
+
+
+def _norm(magnitudes: Array, largest: float) -> float:
+    """Scaled first, since the square of an attention mask overflows."""
+    return (
+        largest * float(np.linalg.norm(magnitudes / largest)) if 0 < largest < math.inf else largest
+    )
+
+
+def _rounding(array: Array) -> float:
+    if not is_narrow_float(array.dtype):
+        return 0.0
+    import ml_dtypes
+
+    return float(ml_dtypes.finfo(array.dtype).eps)

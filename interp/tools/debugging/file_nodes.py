@@ -1,0 +1,70 @@
+"""The nodes of the user's file. Loading spells some of them as several nodes of the graph."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from interp.ir.graph import Graph, Node, Value
+from interp.ir.types import Data
+from interp.ops.operator import RunBody
+from interp.runtime.eager import run_node
+
+
+@dataclass(frozen=True, eq=False)
+class FileNode:
+    nodes: list[Node]
+    inputs: list[Value]
+    """What it reads, once each. Weights are among them."""
+    outputs: list[Value]
+
+    @property
+    def label(self) -> str:
+        return self.nodes[0].label
+
+    @property
+    def operator(self) -> str:
+        """As the file spells it."""
+        return self.label.partition(" ")[0]
+
+    @property
+    def name(self) -> str:
+        return self.nodes[0].name
+
+    @property
+    def subgraphs(self) -> dict[str, Graph]:
+        attributes = (item for node in self.nodes for item in node.op.set_attributes().items())
+        return {name: body for name, body in attributes if isinstance(body, Graph)}
+
+    def run(self, inputs: Sequence[Data], run_body: RunBody) -> list[Data]:
+        """Its results, by the NumPy definitions."""
+        known = dict(zip(self.inputs, inputs, strict=True))
+        for node in self.nodes:
+            results = run_node(
+                node, [value and known[value] for value in node.inputs], run_body, node.op
+            )
+            known.update(zip(node.outputs, results, strict=False))
+        return [known[value] for value in self.outputs]
+
+
+def file_nodes(graph: Graph) -> list[FileNode]:
+    groups = [list(nodes) for _, nodes in groupby(graph.nodes, lambda node: node.origins or node)]
+    reads = [_reads(nodes) for nodes in groups]
+    shared = set(graph.outputs).union(*reads)
+    return [
+        FileNode(nodes, read, [v for n in nodes for v in n.outputs if v.name or v in shared])
+        for nodes, read in zip(groups, reads, strict=True)
+    ]
+
+
+def _reads(nodes: list[Node]) -> list[Value]:
+    own = {value for node in nodes for value in node.outputs}
+    return list(dict.fromkeys(v for node in nodes for v in node.operands if v not in own))
+
+
+def with_subgraphs(graph: Graph) -> Iterator[Graph]:
+    yield graph
+    for node in graph.nodes:
+        for body in node.op.bodies:
+            yield from with_subgraphs(body)

@@ -1,0 +1,155 @@
+"""Where the NaN or infinity in a model's outputs is born."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, Literal
+
+import numpy as np
+
+from interp.ir.printable import one_line
+from interp.ir.types import Data, show_shape
+from interp.model import Model
+from interp.names import as_names
+from interp.tools.summary import brief
+
+from .elements import Element, arrays_in, locate, non_finite
+from .stepping import Step
+from .tape import Place, Recorder, trail
+
+
+@dataclass(frozen=True)
+class Spot:
+    """An element of a named value."""
+
+    value: str
+    index: tuple[int, ...]
+    holds: str
+    """NaN, inf or -inf."""
+
+    def __str__(self) -> str:
+        return f'{self.holds} at {show_shape(self.index)} of "{self.value}"'
+
+
+@dataclass(frozen=True)
+class NonFinite:
+    """What `check_finite` found. As text, it is the whole story."""
+
+    output: Spot
+    origin: Spot
+    """The first place that holds what reaches the output."""
+    cause: Literal["node", "weight", "input", "optimization"]
+    """The last means that the NumPy definitions give finite outputs."""
+    step: Step | None
+    """The node that makes it, or that takes it in. None if the output is a weight or an input."""
+    becomes_nan: Step | None = None
+    """The node that turns an infinity into the output's NaN."""
+
+    def __str__(self) -> str:
+        lines = [self._headline()]
+        if self.step:
+            for role, values in (("input", self.step.inputs), ("output", self.step.outputs)):
+                lines += [f'  {role} "{k}": {brief(x)}{self._there(x)}' for k, x in values.items()]
+        if self.becomes_nan and self.becomes_nan != self.step:
+            lines.append(f"It becomes NaN in {self.becomes_nan}.")
+        return "\n".join(map(one_line, [*lines, f"The model gives {self.output}."]))
+
+    def _headline(self) -> str:
+        if self.cause == "node":
+            return f"{self.step} makes {self.origin}."
+        if self.cause == "optimization":
+            return f"{self.step} makes {self.origin} when optimised, and not as written."
+        if not self.step:
+            return f"The {self.cause} holds {self.origin}."
+        verb = "makes NaN of" if self.becomes_nan else "reads"
+        return f"{self.step} {verb} the {self.origin}, which is {_ARTICLES[self.cause]}."
+
+    def _there(self, data: Data) -> str:
+        """The element at the same index, which is the operand if the node works elementwise."""
+        made = self.step and self.step.outputs.get(self.origin.value)
+        if not (isinstance(data, np.ndarray) and isinstance(made, np.ndarray)):
+            return ""
+        if data is made or data.shape != made.shape or data.size == 1:
+            return ""
+        return f"; {show_shape(self.origin.index)} is {data[self.origin.index]!s}"
+
+
+_ARTICLES = {"weight": "a weight", "input": "an input"}
+
+
+def check_finite(
+    model: Model, inputs: Mapping[str, object], outputs: Iterable[str] | None = None
+) -> NonFinite | None:
+    """Run the model. If an output holds NaN or infinity, follow that back to where it is born."""
+    names = None if outputs is None else as_names(outputs)
+    return explain(model, inputs, names, model.run(inputs, names))
+
+
+def explain(
+    model: Model,
+    inputs: Mapping[str, object],
+    outputs: Iterable[str] | None,
+    results: dict[str, Any],
+) -> NonFinite | None:
+    """`check_finite`, for a run that has been made."""
+    if not (seen := _worst(list(results.values()))):
+        return None
+    call = Recorder().record(*model.prepared(inputs, outputs))
+    if found := _worst(call.outputs):
+        return _followed(call.output(*found))
+    name = list(results)[seen[0]]
+    return _of_optimization(model, inputs, outputs, _spot(name, results[name], seen[1]))
+
+
+def _worst(values: list[Data]) -> tuple[int, Element] | None:
+    for number, offsets in non_finite(arrays_in(values)):
+        return locate(values, Element(number, int(offsets[0])))
+    return None
+
+
+def _spot(name: str, data: Data, element: Element) -> Spot:
+    number = complex(element.of(data))
+    holds = "NaN" if np.isnan(number) else "-inf" if number.real < 0 else "inf"
+    return Spot(name, element.index_in(data), holds)
+
+
+def _spot_of(place: Place) -> Spot:
+    return _spot(place.value.name, place.data, place.element)
+
+
+def _followed(end: Place) -> NonFinite:
+    hops = [(record, _spot_of(place), place) for record, place in trail(end)]
+    if len(hops) > 1 and not hops[-1][1].value and not hops[-1][0]:
+        hops.pop()  # A constant without a name is an attribute of the node that reads it.
+    turns = (
+        record.done.step()
+        for (record, later, _), (_, earlier, _) in pairwise(hops)
+        if record and later.holds == "NaN" != earlier.holds
+    )
+    becomes_nan, output = next(turns, None), hops[0][1]
+    maker, origin, place = hops[-1]
+    if maker:
+        return NonFinite(output, origin, "node", maker.done.step(), becomes_nan)
+    # A node that only hands a value to its subgraph is not the one that reads it.
+    readers = [record for record, _, at in hops if record and at.call is record.within]
+    step = becomes_nan or (readers[-1].done.step() if readers else None)
+    is_input = place.value in place.call.graph.inputs
+    return NonFinite(output, origin, "input" if is_input else "weight", step, becomes_nan)
+
+
+def _of_optimization(
+    model: Model, inputs: Mapping[str, object], outputs: Iterable[str] | None, output: Spot
+) -> NonFinite:
+    """Compare with the definitions, and count only what is not finite as a difference."""
+    from .comparing import compare
+    from .sides import UNOPTIMIZED
+
+    first = compare(UNOPTIMIZED, model, inputs, outputs=outputs, atol=np.finfo(float).max).first
+    if first is None:  # The run depends on random numbers.
+        return NonFinite(output, output, "optimization", None)
+    places = (step for step in model.steps(inputs, outputs) if step.path == first.path)
+    step = next((step for step in places if first.value in step.outputs), None)
+    origin = _spot(first.value, np.array(first.own.found), Element(0, 0))
+    return NonFinite(output, Spot(first.value, first.own.index, origin.holds), "optimization", step)
