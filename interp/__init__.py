@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from interp.ops.tensor import Tensor, full
     from interp.runtime.deadline import RunTimeoutError
     from interp.tools.optimizers import SGD, AdamW
+    from interp.tools.reading.arguments import read_inputs
     from interp.tools.training import Trainer
 
 __version__ = "0.1.0"
@@ -45,6 +46,7 @@ __all__ = [
     "full",
     "functions",
     "load",
+    "read_inputs",
 ]
 
 _HOMES = {
@@ -57,6 +59,7 @@ _HOMES = {
     "full": "ops.tensor",
     "custom_op": "custom",
     "build": "building",
+    "read_inputs": "tools.reading.arguments",
     "Trainer": "tools.training",
     "SGD": "tools.optimizers",
     "AdamW": "tools.optimizers",
