@@ -1,33 +1,90 @@
 """`interp inspect`."""
 
-from collections.abc import Iterable, Sequence
-from textwrap import shorten
-from typing import Any
+from __future__ import annotations
+
+from pathlib import Path
+from textwrap import indent, shorten
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import interp
 
 from .options import dim_option, json_option, model_options
-from .terminal import show, show_json, show_table
+from .report import report_option
+from .terminal import note, show, show_json, show_section, show_table, showing_compilation
+
+if TYPE_CHECKING:
+    from interp.tools.inspection.findings import Inspection
 
 
 @click.command()
 @click.option("--shapes", is_flag=True, help="Also list every node, with its outputs' types.")
 @dim_option
+@click.option(
+    "--stage",
+    type=click.Choice(["loaded", "typed", "simplified", "recognised", "lowered"]),
+    help="Also print the graph as it is after this stage.",
+)
+@click.option("--fusions", is_flag=True, help="Also list the fusions made and declined, and why.")
+@report_option
 @model_options
 @json_option
-def inspect(source: str, shapes: bool, dims: dict[str, int], as_json: bool, **engine: Any) -> None:
-    """Show a model's inputs, outputs, weights and operators.
+def inspect(
+    source: str,
+    shapes: bool,
+    dims: dict[str, int],
+    stage: str | None,
+    fusions: bool,
+    report: Path | None,
+    as_json: bool,
+    **engine: Any,
+) -> None:
+    """Show a model's inputs, outputs, operators, cost and problems.
 
-    MODEL is a file, a folder that holds one, or hf://owner/repo/file. It is not run.
+    MODEL is a file, a folder that holds one, or hf://owner/repo/file. It is not run, and need not
+    be able to.
     """
-    from interp.tools.overview import overview
+    from interp.tools.inspection.findings import inspect
 
-    found = overview(interp.load(source, **engine), dims, nodes=shapes)
+    inspection = inspect(source, dims, **engine)
+    found = inspection.summary() | ({"nodes": inspection.nodes()} if shapes else {})
+    with showing_compilation():
+        found |= _of_plan(
+            inspection, stage, fusions, engine["device"] != "cpu" and engine["optimize"]
+        )
+    if report:
+        inspection.report(report, title=Path(source).name)
     if as_json:
         show_json(found)
-        return
+    else:
+        _show_model(found, inspection.costs())
+        _show_findings(found)
+    if unplanned := found.get("unplanned"):
+        note(f"{len(unplanned):,} nodes cannot be planned before a run, from {unplanned[0]} on.")
+    needs_types = bool(shapes or dims or fusions or stage not in (None, "loaded"))
+    if problems := [each for each in inspection.problems if needs_types or each.is_unreadable]:
+        others = f"\nIt has {len(problems) - 1:,} more problems." * (len(problems) > 1)
+        raise interp.ModelError(f"the model cannot run: {problems[0]}{others}")
+
+
+def _of_plan(
+    inspection: Inspection, stage: str | None, fusions: bool, host_steps: bool
+) -> dict[str, Any]:
+    found: dict[str, Any] = {"stage": stage, "graph": inspection.text(stage)} if stage else {}
+    if fusions:
+        found["fusions"] = [
+            {"rule": rule, "nodes": labels, "made": objection is None, "reason": objection}
+            for rule, labels, objection in inspection.fusions
+        ]
+    if host_steps:
+        found["host_steps"] = [step.labels for step in inspection.steps if step.on_host]
+    if fusions or host_steps or stage not in (None, "loaded", "typed"):
+        found["unplanned"] = inspection.unplanned
+    return found
+
+
+def _show_model(found: dict[str, Any], costs: dict[str, str]) -> None:
     opsets = ", ".join(f"{domain} {version}" for domain, version in found["opsets"].items())
     show_table(
         [
@@ -36,11 +93,12 @@ def inspect(source: str, shapes: bool, dims: dict[str, int], as_json: bool, **en
             ("Parameters", f"{found['parameters']:,} ({found['weight_bytes']:,} bytes)"),
         ]
     )
-    _section("Metadata", [(key, shorten(text, 80)) for key, text in found["metadata"].items()])
-    _section("Inputs", [(value["name"], value["type"]) for value in found["inputs"]])
-    _section("Outputs", [(value["name"], value["type"]) for value in found["outputs"]])
-    _section(f"Operators ({found['node_count']:,} nodes)", found["operators"].items())
-    _section(
+    show_section("Metadata", [(key, shorten(text, 80)) for key, text in found["metadata"].items()])
+    show_section("Inputs", [(value["name"], value["type"]) for value in found["inputs"]])
+    show_section("Outputs", [(value["name"], value["type"]) for value in found["outputs"]])
+    show_section(f"Operators ({found['node_count']:,} nodes)", found["operators"].items())
+    show_section("Cost", costs.items())
+    show_section(
         "Nodes",
         [
             (node["operator"], node["name"], value["name"], value["type"])
@@ -50,7 +108,38 @@ def inspect(source: str, shapes: bool, dims: dict[str, int], as_json: bool, **en
     )
 
 
-def _section(title: str, rows: Iterable[Sequence[object]]) -> None:
-    if rows := list(rows):
-        show(f"\n{title}")
-        show_table(rows, indent="  ")
+def _show_findings(found: dict[str, Any]) -> None:
+    show_section(
+        "Conditions on the inputs' dims",
+        [
+            (each["condition"], each["node"] + ", unless it broadcasts a 1" * each["broadcast"])
+            for each in found["conditions"]
+        ],
+    )
+    if "graph" in found:
+        show(f"\nThe graph, {found['stage']}\n{indent(found['graph'], '  ')}")
+    if "fusions" in found:
+        _show_fusions(found["fusions"])
+    if "host_steps" in found:
+        steps = [(" + ".join(labels),) for labels in found["host_steps"]]
+        show_section(f"Steps on the host ({len(steps):,})", steps or [("none",)])
+    if problems := found["problems"]:
+        show(f"\nProblems ({len(problems):,})")
+        for problem in problems:
+            show(indent(problem["message"], "  "))
+
+
+def _show_fusions(fusions: list[dict[str, Any]]) -> None:
+    made = [(each["rule"], _chain(each["nodes"])) for each in fusions if each["made"]]
+    declined = [
+        (each["rule"], f"{_chain(each['nodes'])}: {each['reason']}")
+        for each in fusions
+        if not each["made"]
+    ]
+    show_section(f"Fusions made ({len(made):,})", made or [("none",)])
+    show_section(f"Fusions declined ({len(declined):,})", declined or [("none",)])
+
+
+def _chain(labels: list[str]) -> str:
+    """The last node's name is enough to find them all."""
+    return " + ".join([*(label.partition(" ")[0] for label in labels[:-1]), labels[-1]])

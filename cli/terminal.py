@@ -28,16 +28,24 @@ def show_json(document: object) -> None:
     click.echo(dump_json(document))
 
 
-def show_table(rows: Iterable[Sequence[object]], indent: str = "") -> None:
-    """Aligned columns. One that holds integers is aligned on the right."""
+def show_table(rows: Iterable[Sequence[object]], indent: str = "", numbers: int = 0) -> None:
+    """Aligned columns: on the right the first so many `numbers`, and any that holds integers."""
     columns = []
-    for column in zip(*rows, strict=True):
+    for place, column in enumerate(zip(*rows, strict=True)):
         cells = [f"{c:,}" if isinstance(c, int) else one_line(str(c)) for c in column]
-        align = str.rjust if any(isinstance(cell, int) for cell in column) else str.ljust
+        is_number = place < numbers or any(isinstance(cell, int) for cell in column)
+        align = str.rjust if is_number else str.ljust
         width = max(map(len, cells))
         columns.append([align(cell, width) for cell in cells])
     for row in zip(*columns, strict=True):
         click.echo(indent + "  ".join(row).rstrip())
+
+
+def show_section(title: str, rows: Iterable[Sequence[object]], numbers: int = 0) -> None:
+    """A table under a title, or nothing if it has no rows."""
+    if rows := list(rows):
+        show(f"\n{title}")
+        show_table(rows, "  ", numbers)
 
 
 @contextmanager

@@ -1,43 +1,67 @@
 """Graphs as text."""
 
 import itertools
-from collections import defaultdict
-from textwrap import indent
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from interp.ir.graph import Graph, Value
-from interp.ir.types import TensorType
+from interp.ir.graph import Graph, Node, Value
+from interp.ir.printable import one_line
+from interp.ir.types import UNKNOWN, TensorType, Type
 
 _MAX_SHOWN = 8
 
 
-def show_graph(graph: Graph) -> str:
-    """One line for each node. Small constants are written out, and nameless values numbered."""
-    numbers: defaultdict[Value, int] = defaultdict(itertools.count().__next__)
+def show_graph(
+    graph: Graph, types: Mapping[Value, Type] | None = None, input_names: Sequence[str] = ()
+) -> str:
+    """One line for each node, which ends in the user's nodes that it stands for.
 
-    def use(value: Value | None) -> str:
-        if value is None:
-            return "_"
-        if value.producer is None and value.constant is not None:
-            return _show_attribute(value.constant)
-        return value.name or f"%{numbers[value]}"
-
-    def define(values: list[Value]) -> str:
-        return ", ".join(f"{use(value)}: {value.type}" for value in values)
-
-    lines = []
-    for node in graph.nodes:
-        settings = [f"{k}={_show_attribute(v)}" for k, v in node.op.set_attributes().items()]
-        arguments = ", ".join([*map(use, node.inputs), *settings])
-        lines.append(f"{define(node.outputs)} = {node.op.name}({arguments})")
-    lines.append(f"return {', '.join(map(use, graph.outputs))}")
-    return f"graph({define(graph.inputs)}):\n" + indent("\n".join(lines), "  ")
+    Small constants are written out, and nameless values numbered.
+    """
+    printer = _Printer(types or {}, dict(zip(graph.inputs, input_names, strict=False)))
+    return "\n".join(map(one_line, printer.lines("graph", graph)))
 
 
-def _show_attribute(value: object) -> str:
-    if isinstance(value, Graph):
-        return "\n" + indent(show_graph(value), "    ")
+def show_attribute(value: object) -> str:
     if isinstance(value, np.ndarray):
         return str(value.tolist() if value.size <= _MAX_SHOWN else TensorType.of(value))
-    return str(value)
+    if isinstance(value, tuple | list) and len(value) > 2 * _MAX_SHOWN:
+        return f"({', '.join(map(str, value[:_MAX_SHOWN]))}, ... {len(value):,} in all)"
+    return f"{value:.7g}" if isinstance(value, float) else str(value)
+
+
+class _Printer:
+    def __init__(self, types: Mapping[Value, Type], names: dict[Value, str]) -> None:
+        self._types, self._names = types, names
+        self._numbers = itertools.count()
+
+    def lines(self, title: str, graph: Graph) -> Iterator[str]:
+        yield f"{title}({self._define(graph.inputs)}):"
+        for node in graph.nodes:
+            yield from (f"  {line}" for line in self._node(node))
+        yield f"  return {', '.join(map(self._use, graph.outputs))}"
+
+    def _node(self, node: Node) -> Iterator[str]:
+        attributes = node.op.set_attributes()
+        bodies = {key: value for key, value in attributes.items() if isinstance(value, Graph)}
+        settings = [f"{k}={show_attribute(v)}" for k, v in attributes.items() if k not in bodies]
+        arguments = ", ".join([*map(self._use, node.inputs), *settings])
+        origin = f"  # {node.label}" if node.name or node.origins else ""
+        yield f"{self._define(node.outputs)} = {node.op.name}({arguments}){origin}"
+        for key, body in bodies.items():
+            yield from (f"  {line}" for line in self.lines(key, body))
+
+    def _define(self, values: list[Value]) -> str:
+        typed = ((self._use(value), self._types.get(value, value.type)) for value in values)
+        return ", ".join(name if type_ == UNKNOWN else f"{name}: {type_}" for name, type_ in typed)
+
+    def _use(self, value: Value | None) -> str:
+        if value is None:
+            return "_"
+        if value.producer is None and (array := value.constant) is not None:
+            named = value.name and array.size > _MAX_SHOWN
+            return f"{value.name}: {value.type}" if named else show_attribute(array)
+        if value not in self._names:
+            self._names[value] = value.name or f"%{next(self._numbers)}"
+        return self._names[value]

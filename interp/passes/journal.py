@@ -22,6 +22,8 @@ class Fusion(NamedTuple):
 class Journal:
     stage: str | None
     """The stage after which the graph is wanted as text."""
+    input_names: list[str]
+    """Those of the graph's inputs, whose values lose them in planning."""
     graphs: list[str] = field(default_factory=list)
     fusions: list[Fusion] = field(default_factory=list)
 
@@ -30,8 +32,8 @@ _current: ContextVar[Journal | None] = ContextVar("journal", default=None)
 
 
 @contextmanager
-def keeping_journal(stage: str | None = None) -> Iterator[Journal]:
-    token = _current.set(journal := Journal(stage))
+def keeping_journal(stage: str | None, input_names: list[str]) -> Iterator[Journal]:
+    token = _current.set(journal := Journal(stage, input_names))
     try:
         yield journal
     finally:
@@ -41,7 +43,7 @@ def keeping_journal(stage: str | None = None) -> Iterator[Journal]:
 def note_stage(stage: str, graph: Graph) -> None:
     """The text is made at once, since the next stage uses the graph up."""
     if (journal := _current.get()) and journal.stage == stage:
-        journal.graphs.append(show_graph(graph))
+        journal.graphs.append(show_graph(graph, input_names=journal.input_names))
 
 
 def note_fusion(rule: str, nodes: Iterable[Node], objection: str | None = None) -> None:

@@ -1,0 +1,209 @@
+"""`inspect`, and what it finds."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from numbers import Integral
+from typing import Any
+
+from interp.ir.dims import Dim
+from interp.ir.errors import InputError
+from interp.ir.printable import one_line
+from interp.ir.printer import show_graph
+from interp.ir.types import UNKNOWN, is_known, without_contents
+from interp.loading import load
+from interp.model import Model, ValueInfo
+from interp.ops.unreadable import tolerating
+from interp.passes.journal import Fusion
+from interp.runtime.backend import StepInfo
+from interp.runtime.signature import with_sizes
+from interp.tools.debugging.file_nodes import file_nodes
+from interp.tools.feeds import require_symbols
+from interp.tools.inspection.conditions import Requirement, requirements
+from interp.tools.inspection.costs import Arithmetic, bytes_by_node, count_flops, peak_memory
+from interp.tools.inspection.overview import overview
+from interp.tools.inspection.planning import DryPlan, kernel_name
+from interp.tools.inspection.survey import Problem, Survey
+from interp.tools.report import Column, write_report
+from interp.tools.summary import describe_type
+from interp.tools.units import show_bytes, show_flops
+
+STAGES = ("loaded", "typed", "simplified", "recognised", "lowered")
+_MAX_FORMULA = 100
+_OPEN = "depends on the sizes of the inputs' dims"
+
+
+def inspect(model: Any, dims: Mapping[str, int] | None = None, **options: Any) -> Inspection:
+    """Look into a model without running it, for the sizes that `dims` gives its inputs' symbols.
+
+    `model` is a `Model`, or what `load` takes with these `options`. Then it may be one that `load`
+    refuses for its nodes.
+    """
+    if isinstance(model, Model):
+        if options:
+            raise InputError(f"{', '.join(options)} cannot be given for a model that is loaded")
+        return Inspection(model, dims or {})
+    with tolerating():
+        loaded = load(model, **options)
+    return Inspection(loaded, dims or {})
+
+
+class Inspection:
+    """Each finding is worked out when it is first asked for."""
+
+    def __init__(self, model: Model, dims: Mapping[str, int]) -> None:
+        self._model, self._graph, self._dims = model, model.source.graph, _checked(dims, model)
+        declared = (value.type for value in self._graph.inputs)
+        types = [with_sizes(t, self._dims) if is_known(t) else t for t in declared]
+        self._survey = Survey(self._graph, types)
+        self.problems: list[Problem] = self._survey.problems
+        """Why the model cannot run: each node that cannot be read or cannot take its inputs."""
+
+    @property
+    def inputs(self) -> list[ValueInfo]:
+        return [self._info(info.name) for info in self._model.inputs]
+
+    @property
+    def outputs(self) -> list[ValueInfo]:
+        """Where a problem hides an output's type, it is the one that the file declares."""
+        if not (self.problems or self._dims):
+            return self._model.outputs
+        inferred = [self._info(value.name) for value in self._graph.outputs]
+        hints = self._model.source.output_hints or [UNKNOWN] * len(inferred)
+        return [
+            ValueInfo(info.name, hint) if info.type == UNKNOWN else info
+            for info, hint in zip(inferred, hints, strict=True)
+        ]
+
+    @property
+    def flops(self) -> Dim:
+        """Of the products and convolutions. It is a formula in the dims that were not given."""
+        return self._arithmetic.flops
+
+    @cached_property
+    def peak_memory(self) -> int | None:
+        """The most bytes that values hold at once, as written. None if a dim was not given."""
+        return peak_memory(self._survey)
+
+    @cached_property
+    def conditions(self) -> list[Requirement]:
+        """What the graph requires of the dims that were not given."""
+        return requirements(self._survey)
+
+    @property
+    def fusions(self) -> list[Fusion]:
+        """Those that a plan makes, and then those that it declines."""
+        return self._plan.fusions
+
+    @property
+    def steps(self) -> list[StepInfo]:
+        return self._plan.steps
+
+    @property
+    def unplanned(self) -> list[str]:
+        """The nodes that `steps` and `fusions` leave out, for a problem or for lack of data."""
+        return self._plan.unplanned
+
+    def text(self, stage: str = "typed") -> str:
+        """The graph after one of `STAGES`. From "simplified" on, each segment is a graph."""
+        if stage not in STAGES:
+            raise InputError(f"there is no stage {stage!r}; the stages are {', '.join(STAGES)}")
+        if stage in ("loaded", "typed"):
+            return show_graph(self._graph, self._survey.types if stage == "typed" else None)
+        if stage == "lowered":
+            lines = (f"{kernel_name(step)}  # {' + '.join(step.labels)}" for step in self.steps)
+            return "\n".join(map(one_line, lines))
+        self._plan = self._planned(stage)
+        return "\n\n".join(self._plan.graphs)
+
+    def summary(self) -> dict[str, Any]:
+        """All that needs no plan, as plain data."""
+        return overview(self._model.source) | {
+            "inputs": list(map(_described, self.inputs)),
+            "outputs": list(map(_described, self.outputs)),
+            "flops": _plain(self.flops),
+            "flops_uncounted": self._arithmetic.uncounted,
+            "peak_memory_bytes": self.peak_memory,
+            "conditions": [
+                {"condition": str(each), "node": each.node, "broadcast": each.broadcast}
+                for each in self.conditions
+            ],
+            "problems": [
+                {"node": each.node, "error": type(each.error).__name__, "message": str(each)}
+                for each in self.problems
+            ],
+        }
+
+    def nodes(self) -> list[dict[str, Any]]:
+        """The file's nodes in the main graph, as plain data."""
+        return [
+            {
+                "name": node.name,
+                "operator": node.operator,
+                "inputs": [value.name for value in node.inputs if value.name],
+                "outputs": [_described(self._info(v.name)) for v in node.outputs if v.name],
+                "flops": _plain(self._arithmetic.by_node.get(node.label, 0)),
+            }
+            for node in file_nodes(self._graph)
+            if any(value.name for value in node.outputs)
+        ]
+
+    def costs(self) -> dict[str, str]:
+        """The arithmetic and the memory, in words."""
+        flops = show_flops(self.flops) if isinstance(self.flops, int) else f"{self.flops} FLOP"
+        if len(flops) > _MAX_FORMULA:
+            flops = _OPEN
+        elif left_out := len(self._arithmetic.uncounted):
+            flops += f"; that of {left_out:,} node{'s' * (left_out > 1)} only a run can tell"
+        peak = self.peak_memory
+        memory = _OPEN if peak is None else f"{show_bytes(peak)}, and weights"
+        return {"Arithmetic": flops, "Peak memory": memory}
+
+    def report(self, path: str | os.PathLike[str], title: str = "Model") -> None:
+        """Write the graph as a page. It is coloured by arithmetic if all dims have sizes."""
+        conditions = "; ".join(map(str, self.conditions))
+        facts = self.costs() | ({"Conditions": conditions} if conditions else {})
+        weights, results = bytes_by_node(self._survey)
+        columns = [Column("weights", weights, "bytes")]
+        if self.peak_memory is not None:
+            columns.insert(0, Column("arithmetic", self._arithmetic.known(), "flops"))
+            columns.append(Column("results", results, "bytes"))
+        write_report(
+            path, self._model, title=title, inputs=self._survey, columns=columns, facts=facts
+        )
+
+    @cached_property
+    def _arithmetic(self) -> Arithmetic:
+        return count_flops(self._survey)
+
+    @cached_property
+    def _plan(self) -> DryPlan:
+        return self._planned(None)
+
+    def _planned(self, stage: str | None) -> DryPlan:
+        if not self._model.settings.optimize:
+            raise InputError("a model that is not optimised runs as written, and has no plan")
+        return DryPlan(self._survey, self._dims, self._model.backend, stage)
+
+    def _info(self, name: str) -> ValueInfo:
+        return ValueInfo(name, without_contents(self._survey.type_of(self._model.find(name))))
+
+
+def _checked(dims: Mapping[str, int], model: Model) -> dict[str, int]:
+    if not isinstance(dims, Mapping):
+        raise InputError(f"dims are a dict of sizes by name, not a {type(dims).__name__}")
+    for name, size in dims.items():
+        if not (isinstance(name, str) and isinstance(size, Integral) and size >= 0):
+            raise InputError(f"dims are counts by name, but {name!r} is given as {size!r}")
+    require_symbols(model, dims)
+    return {name: int(size) for name, size in dims.items()}
+
+
+def _described(info: ValueInfo) -> dict[str, Any]:
+    return {"name": info.name} | describe_type(info.type)
+
+
+def _plain(dim: Dim) -> int | str:
+    return dim if isinstance(dim, int) else str(dim)

@@ -1,0 +1,153 @@
+"""What the page shows as boxes: the file's nodes, the ends of its graphs, and groups of them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import accumulate
+from typing import Literal
+
+from interp.ir.graph import Graph, Value
+from interp.ir.printer import show_attribute
+from interp.ops.unreadable import Unreadable
+from interp.tools.debugging.file_nodes import FileNode, file_nodes
+from interp.tools.inspection.survey import Survey
+
+_MAX_CHILDREN = 64
+"""More boxes than this are slow to lay out, and hard to read."""
+_MIN_RUN, _MAX_RUN = 12, 36
+_MAX_LOOSE_ENDS = 8
+_MAX_DEPTH = 24
+
+
+@dataclass(eq=False)
+class Item:
+    kind: Literal["node", "input", "output", "group"]
+    title: str
+    name: str = ""
+    label: str = ""
+    inputs: list[Value] = field(default_factory=list)
+    outputs: list[Value] = field(default_factory=list)
+    attributes: dict[str, str] = field(default_factory=dict)
+    children: list[Item] = field(default_factory=list)
+    """A group's members, or what is in a node's subgraphs."""
+    parent: Item | None = None
+    passing: int = 0
+    """The number of values that are made before it and read by it or after it."""
+
+    def walk(self) -> Iterator[Item]:
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+    def ancestry(self) -> list[Item]:
+        """From the outermost group down to this item."""
+        return [*(self.parent.ancestry() if self.parent else ()), self]
+
+
+class Outline:
+    def __init__(self, survey: Survey) -> None:
+        self.survey = survey
+        self.makers: dict[Value, Item] = {}
+        self._captured: dict[Value, Value] = {}
+        self.items = list(Item("group", "", children=self._contents(survey.graph)).walk())
+        """Each comes before its children. The first is the whole model."""
+        for item in self.items:
+            for child in item.children:
+                child.parent = item
+
+    def _contents(self, graph: Graph) -> list[Item]:
+        own = [value for value in graph.inputs if value not in self._captured]
+        inputs = [Item("input", "input", value.name, outputs=[value]) for value in own]
+        self.makers.update(zip(own, inputs, strict=True))
+        nodes = [self._node(node) for node in file_nodes(graph)]
+        outputs = [Item("output", "output", v.name, inputs=[self._outer(v)]) for v in graph.outputs]
+        _count_passing(nodes)
+        return [*_ends("inputs", inputs), *_by_scope(nodes, depth=0), *_ends("outputs", outputs)]
+
+    def _node(self, node: FileNode) -> Item:
+        inputs = [self._outer(value) for value in node.inputs]
+        # A node without a name goes by that of its result, which its label quotes.
+        name = node.name or node.label.partition('"')[2].removesuffix('"')
+        item = Item("node", node.operator, name, node.label, inputs, node.outputs)
+        for part in node.nodes:
+            self.makers.update(dict.fromkeys(part.outputs, item))
+            captured = part.operands[len(part.operands) - getattr(part.op, "captured", 0) :]
+            for key, value in part.op.set_attributes().items():
+                if isinstance(value, Graph):
+                    item.children.append(self._body(key, value, captured))
+                elif key not in ("captured", "outputs") and not isinstance(part.op, Unreadable):
+                    item.attributes[key] = show_attribute(value)
+        if len(item.children) == 1:
+            item.children = item.children[0].children
+        return item
+
+    def _body(self, key: str, body: Graph, captured: list[Value]) -> Item:
+        stand_ins = body.inputs[len(body.inputs) - len(captured) :]
+        self._captured.update(zip(stand_ins, map(self._outer, captured), strict=True))
+        return Item("group", key, children=self._contents(body))
+
+    def _outer(self, value: Value) -> Value:
+        return self._captured.get(value, value)
+
+
+def _count_passing(nodes: list[Item]) -> None:
+    last_use = {value: index for index, node in enumerate(nodes) for value in node.inputs}
+    changes = [0] * (len(nodes) + 1)
+    for index, node in enumerate(nodes):
+        for value in node.outputs:
+            changes[index + 1] += 1
+            changes[last_use.get(value, index) + 1] -= 1
+    for node, passing in zip(nodes, accumulate(changes), strict=False):
+        node.passing = passing
+
+
+def _ends(title: str, ends: list[Item]) -> list[Item]:
+    return ends if len(ends) <= _MAX_LOOSE_ENDS else [_group(title, _in_runs(ends))]
+
+
+def _by_scope(nodes: list[Item], depth: int) -> list[Item]:
+    """Nodes called `a/b/c` and `a/b/d` are in the group `a/b`, if `a` holds nothing else."""
+    scopes: dict[str | Item, list[Item]] = {}
+    for node in nodes:
+        path = _scope_of(node)
+        scopes.setdefault(path[depth] if depth < len(path) else node, []).append(node)
+    items = []
+    for scope, members in scopes.items():
+        if isinstance(scope, Item) or len(members) == 1:
+            items += members
+            continue
+        children = _by_scope(members, depth + 1)
+        if len(children) == 1:
+            items.append(_group(f"{scope}/{children[0].title}", children[0].children))
+        else:
+            items.append(_group(scope, children))
+    return _in_runs(items)
+
+
+def _scope_of(node: Item) -> list[str]:
+    return [part for part in node.name.split("/", _MAX_DEPTH)[:-1] if part]
+
+
+def _in_runs(items: list[Item]) -> list[Item]:
+    """Where names give too few groups, cut the running order where the fewest values pass."""
+    if len(items) <= _MAX_CHILDREN:
+        return items
+    runs, start = [], 0
+    while len(items) - start > _MAX_RUN:
+        cuts = range(start + _MIN_RUN, min(start + _MAX_RUN, len(items) - _MIN_RUN) + 1)
+        end = min(reversed(cuts), key=lambda cut: items[cut].passing)
+        runs.append(items[start:end])
+        start = end
+    runs.append(items[start:])
+    return _in_runs([_group(f"{_end(run[0], 0)} … {_end(run[-1], -1)}", run) for run in runs])
+
+
+def _end(item: Item, side: int) -> str:
+    if item.kind == "group":
+        return item.title.split(" … ")[side]
+    return item.name.rpartition("/")[2] or item.title
+
+
+def _group(title: str, children: list[Item]) -> Item:
+    return Item("group", title, children=children, passing=children[0].passing)

@@ -1,0 +1,81 @@
+"""Where boxes and arrows go. Graphviz decides, and is told sizes only, never a name."""
+
+from functools import lru_cache
+from importlib import import_module
+from types import ModuleType
+from typing import NamedTuple, TypeAlias
+
+from interp.ir.errors import UnsupportedError
+
+Point: TypeAlias = tuple[int, int]
+
+_INCH = 72
+_LABEL_HEIGHT = 12
+_SETTINGS = """
+    graph [nodesep=0.25, ranksep=0.3, nslimit=8, mclimit=2];
+    node [shape=box, fixedsize=true, label=""];
+    edge [dir=none, tailport=s, headport=n];
+"""
+
+
+class Arrow(NamedTuple):
+    tail: int
+    head: int
+    label_width: int
+
+
+class Route(NamedTuple):
+    curve: list[Point]
+    """A start, and three points for each piece of a cubic Bézier curve."""
+    label: Point | None
+    """The middle of the label's left side."""
+
+
+class Layout(NamedTuple):
+    size: Point
+    centres: list[Point]
+    routes: list[Route]
+
+
+def require_graphviz() -> ModuleType:
+    try:
+        return import_module("pygraphviz")
+    except ImportError as error:
+        raise UnsupportedError("a report needs Graphviz: pip install 'interp[report]'") from error
+
+
+@lru_cache(maxsize=256)
+def lay_out(sizes: tuple[Point, ...], arrows: tuple[Arrow, ...]) -> Layout:
+    """From the top down. At most one arrow leads from a box to another."""
+    boxes = [f"{i} [width={w / _INCH}, height={h / _INCH}];" for i, (w, h) in enumerate(sizes)]
+    edges = [f"{arrow.tail} -> {arrow.head} {_room_for(arrow.label_width)};" for arrow in arrows]
+    graph = require_graphviz().AGraph(
+        string="\n".join(["digraph {", _SETTINGS, *boxes, *edges, "}"])
+    )
+    return _read(graph.draw(format="plain", prog="dot").decode(), arrows)
+
+
+def _room_for(width: int) -> str:
+    """An empty table needs no font, so the layout is the same on every machine."""
+    cell = f'<td fixedsize="true" width="{width}" height="{_LABEL_HEIGHT}"></td>'
+    return f'[label=<<table border="0" cellspacing="0"><tr>{cell}</tr></table>>]' if width else ""
+
+
+def _read(text: str, arrows: tuple[Arrow, ...]) -> Layout:
+    """Graphviz's plain format, whose lengths are inches and whose y points up."""
+    (_, _, width, height), *lines = map(str.split, text.replace("\\\n", "").splitlines())
+
+    def point(x: str, y: str) -> Point:
+        return round(float(x) * _INCH), round((float(height) - float(y)) * _INCH)
+
+    def route(arrow: Arrow) -> Route:
+        count, *words = edges[arrow.tail, arrow.head]
+        curve = [point(*words[2 * i : 2 * i + 2]) for i in range(int(count))]
+        if not arrow.label_width:
+            return Route(curve, None)
+        x, y = point(*words[-4:-2])
+        return Route(curve, (x - arrow.label_width // 2, y))
+
+    centres = {int(line[1]): point(*line[2:4]) for line in lines if line[0] == "node"}
+    edges = {(int(line[1]), int(line[2])): line[3:] for line in lines if line[0] == "edge"}
+    return Layout(point(width, "0"), [centres[i] for i in sorted(centres)], [*map(route, arrows)])

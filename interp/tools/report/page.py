@@ -1,0 +1,94 @@
+"""The page: the model as JSON, with the style and the scripts of `assets/` around it."""
+
+import base64
+import hashlib
+import html
+import os
+from collections.abc import Mapping, Sequence
+from importlib.resources import files
+from pathlib import Path
+from string import Template
+from typing import Any, Literal, NamedTuple
+
+from interp.ir.printable import one_line, printable
+from interp.model import Model
+from interp.tools.files import replacing
+from interp.tools.inspection.overview import facts_of
+from interp.tools.inspection.survey import Survey, types_of_data
+from interp.tools.json_data import dump_json
+from interp.tools.report.drawing import draw
+from interp.tools.report.items import Outline
+from interp.tools.report.layout import require_graphviz
+
+_SCRIPTS = ("model", "measures", "geometry", "graph", "viewport", "details", "table", "main")
+
+
+class Column(NamedTuple):
+    """A number for some of the nodes, by their labels."""
+
+    name: str
+    values: Mapping[str, float]
+    unit: Literal["number", "error", "seconds", "bytes", "flops", "flop/s"] = "number"
+    """Seconds, bytes and flops add up over a group. Of the others, it shows the greatest."""
+
+
+def write_report(
+    path: str | os.PathLike[str],
+    model: Model,
+    *,
+    title: str,
+    inputs: Mapping[str, object] | Survey | None = None,
+    columns: Sequence[Column] = (),
+    facts: Mapping[str, str] | None = None,
+    notes: Mapping[str, str] | None = None,
+    selected: str | None = None,
+) -> None:
+    """The first of `columns` colours the graph and sorts the table.
+
+    Edges show the shapes for `inputs`. `facts` are about the whole, `notes` about nodes by their
+    labels, and the page opens at the node that is `selected`.
+    """
+    require_graphviz()
+    graph = model.source.graph
+    survey = (
+        inputs if isinstance(inputs, Survey) else Survey(graph, types_of_data(graph, inputs or {}))
+    )
+    outline = Outline(survey)
+    labels = [item.label for item in outline.items]
+    document = draw(outline) | {
+        "facts": [
+            [key, one_line(text)]
+            for key, text in {**(facts or {}), **facts_of(model.source)}.items()
+        ],
+        "columns": [_column(column, labels) for column in columns if column.values],
+        "notes": {i: printable(notes[k]) for i, k in enumerate(labels) if notes and k in notes},
+        "problems": [[_index(labels, each.node), printable(str(each))] for each in survey.problems],
+        "selected": _index(labels, selected),
+    }
+    with replacing(Path(path).expanduser()) as file:
+        file.write(_page(one_line(title), document).encode())
+
+
+def _column(column: Column, labels: list[str]) -> dict[str, Any]:
+    values = {i: float(column.values[k]) for i, k in enumerate(labels) if k in column.values}
+    return {"name": column.name, "unit": column.unit, "values": values}
+
+
+def _index(labels: list[str], label: str | None) -> int | None:
+    return labels.index(label) if label in labels else None
+
+
+def _page(title: str, document: dict[str, Any]) -> str:
+    """The JSON holds no `<`, so no name can end its element. The policy admits our script alone."""
+    script = "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
+    return Template(_asset("page.html")).substitute(
+        title=html.escape(title),
+        style=_asset("page.css"),
+        document=dump_json(document).replace("<", "\\u003c"),
+        script=script,
+        digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+
+
+def _asset(name: str) -> str:
+    return (files("interp.tools.report") / "assets" / name).read_text(encoding="utf-8")

@@ -1,0 +1,57 @@
+"""The recorded steps of one run, in time."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from interp.runtime.recording import StepRecord
+from interp.tools.files import replacing
+from interp.tools.inspection.planning import kernel_name
+from interp.tools.json_data import dump_json
+
+_THREAD = {"pid": 1, "tid": 1}
+
+
+def own_seconds(steps: Sequence[StepRecord]) -> list[float]:
+    """Each step's time, less that of the steps of its subgraphs."""
+    seconds = []
+    outermost: list[StepRecord] = []
+    for step in steps:
+        inside = 0.0
+        while outermost and outermost[-1].start > step.start:
+            inside += outermost.pop().seconds
+        outermost.append(step)
+        seconds.append(max(step.seconds - inside, 0))
+    return seconds
+
+
+def write_trace(
+    path: str | os.PathLike[str], steps: Sequence[StepRecord], names: Mapping[tuple[str, ...], str]
+) -> None:
+    """Chrome's Trace Event Format. `names` has what to call a step, by its nodes."""
+    origin = min((step.start for step in steps), default=0)
+    events = [
+        {"ph": "M", "name": "process_name", "args": {"name": "interp"}} | _THREAD,
+        {"ph": "M", "name": "thread_name", "args": {"name": "steps"}} | _THREAD,
+        *(
+            _event(step, names[step.info.labels], origin)
+            for step in sorted(steps, key=lambda step: step.start)
+        ),
+    ]
+    with replacing(Path(path).expanduser()) as file:
+        file.write(dump_json({"traceEvents": events, "displayTimeUnit": "ms"}).encode())
+
+
+def _event(step: StepRecord, name: str, origin: float) -> dict[str, Any]:
+    """Times are microseconds. They are whole nanoseconds, since slices that overlap are dropped."""
+    start, end = (round(1e9 * (step.start - origin + after)) for after in (0, step.seconds))
+    facts = {"nodes": step.info.labels, "bytes": step.bytes, "tasks": step.tasks}
+    return _THREAD | {
+        "ph": "X",
+        "name": name,
+        "cat": kernel_name(step.info),
+        "ts": start / 1e3,
+        "dur": (end - start) / 1e3,
+        "args": facts,
+    }
