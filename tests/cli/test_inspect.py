@@ -41,7 +41,9 @@ def test_shapes_of_every_node(shell, model):
 def test_shapes_that_do_not_fit_are_explained(shell):
     shell.model(MODEL, w=np.ones((5, 2), np.float32), b=np.ones(2, np.float32))
     shell("inspect", "m.onnx")
-    assert 'MatMul "fc"' in shell.error("inspect", "m.onnx", "--shapes")
+    result = shell("inspect", "m.onnx", "--shapes", status=1)
+    assert 'Error: the model cannot run: MatMul "fc"' in result.stderr
+    assert "Problems (1)" in result.stdout
 
 
 def test_text_from_the_file_cannot_steer_the_terminal(shell, model):
@@ -49,3 +51,33 @@ def test_text_from_the_file_cannot_steer_the_terminal(shell, model):
     proto.doc_string = "\x1b]0;title\x07"
     onnx.save(proto, model)
     assert r"\x1b]0;title\x07" in shell("inspect", model).stdout
+
+
+@pytest.mark.parametrize("options", [["--shapes"], ["--stage", "typed"], ["--stage", "lowered"]])
+def test_a_name_stays_text_on_one_line(shell, model, options):
+    proto = onnx.load(model)
+    proto.graph.node[0].name = "[red]a\nb\x1b[2J\u202e"
+    onnx.save(proto, model)
+    assert r"[red]a\nb\x1b[2J\u202e" in shell("inspect", model, *options).stdout
+
+
+def test_costs_for_given_dims(shell, model):
+    assert shell.json("inspect", model)["flops"] == "12*batch"
+    found = shell.json("inspect", model, "--dim", "batch=1000")
+    assert (found["flops"], found["peak_memory_bytes"]) == (12_000, 12_000 + 2 * 8_000)
+    assert "12.0 kFLOP" in shell("inspect", model, "--dim", "batch=1000").stdout
+
+
+def test_conditions(shell):
+    shell.model("g (float[n] x) => (y, z) { [halves] y, z = Split<num_outputs=2>(x) }")
+    assert shell.json("inspect", "m.onnx")["conditions"] == []
+    shell.model("g (float[n] x) => (y) { [rows] y = Reshape(x, s) }", s=np.array([-1, 4]))
+    assert 'n is a multiple of 4  Reshape "rows"' in shell("inspect", "m.onnx").stdout
+
+
+def test_a_model_that_cannot_be_loaded_is_shown_with_all_its_problems(shell):
+    shell.model("g (float[2] x) => (y, z) { [a] y = Frob(x) [b] z = Relu<nonsense=1>(x) }")
+    found = shell.json("inspect", "m.onnx", "--report", "r.html", status=1)
+    assert [each["node"] for each in found["problems"]] == ['Frob "a"', 'Relu "b"']
+    assert found["operators"] == {"Frob": 1, "Relu": 1}
+    assert shell.files() == ["m.onnx", "r.html"]

@@ -10,6 +10,7 @@ from interp.ir.errors import Error, InputError, ShapeError
 from interp.ir.graph import Graph, Node, Value
 from interp.ir.types import UNKNOWN, Type, type_of
 from interp.lod import without_lod
+from interp.ops.control.branch import If
 from interp.ops.semantics import blame
 from interp.ops.unreadable import Unreadable
 from interp.shapes.explain import explain
@@ -73,13 +74,20 @@ class Survey:
         if isinstance(node.op, Unreadable):
             self.refused.add(node)
             return node.op.declared
-        with collecting_conditions():
-            return infer_node(node, self.input_types(node), self._infer_body)
+        failures: list[_BodyError] = []
 
-    def _infer_body(self, body: Graph, inputs: Sequence[Type]) -> list[Type]:
-        if problems := self._sweep(body, inputs):
-            raise _BodyError(problems)
-        return list(map(self.type_of, body.outputs))
+        def infer_body(body: Graph, inputs: Sequence[Type]) -> list[Type]:
+            if problems := self._sweep(body, inputs):
+                failures.append(_BodyError(problems))
+                raise failures[-1]
+            return list(map(self.type_of, body.outputs))
+
+        with collecting_conditions():
+            results = infer_node(node, self.input_types(node), infer_body)
+        # A loop that may not run at all gives up on an ill-shaped body in silence.
+        if failures and not isinstance(node.op, If) and all(type_ == UNKNOWN for type_ in results):
+            raise failures[0]
+        return results
 
     def _explained(self, error: Error, node: Node, graph: Graph) -> list[Problem]:
         if isinstance(error, _BodyError):
