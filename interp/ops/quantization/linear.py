@@ -118,9 +118,11 @@ class QuantizeLinear(LinearQuantization):
         if not is_float(precision):
             raise ShapeError(f"precision must be a float type, but is {dtype_name(precision)}")
         scale, zero_point = self.spread(x, scale, zero_point)
-        steps = x.astype(precision) / scale.astype(precision)
+        steps = x.astype(precision).widened() / scale.astype(precision).widened()
         dtype = dtype if self.output_dtype is None else self.output_dtype
-        return to_codes(steps.widened(), zero_point, dtype, saturate=self.saturate)
+        return to_codes(
+            steps.astype(precision).widened(), zero_point, dtype, saturate=self.saturate
+        )
 
 
 @operator

@@ -4,6 +4,8 @@ Four bytes make a word where the processor multiplies bytes and the weights are 
 points are then accounted for afterwards. Elsewhere they are taken off first, which needs 16 bits.
 """
 
+from typing import Any
+
 import numpy as np
 
 from interp.backends.cpu.builder import Builder
@@ -12,12 +14,18 @@ from interp.backends.cpu.routines import dots
 from interp.backends.cpu.routines.dots import INT16, Dot
 from interp.backends.cpu.rule import rule
 from interp.backends.cpu.words import Convert, WordProduct, fits_words
-from interp.ir.dtypes import INT8, INT32, UINT8, Array, DType
+from interp.ir.dims import at_least
+from interp.ir.dtypes import FLOAT32, INT8, INT32, UINT8, Array, DType
 from interp.ir.graph import Node, Value
+from interp.lowering.copies import reshaped
 from interp.lowering.expressions import Apply, Expression
 from interp.lowering.view import View
+from interp.ops.linalg.matmul import Gemm
+from interp.ops.quantization.dequantized import DequantizedProduct
 from interp.ops.quantization.products import IntegerProduct
 from interp.ops.spatial.conv import Conv
+
+_LONGEST_SUM = 2**31 // 255**2
 
 
 def _fits(node: Node) -> bool:
@@ -42,6 +50,43 @@ def _integer_product(build: Builder, node: Node, finish: Finish) -> View:
     if steps is not None:
         return left.times(steps, shape, from_bits)
     return left.times_view(build.view(w), _centered(build, w_zero), shape, from_bits)
+
+
+def _is_scaled_integer_product(node: Node) -> bool:
+    """The scales can be taken out of the sums, and those cannot overflow."""
+    op = node.op_as(DequantizedProduct)
+    x, x_scale, _, w, w_scale, w_zero, bias = [*node.inputs, None, None][:7]
+    if not (op.left and x and x_scale and w and w_scale) or bias or isinstance(op.product, Gemm):
+        return False
+    axis, scales = 0 if isinstance(op.product, Conv) else w.tensor.rank - 1, w_scale.tensor
+    return (
+        all(value is None or value.constant is not None for value in (w, w_scale, w_zero))
+        and {x.tensor.dtype, w.tensor.dtype} <= {INT8, UINT8}
+        and {x_scale.tensor.dtype, scales.dtype, node.outputs[0].tensor.dtype} == {FLOAT32}
+        and fits_words(op.product, x.tensor, w.tensor)
+        and x_scale.tensor.size == 1
+        and not op.right.block_size
+        and (scales.size == 1 or op.right.axis % w.tensor.rank == axis)
+        and at_least(_LONGEST_SUM * w.tensor.shape[axis], w.tensor.size)
+    )
+
+
+@rule("interp::DequantizedProduct", kind="anchor", accepts=_is_scaled_integer_product)
+def _scaled_integer_product(build: Builder, node: Node, finish: Finish) -> View:
+    product: Any = node.op_as(DequantizedProduct).product
+    inputs: list[Any] = [*node.inputs, None]
+    x, x_scale, x_zero, w, w_scale, w_zero = inputs[:6]
+    per_filter = (-1, *[1] * (w.tensor.rank - 1)) if isinstance(product, Conv) else (-1,)
+    w_zero = w_zero.constant if w_zero else np.zeros(1, w.tensor.dtype)
+    zeros = x_zero or Value.of(np.zeros((), x.tensor.dtype)), Value.of(w_zero.reshape(per_filter))
+    scales = build.constant(w_scale.constant.reshape(per_filter[:-1] or -1))
+    scale = Apply("Mul", FLOAT32, (reshaped(build, build.view(x_scale), ()), scales))
+    sums = Value(type=node.outputs[0].tensor.with_dtype(INT32))
+    return _integer_product(
+        build,
+        Node(IntegerProduct(product=product), [x, w, *zeros], [sums]),
+        lambda total: finish(Apply("Mul", FLOAT32, (_cast(total, FLOAT32), scale))),
+    )
 
 
 def _as_int32(sums: Expression) -> Expression:

@@ -1,0 +1,105 @@
+"""MatMulNBits, and MatMul of dequantised weights."""
+
+from typing import Any
+
+import numpy as np
+
+from interp.backends.cpu.blocked import LEAST_BLOCK, BlockedWeights, launch_blocked
+from interp.backends.cpu.builder import Builder
+from interp.backends.cpu.products import Finish
+from interp.backends.cpu.rule import rule
+from interp.ir.dtypes import FLOAT32, INT8, UINT8, Array, bit_width, finite_range, is_integer
+from interp.ir.graph import Node, Value
+from interp.lowering.expressions import Apply, Expression
+from interp.lowering.view import View
+from interp.ops.linalg.matmul import MatMul
+from interp.ops.microsoft.blocked import MatMulNBits
+from interp.ops.quantization.dequantized import DequantizedProduct
+from interp.ops.tensor import Tensor
+
+
+def _inputs(node: Node) -> list[Any]:
+    """With None for those that are left out at the end."""
+    return [*node.inputs, None, None, None][:6]
+
+
+def _has_fixed_weights(node: Node, *parts: Value | None) -> bool:
+    is_fixed = all(part is None or part.constant is not None for part in parts)
+    return is_fixed and node.outputs[0].tensor.dtype == FLOAT32
+
+
+def _is_plain_nbits(node: Node) -> bool:
+    _, b, scales, zeros, groups, _ = _inputs(node)
+    return groups is None and _has_fixed_weights(node, b, scales, zeros)
+
+
+@rule("com.microsoft::MatMulNBits", kind="anchor", accepts=_is_plain_nbits)
+def _nbits(build: Builder, node: Node, finish: Finish) -> View:
+    op, (a, b, scales, zeros, _, bias) = node.op_as(MatMulNBits), _inputs(node)
+
+    def with_bias(sums: Expression) -> Expression:
+        return finish(Apply("Add", FLOAT32, (sums, build.view(bias))) if bias else sums)
+
+    scales = scales.constant.reshape(op.N, -1)
+    weights = BlockedWeights(
+        b.constant,
+        lambda: b.constant.reshape(op.N, -1),
+        op.bits,
+        op.K,
+        op.block_size,
+        scales,
+        _array(op.zero_points(zeros and Tensor(zeros), scales.shape[1])),
+    )
+    return launch_blocked(build, build.view(a), weights, with_bias)
+
+
+def _array(x: Any) -> Array:
+    return x.constant
+
+
+def _is_blocked_matrix(node: Node) -> bool:
+    """Scales may change from column to column, and between blocks of the depth."""
+    op, (_, _, _, w, scale, zero) = node.op_as(DequantizedProduct), _inputs(node)
+    if (
+        op.left
+        or not isinstance(op.product, MatMul)
+        or not _has_fixed_weights(node, w, scale, zero)
+    ):
+        return False
+    dtype, size, is_along_depth = w.tensor.dtype, op.right.block_size, op.right.axis % 2 == 0
+    if not (w.tensor.rank == 2 and is_integer(dtype) and bit_width(dtype) <= 8):
+        return False
+    is_blocked = is_along_depth and size % LEAST_BLOCK == 0 if size else not is_along_depth
+    return scale.tensor.dtype == FLOAT32 and (scale.tensor.size == 1 or is_blocked)
+
+
+@rule("interp::DequantizedProduct", kind="anchor", accepts=_is_blocked_matrix)
+def _dequantized(build: Builder, node: Node, finish: Finish) -> View:
+    a, _, _, w, scale, zero = _inputs(node)
+    codes, size = w.constant, node.op_as(DequantizedProduct).right.block_size
+    (depth, columns), bits, (least, _) = (
+        codes.shape,
+        bit_width(codes.dtype),
+        finite_range(codes.dtype),
+    )
+    if scale.tensor.size == 1 or not size:
+        size = -(-depth // LEAST_BLOCK) * LEAST_BLOCK
+    zeros = zero.constant if zero else np.zeros(())
+    scales, zeros = (
+        np.broadcast_to(x.astype(FLOAT32), (-(-depth // size), columns)).T
+        for x in (scale.constant, zeros)
+    )
+    weights = BlockedWeights(
+        codes, lambda: _octets(codes, bits, int(least)), bits, depth, size, scales, zeros - least
+    )
+    return launch_blocked(build, build.view(a), weights, finish)
+
+
+def _octets(codes: Array, bits: int, least: int) -> Array:
+    """Each column's codes, counted from `least` and packed."""
+    unsigned, per_byte = codes.astype(INT8).view(UINT8) + UINT8.type(-least), 8 // bits
+    octets = np.zeros((-(-len(codes) // per_byte), codes.shape[1]), UINT8)
+    for place in range(per_byte):
+        part = unsigned[place::per_byte]
+        octets[: len(part)] |= part << (place * bits)
+    return octets.T

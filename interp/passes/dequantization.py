@@ -1,0 +1,47 @@
+"""Join products with the DequantizeLinear nodes before them, ahead of all folding.
+
+Folding would turn quantised weights into floats, which are up to eight times as large.
+"""
+
+from copy import copy
+
+from interp.ir.graph import Graph, Node, Value
+from interp.ops.layout.reshape import Transpose
+from interp.ops.linalg.matmul import Gemm, MatMul
+from interp.ops.quantization.dequantized import DequantizedProduct
+from interp.ops.quantization.linear import DequantizeLinear
+from interp.ops.spatial.conv import Conv
+
+
+def with_dequantized_products(graph: Graph) -> Graph:
+    """`graph` has no types yet, and stays as it is. The result shares its values."""
+    if not any(isinstance(node.op, DequantizeLinear) for node in graph.nodes):
+        return graph
+    makers: dict[Value | None, Node] = {node.outputs[0]: node for node in graph.nodes}
+    nodes = [_joined(node, makers) or node for node in graph.nodes]
+    return Graph(graph.inputs, nodes, graph.outputs).cut(graph.inputs, graph.outputs)
+
+
+def _joined(node: Node, makers: dict[Value | None, Node]) -> Node | None:
+    if not isinstance(product := node.op, MatMul | Gemm | Conv):
+        return None
+    x, w, *bias = node.inputs
+    left, right = makers.get(x), makers.get(w)
+    turn = right if right and isinstance(right.op, Transpose) and right.op.perm == (1, 0) else None
+    if turn and isinstance(product, MatMul):
+        product, right = Gemm(transB=True), makers.get(turn.inputs[0])
+    if not (right and isinstance(right.op, DequantizeLinear)):
+        return None
+    left = left if left and isinstance(left.op, DequantizeLinear) else None
+    joined = copy(node)  # A new node would become the producer of the shared values.
+    joined.op = DequantizedProduct(
+        product=product, left=left.op_as(DequantizeLinear) if left else None, right=right.op
+    )
+    joined.inputs = [*_three(left.inputs if left else [x]), *_three(right.inputs), *bias]
+    joined.origins = tuple(label for n in (left, right, turn, node) if n for label in n.labels)
+    return joined
+
+
+def _three(inputs: list[Value | None]) -> list[Value | None]:
+    """Codes, scale and zero point."""
+    return [*inputs, None, None][:3]
