@@ -6,11 +6,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
 
+import numpy as np
+
 from interp.backends.cpu.codegen.emit import Code
 from interp.backends.cpu.codegen.numbers import Num, maximum, minimum, where
-from interp.backends.cpu.routines import functions
+from interp.backends.cpu.routines import functions, halves
 from interp.backends.cpu.routines.block import Block, BlockRoutine
-from interp.ir.dtypes import INT32
+from interp.ir.dtypes import INT32, DType, is_narrow_float
 from interp.lowering.expressions import Term
 
 ANY_DTYPE: dict[str, Callable[..., Num]] = {
@@ -60,6 +62,10 @@ _VARIANTS: dict[str, Callable[..., Num]] = {
     "AtLeast": Num.at_least,
     "AtMost": Num.at_most,
     "CastInRange": lambda x: where(x.equals(x), x, 0).truncated(),
+    "FromFloat16": halves.from_float16,
+    "FromBfloat16": halves.from_bfloat16,
+    "ToFloat16": halves.to_float16,
+    "ToBfloat16": halves.to_bfloat16,
     "BitsAsInt32": lambda x: x.bits(INT32),
 }
 _FUNCTIONS = ANY_DTYPE | FLOATS | FLOAT32_ONLY | _VARIANTS
@@ -71,6 +77,11 @@ class Formula(BlockRoutine):
     """The result is the last term, or with no terms a copy of the one input."""
 
     terms: tuple[Term, ...] = ()
+
+    def __post_init__(self) -> None:
+        slots = tuple(slot._replace(dtype=_held(slot.dtype)) for slot in self.slots)
+        terms = tuple(term._replace(dtype=_held(term.dtype)) for term in self.terms)
+        self.__dict__.update(slots=slots, terms=terms)
 
     def sweep(self, code: Code, block: Block, rows: Num, columns: Num) -> None:
         # A polynomial is one long chain of instructions, so several run side by side.
@@ -86,6 +97,11 @@ class Formula(BlockRoutine):
                         _FUNCTIONS[function](*(values[i] for i in arguments)).astype(dtype)
                     )
                 result[span] = values[-1]
+
+
+def _held(dtype: DType) -> DType:
+    """A float of 16 bits is only ever converted, and stands as its bits until then."""
+    return np.dtype(np.uint16) if dtype.itemsize == 2 and is_narrow_float(dtype) else dtype
 
 
 def cost_of(terms: tuple[Term, ...]) -> int:

@@ -7,12 +7,13 @@ import numpy as np
 from interp.backends.cpu.builder import Builder
 from interp.backends.cpu.routines.formula import ANY_DTYPE, FLOAT32_ONLY, FLOATS
 from interp.backends.cpu.rule import rule
-from interp.ir.dtypes import FLOAT32, FLOAT64, DType
+from interp.ir.dtypes import FLOAT32, FLOAT64, DType, dtype_name
 from interp.ir.graph import Node, Value
 from interp.lowering.expressions import Apply, Expression
 from interp.lowering.rules import is_float32
 
 _MAX_INPUTS = 8
+_HALVES = {"float16": "Float16", "bfloat16": "Bfloat16"}
 _EXPONENTS = (2, 3, 4, -1, -2, 0.5, -0.5)
 
 
@@ -54,6 +55,22 @@ def _is_clipped_code(node: Node) -> bool:
 @rule("Cast", kind="elementwise", accepts=_is_clipped_code)
 def _code(build: Builder, node: Node, x: Expression) -> Expression:
     return Apply("CastInRange", node.outputs[0].tensor.dtype, (x,))
+
+
+def _converts_half(node: Node) -> bool:
+    """By way of float32, which would round a float64 twice."""
+    source, to = (value.tensor.dtype for value in (*node.operands, *node.outputs))
+    halves = [dtype_name(dtype) in _HALVES for dtype in (source, to)]
+    others = [dtype for dtype in (source, to) if dtype_name(dtype) not in _HALVES]
+    return any(halves) and source != FLOAT64 and all(map(_is_native, others))
+
+
+@rule("Cast", kind="elementwise", accepts=_converts_half)
+def _half(build: Builder, node: Node, x: Expression) -> Expression:
+    to = node.outputs[0].tensor.dtype
+    source, result = (_HALVES.get(dtype_name(dtype)) for dtype in (x.dtype, to))
+    wide = Apply(f"From{source}" if source else "Cast", FLOAT32, (x,))
+    return Apply(f"To{result}" if result else "Cast", to, (wide,))
 
 
 @rule(*ANY_DTYPE, kind="elementwise", accepts=_all_native)
