@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from interp.formats import HEAD_BYTES, converter, format_of
 from interp.hub import HUB_SCHEME, download
-from interp.ir.errors import Error, ModelError
+from interp.ir.errors import Error, FormatError, ModelError
 from interp.ir.folding import folding_account
 from interp.ir.source import Source
 from interp.model import Model
@@ -112,7 +112,7 @@ def _head(source: Path | bytes) -> bytes:
         with source.open("rb") as file:
             source = file.read(HEAD_BYTES)
     if not source:
-        raise ModelError("is empty")
+        raise FormatError("is empty")
     if source.startswith(_LFS_POINTER):
         raise ModelError("is a Git LFS pointer, not the model itself: fetch it with `git lfs pull`")
     return source[:HEAD_BYTES]

@@ -156,9 +156,11 @@ class GraphReader:
         if results is not None and draft.attributes:
             raise UnsupportedError(f"has the unknown attribute {', '.join(draft.attributes)}")
         outputs = [t.value for t in results] if results else _build(draft, list(captured.values()))
-        for made in nodes_behind(outputs, {*filter(None, inputs), *captured.values()}):
+        parts = nodes_behind(outputs, {*filter(None, inputs), *captured.values()})
+        is_rewritten = bool(results) or draft.key != key_of(node) or len(parts) > 1
+        for made in parts:
             made.name = scope.prefix + text(node.name) if node.name else ""
-            made.origins = (label_of(node),) if results or draft.key != key_of(node) else ()
+            made.origins = (label_of(node),) if is_rewritten else ()
             scope.nodes.append(made)
         self._bind(node, names, outputs, scope)
 

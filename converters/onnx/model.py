@@ -3,8 +3,8 @@
 from collections import Counter
 from pathlib import Path
 
-from interp.ir.errors import ModelError
-from interp.ir.source import Source
+from interp.ir.errors import FormatError, ModelError
+from interp.ir.source import Header, Source
 
 from ..folder import ModelFolder, is_inside_folder
 from .functions import Functions
@@ -22,7 +22,7 @@ def read_model(source: Path | bytes | pb.ModelProto, folder: Path | None = None)
     if isinstance(source, bytes):
         source = parse(pb.ModelProto(), source, "an ONNX model")
     if not source.graph.output:
-        raise ModelError("is not an ONNX model, or is cut short: it has no graph with outputs")
+        raise FormatError("is not an ONNX model, or is cut short: it has no graph with outputs")
     opsets = read_opsets(source.opset_import)
     if not opsets and source.ir_version >= 3:
         raise ModelError("is cut short or damaged: it does not say which opset it uses")
@@ -45,7 +45,28 @@ def read_model(source: Path | bytes | pb.ModelProto, folder: Path | None = None)
         weights=reader.weights,
         overridable=frozenset(value.name for value in reader.overridable),
         metadata={key: value for key, value in metadata.items() if value},
+        header=_header(source),
     )
+
+
+def _header(model: pb.ModelProto) -> Header:
+    graph = model.graph
+    tensors = {text(item.name): item.type.tensor_type for item in (*graph.output, *graph.input)}
+    return Header(
+        text(model.producer_name),
+        text(graph.name),
+        text(model.domain),
+        text(model.doc_string),
+        text(graph.doc_string),
+        model.model_version if model.HasField("model_version") else None,
+        {text(entry.key): text(entry.value) for entry in model.metadata_props},
+        {k: [*map(_spelled, t.shape.dim)] for k, t in tensors.items() if t.HasField("shape")},
+    )
+
+
+def _spelled(dim: pb.TensorShapeProto.Dimension) -> int | str | None:
+    is_size = dim.HasField("dim_value") and dim.dim_value >= 0
+    return dim.dim_value if is_size else text(dim.dim_param) or None
 
 
 def external_files(path: Path) -> list[str]:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from google.protobuf.message import DecodeError, Message
 
-from interp.ir.errors import ModelError
+from interp.ir.errors import FormatError, ModelError
 
 _GENERATED = "onnx.onnx_ml_pb2"
 _Message = TypeVar("_Message", bound=Message)
@@ -45,7 +45,7 @@ def parse(message: _Message, data: bytes, what: str) -> _Message:
     except DecodeError as error:
         if "MaxDepth" in str(error):
             raise ModelError("passes protobuf's fixed limit on nesting: 32 subgraphs") from error
-        raise ModelError(f"is not {what}, or is cut short or damaged") from error
+        raise FormatError(f"is not {what}, or is cut short or damaged") from error
     return message
 
 

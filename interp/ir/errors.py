@@ -9,6 +9,10 @@ class ModelError(Error):
     """The model cannot be read, or is not a valid graph."""
 
 
+class FormatError(ModelError):
+    """The bytes are not a model at all, or are damaged."""
+
+
 class ShapeError(Error):
     """An operator cannot accept the shapes or dtypes that reach it."""
 

@@ -1,6 +1,7 @@
 """What a converter hands over."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -13,6 +14,20 @@ class LodOrigin(NamedTuple):
 
     input: str
     dropped: int = 0
+
+
+class Header(NamedTuple):
+    """What a file says about itself, in its own spelling, for those who must repeat it."""
+
+    producer_name: str = ""
+    graph_name: str = ""
+    domain: str = ""
+    description: str = ""
+    graph_description: str = ""
+    version: int | None = None
+    properties: Mapping[str, str] = {}
+    shapes: Mapping[str, list[int | str | None]] = {}
+    """Of the inputs and outputs that are tensors of a known rank."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +46,7 @@ class Source:
     overridable: frozenset[str] = frozenset()
     """The weights that the file also lists as inputs, which a run may replace."""
     metadata: dict[str, str] = field(default_factory=dict)
+    header: Header = field(default_factory=Header)
     lods: dict[str, LodOrigin] = field(default_factory=dict)
     """The LoD that reaches each value, by the value's name."""
     offsets: dict[str, LodOrigin] = field(default_factory=dict)

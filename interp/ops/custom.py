@@ -1,6 +1,8 @@
 """The operators that users define. `interp.custom_op` makes a subclass for each definition."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from importlib import import_module
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,6 +14,7 @@ from interp.ir.types import TensorType
 from interp.ops.gradients import Outputs
 from interp.ops.literals import as_dtype
 from interp.ops.operator import Operator
+from interp.ops.registry import custom_operators, qualified_name
 from interp.ops.semantics import as_list
 from interp.ops.tensor import Tensor, apply, as_tensor
 from interp.ops.user_functions import UserFunction
@@ -22,6 +25,11 @@ _NUMERIC = np.ndarray | np.generic | int | float
 class CustomOperator(Operator):
     _forward: ClassVar[UserFunction]
     _backward: ClassVar[UserFunction]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It travels by name, with the module that defines it."""
+        key, module = qualified_name(self.domain, self.name), self._forward.module
+        return _arrived, (key, module, self.set_attributes())
 
     def _call(self, function: UserFunction, *arguments: object) -> Any:
         return function(arguments, self._forward.defaults | self.set_attributes())
@@ -44,6 +52,15 @@ class CustomOperator(Operator):
             )
         checked = (None if g is None else _result(g, self._backward) for g in grads)
         return list(checked)[: len(inputs)]
+
+
+def _arrived(key: str, module: str, attributes: dict[str, Any]) -> Operator:
+    if key not in custom_operators():
+        with suppress(ImportError):
+            import_module(module)
+    if key not in custom_operators():
+        raise ModelError(f"{key} is not defined in this process: put it in a module that imports")
+    return custom_operators()[key](**attributes)
 
 
 class TensorOperator(CustomOperator):

@@ -27,6 +27,7 @@ class UserFunction:
 
     def __init__(self, function: Callable[..., Any], label: str) -> None:
         self._function, self.label = function, label
+        self.module: str = getattr(function, "__module__", None) or "__main__"
         try:
             signature = inspect.signature(function)
         except (TypeError, ValueError):
