@@ -61,6 +61,17 @@ def load_openvino(path: Path, threads: int, precision: str = "f32") -> Run:
     return run
 
 
+def load_library(name: str, engine: str, folder: Path, threads: int) -> Run:
+    from benchmarks.libraries import LIBRARIES
+
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    if engine == "interp":
+        import interp.onnxruntime
+
+        interp.onnxruntime.install()
+    return LIBRARIES[name](folder, threads)
+
+
 def decoding(run: Run, tokens: int) -> Run:
     """A language model's first call, and then one for each of `tokens` likeliest tokens."""
     from models.inputs import next_token
@@ -121,4 +132,9 @@ ENGINES: dict[str, Callable[[Path, int], Run]] = {
     "openvino-bfloat16": partial(load_openvino, precision="bf16"),
     "interp-backward": load_interp_backward,
     "torch-backward": load_pytorch_backward,
+}
+ENGINES |= {
+    f"{engine}-in-{name}": partial(load_library, name, engine)
+    for name in ("rapidocr", "piper-tts", "fastembed")
+    for engine in ("interp", "onnxruntime")
 }

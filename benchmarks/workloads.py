@@ -10,9 +10,11 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.engines import SEED
+from benchmarks.libraries import MINILM
 from models.agreement import disagreements, gradient_disagreements
 from models.catalogue import CATALOGUE, TRAINABLE
 from models.inputs import PAGE, Feeds, images, phonemes, sentences, text_lines, text_page
+from models.sources import HubFile, cached
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ class Workload:
     reference: str = "onnxruntime"
     """The engine whose outputs the others must give, and whose time they are divided by."""
     passes: int = 1
-    """How many products it computes for each one of the model."""
+    """How many products it computes for each one of the model, or 0 if that is not known."""
     tokens: int = 0
     """How many greedy decoding steps follow each call, as a part of it."""
 
@@ -74,7 +76,7 @@ WORKLOADS |= {
     "minilm-200-shapes": replace(_minilm, series=_sentences_of_new_shapes),
     "minilm-int8-8x128": replace(_int8, first=partial(sentences, 8, 128)),
     "minilm-int8-1x16": _int8,
-    "distilgpt2-64-tokens": replace(WORKLOADS["distilgpt2"], tokens=64),
+    "distilgpt2-64-tokens": replace(WORKLOADS["distilgpt2"], tokens=64, passes=0),
     "resnet18-backward": backward("resnet18-trainable", partial(images, 8), (8, 1000)),
     "minilm-backward": backward("minilm-trainable", partial(sentences, 8, 128), (8, 128, 384)),
 }
@@ -92,6 +94,43 @@ WORKLOADS |= {
         WORKLOADS[name], engines=_ROUNDED, compare=partial(disagreements, tolerance=0.05)
     )
     for name in ("resnet50", "minilm-8x128", "vit")
+}
+
+
+def _library(name: str, folder: Callable[[], Path], first: Callable[[], Feeds]) -> Workload:
+    engines = f"interp-in-{name}", f"onnxruntime-in-{name}"
+    return Workload(folder, first, engines=engines, reference=engines[1], passes=0)
+
+
+def _hub_folder(name: str, repo: str, files: dict[str, str]) -> Callable[[], Path]:
+    """`files` has the repository's name for each of the folder's."""
+
+    def write(folder: Path) -> None:
+        for own, theirs in files.items():
+            (folder / own).parent.mkdir(parents=True, exist_ok=True)
+            HubFile(repo, theirs)(folder / own)
+
+    return partial(cached, name, write)
+
+
+def _page() -> Feeds:
+    pixels = (text_page()["x"][0].transpose(1, 2, 0) + 1) * 127.5
+    return {"page": pixels.round().astype(np.uint8)}
+
+
+_VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium"
+_TOKENIZER = ("config", "tokenizer", "tokenizer_config", "special_tokens_map")
+_ENCODER = ["onnx/model.onnx", *(f"{name}.json" for name in _TOKENIZER)]
+minilm_folder = _hub_folder("minilm-folder", MINILM, {name: name for name in _ENCODER})
+_voice_folder = _hub_folder(
+    "piper-folder",
+    "rhasspy/piper-voices",
+    {f"voice{ending}": _VOICE + ending for ending in (".onnx", ".onnx.json")},
+)
+WORKLOADS |= {
+    "rapidocr": _library("rapidocr", Path, _page),
+    "piper-tts": _library("piper-tts", _voice_folder, lambda: {"text": np.array(PAGE[0] + ".")}),
+    "fastembed": _library("fastembed", minilm_folder, lambda: {"texts": np.array(PAGE * 8)}),
 }
 HEADLINE = (
     "resnet50",

@@ -69,7 +69,7 @@ if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         """Import on first use, so that `interp --help` starts at once."""
-        if name in ("backend", "functions"):
+        if name in ("backend", "functions", "onnxruntime"):
             return import_module(f"interp.{name}")
         if name in _HOMES:
             return getattr(import_module(f"interp.{_HOMES[name]}"), name)

@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -350,7 +350,7 @@ class Model:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The graph and its weights travel. Plans are made again where the model arrives."""
-        return partial(Model, **self.settings._asdict()), (self.source,)
+        return _arrived, (self.source, self.settings)
 
     def __del__(self) -> None:
         """Values and nodes refer to each other, and the collector cannot see how much they hold."""
@@ -362,6 +362,14 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<interp.Model of {', '.join(map(str, self.inputs)) or 'no inputs'}>"
+
+
+def _arrived(source: Source, settings: Settings) -> Model:
+    """Pickle makes arrays writable, and a result that is a constant could then change the model."""
+    for value in (*source.weights, *source.graph.values()):
+        if value.constant is not None:
+            value.constant.flags.writeable = False
+    return Model(source, **settings._asdict())
 
 
 def _bytes_of(weight: Value) -> int:

@@ -1,8 +1,8 @@
 """Ending a run that takes too long."""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from numbers import Real
 
@@ -11,8 +11,7 @@ from interp.ir.errors import Error, InputError
 _PATIENCE = 100_000_000
 """The nanoseconds that native code may work before Python gets to see a signal."""
 
-_deadline: ContextVar[tuple[float, float] | None] = ContextVar("deadline", default=None)
-"""The time at which the run is to end, and the timeout that it follows from."""
+_watches: ContextVar[tuple[Callable[[], float], ...]] = ContextVar("watches", default=())
 
 
 class RunTimeoutError(Error, TimeoutError):
@@ -20,24 +19,33 @@ class RunTimeoutError(Error, TimeoutError):
 
 
 @contextmanager
-def time_limit(seconds: float) -> Iterator[None]:
-    if isinstance(seconds, bool) or not (isinstance(seconds, Real) and seconds > 0):
-        raise InputError(f"timeout must be a number of seconds above 0, but is {seconds!r}")
-    own = time.perf_counter() + float(seconds), float(seconds)
-    token = _deadline.set(min(own, _deadline.get() or own))
+def watching(watch: Callable[[], float]) -> Iterator[None]:
+    """Runs inside call `watch` now and then. It raises, or gives the seconds that they may take."""
+    token = _watches.set((*_watches.get(), watch))
     try:
         yield
     finally:
-        _deadline.reset(token)
+        _watches.reset(token)
+
+
+def time_limit(seconds: float) -> AbstractContextManager[None]:
+    if isinstance(seconds, bool) or not (isinstance(seconds, Real) and seconds > 0):
+        raise InputError(f"timeout must be a number of seconds above 0, but is {seconds!r}")
+    end = time.perf_counter() + float(seconds)
+
+    def left() -> float:
+        if (now := time.perf_counter()) >= end:
+            raise RunTimeoutError(f"the run was stopped at its timeout of {float(seconds):g} s")
+        return end - now
+
+    return watching(left)
 
 
 def patience() -> int:
-    """The nanoseconds until this should be called again. Raises if the time is up."""
-    if (deadline := _deadline.get()) is None:
+    """The nanoseconds until this should be called again. Raises if the run is to stop."""
+    if not (watches := _watches.get()):
         return _PATIENCE
-    if (left := deadline[0] - time.perf_counter()) <= 0:
-        raise RunTimeoutError(f"the run was stopped at its timeout of {deadline[1]:g} s")
-    return int(min(left * 1e9, _PATIENCE))
+    return int(min(_PATIENCE, *(1e9 * watch() for watch in watches)))
 
 
 def check_deadline() -> None:

@@ -1,0 +1,1 @@
+"""The inner modules from which libraries import ONNX Runtime's exceptions and classes."""

@@ -1,0 +1,73 @@
+"""A model's values and metadata, as ONNX Runtime spells them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from interp.ir.dtypes import DType, dtype_name
+from interp.ir.source import Header
+from interp.ir.types import MapType, OptionalType, SequenceType, TensorType, Type
+from interp.model import Model, ValueInfo
+
+_ELEMENTS = {"float32": "float", "float64": "double"}
+_NO_VERSION = 2**63 - 1
+
+
+@dataclass(frozen=True)
+class NodeArg:
+    name: str
+    type: str
+    shape: list[int | str | None]
+
+
+@dataclass(frozen=True)
+class ModelMetadata:
+    producer_name: str
+    graph_name: str
+    domain: str
+    description: str
+    graph_description: str
+    version: int
+    custom_metadata_map: dict[str, str]
+
+
+def metadata(header: Header) -> ModelMetadata:
+    version = _NO_VERSION if header.version is None else header.version
+    return ModelMetadata(*header[:5], version, dict(header.properties))
+
+
+def node_args(values: Iterable[ValueInfo], model: Model) -> list[NodeArg]:
+    """A size is an inferred number, or the file's word for it, or that for an input's equal one."""
+    shapes = model.source.header.shapes
+    words = {
+        dim: word
+        for info in model.inputs
+        for dim, word in zip(info.shape or (), shapes.get(info.name, ()), strict=False)
+    }
+
+    def spelled(info: ValueInfo) -> list[int | str | None]:
+        declared = shapes.get(info.name, [])
+        if info.shape is None:
+            return list(declared)
+        own = declared if len(declared) == len(info.shape) else [None] * len(info.shape)
+        pairs = zip(info.shape, own, strict=True)
+        return [dim if isinstance(dim, int) else word or words.get(dim) for dim, word in pairs]
+
+    return [NodeArg(info.name, type_name(info.type), spelled(info)) for info in values]
+
+
+def type_name(type_: Type) -> str:
+    match type_:
+        case TensorType():
+            return f"tensor({_element_name(type_.dtype)})"
+        case SequenceType():
+            return f"seq({type_name(type_.element)})"
+        case OptionalType():
+            return f"optional({type_name(type_.element)})"
+        case MapType():
+            return f"map({_element_name(type_.key)},{type_name(type_.element)})"
+    return ""
+
+
+def _element_name(dtype: DType) -> str:
+    name = dtype_name(dtype)
+    return _ELEMENTS.get(name, name.replace("_", ""))

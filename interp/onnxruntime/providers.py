@@ -1,0 +1,74 @@
+"""Execution providers, as interp's devices."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+from interp.backends import require_device
+from interp.ir.errors import DeviceError
+
+CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+Providers: TypeAlias = Sequence[str | tuple[str, Mapping[str, Any]]] | None
+ProviderOptions: TypeAlias = Sequence[Mapping[str, Any]] | None
+
+
+def get_all_providers() -> list[str]:
+    return [CUDA, CPU]
+
+
+def get_available_providers() -> list[str]:
+    return [CPU] if _why_not(CUDA) else [CUDA, CPU]
+
+
+def get_device() -> str:
+    return "CPU" if _why_not(CUDA) else "GPU"
+
+
+def chosen(providers: Providers, options: ProviderOptions) -> dict[str, dict[str, str]]:
+    """The options of each provider that works, best first. The CPU's is always among them."""
+    usable: dict[str, dict[str, str]] = {}
+    for name, own in _pairs([] if providers is None else providers, options):
+        if reason := _why_not(name):
+            warnings.warn(f"{name} is left out: {reason}", stacklevel=4)
+        else:
+            usable.setdefault(name, {str(key): str(value) for key, value in own.items()})
+    return usable | {CPU: usable.get(CPU, {})}
+
+
+def device_of(providers: Mapping[str, Mapping[str, str]]) -> dict[str, str]:
+    """The first provider, as arguments of `interp.load`."""
+    name, options = next(iter(providers.items()))
+    if name == CPU:
+        return {"device": "cpu", "precision": "float32"}
+    precision = "tf32" if options.get("use_tf32") in ("1", "True") else "float32"
+    return {"device": f"cuda:{options.get('device_id', 0)}", "precision": precision}
+
+
+def _pairs(providers: Any, options: ProviderOptions) -> list[tuple[str, Mapping[str, Any]]]:
+    if isinstance(providers, str) or not isinstance(providers, Sequence):
+        raise ValueError(f"providers must be a list, but is {providers!r}")
+    if options and len(options) != len(providers):
+        raise ValueError("provider_options must have one entry for each of providers")
+    pairs = []
+    for index, each in enumerate(providers):
+        match each:
+            case str():
+                pairs.append((each, options[index] if options else {}))
+            case (str(name), Mapping() as own) if not options:
+                pairs.append((name, own))
+            case _:
+                raise ValueError(
+                    f"a provider is a name, or without provider_options a pair of a name and "
+                    f"a dict, but one is {each!r}"
+                )
+    return pairs
+
+
+def _why_not(provider: str) -> str | None:
+    if provider not in (CPU, CUDA):
+        return f"interp has only {CPU} and {CUDA}"
+    try:
+        require_device("cpu" if provider == CPU else "cuda")
+    except DeviceError as error:
+        return str(error)
+    return None

@@ -1,0 +1,199 @@
+"""`InferenceSession`: a `Model`, called as ONNX Runtime's sessions are."""
+
+import os
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from interp.hub import HUB_SCHEME
+from interp.ir.dtypes import STRING, dtype_name
+from interp.ir.errors import (
+    DeviceError,
+    Error,
+    FormatError,
+    InputError,
+    UnsupportedError,
+)
+from interp.ir.types import OptionalType
+from interp.loading import load
+from interp.model import Model, ValueInfo
+from interp.names import suggestion
+from interp.onnxruntime.binding import IOBinding
+from interp.onnxruntime.capi import onnxruntime_pybind11_state as errors
+from interp.onnxruntime.descriptions import ModelMetadata, NodeArg, metadata, node_args
+from interp.onnxruntime.options import GraphOptimizationLevel, RunOptions, SessionOptions
+from interp.onnxruntime.providers import ProviderOptions, Providers, chosen, device_of
+from interp.onnxruntime.values import OrtValue, moved
+from interp.runtime.deadline import watching
+
+_FOLDER_ENTRY = "session.model_external_initializers_file_folder_path"
+_KINDS: dict[type[Error], type[Error]] = {
+    FormatError: errors.InvalidProtobuf,
+    InputError: errors.InvalidArgument,
+    UnsupportedError: errors.NotImplemented,
+    DeviceError: errors.EPFail,
+}
+
+
+class InferenceSession:
+    def __init__(
+        self,
+        path_or_bytes: str | bytes | os.PathLike[str],
+        sess_options: SessionOptions | None = None,
+        providers: Providers = None,
+        provider_options: ProviderOptions = None,
+        **without_effect: object,
+    ) -> None:
+        if not isinstance(path_or_bytes, str | bytes | os.PathLike):
+            raise TypeError(f"a model is a path or bytes, not a {type(path_or_bytes).__name__}")
+        self._options = options = sess_options or SessionOptions()
+        self._providers = chosen(providers, provider_options)
+        try:
+            self.model = load(
+                path_or_bytes,
+                threads=max(options.intra_op_num_threads, 0) or None,
+                folder=options.entries.get(_FOLDER_ENTRY),
+                optimize=options.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL,
+                **device_of(self._providers),
+            )
+            if options.optimized_model_filepath:
+                self.model.save(options.optimized_model_filepath)
+        except Error as error:
+            raise _load_error(error, path_or_bytes) from error
+        self._replaced = {name: value.data for name, value in options.initializers.items()}
+        inputs = self.model.inputs
+        self._dtypes = {
+            each.name: each.dtype for each in inputs if each.dtype not in (None, STRING)
+        }
+        self._required = {each.name for each in inputs if not isinstance(each.type, OptionalType)}
+        self._output_names = [value.name for value in self.model.source.graph.outputs]
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: RunOptions | None = None,
+    ) -> list[Any]:
+        results = self._run(output_names, input_feed, run_options)
+        return results if self._on_host else [moved(result, "cpu", 0) for result in results]
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        return list(map(OrtValue, self._run(output_names, input_dict_ort_values, run_options)))
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: Callable[[list[Any], Any, str], object],
+        user_data: Any,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        def work() -> None:
+            try:
+                results, problem = self.run(output_names, input_feed, run_options), ""
+            except (Error, ValueError) as error:
+                results, problem = [], str(error)
+            callback(results, user_data, problem)
+
+        threading.Thread(target=work).start()
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(
+        self, iobinding: IOBinding, run_options: RunOptions | None = None
+    ) -> None:
+        if not iobinding.outputs:
+            raise errors.InvalidArgument("no output is bound")
+        iobinding.deliver(self._run(list(iobinding.outputs), iobinding.inputs, run_options))
+
+    def _run(
+        self, names: Sequence[str] | None, feed: Mapping[str, Any], options: RunOptions | None
+    ) -> list[Any]:
+        if options is not None:
+            with watching(options.watch):
+                options.watch()
+                return self._run(names, feed, None)
+        if not feed.keys() >= self._required:
+            missing = [
+                each.name for each in self.model.inputs if each.name in self._required - set(feed)
+            ]
+            raise ValueError(f"no data was given for the inputs {missing}")
+        inputs = self._replaced.copy()
+        for name, given in feed.items():
+            inputs[name] = data = given.data if type(given) is OrtValue else given
+            if type(data) is np.ndarray and data.dtype != self._dtypes.get(name, data.dtype):
+                found, wanted = dtype_name(data.dtype), dtype_name(np.dtype(self._dtypes[name]))
+                raise errors.InvalidArgument(f'the input "{name}" must be {wanted}, but is {found}')
+        try:
+            if not names or names == self._output_names:
+                results = self.model.run(inputs)
+                return [results[name] for name in self._output_names]
+            known = self.model.names
+            for name in (each for each in names if each not in known):
+                raise InputError(f'there is no output "{name}"{suggestion(name, known.values)}')
+            results = self.model.run(inputs, tuple(names))
+        except Error as error:
+            raise _KINDS.get(type(error), errors.Fail)(str(error)) from error
+        return [results[name] for name in names]
+
+    @property
+    def _on_host(self) -> bool:
+        return self.model.settings.device == "cpu"
+
+    def get_inputs(self) -> list[NodeArg]:
+        return node_args(self.model.inputs, self.model)
+
+    def get_outputs(self) -> list[NodeArg]:
+        return node_args(self.model.outputs, self.model)
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        source = self.model.source
+        listed = (weight for weight in source.weights if weight.name in source.overridable)
+        return node_args([ValueInfo(weight.name, weight.type) for weight in listed], self.model)
+
+    def get_modelmeta(self) -> ModelMetadata:
+        return metadata(self.model.source.header)
+
+    def get_session_options(self) -> SessionOptions:
+        return self._options
+
+    def get_providers(self) -> list[str]:
+        return list(self._providers)
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return {name: dict(options) for name, options in self._providers.items()}
+
+    def set_providers(
+        self, providers: Providers = None, provider_options: ProviderOptions = None
+    ) -> None:
+        new = chosen(providers, provider_options)
+        settings = self.model.settings._asdict() | device_of(new)
+        try:
+            self.model, self._providers = Model(self.model.source, **settings), new
+        except DeviceError as error:
+            raise errors.EPFail(str(error)) from error
+
+    def enable_fallback(self) -> None:
+        """It has no effect: a run that fails is never tried on another device."""
+
+    disable_fallback = enable_fallback
+
+    def end_profiling(self) -> str:
+        """No profile is written: `interp.profile` makes them."""
+        return ""
+
+
+def _load_error(error: Error, source: str | bytes | os.PathLike[str]) -> Error:
+    is_file = not isinstance(source, bytes) and not os.fspath(source).startswith(HUB_SCHEME)
+    if is_file and not Path(os.fsdecode(source)).exists():
+        return errors.NoSuchFile(str(error))
+    return _KINDS.get(type(error), errors.InvalidGraph)(str(error))
