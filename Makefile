@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --editable
 PYTEST := $(BIN)/python -m pytest --numprocesses $(WORKERS)
 
-.PHONY: help demo test test-models test-slow-models lint bench
+.PHONY: help demo test test-models test-slow-models test-browser lint bench
 .NOTPARALLEL:
 
 help:
@@ -20,10 +20,13 @@ test: $(VENV)/.has-test ## Run the tests that need no downloaded model
 
 # A file's tests stay on one worker, so that no model is exported twice.
 test-models: $(VENV)/.has-models ## Check real models against ONNX Runtime
-	$(PYTEST) --dist loadfile -m 'models and not slow' $(ARGS)
+	$(PYTEST) --dist loadfile -m 'models and not browser and not slow' $(ARGS)
 
 test-slow-models: $(VENV)/.has-models ## Check the real models that are slow to fetch and export
 	$(PYTEST) --dist loadfile -m 'models and slow' $(ARGS)
+
+test-browser: $(VENV)/.has-test ## Check the HTML report in headless Chromium
+	$(BIN)/python -m pytest -m browser $(ARGS)
 
 lint: $(VENV)/.has-lint ## Check style, types and which folder imports which
 	$(BIN)/ruff check

@@ -15,6 +15,7 @@ from .convert import convert
 from .grad import grad
 from .inspect import inspect
 from .ops import ops
+from .profile import profile
 from .run import run
 
 
@@ -51,7 +52,7 @@ def _drop_unwritable_output() -> None:
 
 @click.group(
     cls=_Commands,
-    commands=[run, inspect, bench, convert, grad, conformance, ops],
+    commands=[run, inspect, profile, bench, convert, grad, conformance, ops],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(interp.__version__, message="interp %(version)s")

@@ -21,7 +21,9 @@ if TYPE_CHECKING:
     from interp.model import Model, ValueInfo
     from interp.ops.tensor import Tensor, full
     from interp.runtime.deadline import RunTimeoutError
+    from interp.tools.inspection.findings import inspect
     from interp.tools.optimizers import SGD, AdamW
+    from interp.tools.profiling import profile
     from interp.tools.reading.arguments import read_inputs
     from interp.tools.training import Trainer
 
@@ -45,7 +47,9 @@ __all__ = [
     "custom_op",
     "full",
     "functions",
+    "inspect",
     "load",
+    "profile",
     "read_inputs",
 ]
 
@@ -60,6 +64,8 @@ _HOMES = {
     "custom_op": "custom",
     "build": "building",
     "read_inputs": "tools.reading.arguments",
+    "inspect": "tools.inspection.findings",
+    "profile": "tools.profiling",
     "Trainer": "tools.training",
     "SGD": "tools.optimizers",
     "AdamW": "tools.optimizers",

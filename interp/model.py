@@ -360,6 +360,11 @@ class Model:
             self.__dict__.clear()
             gc.collect()
 
+    def _repr_html_(self) -> str:
+        from interp.tools.report.notebook import summary_html
+
+        return summary_html(self)
+
     def __repr__(self) -> str:
         return f"<interp.Model of {', '.join(map(str, self.inputs)) or 'no inputs'}>"
 

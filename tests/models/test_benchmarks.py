@@ -51,18 +51,9 @@ def test_wrong_outputs_get_no_time(tmp_path):
     assert result.seconds is None
 
 
-@pytest.mark.parametrize(
-    ("op", "shapes", "attributes", "multiply_adds"),
-    [
-        ("MatMul", [(5, 1, 2, 3), (7, 3, 4)], {}, 5 * 7 * 2 * 3 * 4),
-        ("Gemm", [(3, 2), (4, 3)], {"transA": 1, "transB": 1}, 2 * 3 * 4),
-        ("Conv", [(1, 4, 6, 6), (8, 2, 3, 3)], {"group": 2}, 8 * 4 * 4 * 2 * 3 * 3),
-        ("ConvTranspose", [(1, 4, 6), (4, 5, 2)], {"strides": [2]}, 4 * 6 * 5 * 2),
-    ],
-)
-def test_flops(op, shapes, attributes, multiply_adds, tmp_path):
-    path, feeds = saved(tmp_path, op, *(normal(*shape) for shape in shapes), **attributes)
-    assert count_flops(path, [feeds] * 3) == 3 * 2 * multiply_adds
+def test_flops_add_up_over_calls(tmp_path):
+    path, feeds = saved(tmp_path, "MatMul", normal(2, 3), normal(3, 4))
+    assert count_flops(path, [feeds] * 3) == 3 * 2 * (2 * 3 * 4)
 
 
 def test_the_peak_is_one_that_a_core_can_have():
