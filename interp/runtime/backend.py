@@ -47,6 +47,9 @@ class Program(Protocol):
 
 
 class Backend(Protocol):
+    widens_halves: bool
+    """Whether its kernels for float32 also serve the floats of 16 bits."""
+
     def keeps(self, node: Node) -> bool:
         """Whether to take this typed node as it is, rather than its expansion."""
 

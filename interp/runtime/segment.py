@@ -10,10 +10,12 @@ from interp.ir.types import UNKNOWN, Type, without_contents
 from interp.ops.control.base import known_truth
 from interp.ops.control.branch import If
 from interp.ops.semantics import blame, infer_types
+from interp.passes.dequantization import with_dequantized_products
 from interp.passes.journal import note_stage
 from interp.passes.order import ordered
 from interp.passes.recognise import recognise
 from interp.passes.simplify import Simplifier, is_fully_known
+from interp.passes.widening import WideningSimplifier
 from interp.runtime.backend import Backend, Program, Sizes
 from interp.shapes.infer import infer_outputs
 
@@ -40,7 +42,8 @@ def plan_segment(
 ) -> Segment:
     """Plan `graph` for inputs of these types. Those that are not `passed` are fully known."""
     with collecting_conditions(sizes) as conditions:
-        simplifier = Simplifier(backend.keeps, conditions)
+        kind = WideningSimplifier if backend.widens_halves else Simplifier
+        simplifier = kind(backend.keeps, conditions)
         typed = {value: simplifier.value(types[value]) for value in graph.inputs}
         inputs = [typed[value] for value in passed]
         frontier, waiting = _sweep(graph, simplifier, typed)
@@ -68,7 +71,7 @@ def _sweep(
         if value.constant is not None and value not in typed:
             typed[value] = simplifier.value(value.type)
     frontier, waiting = [], []
-    for node in graph.nodes:
+    for node in with_dequantized_products(graph).nodes:
         if not all(value in typed for value in node.operands):
             waiting.append(node)
         elif results := _settle(node, [v and typed[v] for v in node.inputs], simplifier):

@@ -16,6 +16,8 @@ from tests.helpers import assert_close, normal, parse_model
 class Definitions:
     """A backend that keeps the graphs it is given, and runs them on the NumPy definitions."""
 
+    widens_halves = False
+
     def __init__(self):
         self.graphs = []
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 
+from interp.backends.cpu.bfloat16 import rules_for
 from interp.backends.cpu.builder import Builder
 from interp.backends.cpu.evaluators import EVALUATORS, accelerated
 from interp.backends.cpu.kernels.team import MAX_THREADS
@@ -20,6 +21,8 @@ from interp.runtime.results import owned
 
 
 class CpuBackend:
+    widens_halves = True
+
     def __init__(self, machine: Machine) -> None:
         self._machine = machine
 
@@ -27,7 +30,8 @@ class CpuBackend:
         return RULES.find(node) is not None
 
     def lower(self, graph: Graph, typical: Sizes) -> Program:
-        lowered = lower(graph, Builder(self._machine, typical, graph.outputs), RULES)
+        build = Builder(self._machine, typical, graph.outputs)
+        lowered = lower(graph, build, rules_for(self._machine))
         return CpuProgram(Schedule(*lowered, self._machine), self._machine)
 
     def node_runner(self, node: Node) -> NodeRunner:
