@@ -1,6 +1,5 @@
 """The files beside a model. Every file that a model names is opened here, or refused."""
 
-import mmap
 import os
 from pathlib import Path, PureWindowsPath
 
@@ -9,6 +8,7 @@ import numpy as np
 from interp.ir.dtypes import Array, DType
 from interp.ir.errors import ModelError
 from interp.ir.folding import charge, credit
+from interp.ir.mapping import mapped
 
 _HUB_STORE_MARKER = ".huggingface-shared-blobs"
 _LARGE_FILE = 1 << 28
@@ -85,8 +85,6 @@ def _mapped(path: Path) -> memoryview:
         if not path.is_file():  # Opening a pipe waits, and opening a device may set it off.
             raise ModelError("is not a regular file")
         with path.open("rb") as file:
-            is_empty = not os.fstat(file.fileno()).st_size
-            data = b"" if is_empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            return mapped(file)
     except OSError as error:
         raise ModelError(f"cannot be read: {error.strerror}") from error
-    return memoryview(data)

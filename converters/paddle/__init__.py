@@ -5,4 +5,11 @@ from .model import external_files, read_model
 from .schema import message_class
 from .writer import write_operation
 
-__all__ = ["external_files", "file_with_prefix", "files_in", "message_class", "read_model", "write_operation"]
+__all__ = [
+    "external_files",
+    "file_with_prefix",
+    "files_in",
+    "message_class",
+    "read_model",
+    "write_operation",
+]

@@ -16,7 +16,7 @@ from interp.ir.conditions import require_at_least
 from interp.ir.dims import Dim, Expr, intricacy, is_data_dependent, unknown_dim
 from interp.ir.dtypes import Array
 from interp.ir.errors import Error, InputError, ModelError, ShapeError
-from interp.ir.folding import charge
+from interp.ir.folding import charge, lasting
 from interp.ir.graph import Node
 from interp.ir.limits import RUN_MEMORY
 from interp.ir.types import (
@@ -177,9 +177,7 @@ def infer_contents(
         limit = MAX_FOLDED + 8 * sum(sizes) if fold else MAX_PROPAGATED
         shapes = [t.static_shape for t in tensors]
         if all(sum(sizes) <= limit if s is None else math.prod(s) <= limit for s in shapes):
-            folded = [type_of(array) for array in evaluate(op, arrays)]
-            charge(sum(map(least_bytes, folded)))
-            return folded
+            return _folded(op, arrays, sum(map(least_bytes, tensors)))
     if op.defines("track") and all(t.entries is not None for t in tensors):
         try:
             tracked = as_list(op.track(*inputs))
@@ -187,6 +185,19 @@ def infer_contents(
         except (Undetermined, IndexError):  # A bad index is reported if the node ever runs.
             pass
     return results
+
+
+def _folded(op: Operator, inputs: Sequence[Array | None], expected: int) -> list[Type]:
+    """The limit is asked before the work. What proves to be a view of an input costs nothing."""
+    charge(expected)
+    results = evaluate(op, inputs)
+    charge(-expected)
+    for index, y in enumerate(results):
+        larger = (x for x in inputs if x is not None and x.size >= y.size)
+        if not any(np.may_share_memory(x, y) for x in larger):
+            charge(y.nbytes)
+            results[index] = lasting(y) if 0 not in y.strides else y
+    return list(map(type_of, results))
 
 
 def _with_entries(result: TensorType, tracked: Array | None) -> TensorType:

@@ -9,12 +9,15 @@ from interp.ir.dims import Dim
 from interp.ir.dtypes import FLOAT32, Array
 from interp.ir.errors import ShapeError
 from interp.ir.graph import Graph
+from interp.ir.limits import RUN_MEMORY
 from interp.ir.types import UNKNOWN, Data, SequenceType, TensorType, Type, join, type_of
 from interp.ops.control.base import BODY_ERRORS, Outside
 from interp.ops.rules import checked_axis
 from interp.ops.semantics import infer_contents, infer_types
 
 _MAX_PASSES = 12
+_ARRAY_BYTES = 128
+"""What an array takes besides its elements."""
 
 
 def settle(
@@ -44,6 +47,17 @@ def stacked_type(item: Type, count: Dim, axis: int = 0) -> Type:
         return item
     axis = checked_axis(axis, item.rank + 1, "the scan output's axis")
     return item.with_shape((*item.shape[:axis], count, *item.shape[axis:]))
+
+
+class Rows(list[Sequence[Data]]):
+    """The results of each iteration so far, which may not outgrow the memory of a run."""
+
+    _bytes = 0
+
+    def add(self, row: Sequence[Data]) -> None:
+        self._bytes += sum(_ARRAY_BYTES + getattr(item, "nbytes", 0) for item in row)
+        RUN_MEMORY.require(self._bytes)
+        self.append(row)
 
 
 def stacked(items: Sequence[Data], axis: int = 0) -> Array:

@@ -23,7 +23,7 @@ from interp.ops.control.base import (
     known_truth,
     truth_of,
 )
-from interp.ops.control.iteration import empty_stacks, settle, stacked, stacked_type
+from interp.ops.control.iteration import Rows, empty_stacks, settle, stacked, stacked_type
 from interp.ops.control.subgraphs import inlined, parameters, subgraph
 from interp.ops.gradients import Differentiate, Outputs
 from interp.ops.operator import InferBody, RunBody
@@ -117,14 +117,14 @@ class Loop(Control):
         limit = math.inf if trips is None else element_of(trips, INT64, "the trip count")
         goes_on = condition is None or truth_of(condition)
         only_counts = condition is None and trips is not None
-        done, split, rows = 0, len(carried), []
+        done, split, rows = 0, len(carried), Rows()
         while goes_on and done < limit:
             condition, *results = run(
                 self.body, [np.array(done, INT64), _TRUE, *carried, *captured]
             )
             goes_on, carried, done = only_counts or truth_of(condition), results[:split], done + 1
             if len(results) > split:
-                rows.append(results[split:])
+                rows.add(results[split:])
         if not done and self.scanned:
             return *carried, *self._empty_stacks(carried, captured)
         return *carried, *map(stacked, zip(*rows, strict=True))

@@ -54,10 +54,10 @@ class SequenceMap(Control):
         self.require_body_inputs(self.body, len(own))
         if not isinstance(first, list):
             raise ShapeError(f"the first input must be a sequence, but is {type_of(first)}")
-        rows = [
-            run(self.body, [*(x[index] if isinstance(x, list) else x for x in own), *captured])
-            for index in range(_shared_length(x for x in own if isinstance(x, list)))
-        ]
+        rows = Rows()
+        for index in range(_shared_length(x for x in own if isinstance(x, list))):
+            items = (x[index] if isinstance(x, list) else x for x in own)
+            rows.add(run(self.body, [*items, *captured]))
         return tuple([row[column] for row in rows] for column in range(len(self.body.outputs)))
 
     def grad(

@@ -13,7 +13,7 @@ from interp.ir.graph import Graph
 from interp.ir.types import UNKNOWN, Data, SequenceType, TensorType, Type, type_of
 from interp.ops.control.backward_step import BackwardStep
 from interp.ops.control.base import BODY_ERRORS, Control, Outside
-from interp.ops.control.iteration import empty_stacks, settle, stacked, stacked_type
+from interp.ops.control.iteration import Rows, empty_stacks, settle, stacked, stacked_type
 from interp.ops.control.subgraphs import inlined, parameters, subgraph
 from interp.ops.gradients import Differentiate, Outputs
 from interp.ops.operator import InferBody, RunBody
@@ -90,11 +90,11 @@ class Scan(Control):
             return *states, *empty_stacks(self.body, types, self.output_axes)
         sources = [np.moveaxis(x, a, 0) for x, a in zip(sources, self.input_axes, strict=True)]
         sources = _directed(sources, self.input_directions)
-        split, rows = len(states), []
+        split, rows = len(states), Rows()
         for index in range(len(sources[0])):
             results = run(self.body, [*states, *(x[index, ...] for x in sources), *captured])
             states = results[:split]
-            rows.append(results[split:])
+            rows.add(results[split:])
         columns = _directed(list(zip(*rows, strict=True)), self.output_directions)
         return *states, *map(stacked, columns, self.output_axes)
 

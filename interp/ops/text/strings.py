@@ -8,6 +8,7 @@ from interp.ir.conditions import require_equal
 from interp.ir.dims import maximum, unknown_dim
 from interp.ir.dtypes import BOOL, STRING, Array
 from interp.ir.errors import ShapeError, UnsupportedError
+from interp.ir.limits import RUN_MEMORY
 from interp.ir.types import TensorType, show_shape
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
@@ -28,6 +29,8 @@ class StringConcat(Operator):
         return a.with_shape(broadcast_shapes(a.shape, b.shape))
 
     def eval(self, a: Array, b: Array) -> Array:
+        pairs = np.broadcast(a, b)
+        RUN_MEMORY.require(sum(len(left) + len(right) for left, right in pairs))
         return np.asarray(a + b, STRING)
 
 
