@@ -18,6 +18,7 @@ from interp.ir.types import (
 from interp.ops.containers.sequences import SequenceInsert
 from interp.ops.containers.splitting import ConcatFromSequence
 from interp.ops.control.base import BODY_ERRORS, Control, Outside
+from interp.ops.control.iteration import Rows
 from interp.ops.gradients import Differentiate, Outputs
 from interp.ops.operator import InferBody, Operator, RunBody
 from interp.ops.registry import operator
