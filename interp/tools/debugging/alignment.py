@@ -142,8 +142,9 @@ class _Aligner:
     def by_layers(self) -> None:
         """Inputs and not results, since a bias or a BatchNorm may be folded into a layer."""
         theirs, ours = self._a.layers(), self._b.layers()
-        looks = ([look for look, _ in layers] for layers in (theirs, ours))
-        for i, j, count in SequenceMatcher(None, *looks, autojunk=False).get_matching_blocks():
+        looks = [[look for look, _ in layers] for layers in (theirs, ours)]
+        matcher = SequenceMatcher(None, looks[0], looks[1], autojunk=False)
+        for i, j, count in matcher.get_matching_blocks():
             for (_, a), (_, b) in zip(theirs[i : i + count], ours[j : j + count], strict=True):
                 self._pair(a, b)
 

@@ -136,4 +136,5 @@ def _rounding(array: Array) -> float:
         return 0.0
     import ml_dtypes
 
-    return float(ml_dtypes.finfo(array.dtype).eps)
+    limits: Any = ml_dtypes
+    return float(limits.finfo(array.dtype).eps)

@@ -25,8 +25,9 @@ class FileNode:
 
     @property
     def operator(self) -> str:
-        """As the file spells it."""
-        return self.label.partition(" ")[0]
+        """As the file spells it. A node of a backward pass is in no file."""
+        word = self.label.partition(" ")[0]
+        return self.nodes[-1].op.name if word == "the" else word
 
     @property
     def name(self) -> str:
@@ -59,8 +60,12 @@ def file_nodes(graph: Graph) -> list[FileNode]:
 
 
 def _reads(nodes: list[Node]) -> list[Value]:
-    own = {value for node in nodes for value in node.outputs}
-    return list(dict.fromkeys(v for node in nodes for v in node.operands if v not in own))
+    """In the order in which a formula of the nodes would mention them, as the file has it."""
+    sources: dict[Value, list[Value]] = {}
+    for node in nodes:
+        found = list(dict.fromkeys(s for v in node.operands for s in sources.get(v, [v])))
+        sources.update(dict.fromkeys(node.outputs, found))
+    return list(dict.fromkeys(value for found in reversed(sources.values()) for value in found))
 
 
 def with_subgraphs(graph: Graph) -> Iterator[Graph]:

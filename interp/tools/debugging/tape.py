@@ -135,4 +135,4 @@ def trail(place: Place) -> Iterator[tuple[Record | None, Place]]:
         if not record and found.value in found.call.graph.inputs:
             record = found.call.caller
         yield record, found
-        found = record and record.cause(found)
+        found = record.cause(found) if record else None

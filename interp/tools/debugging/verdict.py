@@ -71,6 +71,8 @@ def _within(exam: Examination, fault: Fault, outer: Comparison) -> Comparison | 
     theirs, ours = (file_nodes(part)[-1] for part in (fault.reference, fault.case.part))
     if not ours.subgraphs or ours.subgraphs.keys() != theirs.subgraphs.keys():
         return None
+    if any(sum(bool(node.op.bodies) for node in each.nodes) > 1 for each in (theirs, ours)):
+        return None
     fed = zip(fault.case.part.inputs, fault.case.inputs, strict=True)
     known = exam.a.given | {exam.pairs[value]: x for value, x in fed if value in exam.pairs}
     before = between(known, theirs.inputs)

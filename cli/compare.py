@@ -1,0 +1,177 @@
+"""`interp compare`."""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import interp
+
+from .findings import described_comparison, show_comparison, write_page
+from .options import (
+    engine_options,
+    feeding,
+    input_options,
+    json_option,
+    plugin_option,
+    rules_option,
+)
+from .report import report_option
+from .terminal import note, show_json, showing_compilation
+
+if TYPE_CHECKING:
+    from interp.tools.debugging.comparing import Contender
+    from interp.tools.debugging.comparison import Comparison
+
+
+def _check_bound(_: click.Context, __: click.Parameter, bound: float | None) -> float | None:
+    if bound is not None and not 0 <= bound < math.inf:
+        raise click.BadParameter(f"{bound} is not a finite number of 0 or more")
+    return bound
+
+
+@click.command()
+@click.argument("sources", nargs=-1, required=True, metavar="[REFERENCE] MODEL")
+@click.option(
+    "--against",
+    metavar="WAY",
+    help="How the reference runs: unoptimized, onnxruntime, or on a device such as cpu. "
+    "By default unoptimized for one model, and like MODEL for two.",
+)
+@input_options
+@click.option(
+    "--rtol",
+    type=float,
+    callback=_check_bound,
+    metavar="R",
+    help="The tolerance, as a share of a value's largest magnitude. 1e-4 for float32.",
+)
+@click.option(
+    "--atol",
+    default=1e-6,
+    show_default=True,
+    callback=_check_bound,
+    metavar="A",
+    help="Added to it.",
+)
+@click.option(
+    "--top",
+    type=click.IntRange(0),
+    default=10,
+    show_default=True,
+    metavar="N",
+    help="List the N nodes that make the most error.",
+)
+@click.option(
+    "--case",
+    type=click.Path(path_type=Path, readable=False),
+    metavar="FOLDER",
+    help="Write the first node over the tolerance as a case for `interp conformance`.",
+)
+@report_option
+@engine_options
+@rules_option
+@plugin_option
+@json_option
+def compare(
+    sources: tuple[str, ...],
+    against: str | None,
+    inputs: tuple[str, ...],
+    dims: dict[str, int],
+    seed: int,
+    outputs: tuple[str, ...],
+    rtol: float | None,
+    atol: float,
+    top: int,
+    case: Path | None,
+    report: Path | None,
+    as_json: bool,
+    **engine: Any,
+) -> None:
+    """Set two runs side by side, and find the node at which they part.
+
+    Each node of MODEL is also run on the reference's values. That tells the error which it makes
+    from the error which it inherits. The exit status is 1 if anything is over the tolerance.
+
+    \b
+    Examples:
+      interp compare model.onnx model_int8.onnx -i inputs.npz
+      interp compare inference.pdmodel model.onnx --case case/
+      interp compare model.onnx --against onnxruntime
+      interp compare model.onnx --device cuda --against cpu
+    """
+    if len(sources) > 2:
+        raise click.UsageError(f"compare takes one model or two, not {len(sources)}")
+    from interp.tools.debugging.case import require_case_folder
+    from interp.tools.debugging.comparing import compare_contenders
+    from interp.tools.debugging.difference import Tolerance
+
+    if case:
+        require_case_folder(case)
+    reference, candidate = _contenders(sources, against, engine)
+    fed = max(reference.model, candidate.model, key=lambda model: len(model.inputs))
+    with feeding(fed, inputs, dims, seed) as feeds, showing_compilation():
+        tolerance = Tolerance(rtol, atol)
+        found = compare_contenders(reference, candidate, feeds.data, outputs or None, tolerance)
+    sides = {"Reference": _title(reference), "Candidate": _title(candidate)}
+    if case and found.first:
+        found.write_case(case)
+    if report:
+        own = {info.name for info in candidate.model.inputs}
+        write_page(
+            report, candidate.model, found, sides, {k: x for k, x in feeds.data.items() if k in own}
+        )
+    if as_json:
+        files = {"case": case if found.first else None, "report": report}
+        show_json(
+            described_comparison(found)
+            | {"generated": [info.name for info in feeds.generated]}
+            | files
+        )
+    else:
+        show_comparison(found, sides, top)
+        _note_files(found, case, report)
+    if found.differs:
+        raise SystemExit(1)
+
+
+def _contenders(
+    sources: tuple[str, ...], against: str | None, engine: dict[str, Any]
+) -> tuple[Contender, Contender]:
+    from interp.tools.debugging.comparing import Contender
+    from interp.tools.debugging.sides import ONNX_RUNTIME, UNOPTIMIZED
+
+    against = against or (UNOPTIMIZED if len(sources) == 1 else None)
+    way = against if against in (UNOPTIMIZED, ONNX_RUNTIME) else None
+    if len(sources) == 1 and way == UNOPTIMIZED and not engine["optimize"]:
+        raise click.UsageError("both sides would be unoptimized: choose another with --against")
+    candidate = Contender(interp.load(sources[-1], **engine), sources[-1])
+    if len(sources) == 1 and way:
+        return candidate._replace(way=way), candidate
+    if against:  # The options that say how to run are the candidate's alone.
+        engine = {key: engine[key] for key in ("threads", "paddle_rules")}
+        engine["device"] = "cpu" if way else against
+    try:
+        return Contender(interp.load(sources[0], **engine), sources[0], way), candidate
+    except interp.DeviceError as error:
+        error.add_note(f"--against takes a device, {UNOPTIMIZED} or {ONNX_RUNTIME}.")
+        raise
+
+
+def _title(side: Contender) -> str:
+    settings = side.model.settings
+    rounding = "" if settings.precision == "float32" else f", {settings.precision}"
+    own = f"{settings.device}{rounding}{'' if settings.optimize else ', unoptimized'}"
+    return f"{Path(str(side.source)).name} ({side.way or own})"
+
+
+def _note_files(found: Comparison, case: Path | None, report: Path | None) -> None:
+    if case and found.first:
+        note(f"Wrote the case to {case}. It fails for as long as the two results differ.")
+    elif case:
+        note("No node is over the tolerance, so no case was written.")
+    if report:
+        note(f"Wrote {report}.")

@@ -1,0 +1,68 @@
+"""The nodes of a run, as `--trace` and `--check-finite` print them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import interp
+
+from .terminal import one_line, show
+
+if TYPE_CHECKING:
+    from interp.tools.debugging.finite import NonFinite
+    from interp.tools.debugging.stepping import Step
+
+
+def trace_steps(
+    model: interp.Model,
+    inputs: Mapping[str, object],
+    outputs: Iterable[str] | None,
+    *,
+    quietly: bool,
+) -> list[dict[str, Any]]:
+    """Print each node as it runs, so that all before a failure is seen. Or describe them all."""
+    steps = model.steps(inputs, outputs)
+    if quietly:
+        return [_described(step, "outputs") for step in steps]
+    show(_line("min", "max", "mean", "non-finite", "node"))
+    for step in steps:
+        for name, found in _described(step, "outputs")["outputs"].items():
+            numbers = (_number(found[key]) for key in ("min", "max", "mean"))
+            node = f"{'  ' * len(step.path)}{step}"
+            result = (
+                found["type"]
+                if step.label.endswith(f'producing "{name}"')
+                else f'"{name}" {found["type"]}'
+            )
+            show(_line(*numbers, f"{found['non_finite']:,}", f"{node}: {result}"))
+    show()
+    return []
+
+
+def _line(*cells: str) -> str:
+    return one_line("  ".join([*(cell.rjust(10) for cell in cells[:-1]), cells[-1]]))
+
+
+def _number(value: float | None) -> str:
+    return "-" if value is None else str(value) if isinstance(value, int) else f"{value:.4g}"
+
+
+def _described(step: Step, *roles: str) -> dict[str, Any]:
+    from interp.tools.summary import outline
+
+    values = {role: {k: outline(x) for k, x in getattr(step, role).items()} for role in roles}
+    path = [frame._asdict() for frame in step.path]
+    return {
+        "label": step.label,
+        "operator": step.operator,
+        "name": step.name,
+        "path": path,
+        **values,
+    }
+
+
+def described_finding(found: NonFinite) -> dict[str, Any]:
+    steps = {"step": found.step, "becomes_nan": found.becomes_nan}
+    described = {key: step and _described(step, "inputs", "outputs") for key, step in steps.items()}
+    return vars(found) | described | {"message": str(found)}
