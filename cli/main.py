@@ -10,6 +10,7 @@ import click
 import interp
 
 from .bench import bench
+from .compare import compare
 from .conformance import conformance
 from .convert import convert
 from .grad import grad
@@ -52,7 +53,7 @@ def _drop_unwritable_output() -> None:
 
 @click.group(
     cls=_Commands,
-    commands=[run, inspect, profile, bench, convert, grad, conformance, ops],
+    commands=[run, inspect, profile, bench, convert, compare, grad, conformance, ops],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(interp.__version__, message="interp %(version)s")

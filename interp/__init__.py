@@ -21,6 +21,9 @@ if TYPE_CHECKING:
     from interp.model import Model, ValueInfo
     from interp.ops.tensor import Tensor, full
     from interp.runtime.deadline import RunTimeoutError
+    from interp.tools.classes import top_classes
+    from interp.tools.debugging.comparing import compare
+    from interp.tools.debugging.finite import check_finite
     from interp.tools.inspection.findings import inspect
     from interp.tools.optimizers import SGD, AdamW
     from interp.tools.profiling import profile
@@ -44,6 +47,8 @@ __all__ = [
     "UnsupportedError",
     "ValueInfo",
     "build",
+    "check_finite",
+    "compare",
     "custom_op",
     "full",
     "functions",
@@ -51,6 +56,7 @@ __all__ = [
     "load",
     "profile",
     "read_inputs",
+    "top_classes",
 ]
 
 _HOMES = {
@@ -66,6 +72,9 @@ _HOMES = {
     "read_inputs": "tools.reading.arguments",
     "inspect": "tools.inspection.findings",
     "profile": "tools.profiling",
+    "check_finite": "tools.debugging.finite",
+    "compare": "tools.debugging.comparing",
+    "top_classes": "tools.classes",
     "Trainer": "tools.training",
     "SGD": "tools.optimizers",
     "AdamW": "tools.optimizers",

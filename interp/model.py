@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import os
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -44,6 +44,7 @@ from interp.tools.saving import Saved, save_model
 
 if TYPE_CHECKING:
     from interp.autodiff.gradient_source import GradientSource
+    from interp.tools.debugging.stepping import Step
 
 _MAX_PLANS = 16
 _WORTH_COLLECTING = 4 << 20
@@ -157,6 +158,22 @@ class Model:
         graph, types, _ = self._request(inputs, None if outputs is None else as_names(outputs))
         pairs = zip(graph.inputs, types, strict=True)
         return graph, [self._data(value, type_, inputs) for value, type_ in pairs]
+
+    def steps(
+        self, inputs: Mapping[str, object], outputs: Iterable[str] | None = None
+    ) -> Iterator[Step]:
+        """Run the graph as written, one node each time that the iterator is advanced."""
+        from interp.tools.debugging.stepping import steps
+
+        return steps(*self.prepared(inputs, outputs))
+
+    def extract(
+        self, inputs: Iterable[str] | None = None, outputs: Iterable[str] | None = None
+    ) -> Model:
+        """The part between these values, by name or glob, with the inputs that it still needs."""
+        from interp.tools.debugging.extraction import extract
+
+        return extract(self, inputs, outputs)
 
     def backward(
         self,
