@@ -128,6 +128,15 @@ class Code:
         stored = value.astype(_in_memory(value.dtype))
         self.builder.store(stored.value, self.pointer(address, offset), align=1)
 
+    def stack(self, size: int) -> Num:
+        """The address of `size` bytes, which last until the routine returns."""
+        entry = ir.IRBuilder(self.builder.function.entry_basic_block)
+        entry.position_at_start(entry.block)
+        cell = entry.alloca(ir.IntType(8), size)
+        cell.align = 64
+        self.builder.position_at_end(self.builder.block)
+        return Num(self.builder, self.builder.ptrtoint(cell, ir_type(INT64)), INT64)
+
     def word(self, words: Num, index: Index) -> Num:
         return self.load(words, INT64, index * 8)
 

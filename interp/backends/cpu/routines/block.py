@@ -41,6 +41,8 @@ class Row:
 
 
 class Block:
+    row_type = Row
+
     def __init__(self, code: Code, slots: tuple[Slot, ...], *tables: Num) -> None:
         self._code, self._slots = code, slots
         self._places = [[code.word(table, i) for table in tables] for i in range(len(slots))]
@@ -48,7 +50,7 @@ class Block:
     def row(self, index: Index) -> list[Row]:
         """That row of each operand."""
         return [
-            Row(self._code, slot, origin + row_stride * index, column_stride)
+            self.row_type(self._code, slot, origin + row_stride * index, column_stride)
             for slot, (origin, row_stride, column_stride) in zip(
                 self._slots, self._places, strict=True
             )
