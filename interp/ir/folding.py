@@ -21,9 +21,9 @@ _LEAST_SPILLED = 1 << 18
 
 @dataclass
 class _Account:
-    stored: int
-    """The bytes of the constants that the model itself has."""
     folder: Path | None
+    stored: int = 0
+    """The bytes of the constants that the model itself has."""
     folded: int = 0
     private: int = 0
 
@@ -32,9 +32,9 @@ _current: ContextVar[_Account | None] = ContextVar("folding", default=None)
 
 
 @contextmanager
-def folding_account(stored: int = 0, folder: Path | None = None) -> Iterator[None]:
+def folding_account(folder: Path | None = None) -> Iterator[None]:
     """`folder` is where `lasting` may keep arrays."""
-    token = _current.set(_Account(stored, folder))
+    token = _current.set(_Account(folder))
     try:
         yield
     finally:
@@ -49,7 +49,7 @@ def charge(size: int) -> None:
 
 
 def credit(stored: int) -> None:
-    """Allow for a further file of constants."""
+    """Allow for constants that the model itself has."""
     if account := _current.get():
         account.stored += stored
 
