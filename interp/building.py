@@ -39,6 +39,8 @@ def build(
     Each input is given as `(dtype, shape)`, where a size is a number or a symbol's name. The
     function returns a dict of the outputs by name, or one tensor, which is then called "output".
     """
+    if not (callable(function) and isinstance(weights, Mapping | None)):
+        raise InputError("build takes a function, and dicts of its inputs and weights by name")
     declared = declare_inputs(inputs)
     stored = [_weight(name, array) for name, array in (weights or {}).items()]
     trace = Trace(getattr(function, "__name__", "the function"))
@@ -58,6 +60,8 @@ def build(
 
 
 def declare_inputs(types: InputTypes) -> list[Value]:
+    if not isinstance(types, Mapping):
+        raise InputError(f"inputs are declared in a dict by name, not a {type(types).__name__}")
     return [Value(name, _input_type(name, given)) for name, given in types.items()]
 
 

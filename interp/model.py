@@ -218,8 +218,10 @@ class Model:
 
     def save(self, path: str | os.PathLike[str], *, external_data: bool | None = None) -> Saved:
         """Write the model as standard ONNX. By default, large weights go in a file beside it."""
+        if not isinstance(path, str | os.PathLike) or "\0" in (name := os.fsdecode(path)):
+            raise InputError(f"a model is saved to a path, which {path!r} is not")
         types = [info.type for info in self.outputs]
-        return save_model(self.source, types, Path(path).expanduser(), external_data)
+        return save_model(self.source, types, Path(os.path.expanduser(name)), external_data)  # noqa: PTH111
 
     def _differentiate(
         self,

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from interp.ir.conditions import Condition, collecting_conditions
 from interp.ir.errors import Error
+from interp.ir.folding import credit, folding_account
 from interp.ir.graph import Graph, Node, Value, nodes_behind
-from interp.ir.types import UNKNOWN, Type, without_contents
+from interp.ir.types import UNKNOWN, Type, least_bytes, without_contents
 from interp.ops.control.base import known_truth
 from interp.ops.control.branch import If
 from interp.ops.semantics import blame, infer_types
@@ -17,6 +18,7 @@ from interp.passes.recognise import recognise
 from interp.passes.simplify import Simplifier, is_fully_known
 from interp.passes.widening import WideningSimplifier
 from interp.runtime.backend import Backend, Program, Sizes
+from interp.runtime.folders import cache_folder
 from interp.shapes.infer import infer_outputs
 
 
@@ -41,10 +43,10 @@ def plan_segment(
     graph: Graph, types: Mapping[Value, Type], passed: list[Value], sizes: Sizes, backend: Backend
 ) -> Segment:
     """Plan `graph` for inputs of these types. Those that are not `passed` are fully known."""
-    with collecting_conditions(sizes) as conditions:
+    with collecting_conditions(sizes) as conditions, folding_account(cache_folder()):
         kind = WideningSimplifier if backend.widens_halves else Simplifier
         simplifier = kind(backend.keeps, conditions)
-        typed = {value: simplifier.value(types[value]) for value in graph.inputs}
+        typed = {value: _given(types[value], simplifier) for value in graph.inputs}
         inputs = [typed[value] for value in passed]
         frontier, waiting = _sweep(graph, simplifier, typed)
         known = {value: made.type for value, made in typed.items()}
@@ -63,13 +65,20 @@ def plan_segment(
     return Segment(tuple(conditions.found), program, results, frontier, rest, kept)
 
 
+def _given(type_: Type, simplifier: Simplifier) -> Value:
+    """The constants that a segment starts from set how much it may fold."""
+    if is_fully_known(type_):
+        credit(least_bytes(type_))
+    return simplifier.value(type_)
+
+
 def _sweep(
     graph: Graph, simplifier: Simplifier, typed: dict[Value, Value]
 ) -> tuple[list[Node], list[Node]]:
     """Add to `typed` all that can be settled. Return the frontier, and the nodes behind it."""
     for value in graph.values():
         if value.constant is not None and value not in typed:
-            typed[value] = simplifier.value(value.type)
+            typed[value] = _given(value.type, simplifier)
     frontier, waiting = [], []
     for node in with_dequantized_products(graph).nodes:
         if not all(value in typed for value in node.operands):

@@ -18,6 +18,7 @@ from interp.ir.graph import Graph, Value
 from interp.ir.source import Source
 from interp.ir.types import UNKNOWN, OptionalType, TensorType
 from interp.model import Model
+from interp.names import as_names
 from interp.ops.control.capturing import with_captured
 from interp.ops.tensor import Tensor
 from interp.shapes.tracing import Trace, copy_nodes, frozen
@@ -49,7 +50,7 @@ class Trainer:
         if not isinstance(optimizer, Optimizer):
             raise InputError(f"an optimizer is made as in interp.SGD(0.1), but is {optimizer!r}")
         self._original, self._optimizer, self._steps = model, optimizer, 0
-        names = [weights] if isinstance(weights, str) else list(dict.fromkeys(weights))
+        names = as_names(weights)
         self._trained = [_trainable(model, name) for name in names]
         if not names:
             raise InputError("weights must name a weight to train")

@@ -9,6 +9,7 @@ from interp.backends.cpu.arena import Arena, Layout, rounded_up
 from interp.backends.cpu.memory import Recycler
 from interp.backends.cpu.target import Target
 from interp.ir.dtypes import INT64, Array
+from interp.ir.folding import lasting
 
 _MAX_MARGIN = 256 << 20
 
@@ -53,7 +54,7 @@ class Machine:
             source, result = (reference() for reference in references)
             if source is owner and result is not None:
                 return result
-        result = pack()
+        result = lasting(pack())
         table = self._packed
         table[key] = weakref.ref(owner), weakref.ref(result, lambda _: table.pop(key, None))
         return result

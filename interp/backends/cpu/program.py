@@ -62,7 +62,7 @@ class Binding:
         result_bytes = sum(math.prod(shape) * dtype.itemsize for shape, dtype in self._result_types)
         self._bytes = self.layout.total + result_bytes
         made_bytes = sum(evaluate(buffer.size, sizes) for buffer in schedule.made)
-        RUN_MEMORY.require(self._bytes + made_bytes)
+        RUN_MEMORY.require(self._bytes + made_bytes + self._peak_of_definitions())
         self._recycles = schedule.is_self_contained and result_bytes >= RECYCLED_BYTES
 
         for buffer in schedule.made:
@@ -91,6 +91,18 @@ class Binding:
         finally:
             machine.return_arena(arena)
         return [objects[number] for number in self._outputs]
+
+    def _peak_of_definitions(self) -> int:
+        """The most bytes that the results of NumPy definitions take at one time."""
+        live: dict[int, int] = {}
+        total = peak = 0
+        for work, dying in self._schedule.phases:
+            for spot in () if isinstance(work, Table) else map(self._spot, work.outputs):
+                live[spot.number] = math.prod(spot.shape) * np.dtype(spot.dtype).itemsize
+                total += live[spot.number]
+            peak = max(peak, total)
+            total -= sum(live.pop(number, 0) for number in dying)
+        return peak
 
     def _make(self, buffer: Buffer) -> None:
         assert buffer.make
