@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from interp.backends.cpu.codegen.emit import Code, Routine, Variable
 from interp.backends.cpu.codegen.numbers import Num
-from interp.backends.cpu.routines.dots import fields_of
 from interp.backends.cpu.target import TILE_ROWS
 from interp.ir.dtypes import FLOAT32, INT32
 
@@ -67,17 +66,24 @@ class BlockedTile(Routine):
             row = block + (word + header) * row_bytes
             for offset in offsets[:: max(_LINE // offsets.step, 1)]:
                 code.prefetch(row, offset + _AHEAD)
-            fields = [fields_of(code.load(row, INT32, i, lanes), INT32, self.bits) for i in offsets]
-            for k in range(per_word):
-                steps = [each[k].astype(FLOAT32) for each in fields]
-                if self.has_zeros:
-                    zeros = (code.load(block, FLOAT32, row_bytes + i, lanes) for i in offsets)
-                    steps = [step - zero for step, zero in zip(steps, zeros, strict=True)]
-                for source, sums in zip(inputs, totals, strict=True):
-                    x = code.load(source, FLOAT32, (word * per_word + k) * 4)
-                    for step, total in zip(steps, sums, strict=True):
-                        total.value = step.times_plus(x, total.value)
+            words = [Variable(code.load(row, INT32, offset, lanes)) for offset in offsets]
+            for pair in code.range(0, per_word, 2):
+                for k in (pair, pair + 1):
+                    steps = [self._take_code(each) for each in words]
+                    if self.has_zeros:
+                        zeros = (code.load(block, FLOAT32, row_bytes + i, lanes) for i in offsets)
+                        steps = [step - zero for step, zero in zip(steps, zeros, strict=True)]
+                    for source, sums in zip(inputs, totals, strict=True):
+                        x = code.load(source, FLOAT32, ((word + 1) * per_word - 1 - k) * 4)
+                        for step, total in zip(steps, sums, strict=True):
+                            total.value = step.times_plus(x, total.value)
         for place, sums in zip(places, totals, strict=True):
             for offset, total in zip(offsets, sums, strict=True):
                 scale, before = (code.load(at, FLOAT32, offset, lanes) for at in (block, place))
                 code.store(total.value.times_plus(scale, before), place, offset)
+
+    def _take_code(self, word: Variable) -> Num:
+        """The highest field, which the next one then replaces."""
+        field = word.value >> (32 - self.bits)
+        word.value <<= self.bits
+        return field.astype(FLOAT32)

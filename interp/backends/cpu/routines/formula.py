@@ -10,10 +10,26 @@ import numpy as np
 
 from interp.backends.cpu.codegen.emit import Code
 from interp.backends.cpu.codegen.numbers import Num, maximum, minimum, where
-from interp.backends.cpu.routines import functions, halves
+from interp.backends.cpu.routines import functions, halves, trigonometry
 from interp.backends.cpu.routines.block import Block, BlockRoutine
 from interp.ir.dtypes import INT32, DType, is_narrow_float
 from interp.lowering.expressions import Term
+
+
+def _quotient(a: Num, b: Num) -> Num:
+    """Truncated, for a positive `b`. Integers would trap on the 0 in a lane beyond the row."""
+    return (a / b).intrinsic("trunc") if a.dtype.kind == "f" else a / b.at_least(1)
+
+
+def _remainder(a: Num, b: Num) -> Num:
+    rest = a - _quotient(a, b) * b
+    return rest.intrinsic("copysign", a) if a.dtype.kind == "f" else rest
+
+
+def _modulus(a: Num, b: Num) -> Num:
+    rest = _remainder(a, b)
+    return where(rest < 0, rest + b, abs(rest))
+
 
 ANY_DTYPE: dict[str, Callable[..., Num]] = {
     "Add": operator.add,
@@ -55,10 +71,18 @@ FLOAT32_ONLY: dict[str, Callable[..., Num]] = {
     "Tanh": functions.tanh,
     "Erf": functions.erf,
     "Gelu": functions.gelu,
+    "Sin": trigonometry.sin,
+    "Cos": trigonometry.cos,
+    "Tan": trigonometry.tan,
+    "Atan": trigonometry.atan,
 }
 _VARIANTS: dict[str, Callable[..., Num]] = {
     "GeluTanh": functions.gelu_tanh,
     "HalfPower": lambda x: where(x.equals(-math.inf), math.inf, abs(x.intrinsic("sqrt"))),
+    "Pow": functions.power,
+    "Quotient": _quotient,
+    "Remainder": _remainder,
+    "Modulus": _modulus,
     "AtLeast": Num.at_least,
     "AtMost": Num.at_most,
     "CastInRange": lambda x: where(x.equals(x), x, 0).truncated(),
@@ -69,7 +93,7 @@ _VARIANTS: dict[str, Callable[..., Num]] = {
     "BitsAsInt32": lambda x: x.bits(INT32),
 }
 _FUNCTIONS = ANY_DTYPE | FLOATS | FLOAT32_ONLY | _VARIANTS
-_SLOW = frozenset({*FLOAT32_ONLY, "GeluTanh"})
+_SLOW = frozenset({*FLOAT32_ONLY, "GeluTanh", "Pow"})
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,13 @@ import math
 from collections.abc import Sequence
 
 from interp.backends.cpu.codegen.numbers import Num, where
-from interp.ir.dtypes import FLOAT32, INT32
+from interp.ir.dtypes import FLOAT32, FLOAT64, INT32, DType
 
 LOG2_E = math.log2(math.e)
 _LN2_HIGH = 0.693359375
 """ln 2 to 9 bits, so that its product with an exponent is exact."""
 _LN2_LOW = math.log(2) - _LN2_HIGH
-_ROUNDER = 1.5 * 2**23
+ROUNDER = 1.5 * 2**23
 """Adding this rounds to an integer, which then stands in the low bits."""
 _BIAS, _MANTISSA_BITS = 127, 23
 
@@ -44,7 +44,7 @@ _LOG2_TAIL = (
 """log2 of the normal distribution's mass beyond x. It falls until that is 0, at x = 14."""
 
 
-def _polynomial(x: Num, coefficients: Sequence[float]) -> Num:
+def polynomial(x: Num, coefficients: Sequence[float]) -> Num:
     result = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         result = result.times_plus(x, coefficient)
@@ -55,38 +55,68 @@ def _power_of_two(biased_exponent: Num) -> Num:
     return (biased_exponent << _MANTISSA_BITS).bits(FLOAT32)
 
 
-def exp(x: Num) -> Num:
-    """The power of two is applied in halves, which lets it overflow and underflow gradually."""
-    x = x.at_least(-104).at_most(89)
-    shifted = x.times_plus(LOG2_E, _ROUNDER)
-    whole = shifted - _ROUNDER
-    rest = whole.times_plus(-_LN2_LOW, whole.times_plus(-_LN2_HIGH, x))
-    exponent = shifted.bits(INT32) - x.like(_ROUNDER).bits(INT32)
+def _exp_times_power(rest: Num, shifted: Num) -> Num:
+    """The power of two is the whole number that `ROUNDER` was added to.
+
+    It is applied in halves, which lets it overflow and underflow gradually.
+    """
+    exponent = shifted.bits(INT32) - shifted.like(ROUNDER).bits(INT32)
     half = exponent >> 1
-    scaled = _polynomial(rest, _EXP) * _power_of_two(half + _BIAS)
+    scaled = polynomial(rest, _EXP) * _power_of_two(half + _BIAS)
     return scaled * _power_of_two(exponent - half + _BIAS)
+
+
+def exp(x: Num) -> Num:
+    x = x.at_least(-104).at_most(89)
+    shifted = x.times_plus(LOG2_E, ROUNDER)
+    whole = shifted - ROUNDER
+    return _exp_times_power(whole.times_plus(-_LN2_LOW, whole.times_plus(-_LN2_HIGH, x)), shifted)
 
 
 def exp2_of_negative(x: Num) -> Num:
     """2 to the power of `x` ≤ 0. It is quicker than `exp`, and flushes subnormal results to 0."""
     x = x.at_least(-_BIAS)
-    shifted = x + (_ROUNDER + _BIAS)
-    rest = x - (shifted - (_ROUNDER + _BIAS))
-    return _polynomial(rest, _EXP2) * _power_of_two(shifted.bits(INT32))
+    shifted = x + (ROUNDER + _BIAS)
+    rest = x - (shifted - (ROUNDER + _BIAS))
+    return polynomial(rest, _EXP2) * _power_of_two(shifted.bits(INT32))
 
 
-def log(x: Num) -> Num:
-    """Split off a power of two, and sum the series of 2 atanh((m - 1) / (m + 1)) for the rest."""
+def _split_logarithm(x: Num, dtype: DType, terms: int) -> tuple[Num, Num]:
+    """The exponent of a power of two near `x`, and the logarithm of the factor `m` that is left.
+
+    That is the series of 2 atanh((m - 1) / (m + 1)).
+    """
     subnormal = x < 2.0**-126
     bits = where(subnormal, x * 2.0**_MANTISSA_BITS, x).bits(INT32)
     exponent = (bits - x.like(math.sqrt(0.5)).bits(INT32)) >> _MANTISSA_BITS
-    mantissa = (bits - (exponent << _MANTISSA_BITS)).bits(FLOAT32)
-    whole = where(subnormal, exponent - _MANTISSA_BITS, exponent).astype(FLOAT32)
+    mantissa = (bits - (exponent << _MANTISSA_BITS)).bits(FLOAT32).astype(dtype)
+    whole = where(subnormal, exponent - _MANTISSA_BITS, exponent).astype(dtype)
     ratio = (mantissa - 1) / (mantissa + 1)
-    series = ratio * _polynomial(ratio * ratio, [2 / odd for odd in (1, 3, 5, 7, 9)])
+    return whole, ratio * polynomial(ratio * ratio, [2 / odd for odd in range(1, 2 * terms, 2)])
+
+
+def log(x: Num) -> Num:
+    whole, series = _split_logarithm(x, FLOAT32, 5)
     result = whole.times_plus(_LN2_HIGH, whole.times_plus(_LN2_LOW, series))
     special = where(x.equals(0), -math.inf, where(x < 0, math.nan, x))
     return where((x > 0) & (x < math.inf), result, special)
+
+
+def power(x: Num, y: Num) -> Num:
+    """As C's `pow`. The logarithm is taken in float64, since `y` magnifies its error."""
+    size, y = abs(x), y.astype(FLOAT64)
+    whole, series = _split_logarithm(size, FLOAT64, 7)
+    special = where(size.equals(0), -math.inf, size).astype(FLOAT64)
+    is_ordinary = (size > 0) & (size < math.inf)
+    exponent = y * where(is_ordinary, series.times_plus(LOG2_E, whole), special)
+    exponent = exponent.at_least(-151).at_most(129)
+    whole = exponent.intrinsic("rint")
+    rest = ((exponent - whole) * math.log(2)).astype(FLOAT32)
+    result = _exp_times_power(rest, whole.astype(FLOAT32) + ROUNDER)
+    is_whole, is_even = (each.equals(each.intrinsic("rint")) for each in (y, y * 0.5))
+    result = where(is_whole & ~is_even, result.intrinsic("copysign", x), result)
+    result = where(is_ordinary & (x < 0) & ~is_whole, math.nan, result)
+    return where(y.equals(0) | x.equals(1) | (x.equals(-1) & is_even), 1, result)
 
 
 def log1p(x: Num) -> Num:
@@ -103,16 +133,16 @@ def sigmoid(x: Num) -> Num:
 def tanh(x: Num) -> Num:
     small = exp2_of_negative(abs(x) * (-2 * LOG2_E))
     far = ((1 - small) / (1 + small)).intrinsic("copysign", x)
-    return where(abs(x) < 0.55, x * _polynomial(x * x, _TANH), far)
+    return where(abs(x) < 0.55, x * polynomial(x * x, _TANH), far)
 
 
 def _normal_tail(x: Num) -> Num:
-    return exp2_of_negative(_polynomial(abs(x).at_most(14), _LOG2_TAIL))
+    return exp2_of_negative(polynomial(abs(x).at_most(14), _LOG2_TAIL))
 
 
 def erf(x: Num) -> Num:
     far = _normal_tail(x * math.sqrt(2)).times_plus(-2, 1).intrinsic("copysign", x)
-    return where(abs(x) < 1, x * _polynomial(x * x, _ERF), far)
+    return where(abs(x) < 1, x * polynomial(x * x, _ERF), far)
 
 
 def gelu(x: Num) -> Num:

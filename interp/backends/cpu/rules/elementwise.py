@@ -11,6 +11,7 @@ from interp.ir.dtypes import FLOAT32, FLOAT64, DType, dtype_name
 from interp.ir.graph import Node, Value
 from interp.lowering.expressions import Apply, Expression
 from interp.lowering.rules import is_float32
+from interp.ops.elementwise.arithmetic import Mod
 
 _MAX_INPUTS = 8
 _HALVES = {"float16": "Float16", "bfloat16": "Bfloat16"}
@@ -102,3 +103,30 @@ def _power(build: Builder, node: Node, base: Expression, _: Expression) -> Expre
     for _factor in range(1, int(abs(exponent))):
         result = apply("Mul", result, base)
     return apply("Reciprocal", result) if exponent < 0 else result
+
+
+def _has_float32_base(node: Node) -> bool:
+    base, exponent = (value.tensor.dtype for value in node.operands)
+    return base == FLOAT32 and _is_native(exponent) and not _has_simple_exponent(node)
+
+
+@rule("Pow", kind="elementwise", accepts=_has_float32_base)
+def _any_power(build: Builder, node: Node, base: Expression, exponent: Expression) -> Expression:
+    return Apply("Pow", FLOAT32, (base, exponent))
+
+
+def _has_harmless_divisor(node: Node) -> bool:
+    """No integer traps on it, or no float's quotient by it is rounded."""
+    dtype, divisors = node.operands[0].tensor.dtype, node.operands[1].constant
+    if divisors is None or not _is_native(dtype) or not (divisors >= 1).all():
+        return False
+    if dtype.kind == "f":
+        return node.op.name == "Mod" and bool((np.frexp(divisors)[0] == 0.5).all())
+    return dtype.kind == "i"
+
+
+@rule("Div", "Mod", kind="elementwise", accepts=_has_harmless_divisor)
+def _division(build: Builder, node: Node, a: Expression, b: Expression) -> Expression:
+    if isinstance(node.op, Mod):
+        return Apply("Remainder" if node.op.fmod else "Modulus", a.dtype, (a, b))
+    return Apply("Quotient", a.dtype, (a, b))
