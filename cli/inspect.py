@@ -50,9 +50,7 @@ def inspect(
     inspection = inspect(source, dims, **engine)
     found = inspection.summary() | ({"nodes": inspection.nodes()} if shapes else {})
     with showing_compilation():
-        found |= _of_plan(
-            inspection, stage, fusions, engine["device"] != "cpu" and engine["optimize"]
-        )
+        found |= _of_plan(inspection, stage, fusions)
     if report:
         inspection.report(report, title=Path(source).name)
     if as_json:
@@ -68,18 +66,16 @@ def inspect(
         raise interp.ModelError(f"the model cannot run: {problems[0]}{others}")
 
 
-def _of_plan(
-    inspection: Inspection, stage: str | None, fusions: bool, host_steps: bool
-) -> dict[str, Any]:
+def _of_plan(inspection: Inspection, stage: str | None, fusions: bool) -> dict[str, Any]:
     found: dict[str, Any] = {"stage": stage, "graph": inspection.text(stage)} if stage else {}
     if fusions:
         found["fusions"] = [
             {"rule": rule, "nodes": labels, "made": objection is None, "reason": objection}
             for rule, labels, objection in inspection.fusions
         ]
-    if host_steps:
-        found["host_steps"] = [step.labels for step in inspection.steps if step.on_host]
-    if fusions or host_steps or stage not in (None, "loaded", "typed"):
+    if (host_steps := inspection.host_steps) is not None:
+        found["host_steps"] = [step.labels for step in host_steps]
+    if fusions or host_steps is not None or stage not in (None, "loaded", "typed"):
         found["unplanned"] = inspection.unplanned
     return found
 
@@ -136,8 +132,8 @@ def _show_fusions(fusions: list[dict[str, Any]]) -> None:
         for each in fusions
         if not each["made"]
     ]
-    show_section(f"Fusions made ({len(made):,})", made or [("none",)])
-    show_section(f"Fusions declined ({len(declined):,})", declined or [("none",)])
+    show_section(f"Fusions made ({len(made):,})", made or [("none", "")])
+    show_section(f"Fusions declined ({len(declined):,})", declined or [("none", "")])
 
 
 def _chain(labels: list[str]) -> str:

@@ -1,5 +1,6 @@
 """What a graph's shape rules require of its input dims, in words."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
@@ -14,7 +15,9 @@ from interp.ir.types import UNKNOWN, Type, bound_symbols
 from interp.shapes.infer import infer_node, infer_outputs
 from interp.tools.inspection.survey import Survey
 
-_MAX_TRIED = 4096
+_DENSE = 1024
+_TRIED = [*range(1, _DENSE), *(2**power + step for power in range(10, 40) for step in (0, 1))]
+"""The sizes on which a condition is tried, to tell what it comes to."""
 _MAX_RANGES = 3
 
 
@@ -43,7 +46,7 @@ def requirements(survey: Survey) -> list[Requirement]:
             if condition not in found and _is_about(condition, symbols):
                 broadcast = condition not in _infer(node, inputs, sizes=None)[1]
                 found[condition] = Requirement(condition, node.label, broadcast)
-    return list(_without_implied(list(found.values())))
+    return _without_implied(list(found.values()))
 
 
 def _infer(
@@ -59,48 +62,50 @@ def _is_about(condition: Condition, symbols: frozenset[str]) -> bool:
     return bool(own) and own <= symbols and not any(map(is_data_dependent, own))
 
 
-def _without_implied(found: list[Requirement]) -> Iterator[Requirement]:
+def _without_implied(found: list[Requirement]) -> list[Requirement]:
     """Each layer of a network asks for a larger image than the last. Only the last is news."""
-    allowed = {each: _allowed(each.condition) for each in found}
-    for index, each in enumerate(found):
-        symbols, own = symbols_of([each.condition.dim]), allowed[each]
-        implied = own is not None and any(
-            (theirs := allowed[other]) is not None
-            and symbols == symbols_of([other.condition.dim])
-            and other.broadcast <= each.broadcast
-            and (theirs < own or (theirs == own and place < index))
-            for place, other in enumerate(found)
-        )
-        if not implied:
-            yield each
+    distinct: dict[tuple[str, bool], Requirement] = {}
+    for each in found:
+        distinct.setdefault((str(each), each.broadcast), each)
+    kept = list(distinct.values())
+    return [each for each in kept if not any(_is_stricter(other, each) for other in kept)]
 
 
-@lru_cache(maxsize=256)
-def _allowed(condition: Condition) -> frozenset[int] | None:
-    """The sizes, of those tried, that meet a condition on one dim."""
+def _is_stricter(a: Requirement, b: Requirement) -> bool:
+    if a.broadcast > b.broadcast or symbols_of([a.condition.dim]) != symbols_of([b.condition.dim]):
+        return False
+    return frozenset() < _allowed(a.condition) < _allowed(b.condition)
+
+
+@lru_cache(maxsize=1024)
+def _allowed(condition: Condition) -> frozenset[int]:
+    """The sizes, of those tried, that meet a condition. None do if it is on several dims."""
     name, *others = symbols_of([condition.dim])
-    if others:
-        return None
-    return frozenset(n for n in range(1, _MAX_TRIED + 1) if condition.holds({name: n}))
+    return frozenset(() if others else (n for n in _TRIED if condition.holds({name: n})))
 
 
 def _in_words(condition: Condition) -> str:
     left, right = _sides(condition.dim)
     formula = f"{left} {'=' if condition.exact else '≥'} {right}"
-    if not (allowed := _allowed(condition)):
+    if len(allowed := _allowed(condition)) in (0, len(_TRIED)):
         return formula
     (name,), least, most = symbols_of([condition.dim]), min(allowed), max(allowed)
-    if len(allowed) == most - least + 1 and (least, most) != (1, _MAX_TRIED):
-        if most == _MAX_TRIED:
-            return f"{name} ≥ {least}"
-        return f"{name} = {most}" if least == most else _between(name, least, most)
-    if least > 1 and allowed == frozenset(range(least, _MAX_TRIED + 1, least)):
+    if allowed == {n for n in _TRIED if least <= n <= most}:
+        return _interval(name, condition, least, most)
+    if least < _DENSE and allowed == {n for n in _TRIED if n % least == 0}:
         return f"{name} is a multiple of {least}"
-    ranges = list(islice(_ranges(allowed), _MAX_RANGES))
-    return formula if len(ranges) < 2 else f"{formula}, as for {name} = {', '.join(ranges)}, ..."
+    ranges = ", ".join(islice(_ranges(allowed), _MAX_RANGES))
+    return f"{formula}, as for {name} = {ranges}, ..."
 
 
-def _between(name: str, least: int, most: int) -> str:
+def _interval(name: str, condition: Condition, least: int, most: int) -> str:
+    """The true ends lie between these and the next sizes that were tried."""
+    least = bisect_left(range(least), True, key=lambda n: n > 0 and condition.holds({name: n}))
+    if most == _TRIED[-1]:
+        return f"{name} ≥ {least}"
+    most = bisect_left(range(2 * most), True, most, key=lambda n: not condition.holds({name: n})) - 1
+    if least == most:
+        return f"{name} = {most}"
     return f"{name} ≤ {most}" if least == 1 else f"{least} ≤ {name} ≤ {most}"
 
 

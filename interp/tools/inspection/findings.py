@@ -102,6 +102,13 @@ class Inspection:
         return self._plan.steps
 
     @property
+    def host_steps(self) -> list[StepInfo] | None:
+        """The steps that take tensors off the GPU. None if the model has no plan for a GPU."""
+        if self._model.settings.device == "cpu" or not self._model.settings.optimize:
+            return None
+        return [step for step in self.steps if step.on_host]
+
+    @property
     def unplanned(self) -> list[str]:
         """The nodes that `steps` and `fusions` leave out, for a problem or for lack of data."""
         return self._plan.unplanned

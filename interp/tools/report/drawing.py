@@ -90,7 +90,8 @@ class _Drawing:
             Arrow(places[tail], places[head], round(len(label) * _SMALL_LETTER) + 6 * bool(label))
             for (tail, head), label in zip(shown, labels, strict=True)
         )
-        layout = lay_out(tuple(map(self._size, ends)), arrows)
+        foldable = frozenset(places[child] for child in group.children if child.children)
+        layout = lay_out(tuple(map(self._size, ends)), arrows, foldable)
         return {
             "size": layout.size,
             "centres": layout.centres,
@@ -117,6 +118,8 @@ def _links(outline: Outline) -> defaultdict[Item, _Links]:
         for value in filter(outline.makers.__contains__, reader.inputs):
             up = outline.makers[value].ancestry()
             shared = sum(a is b for a, b in zip(up, down, strict=False))
+            if shared == len(up):  # A node's subgraph reads what loading made for that node.
+                continue
             links[up[shared - 1]][up[shared], down[shared]][value] = None
             for group, child in pairwise(up[shared:]):
                 links[group][child, _Port(value, is_entry=False)][value] = None
@@ -131,7 +134,7 @@ def _captions(item: Item) -> tuple[str, str]:
         return _clipped(item.title), f"{count:,} node{'s' * (count != 1)}" if count else ""
     if item.kind != "node":
         return _clipped(item.name or item.kind), ""
-    name = item.name.rpartition("/")[2] or item.name
+    name = item.short_name.removesuffix(f"/{item.title}")
     return _clipped(item.title), "" if name == item.title else _clipped(name)
 
 

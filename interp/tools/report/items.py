@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import accumulate
+from itertools import accumulate, groupby, pairwise, takewhile
 from typing import Literal
 
 from interp.ir.graph import Graph, Value
@@ -31,6 +31,9 @@ class Item:
     attributes: dict[str, str] = field(default_factory=dict)
     children: list[Item] = field(default_factory=list)
     """A group's members, or what is in a node's subgraphs."""
+    scope: list[str] = field(default_factory=list)
+    short_name: str = ""
+    """What its groups leave unsaid of a node's name."""
     parent: Item | None = None
     passing: int = 0
     """The number of values that are made before it and read by it or after it."""
@@ -63,6 +66,7 @@ class Outline:
         nodes = [self._node(node) for node in file_nodes(graph)]
         outputs = [Item("output", "output", v.name, inputs=[self._outer(v)]) for v in graph.outputs]
         _count_passing(nodes)
+        _set_scopes(nodes)
         return [*_ends("inputs", inputs), *_by_scope(nodes, depth=0), *_ends("outputs", outputs)]
 
     def _node(self, node: FileNode) -> Item:
@@ -103,44 +107,60 @@ def _count_passing(nodes: list[Item]) -> None:
 
 
 def _ends(title: str, ends: list[Item]) -> list[Item]:
-    return ends if len(ends) <= _MAX_LOOSE_ENDS else [_group(title, _in_runs(ends))]
+    return ends if len(ends) <= _MAX_LOOSE_ENDS else [_group(title, _few(ends))]
+
+
+def _set_scopes(nodes: list[Item]) -> None:
+    """A node whose name has no slash is in the scope that the nearest others around it share."""
+    runs = [list(run) for _, run in groupby(nodes, lambda node: "/" in node.name)]
+    for node in nodes:
+        node.scope = [part for part in node.name.split("/", _MAX_DEPTH)[:-1] if part]
+    for before, run, after in zip(runs, runs[1:], runs[2:], strict=False):
+        if "/" not in run[0].name:
+            pairs = zip(before[-1].scope, after[0].scope, strict=False)
+            shared = [part for part, _ in takewhile(lambda pair: pair[0] == pair[1], pairs)]
+            for node in run:
+                node.scope = shared
 
 
 def _by_scope(nodes: list[Item], depth: int) -> list[Item]:
     """Nodes called `a/b/c` and `a/b/d` are in the group `a/b`, if `a` holds nothing else."""
     scopes: dict[str | Item, list[Item]] = {}
     for node in nodes:
-        path = _scope_of(node)
-        scopes.setdefault(path[depth] if depth < len(path) else node, []).append(node)
+        scopes.setdefault(node.scope[depth] if depth < len(node.scope) else node, []).append(node)
     items = []
     for scope, members in scopes.items():
         if isinstance(scope, Item) or len(members) == 1:
-            items += members
-            continue
-        children = _by_scope(members, depth + 1)
-        if len(children) == 1:
+            (node,) = members
+            node.short_name = "/".join([*node.scope[depth:], node.name.rpartition("/")[2]])
+            items.append(node)
+        elif len(children := _by_scope(members, depth + 1)) == 1:
             items.append(_group(f"{scope}/{children[0].title}", children[0].children))
         else:
             items.append(_group(scope, children))
-    return _in_runs(items)
+    return _few(items)
 
 
-def _scope_of(node: Item) -> list[str]:
-    return [part for part in node.name.split("/", _MAX_DEPTH)[:-1] if part]
+def _few(items: list[Item]) -> list[Item]:
+    """Group long runs of loose nodes, and then the groups themselves, until few enough are left."""
+    if len(items) > _MAX_CHILDREN:
+        runs = [list(run) for _, run in groupby(items, lambda item: item.kind == "group")]
+        items = []
+        for run in runs:
+            items += run if run[0].kind == "group" or len(run) < _MIN_RUN else _cut(run)
+    while len(items) > _MAX_CHILDREN:
+        items = _cut(items)
+    return items
 
 
-def _in_runs(items: list[Item]) -> list[Item]:
-    """Where names give too few groups, cut the running order where the fewest values pass."""
-    if len(items) <= _MAX_CHILDREN:
-        return items
-    runs, start = [], 0
-    while len(items) - start > _MAX_RUN:
+def _cut(items: list[Item]) -> list[Item]:
+    """Groups of consecutive items, parted where the fewest values pass."""
+    ends = [0]
+    while len(items) - (start := ends[-1]) > _MAX_RUN:
         cuts = range(start + _MIN_RUN, min(start + _MAX_RUN, len(items) - _MIN_RUN) + 1)
-        end = min(reversed(cuts), key=lambda cut: items[cut].passing)
-        runs.append(items[start:end])
-        start = end
-    runs.append(items[start:])
-    return _in_runs([_group(f"{_end(run[0], 0)} … {_end(run[-1], -1)}", run) for run in runs])
+        ends.append(min(reversed(cuts), key=lambda cut: items[cut].passing))
+    runs = (items[start:end] for start, end in pairwise([*ends, len(items)]))
+    return [_group(f"{_end(run[0], 0)} … {_end(run[-1], -1)}", run) for run in runs]
 
 
 def _end(item: Item, side: int) -> str:

@@ -14,7 +14,7 @@ _LABEL_HEIGHT = 12
 _SETTINGS = """
     graph [nodesep=0.25, ranksep=0.3, nslimit=8, mclimit=2];
     node [shape=box, fixedsize=true, label=""];
-    edge [dir=none, tailport=s, headport=n];
+    edge [dir=none];
 """
 
 
@@ -45,10 +45,16 @@ def require_graphviz() -> ModuleType:
 
 
 @lru_cache(maxsize=256)
-def lay_out(sizes: tuple[Point, ...], arrows: tuple[Arrow, ...]) -> Layout:
-    """From the top down. At most one arrow leads from a box to another."""
+def lay_out(sizes: tuple[Point, ...], arrows: tuple[Arrow, ...], foldable: frozenset[int]) -> Layout:
+    """From the top down. At most one arrow leads from a box to another.
+
+    A `foldable` box may grow tall, so arrows keep to its top and its bottom.
+    """
     boxes = [f"{i} [width={w / _INCH}, height={h / _INCH}];" for i, (w, h) in enumerate(sizes)]
-    edges = [f"{arrow.tail} -> {arrow.head} {_room_for(arrow.label_width)};" for arrow in arrows]
+    edges = [
+        f"{tail}{':s' * (tail in foldable)} -> {head}{':n' * (head in foldable)} {_room_for(width)};"
+        for tail, head, width in arrows
+    ]
     graph = require_graphviz().AGraph(
         string="\n".join(["digraph {", _SETTINGS, *boxes, *edges, "}"])
     )
