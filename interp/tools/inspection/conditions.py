@@ -103,7 +103,9 @@ def _interval(name: str, condition: Condition, least: int, most: int) -> str:
     least = bisect_left(range(least), True, key=lambda n: n > 0 and condition.holds({name: n}))
     if most == _TRIED[-1]:
         return f"{name} ≥ {least}"
-    most = bisect_left(range(2 * most), True, most, key=lambda n: not condition.holds({name: n})) - 1
+    most = (
+        bisect_left(range(2 * most), True, most, key=lambda n: not condition.holds({name: n})) - 1
+    )
     if least == most:
         return f"{name} = {most}"
     return f"{name} ≤ {most}" if least == 1 else f"{least} ≤ {name} ≤ {most}"

@@ -12,7 +12,7 @@ Point: TypeAlias = tuple[int, int]
 _INCH = 72
 _LABEL_HEIGHT = 12
 _SETTINGS = """
-    graph [nodesep=0.25, ranksep=0.3, nslimit=8, mclimit=2];
+    graph [nodesep=0.25, ranksep=0.4, nslimit=8, mclimit=2];
     node [shape=box, fixedsize=true, label=""];
     edge [dir=none];
 """
@@ -45,14 +45,16 @@ def require_graphviz() -> ModuleType:
 
 
 @lru_cache(maxsize=256)
-def lay_out(sizes: tuple[Point, ...], arrows: tuple[Arrow, ...], foldable: frozenset[int]) -> Layout:
+def lay_out(
+    sizes: tuple[Point, ...], arrows: tuple[Arrow, ...], foldable: frozenset[int]
+) -> Layout:
     """From the top down. At most one arrow leads from a box to another.
 
     A `foldable` box may grow tall, so arrows keep to its top and its bottom.
     """
     boxes = [f"{i} [width={w / _INCH}, height={h / _INCH}];" for i, (w, h) in enumerate(sizes)]
     edges = [
-        f"{tail}{':s' * (tail in foldable)} -> {head}{':n' * (head in foldable)} {_room_for(width)};"
+        f"{tail}{':s' * (tail in foldable)} -> {head}{':n' * (head in foldable)} {_label(width)};"
         for tail, head, width in arrows
     ]
     graph = require_graphviz().AGraph(
@@ -61,8 +63,8 @@ def lay_out(sizes: tuple[Point, ...], arrows: tuple[Arrow, ...], foldable: froze
     return _read(graph.draw(format="plain", prog="dot").decode(), arrows)
 
 
-def _room_for(width: int) -> str:
-    """An empty table needs no font, so the layout is the same on every machine."""
+def _label(width: int) -> str:
+    """Room for a text. An empty table needs no font, so the layout is the same on every machine."""
     cell = f'<td fixedsize="true" width="{width}" height="{_LABEL_HEIGHT}"></td>'
     return f'[label=<<table border="0" cellspacing="0"><tr>{cell}</tr></table>>]' if width else ""
 

@@ -15,7 +15,7 @@ function byOperator(some) {
 const OPERATOR = { name: "operator", read: ([item]) => item.title };
 const SHORT_OPERATOR = { ...OPERATOR, style: "short" };
 const NAME = { name: "name", style: "name", read: ([item]) => item.name };
-const RESULT = { name: "result", style: "short", read: ([item]) => item.outputs[0]?.type ?? "" };
+const RESULT = { name: "result", style: "type", read: ([item]) => item.outputs[0]?.type ?? "" };
 const COUNT = { name: "nodes", style: "number", read: (row) => row.length };
 const MEASURES = columns.map((column) => ({
   name: column.name,
