@@ -57,7 +57,7 @@ class WideningSimplifier(Simplifier):
         wide = [value and self._stand_in(value) for value in inputs]
         expected = [*map(_wide_type, types)]
         try:
-            found = infer_types(op, [value and value.type for value in wide]) or []
+            found = infer_types(op, [value.type if value else None for value in wide]) or []
         except Error:
             return False
         is_alike = [*map(_dtype, found[: len(types)])] == [*map(_dtype, expected)]

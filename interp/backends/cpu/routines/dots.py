@@ -150,5 +150,5 @@ class DotTile(ProductTile):
     dot: Dot = field(kw_only=True)
 
     def multiply_add(self, code: Code, x: Num, weight: Num, total: Num) -> Num:
-        words = (each.bits(INT32) for each in (total, x, weight))
-        return self.dot.add_to(*words, target=code.target).bits(FLOAT32)
+        total, x, weight = (each.bits(INT32) for each in (total, x, weight))
+        return self.dot.add_to(total, x, weight, code.target).bits(FLOAT32)

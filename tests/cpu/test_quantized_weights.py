@@ -1,0 +1,146 @@
+"""Products that read quantised weights as codes: MatMulNBits, and DequantizeLinear before them."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import interp
+from interp.ir.dtypes import finite_range
+from interp.runtime.recording import recording
+from models.agreement import relative_error
+from tests.cpu.native import Native, check
+from tests.cpu.sketch import Sketch, quarters, seeded, text_model
+from tests.cpu.test_integers import BYTES, check_exactly
+from tests.helpers import f32, node_model, normal
+
+CODES = [*BYTES, ml_dtypes.int4, ml_dtypes.uint4]
+
+
+def _codes(s, shape, dtype):
+    low, high = finite_range(np.dtype(dtype))
+    numbers = np.random.default_rng(s.getrandbits(32)).integers(low, high + 1, shape)
+    return np.asarray(numbers).astype(dtype)
+
+
+def _scales(s, shape):
+    """Powers of two, so that the order of a sum does not show."""
+    return f32(2.0 ** np.random.default_rng(s.getrandbits(32)).integers(-2, 1, shape))
+
+
+def _dequantized(s, codes, shape, dtype, **attributes):
+    zeros = s.choice([None, _codes(s, shape, dtype)])
+    return s.node("DequantizeLinear", codes, _scales(s, shape), zeros, **attributes)
+
+
+@seeded(0.5)
+def test_matmul_nbits(seed):
+    s = Sketch(seed)
+    bits, block = s.choice([2, 4, 4, 8]), s.choice([16, 32, 256])
+    depth, columns = s.choice([5, 32, 100, 512]), s.choice([1, 31, 65, 300])
+    blocks = -(-depth // block)
+    zeros = [
+        None,
+        _codes(s, (columns, -(-blocks * bits // 8)), np.uint8),
+        s.data((columns, blocks)),
+    ]
+    inputs = [
+        s.data((*s.choice([[], [1], [2, 2], [5], [3, 5]]), depth)),
+        _codes(s, (columns, blocks, block * bits // 8), np.uint8),
+        _scales(s, s.choice([(columns, blocks), columns * blocks])),
+        s.choice(zeros),
+        None,
+        s.choice([None, s.data((columns,))]),
+    ]
+    attributes = {"K": depth, "N": columns, "bits": bits, "block_size": block}
+    model = node_model(
+        "com.microsoft::MatMulNBits", inputs, constants=range(1, 6), symbolic=True, **attributes
+    )
+    assert check(*model, rtol=0, atol=0)[1][-1] == f"matmul of {bits}-bit weights"
+
+
+@seeded(0.5)
+def test_dequantised_weights(seed):
+    s = Sketch(seed)
+    depth, columns, dtype = s.choice([7, 48, 160]), s.choice([1, 33, 70]), s.choice(CODES)
+    form, block = s.choice(["MatMul", "Gemm", "Transpose"]), s.choice([16, 32, 48])
+    shape, attributes = s.choice(
+        [
+            ((), {}),
+            ((columns,), {"axis": 1}),
+            ((-(-depth // block), columns), {"axis": 0, "block_size": block}),
+        ]
+    )
+    codes = _codes(s, (depth, columns), dtype)
+    if form != "MatMul":
+        codes, shape = codes.T, shape[::-1]
+        attributes["axis"] = 1 - attributes.get("axis", 0)
+    w, a = _dequantized(s, codes, shape, dtype, **attributes), s.operand([s.randint(1, 14), depth])
+    if form == "Gemm":
+        y = s.node("Gemm", a, w, s.weights([columns]), transB=1, alpha=0.5, beta=2.0)
+    else:
+        y = s.node("MatMul", a, s.node(form, w, perm=[1, 0]) if form == "Transpose" else w)
+    assert any(name.endswith("-bit weights") for name in s.check(y, rtol=0, atol=0))
+
+
+@pytest.mark.parametrize(
+    ("shape", "attributes"),
+    [((32,), {"axis": 0}), ((32, 1), {"block_size": 16}), ((4, 16), {"axis": 0, "block_size": 8})],
+)
+def test_other_spreads_of_scales_are_folded(shape, attributes):
+    s = Sketch(0)
+    w = _dequantized(s, _codes(s, (32, 16), np.int8), shape, np.int8, **attributes)
+    assert s.check(s.node("MatMul", s.input(quarters(3, 32)), w), rtol=0, atol=0) == ["matmul"]
+
+
+def test_a_depth_of_several_chunks():
+    s = Sketch(0)
+    w = _dequantized(
+        s, _codes(s, (8192, 70), ml_dtypes.int4), (512, 70), ml_dtypes.int4, axis=0, block_size=16
+    )
+    s.check(s.node("MatMul", s.input(quarters(20, 8192)), w), rtol=0, atol=0)
+
+
+def test_weights_stay_small_and_keep_their_precision():
+    codes, x = _codes(Sketch(0), (512, 256), ml_dtypes.int4), normal(1, 512)
+    body = "w = DequantizeLinear<axis=0, block_size=32>(codes, scales); y = MatMul(x, w)"
+    proto = text_model("float[n, 512] x", body, codes=codes, scales=normal(16, 256))
+    with recording() as run:
+        y = interp.load(proto, threads=1).run({"x": x})["y"]
+    assert sum(step.bytes for step in run.steps) < 0.7 * codes.size
+    assert relative_error(y, interp.load(proto, optimize=False).run({"x": x})["y"]) < 1e-6
+
+
+@seeded(0.5)
+def test_dequantised_pairs_are_multiplied_as_integers(seed):
+    s = Sketch(seed)
+    op, left, right = s.choice(["MatMul", "Gemm", "Conv"]), s.choice(BYTES), s.choice(BYTES)
+    x_shape, w_shape, axis, attributes = {
+        "MatMul": ((2, 5, 18), (18, 7), -1, {}),
+        "Gemm": ((5, 18), (7, 18), 0, {"transB": 1}),
+        "Conv": ((2, 3, 5, 6), (7, 3, 3, 2), 0, {"pads": [1, 0, 2, 1]}),
+    }[op]
+    x = _dequantized(s, s.input(_codes(s, x_shape, left)), s.choice([(), (1,)]), left)
+    w = _dequantized(s, _codes(s, w_shape, right), s.choice([(), (7,)]), right, axis=axis)
+    bias = [] if op == "MatMul" else [_dequantized(s, _codes(s, (7,), np.int8), (), np.int8)]
+    y = s.node(
+        "QuantizeLinear", s.node(op, x, w, *bias, **attributes), f32(64), np.array(3, np.int8)
+    )
+    kernels = check_exactly(s.model(y), s.feeds)
+    assert any(name.endswith("of bytes") for name in kernels["bytes"])
+
+
+def test_dequantised_values_can_still_be_read_and_overridden():
+    body = "w = DequantizeLinear(codes, scale); y = MatMul(x, w)"
+    codes, x = _codes(Sketch(0), (16, 4), np.int8), quarters(2, 16)
+    model = interp.load(text_model("float[2, 16] x", body, codes=codes, scale=0.5))
+    results = model.run({"x": x}, outputs=["w", "y"])
+    assert (results["w"] == codes / 2).all()
+    assert (results["y"] == x @ results["w"]).all()
+    assert not model.run({"x": x, "w": 0 * results["w"]})["y"].any()
+
+
+def test_a_mismatch_names_the_product():
+    body = "w = DequantizeLinear(codes, scale); y = MatMul(x, w)"
+    proto = text_model("float[2, n] x", body, codes=np.ones((16, 4), np.int8), scale=0.5)
+    with pytest.raises(interp.ShapeError, match=r"MatMul.*15 ≠ 16"):
+        Native(proto)({"x": quarters(2, 15)})
