@@ -25,6 +25,8 @@ Builder: TypeAlias = Callable[[Match], Tensor | Declined | None]
 WIDE_FLOATS = ("float32", "float64")
 """Narrower floats overflow and round so readily that the order of a computation shows."""
 FLOATS = (*WIDE_FLOATS, "float16", "bfloat16")
+_MAX_ORIGINS = 256
+"""A chain that merges link by link would otherwise copy its labels in quadratic time."""
 
 
 class Rule(NamedTuple):
@@ -117,6 +119,8 @@ class _Sweep:
     def _replace(self, match: Match, new: Value) -> None:
         root = match.nodes[-1]
         origins = tuple(dict.fromkeys(label for node in match.nodes for label in node.labels))
+        if len(origins) > _MAX_ORIGINS:
+            origins = (*origins[: _MAX_ORIGINS - 1], origins[-1])
         added = nodes_behind([new], self._uses)
         for node in added:
             node.origins = origins
