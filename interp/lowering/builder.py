@@ -23,6 +23,7 @@ class Builder(ABC):
         self.labels: tuple[str, ...] = ()
         """Of the nodes that are being lowered."""
         self._outputs = set(outputs)
+        self._sizes = typical
         # A size that is 1 in this run would hide which of two axes is the slower.
         self._typical = {name: max(size, 2) for name, size in typical.items()}
         self._views: dict[Value, View] = {}
@@ -88,6 +89,10 @@ class Builder(ABC):
     def order(self, view: View) -> list[int]:
         """The axes, from the slowest to the fastest."""
         return sorted(range(view.rank), key=lambda axis: -abs(self.estimate(view.strides[axis])))
+
+    def typical(self, dim: Dim) -> int:
+        """Its size in the run that the plan is made for."""
+        return evaluate(dim, self._sizes)
 
     def estimate(self, dim: Dim) -> int:
         with suppress(ZeroDivisionError):

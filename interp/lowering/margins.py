@@ -1,6 +1,6 @@
 """Padding, as a copy of the inside and one for each margin."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,8 +17,12 @@ def pad_into(
     widths: Sequence[tuple[Dim, Dim]],
     mode: str = "constant",
     fill: View | None = None,
+    copy: Callable[[View, View], object] | None = None,
 ) -> View:
-    """Each axis's margins span the axes before it in full, which by then are complete."""
+    """`copy` may fill the inside in place of `build.compute`.
+
+    Each axis's margins span the axes before it in full, which by then are complete.
+    """
     fill = fill or build.constant(np.zeros((), x.dtype))
 
     def inside(first_axis: int) -> View:
@@ -27,7 +31,7 @@ def pad_into(
             view = view.narrowed(axis, widths[axis][0], x.shape[axis])
         return view
 
-    build.compute(inside(0), x)
+    (copy or build.compute)(inside(0), x)
     for axis, (before, after) in enumerate(widths):
         band, end = inside(axis + 1), before + x.shape[axis]
         sources: dict[str, Any] = {

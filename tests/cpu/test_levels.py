@@ -66,7 +66,7 @@ def _assert_compiles(function, target):
 @pytest.mark.parametrize("target", [AVX512, NEON], ids=lambda target: target.level.name)
 def test_routines_compile(target, monkeypatch):
     routines = _routines(target.level, monkeypatch)
-    names = """producttile channeltile formula transposition reducealong reduceacross softmax
+    names = """producttile slide formula transposition reducealong reduceacross softmax
         logsoftmax normalize"""
     assert {routine.name for routine in routines} >= set(names.split())
     for routine in routines:

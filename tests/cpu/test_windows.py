@@ -80,7 +80,7 @@ def test_pool(seed):
     ],
 )
 def test_edges_of_chunks_and_blocks(x, w, attributes, constants):
-    operands = quarters(*x), quarters(*w)
+    operands = quarters(*x), 4 * quarters(*w)  # Whole weights are summed directly.
     check(*node_model("Conv", operands, constants=constants, **attributes), rtol=0, atol=0)
 
 

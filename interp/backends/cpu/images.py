@@ -1,15 +1,17 @@
 """Sliding windows over images, in the terms of the product kernel."""
 
 import itertools
+from functools import partial
 from typing import Any
 
 from interp.backends.cpu.builder import Builder
 from interp.backends.cpu.kernels.windows import Travel, Windows
 from interp.backends.cpu.products import matrix_rows
+from interp.backends.cpu.routines.interleave import MAX_PLANES, Interleave
+from interp.backends.cpu.sweeps import as_matrices, launch_sweep
 from interp.ir.dims import product
 from interp.ir.dtypes import FLOAT32, Array
 from interp.ir.graph import Node, Value
-from interp.lowering.copies import dense_copy
 from interp.lowering.margins import pad_into
 from interp.lowering.rules import is_float32
 from interp.lowering.view import View
@@ -49,7 +51,33 @@ def fits_kernel(node: Node) -> bool:
 
 def as_image(build: Builder, x: View) -> View:
     """With its channels adjacent."""
-    return x if x.is_adjacent(1) else dense_copy(build, x, channels_last(x.rank))
+    if x.is_adjacent(1):
+        return x
+    return _copy_image(build, build.empty(x.dtype, x.shape, channels_last(x.rank)), x)
+
+
+def _copy_image(build: Builder, result: View, x: View) -> View:
+    channels = x.shape[1]
+    if channels not in range(2, MAX_PLANES + 1) or x.strides[-1] != 4 or x.dtype != FLOAT32:
+        return build.compute(result, x)
+    planes = [x.narrowed(1, channel, 1) for channel in range(build.estimate(channels))]
+    views = as_matrices([result.narrowed(1, 0, 1), *planes], keep=1)
+    launch_sweep(build, Interleave(len(planes)), views, cost=len(planes), whole_rows=True)
+    return result
+
+
+def in_space(window: Window) -> Window:
+    """With three axes."""
+    return (Axis(1, 1, 1, 1, 0, 0, 1),) * (3 - len(window)) + window
+
+
+def travels(x: View, window: Window) -> list[Travel]:
+    """Along z, y and x."""
+    strides = (0, 0, *x.strides[2:])[-3:]
+    return [
+        Travel(a.count, a.stride, -a.before, a.size, a.span - 1, stride)
+        for a, stride in zip(in_space(window), strides, strict=True)
+    ]
 
 
 def windows_over(build: Builder, x: View, window: Window, padding: Array) -> Windows:
@@ -58,15 +86,10 @@ def windows_over(build: Builder, x: View, window: Window, padding: Array) -> Win
         pixels = x.moved(1, -1).reshaped((x.shape[0] * product(x.shape[2:]), x.shape[1]))
         if pixels:
             return matrix_rows(pixels.strides[0])
-    spare = 3 - len(window)
-    axes: Any = (Axis(1, 1, 1, 1, 0, 0, 1),) * spare + window
-    strides = (0,) * spare + x.strides[2:]
-    z, y, across = (
-        Travel(a.count, a.stride, -a.before, a.size, a.span - 1, stride)
-        for a, stride in zip(axes, strides, strict=True)
-    )
+    z, y, across = travels(x, window)
+    axes: Any = in_space(window)
     taps = list(itertools.product(*(range(0, a.span, a.dilation) for a in axes)))
-    offsets = [sum(i * stride for i, stride in zip(tap, strides, strict=True)) for tap in taps]
+    offsets = [i * z.stride + j * y.stride + k * across.stride for i, j, k in taps]
     positions = [position for tap in taps for position in tap]
     return Windows(
         False, x.strides[0], z, y, across, len(taps), offsets, positions, build.constant(padding)
@@ -87,7 +110,8 @@ def with_joined_taps(build: Builder, x: View, window: Window) -> tuple[View, Win
             return x, window, 1
         size = last.before + last.size + last.after
         padded = build.empty(FLOAT32, (*x.shape[:-1], size), channels_last(x.rank))
-        x = pad_into(build, padded, x, [(0, 0)] * (x.rank - 1) + [(last.before, last.after)])
+        widths = [(0, 0)] * (x.rank - 1) + [(last.before, last.after)]
+        x = pad_into(build, padded, x, widths, copy=partial(_copy_image, build))
     return (
         x,
         (*window[:-1], last._replace(size=x.shape[-1], kernel=1, before=0, after=0)),

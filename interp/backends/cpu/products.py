@@ -1,34 +1,29 @@
 """Steps of the product kernel: how they are split into tasks, and how their epilogue is fed."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import TypeAlias
 
 from interp.backends.cpu.builder import Builder
 from interp.backends.cpu.codegen.emit import Routine
+from interp.backends.cpu.epilogues import Finish, finishing
 from interp.backends.cpu.kernels.grid import ceil_div
 from interp.backends.cpu.kernels.product import (
     MAX_COLUMNS,
-    PITCH,
     Blocking,
     Product,
     product,
     table_bytes,
 )
 from interp.backends.cpu.kernels.windows import Travel, Windows
-from interp.backends.cpu.routines.formula import Formula
 from interp.backends.cpu.steps import derive
-from interp.backends.cpu.sweeps import grid_of, slots_of
+from interp.backends.cpu.sweeps import grid_of
 from interp.backends.cpu.target import TILE_ROWS, second_level_cache
-from interp.backends.cpu.weights import Packed
+from interp.backends.cpu.weights import Packed, tile_height
 from interp.ir.dims import Dim
-from interp.ir.dtypes import FLOAT32
-from interp.lowering.expressions import Expression, allow_in_place, linearised
-from interp.lowering.view import Buffer, View, merged
+from interp.lowering.view import View, merged
 
-Finish: TypeAlias = Callable[[Expression], Expression]
-"""From the sums of a product to what is stored: the fused elementwise operators."""
+__all__ = ["Contraction", "Finish", "even_share", "launch_product", "matrix_rows", "wanted_tasks"]
 
 _MAX_ROWS = 32 * TILE_ROWS
 _MAX_CHUNK = 768
@@ -36,6 +31,8 @@ _MAX_CHUNK = 768
 _MIN_TASK_WORK = 1 << 17
 """In multiplications. Less is not worth another thread's attention."""
 _TASKS_PER_THREAD = 8
+_BATCH_BYTES = 4 << 10
+"""Of sums. They are worth the cost of calling the epilogue."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +51,8 @@ class Contraction:
     """Its axes in memory, from the slowest."""
     arrange: Callable[[View], View]
     """From a view of the result's shape, in that order, to [*outer, rows, columns]."""
+    stores_in_order: bool = False
+    """Whether the tile only writes its sums, row by row. Spare columns may then overlap a row."""
 
 
 def matrix_rows(stride: Dim) -> Windows:
@@ -62,42 +61,57 @@ def matrix_rows(stride: Dim) -> Windows:
 
 
 def launch_product(build: Builder, c: Contraction, finish: Finish, name: str) -> View:
-    sums = View(Buffer("arena"), FLOAT32, (), ())
-    expression = finish(sums)
-    (_, *operands), terms = linearised(expression, sums)
-    result = build.empty(expression.dtype, c.shape, c.order)
-    target, *operands = (
-        c.arrange(v.broadcast(c.shape).transposed(c.order)) for v in (result, *operands)
-    )
-    # The kernel puts the sums' address in place of this one.
-    strip = replace(target, dtype=FLOAT32, strides=(*[0] * (target.rank - 2), PITCH, 4))
-    factors = [view.broadcast(target.shape) for view in (c.source, c.weights.view)]
-    views = merged([target, strip, *operands, *factors], keep=2)
-    read_elsewhere = {view.buffer for view in factors}
-    allow_in_place(views[0], [view for view in views[2:] if view.buffer not in read_elsewhere])
-    grid = grid_of(views)
+    factors, pitch, width = (c.source, c.weights.view), _pitch(c), c.weights.width
+    result, views, epilogue = finishing(build, finish, c.shape, c.order, c.arrange, pitch, factors)
+    grid = grid_of(merged([*views, *(view.broadcast(views[0].shape) for view in factors)], keep=2))
+    height, threads = tile_height(build, width), build.machine.threads
     extents = grid.matrices, grid.rows, grid.columns, c.windows.taps, c.depth
-    tasks, scratch, *blocking = derive(_blocks, 6, *extents, c.weights.width, build.machine.threads)
-    routines = build.routine(c.tile), build.routine(Formula(slots_of(views[:-2]), terms))
-    arguments = Product(grid, c.windows, c.depth, c.weights.width, Blocking(*blocking), *routines)
+    tasks, scratch, *blocking = derive(_blocks, 7, *extents, width, pitch, threads)
+    routines = build.routine(c.tile), epilogue
+    arguments = Product(grid, c.windows, c.depth, width, height, Blocking(*blocking), *routines)
     build.launch(product, arguments, tasks, scratch=scratch, name=name)
     return result
 
 
+def wanted_tasks(multiplications: int, threads: int) -> int:
+    return min(_TASKS_PER_THREAD * threads, multiplications // _MIN_TASK_WORK) if threads > 1 else 1
+
+
+def _pitch(c: Contraction) -> int:
+    """The bytes from one row of sums to the next. A power of two would crowd a few cache sets."""
+    columns, width, length = c.weights.view.shape[-1], c.weights.width, c.windows.taps * c.depth
+    if not isinstance(columns, int) or columns > MAX_COLUMNS - 16:
+        return 4 * (MAX_COLUMNS + 16)
+    if c.stores_in_order and columns < width and isinstance(length, int) and length <= _MAX_CHUNK:
+        return 4 * columns
+    return 4 * ceil_div(columns, width) * width
+
+
 @lru_cache(maxsize=256)
 def _blocks(
-    matrices: int, rows: int, columns: int, taps: int, depth: int, width: int, threads: int
+    matrices: int,
+    rows: int,
+    columns: int,
+    taps: int,
+    depth: int,
+    width: int,
+    pitch: int,
+    threads: int,
 ) -> tuple[int, ...]:
     """The number of tasks, each thread's scratch bytes, and the fields of `Blocking`."""
-    chunk_depth = _even_share(depth, _MAX_CHUNK)
-    chunk_taps = _even_share(taps, max(_MAX_CHUNK // depth, 1)) if depth > 1 else taps
+    chunk_depth = even_share(depth, _MAX_CHUNK)
+    chunk_taps = even_share(taps, max(_MAX_CHUNK // depth, 1)) if depth > 1 else taps
     chunk_bytes = 4 * chunk_taps * chunk_depth * width
     # A quarter of the cache holds this chunk, and another the next one.
     most_panels = max(min(second_level_cache() // 4 // chunk_bytes, MAX_COLUMNS // width), 1)
     panels, tiles = ceil_div(columns, width), ceil_div(rows, TILE_ROWS)
-    row_blocks, block_panels = ceil_div(rows, _MAX_ROWS), _even_share(panels, most_panels)
+    block_panels = even_share(panels, most_panels)
+    row_work = block_panels * width * (taps * depth + 16)
+    is_chunked = chunk_taps * chunk_depth < taps * depth
+    most_rows = _MAX_ROWS if is_chunked else max(_MAX_ROWS, 4 * _MIN_TASK_WORK // row_work)
+    row_blocks = ceil_div(rows, most_rows)
     work = matrices * max(rows, TILE_ROWS) * panels * width * (taps * depth + 16)
-    wanted = min(_TASKS_PER_THREAD * threads, work // _MIN_TASK_WORK) if threads > 1 else 1
+    wanted = wanted_tasks(work, threads)
     while (tasks := matrices * row_blocks * ceil_div(panels, block_panels)) < wanted:
         # Splitting rows reads the weights again, and splitting columns the input: halve the larger.
         if row_blocks < tiles and (block_panels == 1 or rows // row_blocks > block_panels * width):
@@ -106,12 +120,12 @@ def _blocks(
             block_panels = ceil_div(block_panels, 2)
         else:
             break
-    is_chunked = chunk_taps * chunk_depth < taps * depth
-    strips = ceil_div(rows, row_blocks) + TILE_ROWS if is_chunked else TILE_ROWS
-    scratch = table_bytes(chunk_taps) + strips * PITCH
-    return tasks, scratch, row_blocks, block_panels * width, chunk_taps, chunk_depth
+    batch = max(_BATCH_BYTES // min(4 * block_panels * width, pitch), 1)
+    strips = (ceil_div(rows, row_blocks) if is_chunked else batch) + TILE_ROWS
+    scratch = table_bytes(chunk_taps) + strips * pitch + 4 * width
+    return tasks, scratch, row_blocks, block_panels * width, chunk_taps, chunk_depth, batch
 
 
-def _even_share(total: int, most: int) -> int:
+def even_share(total: int, most: int) -> int:
     """The size of equal parts that are at most `most`."""
     return ceil_div(total, ceil_div(total, most))

@@ -9,6 +9,7 @@ from interp.backends.cpu.builder import Builder
 from interp.backends.cpu.kernels.packing import Packing, Panels, pack
 from interp.backends.cpu.memory import aligned_bytes
 from interp.backends.cpu.sweeps import copy_routine, grid_of
+from interp.backends.cpu.target import TILE_ROWS
 from interp.ir.dims import Dim, ceil_div, product
 from interp.ir.dtypes import FLOAT32, Array
 from interp.lowering.view import Buffer, View
@@ -21,13 +22,30 @@ class Packed(NamedTuple):
 
 
 def panel_width(build: Builder, columns: Dim) -> int:
-    """The widest that wastes little on spare columns. A narrow tile is slower for each column."""
+    """One for tiles of `TILE_ROWS` rows."""
     level = build.machine.target.level
-    widths = [level.lanes * vectors for vectors in range(level.tile_vectors, 0, -1)]
+    return _best_width(level.lanes, level.tile_vectors, columns)
+
+
+def filter_panel_width(build: Builder, columns: Dim) -> int:
+    """As `panel_width`, but three vectors may take the place of two and one, in a lower tile."""
+    lanes, width = build.machine.target.lanes, panel_width(build, columns)
+    if width == lanes or (isinstance(columns, int) and columns % width):
+        return _best_width(lanes, max(build.machine.target.level.tile_vectors, 3), columns)
+    return width
+
+
+def tile_height(build: Builder, width: int) -> int:
+    level = build.machine.target.level
+    return min(TILE_ROWS * level.tile_vectors * level.lanes // width, TILE_ROWS)
+
+
+def _best_width(lanes: int, most_vectors: int, columns: Dim) -> int:
+    """The widest that wastes little on spare columns. A narrow tile is slower for each column."""
+    widths = [lanes * vectors for vectors in range(most_vectors, 0, -1)]
     if not isinstance(columns, int):
         return widths[0]
-    costs = {width: -(-columns // width) * (width + level.lanes // 2) for width in widths}
-    return min(widths, key=costs.__getitem__)
+    return min(widths, key=lambda width: -(-columns // width) * (width + lanes // 2))
 
 
 def _as_packed(panels: View, columns: Dim) -> Packed:

@@ -1,4 +1,4 @@
-"""The kernel behind MatMul, Conv and the pools."""
+"""The kernel behind MatMul and Conv."""
 
 from typing import NamedTuple
 
@@ -14,12 +14,10 @@ from interp.backends.cpu.codegen.kernel import (
     stack,
 )
 from interp.backends.cpu.kernels.grid import Grid, ceil_div, locate
-from interp.backends.cpu.kernels.windows import Windows, fill_table
+from interp.backends.cpu.kernels.windows import Windows, fill_table, shift_table
 from interp.backends.cpu.target import BYTES_PER_PREFETCH, TILE_ROWS
 
 MAX_COLUMNS = 256
-PITCH = 4 * (MAX_COLUMNS + 16)
-"""The bytes from one row of sums to the next. A power of two would crowd a few cache sets."""
 
 
 class Blocking(NamedTuple):
@@ -29,6 +27,8 @@ class Blocking(NamedTuple):
     columns: Size
     taps: Size
     depth: Size
+    batch: Size
+    """The epilogue waits for at least this many rows."""
 
 
 class Product(NamedTuple):
@@ -37,6 +37,7 @@ class Product(NamedTuple):
     windows: Windows
     depth: Size
     panel_width: Size
+    tile_height: Size
     blocking: Blocking
     tile: Address
     epilogue: Address
@@ -53,15 +54,16 @@ def product(p: Product, task: int, scratch: int) -> int:
     matrix, row_block = divmod(task, block.row_blocks)
     top, bottom = share(grid.rows, block.row_blocks, row_block)
     left = column_block * block.columns
-    columns, tiles = min(block.columns, grid.columns - left), ceil_div(bottom - top, TILE_ROWS)
+    columns, tiles = min(block.columns, grid.columns - left), ceil_div(bottom - top, p.tile_height)
+    height, taller = divmod(bottom - top, tiles)
     locate(grid, matrix, 0, left, addresses)
     origin, panels = addresses[grid.operands - 2], addresses[grid.operands - 1]
 
     table, sums = elements(scratch, np.int64), scratch + table_bytes(block.taps)
-    row_bytes, total = 4 * p.panel_width, p.windows.taps * p.depth
+    pitch, row_bytes, total = grid.row_strides[1], 4 * p.panel_width, p.windows.taps * p.depth
     panel_stride = total * row_bytes
     is_chunked = block.taps * block.depth < total
-    ahead_step = min(ceil_div(BYTES_PER_PREFETCH, tiles), 64)
+    ahead_step = prefetch_step(tiles)
     done = 0
     while done < total:
         tap, k = divmod(done, p.depth)
@@ -71,19 +73,25 @@ def product(p: Product, task: int, scratch: int) -> int:
         successor = length * row_bytes
         if is_last:
             successor = ceil_div(columns, p.panel_width) * panel_stride - done * row_bytes
+        row, finished, regular = top, top, 0
         for tile in range(tiles):
-            first, last = share(bottom - top, tiles, tile)
-            rows, strip = last - first, sums + first * PITCH * is_chunked
-            fill_table(p.windows, origin + 4 * k, top + first, rows, tap, taps, table)
+            rows = height + (tile < taller)
+            if rows <= regular:
+                shift_table(p.windows, height + (tile <= taller), taps, table)
+                regular -= rows
+            else:
+                regular = fill_table(p.windows, origin + 4 * k, row, rows, tap, taps, table)
+            strip = sums + (finished - top) * pitch * is_chunked
             ahead = successor + tile * length * row_bytes // BYTES_PER_PREFETCH * ahead_step
             call(
                 p.tile,
                 table, taps, depth, rows, columns, weights, panel_stride,
-                strip, PITCH, done, ahead, ahead_step,
+                strip + (row - finished) * pitch, pitch, done, ahead, ahead_step,
             )  # fmt: skip
-            if is_last:
-                locate(grid, matrix, top + first, left, addresses)
-                addresses[1] = strip
+            row += rows
+            if is_last and (row - finished >= block.batch or row == bottom):
+                locate(grid, matrix, finished, left, addresses)
+                addresses[1], rows, finished = strip, row - finished, row
                 call(p.epilogue, addresses, grid.row_strides, grid.column_strides, rows, columns)
         done += length
     return 0
@@ -93,6 +101,12 @@ def product(p: Product, task: int, scratch: int) -> int:
 def share(total: int, parts: int, index: int) -> tuple[int, int]:
     """The bounds of one of `parts` nearly equal parts."""
     return total * index // parts, total * (index + 1) // parts
+
+
+@helper
+def prefetch_step(tiles: int) -> int:
+    """With it, that many tiles share the prefetching of a chunk's successor evenly."""
+    return min(ceil_div(BYTES_PER_PREFETCH, tiles), 64)
 
 
 @helper

@@ -45,14 +45,17 @@ def _is_inside(axis: Travel, first: int, last: int) -> bool:
 @helper
 def fill_table(
     w: Windows, origin: int, row: int, rows: int, first_tap: int, taps: int, table: Words
-) -> None:
-    """The addresses that a tile reads: [taps, TILE_ROWS]. Spare rows read the padding."""
+) -> int:
+    """The addresses that a tile reads: [taps, TILE_ROWS]. Spare rows are not to be read.
+
+    Returns how many of the following rows `shift_table` can reach.
+    """
     if w.is_matrix:
         for r in range(TILE_ROWS):
             table[r] = origin + (row + min(r, rows - 1)) * w.image_stride
-        return
+        return 1 << 62
     line, column = divmod(row, w.x.count)
-    r = 0
+    r, x, is_regular = 0, 0, column + rows <= w.x.count
     while r < rows:
         plane, y = divmod(line, w.y.count)
         image, z = divmod(plane, w.z.count)
@@ -64,14 +67,24 @@ def fill_table(
             for tap in range(taps):
                 table[tap * TILE_ROWS + r] = base + x * w.x.stride + w.tap_offsets[first_tap + tap]
             if not (line_inside and _is_inside(w.x, x, x + w.x.reach)):
+                is_regular = False
                 for tap in range(taps):
                     if not _meets_input(w, first_tap + tap, z, y, x):
                         table[tap * TILE_ROWS + r] = w.padding
             r, column = r + 1, column + 1
+        if is_regular:
+            return min((w.x.size - 1 - w.x.reach - x) // w.x.step, w.x.count - column)
         line, column = line + 1, 0
-    for spare in range(rows, TILE_ROWS):
-        for tap in range(taps):
-            table[tap * TILE_ROWS + spare] = w.padding
+    return 0
+
+
+@helper
+def shift_table(w: Windows, rows: int, taps: int, table: Words) -> None:
+    """Move on by that many rows."""
+    distance = rows * (w.image_stride if w.is_matrix else w.x.step * w.x.stride)
+    for tap in range(taps):
+        for r in range(TILE_ROWS):
+            table[tap * TILE_ROWS + r] += distance
 
 
 @helper

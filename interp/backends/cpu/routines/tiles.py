@@ -1,15 +1,14 @@
-"""Register tiles: a few rows of a product or a pool, across a block of columns.
+"""Register tiles: a few rows of a product, across a block of columns.
 
 A tile reads its rows through a table of addresses, `TILE_ROWS` for each tap. That serves matrices
 and images alike, with no copy of either. Weights are packed as [panel, tap, depth, panel width].
 """
 
-import math
-from dataclasses import dataclass
-from typing import Literal
+import operator
+from dataclasses import dataclass, field
 
-from interp.backends.cpu.codegen.emit import Code, Index, Routine, Variable
-from interp.backends.cpu.codegen.numbers import Num, maximum
+from interp.backends.cpu.codegen.emit import Code, Index, Routine, Variable, across_lanes
+from interp.backends.cpu.codegen.numbers import Num, where
 from interp.backends.cpu.target import BYTES_PER_PREFETCH, TILE_ROWS
 from interp.ir.dtypes import FLOAT32
 
@@ -24,6 +23,8 @@ class ProductTile(Routine):
     """
 
     vectors: int
+    height: int = field(default=TILE_ROWS, kw_only=True)
+    """The most rows that it is called with."""
 
     def emit(
         self,
@@ -42,7 +43,7 @@ class ProductTile(Routine):
         ahead_step: Num,
     ) -> None:
         width = self.vectors * code.lanes
-        for height in range(TILE_ROWS, 0, -1):
+        for height in range(self.height, 0, -1):
             with code.when(rows.equals(height)):
                 for column in code.range(0, columns, width):
                     panel = weights + column / width * panel_stride
@@ -107,14 +108,11 @@ class _Registers:
 
 
 @dataclass(frozen=True)
-class ChannelTile(Routine):
-    """Columns are channels that do not mix: a depthwise convolution, or a pool.
+class NarrowTile(Routine):
+    """For fewer columns than a vector has lanes: its vectors lie along the depth.
 
-    It is called like a `ProductTile` with panels of one vector and a depth of 1, and computes all
-    `TILE_ROWS` rows.
+    It is called like a `ProductTile` with panels of one column.
     """
-
-    kind: Literal["weighted", "sum", "max"]
 
     def emit(
         self,
@@ -128,20 +126,19 @@ class ChannelTile(Routine):
         panel_stride: Num,
         sums: Num,
         pitch: Num,
+        resume: Num,
     ) -> None:
-        for span in code.spans(columns):
-            neutral = code.number(-math.inf if self.kind == "max" else 0, FLOAT32, span.lanes)
-            totals = [Variable(neutral) for _ in range(TILE_ROWS)]
-            panel = weights + span.start / span.lanes * panel_stride
+        spare_as_last = [(rows - 1).at_most(row) for row in range(TILE_ROWS)]
+        for column in code.range(0, columns):
+            totals = [Variable(code.number(0, FLOAT32, code.lanes)) for _ in spare_as_last]
             for tap in code.range(0, taps):
-                for row, total in enumerate(totals):
-                    x = span.load(code.word(table, tap * TILE_ROWS + row), FLOAT32)
-                    if self.kind == "weighted":
-                        weight = code.load(panel, FLOAT32, tap * (4 * span.lanes), span.lanes)
-                        total.value = x.times_plus(weight, total.value)
-                    else:
-                        total.value = (
-                            maximum(total.value, x) if self.kind == "max" else total.value + x
-                        )
+                lines = [code.word(table, tap * TILE_ROWS + row) for row in spare_as_last]
+                for span in code.spans(depth):
+                    weight = span.load(weights + column * panel_stride + tap * depth * 4, FLOAT32)
+                    for line, total in zip(lines, totals, strict=True):
+                        total.value = span.load(line, FLOAT32).times_plus(weight, total.value)
             for row, total in enumerate(totals):
-                code.store(total.value, sums + pitch * row, span.start * 4)
+                with code.when(rows > row):
+                    place = sums + pitch * row + column * 4
+                    earlier = where(resume > 0, code.load(place, FLOAT32), 0)
+                    code.store(earlier + across_lanes(total.value, operator.add), place)

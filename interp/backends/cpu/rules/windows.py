@@ -1,11 +1,12 @@
 """Convolutions and pools. They read and write images with their channels last."""
 
-import math
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from interp.backends.cpu.builder import Builder
+from interp.backends.cpu.channelwise import launch_channelwise
+from interp.backends.cpu.codegen.emit import Routine
 from interp.backends.cpu.images import (
     as_image,
     channels_last,
@@ -14,13 +15,18 @@ from interp.backends.cpu.images import (
     windows_over,
     with_joined_taps,
 )
-from interp.backends.cpu.kernels.product import MAX_COLUMNS
-from interp.backends.cpu.kernels.windows import Windows
 from interp.backends.cpu.products import Contraction, Finish, launch_product
-from interp.backends.cpu.routines.tiles import ChannelTile, ProductTile
+from interp.backends.cpu.routines.tiles import NarrowTile, ProductTile
 from interp.backends.cpu.rule import rule
-from interp.backends.cpu.weights import Packed, pack_constant, pack_in_run, panel_width
-from interp.ir.dims import Dim, evaluate, product
+from interp.backends.cpu.weights import (
+    Packed,
+    filter_panel_width,
+    pack_constant,
+    pack_in_run,
+    tile_height,
+)
+from interp.backends.cpu.winograd.launch import launch_winograd, plan_winograd
+from interp.ir.dims import evaluate, product
 from interp.ir.dtypes import FLOAT32, Array
 from interp.ir.graph import Node, Value
 from interp.lowering.copies import reshaped
@@ -43,57 +49,42 @@ def _packed(build: Builder, w: Value, groups: int, width: int) -> Packed:
     return pack_in_run(build, reshaped(build, view, (groups, product(rest), shape[1])), width)
 
 
-def _contraction(
-    build: Builder,
-    node: Node,
-    tile: Any,
-    source: View,
-    windows: Windows,
-    depth: Dim,
-    weights: Packed,
+def direct_contraction(
+    build: Builder, node: Node, groups: int, *, may_be_narrow: bool = False
 ) -> Contraction:
-    shape, groups = node.outputs[0].tensor.shape, source.shape[0]
-    grouped = (shape[0] * product(shape[2:]), groups, shape[1] // groups)
-    order = channels_last(len(shape))
-    return Contraction(
-        tile,
-        source,
-        windows,
-        depth,
-        weights,
-        shape,
-        order,
-        lambda v: reshaped(build, v, grouped).moved(1, 0),
-    )
-
-
-def _by_channel(
-    build: Builder,
-    node: Node,
-    kind: Literal["weighted", "sum", "max"],
-    weights: Packed | None = None,
-) -> Contraction:
-    x = as_image(build, build.view(node.operands[0]))
-    padding = np.full(MAX_COLUMNS, -math.inf if kind == "max" else 0, FLOAT32)
-    source = View(x.buffer, FLOAT32, (1, 1, x.shape[1]), (0, 0, 4), x.offset)
-    weights = weights or Packed(source, build.machine.target.lanes)
-    windows = windows_over(build, x, window_of(node), padding)
-    return _contraction(build, node, ChannelTile(kind), source, windows, 1, weights)
-
-
-def direct_contraction(build: Builder, node: Node, groups: int) -> Contraction:
     """A Conv without its bias, as the sum of all products of an input and a weight."""
     x, w, window = build.view(node.operands[0]), node.operands[1], window_of(node)
     x, window, joined = (
         with_joined_taps(build, x, window) if groups == 1 else (as_image(build, x), window, 1)
     )
-    filters, channels = w.tensor.shape[:2]
-    weights = _packed(build, w, groups, panel_width(build, filters // groups))
-    depth = channels * joined
-    source = View(x.buffer, FLOAT32, (groups, 1, 1), (4 * channels, 0, 0), x.offset)
+    shape, channels, lanes = (
+        node.outputs[0].tensor.shape,
+        w.tensor.shape[1],
+        build.machine.target.lanes,
+    )
+    filters, depth = shape[1] // groups, channels * joined
     windows = windows_over(build, x, window, np.zeros(build.estimate(depth), FLOAT32))
-    tile = ProductTile(weights.width // build.machine.target.lanes)
-    return _contraction(build, node, tile, source, windows, depth, weights)
+    width = filter_panel_width(build, filters)
+    tile: Routine = ProductTile(width // lanes, height=tile_height(build, width))
+    if may_be_narrow and _is_narrow(*map(build.estimate, (filters, windows.taps, depth)), lanes):
+        tile, width = NarrowTile(), 1
+    grouped = (shape[0] * product(shape[2:]), groups, filters)
+    return Contraction(
+        tile,
+        View(x.buffer, FLOAT32, (groups, 1, 1), (4 * channels, 0, 0), x.offset),
+        windows,
+        depth,
+        _packed(build, w, groups, width),
+        shape,
+        channels_last(len(shape)),
+        lambda view: reshaped(build, view, grouped).moved(1, 0),
+        stores_in_order=True,
+    )
+
+
+def _is_narrow(filters: int, taps: int, depth: int, lanes: int) -> bool:
+    """A narrow tile saves the multiplications of spare lanes, but has to add up the lanes."""
+    return filters * (taps * (-(-depth // lanes) + 1) + 6) < taps * depth and filters < lanes
 
 
 @rule("Conv", kind="anchor", accepts=fits_kernel)
@@ -108,16 +99,17 @@ def convolve(build: Builder, node: Node, finish: Finish) -> View:
         return finish(sums)
 
     if groups > 1 and w.tensor.shape[:2] == (groups, 1):
-        weights = _packed(build, w, 1, build.machine.target.lanes)
-        return launch_product(
-            build, _by_channel(build, node, "weighted", weights), with_bias, "depthwise"
-        )
-    return launch_product(build, direct_contraction(build, node, groups), with_bias, "conv")
+        weights = _packed(build, w, 1, build.machine.target.lanes).view
+        return launch_channelwise(build, node, "weighted", with_bias, weights)
+    if groups == 1 and (work := plan_winograd(build, node)):
+        return launch_winograd(build, node, work, with_bias)
+    contraction = direct_contraction(build, node, groups, may_be_narrow=True)
+    return launch_product(build, contraction, with_bias, "conv")
 
 
 @rule("MaxPool", kind="anchor", accepts=fits_kernel)
 def _max_pool(build: Builder, node: Node, finish: Finish) -> View:
-    return launch_product(build, _by_channel(build, node, "max"), finish, "pool")
+    return launch_channelwise(build, node, "max", finish)
 
 
 @rule("AveragePool", kind="anchor", accepts=fits_kernel)
@@ -129,7 +121,6 @@ def _average_pool(build: Builder, node: Node, finish: Finish) -> View:
         return op.divisors(tuple(concrete))
 
     divisors = build.sized(FLOAT32, counts(window), make)
-    contraction = _by_channel(build, node, "sum")
-    return launch_product(
-        build, contraction, lambda sums: finish(Apply("Div", FLOAT32, (sums, divisors))), "pool"
+    return launch_channelwise(
+        build, node, "sum", lambda sums: finish(Apply("Div", FLOAT32, (sums, divisors)))
     )

@@ -1,0 +1,110 @@
+"""Steps of the sliding kernel."""
+
+import itertools
+import math
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from interp.backends.cpu.builder import Builder
+from interp.backends.cpu.epilogues import Finish, finishing
+from interp.backends.cpu.images import as_image, channels_last, in_space, travels, window_of
+from interp.backends.cpu.kernels.grid import ceil_div
+from interp.backends.cpu.kernels.sliding import Sliding, sliding
+from interp.backends.cpu.memory import ALIGNMENT
+from interp.backends.cpu.products import even_share, wanted_tasks
+from interp.backends.cpu.routines.slide import RUN, Kind, Slide
+from interp.backends.cpu.steps import derive
+from interp.backends.cpu.sweeps import grid_of
+from interp.ir.dims import Dim
+from interp.ir.dtypes import FLOAT32
+from interp.ir.graph import Node
+from interp.lowering.view import View, merged
+
+_MAX_STRAND = 7
+"""Its weights, a run's sums and an input fill 16 registers."""
+_MAX_CHANNELS = 64
+_WINDOW_BYTES = 28 << 10
+
+
+def launch_channelwise(
+    build: Builder, node: Node, kind: Kind, finish: Finish, weights: View | None = None
+) -> View:
+    """`weights` are in panels of one vector."""
+    x, shape = as_image(build, build.view(node.operands[0])), node.outputs[0].tensor.shape
+    window, lanes = window_of(node), build.machine.target.lanes
+    taps, strands = _strands(in_space(window))
+    channels = _block_width(x.shape[1], lanes)
+    order = channels_last(len(shape))
+    result, views, epilogue = finishing(build, finish, shape, order, lambda v: v, 4 * channels, [x])
+    grid, (z, y, across) = grid_of(merged(views, keep=2)), travels(x, window)
+    lines_read = len({strand[:2] for strand in strands})
+    table_bytes = ceil_div(24 * len(strands), ALIGNMENT) * ALIGNMENT
+    extents = grid.matrices, grid.rows, grid.columns, channels, len(strands) * taps
+    tasks, scratch, pixels, bands = derive(
+        _blocks, 4, *extents, lines_read * across.step, table_bytes, build.machine.threads
+    )
+    arguments = Sliding(
+        grid,
+        image=x,
+        image_stride=x.strides[0],
+        padding=build.constant(np.full(channels, -math.inf if kind == "max" else 0, FLOAT32)),
+        z=z,
+        y=y,
+        x=across,
+        strands=len(strands),
+        strand_positions=[position for strand in strands for position in strand],
+        weights=weights or 0,
+        weight_stride=4 * taps * len(strands),
+        strand_stride=4 * taps * lanes,
+        table_bytes=table_bytes,
+        channels=channels,
+        pixels=pixels,
+        bands=bands,
+        slide=build.routine(Slide(kind, taps, across.step)),
+        epilogue=epilogue,
+    )
+    build.launch(
+        sliding, arguments, tasks, scratch=scratch, name="depthwise" if weights else "pool"
+    )
+    return result
+
+
+def _strands(axes: Any) -> tuple[int, list[tuple[int, ...]]]:
+    """How many adjacent taps each has, and where in the window each begins."""
+    z, y, x = (range(0, axis.span, axis.dilation) for axis in axes)
+    lengths = range(1, _MAX_STRAND + 1 if x.step == 1 else 2)
+    taps = max(length for length in lengths if len(x) % length == 0)
+    return taps, list(itertools.product(z, y, x[::taps]))
+
+
+def _block_width(channels: Dim, lanes: int) -> int:
+    """Whole cache lines, if there are several blocks."""
+    if not isinstance(channels, int):
+        return _MAX_CHANNELS
+    unit = 16 if channels > _MAX_CHANNELS else lanes
+    return even_share(ceil_div(channels, unit), _MAX_CHANNELS // unit) * unit
+
+
+@lru_cache(maxsize=256)
+def _blocks(
+    lines: int,
+    width: int,
+    channels: int,
+    block: int,
+    taps: int,
+    reads: int,
+    table_bytes: int,
+    threads: int,
+) -> tuple[int, int, int, int]:
+    """The number of tasks, each thread's scratch bytes, a task's pixels, and the number of bands.
+
+    Each pixel of a task's line `reads` that many more of the input.
+    """
+    most_runs = max(_WINDOW_BYTES // (4 * block * (reads + 2) * RUN), 1)
+    pixels = even_share(ceil_div(width, RUN), most_runs) * RUN
+    in_band = ceil_div(width, pixels) * ceil_div(channels, block)
+    wanted = wanted_tasks(lines * width * channels * (taps + 16), threads)
+    bands = min(max(ceil_div(wanted, in_band), min(wanted, threads), 1), lines)
+    return bands * in_band, table_bytes + 4 * pixels * block, pixels, bands

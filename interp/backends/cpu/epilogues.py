@@ -1,0 +1,61 @@
+"""The elementwise operators that a kernel applies to its sums, while they are in the cache."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple, TypeAlias
+
+from interp.backends.cpu.builder import Builder
+from interp.backends.cpu.routines.epilogue import Epilogue
+from interp.backends.cpu.sweeps import slots_of
+from interp.ir.dims import Dim
+from interp.ir.dtypes import FLOAT32
+from interp.lowering.expressions import Expression, Term, allow_in_place, linearised
+from interp.lowering.view import Buffer, View, merged
+
+Finish: TypeAlias = Callable[[Expression], Expression]
+"""From the sums of a product to what is stored: the fused elementwise operators."""
+
+_SHORT_ROW = 16
+"""No kernel splits one of at most this many columns."""
+
+
+class Finishing(NamedTuple):
+    result: View
+    views: list[View]
+    """The result, the sums and the other operands. A kernel supplies the address of the sums."""
+    routine: int
+
+
+def finishing(
+    build: Builder,
+    finish: Finish,
+    shape: Sequence[Dim],
+    order: Sequence[int],
+    arrange: Callable[[View], View],
+    pitch: int,
+    reads: Sequence[View],
+) -> Finishing:
+    """The result has its axes in `order`, and the rows of the sums lie `pitch` bytes apart.
+
+    `arrange` turns a view of the result's shape, in that order, into [*outer, rows, columns].
+    What the kernel `reads` for its sums is never overwritten.
+    """
+    sums = View(Buffer("arena"), FLOAT32, (), ())
+    expression = finish(sums)
+    (_, *operands), terms = linearised(expression, sums)
+    result = build.empty(expression.dtype, shape, order)
+    target, *operands = (arrange(v.broadcast(shape).transposed(order)) for v in (result, *operands))
+    strip = replace(target, dtype=FLOAT32, strides=(*[0] * (target.rank - 2), pitch, 4))
+    kept = {view.buffer for view in reads}
+    allow_in_place(target, [view for view in operands if view.buffer not in kept])
+    views = [target, strip, *operands]
+    return Finishing(result, views, build.routine(_routine(views, terms)))
+
+
+def _routine(views: list[View], terms: tuple[Term, ...]) -> Epilogue:
+    same_rows = tuple(view.strides[-2] == 0 for view in views)
+    lines = merged([replace(v, shape=v.shape[-2:], strides=v.strides[-2:]) for v in views])
+    is_short = views[0].shape[-1] == views[1].strides[-2] // 4 in range(_SHORT_ROW + 1)
+    if is_short and lines[0].rank == 1 and all(s.access != "strided" for s in slots_of(lines)):
+        return Epilogue(slots_of(lines), terms, same_rows=same_rows, is_flat=True)
+    return Epilogue(slots_of(views), terms, same_rows=same_rows, is_flat=False)

@@ -1,0 +1,166 @@
+"""A convolution as one product for each point of Winograd's transforms.
+
+The image is cut into patches of outputs. With dilation, a patch's pixels lie that far apart.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from interp.backends.cpu.codegen.kernel import (
+    Address,
+    Size,
+    Words,
+    call,
+    elements,
+    helper,
+    kernel,
+    stack,
+)
+from interp.backends.cpu.kernels.grid import Grid, ceil_div, locate
+from interp.backends.cpu.kernels.product import prefetch_step, share
+from interp.backends.cpu.kernels.windows import Travel
+from interp.backends.cpu.target import BYTES_PER_PREFETCH, TILE_ROWS
+
+
+class Patches(NamedTuple):
+    """How one axis is cut up."""
+
+    travel: Travel
+    dilation: Size
+    inputs: Size
+    outputs: Size
+    count: Size
+
+
+class Workspace(NamedTuple):
+    """How tasks split the work, and where things lie in their scratch memory."""
+
+    patch_blocks: Size
+    chunk_blocks: Size
+    corners: Size
+    """The image, y and x of each patch's first output."""
+    inputs: Size
+    """Transformed, as [point, patch, channel]."""
+    input_pitch: Size
+    sums: Size
+    """As [point, patch, filter of a chunk]."""
+    sum_pitch: Size
+    outputs: Size
+    """Those of one patch, for the epilogue."""
+
+
+class Winograd(NamedTuple):
+    grid: Grid
+    """The epilogue's operands, as [image, y, x, filter]."""
+    pixel_strides: Words
+    """For each operand, from one output of a patch to the next."""
+    image: Address
+    image_stride: Size
+    padding: Address
+    y: Patches
+    x: Patches
+    patches: Size
+    points: Size
+    channels: Size
+    weights: Address
+    """As [chunk, point, panel, channel, filter of a panel]."""
+    chunk_width: Size
+    panel_width: Size
+    tile_height: Size
+    space: Workspace
+    to_points: Address
+    tile: Address
+    to_outputs: Address
+    epilogue: Address
+
+
+@kernel
+def winograd(w: Winograd, task: int, scratch: int) -> int:
+    space, corners = w.space, elements(scratch + w.space.corners, np.int64)
+    chunk_block, patch_block = divmod(task, space.patch_blocks)
+    first, last = share(w.patches, space.patch_blocks, patch_block)
+    line, column = divmod(first, w.x.count)
+    image, row = divmod(line, w.y.count)
+    ahead = w.x.outputs * w.x.dilation * w.x.travel.step * w.x.travel.stride
+    for i in range(last - first):
+        y, x = _first_output(w.y, row), _first_output(w.x, column)
+        corners[3 * i], corners[3 * i + 1], corners[3 * i + 2] = image, y, x
+        _fill_table(w, image, y, x, elements(scratch, np.int64))
+        inputs = scratch + space.inputs + 4 * w.channels * i
+        call(w.to_points, inputs, space.input_pitch, scratch, ahead, w.channels)
+        row, column = (row, column + 1) if column + 1 < w.x.count else (row + 1, 0)
+        image, row = (image, row) if row < w.y.count else (image + 1, 0)
+    begin, end = share(ceil_div(w.grid.columns, w.chunk_width), space.chunk_blocks, chunk_block)
+    for chunk in range(begin, end):
+        _multiply(w, chunk, last - first, scratch)
+        _finish(w, chunk * w.chunk_width, last - first, corners, scratch)
+    return 0
+
+
+@helper
+def _first_output(axis: Patches, patch: int) -> int:
+    if axis.dilation == 1:
+        return patch * axis.outputs
+    return patch + patch // axis.dilation * axis.dilation * (axis.outputs - 1)
+
+
+@helper
+def _fill_table(w: Winograd, image: int, top: int, left: int, table: Words) -> None:
+    down, across = w.y.travel, w.x.travel
+    for i in range(w.y.inputs):
+        y, x = down.start + top * down.step + i * w.y.dilation, across.start + left * across.step
+        line = w.image + image * w.image_stride + y * down.stride
+        size = across.size if 0 <= y < down.size else 0
+        j = i * w.x.inputs
+        while j < (i + 1) * w.x.inputs:
+            table[j] = line + x * across.stride if 0 <= x < size else w.padding
+            j, x = j + 1, x + w.x.dilation
+
+
+@helper
+def _multiply(w: Winograd, chunk: int, patches: int, scratch: int) -> None:
+    """The weights of the next point are prefetched on the way."""
+    space, table = w.space, stack()
+    tiles = ceil_div(patches, w.tile_height)
+    height, taller = divmod(patches, tiles)
+    pitch, panel_stride = 4 * w.chunk_width, 4 * w.channels * w.panel_width
+    step = prefetch_step(tiles)
+    for point in range(w.points):
+        weights = w.weights + (chunk * w.points + point) * w.channels * pitch
+        inputs = scratch + space.inputs + point * space.input_pitch
+        sums = scratch + space.sums + point * space.sum_pitch
+        for tile in range(tiles):
+            rows = height + (tile < taller)
+            for r in range(TILE_ROWS):
+                table[r] = inputs + 4 * w.channels * r
+            ahead = w.channels * pitch + tile * (panel_stride // BYTES_PER_PREFETCH) * step
+            call(
+                w.tile,
+                table, 1, w.channels, rows, w.chunk_width, weights, panel_stride,
+                sums, pitch, 0, ahead, step,
+            )  # fmt: skip
+            inputs, sums = inputs + 4 * w.channels * rows, sums + pitch * rows
+
+
+@helper
+def _finish(w: Winograd, left: int, patches: int, corners: Words, scratch: int) -> None:
+    grid, space, addresses = w.grid, w.space, stack()
+    pitch, columns = 4 * w.chunk_width, min(w.chunk_width, grid.columns - left)
+    outputs = scratch + space.outputs
+    for i in range(patches):
+        image, y, x = corners[3 * i], corners[3 * i + 1], corners[3 * i + 2]
+        sums = scratch + space.sums + pitch * i
+        call(w.to_outputs, outputs, pitch, sums, space.sum_pitch, w.chunk_width)
+        pixels = _outputs_inside(w.x, x)
+        for j in range(_outputs_inside(w.y, y)):
+            locate(grid, image * w.y.travel.count + y + j * w.y.dilation, x, left, addresses)
+            addresses[1] = outputs + j * w.x.outputs * pitch
+            call(w.epilogue, addresses, w.pixel_strides, grid.column_strides, pixels, columns)
+
+
+@helper
+def _outputs_inside(axis: Patches, first: int) -> int:
+    if first + (axis.outputs - 1) * axis.dilation < axis.travel.count:
+        return axis.outputs
+    return ceil_div(axis.travel.count - first, axis.dilation)

@@ -1,0 +1,91 @@
+"""A window that slides along a line of pixels, over channels that do not mix."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from interp.backends.cpu.codegen.emit import Code, Routine, Span, Variable
+from interp.backends.cpu.codegen.numbers import Num, maximum, where
+from interp.ir.dtypes import FLOAT32
+
+Kind: TypeAlias = Literal["weighted", "sum", "max"]
+
+_UNSIGNED = np.dtype(np.uint64)
+RUN = 8
+"""The outputs that are in registers together. They share each input that is loaded."""
+
+
+@dataclass(frozen=True)
+class Slide(Routine):
+    """Writes the sums of `pixels` × `channels`, rounded up to whole runs and vectors.
+
+    The window comes in strands of `taps` adjacent taps. For each, `table` has three words: the
+    address of its line, that of its weights, and the position of its first tap for the first pixel.
+    `reach` is the window's, from that position `first` to its last tap.
+    """
+
+    kind: Kind
+    taps: int
+    step: int
+
+    def emit(
+        self,
+        code: Code,
+        table: Num,
+        strands: Num,
+        first: Num,
+        reach: Num,
+        size: Num,
+        stride: Num,
+        padding: Num,
+        weight_stride: Num,
+        pixels: Num,
+        channels: Num,
+        sums: Num,
+        pitch: Num,
+    ) -> None:
+        def run(span: Span, pixel: Num, may_leave: bool) -> None:
+            neutral = code.number(-math.inf if self.kind == "max" else 0, FLOAT32, span.lanes)
+            totals = [Variable(neutral) for _ in range(RUN)]
+            for strand in code.range(0, strands):
+                line, panel, start = (code.word(table, strand * 3 + i) for i in range(3))
+                weights = self._weights(code, panel + span.start * weight_stride)
+                start += pixel * self.step
+                for position, uses in self._uses().items():
+                    address = line + start * stride + stride * position
+                    if may_leave:
+                        is_inside = (start + position).bits(_UNSIGNED) < size.bits(_UNSIGNED)
+                        address = where(is_inside, address, padding)
+                    x = span.load(address, FLOAT32)
+                    for output, tap in uses:
+                        total = totals[output]
+                        total.value = self._combined(total.value, x, weights[tap:])
+            for output, total in enumerate(totals):
+                code.store(total.value, sums + (pixel + output) * pitch, span.start * 4)
+
+        for pixel in code.range(0, pixels, RUN):
+            left = first + pixel * self.step
+            leaves = (left < 0) | (left + (RUN - 1) * self.step + reach >= size)
+            for may_leave, condition in ((True, leaves), (False, ~leaves)):
+                with code.when(condition):
+                    for span in code.spans(channels):
+                        run(span, pixel, may_leave)
+
+    def _uses(self) -> dict[int, list[tuple[int, int]]]:
+        """For each position that a run reads, the outputs that it goes into and by which tap."""
+        uses: dict[int, list[tuple[int, int]]] = {}
+        for output in range(RUN):
+            for tap in range(self.taps):
+                uses.setdefault(output * self.step + tap, []).append((output, tap))
+        return uses
+
+    def _weights(self, code: Code, address: Num) -> list[Num]:
+        taps = range(self.taps if self.kind == "weighted" else 0)
+        return [code.load(address, FLOAT32, 4 * code.lanes * tap, code.lanes) for tap in taps]
+
+    def _combined(self, total: Num, x: Num, weights: list[Num]) -> Num:
+        if self.kind == "weighted":
+            return x.times_plus(weights[0], total)
+        return maximum(total, x) if self.kind == "max" else total + x

@@ -1,0 +1,174 @@
+"""Which schemes are the fastest for a convolution, and how tasks share the work.
+
+Times are in cycles of a core that starts two vector multiply-adds in each.
+"""
+
+import itertools
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+from interp.backends.cpu.kernels.grid import ceil_div
+from interp.backends.cpu.memory import ALIGNMENT
+from interp.backends.cpu.routines.transform import operations
+from interp.backends.cpu.target import TILE_ROWS, second_level_cache
+from interp.backends.cpu.winograd.schemes import Scheme, scheme
+
+MAX_ERROR_GROWTH = 16
+_MAX_INPUTS = 10
+_MAX_POINTS = 81
+_LEAST_GAIN = 1.15
+"""A smaller one is worth neither the larger weights nor the larger errors."""
+_SETUP = 20_000
+_MEMORY_BYTES_PER_CYCLE = 6
+_SHARED_CACHE_BYTES_PER_CYCLE = 12
+_TILE_OVERHEAD = 8
+"""Starting and storing a tile takes as long as this much depth."""
+_LINE_OVERHEAD = 60
+"""For each line of a patch: finding its addresses, and calls."""
+
+
+class Extent(NamedTuple):
+    """One axis of a convolution."""
+
+    outputs: int
+    taps: int
+    stride: int
+    dilation: int
+
+
+class Work(NamedTuple):
+    """All that decides the time of a patch."""
+
+    down: Scheme
+    across: Scheme
+    channels: int
+    chunks: int
+    chunk_width: int
+    tile_height: int
+    lanes: int
+
+    @property
+    def points(self) -> int:
+        return self.down.points * self.across.points
+
+    def cycles(self, patches: int, chunks: int, bytes_per_cycle: float) -> float:
+        """For one block of patches, which reads its weights at that rate."""
+        down, across = self.down, self.across
+        to_points = across.inputs * operations(down.input_stages)
+        to_points += down.points * operations(across.input_stages)
+        to_outputs = across.points * operations(down.output_stages)
+        to_outputs += down.outputs * operations(across.output_stages)
+        filters = chunks * self.chunk_width
+        transforms = (
+            ceil_div(self.channels, self.lanes) * (to_points / 2 + 3 * self.points)
+            + filters / self.lanes * (to_outputs / 2 + 2 * self.points)
+            + _LINE_OVERHEAD * down.outputs * (1 + chunks)
+        )
+        products = _product_cycles(patches, self.points, self.channels, filters, self.lanes)
+        reading = 4 * self.points * self.channels * filters / bytes_per_cycle
+        return patches * transforms + _overlapped(products, reading)
+
+
+def patch_count(outputs: int, patch: int, dilation: int) -> int:
+    whole, rest = divmod(outputs, patch * dilation)
+    return whole * dilation + min(rest, dilation)
+
+
+def fastest(images: int, y: Extent, x: Extent, model: Work) -> Work | None:
+    """`model` with the best schemes, or None if the direct sum is about as fast.
+
+    The number of threads has no say, as results must not depend on it.
+    """
+    pixels, taps = images * y.outputs * x.outputs, y.taps * x.taps
+    filters = model.chunks * model.chunk_width
+    direct = _overlapped(
+        _product_cycles(pixels, 1, taps * model.channels, filters, model.lanes),
+        4 * taps * model.channels * filters / _MEMORY_BYTES_PER_CYCLE,
+    )
+    best, least = None, direct / _LEAST_GAIN - _SETUP
+    for down, across in itertools.product(_schemes(y), _schemes(x)):
+        work = model._replace(down=down, across=across)
+        if work.points > _MAX_POINTS or down.error_growth * across.error_growth > MAX_ERROR_GROWTH:
+            continue
+        patches = images * patch_count(y.outputs, down.outputs, y.dilation)
+        patches *= patch_count(x.outputs, across.outputs, x.dilation)
+        blocks = ceil_div(patches, _most_patches(work))
+        each = ceil_div(patches, blocks)
+        cycles = work.cycles(each, work.chunks, _MEMORY_BYTES_PER_CYCLE)
+        cycles += (patches / each - 1) * work.cycles(each, work.chunks, _rereading_rate(work))
+        if cycles < least:
+            best, least = work, cycles
+    return best
+
+
+@lru_cache(maxsize=256)
+def blocks(work: Work, patches: int, threads: int) -> tuple[int, ...]:
+    """The number of tasks, each thread's scratch bytes, and the fields of `Workspace`.
+
+    Splitting the patches reads the weights again, and splitting the chunks repeats a transform.
+    """
+
+    def duration(split: tuple[int, int]) -> float:
+        rounds, each = ceil_div(math.prod(split), threads), ceil_div(patches, split[0])
+        rate = _rereading_rate(work) if split[0] > threads else _MEMORY_BYTES_PER_CYCLE
+        # A thread that is held up keeps the others waiting for a part of one task.
+        slack = 0.1 * (threads > 1)
+        return (rounds + slack) * work.cycles(each, ceil_div(work.chunks, split[1]), rate)
+
+    fewest = ceil_div(patches, _most_patches(work))
+    more = {min(count, patches) for count in (2 * fewest, ceil_div(fewest, threads) * threads)}
+    splits = itertools.product(sorted({fewest, *more}), _divisors(work.chunks))
+    patch_blocks, chunk_blocks = min(splits, key=duration)
+    most = ceil_div(patches, patch_blocks)
+    input_pitch, sum_pitch = (_odd_lines(4 * most * n) for n in (work.channels, work.chunk_width))
+    corners, inputs, sums, outputs, end = itertools.accumulate(
+        [
+            _odd_lines(8 * work.down.inputs * work.across.inputs),
+            _odd_lines(24 * most),
+            work.points * input_pitch,
+            work.points * sum_pitch,
+            4 * work.down.outputs * work.across.outputs * work.chunk_width,
+        ]
+    )
+    places = corners, inputs, input_pitch, sums, sum_pitch, outputs
+    return patch_blocks * chunk_blocks, end, patch_blocks, chunk_blocks, *places
+
+
+def _schemes(axis: Extent) -> list[Scheme]:
+    if axis.taps == 1:
+        return [scheme(1, 1, axis.stride)]
+    most = (_MAX_INPUTS - axis.taps) // axis.stride + 1
+    return [scheme(outputs, axis.taps, axis.stride) for outputs in range(2, most + 1)]
+
+
+def _most_patches(work: Work) -> int:
+    """Enough to make use of weights that come from afar, or else what the first cache holds."""
+    patch_bytes = 4 * work.points * (work.channels + work.chunk_width)
+    if _rereading_rate(work) == math.inf:
+        return max((24 << 10) // patch_bytes // work.tile_height, 2) * work.tile_height
+    fitting = second_level_cache() // 2 // patch_bytes
+    return max(fitting, 4 * TILE_ROWS + 1)
+
+
+def _rereading_rate(work: Work) -> float:
+    weights = 4 * work.points * work.channels * work.chunks * work.chunk_width
+    return math.inf if weights < second_level_cache() // 2 else _SHARED_CACHE_BYTES_PER_CYCLE
+
+
+def _product_cycles(rows: int, count: int, depth: int, columns: int, lanes: int) -> float:
+    """A tile of fewer than 4 rows waits for its own results."""
+    return max(rows, 4) * count * (depth + _TILE_OVERHEAD) * columns / (2 * lanes)
+
+
+def _overlapped(a: float, b: float) -> float:
+    return max(a, b) + min(a, b) / 4
+
+
+def _divisors(number: int) -> list[int]:
+    return [each for each in range(1, number + 1) if number % each == 0]
+
+
+def _odd_lines(size: int) -> int:
+    """Things that lie an odd number of cache lines apart spread over all of a cache's sets."""
+    return (ceil_div(size, ALIGNMENT) | 1) * ALIGNMENT

@@ -1,0 +1,103 @@
+"""Convolutions by Winograd's method."""
+
+import numpy as np
+import pytest
+
+import interp
+from interp.backends.cpu.winograd import costs
+from interp.backends.cpu.winograd.schemes import scheme
+from tests.cpu.native import Native, check
+from tests.cpu.sketch import Sketch, seeded, text_model
+from tests.helpers import node_model
+
+CLOSE = {"rtol": 1e-4, "atol": 1e-4}
+"""For results of about 1. Errors are relative to a patch's values, not to each one."""
+
+
+def _normal(*shape):
+    return np.random.default_rng(shape).standard_normal(shape, np.float32)
+
+
+def _filters(*shape):
+    return _normal(*shape) / np.float32(np.prod(shape[1:]) ** 0.5)
+
+
+def _run(x, w, **attributes):
+    proto, feeds = node_model("Conv", [x, w], constants=(1,), **attributes)
+    native = Native(proto)
+    [expected] = interp.load(proto, optimize=False).run(feeds).values()
+    return native(feeds)[0], expected, native.kernels
+
+
+@pytest.fixture
+def _always(monkeypatch):
+    """Even where the direct sum is faster."""
+    monkeypatch.setattr(costs, "_SETUP", -np.inf)
+
+
+@pytest.mark.parametrize("stride", [1, 2, 3])
+@pytest.mark.parametrize("taps", range(1, 9))
+def test_schemes_correlate(taps, stride):
+    for outputs in range(1, 9):
+        each, filter_ = scheme(outputs, taps, stride), _normal(taps).astype(float)
+        inputs = _normal(each.inputs, 1).ravel().astype(float)
+        actual = each.to_outputs @ ((each.of_taps @ filter_) * (each.of_inputs @ inputs))
+        np.testing.assert_allclose(actual, np.correlate(inputs, filter_)[::stride], atol=1e-6)
+
+
+@seeded(0.4)
+@pytest.mark.usefixtures("_always")
+def test_any_geometry(seed):
+    s = Sketch(seed)
+    kernel = s.choice([[3, 3], [3, 3], [3], [7], [2], [5, 1], [2, 3]])
+    option = s.choice(["strides", "dilations", "dilations"]) if 3 in kernel else "dilations"
+    spacing = [s.choice([1, 1, 2]) if option == "strides" else s.randint(1, 3) for _ in kernel]
+    sizes = [(k - 1) * d + s.choice([1, 4, 19]) for k, d in zip(kernel, spacing, strict=True)]
+    batch, channels, filters = s.randint(1, 3), s.choice([16, 21, 40]), s.choice([9, 24, 70])
+    attributes = {option: spacing, "pads": [s.randint(0, 3) for _ in kernel * 2]}
+    w, bias = _filters(filters, channels, *kernel), s.choice([None, s.weights([filters])])
+    y = s.node("Conv", s.operand([batch, channels, *sizes]), w, bias, **attributes)
+    shape = interp.load(s.model(y)).infer_shapes(s.feeds)[y].shape
+    assert "winograd" in s.check(s.epilogue(y, list(shape)), **CLOSE)
+
+
+def test_one_plan_serves_any_size_and_a_residual_is_its_input():
+    body = """a = Conv<pads=[1, 1, 1, 1]>(x, w); b = Relu(a);
+        c = Conv<pads=[2, 2, 2, 2], dilations=[2, 2]>(b, w); y = Add(c, b)"""
+    proto = text_model("float[n, 32, h, v] x", body, w=_filters(32, 32, 3, 3))
+    sizes = [(2, 24, 30), (1, 2, 2), (3, 2, 41), (1, 50, 3)]
+    _, kernels = check(proto, *({"x": _normal(n, 32, h, w)} for n, h, w in sizes), **CLOSE)
+    assert kernels.count("winograd") == 2
+
+
+@pytest.mark.parametrize(
+    ("x", "w"), [((1, 64, 48, 48), (64, 64, 3, 3)), ((1, 64, 2000), (64, 64, 7))]
+)
+def test_error(x, w):
+    actual, expected, kernels = _run(np.maximum(_normal(*x), 0), _filters(*w))
+    assert "winograd" in kernels
+    assert np.linalg.norm(actual - expected) < 5e-6 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("odd", [np.nan, np.inf])
+def test_what_is_not_finite_stays_so_and_stays_near(odd):
+    x = _normal(2, 32, 40, 40)
+    x[0, 3, 20, 20] = odd
+    actual, expected, kernels = _run(x, _filters(32, 32, 3, 3), pads=[1] * 4)
+    assert "winograd" in kernels
+    assert not np.isfinite(actual[~np.isfinite(expected)]).any()
+    actual[0, :, 12:29, 12:29] = expected[0, :, 12:29, 12:29]
+    np.testing.assert_allclose(actual, expected, **CLOSE)
+
+
+@pytest.mark.parametrize("weight", [3, np.inf])
+def test_whole_or_infinite_weights_are_summed_directly(weight):
+    w = np.rint(4 * _normal(32, 32, 3, 3))
+    w[5, 6, 1, 2] = weight
+    w[0] += 0 if np.isfinite(weight) else 0.5
+    actual, expected, _ = _run(np.rint(9 * _normal(1, 32, 40, 40)), w)
+    np.testing.assert_array_equal(actual, expected)
+
+
+def test_large_weights_that_meet_few_pixels_are_not_enlarged():
+    assert "winograd" not in _run(_normal(1, 256, 2, 2), _filters(256, 256, 3, 3), pads=[1] * 4)[2]
