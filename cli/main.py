@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 import interp
+from interp.ir.printable import printable
 
 from .bench import bench
 from .compare import compare
@@ -27,7 +28,7 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except (interp.Error, OSError, MemoryError, KeyboardInterrupt) as error:
             _drop_unwritable_output()
-            raise click.ClickException(_explain(error)) from error
+            raise click.ClickException(printable(_explain(error))) from error
 
 
 def _explain(error: BaseException) -> str:

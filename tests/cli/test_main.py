@@ -126,3 +126,8 @@ with progress_bar(2) as advance:
     assert "Compiling [matmul]" in drawn
     assert "1/2" in drawn
     assert "1 passed" in drawn
+
+
+def test_a_name_in_an_error_cannot_steer_the_terminal(shell):
+    shell.model('g (float[2,3] x) => (y) { ["\x1b]0;title\x07"] y = MatMul(x, x) }')
+    assert r"\x1b]0;title\x07" in shell.error("run", "m.onnx")
