@@ -78,3 +78,21 @@ def test_lines_that_are_summed_in_pieces(op, length):
 def test_log_softmax_keeps_a_result_near_zero():
     (y,), _ = check(*node_model("LogSoftmax", [f32([0, -30])]), atol=0)
     np.testing.assert_allclose(y[0], -np.exp(-30), rtol=1e-5)
+
+
+@pytest.mark.parametrize("op", ["LayerNormalization", "RMSNormalization"])
+def test_norms_of_lines_whose_squares_overflow(op):
+    x = normal(6, 37) * f32([1, 1e18, 1e20, 1e30, 5e37, 0])[:, None]
+    x[5] = 2.0**127
+    (y,), _ = check(*node_model(op, [x, 1 + abs(quarters(37))]), atol=1e-5)
+    assert np.isfinite(y).all()
+
+
+@pytest.mark.parametrize("op", ["ReduceSum", "ReduceMax"])
+@pytest.mark.parametrize("symbolic", [False, True])
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((7, 9001), 0), ((2, 700, 19), 1), ((40_001, 3), 0), ((5000, 3), 1)]
+)
+def test_reductions_of_wide_and_of_narrow_rows(shape, axis, symbolic, op):
+    operands = [quarters(*shape), i64([axis])]
+    check(*node_model(op, operands, constants=[1], symbolic=symbolic), rtol=0, atol=0)

@@ -12,9 +12,11 @@ from interp.backends.cpu.codegen.emit import Routine
 from interp.backends.cpu.kernels.grid import Grid, Sweep, ceil_div, sweep
 from interp.backends.cpu.routines.block import Slot
 from interp.backends.cpu.routines.formula import Formula, cost_of
+from interp.backends.cpu.routines.reductions import ACROSS_COLUMNS, STREAMS, ReduceAlong
+from interp.backends.cpu.routines.streaming import Streaming
 from interp.backends.cpu.routines.transpose import Transposition
-from interp.backends.cpu.steps import derive
-from interp.ir.dims import product
+from interp.backends.cpu.steps import Derived, KernelStep, derive
+from interp.ir.dims import minimum, product
 from interp.lowering.expressions import Expression, allow_in_place, linearised
 from interp.lowering.view import View, merged
 
@@ -24,7 +26,13 @@ if TYPE_CHECKING:
 _TASK_ELEMENTS = 1 << 14
 """A few microseconds of copying: much more than it costs to claim a task."""
 _TRANSPOSED_COLUMNS = 128
+_ENOUGH_TASKS = 64
 _FEW_COLUMNS = 4
+_STREAMED_BYTES = 32 << 20
+"""A larger result has left the caches by the time it is read."""
+_STREAMED_ROW_BYTES = 256
+_MAX_PAIRS = 16
+_NEAR_BYTES = 8192
 
 
 def as_matrices(views: Sequence[View], keep: int = 0) -> list[View]:
@@ -72,20 +80,43 @@ def launch_sweep(
     cost: int = 1,
     whole_rows: bool = False,
     whole_columns: bool = False,
+    pairs: int = 1,
 ) -> None:
     """`views` are matrices. A task is given `whole_rows` or `whole_columns` on request."""
     grid = grid_of(views)
-    is_transposing = isinstance(routine, Transposition) or any(
-        s.access == "strided" for s in slots_of(views)
+    is_transposing = isinstance(routine, Transposition) or (
+        grid.rows != 1 and any(s.access == "strided" for s in slots_of(views))
     )
     least_columns = grid.columns if whole_rows else 64
+    if whole_columns:
+        fair_share = grid.matrices * grid.columns // (64 * _ENOUGH_TASKS) * 64 + 64
+        least_columns = minimum(fair_share, ACROSS_COLUMNS)
     most_columns = _TRANSPOSED_COLUMNS if is_transposing and not whole_rows else grid.columns
-    least_rows = grid.rows if whole_columns else 16 if is_transposing else 1
+    band = 16 if is_transposing else STREAMS if isinstance(routine, ReduceAlong) else 1
+    least_rows = grid.rows if whole_columns else band
     extents = grid.matrices, grid.rows, grid.columns
     tasks, *block = derive(
         _blocks, 4, *extents, least_rows, least_columns, most_columns, _TASK_ELEMENTS // cost
     )
-    build.launch(sweep, Sweep(grid, build.routine(routine), *block), tasks, name=routine.name)
+    arguments = Sweep(
+        grid, build.routine(routine), *block, _streaming(build, routine, views[0], pairs), pairs
+    )
+    build.launch(sweep, arguments, tasks, name=routine.name)
+
+
+def _streaming(build: Builder, routine: Routine, result: View, count: int) -> Derived | int:
+    """A formula's form for runs with vast results. Only a plan that is made for one compiles it."""
+    size = result.size * result.dtype.itemsize * count
+    if type(routine) is not Formula or not result.is_adjacent(-1):
+        return 0
+    if build.estimate(size) < _STREAMED_BYTES:
+        return 0
+    address = build.routine(Streaming(routine.slots, routine.terms))
+    return derive(_if_vast, 1, address, size, result.shape[-1] * result.dtype.itemsize)[0]
+
+
+def _if_vast(address: int, size: int, row_size: int) -> tuple[int]:
+    return (address * (size >= _STREAMED_BYTES and row_size >= _STREAMED_ROW_BYTES),)
 
 
 @lru_cache(maxsize=256)
@@ -119,9 +150,41 @@ def launch_formula(build: Builder, result: View, expression: Expression) -> View
     views = as_matrices([v.broadcast(result.shape).transposed(order) for v in (result, *operands)])
     views = _with_good_rows(views)
     allow_in_place(views[0], views[1:])
-    routine = Formula(slots_of(views), terms) if terms else copy_routine(*views)
-    launch_sweep(build, routine, views, cost=cost_of(terms))
+    if terms:
+        launch_sweep(build, Formula(slots_of(views), terms), views, cost=cost_of(terms))
+    else:
+        _launch_copy(build, *views)
     return result
+
+
+def _launch_copy(build: Builder, result: View, source: View) -> None:
+    """Copies that interleave in memory become one step, which fetches each cache line once."""
+    routine, views, labels = copy_routine(result, source), [result, source], build.labels
+    last = build.steps[-1] if build.steps else None
+    if (
+        isinstance(last, KernelStep)
+        and isinstance(last.arguments, Sweep)
+        and last.arguments.routine == build.routine(routine)
+        and _interleaves(last.arguments.grid.origins, result, source)
+    ):
+        views = [*last.arguments.grid.origins, *views]
+        build.labels = tuple(dict.fromkeys((*build.steps.pop().info.labels, *labels)))
+    pairs = len(views) // 2  # Their block is to stay in the first-level cache.
+    launch_sweep(build, routine, views, cost=1 if pairs == 1 else 4 * pairs, pairs=pairs)
+    build.labels = labels
+
+
+def _interleaves(earlier: Sequence[View], result: View, source: View) -> bool:
+    """Whether a copy is independent of the earlier pairs, alike, and a near neighbour of theirs."""
+    pairs = list(zip(earlier[:2], (result, source), strict=True))
+    gaps = [new.offset - old.offset for old, new in pairs if old.buffer is new.buffer]
+    return (
+        len(earlier) < 2 * _MAX_PAIRS
+        and all((old.shape, old.strides) == (new.shape, new.strides) for old, new in pairs)
+        and result.strides != source.strides  # So no result takes the place of a source.
+        and source.buffer not in [view.buffer for view in earlier[::2]]
+        and any(isinstance(gap, int) and abs(gap) <= _NEAR_BYTES for gap in gaps)
+    )
 
 
 def _with_good_rows(views: list[View]) -> list[View]:
@@ -148,6 +211,7 @@ def copy_routine(result: View, source: View) -> Routine:
         source.dtype.itemsize == 4
         and accesses == ["adjacent", "strided"]
         and source.is_adjacent(-2)
+        and source.shape[-2] != 1
     ):
         return Transposition()
     bits = np.dtype(f"u{source.dtype.itemsize}")

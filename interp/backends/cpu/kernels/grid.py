@@ -2,7 +2,16 @@
 
 from typing import NamedTuple
 
-from interp.backends.cpu.codegen.kernel import Address, Size, Words, call, helper, kernel, stack
+from interp.backends.cpu.codegen.kernel import (
+    Address,
+    Size,
+    Words,
+    address,
+    call,
+    helper,
+    kernel,
+    stack,
+)
 
 
 class Grid(NamedTuple):
@@ -44,16 +53,22 @@ class Sweep(NamedTuple):
     """With `rows` and `columns`, the size of a task."""
     rows: Size
     columns: Size
+    streaming: Address = 0
+    """If not 0, it takes the place of `routine`."""
+    pairs: Size = 1
+    """More than one is for a copy, whose operands then come as pairs that take turns on a block."""
 
 
 @kernel
 def sweep(s: Sweep, task: int, scratch: int) -> int:
-    grid, addresses = s.grid, stack()
+    grid, addresses, routine = s.grid, stack(), s.streaming or s.routine
     task, column_block = divmod(task, ceil_div(grid.columns, s.columns))
     matrix_block, row_block = divmod(task, ceil_div(grid.rows, s.rows))
     first, row, column = matrix_block * s.matrices, row_block * s.rows, column_block * s.columns
     rows, columns = min(s.rows, grid.rows - row), min(s.columns, grid.columns - column)
     for matrix in range(first, min(first + s.matrices, grid.matrices)):
         locate(grid, matrix, row, column, addresses)
-        call(s.routine, addresses, grid.row_strides, grid.column_strides, rows, columns)
+        for pair in range(s.pairs):
+            origins = address(addresses) + 16 * pair
+            call(routine, origins, grid.row_strides, grid.column_strides, rows, columns)
     return 0

@@ -1,49 +1,50 @@
-"""Routines that combine the elements of a line: reductions, softmax and normalisation."""
+"""Routines that combine the elements of a line: softmax and normalisation."""
 
 import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 from interp.backends.cpu.codegen.emit import Code, Span, Variable, across_lanes
-from interp.backends.cpu.codegen.numbers import Num, maximum, minimum, where
+from interp.backends.cpu.codegen.numbers import Num, where
 from interp.backends.cpu.routines.block import Block, BlockRoutine, Row
 from interp.backends.cpu.routines.functions import LOG2_E, exp2_of_negative, log1p
 from interp.ir.dtypes import FLOAT32, FLOAT64
 
-Kind: TypeAlias = Literal["sum", "max", "min"]
-_Combine: TypeAlias = Callable[[Num, Num], Num]
-_COMBINE: dict[Kind, tuple[_Combine, float]] = {
-    "sum": (operator.add, 0),
-    "max": (maximum, -math.inf),
-    "min": (minimum, math.inf),
-}
+Combine: TypeAlias = Callable[[Num, Num], Num]
+_Terms: TypeAlias = Callable[[Span], list[Num]]
 _SUMMED_IN_FLOAT32 = 4096
 """Longer lines are summed in pieces of this length, whose sums are added in float64."""
+_OVERFLOW_UNIT = 2.0**-84
+"""A line whose squares overflow is measured again times this, after which none can."""
 
 
-def _lanes(code: Code) -> int:
+def line_lanes(code: Code) -> int:
     """Two vectors at a time hide the latency of the running total."""
     return 2 * code.lanes
 
 
-def extreme(
-    code: Code, count: Num, term: Callable[[Span], Num], combine: _Combine, neutral: float
-) -> Num:
-    best = Variable(code.number(neutral, FLOAT32, _lanes(code)))
-    for span in code.spans(count, _lanes(code)):
-        best.value = combine(best.value, span.masked(term(span), neutral))
-    return across_lanes(best.value, combine)
-
-
-def _sums(
-    code: Code, count: Num, terms: Callable[[Span], list[Num]], how_many: int = 1
+def extremes(
+    code: Code, count: Num, terms: _Terms, combine: Combine, neutral: float, how_many: int = 1
 ) -> list[Num]:
+    bests = [Variable(code.number(neutral, FLOAT32, line_lanes(code))) for _ in range(how_many)]
+    for span in code.spans(count, line_lanes(code)):
+        for best, term in zip(bests, terms(span), strict=True):
+            best.value = combine(best.value, span.masked(term, neutral))
+    return [across_lanes(best.value, combine) for best in bests]
+
+
+def peak_of(code: Code, count: Num, term: Callable[[Span], Num]) -> Num:
+    """It ignores NaN."""
+    return extremes(code, count, lambda span: [term(span)], Num.at_least, -math.inf)[0]
+
+
+def sums(code: Code, count: Num, terms: _Terms, how_many: int = 1) -> list[Num]:
     totals = [Variable(code.number(0, FLOAT64)) for _ in range(how_many)]
     for start in code.range(0, count, _SUMMED_IN_FLOAT32):
-        parts = [Variable(code.number(0, FLOAT32, _lanes(code))) for _ in totals]
-        for span in code.spans(count.at_most(start + _SUMMED_IN_FLOAT32), _lanes(code), start):
+        parts = [Variable(code.number(0, FLOAT32, line_lanes(code))) for _ in totals]
+        for span in code.spans(count.at_most(start + _SUMMED_IN_FLOAT32), line_lanes(code), start):
             for part, term in zip(parts, terms(span), strict=True):
                 part.value += span.masked(term, 0)
         for total, part in zip(totals, parts, strict=True):
@@ -65,38 +66,6 @@ class LineRoutine(BlockRoutine):
 
 
 @dataclass(frozen=True)
-class ReduceAlong(LineRoutine):
-    """A third operand divides the result."""
-
-    kind: Kind
-
-    def line(self, code: Code, count: Num, y: Row, x: Row, *divisor: Row) -> None:
-        if self.kind == "sum":
-            (total,) = _sums(code, count, lambda span: [x[span]])
-        else:
-            total = extreme(code, count, x.__getitem__, *_COMBINE[self.kind])
-        y.fill(total / divisor[0].first() if divisor else total)
-
-
-@dataclass(frozen=True)
-class ReduceAcross(BlockRoutine):
-    """As `ReduceAlong`, but each column is a line."""
-
-    kind: Kind
-
-    def sweep(self, code: Code, block: Block, rows: Num, columns: Num) -> None:
-        combine, neutral = _COMBINE[self.kind]
-        dtype = FLOAT64 if self.kind == "sum" else FLOAT32
-        y, _, *divisor = block.row(0)
-        for span in code.spans(columns, _lanes(code)):
-            total = Variable(code.number(neutral, dtype, span.lanes))
-            for index in code.range(0, rows):
-                total.value = combine(total.value, block.row(index)[1][span].astype(dtype))
-            result = total.value / divisor[0].first().astype(dtype) if divisor else total.value
-            y[span] = result.astype(FLOAT32)
-
-
-@dataclass(frozen=True)
 class Softmax(LineRoutine):
     """Of `x * scale + mask`, where there are such operands."""
 
@@ -114,10 +83,10 @@ class Softmax(LineRoutine):
             y[span] = value = exp2_of_negative((y[span] - peak) * LOG2_E)
             return [value]
 
-        peak = extreme(code, count, score, Num.at_least, -math.inf)
+        peak = peak_of(code, count, score)
         if self.zero_masked_rows:
             peak = where(peak.equals(-math.inf), 0, peak)
-        (total,) = _sums(code, count, weight)
+        (total,) = sums(code, count, weight)
         factor = 1 / total.at_least(1)  # The peak's own weight is 1, so only an empty sum is less.
         for span in code.spans(count):
             y[span] = y[span] * factor
@@ -133,8 +102,8 @@ class LogSoftmax(LineRoutine):
             is_peak = below.equals(0)
             return [where(is_peak, 0, exp2_of_negative(below * LOG2_E)), is_peak.astype(FLOAT32)]
 
-        peak = extreme(code, count, x.__getitem__, Num.at_least, -math.inf)
-        others, peaks = _sums(code, count, weights, 2)
+        peak = peak_of(code, count, x.__getitem__)
+        others, peaks = sums(code, count, weights, 2)
         offset = log1p(others + (peaks - 1))
         for span in code.spans(count):
             y[span] = x[span] - peak - offset
@@ -149,16 +118,30 @@ class Normalize(LineRoutine):
     def line(
         self, code: Code, count: Num, y: Row, x: Row, epsilon: Row, scale: Row, *bias: Row
     ) -> None:
-        def moments(span: Span) -> list[Num]:
-            deviation = x[span] - mean
+        read, unit = x.__getitem__, Variable(code.number(1, FLOAT32))
+        moments = [Variable(each) for each in self._moments(code, count, read)]
+        with code.when(~(moments[-1].value < math.inf)):
+            unit.value = code.number(_OVERFLOW_UNIT, FLOAT32)
+            again = self._moments(code, count, lambda span: x[span] * _OVERFLOW_UNIT)
+            for moment, value in zip(moments, again, strict=True):
+                moment.value = value
+        mean, drift, variance = (moment.value for moment in moments)
+        # Beside vast numbers epsilon only matters to a constant line, which it saves from NaN.
+        floor = where(unit.value < 1, epsilon.first().at_most(2.0**-126), epsilon.first())
+        factor = 1 / (variance + floor).intrinsic("sqrt")
+        for span in code.spans(count):
+            value = (x[span].times_plus(unit.value, -mean) - drift) * factor
+            y[span] = value.times_plus(scale[span], bias[0][span]) if bias else value * scale[span]
+
+    def _moments(self, code: Code, count: Num, read: Callable[[Span], Num]) -> list[Num]:
+        """The mean, what rounding left of it, and the variance."""
+
+        def powers(span: Span) -> list[Num]:
+            deviation = read(span) - mean
             return [deviation * deviation, deviation]
 
-        share = 1 / count.astype(FLOAT32)
-        zero = code.number(0, FLOAT32)
-        mean = _sums(code, count, lambda span: [x[span]])[0] * share if self.centered else zero
-        square, drift = (total * share for total in _sums(code, count, moments, 2))
-        drift = drift if self.centered else zero  # What rounding left of the mean.
-        factor = 1 / ((square - drift * drift).at_least(0) + epsilon.first()).intrinsic("sqrt")
-        for span in code.spans(count):
-            value = (x[span] - mean - drift) * factor
-            y[span] = value.times_plus(scale[span], bias[0][span]) if bias else value * scale[span]
+        share, zero = 1 / count.astype(FLOAT32), code.number(0, FLOAT32)
+        mean = sums(code, count, lambda span: [read(span)])[0] * share if self.centered else zero
+        square, drift = (total * share for total in sums(code, count, powers, 2))
+        drift = drift if self.centered else zero
+        return [mean, drift, (square - drift * drift).at_least(0)]

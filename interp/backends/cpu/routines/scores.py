@@ -3,7 +3,6 @@
 Weights are relative to the peak of the scores so far. When that rises, the sums so far shrink.
 """
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +11,7 @@ from interp.backends.cpu.codegen.emit import Code, Span, Variable, across_lanes
 from interp.backends.cpu.codegen.numbers import Num, where
 from interp.backends.cpu.routines.block import Block, BlockRoutine, Row
 from interp.backends.cpu.routines.functions import LOG2_E, exp2_of_negative
-from interp.backends.cpu.routines.lines import LineRoutine, extreme
+from interp.backends.cpu.routines.lines import LineRoutine, peak_of
 from interp.ir.dtypes import FLOAT32, INT32
 
 FIRST_PEAK = float(np.finfo(FLOAT32).min)
@@ -54,7 +53,7 @@ class Horizon(LineRoutine):
     """The first key that a row of a mask does not hide, and the end of the last."""
 
     def line(self, code: Code, count: Num, start: Row, end: Row, mask: Row) -> None:
-        floor = extreme(code, count, mask.__getitem__, Num.at_least, -math.inf) - _HIDDEN
+        floor = peak_of(code, count, mask.__getitem__) - _HIDDEN
         first = Variable(count.astype(INT32).splat(code.lanes))
         last = Variable(code.number(0, INT32, code.lanes))
         for span in code.spans(count):

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from interp.backends.cpu.builder import Builder
-from interp.backends.cpu.routines.lines import Kind, ReduceAcross, ReduceAlong
+from interp.backends.cpu.routines.reductions import Kind, ReduceAcross, ReduceAlong
 from interp.backends.cpu.rule import rule
 from interp.backends.cpu.rules.lines import as_lines
 from interp.backends.cpu.sweeps import as_matrices, launch_sweep, slots_of
@@ -24,7 +24,8 @@ _KINDS: dict[str, Kind] = {
 }
 _PIECE_ALONG, _PIECE_ACROSS = 1 << 14, 1 << 7
 """Long lines are reduced in pieces of these lengths, whatever the number of threads."""
-_ENOUGH_LINES = 32
+_ENOUGH_LINES = 128
+_SHORT_LINE = 4
 
 
 def _has_known_axes(node: Node) -> bool:
@@ -48,7 +49,8 @@ def _reduction(build: Builder, node: Node) -> View:
 
 
 def _runs_along(lines: View) -> bool:
-    return lines.is_adjacent(-1) or all(dim == 1 for dim in lines.shape[:-1])
+    is_long = not at_least(_SHORT_LINE, lines.shape[-1])
+    return (lines.is_adjacent(-1) and is_long) or all(dim == 1 for dim in lines.shape[:-1])
 
 
 def _pieces_reduced(build: Builder, kind: Kind, lines: View) -> View:
@@ -63,12 +65,15 @@ def _pieces_reduced(build: Builder, kind: Kind, lines: View) -> View:
     order = None if is_along else [*range(last - 1), last, last - 1]
     totals = build.empty(FLOAT32, (*kept, whole + 1), order)
     *strides, step = lines.strides
-    pieces = replace(lines, shape=(*kept, whole, piece), strides=(*strides, step * piece, step))
+    # Pieces that take turns along dense rows join up into long rows.
+    take_turns = not is_along and step == strides[-1] * kept[-1]
+    steps, place = ((step, step * whole), last - 1) if take_turns else ((step * piece, step), 0)
+    pieces = replace(lines, shape=(*kept, whole, piece), strides=(*strides, *steps))
     targets = replace(totals, shape=(*kept, whole, 1), strides=(*totals.strides, 0))
-    _reduce(build, kind, targets.moved(last, 0), pieces.moved(last, 0))
+    _reduce(build, kind, targets.moved(last, place), pieces.moved(last, place))
     rest = lines.narrowed(last, whole * piece, count - whole * piece)
     _reduce(build, kind, totals.narrowed(last, whole, 1), rest)
-    return totals
+    return _pieces_reduced(build, kind, totals) if isinstance(count, int) else totals
 
 
 def _reduce(build: Builder, kind: Kind, result: View, lines: View, *divisor: View) -> None:

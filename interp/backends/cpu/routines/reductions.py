@@ -1,0 +1,78 @@
+"""Sums, maxima and minima of the rows or of the columns of a block."""
+
+import math
+import operator
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Literal, TypeAlias
+
+from interp.backends.cpu.codegen.emit import Code, Span
+from interp.backends.cpu.codegen.numbers import Num, maximum, minimum
+from interp.backends.cpu.routines.block import Block, BlockRoutine, Row
+from interp.backends.cpu.routines.lines import Combine, extremes, line_lanes, sums
+from interp.ir.dtypes import FLOAT32, FLOAT64
+
+Kind: TypeAlias = Literal["sum", "max", "min"]
+_COMBINE: dict[Kind, tuple[Combine, float]] = {
+    "sum": (operator.add, 0),
+    "max": (maximum, -math.inf),
+    "min": (minimum, math.inf),
+}
+STREAMS = 4
+"""Rows from this many parts of a block are read side by side. Memory serves one stream slower."""
+ACROSS_COLUMNS = 4096
+"""As many as make a stream long enough, with totals that stay in the cache."""
+
+
+@dataclass(frozen=True)
+class ReduceAlong(BlockRoutine):
+    """Each row is a line. A third operand divides the result."""
+
+    kind: Kind
+
+    def sweep(self, code: Code, block: Block, rows: Num, columns: Num) -> None:
+        part = (rows + (STREAMS - 1)) / STREAMS
+        for top in code.range(0, part):
+            band = [block.row((top + part * i).at_most(rows - 1)) for i in range(STREAMS)]
+            totals = self._totals(code, columns, [x for _, x, *_ in band])
+            for (y, _, *divisor), total in zip(band, totals, strict=True):
+                y.fill(total / divisor[0].first() if divisor else total)
+
+    def _totals(self, code: Code, count: Num, lines: list[Row]) -> list[Num]:
+        def read(span: Span) -> list[Num]:
+            return [line[span] for line in lines]
+
+        if self.kind == "sum":
+            return sums(code, count, read, len(lines))
+        return extremes(code, count, read, *_COMBINE[self.kind], len(lines))
+
+
+@dataclass(frozen=True)
+class ReduceAcross(BlockRoutine):
+    """As `ReduceAlong`, but each column is a line. Memory is still read along the rows."""
+
+    kind: Kind
+
+    def sweep(self, code: Code, block: Block, rows: Num, columns: Num) -> None:
+        combine, neutral = _COMBINE[self.kind]
+        dtype, part = FLOAT64 if self.kind == "sum" else FLOAT32, rows / STREAMS
+        memory, (y, _, *divisor) = code.stack(ACROSS_COLUMNS * dtype.itemsize), block.row(0)
+        for left in code.range(0, columns, ACROSS_COLUMNS):
+            right, totals = columns.at_most(left + ACROSS_COLUMNS), memory - left * dtype.itemsize
+            spans = partial(code.spans, right, line_lanes(code), left)
+            for span in spans():
+                _whole(span).store(code.number(neutral, dtype), totals)
+            for start, stop, streams in ((0, part, STREAMS), (part * STREAMS, rows, 1)):
+                for top in code.range(start, stop):
+                    band = [block.row(top + part * i)[1] for i in range(streams)]
+                    for span in spans():
+                        new = reduce(combine, (row[span] for row in band)).astype(dtype)
+                        _whole(span).store(combine(_whole(span).load(totals, dtype), new), totals)
+            for span in spans():
+                total = _whole(span).load(totals, dtype)
+                result = total / divisor[0].first().astype(dtype) if divisor else total
+                y[span] = result.astype(FLOAT32)
+
+
+def _whole(span: Span) -> Span:
+    return replace(span, count=None)
