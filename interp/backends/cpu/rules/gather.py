@@ -1,42 +1,99 @@
-"""Gather, by indices that are data."""
+"""Gather and its kin, by indices that are data."""
 
 from collections.abc import Callable
+from functools import partial
+
+import numpy as np
 
 from interp.backends.cpu.builder import Builder
 from interp.backends.cpu.kernels.gather import Gathering, gather, index_of
 from interp.backends.cpu.rule import rule
-from interp.ir.dims import Dim, ceil_div, evaluate, product
-from interp.ir.dtypes import INT32, INT64
+from interp.ir.dims import Dim, Shape, ceil_div, evaluate, product
+from interp.ir.dtypes import BOOL, INT32, INT64, Array
 from interp.ir.graph import Node
-from interp.lowering.copies import dense, dense_indices
+from interp.lowering.copies import dense, dense_indices, reshaped
+from interp.lowering.expressions import Apply, Expression
 from interp.lowering.view import View
-from interp.ops.layout.gather import Gather
+from interp.ops.layout.gather import Gather, GatherElements, GatherND
 from interp.runtime.backend import Sizes
 
 _GATHERED_PER_TASK = 1 << 15
 
 
-@rule("Gather", accepts=lambda node: node.operands[1].tensor.dtype in (INT32, INT64))
+def _has_plain_indices(node: Node) -> bool:
+    return node.operands[1].tensor.dtype in (INT32, INT64)
+
+
+@rule("Gather", accepts=_has_plain_indices)
 def _gather(build: Builder, node: Node) -> View:
     x, indices = map(build.view, node.operands)
-    axis, shape = node.op_as(Gather).axis % x.rank, node.outputs[0].tensor.shape
-    size = x.shape[axis]
-    result = build.empty(x.dtype, shape)
-    slice_bytes = product(x.shape[axis + 1 :]) * x.dtype.itemsize
-    slices = product(x.shape[:axis]) * indices.size
-    per_task = ceil_div(_GATHERED_PER_TASK, slice_bytes + 16)
-    arguments = Gathering(
-        result,
-        dense(build, x),
-        dense_indices(build, indices),
-        size,
-        indices.size,
-        slice_bytes,
-        slices,
-        per_task,
+    axis = node.op_as(Gather).axis % x.rank
+    return _take(build, node, x, dense_indices(build, indices), axis, axis + 1)
+
+
+@rule("GatherND", accepts=_has_plain_indices)
+def _gather_slices(build: Builder, node: Node) -> View:
+    x, indices = map(build.view, node.operands)
+    *shape, length = indices.shape
+    assert isinstance(length, int)
+    batch = node.op_as(GatherND).batch_dims
+    named = {batch + i: reshaped(build, indices.narrowed(-1, i, 1), shape) for i in range(length)}
+    return _take(
+        build, node, x, _offsets(build, x.shape[: batch + length], named), 0, batch + length
     )
-    build.launch(gather, arguments, ceil_div(slices, per_task), explain=index_error(size))
+
+
+@rule("GatherElements", accepts=_has_plain_indices)
+def _gather_elements(build: Builder, node: Node) -> View:
+    x, indices = map(build.view, node.operands)
+    named = {node.op_as(GatherElements).axis % x.rank: indices}
+    return _take(build, node, x, _offsets(build, x.shape, named), 0, x.rank)
+
+
+def _take(build: Builder, node: Node, x: View, indices: View, first: int, end: int) -> View:
+    """The indices count through the axes from `first` up to `end`."""
+    result = build.empty(x.dtype, node.outputs[0].tensor.shape)
+    outer, size, inner = map(product, (x.shape[:first], x.shape[first:end], x.shape[end:]))
+    _launch(build, result, dense(build, x), indices, outer, size, inner * x.dtype.itemsize)
     return result
+
+
+def _launch(
+    build: Builder, result: View, x: View, indices: View, outer: Dim, size: Dim, slice_bytes: Dim
+) -> None:
+    slices, per_task = outer * indices.size, ceil_div(_GATHERED_PER_TASK, slice_bytes + 16)
+    arguments = Gathering(result, x, indices, size, indices.size, slice_bytes, slices, per_task)
+    build.launch(gather, arguments, ceil_div(slices, per_task), explain=index_error(size))
+
+
+def _offsets(build: Builder, sizes: Shape, named: dict[int, View]) -> View:
+    """Row-major positions among `sizes`. Along an axis not `named`, an element keeps its place."""
+    shape = next(iter(named.values())).shape
+    offset: Expression = build.constant(np.array(0, INT64))
+    for axis, size in enumerate(sizes):
+        limit = build.sized(INT64, (), partial(_number, size))
+        if axis in named:
+            coordinate = _checked(build, dense_indices(build, named[axis]), size, limit)
+        else:
+            column = shape[axis], *[1] * (len(shape) - axis - 1)
+            coordinate = build.sized(INT64, column, partial(_count_up_to, shape[axis]))
+        offset = Apply("Add", INT64, (Apply("Mul", INT64, (offset, limit)), coordinate))
+    return build.compute(build.empty(INT64, shape), offset)
+
+
+def _checked(build: Builder, indices: View, size: Dim, limit: View) -> Expression:
+    """The indices, counted from the front. Gathering slices of no bytes only checks them."""
+    _launch(build, indices, indices, indices, 1, size, 0)
+    is_negative = Apply("Less", BOOL, (indices, build.constant(np.array(0, INT64))))
+    return Apply("Where", INT64, (is_negative, Apply("Add", INT64, (indices, limit)), indices))
+
+
+def _number(dim: Dim, sizes: Sizes) -> Array:
+    return np.array(evaluate(dim, sizes))
+
+
+def _count_up_to(dim: Dim, sizes: Sizes) -> Array:
+    return np.arange(evaluate(dim, sizes))
 
 
 def index_error(size: Dim) -> Callable[[int, Sizes], str]:
