@@ -14,7 +14,7 @@ from interp.ops.nn.normalization import LayerNormalization, RMSNormalization, Tr
 from interp.ops.reduction.reduce import ReduceMean
 from interp.ops.tensor import Tensor
 from interp.passes.patterns import Absent, Constant, Either, Match, Number, Op, Pattern, Var
-from interp.passes.rewrite import WIDE_FLOATS, rule
+from interp.passes.rewrite import WIDE_FLOATS, Declined, rule
 from interp.passes.rules.forms import (
     aligned,
     inverse_order,
@@ -43,12 +43,12 @@ def _divided_by_rms(x: Pattern) -> Pattern:
 
 
 @rule(_divided_by_rms(CENTERED), WIDE_FLOATS)
-def layer_normalization(match: Match) -> Tensor | None:
+def layer_normalization(match: Match) -> Tensor | Declined:
     return _normalized(match, LayerNormalization, match.get(SCALE))
 
 
 @rule(_divided_by_rms(X), WIDE_FLOATS)
-def rms_normalization(match: Match) -> Tensor | None:
+def rms_normalization(match: Match) -> Tensor | Declined:
     return _normalized(match, RMSNormalization, match.get(SCALE))
 
 
@@ -59,23 +59,25 @@ OFFSET = Either(BIAS - MEAN * FACTOR, -MEAN * FACTOR + BIAS, -MEAN * FACTOR)
 
 
 @rule(X * FACTOR + OFFSET, WIDE_FLOATS)
-def layer_normalization_as_affine_map(match: Match) -> Tensor | None:
+def layer_normalization_as_affine_map(match: Match) -> Tensor | Declined:
     """TensorFlow's spelling. With an infinite gain, its two terms would cancel to NaN."""
     if GAIN in match and not np.isfinite(match.array(GAIN)).all():
-        return None
+        return Declined("the gain is not finite")
     y = _normalized(match, LayerNormalization, match.get(GAIN))
-    return y + match[BIAS] if y is not None and BIAS in match else y
+    return y + match[BIAS] if isinstance(y, Tensor) and BIAS in match else y
 
 
 def _normalized(
     match: Match, kind: type[TrailingNormalization], scale: Tensor | None
-) -> Tensor | None:
+) -> Tensor | Declined:
     """A single axis that is not the last is moved there, since a Transpose is only a view."""
     x, axes, epsilon = match[X], reduced_axes(match), match.number(EPSILON, default=0)
-    if not axes or not 0 <= epsilon < math.inf:
-        return None
+    if not axes:
+        return Declined("its means do not all keep the same axes")
+    if not 0 <= epsilon < math.inf:
+        return Declined("epsilon is negative or not finite")
     if len(axes) > 1 and axes[0] != x.rank - len(axes):
-        return None
+        return Declined("it spans several axes that are not the last")
     order = [*(axis for axis in range(x.rank) if axis not in axes), *axes]
     y = kind(axis=-len(axes), epsilon=epsilon)(transposed(x, order), x.like(1))
     y = transposed(y, inverse_order(order))

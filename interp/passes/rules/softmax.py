@@ -8,7 +8,7 @@ from interp.ops.nn.softmax import AlongAxis, LogSoftmax, Softmax
 from interp.ops.reduction.reduce import ReduceMax, ReduceSum
 from interp.ops.tensor import Tensor
 from interp.passes.patterns import Match, Op, Var
-from interp.passes.rewrite import FLOATS, rule
+from interp.passes.rewrite import FLOATS, Declined, rule
 from interp.passes.rules.forms import reciprocal, reduced_axes
 
 X = Var()
@@ -20,12 +20,12 @@ SOFTMAX = Op(Softmax, X)
 
 
 @rule(WEIGHTS / TOTAL | WEIGHTS * reciprocal(TOTAL), FLOATS)
-def softmax(match: Match) -> Tensor | None:
+def softmax(match: Match) -> Tensor | Declined:
     return _along_reduced_axis(match, Softmax)
 
 
 @rule(SHIFTED - Op(Log, TOTAL) | X - (Op(Log, TOTAL) + PEAK), FLOATS)
-def log_softmax(match: Match) -> Tensor | None:
+def log_softmax(match: Match) -> Tensor | Declined:
     return _along_reduced_axis(match, LogSoftmax)
 
 
@@ -35,6 +35,8 @@ def log_of_softmax(match: Match) -> Tensor:
     return LogSoftmax(axis=match.op(SOFTMAX).axis)(match[X])
 
 
-def _along_reduced_axis(match: Match, kind: type[AlongAxis]) -> Tensor | None:
+def _along_reduced_axis(match: Match, kind: type[AlongAxis]) -> Tensor | Declined:
     axes = reduced_axes(match)
-    return kind(axis=axes[0])(match[X]) if len(axes) == 1 else None
+    if len(axes) != 1:
+        return Declined("its reductions do not all keep one and the same axis")
+    return kind(axis=axes[0])(match[X])
