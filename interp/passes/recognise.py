@@ -6,7 +6,7 @@ includes that an intermediate value which is no longer computed cannot overflow 
 
 from interp.ir.graph import Graph
 from interp.passes.rewrite import rewrite
-from interp.passes.rules import attention, gelu, normalization, softmax, views, weights
+from interp.passes.rules import attention, gelu, normalization, products, softmax, views, weights
 
 _RULES = (
     normalization.layer_normalization,
@@ -24,6 +24,7 @@ _RULES = (
     weights.shift_convolution,
     weights.scale_product,
     weights.shift_product,
+    products.unflatten_product,
     views.merge_padding,
     views.merge_reshapes,
 )
