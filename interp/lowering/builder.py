@@ -8,6 +8,7 @@ import numpy as np
 
 from interp.ir.dims import Dim, evaluate, product
 from interp.ir.dtypes import Array, DType
+from interp.ir.folding import lasting
 from interp.ir.graph import Value
 from interp.lowering.expressions import Expression
 from interp.lowering.steps import Place, Step
@@ -58,7 +59,7 @@ class Builder(ABC):
         """What a broadcast array repeats is stored once."""
         distinct = array[(*(slice(1 if step == 0 else None) for step in array.strides), ...)]
         stored = np.require(distinct, requirements=["C", "A"])
-        buffer = Buffer("constant", array=stored)
+        buffer = Buffer("constant", array=stored if stored is distinct else lasting(stored))
         view = View.dense(buffer, array.dtype, stored.shape)
         return view if stored.shape == array.shape else view.broadcast(array.shape)
 

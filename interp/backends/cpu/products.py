@@ -23,8 +23,17 @@ from interp.backends.cpu.weights import Packed, tile_height
 from interp.ir.dims import Dim
 from interp.lowering.view import View, merged
 
-__all__ = ["Contraction", "Finish", "even_share", "launch_product", "matrix_rows", "wanted_tasks"]
+__all__ = [
+    "FEW_ROWS",
+    "Contraction",
+    "Finish",
+    "even_share",
+    "launch_product",
+    "matrix_rows",
+    "wanted_tasks",
+]
 
+FEW_ROWS = 3
 _MAX_ROWS = 32 * TILE_ROWS
 _MAX_CHUNK = 768
 """The depth of a chunk. A tile's rows of that length stay in the first-level cache."""
@@ -51,6 +60,8 @@ class Contraction:
     """Its axes in memory, from the slowest."""
     arrange: Callable[[View], View]
     """From a view of the result's shape, in that order, to [*outer, rows, columns]."""
+    few_rows_tile: Routine | None = None
+    """Takes the place of `tile` in a run whose matrices have `FEW_ROWS` rows at most."""
     stores_in_order: bool = False
     """Whether the tile only writes its sums, row by row. Spare columns may then overlap a row."""
 
@@ -67,7 +78,8 @@ def launch_product(build: Builder, c: Contraction, finish: Finish, name: str) ->
     height, threads = tile_height(build, width), build.machine.threads
     extents = grid.matrices, grid.rows, grid.columns, c.windows.taps, c.depth
     tasks, scratch, *blocking = derive(_blocks, 7, *extents, width, pitch, threads)
-    routines = build.routine(c.tile), epilogue
+    tiles = build.routine(c.tile), build.routine(c.few_rows_tile or c.tile)
+    routines = *derive(_tile_for, 1, grid.rows, *tiles), epilogue
     arguments = Product(grid, c.windows, c.depth, width, height, Blocking(*blocking), *routines)
     build.launch(product, arguments, tasks, scratch=scratch, name=name)
     return result
@@ -75,6 +87,10 @@ def launch_product(build: Builder, c: Contraction, finish: Finish, name: str) ->
 
 def wanted_tasks(multiplications: int, threads: int) -> int:
     return min(_TASKS_PER_THREAD * threads, multiplications // _MIN_TASK_WORK) if threads > 1 else 1
+
+
+def _tile_for(rows: int, tile: int, few_rows_tile: int) -> tuple[int]:
+    return (few_rows_tile if rows <= FEW_ROWS else tile,)
 
 
 def _pitch(c: Contraction) -> int:

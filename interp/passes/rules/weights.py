@@ -6,6 +6,7 @@ That is what becomes of a BatchNormalization. A chain of them is folded one link
 import numpy as np
 
 from interp.ir.dtypes import Array
+from interp.ir.folding import lasting
 from interp.ops.spatial.conv import Conv, ConvTranspose
 from interp.ops.tensor import Tensor
 from interp.passes.patterns import Absent, Constant, Match, Op, Pattern, Var
@@ -83,7 +84,7 @@ def _scaled_parameters(match: Match, for_weights: Array, for_bias: Array) -> lis
     try:
         with np.errstate(all="ignore", over="raise"):
             bias = [match.array(BIAS) * for_bias] if BIAS in match else []
-            return [match.array(WEIGHTS) * for_weights, *bias]
+            return [lasting(match.array(WEIGHTS) * for_weights), *bias]
     except FloatingPointError:
         return None
 
