@@ -121,6 +121,13 @@ class Mod(Binary):
         return track_each(lambda a, b: a % b if _divides_as_python(a, b) else None, a, b)
 
 
+def _float_power(base: Array, exponent: Array) -> Array:
+    """For some shapes NumPy takes a square root, which differs from `pow` at -0 and -∞."""
+    if is_float(base.dtype) and (is_root := exponent == 0.5).any():
+        base = np.where(is_root & ((base == 0) | np.isinf(base)), abs(base), base)
+    return np.power(base, exponent)
+
+
 @operator
 class Pow(Elementwise):
     """The result has the base's dtype, whatever the exponent's is."""
@@ -132,7 +139,7 @@ class Pow(Elementwise):
 
     def eval(self, base: Array, exponent: Array) -> Array:
         if not (is_integer(base.dtype) and is_integer(exponent.dtype)):
-            return np.power(widen(base), widen(exponent)).astype(base.dtype, copy=False)
+            return _float_power(widen(base), widen(exponent)).astype(base.dtype, copy=False)
         if ((base == 0) & (exponent < 0)).any():
             raise InputError("raises the integer 0 to a negative power")
         # Only 1 and -1 have negative powers that are not truncated to 0, and parity decides those.
