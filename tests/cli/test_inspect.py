@@ -81,3 +81,9 @@ def test_a_model_that_cannot_be_loaded_is_shown_with_all_its_problems(shell):
     assert [each["node"] for each in found["problems"]] == ['Frob "a"', 'Relu "b"']
     assert found["operators"] == {"Frob": 1, "Relu": 1}
     assert shell.files() == ["m.onnx", "r.html"]
+
+
+def test_fusions(shell, model):
+    (fusion,) = shell.json("inspect", model, "--fusions")["fusions"]
+    assert (fusion["made"], fusion["nodes"][0], len(fusion["nodes"])) == (True, 'MatMul "fc"', 3)
+    assert 'MatMul + Add + Add producing "y"' in shell("inspect", model, "--fusions").stdout
