@@ -98,6 +98,13 @@ engine_options = _together(
         "--threads", type=click.IntRange(1), metavar="N", help="Threads. By default, one a core."
     ),
     click.option(
+        "--precision",
+        type=click.Choice(["float32", "bfloat16", "tf32"]),
+        default="float32",
+        show_default=True,
+        help="What float32 products may round to: bfloat16 on a CPU, tf32 on a GPU.",
+    ),
+    click.option(
         "--no-optimize",
         "optimize",
         flag_value=False,
@@ -185,16 +192,15 @@ data_options = _together(
     ),
 )
 
-input_options = _together(
-    data_options,
-    click.option(
-        "--output",
-        "outputs",
-        multiple=True,
-        metavar="NAME",
-        help="Compute this value of the graph in place of the model's outputs. Repeatable.",
-    ),
+outputs_option = click.option(
+    "--output",
+    "outputs",
+    multiple=True,
+    metavar="NAME",
+    help="Compute this value, or all that a glob matches, in place of the outputs. Repeatable.",
 )
+
+input_options = _together(data_options, outputs_option)
 
 
 @contextmanager

@@ -9,6 +9,8 @@ from typing import BinaryIO
 
 from interp.ir.errors import Error
 
+DRAFT_PREFIX = ".interp-"
+
 
 def require_writable(path: Path) -> None:
     """Fail now, and not after the work, if `path` cannot be written."""
@@ -49,7 +51,7 @@ def _is_stream(path: Path) -> bool:
 
 def _draft_of(path: Path) -> Path:
     """Beside the real file, since a rename is atomic only within one file system."""
-    return Path(os.path.realpath(path)).with_name(f".interp-{os.urandom(8).hex()}")
+    return Path(os.path.realpath(path)).with_name(f"{DRAFT_PREFIX}{os.urandom(8).hex()}")
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """Which columns of a table make up which input."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -11,8 +11,8 @@ from interp.ir.types import TensorType
 from interp.tools.reading.problems import quoted
 
 ID_COLUMN = "id"
-_INDEX_COLUMNS = ("", "unnamed: 0", "__index_level_0__")
-"""What the index of a pandas table is called, once it is saved."""
+_INDEX_COLUMNS = ("unnamed: 0", "__index_level_0__")
+"""What the index of a pandas table is called, once it is saved, if it has a name at all."""
 _LARGEST_EXACT = 2**53
 
 
@@ -42,18 +42,34 @@ def require_columns(columns: Sequence[str], names: Sequence[str]) -> list[int]:
     return found
 
 
-def named_columns(columns: Sequence[str], inputs: Sequence[str]) -> dict[str, list[int]]:
-    found = {name: find_column(columns, name) for name in inputs}
-    return {name: [index] for name, index in found.items() if index is not None}
+def match_columns(
+    columns: Sequence[str],
+    types: Mapping[str, TensorType],
+    taken: Collection[int | None] = (),
+    numeric: Collection[int] = (),
+) -> dict[str, list[int]]:
+    """The column of each input's name, or for a model's only input, all columns if they fill it.
+
+    They fill it even if a `numeric` one has its name, as x does among x, y and z.
+    """
+    found = {name: find_column(columns, name) for name in types}
+    matched = {name: [index] for name, index in found.items() if index is not None}
+    if len(types) == 1:
+        [(name, own)], rest = found.items(), data_columns(columns, taken)
+        may_take_all = own is None or (own in numeric and own in rest)
+        if may_take_all and len(rest) in (1, row_size(types[name])):
+            matched[name] = rest
+    return matched
 
 
-def data_columns(columns: Sequence[str], taken: Mapping[str, Sequence[int]]) -> list[int]:
+def data_columns(columns: Sequence[str], taken: Collection[int | None] = ()) -> list[int]:
     """All that are not taken, and do not merely number or name the rows."""
-    used = {index for indexes in taken.values() for index in indexes}
-    if columns and columns[0].casefold() in _INDEX_COLUMNS:
-        used.add(0)
-    ignored = (ID_COLUMN, *_INDEX_COLUMNS[1:])
-    return [i for i, name in enumerate(columns) if i not in used and name.casefold() not in ignored]
+    ignored = (ID_COLUMN, *_INDEX_COLUMNS)
+    return [
+        i
+        for i, name in enumerate(columns)
+        if i not in taken and name.casefold() not in ignored and (i or name)
+    ]
 
 
 def row_size(type_: TensorType) -> int | None:
@@ -84,7 +100,7 @@ def _whole(values: object) -> object:
 def unflattened(rows: Array, type_: TensorType) -> Array:
     """Flat rows in the shape that the model fixes for one, such as 784 pixels as [1, 28, 28]."""
     if rows.ndim <= 2 and rows.size and rows.size // len(rows) == row_size(type_):
-        return rows.reshape(len(rows), *type_.shape[1:])  # type: ignore[arg-type]
+        return rows.reshape(len(rows), *type_.shape[1:])
     return rows
 
 

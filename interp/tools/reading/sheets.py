@@ -5,7 +5,7 @@ import io
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from contextlib import closing
 from functools import cached_property
 from itertools import islice
@@ -64,6 +64,12 @@ class Sheet:
             [*names, *[""] * width][:width] if header else [*map(str, range(1, width + 1))]
         )
         """Their names, or their numbers from 1 if there is no header."""
+
+    @property
+    def numeric_columns(self) -> set[int]:
+        return {
+            column for line in self._first[:_SAMPLE_COLUMNS] for column in _numeric_columns(line)
+        }
 
     def lines(self) -> Iterator[Line]:
         """The rows of data. Empty ones are left out."""
@@ -138,7 +144,7 @@ class Sheet:
         with closing(self._lines(delimiter, strict=False)) as lines:
             return [line for line in islice(lines, _SAMPLE_LINES) if line.number > self._start]
 
-    def _lines(self, delimiter: str, *, strict: bool = True) -> Iterator[Line]:
+    def _lines(self, delimiter: str, *, strict: bool = True) -> Generator[Line, None, None]:
         csv.field_size_limit(_LONGEST_CELL)
         with self._open() as file:
             encoding = json.detect_encoding(file.read(4))

@@ -9,7 +9,8 @@ from interp.ir.types import TensorType
 from interp.tools.reading.columns import (
     ID_COLUMN,
     data_columns,
-    named_columns,
+    find_column,
+    match_columns,
     row_size,
     table_array,
     unflattened,
@@ -22,22 +23,16 @@ from interp.tools.reading.sheets import Sheet
 def read_table(content: bytes, types: Mapping[str, TensorType]) -> dict[str, Array]:
     """The inputs that have a column of their name. Failing that, a lone input takes them all."""
     sheet = Sheet(lambda: io.BytesIO(content), [*types, ID_COLUMN])
-    chosen = named_columns(sheet.columns, [*types]) if sheet.has_header else {}
+    chosen = match_columns(sheet.columns, types, numeric=sheet.numeric_columns)
     if len(types) == 1:
         [(name, type_)] = types.items()
-        if type_.dtype == STRING and not chosen and row_size(type_) in (1, None):
+        is_named = find_column(sheet.columns, name) is not None
+        if type_.dtype == STRING and not is_named and row_size(type_) in (1, None):
             raise InputError(f'holds text, so it needs a header that calls its column "{name}"')
-        chosen = {name: columns_of_lone_input(sheet, name, type_)}
+        chosen.setdefault(name, data_columns(sheet.columns))
     if not chosen:
         raise InputError(f"has no column for any of {quoted(types)}: write -i NAME=FILE")
     return {name: _read(sheet, columns, types[name]) for name, columns in chosen.items()}
-
-
-def columns_of_lone_input(sheet: Sheet, name: str, type_: TensorType) -> list[int]:
-    """A column may bear the input's name by chance, as x does among x, y and z."""
-    columns = data_columns(sheet.columns, {})
-    named = named_columns(sheet.columns, [name]) if sheet.has_header else {}
-    return named[name] if named and len(columns) != row_size(type_) else columns
 
 
 def _read(sheet: Sheet, columns: Sequence[int], type_: TensorType) -> Array:

@@ -1,0 +1,112 @@
+"""The folder of a job's results: a note of what the job is, and its finished parts."""
+
+import fcntl
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from interp.ir.errors import Error
+from interp.tools.batch.parts import Tally, read_tally
+from interp.tools.files import DRAFT_PREFIX, replacing
+
+# Readers of Parquet folders pass over names that start with "_" or ".".
+_NOTE, _LOCK = "_job.json", ".lock"
+_PART = re.compile(r"part-(\d{8})\.parquet")
+_DIFFERENCES = {"model": "another model", "source": "other data: the source has changed"}
+
+
+class Destination:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def require_usable(self) -> None:
+        """Nothing is ever written among other people's files."""
+        with self._writing():
+            if not self.folder.exists():
+                return
+            if not self.folder.is_dir():
+                raise Error(f"{self.folder}: is a file, but results go into a folder")
+            names = [path.name for path in self.folder.iterdir()]
+        if _NOTE not in names and not all(n.startswith((".", "lost+found")) for n in names):
+            raise Error(
+                f"{self.folder}: holds other files than a job's: name a new or empty folder"
+            )
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system drops the lock when the process ends, however it ends."""
+        with self._writing():
+            self.folder.mkdir(parents=True, exist_ok=True)
+            file = (self.folder / _LOCK).open("ab")
+        with file:
+            with self._writing():
+                try:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    raise Error(f"{self.folder}: another job is writing to it") from None
+                for draft in self.folder.glob(f"{DRAFT_PREFIX}*"):
+                    draft.unlink()
+            yield
+
+    def clear(self) -> None:
+        with self._writing():
+            for path in self._parts().values():
+                path.unlink()
+
+    def claim(self, job: Mapping[str, Any], part_size: int) -> int:
+        """Begin this job, or check that it is the one begun. Gives the rows that a part holds."""
+        if not self._parts():
+            self._write(_NOTE, json.dumps({**job, "part_size": part_size}, indent=1).encode())
+            return part_size
+        advice = "Name another folder, or start again with --overwrite."
+        try:
+            begun = json.loads((self.folder / _NOTE).read_bytes())
+            part_size = begun["part_size"]
+            if not (isinstance(part_size, int) and part_size > 0):
+                raise ValueError(part_size)
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise Error(f"{self.folder}: its {_NOTE} is damaged. {advice}") from error
+        for key, value in json.loads(json.dumps(job)).items():
+            if begun.get(key) != value:
+                other = f"other options: {key} was {begun.get(key)}, but is {value}"
+                difference = _DIFFERENCES.get(key, other)
+                raise Error(f"{self.folder}: holds the results of {difference}. {advice}")
+        return part_size
+
+    def finished(self) -> dict[int, Tally]:
+        """By their numbers. A part that has been damaged since is not among them."""
+        tallies = {}
+        for number, path in self._parts().items():
+            with suppress(OSError, pa.ArrowException, KeyError, TypeError, ValueError):
+                tallies[number] = read_tally(path)
+        return tallies
+
+    def add(self, number: int, content: Any) -> Tally:
+        self._write(f"part-{number:08}.parquet", content)
+        return read_tally(pa.BufferReader(content))
+
+    def _parts(self) -> dict[int, Path]:
+        matches = ((_PART.fullmatch(path.name), path) for path in self.folder.iterdir())
+        return {int(match[1]): path for match, path in matches if match}
+
+    def _write(self, name: str, content: Any) -> None:
+        try:
+            with replacing(self.folder / name) as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())  # Or a power cut could leave the name without the rows.
+        except Error as error:
+            raise Error(f"{error}. Finished parts are kept: the same command resumes.") from error
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise Error(f"{self.folder}: cannot be written: {error.strerror}") from error

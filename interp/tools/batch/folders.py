@@ -1,0 +1,111 @@
+"""Data sets with a file for each row, and how a name leads to a data set."""
+
+import glob
+import hashlib
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from interp.ir.errors import InputError
+from interp.tools.batch.arrays import ArrayTable
+from interp.tools.batch.source import Record, Source, Wanted
+from interp.tools.batch.tables import CsvTable, ParquetTable
+from interp.tools.reading.files import ARCHIVES, FORMATS, content_of, with_lost_dtype
+from interp.tools.reading.problems import blaming, quoted
+
+_PARQUET = (".parquet", ".pq")
+_TEXT = [suffix for suffix, format_ in FORMATS.items() if format_ in ("json", "csv")]
+_KINDS = (FORMATS.keys() - _TEXT, _PARQUET, _TEXT)
+"""A folder's rows are its files of the first kind that it holds. The others are notes on them."""
+
+
+def open_source(name: str, wanted: Wanted, destination: Path) -> Source:
+    path = Path(os.path.expanduser(name)).absolute()  # noqa: PTH111 - it never raises.
+    if not name or path.is_file():
+        return _open_file(path, wanted)
+    folder, found = _listing(path)
+    results = f"{os.path.abspath(destination)}{os.sep}"  # noqa: PTH100 - it keeps links.
+    found = [file for file in found if not os.path.normpath(folder / file).startswith(results)]
+    for kind in _KINDS:
+        if files := sorted(file for file in found if Path(file).suffix.lower() in kind):
+            if kind is _PARQUET:
+                return ParquetTable([folder / file for file in files], wanted)
+            return Files(folder, files, wanted)
+    raise InputError(f"holds no file of the formats {', '.join([*FORMATS, *_PARQUET])}")
+
+
+def _open_file(path: Path, wanted: Wanted) -> Source:
+    with path.open("rb") as file:
+        is_parquet = file.read(4) == b"PAR1"
+    suffix = path.suffix.lower()
+    if is_parquet or suffix in _PARQUET:
+        return ParquetTable([path], wanted)
+    if FORMATS.get(suffix) == "csv":
+        return CsvTable(path, wanted)
+    if suffix in (".npy", ".npz"):
+        return ArrayTable(path, wanted)
+    if FORMATS.get(suffix) in ("image", "audio"):
+        return Files(path.parent, [path.name], wanted)
+    raise InputError("is not a folder, a glob, or a .parquet, .csv, .npz or .npy file")
+
+
+def _listing(path: Path) -> tuple[Path, list[str]]:
+    """The longest part of `path` that is a folder, and the visible files that the rest matches."""
+    folder = next(each for each in (path, *path.parents) if each.is_dir())
+    pattern = "**" if folder == path else str(path.relative_to(folder))
+    found = glob.glob(pattern, root_dir=folder, recursive=True)  # noqa: PTH207 - it hides dots.
+    if not found and folder != path:
+        raise InputError("there is no such file or folder, and no file matches it")
+    return folder, [file for file in found if not (folder / file).is_dir()]
+
+
+class Files(Source):
+    """A row's id is its file's path. For several inputs, each file names its arrays."""
+
+    id_type = pa.string()
+    decodes_files = True
+
+    def __init__(self, folder: Path, files: Sequence[str], wanted: Wanted) -> None:
+        if wanted.columns or wanted.id_column:
+            raise InputError("has a file for each row, and so no columns to choose from")
+        if len(wanted.types) > 1 and not any(map(_archive_reader, files)):
+            raise InputError(
+                f"has one array for each row, but the model needs {quoted(wanted.types)}: "
+                "give all rows the same for the others, with -i"
+            )
+        self._folder, self._files, self.wanted, self.count = folder, files, wanted, len(files)
+        digest = hashlib.sha256()
+        for file in files:
+            digest.update(os.fsencode(file) + b"\0")
+            with suppress(OSError):  # Its row will say why.
+                stat = (folder / file).stat()
+                digest.update(b"%d %d\0" % (stat.st_size, stat.st_mtime_ns))
+        self.digest = digest.hexdigest()
+
+    def records(self, start: int) -> Iterator[Record]:
+        for file in map(self._files.__getitem__, range(start, self.count)):
+            name = os.fsencode(file).decode(errors="backslashreplace")
+            yield Record(name, partial(self._value, file, {}))
+
+    def require_unchanged(self) -> None:
+        self._folder.stat()
+
+    def _value(self, file: str, members: dict[str, Any], name: str) -> Any:
+        """`members` keeps an archive from one input to the next."""
+        if len(self.wanted.types) == 1:
+            return self.wanted.from_file(name, self._folder, file)
+        with blaming(file):
+            if not members and (read := _archive_reader(file)):
+                members |= read(content_of(self._folder / file))
+            if name not in members:
+                raise InputError(f'has no "{name}"')
+        return with_lost_dtype(members[name], self.wanted.types[name])
+
+
+def _archive_reader(file: str) -> Any:
+    return ARCHIVES.get(FORMATS.get(Path(file).suffix.lower(), ""))

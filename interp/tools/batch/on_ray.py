@@ -1,0 +1,143 @@
+"""The engine on Ray Data. Workers read and run parts, and this process alone writes them."""
+
+import logging
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from interp.ir.errors import DeviceError, Error
+from interp.model import Model
+from interp.tools.batch.job import Job
+from interp.tools.batch.local import Keep
+from interp.tools.batch.own_ray import own_ray
+from interp.tools.extras import require_extra
+from interp.tools.plugins import PLUGIN_PREFIX
+
+_QUIET = {"log_to_driver": False, "logging_level": logging.ERROR}
+_USUAL_THREADS = 4
+_RETRIES = 3
+"""A part whose worker dies more often than this is likely to be the cause."""
+
+
+class Pool(NamedTuple):
+    workers: int
+    cpus: float
+    """For each worker."""
+
+
+def require_ray() -> None:
+    require_extra("ray.data", "ray", "the engine ray")
+
+
+def run_on_ray(
+    job: Job, parts: Sequence[int], keep: Keep, *, workers: int | None, address: str | None
+) -> None:
+    import ray
+
+    try:
+        with _connected(address):
+            results = _results(job, parts, workers)
+            for table in results.iter_batches(batch_size=None, batch_format="pyarrow"):
+                for part, content in zip(table["part"].to_pylist(), table["content"], strict=True):
+                    keep(part, content.as_buffer())
+    except (ray.exceptions.RayError, ConnectionError) as error:
+        raise _explained(error) from error
+
+
+def pool_for(nodes: Sequence[int], workers: int | None, threads: int | None) -> Pool:
+    """How to share nodes with so many CPUs. A worker cannot span two of them."""
+    most = max(nodes, default=0)
+    if not most:
+        raise DeviceError("the Ray cluster has no CPUs")
+
+    def fitting(cpus: int) -> int:
+        return sum(node // cpus for node in nodes)
+
+    if workers and not threads:
+        shares = (cpus for cpus in range(most, 0, -1) if fitting(cpus) >= workers)
+        return Pool(workers, next(shares, 1 / -(-workers // sum(nodes))))
+    cpus = threads or min(most, _USUAL_THREADS)
+    if fitting(cpus) < (workers or 1):
+        raise DeviceError(
+            f"Ray has {sum(nodes)} CPUs, too few for {workers or 1} worker(s) of {cpus} threads"
+        )
+    return Pool(workers or fitting(cpus), cpus)
+
+
+@contextmanager
+def _connected(address: str | None) -> Iterator[None]:
+    """To the Ray that this process uses already, or that at `address`, or one of its own."""
+    import ray
+
+    with ExitStack() as stack:
+        if ray.is_initialized():
+            pass
+        elif address in (None, "", "local"):
+            stack.enter_context(own_ray(**_QUIET))
+        else:
+            stack.callback(ray.shutdown)
+            try:
+                ray.init(address, **_QUIET)
+            except (ConnectionError, RuntimeError, ValueError) as error:
+                raise Error(f"the Ray at {address} cannot be joined: {error}") from error
+        logger = logging.getLogger("ray.data")
+        stack.callback(logger.setLevel, logger.level)
+        logger.setLevel(logging.CRITICAL)
+        yield
+
+
+def _results(job: Job, parts: Sequence[int], workers: int | None) -> Any:
+    import ray
+
+    settings = job.model.settings
+    gpus = int(ray.cluster_resources().get("GPU", 0))
+    if settings.device != "cpu" and gpus < (workers := workers or gpus or 1):
+        raise DeviceError(f"Ray has {gpus} GPUs, too few for {workers} worker(s)")
+    nodes = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
+    pool = pool_for(nodes, workers, settings.threads)
+    for name, module in [*sys.modules.items()]:
+        if name.startswith(PLUGIN_PREFIX):  # Workers cannot import these by name.
+            ray.cloudpickle.register_pickle_by_value(module)
+    numbers = ray.data.from_items([{"part": n} for n in parts], override_num_blocks=len(parts))
+    numbers.context.enable_progress_bars = False
+    numbers.context.print_on_execution_start = False
+    return numbers.map_batches(
+        _Worker,
+        fn_constructor_args=([ray.put(job)],),
+        batch_size=None,
+        batch_format="pyarrow",
+        compute=ray.data.ActorPoolStrategy(size=min(pool.workers, len(parts))),
+        num_cpus=pool.cpus,
+        num_gpus=int(settings.device != "cpu"),
+        max_task_retries=_RETRIES,
+    )
+
+
+class _Worker:
+    def __init__(self, references: Sequence[Any]) -> None:
+        import ray
+
+        self._job: Job = ray.get(references[0])
+        granted = ray.get_runtime_context().get_assigned_resources().get("CPU", 1)
+        settings = self._job.model.settings._replace(threads=max(int(granted), 1))
+        self._job.model = Model(self._job.model.source, **settings._asdict())
+
+    def __call__(self, numbers: Any) -> Iterator[Any]:
+        for part in numbers["part"].to_pylist():
+            chunk = self._job.read(self._job.rows_of(part))
+            content = self._job.encode(chunk, self._job.run(chunk)).to_pybytes()
+            yield pa.table({"part": [part], "content": pa.array([content], pa.large_binary())})
+
+
+def _explained(error: BaseException) -> Error:
+    """A worker's own error, without the tracebacks that Ray wraps it in."""
+    cause: BaseException | None = error
+    while cause is not None:
+        error, cause = cause, getattr(cause, "cause", None) or cause.__cause__
+        if isinstance(error, Error) and type(error).__module__ == Error.__module__:
+            return type(error)(str(error))
+    reason = str(error).strip().rpartition("\n")[2]
+    return Error(f"the job failed on Ray: {reason}\nThe same command resumes it.")

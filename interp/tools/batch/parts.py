@@ -1,0 +1,130 @@
+"""A part of the results as Parquet. All parts have one schema, whatever becomes of their rows."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from interp.ir.dtypes import FLOAT32, STRING, DType
+from interp.ir.errors import UnsupportedError
+from interp.ir.types import MapType, OptionalType, SequenceType, TensorType, Type
+from interp.tools.archives import in_numpy_dtype
+from interp.tools.batch.stacking import Outcome
+
+MOST_EXAMPLES = 5
+_OWN_COLUMNS = ("row", "id", "error")
+_TALLY_KEY = b"interp"
+
+
+class Failure(NamedTuple):
+    row: int
+    id: str
+    error: str
+
+
+class Tally(NamedTuple):
+    rows: int
+    failed: int
+    examples: list[Failure]
+
+
+def read_tally(file: object) -> Tally:
+    """From the footer, so that a resumed job need not read its rows."""
+    metadata = pq.read_metadata(file)
+    failed, examples = json.loads(metadata.metadata[_TALLY_KEY])
+    return Tally(metadata.num_rows, failed, [Failure(*example) for example in examples])
+
+
+class Encoder:
+    def __init__(self, id_type: Any, outputs: Mapping[str, Type]) -> None:
+        self._outputs = outputs
+        fields = [("row", pa.int64()), ("id", id_type)]
+        for name, type_ in outputs.items():
+            column = _printable(name)
+            while column in _OWN_COLUMNS or (column != name and column in outputs):
+                column += "_"
+            fields.append((column, _arrow_type(type_, name)))
+        self.schema = pa.schema([*fields, ("error", pa.string())])
+
+    def encode(self, start: int, ids: Sequence[object], outcomes: Sequence[Outcome]) -> Any:
+        """The content of a part's file, as an Arrow buffer."""
+        errors = [_printable(x) if isinstance(x, str) else None for x in outcomes]
+        columns = [pa.array(range(start, start + len(ids))), pa.array(ids, self.schema[1].type)]
+        for (name, type_), field in zip(self._outputs.items(), [*self.schema][2:], strict=False):
+            values = [None if isinstance(x, str) else x[name] for x in outcomes]
+            columns.append(_column(values, type_, field.type))
+        failures = [(start + i, str(ids[i]), x) for i, x in enumerate(errors) if x is not None]
+        tally = json.dumps([len(failures), failures[:MOST_EXAMPLES]])
+        schema = self.schema.with_metadata({_TALLY_KEY: tally})
+        table = pa.table([*columns, pa.array(errors, pa.string())], schema=schema)
+        sink = pa.BufferOutputStream()
+        # Computed floats neither repeat nor compress, and trying takes time from the model.
+        options = {
+            "use_dictionary": False,
+            "compression": "none",
+            "write_statistics": ["row", "id"],
+        }
+        pq.write_table(table, sink, **options)
+        return sink.getvalue()
+
+
+def _printable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _stored_dtype(dtype: DType) -> DType:
+    """Few readers of Parquet know floats of 16 bits."""
+    if dtype == STRING:
+        return dtype
+    return FLOAT32 if dtype == np.float16 else in_numpy_dtype(np.empty(0, dtype)).dtype
+
+
+def _element_type(dtype: DType) -> Any:
+    return pa.string() if dtype == STRING else pa.from_numpy_dtype(_stored_dtype(dtype))
+
+
+def _arrow_type(type_: Type, name: str) -> Any:
+    if isinstance(type_, OptionalType):
+        return _arrow_type(type_.element, name)
+    if isinstance(type_, SequenceType):
+        return pa.list_(_arrow_type(type_.element, name))
+    if isinstance(type_, MapType) and isinstance(type_.element, TensorType):
+        return pa.map_(_element_type(type_.key), _element_type(type_.element.dtype))
+    if not isinstance(type_, TensorType) or type_.dims is None:
+        raise UnsupportedError(f'neither the model nor the first rows tell the type of "{name}"')
+    if type_.dtype.kind == "c":
+        raise UnsupportedError(f'"{name}" is complex, unlike any column: choose with --output')
+    nested = _element_type(type_.dtype)
+    for _ in type_.dims:
+        nested = pa.list_(nested)
+    return nested
+
+
+def _column(values: Sequence[Any], type_: Type, arrow_type: Any) -> Any:
+    present = [value for value in values if value is not None]
+    if not (present and isinstance(type_, TensorType) and type_.dims):
+        return pa.array([_as_python(value, type_) for value in values], arrow_type)
+    flat = np.concatenate(present, axis=None).astype(_stored_dtype(type_.dtype), copy=False)
+    array = pa.array(flat, _element_type(type_.dtype))
+    shapes = np.array([(0,) * type_.rank if x is None else x.shape for x in values], np.int64)
+    for axis in reversed(range(type_.rank)):
+        lengths = np.repeat(shapes[:, axis], shapes[:, :axis].prod(1))
+        offsets = pa.array(np.concatenate([[0], lengths.cumsum()]), pa.int32())
+        mask = None if axis else pa.array([value is None for value in values])
+        array = pa.ListArray.from_arrays(offsets, array, mask=mask)
+    return array
+
+
+def _as_python(value: Any, type_: Type) -> object:
+    if value is None:
+        return None
+    if isinstance(type_, OptionalType):
+        return _as_python(value, type_.element)
+    if isinstance(type_, SequenceType):
+        return [_as_python(item, type_.element) for item in value]
+    if not isinstance(type_, TensorType):
+        return [*value.items()]
+    return np.asarray(value, _stored_dtype(type_.dtype)).tolist()

@@ -1,0 +1,202 @@
+"""`run_batch`: from a user's arguments to a job, and through the parts that it still lacks."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from interp.inputs import convert_input
+from interp.ir.errors import InputError, UnsupportedError
+from interp.ir.types import OptionalType, TensorType
+from interp.model import Model
+from interp.names import as_names, suggestion
+from interp.tools.batch.digest import digest_of
+from interp.tools.extras import require_extra
+from interp.tools.feeds import needed_inputs
+from interp.tools.reading.arguments import Given, Reader
+from interp.tools.reading.files import as_tensor
+from interp.tools.reading.images import ImageOptions
+from interp.tools.reading.problems import blaming
+
+if TYPE_CHECKING:
+    from interp.tools.batch.job import Job
+    from interp.tools.batch.local import Keep
+    from interp.tools.batch.parts import Failure, Tally
+
+    _Engine = Callable[[Job, Sequence[int], Keep], None]
+
+
+@dataclass(frozen=True)
+class BatchReport:
+    """Where a job stands. All but `resumed` and the times include what earlier runs did."""
+
+    destination: Path
+    rows: int
+    batch_size: int
+    done: int = 0
+    resumed: int = 0
+    failed: int = 0
+    first_failures: tuple[Failure, ...] = ()
+    seconds: float = 0.0
+
+    @property
+    def rows_per_second(self) -> float:
+        return (self.done - self.resumed) / self.seconds if self.seconds else 0.0
+
+
+def run_batch(
+    model: Model,
+    source: str | os.PathLike[str],
+    destination: str | os.PathLike[str],
+    *,
+    columns: Mapping[str, str | Sequence[str]] | None = None,
+    id_column: str | None = None,
+    inputs: Given = (),
+    outputs: Iterable[str] | None = None,
+    batch_size: int = 32,
+    part_size: int | None = None,
+    overwrite: bool = False,
+    engine: str = "local",
+    workers: int | None = None,
+    address: str | None = None,
+    progress: Callable[[BatchReport], None] | None = None,
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
+    resize: int | Sequence[int] | None = None,
+    bgr: bool = False,
+) -> BatchReport:
+    """Run `model` on each row of `source`, into a folder of Parquet files. A second call resumes.
+
+    `columns` maps inputs to a table's columns, and `inputs` are the same for all rows. A bad row is
+    recorded, and counted in the report. `docs/batch.md` has the details.
+    """
+    require_extra("pyarrow.parquet", "batch", "a batch")
+    from interp.tools.batch.destination import Destination
+    from interp.tools.batch.folders import open_source
+    from interp.tools.batch.job import Job
+    from interp.tools.batch.source import Wanted
+
+    if not isinstance(model, Model):
+        raise InputError(f"a batch takes what interp.load gives, not a {type(model).__name__}")
+    _require_counts(batch_size=batch_size, part_size=part_size, workers=workers)
+    run_parts = _engine(engine, workers, address)
+    results = Destination(Path(os.path.expanduser(destination)))  # noqa: PTH111 - it never raises.
+    results.require_usable()
+
+    images = ImageOptions.of(mean, std, resize, bgr)
+    constants = Reader(model, images).read_all(inputs)
+    values = model.names.matching(as_names(outputs)) if outputs else model.source.graph.outputs
+    names = [*dict.fromkeys(value.name for value in values)]
+    chosen = {name: [*as_names(given)] for name, given in (columns or {}).items()}
+    wanted = Wanted(_row_inputs(model, constants, chosen, names), chosen, id_column, images)
+    with blaming(source):
+        rows = open_source(os.fspath(source), wanted, results.folder)
+        if not rows.count:
+            raise InputError("holds no rows")
+    job = Job(model, os.fspath(source), rows, constants, names, batch_size)
+    identity = {
+        "model": digest_of(model.source.graph),
+        "source": rows.digest,
+        "outputs": names,
+        "columns": chosen,
+        "id": id_column,
+        "inputs": {name: digest_of(value) for name, value in constants.items()},
+        "precision": model.settings.precision,
+        **asdict(images),
+    }
+    with results.locked():
+        if overwrite:
+            results.clear()
+        job.part_size = results.claim(identity, part_size or job.part_size)
+        report = BatchReport(results.folder, rows.count, job.stacking.size)
+        return _complete(job, results.finished(), report, run_parts, results.add, progress)
+
+
+def _complete(
+    job: Job,
+    finished: Mapping[int, Tally],
+    report: BatchReport,
+    run_parts: _Engine,
+    write: Callable[[int, Any], Tally],
+    progress: Callable[[BatchReport], None] | None,
+) -> BatchReport:
+    lacking = []
+    for part in range(-(-report.rows // job.part_size)):
+        if part in finished and finished[part].rows == len(job.rows_of(part)):
+            report = _with_part(report, finished[part])
+        else:
+            lacking.append(part)
+    report, start = replace(report, resumed=report.done), time.perf_counter()
+
+    def keep(part: int, content: Any) -> None:
+        nonlocal report
+        tally = write(part, content)
+        report = replace(_with_part(report, tally), seconds=time.perf_counter() - start)
+        if progress:
+            progress(report)
+
+    if progress:
+        progress(report)
+    if lacking:
+        run_parts(job, lacking, keep)
+    return report
+
+
+def _with_part(report: BatchReport, part: Tally) -> BatchReport:
+    from interp.tools.batch.parts import MOST_EXAMPLES
+
+    first = tuple(sorted([*report.first_failures, *part.examples])[:MOST_EXAMPLES])
+    done, failed = report.done + part.rows, report.failed + part.failed
+    return replace(report, done=done, failed=failed, first_failures=first)
+
+
+def _require_counts(**counts: object) -> None:
+    for name, count in counts.items():
+        if count is not None and not (isinstance(count, int) and count > 0):
+            raise InputError(f"{name} must be a count of 1 or more, but is {count!r}")
+
+
+def _engine(name: str, workers: int | None, address: str | None) -> _Engine:
+    if name == "ray":
+        from interp.tools.batch.on_ray import require_ray, run_on_ray
+
+        require_ray()
+        return partial(run_on_ray, workers=workers, address=address)
+    if name != "local":
+        raise InputError(f"the engine must be 'local' or 'ray', but is {name!r}")
+    if workers or address:
+        raise InputError("workers and an address are for the engine 'ray'")
+    from interp.tools.batch.local import run_locally
+
+    return run_locally
+
+
+def _row_inputs(
+    model: Model, constants: Mapping[str, Any], chosen: Mapping[str, object], outputs: Sequence[str]
+) -> dict[str, TensorType]:
+    """The inputs that each row supplies: those with columns, and the others that are needed."""
+    if model.source.offsets:
+        raise UnsupportedError("the model reads LoD, which the rows of a batch do not carry")
+    declared = {info.name: info.type for info in model.inputs}
+    for name in chosen:
+        if name not in declared:
+            raise InputError(f'there is no input "{name}"{suggestion(name, declared)}')
+        if name in constants:
+            raise InputError(f'the input "{name}" is given both a column and a value')
+    for name in constants.keys() & declared:
+        with blaming(f'the input "{name}"'):
+            convert_input(constants[name], declared[name])
+    needed = needed_inputs(model, [*map(model.find, constants)], outputs)
+    required = {info.name for info in needed if not isinstance(info.type, OptionalType)}
+    types = {}
+    for name in (each for each in declared if each in chosen or each in required - {*constants}):
+        with blaming(f'a row for "{name}"'):
+            types[name] = as_tensor(declared[name])
+    if not types:
+        raise InputError("no input is left for the rows to supply")
+    return types

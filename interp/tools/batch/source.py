@@ -1,0 +1,134 @@
+"""What every data set offers: rows with ids, read from any position."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from interp.ir.dtypes import Array
+from interp.ir.errors import InputError
+from interp.ir.types import TensorType
+from interp.tools.reading.columns import (
+    ID_COLUMN,
+    find_column,
+    match_columns,
+    require_columns,
+    row_size,
+    table_array,
+)
+from interp.tools.reading.files import content_of, format_of, read_value
+from interp.tools.reading.images import ImageOptions
+from interp.tools.reading.problems import blaming, quoted
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What each row must supply, and the user's word on where it is."""
+
+    types: Mapping[str, TensorType]
+    columns: Mapping[str, Sequence[str]]
+    id_column: str | None
+    images: ImageOptions
+
+    def from_content(self, name: str, content: bytes, suffix: str = "") -> Any:
+        return read_value(content, format_of(content, suffix), name, self.types[name], self.images)
+
+    def from_file(self, name: str, folder: Path, relative: str) -> Any:
+        with blaming(relative):
+            return self.from_content(name, content_of(folder / relative), Path(relative).suffix)
+
+
+class Record(NamedTuple):
+    id: object
+    value: Callable[[str], Any]
+    """Reads an input, by its name. It raises if the row is bad."""
+
+
+class Source(ABC):
+    wanted: Wanted
+    count: int
+    id_type: Any
+    """An Arrow type."""
+    digest: str
+    """It changes when the rows do."""
+    can_seek = True
+    """Whether starting at a later row is cheaper than reading up to it."""
+    decodes_files = False
+    """Whether rows are costly enough to be read by several threads."""
+
+    @abstractmethod
+    def records(self, start: int) -> Iterator[Record]: ...
+
+    def require_unchanged(self) -> None:
+        """Raise if the rows are no longer those that `digest` stands for."""
+        return
+
+    def arrays(self, record: Record) -> dict[str, Array]:
+        arrays = {}
+        for name, type_ in self.wanted.types.items():
+            value = record.value(name)
+            try:
+                arrays[name] = table_array(value, type_)
+            except InputError as error:
+                raise InputError(f'the input "{name}" {error}') from error
+        return arrays
+
+
+class Table(Source):
+    """Rows in columns, which are matched to the inputs."""
+
+    def __init__(
+        self,
+        paths: Sequence[Path],
+        columns: Sequence[str],
+        wanted: Wanted,
+        numeric: Collection[int] = (),
+    ) -> None:
+        self.paths, self.columns, self.wanted = paths, columns, wanted
+        self.id_column = _id_column(columns, wanted)
+        self.chosen = _chosen_columns(columns, wanted, self.id_column, numeric)
+        self._stamps = self._current_stamps()
+        digest = hashlib.sha256()
+        for path in paths:
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+        self.digest = digest.hexdigest()
+
+    @property
+    def used_columns(self) -> list[int]:
+        used = {index for indexes in self.chosen.values() for index in indexes}
+        return sorted(used if self.id_column is None else used | {self.id_column})
+
+    def require_unchanged(self) -> None:
+        if self._current_stamps() != self._stamps:
+            raise InputError("has changed while the job ran")
+
+    def _current_stamps(self) -> list[tuple[int, int]]:
+        return [(stat.st_size, stat.st_mtime_ns) for stat in map(Path.stat, self.paths)]
+
+
+def _id_column(columns: Sequence[str], wanted: Wanted) -> int | None:
+    if wanted.id_column is None:
+        return find_column(columns, ID_COLUMN)
+    found = require_columns(columns, [wanted.id_column])
+    if len(found) > 1:
+        raise InputError(f"can take its ids from one column, not from {len(found)}")
+    return found[0]
+
+
+def _chosen_columns(
+    columns: Sequence[str], wanted: Wanted, id_column: int | None, numeric: Collection[int]
+) -> dict[str, list[int]]:
+    chosen = {name: require_columns(columns, names) for name, names in wanted.columns.items()}
+    chosen = match_columns(columns, wanted.types, [id_column], numeric) | chosen
+    if lacking := [name for name in wanted.types if name not in chosen]:
+        raise InputError(
+            f"has no column for the input {quoted(lacking)}, only {quoted(columns)}. "
+            f"Choose with --column {lacking[0]}=COLUMN, or give all rows one value with -i."
+        )
+    for name, found in chosen.items():
+        if len(found) > 1 and row_size(wanted.types[name]) not in (None, 1, len(found)):
+            raise InputError(f'gives {len(found)} columns to "{name}": {wanted.types[name]}')
+    return chosen

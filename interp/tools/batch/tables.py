@@ -1,0 +1,167 @@
+"""Parquet and CSV tables. A cell holds a value, a list, a file's path or a file's content."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from interp.ir.dtypes import STRING
+from interp.ir.errors import InputError
+from interp.tools.batch.source import Record, Table, Wanted
+from interp.tools.json_data import from_json, load_json
+from interp.tools.reading.columns import ID_COLUMN
+from interp.tools.reading.files import FORMATS
+from interp.tools.reading.numbers import read_number
+from interp.tools.reading.problems import blaming, decoding
+from interp.tools.reading.sheets import Line, Sheet
+
+_KIND = "a Parquet table"
+_ROWS_PER_READ = 64
+_BUFFER_BYTES = 1 << 20
+
+
+def _is_path(text: str) -> bool:
+    return "." + text.rpartition(".")[2].lower() in FORMATS
+
+
+def _open(path: Path) -> BinaryIO:
+    return path.open("rb")
+
+
+class CsvTable(Table):
+    can_seek = False
+
+    def __init__(self, path: Path, wanted: Wanted) -> None:
+        named = [*chain.from_iterable(wanted.columns.values()), wanted.id_column or ID_COLUMN]
+        names = [each for name in named for each in name.replace("..", ",").split(",")]
+        expected = [*wanted.types, *(name for name in names if not name.isdecimal())]
+        self._sheet = Sheet(partial(_open, path), expected)
+        super().__init__([path], self._sheet.columns, wanted, self._sheet.numeric_columns)
+        self.count = sum(1 for _ in self._sheet.lines())
+        self.id_type = pa.int64() if self.id_column is None else pa.string()
+
+    def records(self, start: int) -> Iterator[Record]:
+        for position, line in enumerate(islice(self._sheet.lines(), start, None), start):
+            yield Record(self._id(position, line), partial(self._value, line))
+
+    def _id(self, position: int, line: Line) -> object:
+        if self.id_column is None:
+            return position
+        cell = "".join(line.cells[self.id_column : self.id_column + 1])
+        return cell.encode(errors="surrogateescape").decode(errors="backslashreplace") or None
+
+    def _value(self, line: Line, name: str) -> Any:
+        columns, type_ = self.chosen[name], self.wanted.types[name]
+        cell = self._sheet.text(line, columns[0]).strip()
+        if len(columns) == 1 and type_.dtype != STRING and _is_path(cell):
+            return self.wanted.from_file(name, self.paths[0].parent, cell)
+        return self._sheet.values(line, columns, type_)
+
+
+class ParquetTable(Table):
+    """One file, or several with the same columns."""
+
+    def __init__(self, paths: Sequence[Path], wanted: Wanted) -> None:
+        with decoding(_KIND):
+            schema = pq.read_schema(paths[0])
+            numeric = [i for i, field in enumerate(schema) if pa.types.is_primitive(field.type)]
+            super().__init__(paths, schema.names, wanted, numeric)
+            self._groups: list[list[int]] = []
+            for path in paths:
+                with pq.ParquetFile(path) as file:
+                    if not all(schema[i] in [*file.schema_arrow] for i in self.used_columns):
+                        raise InputError(
+                            f"has other columns in {path.name} than in {paths[0].name}"
+                        )
+                    groups = map(file.metadata.row_group, range(file.num_row_groups))
+                    self._groups.append([group.num_rows for group in groups])
+        self.count = sum(map(sum, self._groups))
+        self.id_type = pa.int64() if self.id_column is None else schema[self.id_column].type
+        if pa.types.is_dictionary(self.id_type):
+            self.id_type = self.id_type.value_type
+        self.decodes_files = not all(
+            pa.types.is_primitive(schema[i].type) or hasattr(schema[i].type, "value_type")
+            for i in chain.from_iterable(self.chosen.values())
+        )
+
+    def records(self, start: int) -> Iterator[Record]:
+        position = start
+        for batch in self._batches(start):
+            arrays = {i: _plain(batch[self.columns[i]]) for i in self.used_columns}
+            cells = {i: _cells(array) for i, array in arrays.items()}
+            ids = range(position, position + len(batch))
+            for row, id_ in enumerate(ids if self.id_column is None else arrays[self.id_column]):
+                yield Record(id_, partial(self._value, cells, row))
+            position += len(batch)
+
+    def _batches(self, skipped: int) -> Iterator[Any]:
+        names = [self.columns[i] for i in self.used_columns]
+        for path, groups in zip(self.paths, self._groups, strict=True):
+            first = 0
+            while first < len(groups) and skipped >= groups[first]:
+                skipped, first = skipped - groups[first], first + 1
+            if first == len(groups):
+                continue
+            # Without a buffer, Arrow reads a whole row group at once, whatever its size.
+            options = {"buffer_size": _BUFFER_BYTES, "pre_buffer": False}
+            with decoding(_KIND), pq.ParquetFile(path, **options) as file:
+                rest = range(first, len(groups))
+                for batch in file.iter_batches(_ROWS_PER_READ, rest, names, use_threads=False):
+                    if skipped < len(batch):
+                        yield batch.slice(skipped)
+                    skipped = max(skipped - len(batch), 0)
+
+    def _value(self, cells: dict[int, Any], row: int, name: str) -> Any:
+        values = []
+        for column in self.chosen[name]:
+            value = cells[column][row]
+            if type(value) not in (int, float):
+                with blaming(f'the column "{self.columns[column]}"'):
+                    value = self._decoded(_from_arrow(value), name)
+            values.append(value)
+        return values if len(values) > 1 else values[0]
+
+    def _decoded(self, value: Any, name: str) -> Any:
+        type_ = self.wanted.types[name]
+        if isinstance(value, dict):  # As Hugging Face's data sets hold images and sound.
+            value = value.get("bytes") or value.get("path") or value
+        if type_.dtype == STRING or not isinstance(value, str | bytes):
+            return value
+        if isinstance(value, bytes):
+            return self.wanted.from_content(name, value)
+        if _is_path(value):
+            return self.wanted.from_file(name, self.paths[0].parent, value)
+        is_list = value.lstrip().startswith("[")
+        return from_json(load_json(value), type_) if is_list else read_number(value, ".")
+
+
+def _plain(array: Any) -> Any:
+    return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
+
+
+def _cells(array: Any) -> Any:
+    """Numbers are converted at once, since Arrow's scalars are slow to make."""
+    if pa.types.is_decimal(array.type):
+        array = array.cast(pa.float64())
+    is_number = pa.types.is_integer(array.type) or pa.types.is_floating(array.type)
+    return array.to_pylist() if is_number else array
+
+
+def _from_arrow(cell: Any) -> Any:
+    if cell is None or (isinstance(cell, pa.Scalar) and not cell.is_valid):
+        raise InputError("holds null")
+    if isinstance(cell, pa.FixedShapeTensorScalar):
+        return cell.to_numpy()
+    with decoding("a number, text or a list"):
+        if not isinstance(cell, pa.ListScalar):
+            return cell.as_py() if isinstance(cell, pa.Scalar) else cell
+        if cell.values.null_count:
+            raise InputError("holds null in a list")
+        if pa.types.is_primitive(cell.values.type):
+            return np.asarray(cell.values)
+        return [*map(_from_arrow, cell.values)]
