@@ -80,7 +80,7 @@ class Backend(onnx.backend.base.Backend):
 
 
 def _our_name(device: str) -> str:
-    return device.lower().removesuffix(":0")
+    return str(device).lower().removesuffix(":0")
 
 
 def _by_name(inputs: Any, names: Sequence[str]) -> Mapping[str, Any]:

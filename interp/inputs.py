@@ -1,9 +1,11 @@
 """Inputs as people pass them, turned into what the interpreter expects."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any, cast
 
 import numpy as np
 
+from interp.backends import card_for
 from interp.ir.dims import Expr
 from interp.ir.dtypes import BOOL, STRING, Array, DType, dtype_name, finite_range, is_integer
 from interp.ir.errors import InputError
@@ -16,12 +18,19 @@ from interp.ir.types import (
     TensorType,
     Type,
     TypedMap,
+    UnknownType,
+    is_array,
     show_shape,
 )
+
+_DLPACK_GPUS = (2, 13)
+"""CUDA's own memory, and its managed memory."""
 
 
 def convert_input(given: object, type_: Type, device: str = "cpu") -> Data:
     """`given` as a value of `type_`. Arrays come back read-only. Errors lack their subject."""
+    if isinstance(type_, TensorType | UnknownType) and _is_on_gpu(given):
+        return _gpu_array(given, type_, device)
     if isinstance(type_, TensorType):
         array = _as_dtype(given, type_.dtype)
         require_fit(array.shape, type_)
@@ -40,8 +49,8 @@ def convert_input(given: object, type_: Type, device: str = "cpu") -> Data:
         return TypedMap(zip(keys, items, strict=True), type_)
     if given is None or isinstance(given, dict):
         return given
-    if isinstance(given, list) and all(isinstance(item, np.ndarray) for item in given):
-        return [convert_input(item, type_) for item in given]
+    if isinstance(given, list) and all(map(is_array, given)):
+        return [convert_input(item, type_, device) for item in given]
     array = _as_array(given)
     return _read_only(_as_dtype(array, STRING if array.dtype.kind in "OSUT" else _native(array)))
 
@@ -72,6 +81,28 @@ def conflicting_sizes(inputs: Sequence[Value], data: Sequence[Data]) -> str | No
     return None
 
 
+def _is_on_gpu(given: Any) -> bool:
+    if isinstance(given, np.ndarray):
+        return False
+    if hasattr(given, "__dlpack_device__"):
+        return given.__dlpack_device__()[0] in _DLPACK_GPUS
+    return hasattr(given, "__cuda_array_interface__")
+
+
+def _gpu_array(given: object, type_: TensorType | UnknownType, device: str) -> Data:
+    """The same memory. Only another dtype makes a copy, which is converted on the host."""
+    if device == "cpu":
+        raise InputError('is on a GPU, but the model is on the CPU: load it with device="cuda"')
+    card = card_for(device)
+    array = card.adopt(given)
+    if isinstance(type_, TensorType):
+        require_fit(array.shape, type_)
+        if array.dtype != type_.dtype:
+            with card.turn():
+                return card.upload(_as_dtype(card.download(array), type_.dtype))
+    return array
+
+
 def _any_shape(type_: Type) -> Type:
     """Files rarely mean the shape that they declare for a sequence's items."""
     return type_.with_shape(None) if isinstance(type_, TensorType) else type_
@@ -96,8 +127,10 @@ def _read_only(array: Array) -> Array:
 
 def _as_array(given: object, dtype: DType | None = None) -> Array:
     try:
+        if hasattr(given, "__dlpack__") and not hasattr(given, "__array__"):
+            given = np.from_dlpack(cast(Any, given))
         return np.asarray(given, dtype)
-    except (TypeError, ValueError, RuntimeError) as error:
+    except (BufferError, TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"is not a rectangular array: {error}") from error
 
 

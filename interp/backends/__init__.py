@@ -1,25 +1,33 @@
 """Devices. Each is imported by name, when a model first asks for it."""
 
+import re
 from importlib import import_module
 from numbers import Integral
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 from interp.ir.errors import DeviceError
 from interp.runtime.backend import Backend, Settings
 
-_PRECISIONS = {"cpu": ("float32", "bfloat16")}
+if TYPE_CHECKING:
+    from interp.backends.cuda.card import Card
+
+_PRECISIONS = {"cpu": ("float32", "bfloat16"), "cuda": ("float32", "tf32")}
+_DEVICE = re.compile(r"cpu|auto|cuda(:[0-9]{1,4})?")
 
 
 def checked(settings: Settings) -> Settings:
     """The settings in their plain form. Raises if this machine cannot follow them."""
-    device, threads, _, precision = settings
-    require_device(device)
+    asked, threads, _, precision = settings
+    device = require_device(asked)
     if threads is not None and (not isinstance(threads, Integral) or threads < 1):
         raise DeviceError(f"threads must be a count of 1 or more, but is {threads!r}")
-    if precision not in _PRECISIONS[device]:
-        choices = " or ".join(map(repr, _PRECISIONS[device]))
-        raise DeviceError(f"precision must be {choices} on {device}, but is {precision!r}")
-    return settings._replace(threads=threads and int(threads))
+    if precision not in (offered := _PRECISIONS[_family(device)]):
+        if asked != "auto" or not any(precision in each for each in _PRECISIONS.values()):
+            choices = " or ".join(map(repr, offered))
+            raise DeviceError(f"precision must be {choices} on {device}, but is {precision!r}")
+        precision = "float32"  # It only allows rounding, so a device that cannot round is exact.
+    return settings._replace(device=device, threads=threads and int(threads), precision=precision)
 
 
 def backend_for(settings: Settings) -> Backend:
@@ -28,14 +36,33 @@ def backend_for(settings: Settings) -> Backend:
 
 def native_operators(device: str = "cpu") -> frozenset[str]:
     """The operators that have a native kernel, for some dtypes and attributes at least."""
-    return _module(device).native_operators()
+    return _module(require_device(device) if device == "auto" else device).native_operators()
 
 
-def require_device(device: str) -> None:
-    if device not in tuple(_PRECISIONS):
-        raise DeviceError(f"there is no device {device!r}; interp has {', '.join(_PRECISIONS)}")
+def require_device(device: str) -> str:
+    """The name of a device that works. "auto" is a GPU if one does, and else the CPU."""
+    if _family(device) == "auto":
+        try:
+            return require_device("cuda")
+        except DeviceError:
+            return "cpu"
+    if device != "cpu":
+        card_for(device)
+    return device
+
+
+def card_for(device: str) -> "Card":
+    """The GPU that "cuda" or "cuda:1" stands for."""
+    from interp.backends.cuda.card import open_card
+
+    return open_card(int(device.partition(":")[2] or 0))
+
+
+def _family(device: str) -> str:
+    if not (isinstance(device, str) and _DEVICE.fullmatch(device)):
+        raise DeviceError(f"there is no device {device!r}; interp has cpu, cuda, cuda:N and auto")
+    return device.partition(":")[0]
 
 
 def _module(device: str) -> ModuleType:
-    require_device(device)
-    return import_module(f"{__package__}.{device}.backend")
+    return import_module(f"{__package__}.{_family(device)}.backend")

@@ -1,5 +1,6 @@
 """Help for array definitions."""
 
+import sys
 from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import TYPE_CHECKING, Any, TypeVar, cast
@@ -21,7 +22,7 @@ def array_module(x: Array) -> Any:
     """
     if TYPE_CHECKING or isinstance(x, np.ndarray | np.generic):
         return np
-    return __import__(type(x).__module__.partition(".")[0])
+    return sys.modules[type(x).__module__.partition(".")[0]]
 
 
 def zeros_like(x: Array, shape: Sequence[Dim]) -> Array:

@@ -5,6 +5,7 @@ from functools import partial
 
 from interp.ir.errors import Error
 from interp.ir.graph import Graph, Node, Value
+from interp.ir.limits import RUN_MEMORY
 from interp.ir.types import Data
 from interp.ops.operator import Operator, RunBody
 from interp.ops.semantics import blame, check_inputs, evaluate, require_results
@@ -35,6 +36,7 @@ def run_eagerly(
     known: dict[Value, Data] = dict(zip(graph.inputs, inputs, strict=True))
     last_use = {value: node for node in graph.nodes for value in (*node.outputs, *node.operands)}
     kept, run_body = set(graph.outputs), partial(run_eagerly, runner_for=runner_for)
+    held = _bytes(inputs)
     for node in graph.nodes:
         check_deadline()
         data = [value and known.get(value, value.constant) for value in node.inputs]
@@ -43,10 +45,15 @@ def run_eagerly(
             results = runner(data, run_body)
         for value, result in zip(node.outputs, results, strict=False):
             known.setdefault(value, result)
+        RUN_MEMORY.require(held := held + _bytes(results[: len(node.outputs)]))
         for value in (*node.operands, *node.outputs):
             if last_use[value] is node and value not in kept:
-                known.pop(value, None)
+                held -= _bytes([known.pop(value, None)])
     return [known.get(value, value.constant) for value in graph.outputs]
+
+
+def _bytes(values: Sequence[Data]) -> int:
+    return sum(getattr(value, "nbytes", 0) for value in values)
 
 
 def run_node(node: Node, inputs: list[Data], run_body: RunBody, op: Operator) -> list[Data]:

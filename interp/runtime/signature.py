@@ -9,7 +9,7 @@ from interp.ir.conditions import Condition
 from interp.ir.dims import Dim, substitute, symbol, symbol_name, unknown_dim
 from interp.ir.dtypes import Array
 from interp.ir.graph import Value
-from interp.ir.types import UNKNOWN, Data, TensorType, Type
+from interp.ir.types import UNKNOWN, Data, TensorType, Type, is_array
 
 
 class Fitter:
@@ -24,7 +24,7 @@ class Fitter:
 
     def fit(self, value: Value, expected: Type, data: Data, sizes: dict[str, int]) -> Type:
         """The type to plan with. `sizes` gains the symbols that the data binds."""
-        if not isinstance(data, np.ndarray):
+        if not is_array(data):
             return UNKNOWN
         if not isinstance(expected, TensorType) or expected.dtype != data.dtype:
             expected = TensorType(data.dtype, None)

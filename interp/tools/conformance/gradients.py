@@ -7,7 +7,6 @@ from google.protobuf.message import DecodeError
 
 from interp.ir.errors import Error
 from interp.ir.types import Data
-from interp.loading import load
 from interp.tools.finite_differences import arrays_in
 from interp.tools.float64_twin import is_real
 from interp.tools.gradient_check import GradientReport, check_gradients
@@ -52,5 +51,5 @@ def gradient_report(
     """With `constants`, the inputs that become weights are checked as weights."""
     wrt = checked_inputs(model, inputs)
     model, feeds = with_constants(model, inputs) if settings.constants else (model, inputs)
-    loaded = load(model, settings.device, settings.threads, optimize=settings.optimize)
+    loaded = settings.load(model)
     return check_gradients(loaded, feeds, wrt=wrt)

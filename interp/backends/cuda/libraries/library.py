@@ -1,0 +1,78 @@
+"""One of NVIDIA's shared libraries, called through ctypes."""
+
+import ctypes
+import ctypes.util
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from interp.ir.errors import DeviceError
+
+TYPES: dict[str, Any] = {
+    "*": ctypes.c_void_p,
+    "int": ctypes.c_int,
+    "long": ctypes.c_longlong,
+    "size": ctypes.c_size_t,
+}
+"""How signatures spell their parameters. Handles are pointers, and enumerations are ints."""
+
+
+class Library:
+    """Its functions return a status, which is 0 for success."""
+
+    def __init__(self, name: str, signatures: Mapping[str, str], explain: str) -> None:
+        """`explain` names the function that has words for a status."""
+        library = load_library(name)
+        try:
+            self.functions = {function: getattr(library, function) for function in signatures}
+            self._explain = getattr(library, explain)
+        except AttributeError as error:
+            raise DeviceError(f"NVIDIA's library {name} is too old: {error}") from error
+        self._explain.argtypes, self._explain.restype = [ctypes.c_int], ctypes.c_char_p
+        for function, signature in signatures.items():
+            self.functions[function].argtypes = [TYPES[word] for word in signature.split()]
+
+    def call(self, function: str, *arguments: object) -> None:
+        self.require_success(function, self.functions[function](*arguments))
+
+    def require_success(self, function: str, status: int) -> None:
+        if status:
+            raise DeviceError(f"{function} failed: {self._explain(status).decode()}")
+
+    def create(self, function: str, *arguments: object) -> ctypes.c_void_p:
+        """The handle that `function` makes."""
+        handle = ctypes.c_void_p()
+        self.call(function, ctypes.byref(handle), *arguments)
+        return handle
+
+
+def fit_int(*numbers: int) -> bool:
+    """ctypes cuts off what does not fit, in silence."""
+    return max(numbers) < 1 << 31
+
+
+def load_library(name: str) -> Any:
+    problem = "it was not found"
+    for path in _candidates(name):
+        try:
+            return ctypes.CDLL(path)
+        except OSError as error:
+            problem = str(error)
+    raise DeviceError(
+        f"NVIDIA's library {name} cannot be loaded: {problem}. "
+        "It comes with `pip install 'interp[cuda12]'` or `'interp[cuda13]'`."
+    )
+
+
+def _candidates(name: str) -> Iterator[str]:
+    """First the copy that CuPy uses. Not every version of its finder knows every library."""
+    with suppress(ImportError, RuntimeError, ValueError):
+        if path := import_module("cuda.pathfinder").load_nvidia_dynamic_lib(name).abs_path:
+            yield path
+    for folder in sys.path:
+        yield from map(str, Path(folder).glob(f"nvidia/*/lib/lib{name}.so.*"))
+    if path := ctypes.util.find_library(name):
+        yield path

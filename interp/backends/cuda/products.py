@@ -1,0 +1,76 @@
+"""Matrix products of views, by cuBLAS."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from interp.backends.cuda.builder import Builder
+from interp.backends.cuda.libraries.cublas import Matrices, Product
+from interp.backends.cuda.steps import Call, Size
+from interp.ir.conditions import assume_at_least
+from interp.ir.dims import Dim, product
+from interp.ir.dtypes import DType
+from interp.lowering.copies import dense_copy, reshaped
+from interp.lowering.view import View
+
+
+class _Operand(NamedTuple):
+    view: View
+    by_columns: bool
+    pitch: Dim
+
+    def sized(self, size: Size) -> Matrices:
+        dtype = self.view.dtype
+        pitch, spacing = (size(d) // dtype.itemsize for d in (self.pitch, self.view.strides[0]))
+        return Matrices(dtype, self.by_columns, pitch, spacing)
+
+
+def _as_it_is(view: View) -> _Operand | None:
+    """cuBLAS takes lines of adjacent elements that follow each other and do not overlap."""
+    for by_columns, lines in ((False, view), (True, view.moved(1, 2))):
+        count, length = lines.shape[1], lines.shape[2] * view.dtype.itemsize
+        pitch = length if count == 1 else lines.strides[1]
+        if lines.is_adjacent(2) and assume_at_least(pitch, length):
+            return (
+                _Operand(view, by_columns, pitch) if assume_at_least(view.strides[0], 0) else None
+            )
+    return None
+
+
+def _operand(build: Builder, view: View) -> _Operand:
+    operand = _as_it_is(view) or _as_it_is(dense_copy(build, view))
+    assert operand
+    return operand
+
+
+def multiply_into(build: Builder, result: View, left: View, right: View) -> None:
+    """All three are [count, rows, columns], and the result lies by rows."""
+    operands = [_as_it_is(result), _operand(build, left), _operand(build, right)]
+    assert operands[0] and not operands[0].by_columns
+    y, a, b = filter(None, operands)
+    cublas, tf32 = build.card.cublas, build.tf32
+
+    def bind(size: Size) -> Call:
+        count, rows, depth, columns = map(size, (*left.shape, right.shape[2]))
+        matrices = (operand.sized(size) for operand in (y, a, b))
+        enqueue = cublas.prepare(Product(count, rows, depth, columns, *matrices, tf32))  # type: ignore[call-arg]
+        return Call(lambda stream, addresses: enqueue(stream.ptr, addresses))
+
+    build.add_step("cublas", [y.view, a.view, b.view], bind)
+
+
+def multiplied(build: Builder, a: View, b: View, shape: Sequence[Dim], dtype: DType) -> View:
+    """As MatMul does, with a result of this shape. Narrow floats may give float32."""
+    a = a.broadcast((1, *a.shape)) if a.rank == 1 else a
+    b = reshaped(build, b, (*b.shape, 1)) if b.rank == 1 else b
+    outer, (depth, columns) = shape[: max(a.rank, b.rank) - 2], b.shape[-2:]
+    a, b = (view.broadcast((*outer, *view.shape[-2:])) for view in (a, b))
+    count, rows = product(outer), a.shape[-2]
+    if all(dim == 1 or stride == 0 for dim, stride in zip(outer, b.strides, strict=False)):
+        # All of the batch meets the same matrix, so it is one tall one.
+        count, rows = 1, count * rows
+        for axis in range(len(outer)):
+            b = b.narrowed(axis, 0, 1)
+    result = build.empty(dtype, (count, rows, columns))
+    a, b = reshaped(build, a, (count, rows, depth)), reshaped(build, b, (count, depth, columns))
+    multiply_into(build, result, a, b)
+    return reshaped(build, result, shape)

@@ -1,0 +1,1 @@
+"""How each operator that has a device form becomes steps."""

@@ -1,0 +1,69 @@
+"""Attention as one kernel. What it declines is expanded into products and a softmax."""
+
+from interp.backends.cuda.builder import Builder
+from interp.backends.cuda.maps import restrided
+from interp.backends.cuda.rule import on_floats, rule
+from interp.backends.cuda.structs import NOTHING, PACK_BYTES, Struct, space, tensor, wide
+from interp.ir.dims import ceil_div, product
+from interp.ir.dtypes import FLOAT32
+from interp.ir.graph import Node
+from interp.lowering.view import View, merged
+from interp.ops.nn.dot_product import DotProductAttention
+
+_MAX_HEAD = 128
+_SHARED_BYTES = 48 << 10
+"""What a block may use without asking."""
+_BLOCKS = ((128, 64), (128, 32), (64, 32), (64, 16))
+"""Threads, of which two stand for a query, and the keys that they take at a time."""
+
+
+def _is_supported(node: Node) -> bool:
+    q, _, v = (value.tensor for value in node.operands[:3])
+    heads_fit = all(isinstance(x.shape[-1], int) and x.shape[-1] <= _MAX_HEAD for x in (q, v))
+    return on_floats(node) and wide(q.dtype) == FLOAT32 and heads_fit
+
+
+def _block(depth: int, width: int, itemsize: int) -> tuple[int, int]:
+    """The largest whose tiles fit."""
+    key, value = (-(-size // 16) * 16 * itemsize + 16 for size in (depth, width))
+    fitting = ((t, k) for t, k in _BLOCKS if (t // 2 + k) * key + k * value <= _SHARED_BYTES)
+    return next(fitting)
+
+
+def _batched(views: list[View]) -> list[View]:
+    """Matrices of any sizes, with the axes before them merged as far as all allow."""
+    batches = merged([restrided(view, view.shape[:-2], view.strides[:-2]) for view in views])
+    return [
+        restrided(view, batch.shape + view.shape[-2:], batch.strides + view.strides[-2:])
+        for view, batch in zip(views, batches, strict=True)
+    ]
+
+
+@rule("interp::DotProductAttention", accepts=_is_supported)
+def _attention(build: Builder, node: Node) -> View:
+    """The result is laid out like the queries, so that joining the heads again is free."""
+    op, shape = node.op_as(DotProductAttention), node.outputs[0].tensor.shape
+    *outer, queries, _ = shape
+    q, k, v = (
+        view.broadcast((*outer, *view.shape[-2:])) for view in map(build.view, node.operands[:3])
+    )
+    last, keys = len(shape) - 1, k.shape[-2]
+    result = build.empty(q.dtype, shape, [*(axis for axis in build.order(q) if axis != last), last])
+    optional = (*node.inputs, None, None)[3:5]
+    given = [build.view(value).broadcast((*outer, queries, keys)) for value in optional if value]
+    y, q, k, v, *given = _batched([result, q, k, v, *given])
+    masks = [tensor(given.pop(0)) if value else NOTHING for value in optional]
+
+    depth, width, pack = (
+        *map(build.estimate, (q.shape[-1], v.shape[-1])),
+        PACK_BYTES // q.dtype.itemsize,
+    )
+    pack = pack if depth % pack == width % pack == 0 else 1
+    threads, keys_at_once = _block(depth, width, q.dtype.itemsize)
+    operands = [tensor(y, min(pack, 2)), *(tensor(view, pack) for view in (q, k, v)), *masks]
+    blocks = (*y.shape[:-2], ceil_div(queries, threads // 2))
+    zeroed = "NAN_ROWS" if op.zero_nan_rows else "MASKED_ROWS" if op.zero_masked_rows else "NO_ROWS"
+    types = [threads, keys_at_once, depth, width, pack, zeroed, y.rank, *operands]
+    kernel = Struct("Attention", types, space(blocks), queries, keys, float(op.scale), operands)
+    build.launch("attention", kernel, product(blocks), threads)
+    return result
