@@ -122,13 +122,14 @@ def measure_chain(length: int) -> dict[str, tuple[float, int]]:
         for content in (chain(len(_LINKS)), chain(length)):  # The first imports and compiles.
             with _peak_growth() as growth:
                 start = time.process_time()
-                for stage in _stages(content, x, Path(folder, "chain.onnx")):
+                for stage in stages(content, x, Path(folder, "chain.onnx")):
                     figures[stage] = (now := time.process_time()) - start, growth()
                     start = now
     return figures
 
 
-def _stages(content: bytes, x: dict[str, Any], path: Path) -> Iterator[str]:
+def stages(content: bytes, x: dict[str, Any], path: Path) -> Iterator[str]:
+    """Take a model all the way, and name each stage as it ends."""
     model = interp.load(content, threads=1)
     yield "load"
     model.infer_shapes()

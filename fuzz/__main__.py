@@ -72,4 +72,29 @@ def replay(seed: int, save: Path | None) -> None:
     click.echo(attempt(seed).end)
 
 
+@main.command()
+@click.argument("name", type=click.Choice(["onnx", "pdmodel", "pir", "pdiparams", "inputs"]))
+@click.option("--runs", default=200_000, show_default=True)
+@click.option("--seed", default=1, show_default=True)
+@click.option("--folder", type=Path, default="build/fuzz", help="Holds corpora and findings.")
+@click.argument("files", nargs=-1, type=click.Path(exists=True, dir_okay=False))
+def read(name: str, runs: int, seed: int, folder: Path, files: tuple[str, ...]) -> None:
+    """Fuzz a reader with atheris, or give it the FILES that an earlier round found."""
+    import atheris
+
+    with atheris.instrument_imports(include=["interp"]):
+        from fuzz.readers import READERS
+        from fuzz.workers import apply_caps
+
+        (corpus := folder / name).mkdir(parents=True, exist_ok=True)
+        for number, example in enumerate(READERS[name].examples()):
+            (corpus / f"example-{number}").write_bytes(example)
+            READERS[name].attempt(example)  # What it imports on need is instrumented too.
+    apply_caps()
+    flags = [f"-runs={runs}", f"-seed={seed}", f"-artifact_prefix={folder}/"]
+    arguments = [*flags, "-timeout=60", "-verbosity=0", "-print_final_stats=1"]
+    atheris.Setup([sys.argv[0], *arguments, *(files or [str(corpus)])], READERS[name].attempt)
+    atheris.Fuzz()
+
+
 main()

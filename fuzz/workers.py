@@ -23,6 +23,7 @@ _PATIENCE = 10
 
 
 def apply_caps() -> None:
+    warnings.simplefilter("ignore")
     resource.setrlimit(resource.RLIMIT_AS, (_ADDRESS_SPACE, _ADDRESS_SPACE))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     os.environ.update({name: str(value) for name, value in _LIMITS.items()})
@@ -89,7 +90,6 @@ class _Worker:
 
 def _serve(seeds: range, seconds: float, connection: Connection, last_words: IO[str]) -> None:
     apply_caps()
-    warnings.simplefilter("ignore")
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to report.
     faulthandler.enable(last_words, all_threads=False)
     for number in (signal.SIGPROF, signal.SIGALRM):  # They end native code too.
