@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --editable
 PYTEST := $(BIN)/python -m pytest --numprocesses $(WORKERS)
 
-.PHONY: help demo test test-models test-slow-models test-browser lint bench
+.PHONY: help demo test test-models test-slow-models test-ray test-browser lint bench
 .NOTPARALLEL:
 
 help:
@@ -27,6 +27,11 @@ test-slow-models: $(VENV)/.has-models ## Check the real models that are slow to 
 
 test-browser: $(VENV)/.has-test ## Check the HTML report in headless Chromium
 	$(BIN)/python -m pytest -m browser $(ARGS)
+
+# Ray starts only in a network namespace that has loopback alone.
+test-ray: $(VENV)/.has-test $(VENV)/.has-ray ## Run batches on a real Ray (Linux)
+	unshare --user --map-root-user --net sh -c \
+		'ip link set lo up && exec "$$@"' - $(BIN)/python -m pytest -m ray tests/batch $(ARGS)
 
 lint: $(VENV)/.has-lint ## Check style, types and which folder imports which
 	$(BIN)/ruff check

@@ -10,6 +10,7 @@ import click
 import interp
 from interp.ir.printable import printable
 
+from .batch import batch
 from .bench import bench
 from .compare import compare
 from .conformance import conformance
@@ -54,7 +55,7 @@ def _drop_unwritable_output() -> None:
 
 @click.group(
     cls=_Commands,
-    commands=[run, inspect, profile, bench, convert, compare, grad, conformance, ops],
+    commands=[run, batch, inspect, profile, bench, convert, compare, grad, conformance, ops],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(interp.__version__, message="interp %(version)s")

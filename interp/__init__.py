@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from interp.model import Model, ValueInfo
     from interp.ops.tensor import Tensor, full
     from interp.runtime.deadline import RunTimeoutError
+    from interp.tools.batch.running import run_batch
     from interp.tools.classes import top_classes
     from interp.tools.debugging.comparing import compare
     from interp.tools.debugging.finite import check_finite
@@ -56,6 +57,7 @@ __all__ = [
     "load",
     "profile",
     "read_inputs",
+    "run_batch",
     "top_classes",
 ]
 
@@ -75,6 +77,7 @@ _HOMES = {
     "check_finite": "tools.debugging.finite",
     "compare": "tools.debugging.comparing",
     "top_classes": "tools.classes",
+    "run_batch": "tools.batch.running",
     "Trainer": "tools.training",
     "SGD": "tools.optimizers",
     "AdamW": "tools.optimizers",

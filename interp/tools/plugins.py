@@ -10,6 +10,8 @@ from pathlib import Path
 from interp.ir.errors import Error
 from interp.ops.user_functions import failure
 
+PLUGIN_PREFIX = "interp_plugin_"
+
 
 def load_plugin(name: str) -> None:
     """Run a file, or import a module."""
@@ -33,7 +35,7 @@ def load_plugin(name: str) -> None:
 
 def _run_file(path: Path) -> None:
     """Under a name that no real module has, since a plugin may well be called `operator.py`."""
-    name = f"interp_plugin_{path.stem}"
+    name = PLUGIN_PREFIX + path.stem
     loader = importlib.machinery.SourceFileLoader(name, str(path))
     spec = importlib.util.spec_from_file_location(name, path, loader=loader)
     assert spec
