@@ -55,4 +55,5 @@ def _belongs(data: Path, model: Path) -> bool:
         return file.is_file() and data.name in converter("onnx").external_files(file)
 
     others = (file for file in model.parent.glob("*.onnx") if file != model)
-    return not data.is_symlink() and uses_it(model) and not any(map(uses_it, others))
+    is_plain = data.is_file() and not data.is_symlink()
+    return is_plain and uses_it(model) and not any(map(uses_it, others))
