@@ -20,7 +20,7 @@ from .options import (
     rules_option,
 )
 from .report import report_option
-from .terminal import note, show_json, showing_compilation
+from .terminal import note, show_json, spinner
 
 if TYPE_CHECKING:
     from interp.tools.debugging.comparing import Contender
@@ -113,7 +113,8 @@ def compare(
         require_case_folder(case)
     reference, candidate = _contenders(sources, against, engine)
     fed = max(reference.model, candidate.model, key=lambda model: len(model.inputs))
-    with feeding(fed, inputs, dims, seed) as feeds, showing_compilation():
+    with feeding(fed, inputs, dims, seed) as feeds, spinner() as say:
+        say("Running both sides, node by node")
         tolerance = Tolerance(rtol, atol)
         found = compare_contenders(reference, candidate, feeds.data, outputs or None, tolerance)
     sides = {"Reference": _title(reference), "Candidate": _title(candidate)}

@@ -8,7 +8,7 @@ import click
 import interp
 
 from .options import OUTPUT_FILE, json_option, model_options
-from .terminal import note, show_json
+from .terminal import note, one_line, show_json
 
 _OTHER_FORMATS = (".pdmodel", ".pdiparams", ".pdparams", ".json", ".npy", ".npz")
 
@@ -20,29 +20,58 @@ _OTHER_FORMATS = (".pdmodel", ".pdiparams", ".pdparams", ".json", ".npy", ".npz"
     default=None,
     help="Put the weights in FILE.data. By default, only if they exceed 1 GiB.",
 )
+@click.option(
+    "--from",
+    "starts",
+    multiple=True,
+    metavar="NAME",
+    help="Cut here: this value becomes an input. A name or a glob. Repeatable.",
+)
+@click.option(
+    "--to",
+    "ends",
+    multiple=True,
+    metavar="NAME",
+    help="Cut here: this value becomes an output. A name or a glob. Repeatable.",
+)
 @model_options
 @json_option
 def convert(
-    source: str, out: Path, external_data: bool | None, as_json: bool, **engine: Any
+    source: str,
+    out: Path,
+    external_data: bool | None,
+    starts: tuple[str, ...],
+    ends: tuple[str, ...],
+    as_json: bool,
+    **engine: Any,
 ) -> None:
-    """Write a model as standard ONNX.
+    """Write a model, or a part of it, as standard ONNX.
 
     MODEL is a file, a folder that holds one, or hf://owner/repo/file.
 
     \b
-    Example:
+    Examples:
       interp convert inference.pdmodel -o model.onnx
+      interp convert model.onnx --from /pool/out --to logits -o head.onnx
     """
     from interp.tools.files import require_writable
 
     if out.suffix.lower() in _OTHER_FORMATS:
         raise click.BadParameter(f"{out} would be an ONNX file under another name", param_hint="-o")
     require_writable(out)
-    saved = interp.load(source, **engine).save(out, external_data=external_data)
+    model = interp.load(source, **engine)
+    if starts or ends:
+        model = model.extract(starts, ends or None)
+    saved = model.save(out, external_data=external_data)
+    edges = {"inputs": model.inputs, "outputs": model.outputs} if starts or ends else {}
     opsets = {domain or "ai.onnx": version for domain, version in saved.opsets.items()}
     if as_json:
-        show_json(saved._asdict() | {"opsets": opsets})
+        names = {role: [info.name for info in infos] for role, infos in edges.items()}
+        show_json(saved._asdict() | {"opsets": opsets} | names)
         return
     listed = ", ".join(f"{domain} {version}" for domain, version in opsets.items())
     weights = f", with its weights in {saved.data_file}" if saved.data_file else ""
     note(f"Wrote {out} ({listed}){weights}.")
+    for role, infos in edges.items():
+        for info in infos:
+            note(one_line(f"  {role.removesuffix('s'):7}{info}"))

@@ -68,7 +68,7 @@ def _headline(found: Comparison) -> str:
         None: "Every node and every output is within the tolerance.",
         "node": "The first node over the tolerance is",
         "fusion": "Each node is right alone. Run together, they go wrong at",
-        "accumulation": "No node is over the tolerance by itself: small errors add up.",
+        "accumulation": "No node is over the tolerance alone: small errors add up or tip a tie.",
     }[found.cause]
 
 

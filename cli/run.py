@@ -1,19 +1,51 @@
 """`interp run`."""
 
+from __future__ import annotations
+
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import interp
 
 from .options import archive_option, feeding, input_options, json_option, model_options
-from .terminal import note, show, show_json, showing_compilation
+from .steps import described_finding, trace_steps
+from .terminal import note, one_line, show, show_json, show_table, showing_compilation
+
+if TYPE_CHECKING:
+    from interp.tools.classes import RankedClass
+
+_TOP = 5
+_MAX_ROWS = 32
+
+
+def _check_timeout(_: click.Context, __: click.Parameter, seconds: float | None) -> float | None:
+    if seconds is not None and not 0 < seconds < float("inf"):
+        raise click.BadParameter(f"{seconds} is not a number of seconds above 0")
+    return seconds
 
 
 @click.command()
 @input_options
 @archive_option("Write the outputs as .npz.")
+@click.option("--top", type=click.IntRange(1), metavar="N", help="Show the N best classes.")
+@click.option(
+    "--labels",
+    type=click.Path(path_type=Path, readable=False),
+    metavar="FILE",
+    help="The classes' names: one on each line, or JSON.",
+)
+@click.option("--trace", is_flag=True, help="Show the type, range and mean of each node's results.")
+@click.option(
+    "--check-finite",
+    is_flag=True,
+    help="If an output holds NaN or infinity, fail and name the node that brings it in.",
+)
+@click.option(
+    "--timeout", type=float, metavar="S", callback=_check_timeout, help="Stop after S seconds."
+)
 @model_options
 @json_option
 def run(
@@ -23,6 +55,11 @@ def run(
     seed: int,
     outputs: tuple[str, ...],
     out: Path | None,
+    top: int | None,
+    labels: Path | None,
+    trace: bool,
+    check_finite: bool,
+    timeout: float | None,
     as_json: bool,
     **engine: Any,
 ) -> None:
@@ -35,24 +72,87 @@ def run(
     Examples:
       interp run model.onnx -i image=cat.npy -o out.npz
       interp run model.onnx -i ids=101,7592,102 -i mask=1,1,1
-      interp run model.onnx --dim batch=4
+      interp run model.onnx -i cat.jpg --top 5 --labels classes.txt
+      interp run model.onnx --dim batch=4 --output "*/Softmax*" --check-finite
       interp run inference.pdmodel -i words=ids.npy -i "words@LOD=[[0, 2, 5]]"
     """
     from interp.tools.archives import write_archive
-    from interp.tools.summary import describe, summarise
+    from interp.tools.classes import read_labels, top_of_outputs
+    from interp.tools.summary import describe
 
+    names = read_labels(labels) if labels else None
     with showing_compilation():
         model = interp.load(source, **engine)
-        with feeding(model, inputs, dims, seed) as feeds:
+    with feeding(model, inputs, dims, seed) as feeds, _within(timeout):
+        document: dict[str, Any] = {"generated": [info.name for info in feeds.generated]}
+        if trace:
+            document["trace"] = trace_steps(model, feeds.data, outputs or None, quietly=as_json)
+        with showing_compilation():
             results = model.run(feeds.data, outputs or None)
+        if check_finite:
+            _require_finite(
+                model, feeds.data, outputs or None, results, document if as_json else None
+            )
+            document["non_finite"] = None
+    best = top_of_outputs(results, top or _TOP, names) if top or names else {}
     if out:
         write_archive(out, results)
     if as_json:
         described = {name: describe(data, values=not out) for name, data in results.items()}
-        generated = [info.name for info in feeds.generated]
-        show_json({"outputs": described, "generated": generated, "file": out})
-    elif out:
-        note(f"Wrote {', '.join(results)} to {out}.")
+        for name, rows in best.items():
+            described[name]["top"] = [[each._asdict() for each in row] for row in rows]
+        show_json({"outputs": described, **document, "file": out})
+        return
+    _show_results({name: results[name] for name in best} if out else results, best)
+    if out:
+        note(one_line(f"Wrote {', '.join(results)} to {out}."))
+
+
+def _within(seconds: float | None) -> AbstractContextManager[None]:
+    from interp.runtime.deadline import time_limit
+
+    return nullcontext() if seconds is None else time_limit(seconds)
+
+
+def _require_finite(
+    model: interp.Model,
+    inputs: dict[str, Any],
+    outputs: tuple[str, ...] | None,
+    results: dict[str, Any],
+    document: dict[str, Any] | None,
+) -> None:
+    """A finding goes into the `document`, if JSON is asked for."""
+    from interp.tools.debugging.finite import explain
+
+    if not (found := explain(model, inputs, outputs, results)):
+        note("Every output is finite.")
+        return
+    if document is None:
+        show(str(found))
     else:
-        for name, data in results.items():
-            show(f"{name}: {summarise(data)}")
+        show_json(document | {"non_finite": described_finding(found)})
+    raise SystemExit(1)
+
+
+def _show_results(results: dict[str, Any], best: dict[str, list[list[RankedClass]]]) -> None:
+    from interp.tools.summary import summarise
+
+    for name, data in results.items():
+        summary = summarise(data)
+        show(f"{one_line(name)}: {summary.splitlines()[0] if name in best else summary}")
+        if name in best:
+            _show_classes(best[name])
+
+
+def _show_classes(rows: list[list[RankedClass]]) -> None:
+    for number, row in enumerate(rows[:_MAX_ROWS]):
+        if len(rows) > 1:
+            show(f"  row {number}")
+        show_table(map(_cells, row), indent="    " if len(rows) > 1 else "  ")
+    if len(rows) > _MAX_ROWS:
+        show(f"  ... {len(rows) - _MAX_ROWS:,} more rows, which --json prints")
+
+
+def _cells(best: RankedClass) -> list[str]:
+    chance = [] if best.probability is None else [f"{best.probability:7.2%}"]
+    return [f"[{best.index}]", f"{best.score:.6g}", *chance, best.label or ""]

@@ -59,6 +59,8 @@ class NonFinite:
     def _headline(self) -> str:
         if self.cause == "node":
             return f"{self.step} makes {self.origin}."
+        if self.cause == "optimization" and not self.step:
+            return "A second run, of the graph as written, gives finite outputs."
         if self.cause == "optimization":
             return f"{self.step} makes {self.origin} when optimised, and not as written."
         if not self.step:

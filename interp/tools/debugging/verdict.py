@@ -23,6 +23,7 @@ from .stepping import Frame, frame_of
 
 _SURPLUS = 10
 """A whole run that is this many times worse than its nodes in turn has a fault of its own."""
+_FEW_STEPS = 0.01
 
 
 def examine(reference: Side, candidate: Side, tolerance: Tolerance) -> Comparison:
@@ -40,7 +41,8 @@ def examine(reference: Side, candidate: Side, tolerance: Tolerance) -> Compariso
         )
     if not any(output.differs for output in outputs):
         return result
-    if _has_surplus(exam, outputs) and (fault := find_fused_fault(exam)):
+    fault = find_fused_fault(exam) if _has_surplus(exam, outputs) else None
+    if fault and not _is_tie(fault.node.own):
         return replace(_blaming(result, fault), cause="fusion")
     return replace(result, cause="accumulation")
 
@@ -48,6 +50,11 @@ def examine(reference: Side, candidate: Side, tolerance: Tolerance) -> Compariso
 def _has_surplus(exam: Examination, outputs: list[ComparedOutput]) -> bool:
     in_turn = {node.value: node.total.relative for node in exam.nodes}
     return any(y.differs and y.error.relative > _SURPLUS * in_turn.get(y.name, 0) for y in outputs)
+
+
+def _is_tie(change: Difference) -> bool:
+    """A quantiser turns an error in the last bit into a whole step, for the odd element."""
+    return change.rounding is None and change.absolute == 1 and change.rms < _FEW_STEPS
 
 
 def _blaming(result: Comparison, fault: Fault) -> Comparison:

@@ -1,0 +1,19 @@
+"""Faults of the optimiser, planted so that the tools have something to find."""
+
+from interp.ir.graph import Graph
+from interp.ops.registry import find_operator
+from interp.runtime import segment
+
+
+def spoil_fusion(monkeypatch, first, second, wrong):
+    """Plans compute `wrong` for `second`, unless what `first` gives it is asked for."""
+    recognise = segment.recognise
+
+    def spoiled(graph: Graph, *more):
+        for node in graph.nodes:
+            makers = [v.producer for v in node.operands if v not in graph.outputs]
+            if node.op.name == second and any(m and m.op.name == first for m in makers):
+                node.op = find_operator(wrong)()
+        return recognise(graph, *more)
+
+    monkeypatch.setattr(segment, "recognise", spoiled)
