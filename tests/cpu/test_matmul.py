@@ -81,3 +81,22 @@ def test_nan_and_infinity_stay_in_their_rows_and_columns():
     a, b = quarters(7, 9), quarters(9, 17)
     a[6, 8], a[2, 0], b[8, 16] = np.nan, np.inf, -np.inf
     check(*node_model("MatMul", [a, b]))
+
+
+@pytest.mark.parametrize("depth", [3, 41, 1541])
+def test_few_rows(depth):
+    proto = text_model(f"float[n, {depth}] x", "y = MatMul(x, w)", w=quarters(depth, 83))
+    check(proto, *({"x": quarters(n, depth)} for n in range(1, 6)), rtol=0, atol=0)
+
+
+def test_an_epilogue_fuses_through_the_reshapes_around_a_gemm():
+    body = """f = Reshape(x, flat); g = Gemm(f, w, b); s = Shape(x); r = Reshape(g, s);
+        e = Gelu(r); y = Add(e, x)"""
+    proto = text_model("float[n, m, 9] x", body, flat=[-1, 9], w=quarters(9, 9), b=quarters(9))
+    assert check(proto, {"x": quarters(2, 5, 9)}, atol=1e-5)[1] == ["matmul"]
+
+
+def test_an_operand_that_repeats_over_the_batch_is_not_copied():
+    constants = {"w": quarters(9, 21), "places": quarters(40, 21)}
+    proto = text_model("float[n, 40, 9] x", "p = MatMul(x, w); y = Add(p, places)", **constants)
+    assert check(proto, {"x": quarters(3, 40, 9)})[1] == ["matmul"]

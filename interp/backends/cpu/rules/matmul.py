@@ -3,15 +3,20 @@
 from dataclasses import replace
 
 from interp.backends.cpu.builder import Builder
-from interp.backends.cpu.products import Contraction, Finish, launch_product, matrix_rows
+from interp.backends.cpu.products import FEW_ROWS, Contraction, Finish, launch_product, matrix_rows
+from interp.backends.cpu.routines.few_rows import FewRowsTile
 from interp.backends.cpu.routines.tiles import ProductTile
 from interp.backends.cpu.rule import rule
 from interp.backends.cpu.weights import Packed, pack_constant, pack_in_run, panel_width
-from interp.ir.dims import product
+from interp.ir.dims import at_least, product
+from interp.ir.dtypes import FLOAT32
 from interp.ir.graph import Node, Value
 from interp.lowering.copies import dense_copy, reshaped
+from interp.lowering.expressions import linearised
 from interp.lowering.rules import is_float32
 from interp.lowering.view import View
+
+_TALL = 32
 
 
 def _packed(build: Builder, b: Value) -> Packed:
@@ -26,10 +31,24 @@ def _packed(build: Builder, b: Value) -> Packed:
 
 @rule("MatMul", kind="anchor", accepts=is_float32)
 def _matmul(build: Builder, node: Node, finish: Finish) -> View:
-    return launch_product(build, contraction_of(build, node), finish, "matmul")
+    c = contraction_of(build, node, keep_batch=_is_batch_dear(build, node, finish))
+    a = node.operands[0].tensor
+    if a.rank == 1 or not at_least(a.shape[-2], FEW_ROWS + 1):
+        c = replace(c, few_rows_tile=FewRowsTile(c.weights.width, FEW_ROWS))
+    return launch_product(build, c, finish, "matmul")
 
 
-def contraction_of(build: Builder, node: Node) -> Contraction:
+def _is_batch_dear(build: Builder, node: Node, finish: Finish) -> bool:
+    """Whether one tall matrix would take a copy, of matrices that are tall enough as they are."""
+    a, shape = build.view(node.operands[0]), node.outputs[0].tensor.shape
+    if a.rank < 3 or node.operands[1].tensor.rank < 2 or build.estimate(a.shape[-2]) < _TALL:
+        return False
+    sums = build.empty(FLOAT32, shape)
+    views = [a, *(view.broadcast(shape) for view in linearised(finish(sums))[0])]
+    return not all(view.reshaped((product(view.shape[:-1]), view.shape[-1])) for view in views)
+
+
+def contraction_of(build: Builder, node: Node, *, keep_batch: bool = False) -> Contraction:
     """Where all of a batch meets the same weights, it becomes one tall matrix."""
     a, weights = build.view(node.operands[0]), _packed(build, node.operands[1])
     shape, depth, columns = node.outputs[0].tensor.shape, a.shape[-1], weights.view.shape[-1]
@@ -37,7 +56,7 @@ def contraction_of(build: Builder, node: Node) -> Contraction:
         a = dense_copy(build, a)
     a = a.broadcast((1, depth)) if a.rank == 1 else a
     outer = shape[: max(a.rank, weights.view.rank) - 2]
-    if all(dim == 1 for dim in weights.view.shape[:-2]):
+    if not keep_batch and all(dim == 1 for dim in weights.view.shape[:-2]):
         a = a.broadcast((*outer, *a.shape[-2:]))  # The batch may come from weights that repeat.
         a, outer = reshaped(build, a, (product(a.shape[:-1]), depth)), ()
         weights = weights._replace(
