@@ -5,6 +5,7 @@ includes that an intermediate value which is no longer computed cannot overflow 
 """
 
 from interp.ir.graph import Graph
+from interp.passes.narrowing import narrowed
 from interp.passes.rewrite import rewrite
 from interp.passes.rules import attention, gelu, normalization, products, softmax, views, weights
 
@@ -32,4 +33,4 @@ _RULES = (
 
 def recognise(graph: Graph) -> Graph:
     """Rewrite a typed and simplified graph, which the caller gives up."""
-    return rewrite(graph, _RULES)
+    return narrowed(rewrite(graph, _RULES))
