@@ -1,6 +1,6 @@
 """A segment: as much of a graph as can be planned before data decides a size."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 
 from interp.ir.conditions import Condition, collecting_conditions
@@ -10,6 +10,7 @@ from interp.ir.graph import Graph, Node, Value, nodes_behind
 from interp.ir.types import UNKNOWN, Type, least_bytes, without_contents
 from interp.ops.control.base import known_truth
 from interp.ops.control.branch import If
+from interp.ops.layout.reshape import Identity
 from interp.ops.semantics import blame, infer_types
 from interp.passes.dequantization import with_dequantized_products
 from interp.passes.journal import note_stage
@@ -88,7 +89,25 @@ def _sweep(
                 typed.setdefault(value, result)  # An output that the run overrides stays.
         else:
             frontier.append(node)
-    return frontier, waiting
+    distinct, aliases = _without_repeats(frontier, typed)
+    return distinct, aliases + waiting
+
+
+def _without_repeats(
+    frontier: list[Node], typed: Mapping[Value, Value]
+) -> tuple[list[Node], list[Node]]:
+    """The distinct nodes, and Identities for the others' results, whose users can then merge."""
+    firsts: dict[Hashable, Node] = {}
+    aliases = []
+    for node in frontier:
+        is_alone = node.op.is_random or any(value in typed for value in node.outputs)
+        inputs = (value and typed[value] for value in node.inputs)
+        key = node if is_alone else (node.op.key(), len(node.outputs), *inputs)
+        if (first := firsts.setdefault(key, node)) is not node:
+            for result, own in zip(first.outputs, node.outputs, strict=True):
+                aliases.append(alias := Node(Identity(), [result], [], origins=node.labels))
+                alias.outputs = [own]  # Its producer stays the node of the graph as loaded.
+    return list(firsts.values()), aliases
 
 
 def _settle(node: Node, inputs: list[Value | None], simplifier: Simplifier) -> list[Value] | None:
