@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Sequence
 from functools import wraps
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 
 import numpy as np
 
@@ -60,3 +60,25 @@ def checked_indices(indices: Array, size: int) -> Array:
     if outside.any():
         raise InputError(f"the index {indices[outside][0]} is outside [{-size}, {size - 1}]")
     return np.where(indices < 0, indices + size, indices)
+
+
+def open_grid(x: Array, shape: Sequence[int]) -> list[Array]:
+    """The coordinates along each axis of `shape`, shaped to broadcast, on the device of `x`."""
+    xp, axes = array_module(x), range(len(shape))
+    return [xp.arange(shape[i]).reshape([shape[j] if j == i else 1 for j in axes]) for i in axes]
+
+
+def extreme_along(
+    x: Array, method: Literal["min", "max"], axes: tuple[int, ...], *, of_none: float
+) -> Array:
+    """The least or the greatest along `axes`, which are dropped. CuPy takes no `initial`."""
+    if x.size:
+        return getattr(x, method)(axes)
+    kept = [size for axis, size in enumerate(x.shape) if axis not in axes]
+    return array_module(x).full(kept, of_none, x.dtype)
+
+
+def on_one_device(arrays: Sequence[Array]) -> Sequence[Array]:
+    """If some are on a device, the others join them."""
+    xp = next((module for module in map(array_module, arrays) if module is not np), None)
+    return arrays if xp is None else [xp.asarray(x) for x in arrays]
