@@ -5,7 +5,7 @@ import pytest
 from onnx import helper
 
 from interp.backends.cpu.routines.formula import ANY_DTYPE, FLOATS
-from tests.cpu.native import TARGETS, Native, check
+from tests.cpu.native import check
 from tests.cpu.sketch import Sketch, quarters, seeded, text_model
 from tests.helpers import assert_close, f32, node_model
 
@@ -70,11 +70,20 @@ def test_simple_powers(exponent):
     x = f32([0, -0.0, 0.3, -1.7, 1e9, 1e-9, 1e30, np.inf, -np.inf, np.nan])
     with np.errstate(all="ignore"):  # Given a scalar, NumPy takes a root, which is NaN at -inf.
         expected = f32(np.power(x, np.full(x.shape, float(exponent))))
-    proto, feeds = node_model("Pow", [x, f32(exponent)], constants=[1])
-    for target in TARGETS.values():
-        native = Native(proto, target)
-        assert_close(native(feeds), [expected], rtol=3e-7, atol=0)
-        assert native.kernels == ["formula"]
+    results, kernels = check(
+        *node_model("Pow", [x, f32(exponent)], constants=[1]), rtol=3e-7, atol=0
+    )
+    assert_close(results, [expected], rtol=3e-7, atol=0)
+    assert kernels == ["formula"]
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int32", "int64", "float32", "float64"])
+def test_division_by_constants_that_need_no_check(dtype):
+    s, values = Sketch(0), extremes(dtype)
+    x = s.input(np.append(values, np.array([-7, -8, -0.0, -1e-9, 5.25]).astype(dtype))[:, None])
+    divisors = np.array([1, 2, 64] if "float" in dtype else [1, 7, 64], dtype)
+    results = [s.node("Mod", x, divisors, fmod=fmod) for fmod in (0, 1)]
+    s.check(*results, s.node("Div", x, divisors), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("bound", [0.5, -np.inf, np.nan])

@@ -36,6 +36,10 @@ FUNCTIONS = {
     "Sigmoid": Function("Sigmoid", _sigmoid, 2.5),
     "Tanh": Function("Tanh", np.tanh, 2.5),
     "Erf": Function("Erf", _erf, 3.5),
+    "Sin": Function("Sin", np.sin, 2),
+    "Cos": Function("Cos", np.cos, 2),
+    "Tan": Function("Tan", np.tan, 3.5),
+    "Atan": Function("Atan", np.arctan, 2),
     "Gelu": Function("Gelu", lambda x: x * _erfc(-x / math.sqrt(2)) / 2, 3, 5e-7),
     "GeluTanh": Function(
         "Gelu",
@@ -48,10 +52,11 @@ FUNCTIONS = {
 
 
 def _arguments():
-    """Every binade, subnormal ones too, and closely where the functions bend or overflow."""
+    """Every binade, subnormal ones too, and where the functions bend, cross or overflow."""
     magnitudes = np.arange(0, 0x7F80_0000, 70_001, np.uint32).view(np.float32)
     close = [np.linspace(*ends, 20_000) for ends in ((-6, 6), (-105, 90), (0.99, 1.01))]
-    return f32(np.concatenate([magnitudes, -magnitudes, *close]))
+    crossings = np.append(np.arange(1, 700_000, 7) * (np.pi / 2), [16_367_173 * 2.0**72, 252.89821])
+    return f32(np.concatenate([magnitudes, -magnitudes, *close, crossings]))
 
 
 def test_every_function_has_a_bound():
@@ -81,7 +86,30 @@ def test_nan_infinities_and_the_ends_of_the_range(name):
     check(proto, feeds, rtol=1e-6, atol=SMALLEST)
 
 
-@pytest.mark.parametrize("op", ["Tanh", "Erf"])
+@pytest.mark.parametrize("op", ["Tanh", "Erf", "Sin", "Tan", "Atan"])
 def test_odd_functions_keep_the_sign_of_zero(op):
     (y,), _ = check(*node_model(op, [f32([0.0, -0.0])]))
     assert np.signbit(y).tolist() == [False, True]
+
+
+def test_the_error_bound_of_powers():
+    random, x = np.random.default_rng(0), abs(_arguments())
+    with np.errstate(all="ignore"):
+        y = f32(random.uniform(-160, 140, x.size) / np.log2(x))
+        truth = np.power(x.astype(np.float64), y)
+        truth = np.where(np.isinf(f32(truth)), f32(truth), truth)
+    proto, feeds = node_model("Pow", [x, y])
+    for level, target in TARGETS.items():
+        (actual,) = Native(proto, target)(feeds)
+        np.testing.assert_allclose(actual, truth, 1.5 * EPSILON, SMALLEST, err_msg=level)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int64])
+def test_powers_of_special_values(dtype):
+    sizes = f32([0, 1e-42, 0.3, 0.5, 1, 2, 2.5, 3, 2**23 + 1, 2**30, np.inf, np.nan])
+    bases = np.append(sizes, -sizes)
+    exponents = bases if dtype != np.int64 else bases[np.isfinite(bases)]
+    proto, feeds = node_model("Pow", [bases[:, None], exponents.astype(dtype)])
+    (y,), _ = check(proto, feeds, rtol=2 * EPSILON, atol=SMALLEST)
+    odd = abs(np.fmod(feeds["x1"].clip(-1e10, 1e10), 2)) == 1
+    assert (np.signbit(y) == (np.signbit(feeds["x0"]) & odd))[~np.isnan(y)].all()

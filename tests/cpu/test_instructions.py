@@ -1,0 +1,99 @@
+"""Code for processors that may not be at hand: it compiles, and to the intended instructions."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from interp.backends.cpu.codegen import objects
+from interp.backends.cpu.routines import dots
+from interp.backends.cpu.routines.block import Slot
+from interp.backends.cpu.routines.blocked import BlockedTile
+from interp.backends.cpu.routines.dots import DotTile
+from interp.backends.cpu.routines.extremes import Extremes
+from interp.backends.cpu.routines.formula import Formula
+from interp.backends.cpu.target import LEVELS, TILE_ROWS, Target, host_target
+from interp.ir.dtypes import FLOAT16, FLOAT32
+from interp.lowering.expressions import Term
+from tests.cpu.native import Native
+from tests.cpu.test_levels import AVX512, NEON
+from tests.helpers import node_model
+
+AVX2 = Target(LEVELS["avx2"], AVX512.triple, LEVELS["avx2"].baseline)
+
+
+def _assembly(routine, target, monkeypatch):
+    try:
+        machine = objects._machine(target)
+    except RuntimeError:
+        pytest.skip(f"this llvmlite cannot make code for {target.triple}")
+    monkeypatch.setattr(machine, "emit_object", machine.emit_assembly)
+    return objects.object_code(routine, target, "entry")
+
+
+def _tile(dot, target, feature, monkeypatch):
+    target = replace(target, features=f"+{feature}")
+    assert dot.is_offered(target)
+    return _assembly(DotTile(target.level.tile_vectors, dot=dot), target, monkeypatch)
+
+
+@pytest.mark.parametrize(
+    ("dot", "target", "feature", "instruction"),
+    [
+        (dots.SHORTS, AVX512, "avx512vnni", r"vpdpwssd\s+%zmm"),
+        (dots.SHORTS, AVX512, "avx512bw", r"vpmaddwd\s+%zmm"),
+        (dots.SHORTS, AVX2, "avxvnni", r"\{vex\}\s+vpdpwssd\s+%ymm"),
+        (dots.SHORTS, AVX2, "avx2", r"vpmaddwd\s+%ymm"),
+        (dots.BFLOAT16S, AVX512, "avx512bf16", r"vdpbf16ps\s+%zmm"),
+        (dots.SIGNED_BYTES, NEON, "dotprod", r"sdot\s+v\d+\.4s"),
+    ],
+    ids=lambda item: item if isinstance(item, str) else "",
+)
+def test_a_tile_uses_its_instruction(dot, target, feature, instruction, monkeypatch):
+    uses = re.findall(instruction, _tile(dot, target, feature, monkeypatch))
+    assert len(uses) >= TILE_ROWS * target.level.tile_vectors
+
+
+@pytest.mark.parametrize(
+    ("dot", "target", "feature", "instruction"),
+    [
+        (dots.BYTES, AVX512, "avx512vnni", "vpdpbusd"),
+        (dots.BYTES, AVX2, "avxvnni", "vpdpbusd"),
+        (dots.SMALL_BYTES, AVX512, "avx512bw", "vpmaddubsw"),
+    ],
+    ids=lambda item: item if isinstance(item, str) else "",
+)
+def test_the_unsigned_operand_is_the_input(dot, target, feature, instruction, monkeypatch):
+    """It is the middle one, and the input is what is broadcast."""
+    text = _tile(dot, target, feature, monkeypatch)
+    found = re.findall(rf"broadcast\w+\s+\S.*, (%[yz]mm\d+)\n.*{instruction}\s+(.*)", text)
+    roles = [uses.split(", ")[-2] == x for x, uses in found if x in uses.split(", ")[:-1]]
+    assert roles
+    assert all(roles)
+
+
+@pytest.mark.skipif(not host_target().has("sse2"), reason="it is an x86 instruction")
+def test_the_oldest_x86_multiplies_shorts_exactly():
+    a, b = np.full((3, 9), 255, np.uint8), np.full((9, 5), -128, np.int8)
+    proto, feeds = node_model("MatMulInteger", [a, b], constants=[1])
+    (y,) = Native(proto, replace(host_target(), level=LEVELS["portable"]))(feeds)
+    assert (y == 9 * 255 * -128).all()
+
+
+@pytest.mark.parametrize("target", [AVX512, NEON], ids=lambda target: target.level.name)
+def test_other_routines_compile(target, monkeypatch):
+    """They may call no function of a compiler's own library, which a process need not have."""
+    row, result = Slot(FLOAT32, "adjacent"), Slot(FLOAT32, "repeated")
+    chain = ["FromFloat16", "Sin", "Atan", "Pow", "Modulus", "ToFloat16"]
+    terms = [
+        Term(name, FLOAT16 if name == "ToFloat16" else FLOAT32, (i,) * (1 + (name in chain[3:5])))
+        for i, name in enumerate(chain)
+    ]
+    formula = Formula((Slot(FLOAT16, "adjacent"),) * 2, tuple(terms))
+    for routine in (formula, Extremes((result, result, row)), BlockedTile(4, has_zeros=True)):
+        text = _assembly(routine, target, monkeypatch)
+        assert "entry:" in text
+        assert set(re.findall(r"(?:movabsq\s+\$|\sbl\s+|:abs_g0_nc:)([a-z_]\w*)", text)) <= {
+            "memset"
+        }
