@@ -23,7 +23,7 @@ from interp.tools.timing import time_once, time_warm
 from interp.tools.units import show_bytes, show_flops, show_seconds
 
 _Item = TypeVar("_Item")
-_MIN_RUNS = 5
+_MIN_RUNS = 7
 _MAX_RECORDS = 1_000_000
 """Unless a number of runs is asked for, measuring ends when this many steps are on record."""
 

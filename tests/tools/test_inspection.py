@@ -1,8 +1,11 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 import interp
 from interp.ir.dims import evaluate
+from interp.runtime.backend import StepInfo
 from tests.helpers import f32, i64, node_model, normal, parse_model
 from tests.paddle.archives import archive_path, read_archive
 
@@ -178,3 +181,18 @@ def test_a_paddle_model_with_an_unknown_operator(version, old, new, tmp_path):
 def test_bad_dims_are_refused(dims):
     with pytest.raises(interp.InputError, match="dim"):
         inspected("g (float[n] x) => (y) { y = Relu(x) }", dims)
+
+
+def test_the_steps_that_leave_a_gpu(monkeypatch):
+    text = "g (float[n] x) => (y) { [act] r = Relu(x) [find] y = NonZero(r) }"
+    model = interp.load(parse_model(text))
+    assert interp.inspect(model).host_steps is None
+
+    def on_host(node):
+        return SimpleNamespace(info=StepInfo(None, node.labels, on_host=True))
+
+    monkeypatch.setattr(model.backend, "node_runner", on_host)
+    model.settings = model.settings._replace(device="cuda")
+    found = interp.inspect(model)
+    assert [step.labels for step in found.host_steps] == [('NonZero "find"',)]
+    assert found.text("lowered").endswith('definition (on the host)  # NonZero "find"')
