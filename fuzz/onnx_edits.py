@@ -119,7 +119,7 @@ class OnnxMutant:
         known = _schemas()[node.op_type].attributes if node.op_type in _schemas() else {}
         if absent := sorted(known.keys() - {attribute.name for attribute in node.attribute}):
             schema = known[chance.choice(absent)]
-            kind: Any = schema.type.value
+            kind: Any = int(schema.type)
             attribute = node.attribute.add(name=schema.name, type=kind)
             if kind == AttributeProto.INTS:
                 lengths = [len(each.ints) for each in node.attribute if each.ints]

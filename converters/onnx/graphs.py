@@ -10,7 +10,7 @@ from interp.ir.dtypes import Array
 from interp.ir.errors import Error, ModelError, UnsupportedError
 from interp.ir.graph import Graph, Node, Value, nodes_behind
 from interp.ir.limits import NESTING, NODES
-from interp.ir.types import UNKNOWN
+from interp.ir.types import UNKNOWN, TensorType
 from interp.ops.attributes import make_operator
 from interp.ops.layout.reshape import Identity
 from interp.ops.registry import find_operator
@@ -32,7 +32,7 @@ from .nodes import (
 )
 from .proto import pb, text
 from .tensors import TensorReader
-from .types import read_type
+from .types import read_dtype, read_type
 from .upgrade import Draft, apply_upgrades
 
 
@@ -81,9 +81,9 @@ class GraphReader:
         self._nodes_read = 0
 
     def read(self, proto: pb.GraphProto, scope: Scope, *, is_body: bool = False) -> Graph:
-        stored = [(t.name, self._tensors.dense(t)) for t in proto.initializer]
-        stored += [(t.values.name, self._tensors.sparse(t)) for t in proto.sparse_initializer]
-        weights = {name: self._store(name, array, scope) for name, array in stored}
+        weights = {tensor.name: self._initializer(tensor, scope) for tensor in proto.initializer}
+        stored = [(t.values.name, self._tensors.sparse(t)) for t in proto.sparse_initializer]
+        weights |= {name: self._store(name, array, scope) for name, array in stored}
         _require_distinct([declared.name for declared in proto.input], "input")
         inputs = []
         for declared in proto.input:
@@ -103,6 +103,18 @@ class GraphReader:
         if not is_body:
             _drop_clashing_names(graph, scope)
         return graph
+
+    def _initializer(self, tensor: pb.TensorProto, scope: Scope) -> Value:
+        try:
+            array = self._tensors.dense(tensor)
+        except Error as error:
+            if not is_tolerant():
+                raise
+            type_ = TensorType(read_dtype(tensor.data_type), [max(n, 0) for n in tensor.dims])
+            op, value = Unreadable(error=error, declared=(type_,)), Value()
+            scope.nodes.append(Node(op, [], [value], origins=(f'Weight "{text(tensor.name)}"',)))
+            return scope.define(tensor.name, value)
+        return self._store(tensor.name, array, scope)
 
     def _store(self, name: str, array: Array, scope: Scope) -> Value:
         self.weights.append(scope.define(name, Value.of(array)))

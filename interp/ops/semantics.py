@@ -202,7 +202,7 @@ def _folded(op: Operator, inputs: Sequence[Array | None], expected: int) -> list
 
 def _with_entries(result: TensorType, tracked: Array | None) -> TensorType:
     entries = np.array(tracked, dtype=object)
-    entries.flat = [None if intricacy(dim) > _MAX_INTRICACY else dim for dim in entries.flat]
+    entries.flat[:] = [None if intricacy(dim) > _MAX_INTRICACY else dim for dim in entries.flat]
     if all(entry is None for entry in entries.flat):
         return result
     if all(isinstance(entry, int) for entry in entries.flat):
