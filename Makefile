@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --editable
 PYTEST := $(BIN)/python -m pytest --numprocesses $(WORKERS)
 
-.PHONY: help demo test test-models test-slow-models test-ray test-browser lint bench
+.PHONY: help demo test test-models test-slow-models test-ray test-browser test-fuzz fuzz lint bench
 .NOTPARALLEL:
 
 help:
@@ -32,6 +32,13 @@ test-browser: $(VENV)/.has-test ## Check the HTML report in headless Chromium
 test-ray: $(VENV)/.has-test $(VENV)/.has-ray ## Run batches on a real Ray (Linux)
 	unshare --user --map-root-user --net sh -c \
 		'ip link set lo up && exec "$$@"' - $(BIN)/python -m pytest -m ray tests/batch $(ARGS)
+
+test-fuzz: $(VENV)/.has-fuzz ## Run a short seeded round of atheris on each reader
+	$(PYTEST) -m fuzz $(ARGS)
+
+fuzz: $(VENV)/.has-fuzz ## Mutate 100,000 models, and fuzz each reader for long
+	INTERP_GUARD=1 $(BIN)/python -m fuzz mutate $(ARGS)
+	for reader in onnx pdmodel pir pdiparams inputs; do $(BIN)/python -m fuzz read $$reader || exit; done
 
 lint: $(VENV)/.has-lint ## Check style, types and which folder imports which
 	$(BIN)/ruff check
