@@ -1,6 +1,7 @@
 from types import SimpleNamespace
 
 import numpy as np
+import onnx
 import pytest
 
 import interp
@@ -196,3 +197,12 @@ def test_the_steps_that_leave_a_gpu(monkeypatch):
     found = interp.inspect(model)
     assert [step.labels for step in found.host_steps] == [('NonZero "find"',)]
     assert found.text("lowered").endswith('definition (on the host)  # NonZero "find"')
+
+
+def test_a_model_whose_weights_are_missing(tmp_path):
+    proto = parse_model("g (float[2,30] x) => (y) { y = MatMul(x, w) }", w=normal(30, 40))
+    onnx.save(proto, tmp_path / "m.onnx", save_as_external_data=True, location="m.data")
+    (tmp_path / "m.data").unlink()
+    found = interp.inspect(tmp_path / "m.onnx")
+    assert ["m.data" in str(each) for each in found.problems] == [True]
+    assert (found.outputs[0].shape, found.flops) == ((2, 40), 2 * 2 * 30 * 40)
