@@ -16,7 +16,7 @@ from interp.backends.cpu.routines.reductions import ACROSS_COLUMNS, STREAMS, Red
 from interp.backends.cpu.routines.streaming import Streaming
 from interp.backends.cpu.routines.transpose import Transposition
 from interp.backends.cpu.steps import Derived, KernelStep, derive
-from interp.ir.dims import minimum, product
+from interp.ir.dims import Dim, at_least, minimum, product
 from interp.lowering.expressions import Expression, allow_in_place, linearised
 from interp.lowering.view import View, merged
 
@@ -193,14 +193,14 @@ def _with_good_rows(views: list[View]) -> list[View]:
         if slot.access == "strided" and view.dtype.itemsize in view.strides:
             views = [each.moved(view.strides.index(view.dtype.itemsize), -2) for each in views]
             break
-    rows, columns = views[0].shape[-2:]
-    if (
-        isinstance(columns, int)
-        and columns <= _FEW_COLUMNS
-        and (not isinstance(rows, int) or rows > columns)
-    ):
-        return [view.moved(-2, -1) for view in views]
+    for axis in (-1, -2)[: views[0].rank - 1]:
+        if _is_few(views[0].shape[axis], beside=views[0].shape[axis - 1]):
+            views = [view.moved(axis - 1, axis) for view in views]
     return views
+
+
+def _is_few(dim: Dim, beside: Dim) -> bool:
+    return at_least(_FEW_COLUMNS, dim) and not at_least(dim, beside)
 
 
 def copy_routine(result: View, source: View) -> Routine:
