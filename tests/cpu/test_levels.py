@@ -8,7 +8,7 @@ import llvmlite.binding as llvm
 import pytest
 
 import interp
-from interp.backends.cpu import builder, kernels
+from interp.backends.cpu import builder, kernels, sweeps
 from interp.backends.cpu.codegen.emit import Routine
 from interp.backends.cpu.codegen.kernel import Kernel
 from interp.backends.cpu.codegen.objects import address_of, object_code
@@ -38,8 +38,8 @@ MODEL = text_model(
 """It uses every kind of routine that the main kernels call."""
 
 
-def _routines(level, monkeypatch):
-    """Those that `MODEL` is lowered to, for the vectors and tiles of `level`."""
+def _routines(level, monkeypatch, model=MODEL, feeds=None):
+    """Those that a model is lowered to, for the vectors and tiles of `level`."""
     found = {}
 
     def recording(function, target):
@@ -47,7 +47,7 @@ def _routines(level, monkeypatch):
         return address_of(function, host_target() if isinstance(function, Kernel) else target)
 
     monkeypatch.setattr(builder, "address_of", recording)
-    Native(MODEL, replace(host_target(), level=level))({"x": quarters(2, 3, 7, 7)})
+    Native(model, replace(host_target(), level=level))(feeds or {"x": quarters(2, 3, 7, 7)})
     return [function for function in found if isinstance(function, Routine)]
 
 
@@ -68,6 +68,21 @@ def test_routines_compile(target, monkeypatch):
     routines = _routines(target.level, monkeypatch)
     names = """producttile slide formula transposition reducealong reduceacross softmax
         logsoftmax normalize"""
+    assert {routine.name for routine in routines} >= set(names.split())
+    for routine in routines:
+        _assert_compiles(routine, target)
+
+
+@pytest.mark.parametrize("target", [AVX512, NEON], ids=lambda target: target.level.name)
+def test_routines_of_transformers_compile(target, monkeypatch):
+    body = """p = MatMul(x, w); a = Attention(p, p, p, m); y = Relu(a); n = Cast<to=7>(m);
+        z = ReduceSum(n)"""
+    model = text_model("float[1, 2, s, 9] x, float[s, s] m", body, "y z", w=quarters(9, 21))
+    monkeypatch.setattr(sweeps, "_STREAMED_BYTES", 1)
+    feeds = {"x": quarters(1, 2, 7, 9), "m": quarters(7, 7)}
+    routines = _routines(target.level, monkeypatch, model, feeds)
+    names = """fewrowstile singlequery stridedtiles weighing settling horizon magnitude streaming
+        reduceintegers"""
     assert {routine.name for routine in routines} >= set(names.split())
     for routine in routines:
         _assert_compiles(routine, target)

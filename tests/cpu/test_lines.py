@@ -96,3 +96,11 @@ def test_norms_of_lines_whose_squares_overflow(op):
 def test_reductions_of_wide_and_of_narrow_rows(shape, axis, symbolic, op):
     operands = [quarters(*shape), i64([axis])]
     check(*node_model(op, operands, constants=[1], symbolic=symbolic), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("op", ["ReduceSum", "ReduceMax", "ReduceMin"])
+@pytest.mark.parametrize(("dtype", "axis"), [(np.int32, 0), (np.int64, 1)])
+def test_reductions_of_integers(op, dtype, axis):
+    x = quarters(21, 37, dtype=dtype)
+    x[1], x[:, 1], x[2, 2:5] = -3, np.iinfo(dtype).min, np.iinfo(dtype).max
+    check(*node_model(op, [x, i64([axis])], constants=[1]), rtol=0, atol=0)

@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Literal, TypeAlias
 
-from interp.backends.cpu.codegen.emit import Code, Span
+import numpy as np
+
+from interp.backends.cpu.codegen.emit import Code, Span, Variable, across_lanes
 from interp.backends.cpu.codegen.numbers import Num, maximum, minimum
 from interp.backends.cpu.routines.block import Block, BlockRoutine, Row
-from interp.backends.cpu.routines.lines import Combine, extremes, line_lanes, sums
+from interp.backends.cpu.routines.lines import Combine, LineRoutine, extremes, line_lanes, sums
 from interp.ir.dtypes import FLOAT32, FLOAT64
 
 Kind: TypeAlias = Literal["sum", "max", "min"]
@@ -76,3 +78,18 @@ class ReduceAcross(BlockRoutine):
 
 def _whole(span: Span) -> Span:
     return replace(span, count=None)
+
+
+@dataclass(frozen=True)
+class ReduceIntegers(LineRoutine):
+    """For the masks and lengths that models count. A sum wraps around."""
+
+    kind: Kind
+
+    def line(self, code: Code, count: Num, y: Row, x: Row) -> None:
+        (combine, _), limits = _COMBINE[self.kind], np.iinfo(x.slot.dtype)
+        neutral = {"sum": 0, "max": limits.min, "min": limits.max}[self.kind]
+        total = Variable(code.number(neutral, x.slot.dtype, code.lanes))
+        for span in code.spans(count):
+            total.value = combine(total.value, span.masked(x[span], neutral))
+        y.fill(across_lanes(total.value, combine))

@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from interp.backends.cpu.builder import Builder
-from interp.backends.cpu.routines.reductions import Kind, ReduceAcross, ReduceAlong
+from interp.backends.cpu.routines.reductions import Kind, ReduceAcross, ReduceAlong, ReduceIntegers
 from interp.backends.cpu.rule import rule
 from interp.backends.cpu.rules.lines import as_lines
 from interp.backends.cpu.sweeps import as_matrices, launch_sweep, slots_of
 from interp.ir.dims import at_least, evaluate, product
-from interp.ir.dtypes import FLOAT32
+from interp.ir.dtypes import FLOAT32, INT32, INT64
 from interp.ir.graph import Node
 from interp.lowering.copies import reshaped
 from interp.lowering.view import View, merged
@@ -28,18 +28,19 @@ _ENOUGH_LINES = 128
 _SHORT_LINE = 4
 
 
-def _has_known_axes(node: Node) -> bool:
+def _is_native(node: Node) -> bool:
     x, *axes = node.operands
-    return x.tensor.dtype == FLOAT32 and all(value.constant is not None for value in axes)
+    dtypes = (FLOAT32,) if node.op.name == "ReduceMean" else (FLOAT32, INT32, INT64)
+    return x.tensor.dtype in dtypes and all(value.constant is not None for value in axes)
 
 
-@rule(*_KINDS, accepts=_has_known_axes)
+@rule(*_KINDS, accepts=_is_native)
 def _reduction(build: Builder, node: Node) -> View:
     x, axes = build.view(node.operands[0]), (*node.inputs, None)[1]
     reduced = node.op_as(Reduction).axes(x.rank, axes.tensor if axes else None)
     order, kind = build.order(x), _KINDS[node.op.name]
     kept, along = ([axis for axis in order if (axis in reduced) == side] for side in (False, True))
-    result = build.empty(FLOAT32, [1 if i in reduced else d for i, d in enumerate(x.shape)], order)
+    result = build.empty(x.dtype, [1 if i in reduced else d for i, d in enumerate(x.shape)], order)
     lines = as_lines(build, x, kept, along)
     count = lines.shape[-1]
     divisor = [build.sized(FLOAT32, (), lambda sizes: np.array(evaluate(count, sizes)))]
@@ -59,7 +60,7 @@ def _pieces_reduced(build: Builder, kind: Kind, lines: View) -> View:
     is_along = _runs_along(lines)
     piece = _PIECE_ALONG if is_along else _PIECE_ACROSS
     are_many = not isinstance(number := product(kept), int) or number >= _ENOUGH_LINES
-    if at_least(2 * piece, count) or (is_along and are_many):
+    if lines.dtype != FLOAT32 or at_least(2 * piece, count) or (is_along and are_many):
         return lines
     whole, last = (count - 1) // piece, len(kept)
     order = None if is_along else [*range(last - 1), last, last - 1]
@@ -78,9 +79,10 @@ def _pieces_reduced(build: Builder, kind: Kind, lines: View) -> View:
 
 def _reduce(build: Builder, kind: Kind, result: View, lines: View, *divisor: View) -> None:
     views = merged([view.broadcast(lines.shape) for view in (result, lines, *divisor)], keep=1)
-    if _runs_along(lines):
+    if lines.dtype != FLOAT32 or _runs_along(lines):
         views = as_matrices(views, keep=1)
-        launch_sweep(build, ReduceAlong(slots_of(views), kind), views, whole_rows=True)
+        routine = ReduceAlong if lines.dtype == FLOAT32 else ReduceIntegers
+        launch_sweep(build, routine(slots_of(views), kind), views, whole_rows=True)
     else:
         views = [view.moved(-2, -1) for view in views]
         launch_sweep(build, ReduceAcross(slots_of(views), kind), views, whole_columns=True)
