@@ -20,30 +20,34 @@ from interp.runtime.backend import Sizes
 _GATHERED_PER_TASK = 1 << 15
 
 
-def _has_plain_indices(node: Node) -> bool:
+def has_plain_indices(node: Node) -> bool:
     return node.operands[1].tensor.dtype in (INT32, INT64)
 
 
-@rule("Gather", accepts=_has_plain_indices)
+@rule("Gather", accepts=has_plain_indices)
 def _gather(build: Builder, node: Node) -> View:
     x, indices = map(build.view, node.operands)
     axis = node.op_as(Gather).axis % x.rank
     return _take(build, node, x, dense_indices(build, indices), axis, axis + 1)
 
 
-@rule("GatherND", accepts=_has_plain_indices)
+@rule("GatherND", accepts=has_plain_indices)
 def _gather_slices(build: Builder, node: Node) -> View:
     x, indices = map(build.view, node.operands)
+    batch = node.op_as(GatherND).batch_dims
+    end = batch + build.typical(indices.shape[-1])
+    return _take(build, node, x, tuple_offsets(build, x, indices, batch), 0, end)
+
+
+def tuple_offsets(build: Builder, x: View, indices: View, batch: int = 0) -> View:
+    """The number of the slice that each tuple along the last axis of `indices` names."""
     *shape, length = indices.shape
     assert isinstance(length, int)
-    batch = node.op_as(GatherND).batch_dims
     named = {batch + i: reshaped(build, indices.narrowed(-1, i, 1), shape) for i in range(length)}
-    return _take(
-        build, node, x, _offsets(build, x.shape[: batch + length], named), 0, batch + length
-    )
+    return _offsets(build, x.shape[: batch + length], named)
 
 
-@rule("GatherElements", accepts=_has_plain_indices)
+@rule("GatherElements", accepts=has_plain_indices)
 def _gather_elements(build: Builder, node: Node) -> View:
     x, indices = map(build.view, node.operands)
     named = {node.op_as(GatherElements).axis % x.rank: indices}
