@@ -78,9 +78,13 @@ def _seconds(run: Callable[[], object]) -> float:
 
 
 def measure(threads: int, megabytes: int = 256, rounds: int = 5) -> Iterator[Result]:
-    """The copy is the C library's, on as many threads, into memory that is mapped already."""
+    """The copy is the faster of the C library's and interp's own, on as many threads.
+
+    The library's bypasses the caches only above a size that depends on the machine.
+    """
     x = np.ones((max((megabytes << 20) // (4 * _SIDE**2), 1), _SIDE, _SIDE), np.float32)
     targets, sources = (np.array_split(each.ravel(), threads) for each in (x.copy(), x))
+    reshaping = interp.build(lambda x: x.reshape(-1), {"x": (x.dtype, x.shape)}, threads=threads)
     with ThreadPoolExecutor(threads) as pool:
 
         def copy() -> None:
@@ -88,8 +92,9 @@ def measure(threads: int, megabytes: int = 256, rounds: int = 5) -> Iterator[Res
 
         for name, run, read in _cases(x, threads):
             moved = read + sum(result.nbytes for result in run().values())
-            own, copying = np.min([(_seconds(run), _seconds(copy)) for _ in range(rounds)], axis=0)
-            yield Result(name, own, moved / own, 2 * x.nbytes / copying)
+            runs = run, copy, partial(reshaping.run, {"x": x})
+            own, *copying = np.min([[*map(_seconds, runs)] for _ in range(rounds)], axis=0)
+            yield Result(name, own, moved / own, 2 * x.nbytes / min(copying))
 
 
 def main() -> None:
