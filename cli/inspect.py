@@ -63,7 +63,7 @@ def inspect(
     needs_types = bool(shapes or dims or fusions or stage not in (None, "loaded"))
     if problems := [each for each in inspection.problems if needs_types or each.is_unreadable]:
         others = f"\nIt has {len(problems) - 1:,} more problems." * (len(problems) > 1)
-        raise interp.ModelError(f"the model cannot run: {problems[0]}{others}")
+        raise interp.ModelError(f"{source}: cannot run: {problems[0]}{others}")
 
 
 def _of_plan(inspection: Inspection, stage: str | None, fusions: bool) -> dict[str, Any]:

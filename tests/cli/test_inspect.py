@@ -42,7 +42,7 @@ def test_shapes_that_do_not_fit_are_explained(shell):
     shell.model(MODEL, w=np.ones((5, 2), np.float32), b=np.ones(2, np.float32))
     shell("inspect", "m.onnx")
     result = shell("inspect", "m.onnx", "--shapes", status=1)
-    assert 'Error: the model cannot run: MatMul "fc"' in result.stderr
+    assert 'Error: m.onnx: cannot run: MatMul "fc"' in result.stderr
     assert "Problems (1)" in result.stdout
 
 
