@@ -54,6 +54,8 @@ def test_a_model_that_cannot_be_loaded_gets_one_line(shell, command):
         "lfs.onnx": "Git LFS pointer",
         "unknown.onnx": "Bar (1×), Foo (1×)",
     }
+    if command == "inspect":  # It shows such a model, with its problems.
+        del causes["unknown.onnx"]
     for name, cause in causes.items():
         (line,) = shell.error(command, name).splitlines()
         assert line.startswith(f"Error: {name}: ")

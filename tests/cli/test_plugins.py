@@ -26,7 +26,8 @@ def _files(shell, monkeypatch):
     "command", [["run"], ["inspect"], ["bench", "--runs", 1], ["convert", "-o", "n.onnx"], ["grad"]]
 )
 def test_every_model_command_takes_one(shell, command):
-    assert "does not know: example::Cube" in shell.error(*command, "m.onnx")
+    refusal = "unknown operator" if command[0] == "inspect" else "does not know:"
+    assert f"{refusal} example::Cube" in shell(*command, "m.onnx", status=1).stderr
     shell(*command, "m.onnx", "--plugin", "cubes.py")
 
 
