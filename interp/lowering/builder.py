@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import ClassVar
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from interp.ir.dtypes import Array, DType
 from interp.ir.folding import lasting
 from interp.ir.graph import Value
 from interp.lowering.expressions import Expression
+from interp.lowering.joins import Joins, has_channels_last
 from interp.lowering.steps import Place, Step
 from interp.lowering.view import Buffer, View
 from interp.ops.operator import Operator
@@ -18,11 +20,17 @@ from interp.runtime.backend import Sizes
 
 
 class Builder(ABC):
+    joins_in_place: ClassVar[bool] = False
+    """Whether its kernels are as fast on some of a wider image's channels as on a dense image."""
+
     def __init__(self, typical: Sizes, outputs: Sequence[Value]) -> None:
         self.steps: list[Step] = []
         self.places: dict[Value, Place] = {}
         self.labels: tuple[str, ...] = ()
         """Of the nodes that are being lowered."""
+        self.result: Value | None = None
+        """What those nodes compute."""
+        self.joins = Joins()
         self._outputs = set(outputs)
         self._sizes = typical
         # A size that is 1 in this run would hide which of two axes is the slower.
@@ -71,9 +79,25 @@ class Builder(ABC):
     def empty(self, dtype: DType, shape: Sequence[Dim], order: Sequence[int] | None = None) -> View:
         return View.dense(Buffer("arena", product(shape) * dtype.itemsize), dtype, shape, order)
 
+    def empty_result(self, dtype: DType, shape: Sequence[Dim], order: Sequence[int]) -> View:
+        """As `empty`, but an image with its channels last may lie within a wider one."""
+
+        def allocate(whole: Value) -> View:
+            return self.empty(dtype, whole.tensor.shape, order)
+
+        value = self.result
+        if value and has_channels_last(order) and value not in self._outputs:
+            is_result = (value.tensor.dtype, value.tensor.shape) == (dtype, tuple(shape))
+            if is_result and (room := self.joins.room(value, allocate)):
+                return room
+        return self.empty(dtype, shape, order)
+
     def empty_for(self, value: Value, like: Sequence[View] = ()) -> View:
-        """Memory for a value, laid out as the first full-sized view that is computed in the run."""
-        dtype, shape = value.tensor.dtype, value.tensor.shape
+        return self.empty(value.tensor.dtype, value.tensor.shape, self.order_for(value, like))
+
+    def order_for(self, value: Value, like: Sequence[View]) -> Sequence[int]:
+        """A value's layout: that of the first full-sized view that is computed in the run."""
+        shape = value.tensor.shape
         models = (
             view
             for view in like
@@ -85,7 +109,13 @@ class Builder(ABC):
             )
         )
         model = None if value in self._outputs else next(models, None)
-        return self.empty(dtype, shape, self.order(model) if model else None)
+        return self.order(model) if model else range(len(shape))
+
+    def result_like(self, views: Sequence[View]) -> View:
+        """Memory for the result, which only `compute` may fill."""
+        assert self.result
+        type_ = self.result.tensor
+        return self.empty_result(type_.dtype, type_.shape, self.order_for(self.result, views))
 
     def order(self, view: View) -> list[int]:
         """The axes, from the slowest to the fastest."""

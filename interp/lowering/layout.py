@@ -63,10 +63,11 @@ def _slice(build: Builder, node: Node) -> View:
 def _concat(build: Builder, node: Node) -> View:
     axis = node.op_as(Concat).axis
     parts = [build.view(value) for value in node.operands if has_elements(value)]
-    result = build.empty_for(node.outputs[0], like=parts)
+    result = build.joins.whole(node.outputs[0], build.view) or build.result_like(parts)
     starts = accumulate((part.shape[axis] for part in parts), initial=0)
     for part, start in zip(parts, starts, strict=False):
-        build.compute(result.narrowed(axis, start, part.shape[axis]), part)
+        if part != (room := result.narrowed(axis, start, part.shape[axis])):
+            build.compute(room, part)
     return result
 
 

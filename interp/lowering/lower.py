@@ -8,6 +8,7 @@ from interp.lowering.builder import Builder
 from interp.lowering.copies import dense_copy
 from interp.lowering.expressions import Expression, linearised
 from interp.lowering.fusion import Group, fuse
+from interp.lowering.joins import Joins
 from interp.lowering.rules import Rules
 from interp.lowering.slots import assign_slots
 from interp.lowering.steps import DefinitionStep, Place, Step
@@ -26,9 +27,10 @@ class Lowered(NamedTuple):
 def lower(graph: Graph, build: Builder, rules: Rules) -> Lowered:
     inputs = [Buffer("given") for _ in graph.inputs]
     build.places.update(zip(graph.inputs, inputs, strict=True))
+    build.joins = Joins(graph if build.joins_in_place else None)
     for group in fuse(graph, rules):
         labels = (label for node, _ in reversed(group.members) for label in node.labels)
-        build.labels = tuple(dict.fromkeys(labels))
+        build.labels, build.result = tuple(dict.fromkeys(labels)), group.result
         _lower_group(build, group)
     handed_over = {value: _hand_over(build, value) for value in dict.fromkeys(graph.outputs)}
     uses = [[b for b in step.buffers if b.home == "arena"] for step in build.steps]
@@ -54,7 +56,7 @@ def _lower_group(build: Builder, group: Group) -> None:
         )
     else:
         expression = _expression(build, group, {})
-        result = build.empty_for(group.result, like=linearised(expression)[0])
+        result = build.result_like(linearised(expression)[0])
         build.places[group.result] = build.compute(result, expression)
 
 

@@ -10,9 +10,11 @@ from interp.ir.dims import Dim, evaluate
 from interp.ir.dtypes import FLOAT32, INT64
 from interp.ir.graph import Node, Value
 from interp.lowering.builder import Builder
-from interp.lowering.copies import dense_copy, reshaped
+from interp.lowering.copies import reshaped
+from interp.lowering.expressions import Expression
 from interp.lowering.rules import has_elements
-from interp.lowering.view import View
+from interp.lowering.substitution import with_views
+from interp.lowering.view import Buffer, View
 from interp.ops.rules import checked_axes
 from interp.ops.vision.interpolation import Taps
 from interp.ops.vision.resampling import Table
@@ -29,21 +31,24 @@ def can_resize(node: Node) -> bool:
 
 
 def lower_resize(
-    build: _Builder, node: Node, resampled: Callable[[_Builder, View, int, View, View], View]
+    build: _Builder,
+    node: Node,
+    resampled: Callable[[_Builder, View, int, View, View], View],
+    finish: Callable[[Expression], Expression] = lambda y: y,
 ) -> View:
     """`resampled(build, x, axis, indices, weights)` blends along an axis, by [length, taps]."""
     op, x, shape = node.op_as(Resize), build.view(node.operands[0]), node.outputs[0].tensor.shape
     factors, order = _whole_factors(build, node), build.order(x)
     if all(factor == 1 or (factor and op.repeats(factor)) for factor in factors):
-        y = _repeated(build, x.transposed(order), [factors[axis] or 1 for axis in order])
-    else:
-        y, taps = x.transposed(order), _taps(node)
-        changed = [axis for axis in order[::-1] if factors[axis] != 1]
-        # Axes that shrink go first, which leaves less work for the others.
-        for axis in sorted(changed, key=lambda a: build.estimate(shape[a] - x.shape[a]) > 0):
-            table = _table(build, taps, axis, (shape[axis], _TAPS[op.mode]))
-            y = resampled(build, y, order.index(axis), *table)
-    return y.transposed([order.index(axis) for axis in range(x.rank)])
+        return _repeated(build, x, [factor or 1 for factor in factors], finish)
+    y, taps = x.transposed(order), _taps(node)
+    changed = [axis for axis in order[::-1] if factors[axis] != 1]
+    # Axes that shrink go first, which leaves less work for the others.
+    for axis in sorted(changed, key=lambda a: build.estimate(shape[a] - x.shape[a]) > 0):
+        table = _table(build, taps, axis, (shape[axis], _TAPS[op.mode]))
+        y = resampled(build, y, order.index(axis), *table)
+    y = y.transposed([order.index(axis) for axis in range(x.rank)])
+    return y if (finished := finish(y)) is y else build.compute(build.result_like([y]), finished)
 
 
 def _steering(node: Node) -> list[Value | None]:
@@ -66,11 +71,23 @@ def _whole_factors(build: Builder, node: Node) -> list[int | None]:
     return factors
 
 
-def _repeated(build: Builder, x: View, factors: list[int]) -> View:
+def _repeated(
+    build: Builder, x: View, factors: list[int], finish: Callable[[Expression], Expression]
+) -> View:
+    """With each axis split in two, the repeats are a broadcast, which is never stored."""
     pairs = list(zip(x.shape, factors, strict=True))
-    spread = reshaped(build, x, [dim for size, _ in pairs for dim in (size, 1)])
-    copy = dense_copy(build, spread.broadcast([dim for pair in pairs for dim in pair]))
-    return reshaped(build, copy, [size * factor for size, factor in pairs])
+    shape, split = [size * factor for size, factor in pairs], [d for pair in pairs for d in pair]
+    probe = View(Buffer("arena"), x.dtype, (), ())
+
+    def in_split_axes(view: View) -> View:
+        if view is probe:
+            return reshaped(build, x, [dim for size in x.shape for dim in (size, 1)])
+        return reshaped(build, view.broadcast(shape), split)
+
+    expression = finish(probe)
+    result = build.empty_result(expression.dtype, shape, build.order(x))
+    build.compute(in_split_axes(result), with_views(expression, in_split_axes))
+    return result
 
 
 def _taps(node: Node) -> Callable[[Sizes, int], Taps]:

@@ -23,6 +23,7 @@ _RULES = (
     attention.shared_heads,
     weights.scale_convolution,
     weights.shift_convolution,
+    weights.scale_input,
     weights.scale_product,
     weights.shift_product,
     products.unflatten_product,

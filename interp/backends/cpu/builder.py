@@ -20,6 +20,8 @@ from interp.runtime.backend import Sizes, StepInfo
 
 
 class Builder(builder.Builder):
+    joins_in_place = True
+
     def __init__(self, machine: Machine, typical: Sizes, outputs: Sequence[Value]) -> None:
         super().__init__(typical, outputs)
         self.machine = machine

@@ -9,7 +9,7 @@ import numpy as np
 
 from interp.backends.cpu.builder import Builder
 from interp.backends.cpu.epilogues import Finish, finishing
-from interp.backends.cpu.images import as_image, channels_last, in_space, travels, window_of
+from interp.backends.cpu.images import as_image, in_space, travels, window_of
 from interp.backends.cpu.kernels.grid import ceil_div
 from interp.backends.cpu.kernels.sliding import Sliding, sliding
 from interp.backends.cpu.memory import ALIGNMENT
@@ -20,6 +20,7 @@ from interp.backends.cpu.sweeps import grid_of
 from interp.ir.dims import Dim
 from interp.ir.dtypes import FLOAT32
 from interp.ir.graph import Node
+from interp.lowering.joins import channels_last
 from interp.lowering.view import View, merged
 
 _MAX_STRAND = 7

@@ -43,7 +43,7 @@ def finishing(
     sums = View(Buffer("arena"), FLOAT32, (), ())
     expression = finish(sums)
     (_, *operands), terms = linearised(expression, sums)
-    result = build.empty(expression.dtype, shape, order)
+    result = build.empty_result(expression.dtype, shape, order)
     target, *operands = (arrange(v.broadcast(shape).transposed(order)) for v in (result, *operands))
     strip = replace(target, dtype=FLOAT32, strides=(*[0] * (target.rank - 2), pitch, 4))
     kept = {view.buffer for view in reads}

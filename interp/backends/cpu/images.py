@@ -12,6 +12,7 @@ from interp.backends.cpu.sweeps import as_matrices, launch_sweep
 from interp.ir.dims import product
 from interp.ir.dtypes import FLOAT32, Array
 from interp.ir.graph import Node, Value
+from interp.lowering.joins import channels_last
 from interp.lowering.margins import pad_into
 from interp.lowering.rules import is_float32
 from interp.lowering.view import View
@@ -21,10 +22,6 @@ from interp.ops.spatial.window import Axis, Window
 _MAX_TAPS = 1 << 12
 _FEW_CHANNELS = 16
 """Below this, a tap is too short a loop, and it pays to pad a copy so that taps join up."""
-
-
-def channels_last(rank: int) -> list[int]:
-    return [0, *range(2, rank), 1]
 
 
 def _weights(node: Node) -> list[Value]:

@@ -1,4 +1,4 @@
-"""Constant scales and shifts, folded into the weights of the convolution or product before them.
+"""Constant scales and shifts, folded into the weights of a convolution or a product.
 
 That is what becomes of a BatchNormalization. A chain of them is folded one link at a time.
 """
@@ -10,13 +10,15 @@ from interp.ir.folding import lasting
 from interp.ops.spatial.conv import Conv, ConvTranspose
 from interp.ops.tensor import Tensor
 from interp.passes.patterns import Absent, Constant, Match, Op, Pattern, Var
-from interp.passes.rewrite import WIDE_FLOATS, rule
+from interp.passes.rewrite import WIDE_FLOATS, Declined, rule
 from interp.passes.rules.forms import broadcasts_to
 
 X, WEIGHTS, BIAS = Var(), Constant(), Constant()
 FACTOR, DIVISOR, ADDEND, SUBTRAHEND = Constant(), Constant(), Constant(), Constant()
 CONVOLUTION = Op(Conv, X, WEIGHTS, BIAS | Absent()) | Op(ConvTranspose, X, WEIGHTS, BIAS | Absent())
 PRODUCT = X @ WEIGHTS
+_UNEVEN = Declined("the constant is not one finite number for each channel")
+_OVERFLOWS = Declined("the scaled weights would overflow")
 
 
 def _scaled(y: Pattern) -> Pattern:
@@ -28,11 +30,11 @@ def _shifted(y: Pattern) -> Pattern:
 
 
 @rule(_scaled(CONVOLUTION), WIDE_FLOATS)
-def scale_convolution(match: Match) -> Tensor | None:
+def scale_convolution(match: Match) -> Tensor | Declined:
     op, w = match.node(CONVOLUTION).op, match.array(WEIGHTS)
     scale = _per_channel(_scale(match), match[CONVOLUTION], 1)
     if scale is None:
-        return None
+        return _UNEVEN
     if isinstance(op, ConvTranspose):
         by_group = scale.reshape(op.group, w.shape[1])
         by_filter = np.repeat(by_group, len(w) // op.group, axis=0)
@@ -40,13 +42,37 @@ def scale_convolution(match: Match) -> Tensor | None:
         by_filter = scale[:, None]
     by_filter = by_filter.reshape(*by_filter.shape, *[1] * (w.ndim - 2))
     scaled = _scaled_parameters(match, by_filter, scale)
-    return None if scaled is None else op(match[X], *scaled)
+    return _OVERFLOWS if scaled is None else op(match[X], *scaled)
 
 
 @rule(_shifted(CONVOLUTION), WIDE_FLOATS)
-def shift_convolution(match: Match) -> Tensor | None:
+def shift_convolution(match: Match) -> Tensor | Declined:
     bias = _shifted_bias(match, match[CONVOLUTION], 1)
-    return None if bias is None else match.node(CONVOLUTION).op(match[X], match[WEIGHTS], bias)
+    return _UNEVEN if bias is None else match.node(CONVOLUTION).op(match[X], match[WEIGHTS], bias)
+
+
+OF_SCALED = Op(Conv, _scaled(X) | _scaled(X) + ADDEND, WEIGHTS, BIAS | Absent())
+
+
+@rule(OF_SCALED, WIDE_FLOATS)
+def scale_input(match: Match) -> Tensor | Declined:
+    """A shift stays where it is: padding is not shifted, and large sums might cancel."""
+    op, x, w = match.op(OF_SCALED), match[X], match.array(WEIGHTS)
+    fits = x.rank == w.ndim and x.shape[1] == op.group * w.shape[1]
+    scale = _per_channel(_scale(match), x, 1) if fits else None
+    if scale is None:
+        return _UNEVEN
+    by_channel = np.repeat(scale.reshape(op.group, -1), len(w) // op.group, axis=0)
+    try:
+        with np.errstate(all="raise"):
+            # The reciprocal refuses a scale of 0, which turns infinity into NaN.
+            inverse = (1 / scale).reshape(-1, *[1] * (w.ndim - 2))
+            scaled = lasting(w * by_channel.reshape(*by_channel.shape, *[1] * (w.ndim - 2)))
+            if ADDEND in match:
+                x = x + match.array(ADDEND) * (inverse if _scale(match).size > 1 else inverse[0])
+    except FloatingPointError:
+        return Declined("the scale is too large or too small")
+    return op(x, scaled, match.get(BIAS))
 
 
 @rule(_scaled(PRODUCT | PRODUCT + BIAS), WIDE_FLOATS)

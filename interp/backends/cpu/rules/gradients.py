@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from interp.backends.cpu.builder import Builder
-from interp.backends.cpu.images import channels_last, fits_kernel, window_of, windows_over
+from interp.backends.cpu.images import fits_kernel, window_of, windows_over
 from interp.backends.cpu.kernels.scatter import (
     CHANNEL_BLOCK,
     Scattering,
@@ -25,6 +25,7 @@ from interp.ir.dims import Dim, ceil_div, evaluate, minimum, product
 from interp.ir.dtypes import FLOAT32, INT32, INT64, Array
 from interp.ir.graph import Node
 from interp.lowering.copies import dense, dense_copy, dense_indices, reshaped
+from interp.lowering.joins import channels_last
 from interp.lowering.margins import pad_into
 from interp.lowering.view import View, merged
 from interp.ops.layout.gather_gradient import GatherGradient

@@ -1,6 +1,7 @@
 """Resize."""
 
 from interp.backends.cpu.builder import Builder
+from interp.backends.cpu.epilogues import Finish
 from interp.backends.cpu.routines.sampling import Resample
 from interp.backends.cpu.rule import rule
 from interp.backends.cpu.sweeps import launch_sweep
@@ -10,10 +11,20 @@ from interp.ir.graph import Node
 from interp.lowering.copies import dense, reshaped
 from interp.lowering.resize import can_resize, lower_resize
 from interp.lowering.view import View
+from interp.ops.vision.resize import Resize
 
 
 def _is_supported(node: Node) -> bool:
     return node.operands[0].tensor.dtype == FLOAT32 and can_resize(node)
+
+
+def _picks(node: Node) -> bool:
+    return node.op_as(Resize).mode == "nearest" and _is_supported(node)
+
+
+@rule("Resize", kind="anchor", accepts=_picks, takes_empty=True)
+def _resize_nearest(build: Builder, node: Node, finish: Finish) -> View:
+    return lower_resize(build, node, _resampled, finish)
 
 
 @rule("Resize", accepts=_is_supported, takes_empty=True)

@@ -9,14 +9,13 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from interp.backends.cpu.builder import Builder
+from interp.backends.cpu.epilogues import Finish
 from interp.backends.cpu.images import fits_kernel
-from interp.backends.cpu.products import Finish
 from interp.backends.cpu.rule import rule
 from interp.backends.cpu.rules.windows import convolve
 from interp.ir.dims import Dim, product
@@ -24,6 +23,7 @@ from interp.ir.dtypes import FLOAT32
 from interp.ir.graph import Node, Value
 from interp.lowering.copies import reshaped
 from interp.lowering.expressions import Apply, Expression, linearised
+from interp.lowering.substitution import with_views
 from interp.lowering.view import Buffer, View
 from interp.ops.spatial.conv import Conv, ConvTranspose
 
@@ -159,14 +159,11 @@ def _for_each_phase(
     """The epilogue, with what it has for each filter repeated as [groups, phases, filters]."""
     groups, _, own = channels
 
-    @cache
-    def repeated(item: Expression) -> Expression:
-        if item is sums:
-            return item
-        if isinstance(item, Apply):
-            return Apply(item.function, item.dtype, tuple(map(repeated, item.arguments)))
-        by_filter = item.broadcast((1, groups * own, *[1] * rank))
+    def repeated(view: View) -> View:
+        if view is sums:
+            return view
+        by_filter = view.broadcast((1, groups * own, *[1] * rank))
         by_phase = reshaped(build, by_filter, (groups, 1, own)).broadcast(channels)
         return reshaped(build, by_phase, (product(channels), *[1] * rank))
 
-    return repeated(epilogue)
+    return with_views(epilogue, repeated)

@@ -9,7 +9,6 @@ from interp.backends.cpu.channelwise import launch_channelwise
 from interp.backends.cpu.codegen.emit import Routine
 from interp.backends.cpu.images import (
     as_image,
-    channels_last,
     fits_kernel,
     window_of,
     windows_over,
@@ -31,6 +30,7 @@ from interp.ir.dtypes import FLOAT32, Array
 from interp.ir.graph import Node, Value
 from interp.lowering.copies import reshaped
 from interp.lowering.expressions import Apply, Expression
+from interp.lowering.joins import channels_last
 from interp.lowering.view import View
 from interp.ops.spatial.conv import Conv
 from interp.ops.spatial.pool import AveragePool

@@ -7,7 +7,7 @@ import numpy as np
 
 from interp.backends.cpu.builder import Builder
 from interp.backends.cpu.epilogues import Finish, finishing
-from interp.backends.cpu.images import as_image, channels_last, in_space, travels, window_of
+from interp.backends.cpu.images import as_image, in_space, travels, window_of
 from interp.backends.cpu.kernels.winograd import Patches, Winograd, Workspace, winograd
 from interp.backends.cpu.memory import aligned_bytes
 from interp.backends.cpu.routines.tiles import ProductTile
@@ -20,6 +20,7 @@ from interp.backends.cpu.winograd.schemes import Scheme, scheme
 from interp.ir.dims import Dim, minimum
 from interp.ir.dtypes import FLOAT32, Array
 from interp.ir.graph import Node
+from interp.lowering.joins import channels_last
 from interp.lowering.view import Buffer, View
 from interp.ops.spatial.window import Axis
 
