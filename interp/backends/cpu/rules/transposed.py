@@ -15,14 +15,19 @@ import numpy as np
 
 from interp.backends.cpu.builder import Builder
 from interp.backends.cpu.epilogues import Finish
-from interp.backends.cpu.images import fits_kernel
+from interp.backends.cpu.images import as_image, fits_kernel
+from interp.backends.cpu.products import Contraction, launch_product, matrix_rows
+from interp.backends.cpu.routines.tiles import ProductTile
 from interp.backends.cpu.rule import rule
 from interp.backends.cpu.rules.windows import convolve
+from interp.backends.cpu.target import second_level_cache
+from interp.backends.cpu.weights import filter_panel_width, pack_constant, tile_height
 from interp.ir.dims import Dim, product
 from interp.ir.dtypes import FLOAT32
 from interp.ir.graph import Node, Value
 from interp.lowering.copies import reshaped
 from interp.lowering.expressions import Apply, Expression, linearised
+from interp.lowering.joins import channels_last
 from interp.lowering.substitution import with_views
 from interp.lowering.view import Buffer, View
 from interp.ops.spatial.conv import Conv, ConvTranspose
@@ -72,6 +77,8 @@ def _conv_transpose(build: Builder, node: Node, finish: Finish) -> View:
             sums = Apply("Add", FLOAT32, (sums, bias))
         return finish(sums)
 
+    if _tiles_the_result(build, node):
+        return launch_product(build, _by_tap(build, node), with_bias, "conv")
     probe = View(Buffer("arena"), FLOAT32, (), ())
     operands = [view.broadcast(shape) for view in linearised(with_bias(probe), probe)[0][1:]]
     is_uniform = all(s == 0 for view in operands for s in (view.strides[0], *view.strides[2:]))
@@ -79,6 +86,43 @@ def _conv_transpose(build: Builder, node: Node, finish: Finish) -> View:
         return _spread(build, node, with_bias)
     sums = _spread(build, node, lambda sums: sums)
     return build.compute(build.empty_for(node.outputs[0], like=[sums]), with_bias(sums))
+
+
+def _tiles_the_result(build: Builder, node: Node) -> bool:
+    """Whether each output has one tap, and the weights stay in the cache from line to line."""
+    w, window = node.operands[1].constant, _window(node)
+    return (
+        w is not None
+        and len(window) > 1
+        and node.op_as(ConvTranspose).group == 1
+        and all(
+            a.kernel == a.stride and a.count == a.size * a.stride and not a.before for a in window
+        )
+        and w.shape[1] >= build.machine.target.lanes
+        and w.nbytes <= second_level_cache() // 2
+    )
+
+
+def _by_tap(build: Builder, node: Node) -> Contraction:
+    """For each line of the input and each tap, a matrix product that is stored in its place."""
+    x, w = as_image(build, build.view(node.operands[0])), node.operands[1].constant
+    assert w is not None
+    (batch, channels, *sizes), filters, kernel = x.shape, w.shape[1], w.shape[2:]
+    rank, width = len(kernel), filter_panel_width(build, filters)
+    split = (batch, *(dim for pair in zip(sizes, kernel, strict=True) for dim in pair), filters)
+    order = [0, *range(1, 2 * rank - 1, 2), *range(2, 2 * rank + 1, 2), 2 * rank - 1, 2 * rank + 1]
+    lines = (batch, *sizes[:-1], *[1] * (rank + 2))
+    strides = (x.strides[0], *x.strides[2:-1], *[0] * (rank + 2))
+    return Contraction(
+        ProductTile(width // build.machine.target.lanes, height=tile_height(build, width)),
+        source=replace(x, shape=lines, strides=strides),
+        windows=matrix_rows(x.strides[-1]),
+        depth=channels,
+        weights=pack_constant(build, np.moveaxis(w, (0, 1), (-2, -1)), rank, width),
+        shape=node.outputs[0].tensor.shape,
+        order=channels_last(x.rank),
+        arrange=lambda view: reshaped(build, view, split).transposed(order),
+    )
 
 
 def _spreading(axis: Any) -> _Spreading:
