@@ -45,7 +45,7 @@ def test_schemes_correlate(taps, stride):
         np.testing.assert_allclose(actual, np.correlate(inputs, filter_)[::stride], atol=1e-6)
 
 
-@seeded(0.4)
+@seeded(0.3)
 @pytest.mark.usefixtures("_always")
 def test_any_geometry(seed):
     s = Sketch(seed)

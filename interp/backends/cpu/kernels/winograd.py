@@ -40,6 +40,8 @@ class Workspace(NamedTuple):
     chunk_blocks: Size
     corners: Size
     """The image, y and x of each patch's first output."""
+    wanted: Size
+    """Addresses to prefetch, one for each point."""
     inputs: Size
     """Transformed, as [point, patch, channel]."""
     input_pitch: Size
@@ -68,6 +70,8 @@ class Winograd(NamedTuple):
     chunk_width: Size
     panel_width: Size
     tile_height: Size
+    weights_are_near: Size
+    """Whether they stay in the cache, which leaves the tiles free to prefetch the images."""
     space: Workspace
     to_points: Address
     tile: Address
@@ -92,8 +96,10 @@ def winograd(w: Winograd, task: int, scratch: int) -> int:
         row, column = (row, column + 1) if column + 1 < w.x.count else (row + 1, 0)
         image, row = (image, row) if row < w.y.count else (image + 1, 0)
     begin, end = share(ceil_div(w.grid.columns, w.chunk_width), space.chunk_blocks, chunk_block)
+    wanted = elements(scratch + space.wanted, np.int64)
+    count = _foresee(w, first, last - first, wanted) if w.weights_are_near else 0
     for chunk in range(begin, end):
-        _multiply(w, chunk, last - first, scratch)
+        _multiply(w, chunk, last - first, wanted, count * (chunk == begin), scratch)
         _finish(w, chunk * w.chunk_width, last - first, corners, scratch)
     return 0
 
@@ -119,8 +125,44 @@ def _fill_table(w: Winograd, image: int, top: int, left: int, table: Words) -> N
 
 
 @helper
-def _multiply(w: Winograd, chunk: int, patches: int, scratch: int) -> None:
-    """The weights of the next point are prefetched on the way."""
+def _foresee(w: Winograd, first: int, patches: int, wanted: Words) -> int:
+    """List the lines that these patches' epilogue touches, and the next ones' inputs.
+
+    It is only a guess: it takes them for one row of patches. Returns the length of the list.
+    """
+    grid, down, across, addresses = w.grid, w.y.travel, w.x.travel, stack()
+    line, column = divmod(first, w.x.count)
+    image, row = divmod(line, w.y.count)
+    y, x, pixels = _first_output(w.y, row), column * w.x.outputs, patches * w.x.outputs
+    x += (w.x.dilation - 1) * w.x.outputs // 2
+    count = 0
+    for j in range(w.y.outputs):
+        locate(grid, image * down.count + y + j * w.y.dilation, x, 0, addresses)
+        for i in range(grid.operands):
+            if i != 1:
+                count = _want(w, wanted, count, addresses[i], pixels * grid.row_strides[i])
+    left = (across.start + across.reach + (x + pixels) * across.step) * across.stride
+    for j in range(w.y.inputs):
+        start = w.image + image * w.image_stride + left
+        start += (down.start + y * down.step + j * w.y.dilation) * down.stride
+        count = _want(w, wanted, count, start, pixels * across.step * across.stride)
+    return count
+
+
+@helper
+def _want(w: Winograd, wanted: Words, count: int, start: int, size: int) -> int:
+    """A point's tiles prefetch as many bytes as it has weights."""
+    done = 0
+    while done < size and count < w.points:
+        wanted[count], count, done = start + done, count + 1, done + 4 * w.channels * w.chunk_width
+    return count
+
+
+@helper
+def _multiply(
+    w: Winograd, chunk: int, patches: int, wanted: Words, count: int, scratch: int
+) -> None:
+    """The first points prefetch the `count` addresses that are `wanted`, the others weights."""
     space, table = w.space, stack()
     tiles = ceil_div(patches, w.tile_height)
     height, taller = divmod(patches, tiles)
@@ -130,11 +172,12 @@ def _multiply(w: Winograd, chunk: int, patches: int, scratch: int) -> None:
         weights = w.weights + (chunk * w.points + point) * w.channels * pitch
         inputs = scratch + space.inputs + point * space.input_pitch
         sums = scratch + space.sums + point * space.sum_pitch
+        successor = wanted[point] - weights if point < count else w.channels * pitch
         for tile in range(tiles):
             rows = height + (tile < taller)
             for r in range(TILE_ROWS):
                 table[r] = inputs + 4 * w.channels * r
-            ahead = w.channels * pitch + tile * (panel_stride // BYTES_PER_PREFETCH) * step
+            ahead = successor + tile * (panel_stride // BYTES_PER_PREFETCH) * step
             call(
                 w.tile,
                 table, 1, w.channels, rows, w.chunk_width, weights, panel_stride,

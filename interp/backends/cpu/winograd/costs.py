@@ -52,6 +52,12 @@ class Work(NamedTuple):
     def points(self) -> int:
         return self.down.points * self.across.points
 
+    @property
+    def weights_are_near(self) -> bool:
+        """Whether they stay in a core's own cache from one block of patches to the next."""
+        size = 4 * self.points * self.channels * self.chunks * self.chunk_width
+        return size < second_level_cache() // 2
+
     def cycles(self, patches: int, chunks: int, bytes_per_cycle: float) -> float:
         """For one block of patches, which reads its weights at that rate."""
         down, across = self.down, self.across
@@ -122,16 +128,17 @@ def blocks(work: Work, patches: int, threads: int) -> tuple[int, ...]:
     patch_blocks, chunk_blocks = min(splits, key=duration)
     most = ceil_div(patches, patch_blocks)
     input_pitch, sum_pitch = (_odd_lines(4 * most * n) for n in (work.channels, work.chunk_width))
-    corners, inputs, sums, outputs, end = itertools.accumulate(
+    corners, wanted, inputs, sums, outputs, end = itertools.accumulate(
         [
             _odd_lines(8 * work.down.inputs * work.across.inputs),
             _odd_lines(24 * most),
+            _odd_lines(8 * work.points),
             work.points * input_pitch,
             work.points * sum_pitch,
             4 * work.down.outputs * work.across.outputs * work.chunk_width,
         ]
     )
-    places = corners, inputs, input_pitch, sums, sum_pitch, outputs
+    places = corners, wanted, inputs, input_pitch, sums, sum_pitch, outputs
     return patch_blocks * chunk_blocks, end, patch_blocks, chunk_blocks, *places
 
 
@@ -143,17 +150,16 @@ def _schemes(axis: Extent) -> list[Scheme]:
 
 
 def _most_patches(work: Work) -> int:
-    """Enough to make use of weights that come from afar, or else what the first cache holds."""
+    """Four tiles make good use of weights. It takes more where they come from afar."""
     patch_bytes = 4 * work.points * (work.channels + work.chunk_width)
-    if _rereading_rate(work) == math.inf:
-        return max((24 << 10) // patch_bytes // work.tile_height, 2) * work.tile_height
+    if work.weights_are_near:
+        return (4 if 96 * patch_bytes < second_level_cache() else 2) * TILE_ROWS
     fitting = second_level_cache() // 2 // patch_bytes
     return max(fitting, 4 * TILE_ROWS + 1)
 
 
 def _rereading_rate(work: Work) -> float:
-    weights = 4 * work.points * work.channels * work.chunks * work.chunk_width
-    return math.inf if weights < second_level_cache() // 2 else _SHARED_CACHE_BYTES_PER_CYCLE
+    return math.inf if work.weights_are_near else _SHARED_CACHE_BYTES_PER_CYCLE
 
 
 def _product_cycles(rows: int, count: int, depth: int, columns: int, lanes: int) -> float:

@@ -66,7 +66,7 @@ def launch_winograd(build: Builder, node: Node, work: Work, finish: Finish) -> V
     pixel_strides = [view.strides[-2] * across.dilation for view in views]
     pixel_strides[1] = pitch
     patches = shape[0] * down.count * across.count
-    tasks, scratch, *space = derive(partial(blocks, work), 10, patches, build.machine.threads)
+    tasks, scratch, *space = derive(partial(blocks, work), 11, patches, build.machine.threads)
     arguments = Winograd(
         grid_of(views),
         pixel_strides,
@@ -82,6 +82,7 @@ def launch_winograd(build: Builder, node: Node, work: Work, finish: Finish) -> V
         chunk_width=work.chunk_width,
         panel_width=width,
         tile_height=work.tile_height,
+        weights_are_near=int(work.weights_are_near),
         space=Workspace(*space),
         to_points=build.routine(Transform(work.down.input_stages, work.across.input_stages, True)),
         tile=build.routine(ProductTile(width // work.lanes, height=work.tile_height)),
