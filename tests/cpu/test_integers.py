@@ -58,7 +58,7 @@ class IntegerSketch(Sketch):
         return weights, np.array(128, dtype) if dtype == np.uint8 else None
 
 
-@seeded(0.75)
+@seeded(0.5)
 def test_matrix_product(seed):
     s = IntegerSketch(seed)
     (rows, depth), columns, dtype = s.sizes(2), s.choice([1, 7, 64, 125]), s.choice(BYTES)
@@ -68,7 +68,7 @@ def test_matrix_product(seed):
     check_exactly(s.model(s.node("MatMulInteger", a, b, a_zero, b_zero)), s.feeds)
 
 
-@seeded(0.75)
+@seeded(0.5)
 def test_convolution(seed):
     s = IntegerSketch(seed)
     kernel = [s.choice([1, 2, 3]) for _ in range(s.choice([1, 2, 2]))]

@@ -144,3 +144,21 @@ def test_a_mismatch_names_the_product():
     proto = text_model("float[2, n] x", body, codes=np.ones((16, 4), np.int8), scale=0.5)
     with pytest.raises(interp.ShapeError, match=r"MatMul.*15 ≠ 16"):
         Native(proto)({"x": quarters(2, 15)})
+
+
+def test_a_quantised_network_is_as_close_to_its_float_twin_as_on_the_definitions():
+    layers = (
+        "c = Conv<pads=[1, 1, 1, 1]>({x}, {w}); r = Relu(c); f = Flatten(r); y = MatMul({f}, {m})"
+    )
+    weights = {"w": normal(7, 3, 3, 3), "m": normal(175, 64)}
+    twin = text_model("float[n, 3, 5, 5] x", layers.format(x="x", w="w", f="f", m="m"), **weights)
+    pair = "q{0} = QuantizeLinear({0}, s{0}, z{0}); d{0} = DequantizeLinear(q{0}, s{0}, z{0}); "
+    body = layers.format(x="dx", w="dw", f="df", m="dm").replace("y =", pair.format("f") + "y =")
+    scales = {"sx": 0.03, "sw": 0.03, "sf": 0.09, "sm": 0.035}
+    zeros = {"zx": np.uint8(120), "zw": np.int8(0), "zf": np.int8(-128), "zm": np.uint8(131)}
+    body = "".join(map(pair.format, "xwm")) + body
+    proto = text_model("float[n, 3, 5, 5] x", body, **weights, **scales, **zeros)
+    feeds, native = {"x": normal(9, 3, 5, 5)}, Native(proto)
+    exact, defined = (interp.load(p, optimize=False).run(feeds)["y"] for p in (twin, proto))
+    assert relative_error(native(feeds)[0], exact) <= 1.2 * relative_error(defined, exact)
+    assert {"conv", "matmul"}.isdisjoint(native.kernels)

@@ -58,3 +58,10 @@ def test_is_as_close_to_the_float_model_as_onnxruntime(optimize):
         )
     )
     assert relative_error(actual, exact) <= 1.2 * relative_error(theirs, exact)
+
+
+def test_kernels_are_as_close_to_the_float_model_as_the_definitions():
+    feeds = sentences(8, 64)
+    runs = oracle("minilm"), ours("minilm-quantized", False), ours("minilm-quantized", True)
+    exact, defined, actual = (run(feeds)["last_hidden_state"] for run in runs)
+    assert relative_error(actual, exact) <= 1.2 * relative_error(defined, exact)
