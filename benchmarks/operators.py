@@ -92,7 +92,7 @@ def measure(threads: int, megabytes: int = 256, rounds: int = 5) -> Iterator[Res
 
         for name, run, read in _cases(x, threads):
             moved = read + sum(result.nbytes for result in run().values())
-            runs = run, copy, partial(reshaping.run, {"x": x})
+            runs: list[Callable[[], object]] = [run, copy, partial(reshaping.run, {"x": x})]
             own, *copying = np.min([[*map(_seconds, runs)] for _ in range(rounds)], axis=0)
             yield Result(name, own, moved / own, 2 * x.nbytes / min(copying))
 

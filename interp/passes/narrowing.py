@@ -5,7 +5,7 @@ all readers of a value take the same position along an axis, its node computes t
 and passes the demand on to its operands.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from interp.ir.dims import Dim, product
 from interp.ir.graph import Graph, Node, Value, nodes_behind
@@ -42,7 +42,7 @@ def narrowed(graph: Graph) -> Graph:
     for node in graph.nodes:
         result, cuts = node.outputs[0], reads.get(node, {})
         if node in wanted:
-            inputs = [value and part(value, cuts.get(i)) for i, value in enumerate(node.inputs)]
+            inputs = [part(x, cuts.get(i)) if x else None for i, x in enumerate(node.inputs)]
             parts[result, wanted[node]] = made = _remade(node, wanted[node], inputs)
         elif cuts and (node.operands[0], cuts[0]) in parts:
             made = reshaped(parts[node.operands[0], cuts[0]], result.tensor.shape)
@@ -80,9 +80,8 @@ def _taken(node: Node) -> _Cut | None:
     """The one position that a Gather or a Slice reads, of an axis that may have more."""
     if not isinstance(node.op, Gather | Slice) or not node.operands[0].producer:
         return None
-    x, *others = (value and value.tensor for value in node.inputs)
-    assert x
-    cut = None
+    x, cut = node.operands[0].tensor, None
+    others: list[Any] = [value and value.tensor for value in node.inputs[1:]]
     if isinstance(node.op, Gather):
         axis, position = node.op.axis % x.rank, single_index(others[0], x.shape[node.op.axis])
         cut = None if position is None else _Cut(axis, position)

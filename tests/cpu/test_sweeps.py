@@ -8,7 +8,7 @@ from tests.cpu.native import check
 from tests.cpu.sketch import quarters, text_model
 
 
-@pytest.mark.parametrize(("count", "steps"), [(2, 1), (16, 1), (19, 2)])
+@pytest.mark.parametrize(("count", "steps"), [(2, 1), (32, 1), (35, 2)])
 @pytest.mark.parametrize("inner", [1, 5])
 def test_unstacking_reads_its_input_in_few_passes(count, steps, inner):
     names = [f"y{i}" for i in range(count)]

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from interp.backends.cpu.codegen.emit import Routine
+from interp.backends.cpu.codegen.kernel import STACK_WORDS
 from interp.backends.cpu.kernels.grid import Grid, Sweep, ceil_div, sweep
 from interp.backends.cpu.routines.block import Slot
 from interp.backends.cpu.routines.formula import Formula, cost_of
@@ -31,7 +32,7 @@ _FEW_COLUMNS = 4
 _STREAMED_BYTES = 32 << 20
 """A larger result has left the caches by the time it is read."""
 _STREAMED_ROW_BYTES = 256
-_MAX_PAIRS = 16
+_MAX_PAIRS = STACK_WORDS // 2
 _NEAR_BYTES = 8192
 
 
@@ -95,12 +96,11 @@ def launch_sweep(
     band = 16 if is_transposing else STREAMS if isinstance(routine, ReduceAlong) else 1
     least_rows = grid.rows if whole_columns else band
     extents = grid.matrices, grid.rows, grid.columns
-    tasks, *block = derive(
+    tasks, matrices, rows, columns = derive(
         _blocks, 4, *extents, least_rows, least_columns, most_columns, _TASK_ELEMENTS // cost
     )
-    arguments = Sweep(
-        grid, build.routine(routine), *block, _streaming(build, routine, views[0], pairs), pairs
-    )
+    streaming = _streaming(build, routine, views[0], pairs)
+    arguments = Sweep(grid, build.routine(routine), matrices, rows, columns, streaming, pairs)
     build.launch(sweep, arguments, tasks, name=routine.name)
 
 

@@ -57,19 +57,22 @@ class ReduceAcross(BlockRoutine):
 
     def sweep(self, code: Code, block: Block, rows: Num, columns: Num) -> None:
         combine, neutral = _COMBINE[self.kind]
-        dtype, part = FLOAT64 if self.kind == "sum" else FLOAT32, rows / STREAMS
+        dtype = FLOAT64 if self.kind == "sum" else FLOAT32
         memory, (y, _, *divisor) = code.stack(ACROSS_COLUMNS * dtype.itemsize), block.row(0)
         for left in code.range(0, columns, ACROSS_COLUMNS):
             right, totals = columns.at_most(left + ACROSS_COLUMNS), memory - left * dtype.itemsize
             spans = partial(code.spans, right, line_lanes(code), left)
             for span in spans():
                 _whole(span).store(code.number(neutral, dtype), totals)
-            for start, stop, streams in ((0, part, STREAMS), (part * STREAMS, rows, 1)):
-                for top in code.range(start, stop):
+            done = code.number(0)
+            for streams in (2 * STREAMS, STREAMS, 1):
+                part = (rows - done) / streams
+                for top in code.range(done, done + part):
                     band = [block.row(top + part * i)[1] for i in range(streams)]
                     for span in spans():
                         new = reduce(combine, (row[span] for row in band)).astype(dtype)
                         _whole(span).store(combine(_whole(span).load(totals, dtype), new), totals)
+                done += part * streams
             for span in spans():
                 total = _whole(span).load(totals, dtype)
                 result = total / divisor[0].first().astype(dtype) if divisor else total

@@ -115,11 +115,12 @@ def _launch_panels(build: Builder, o: _Operands, few: int, *, may_skip: bool) ->
     )
     g, columns = grid_of(views), o.q.moved(-2, -1)
     sizes = g.matrices, g.rows, g.columns, o.k.shape[-1], o.v.shape[-1]
-    tasks, scratch, *block = derive(_panel_blocks, 4, *sizes, width, few, build.machine.threads)
+    blocks = derive(_panel_blocks, 4, *sizes, width, few, build.machine.threads)
+    tasks, scratch, task_queries, block_keys = blocks
     pack = copy_routine(replace(columns, strides=(*columns.strides[:-1], 4)), columns)
     q, k, v = (_heads(build, view) for view in (o.q, o.k, o.v))
     copies = build.routine(pack), build.routine(Transposition())
-    arguments = Attention(g, q, k, v, widths, width, *block, *copies)
+    arguments = Attention(g, q, k, v, widths, width, task_queries, block_keys, *copies)
     build.launch(attention, arguments, tasks, scratch=scratch)
 
 

@@ -24,7 +24,7 @@ _KINDS: dict[str, Kind] = {
 }
 _PIECE_ALONG, _PIECE_ACROSS = 1 << 14, 1 << 7
 """Long lines are reduced in pieces of these lengths, whatever the number of threads."""
-_ENOUGH_LINES = 128
+_ENOUGH_LINES, _ENOUGH_COLUMNS = 128, 1 << 17
 _SHORT_LINE = 4
 
 
@@ -42,10 +42,11 @@ def _reduction(build: Builder, node: Node) -> View:
     kept, along = ([axis for axis in order if (axis in reduced) == side] for side in (False, True))
     result = build.empty(x.dtype, [1 if i in reduced else d for i, d in enumerate(x.shape)], order)
     lines = as_lines(build, x, kept, along)
-    count = lines.shape[-1]
+    count, totals = lines.shape[-1], as_lines(build, result, kept, along)
+    totals, lines = merged([totals.broadcast(lines.shape), lines], keep=1)
     divisor = [build.sized(FLOAT32, (), lambda sizes: np.array(evaluate(count, sizes)))]
     operands = [_pieces_reduced(build, kind, lines), *divisor[: node.op.name == "ReduceMean"]]
-    _reduce(build, kind, as_lines(build, result, kept, along), *operands)
+    _reduce(build, kind, totals.narrowed(-1, 0, 1), *operands)
     return reshaped(build, result, node.outputs[0].tensor.shape)
 
 
@@ -59,8 +60,11 @@ def _pieces_reduced(build: Builder, kind: Kind, lines: View) -> View:
     *kept, count = lines.shape
     is_along = _runs_along(lines)
     piece = _PIECE_ALONG if is_along else _PIECE_ACROSS
-    are_many = not isinstance(number := product(kept), int) or number >= _ENOUGH_LINES
-    if lines.dtype != FLOAT32 or at_least(2 * piece, count) or (is_along and are_many):
+    if is_along:
+        are_many = not at_least(_ENOUGH_LINES, product(kept))
+    else:
+        are_many = at_least(product(kept), _ENOUGH_COLUMNS)
+    if lines.dtype != FLOAT32 or at_least(2 * piece, count) or are_many:
         return lines
     whole, last = (count - 1) // piece, len(kept)
     order = None if is_along else [*range(last - 1), last, last - 1]
