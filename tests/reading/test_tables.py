@@ -1,0 +1,94 @@
+import pytest
+
+import interp
+from tests.helpers import assert_close, f32, i64, parse_model
+
+VALUES = f32([[1.5, 2, -3], [1234.5, 0.25, 6]])
+ROWS = "1.5,2,-3\n1234.5,0.25,6\n"
+GERMAN = "1,5;2;-3\r\n1.234,5;0,25;6\r\n"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        ROWS,
+        GERMAN,
+        "a,b,c\n" + ROWS,
+        "x,y,z\n" + ROWS,
+        "\ufeff" + ROWS,
+        ("a\tb\tc\n" + ROWS.replace(",", "\t")).encode("utf-16"),
+        ("Größe;b;c\n" + GERMAN).encode("cp1252"),
+        "sep=;\n" + GERMAN,
+        "Sales, March\n\na,b,c\n" + ROWS,
+        "Sales\n" + ROWS,
+        "Sales 2024;;\nRows;2;\n;;\na;b;c\n" + GERMAN + ";;\n;;\n",
+        "Size,,Other\na,b,c\n" + ROWS,
+        "a,b,c,\r1.5,2,-3,\r\r  \r1234.5,0.25,6,",
+        '"a", "b", "c"\n"1.5", "2", "−3"\n"1,234.5", 2.5E-1, 6.0\n',
+        '"1,5",2,-3\n"1234,5","0,25",6\n',
+        "1,5;2;-3\n1\u00a0234,5;0,25;6\n",
+        "id,a,b,c\nfirst,1.5,2,-3\nsecond,1234.5,0.25,6\n",
+        ",0,1,2\n0,1.5,2,-3\n1,1234.5,0.25,6\n",
+    ],
+)
+def test_every_spelling_gives_the_clean_files_result(read, content):
+    assert_close(read("float[n,3]", "a.csv", content), VALUES)
+
+
+@pytest.mark.parametrize(
+    ("type_", "content", "expected"),
+    [
+        ("float[n]", "1\n2\n", f32([1, 2])),
+        ("float[n]", "1,2\n", f32([1, 2])),
+        ("float", "price\n7\n", f32(7)),
+        ("float[n,1]", "Title\n\nprice\n1\n2\n", f32([[1], [2]])),
+        ("float[1,t]", "1\n2\n", f32([[1, 2]])),
+        ("float[n,2,2]", "1,2,3,4\n", f32([[[1, 2], [3, 4]]])),
+        ("float[n,t,2]", "1,2\n3,4\n", f32([[[1, 2], [3, 4]]])),
+        ("float[n,2]", "1,234;0,5\n", f32([[1.234, 0.5]])),
+        ("float[n,2]", "1.234;0,5\n", f32([[1234, 0.5]])),
+        ("float[n,2]", "1.234,5\n", f32([[1.234, 5]])),
+        ("int64[n,2]", "12.0,9007199254740993\n", i64([[12, 2**53 + 1]])),
+        (
+            "int64[n,t]",
+            'note,x\na,"[1, 2]"\nb,3 4\nc,"101,102"\n',
+            i64([[1, 2], [3, 4], [101, 102]]),
+        ),
+    ],
+)
+def test_the_shape_and_dtype_are_the_inputs(read, type_, content, expected):
+    assert_close(read(type_, "a.csv", content), expected)
+
+
+@pytest.mark.parametrize(
+    ("type_", "content", "message"),
+    [
+        ("float[n,2]", "a;b\n1,234;2\n", "line 2, column \"a\": holds '1,234', which may be"),
+        ("float[n,2]", "1.234;2\n", "may be 1.234 or 1234"),
+        ("float[n,2]", "a,b\n1,\n3,4\n", 'line 2, column "b": is empty'),
+        ("float[n,2]", "n/a,n/a\n3,4\n", "line 1, .*'n/a', which is not a number"),
+        ("float[n,2]", "oops,2\n3,4\n5,6\n", "line 1, .*'oops'"),
+        ("float[n,2]", "a,b\nkg,m\n3,4\n", "line 2, .*'kg'"),
+        ("float[n,2]", "1,2\n3\n5,6\n", "line 2: has 1 cells"),
+        ("float[n,2]", "1,2\n3,4,5\n5,6\n", "line 2: has 3 cells"),
+        ("float[n,2]", 'a,b\n1,2\n"3,4\n5,6\n', "line 3: has a stray quotation mark"),
+        ("float[n,2]", "a,b,label\n1,2,3\n", '"a", "b", "label", which do not fit'),
+        ("float[n,1]", "1,5\n2,5\n", "decimal marks"),
+        ("float[n,2]", "a,b\n", "holds no data"),
+        ("float[n,2]", "\n,,\n", "holds no rows"),
+        ("int64[n,2]", "1,2.5\n", "2.5, where an integer belongs"),
+        ("string[n]", "one\ntwo\n", 'calls its column "x"'),
+        ("string[n]", "x\nGröße\n".encode("cp1252"), "line 2: is not UTF-8"),
+    ],
+)
+def test_what_is_wrong_or_ambiguous_is_named(read, type_, content, message):
+    with pytest.raises(interp.InputError, match=f"a.csv: .*{message}"):
+        read(type_, "a.csv", content)
+
+
+def test_columns_go_to_the_inputs_of_their_names(tmp_path):
+    text = "g (float[n,1] age, string[n] city) => (float[n,1] y) { y = Neg(age) }"
+    (path := tmp_path / "a.csv").write_text('People\nCity ;other;AGE\n"a;\nb";x;1,5\n007;y;2\n')
+    found = interp.read_inputs(interp.load(parse_model(text)), path)
+    assert found["age"].tolist() == [[1.5], [2]]
+    assert found["city"].tolist() == ["a;\nb", "007"]
