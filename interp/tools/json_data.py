@@ -97,7 +97,8 @@ def parse_number(text: str) -> complex:
     """An integer, a float, a complex number, true or false."""
     if (word := text.strip().lower()) in _TRUTH:
         return _TRUTH[word]
-    if not re.fullmatch(r"[+-]?j|.*_.*", word):  # Python would take "j" and "1_0" for numbers.
+    # Python would take "j" and "1_0" for numbers, and an accountant's "(3)" for a positive one.
+    if not re.fullmatch(r"[+-]?j|.*_.*|\([^j]*", word):
         for kind in (int, float, complex):
             with suppress(ValueError):
                 return kind(word)

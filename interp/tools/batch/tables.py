@@ -16,9 +16,10 @@ from interp.tools.batch.source import Record, Table, Wanted
 from interp.tools.json_data import from_json, load_json
 from interp.tools.reading.columns import ID_COLUMN
 from interp.tools.reading.files import FORMATS
+from interp.tools.reading.headers import Line
 from interp.tools.reading.numbers import read_number
 from interp.tools.reading.problems import blaming, decoding
-from interp.tools.reading.sheets import Line, Sheet
+from interp.tools.reading.sheets import Sheet
 
 _KIND = "a Parquet table"
 _ROWS_PER_READ = 64
@@ -42,6 +43,8 @@ class CsvTable(Table):
         expected = [*wanted.types, *(name for name in names if not name.isdecimal())]
         self._sheet = Sheet(partial(_open, path), expected)
         super().__init__([path], self._sheet.columns, wanted, self._sheet.numeric_columns)
+        for name in self.chosen.keys() - wanted.columns.keys():
+            self._sheet.require_named(name, self.chosen[name], wanted.types[name])
         self.count = sum(1 for _ in self._sheet.lines())
         self.id_type = pa.int64() if self.id_column is None else pa.string()
 

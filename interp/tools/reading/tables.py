@@ -1,23 +1,25 @@
 """A whole CSV file as the inputs of one run, with a row of the batch on each line."""
 
 import io
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 
-from interp.ir.dtypes import STRING, Array
+from interp.ir.dtypes import Array
 from interp.ir.errors import InputError
 from interp.ir.types import TensorType
 from interp.tools.reading.columns import (
     ID_COLUMN,
     data_columns,
-    find_column,
     match_columns,
-    row_size,
     table_array,
     unflattened,
     with_rank,
 )
+from interp.tools.reading.headers import Line
 from interp.tools.reading.problems import quoted
 from interp.tools.reading.sheets import Sheet
+
+_TOTALS = re.compile(r"(grand )?totals?:?|sum(me)?:?", re.IGNORECASE)
 
 
 def read_table(content: bytes, types: Mapping[str, TensorType]) -> dict[str, Array]:
@@ -26,18 +28,23 @@ def read_table(content: bytes, types: Mapping[str, TensorType]) -> dict[str, Arr
     chosen = match_columns(sheet.columns, types, numeric=sheet.numeric_columns)
     if len(types) == 1:
         [(name, type_)] = types.items()
-        is_named = find_column(sheet.columns, name) is not None
-        if type_.dtype == STRING and not is_named and row_size(type_) in (1, None):
-            raise InputError(f'holds text, so it needs a header that calls its column "{name}"')
-        chosen.setdefault(name, data_columns(sheet.columns))
+        sheet.require_named(name, chosen.setdefault(name, data_columns(sheet.columns)), type_)
     if not chosen:
         raise InputError(f"has no column for any of {quoted(types)}: write -i NAME=FILE")
-    return {name: _read(sheet, columns, types[name]) for name, columns in chosen.items()}
-
-
-def _read(sheet: Sheet, columns: Sequence[int], type_: TensorType) -> Array:
-    if not columns or not (values := [sheet.values(x, columns, type_) for x in sheet.lines()]):
+    if not ((lines := [*sheet.lines()]) and all(chosen.values())):
         raise InputError(f"holds no data below its header, {quoted(sheet.columns)}")
+    _require_no_totals(lines[-1], {column for columns in chosen.values() for column in columns})
+    return {name: _read(sheet, lines, columns, types[name]) for name, columns in chosen.items()}
+
+
+def _require_no_totals(line: Line, used: Collection[int]) -> None:
+    labels = (cell for i, cell in enumerate(line.cells) if i not in used)
+    if any(map(_TOTALS.fullmatch, labels)):
+        raise InputError(f"line {line.number}: seems to hold totals, not data: remove or rename it")
+
+
+def _read(sheet: Sheet, lines: Sequence[Line], columns: Sequence[int], type_: TensorType) -> Array:
+    values = [sheet.values(line, columns, type_) for line in lines]
     rows = unflattened(table_array(values, type_), type_)
     if type_.dims is None:
         return rows
