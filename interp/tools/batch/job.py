@@ -18,8 +18,8 @@ from interp.tools.reading.problems import blaming
 _SAMPLE_ROWS, _MOST_SAMPLED = 5, 200
 _MOST_PART_ROWS = 1024
 _PART_BYTES = 64 << 20
-_COPIES_OF_OUTPUTS = 4
-"""As arrays, as Arrow and as Parquet, while the next part's are computed."""
+_COPIES_OF_OUTPUTS = 8
+"""As arrays, as Arrow and in Parquet's growing buffers, while the next part's are computed."""
 _DECODERS = 4
 
 

@@ -1,9 +1,13 @@
 """The engine on Ray Data. Workers read and run parts, and this process alone writes them."""
 
 import logging
+import re
 import sys
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -14,9 +18,10 @@ from interp.tools.batch.job import Job
 from interp.tools.batch.local import Keep
 from interp.tools.batch.own_ray import own_ray
 from interp.tools.extras import require_extra
-from interp.tools.plugins import PLUGIN_PREFIX
+from interp.tools.plugins import PLUGIN_PREFIX, load_plugin
 
 _QUIET = {"log_to_driver": False, "logging_level": logging.ERROR}
+_RESULT = pa.schema({"part": pa.int64(), "content": pa.large_binary(), "error": pa.string()})
 _USUAL_THREADS = 4
 _RETRIES = 3
 """A part whose worker dies more often than this is likely to be the cause."""
@@ -41,10 +46,13 @@ def run_on_ray(
         with _connected(address):
             results = _results(job, parts, workers)
             for table in results.iter_batches(batch_size=None, batch_format="pyarrow"):
-                for part, content in zip(table["part"].to_pylist(), table["content"], strict=True):
-                    keep(part, content.as_buffer())
+                for part, content, problem in zip(*table.columns, strict=True):
+                    if problem.is_valid:
+                        raise Error(problem.as_py())
+                    keep(part.as_py(), content.as_buffer())
     except (ray.exceptions.RayError, ConnectionError) as error:
-        raise _explained(error) from error
+        advice = "Finished parts are kept: the same command resumes."
+        raise Error(f"the job failed on Ray: {_reason(error)}\n{advice}") from error
 
 
 def pool_for(nodes: Sequence[int], workers: int | None, threads: int | None) -> Pool:
@@ -86,6 +94,8 @@ def _connected(address: str | None) -> Iterator[None]:
         logger = logging.getLogger("ray.data")
         stack.callback(logger.setLevel, logger.level)
         logger.setLevel(logging.CRITICAL)
+        stack.enter_context(warnings.catch_warnings())
+        warnings.filterwarnings("ignore", "`ray_remote_args`")  # Nothing else limits retries.
         yield
 
 
@@ -98,15 +108,13 @@ def _results(job: Job, parts: Sequence[int], workers: int | None) -> Any:
         raise DeviceError(f"Ray has {gpus} GPUs, too few for {workers} worker(s)")
     nodes = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
     pool = pool_for(nodes, workers, settings.threads)
-    for name, module in [*sys.modules.items()]:
-        if name.startswith(PLUGIN_PREFIX):  # Workers cannot import these by name.
-            ray.cloudpickle.register_pickle_by_value(module)
+    plugins = _plugin_files()
     numbers = ray.data.from_items([{"part": n} for n in parts], override_num_blocks=len(parts))
     numbers.context.enable_progress_bars = False
     numbers.context.print_on_execution_start = False
     return numbers.map_batches(
         _Worker,
-        fn_constructor_args=([ray.put(job)],),
+        fn_constructor_args=(plugins, [ray.put(job)]),
         batch_size=None,
         batch_format="pyarrow",
         compute=ray.data.ActorPoolStrategy(size=min(pool.workers, len(parts))),
@@ -116,28 +124,43 @@ def _results(job: Job, parts: Sequence[int], workers: int | None) -> Any:
     )
 
 
+def _plugin_files() -> list[str]:
+    """Unlike plugins that are modules, these cannot be imported by name."""
+    modules = [module for name, module in [*sys.modules.items()] if name.startswith(PLUGIN_PREFIX)]
+    return [str(Path(str(module.__file__)).absolute()) for module in modules]
+
+
 class _Worker:
-    def __init__(self, references: Sequence[Any]) -> None:
+    """Its errors travel as results, since Ray would wrap them in tracebacks and try again."""
+
+    def __init__(self, plugins: Sequence[str], references: Sequence[Any]) -> None:
+        self._plugins, [self._reference] = plugins, references
+
+    @cached_property
+    def _job(self) -> Job:
+        """It comes by reference, as a model cannot arrive before its custom operators do."""
         import ray
 
-        self._job: Job = ray.get(references[0])
+        for plugin in self._plugins:
+            load_plugin(plugin)
+        job: Job = ray.get(self._reference)
         granted = ray.get_runtime_context().get_assigned_resources().get("CPU", 1)
-        settings = self._job.model.settings._replace(threads=max(int(granted), 1))
-        self._job.model = Model(self._job.model.source, **settings._asdict())
+        settings = job.model.settings._replace(threads=max(int(granted), 1))
+        job.model = Model(job.model.source, **settings._asdict())
+        return job
 
     def __call__(self, numbers: Any) -> Iterator[Any]:
         for part in numbers["part"].to_pylist():
-            chunk = self._job.read(self._job.rows_of(part))
-            content = self._job.encode(chunk, self._job.run(chunk)).to_pybytes()
-            yield pa.table({"part": [part], "content": pa.array([content], pa.large_binary())})
+            result = {"part": part}
+            try:
+                chunk = self._job.read(self._job.rows_of(part))
+                result["content"] = self._job.encode(chunk, self._job.run(chunk)).to_pybytes()
+            except Error as error:
+                result["error"] = str(error)
+            yield pa.Table.from_pylist([result], _RESULT)
 
 
-def _explained(error: BaseException) -> Error:
-    """A worker's own error, without the tracebacks that Ray wraps it in."""
-    cause: BaseException | None = error
-    while cause is not None:
-        error, cause = cause, getattr(cause, "cause", None) or cause.__cause__
-        if isinstance(error, Error) and type(error).__module__ == Error.__module__:
-            return type(error)(str(error))
-    reason = str(error).strip().rpartition("\n")[2]
-    return Error(f"the job failed on Ray: {reason}\nThe same command resumes it.")
+def _reason(error: BaseException) -> str:
+    """The last exception that a traceback from Ray names, or else its first line."""
+    text = str(error).strip()
+    return [text.partition("\n")[0], *re.findall(r"^[\w.]+Error: (.+)", text, re.MULTILINE)][-1]

@@ -60,6 +60,7 @@ class Encoder:
         tally = json.dumps([len(failures), failures[:MOST_EXAMPLES]])
         schema = self.schema.with_metadata({_TALLY_KEY: tally})
         table = pa.table([*columns, pa.array(errors, pa.string())], schema=schema)
+        pa.default_memory_pool().release_unused()  # Arrow would keep earlier parts' buffers.
         sink = pa.BufferOutputStream()
         # Computed floats neither repeat nor compress, and trying takes time from the model.
         options = {

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -72,7 +72,7 @@ class ParquetTable(Table):
     def __init__(self, paths: Sequence[Path], wanted: Wanted) -> None:
         with decoding(_KIND):
             schema = pq.read_schema(paths[0])
-            numeric = [i for i, field in enumerate(schema) if pa.types.is_primitive(field.type)]
+            numeric = [i for i, field in enumerate(schema) if _is_number(field.type)]
             super().__init__(paths, schema.names, wanted, numeric)
             self._groups: list[list[int]] = []
             for path in paths:
@@ -123,7 +123,7 @@ class ParquetTable(Table):
         values = []
         for column in self.chosen[name]:
             value = cells[column][row]
-            if type(value) not in (int, float):
+            if type(value) not in (int, float, np.ndarray):
                 with blaming(f'the column "{self.columns[column]}"'):
                     value = self._decoded(_from_arrow(value), name)
             values.append(value)
@@ -148,11 +148,22 @@ def _plain(array: Any) -> Any:
 
 
 def _cells(array: Any) -> Any:
-    """Numbers are converted at once, since Arrow's scalars are slow to make."""
+    """Numbers and lists of them are converted at once, since Arrow's scalars are slow to make."""
     if pa.types.is_decimal(array.type):
         array = array.cast(pa.float64())
-    is_number = pa.types.is_integer(array.type) or pa.types.is_floating(array.type)
-    return array.to_pylist() if is_number else array
+    if _is_number(array.type):
+        return array.to_pylist()
+    is_list = isinstance(array, pa.ListArray | pa.LargeListArray)
+    if not (is_list and _is_number(array.type.value_type)):
+        return array
+    if array.null_count or array.values.null_count:
+        return array
+    values = array.values.to_numpy()
+    return [values[start:stop] for start, stop in pairwise(array.offsets.to_pylist())]
+
+
+def _is_number(type_: Any) -> bool:
+    return pa.types.is_integer(type_) or pa.types.is_floating(type_)
 
 
 def _from_arrow(cell: Any) -> Any:

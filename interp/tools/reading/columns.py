@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 
 from interp.inputs import convert_input
-from interp.ir.dtypes import BOOL, Array, is_integer
+from interp.ir.dtypes import BOOL, STRING, Array, is_integer
 from interp.ir.errors import InputError
 from interp.ir.types import TensorType
 from interp.tools.reading.problems import quoted
@@ -80,6 +80,8 @@ def row_size(type_: TensorType) -> int | None:
 
 def table_array(values: object, type_: TensorType) -> Array:
     """Cells in the input's dtype. Tables keep integers as floats, so whole floats will do."""
+    if isinstance(values, np.ndarray) and values.dtype == type_.dtype != STRING:
+        return values
     if type_.dtype == BOOL or is_integer(type_.dtype):
         values = _whole(values)
     return convert_input(values, type_.with_shape(None))
