@@ -137,7 +137,7 @@ def test_rewriting_an_old_node_does_not_fold_a_default_away():
     assert_close(interp.load(proto).run({"w": [3, 3]})["y"], f32([0.5, 0.5]))
 
 
-def test_other_initializers_cannot_be_replaced():
+def test_a_weight_that_only_a_subgraph_reads_can_be_replaced():
     proto = parse_model(
         """g (bool c, float[2] x) => (y) {
             y = If(c) <
@@ -149,9 +149,7 @@ def test_other_initializers_cannot_be_replaced():
     )
     model, feeds = interp.load(proto), {"c": True, "x": X}
     assert_close(model.run(feeds)["y"], X + 1)
-    for name in ("w", "inner"):
-        with pytest.raises(interp.InputError, match=f'no input "{name}"'):
-            model.run(feeds | {name: X})
+    assert_close(model.run(feeds | {"w": 3 * X})["y"], 3 * X + 1)
 
 
 def test_a_damaged_file_loads_or_gets_an_error_of_ours():
