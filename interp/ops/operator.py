@@ -77,10 +77,13 @@ class Operator(_Attributes):
         Several results are a tuple, since a list is a sequence. An operator with subgraphs is also
         handed `run`, a `RunBody`.
         """
+        return tuple(_run(self.expansion_for(inputs), [x for x in inputs if x is not None]))
+
+    def expansion_for(self, inputs: Sequence[Data]) -> Graph:
+        """The expansion for this data, as a graph of the inputs that are present."""
         tensors = [None if x is None else Tensor(Value(type=type_of(x))) for x in inputs]
         results = [result.value for result in as_list(self.expand(*tensors))]
-        given = {t.value: x for t, x in zip(tensors, inputs, strict=True) if t is not None}
-        return tuple(_run(Graph([*given], nodes_behind(results), results), [*given.values()]))
+        return Graph([t.value for t in tensors if t is not None], nodes_behind(results), results)
 
     def expand(self, *inputs: Any, **stage: Any) -> Any:
         """The same computation in other operators, written with `Tensor`."""

@@ -11,6 +11,7 @@ from interp.ir.errors import ShapeError
 from interp.ir.graph import Graph
 from interp.ir.limits import RUN_MEMORY
 from interp.ir.types import UNKNOWN, Data, SequenceType, TensorType, Type, join, type_of
+from interp.ops.arrays import on_one_device
 from interp.ops.control.base import BODY_ERRORS, Outside
 from interp.ops.rules import checked_axis
 from interp.ops.semantics import infer_contents, infer_types
@@ -68,7 +69,8 @@ def stacked(items: Sequence[Data], axis: int = 0) -> Array:
             raise ShapeError(f"a scan output must be a tensor, but is a {type_of(item)}")
         if item.shape != first.shape or item.dtype != first.dtype:
             raise ShapeError(f"a scan output changes from {type_of(first)} to {type_of(item)}")
-    return np.stack(items, checked_axis(axis, first.ndim + 1, "the scan output's axis"))
+    axis = checked_axis(axis, first.ndim + 1, "the scan output's axis")
+    return np.stack(on_one_device(items), axis)
 
 
 def empty_stacks(body: Graph, inputs: Sequence[Type], axes: Sequence[int]) -> list[Array]:

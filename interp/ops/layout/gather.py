@@ -9,7 +9,7 @@ from interp.ir.dims import Dim, at_least, product
 from interp.ir.dtypes import Array
 from interp.ir.errors import InputError, ShapeError
 from interp.ir.types import TensorType, Undetermined
-from interp.ops.arrays import array_module, checked_indices
+from interp.ops.arrays import array_module, checked_indices, open_grid
 from interp.ops.gradients import Outputs
 from interp.ops.layout.base import Movement
 from interp.ops.layout.gather_gradient import GatherGradient
@@ -77,7 +77,7 @@ def require_element_indices(x: TensorType, indices: TensorType, axis: int) -> No
 
 def element_offsets(x: Array, indices: Array, axis: int) -> Array:
     """Where in the flattened `x` each index along `axis` points."""
-    coordinates = list(array_module(x).indices(indices.shape, sparse=True))
+    coordinates = open_grid(x, indices.shape)
     coordinates[axis] = checked_indices(indices, x.shape[axis])
     offsets = coordinates[0]
     for size, coordinate in zip(x.shape[1:], coordinates[1:], strict=True):
@@ -155,7 +155,7 @@ class ReverseSequence(Movement):
         size = x.shape[self.time_axis]
         if (outside := (lengths < 0) | (lengths > size)).any():
             raise InputError(f"the sequence length {lengths[outside][0]} is outside [0, {size}]")
-        index = list(array_module(x).indices(x.shape[:2], sparse=True))
+        index = open_grid(x, x.shape[:2])
         steps, ends = index[self.time_axis], lengths.astype(np.int64)[index[self.batch_axis]]
         index[self.time_axis] = np.where(steps < ends, ends - 1 - steps, steps)
         return x[tuple(index)]

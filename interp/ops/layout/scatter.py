@@ -8,7 +8,7 @@ from interp.ir.conditions import require_at_least
 from interp.ir.dtypes import FLOAT64, INT64, Array, is_float, is_integer
 from interp.ir.errors import InputError, ShapeError
 from interp.ir.types import TensorType, Undetermined
-from interp.ops.arrays import array_module, widen
+from interp.ops.arrays import array_module, open_grid, widen
 from interp.ops.elementwise.arithmetic import Mod
 from interp.ops.gradients import Outputs
 from interp.ops.layout.gather import (
@@ -182,8 +182,8 @@ class TensorScatter(Operator):
         return cache
 
     def eval(self, cache: Array, update: Array, starts: Array | None = None) -> Array:
-        xp, size, length = array_module(cache), cache.shape[self.axis], update.shape[self.axis]
-        samples, steps = xp.indices((len(cache), length), sparse=True)
+        size, length = cache.shape[self.axis], update.shape[self.axis]
+        samples, steps = open_grid(cache, (len(cache), length))
         if starts is not None:
             starts = starts.astype(INT64)
             last = size - length

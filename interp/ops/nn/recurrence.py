@@ -153,7 +153,7 @@ class Recurrence(Operator):
         """
         steps, lengths = len(projected), lengths[:, None]
         y = array_module(projected).zeros((steps, *states[0].shape), projected.dtype)
-        shortest = int(lengths.min(initial=steps))
+        shortest = int(lengths.min()) if lengths.size else steps
         for t in reversed(range(steps)) if backwards else range(steps):
             following = self.step(projected[t], states, cell)
             if t < shortest:

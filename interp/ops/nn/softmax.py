@@ -27,7 +27,7 @@ class AlongAxis(Operator):
 
 def _below_peak(x: Array, axis: int) -> Array:
     """`x` less the greatest of its line, so that no exponential overflows."""
-    shifted: Array = x - x.max(axis, keepdims=True, initial=-np.inf)
+    shifted: Array = x - x.max(axis, keepdims=True) if x.size else x
     return shifted
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from interp.ir.dims import Dim, maximum, minimum, product, unknown_dim
 from interp.ir.dtypes import BOOL, FLOAT64, Array, finite_range, is_float, is_integer
 from interp.ir.types import TensorType, Undetermined
-from interp.ops.arrays import widen
+from interp.ops.arrays import extreme_along, widen
 from interp.ops.gradients import Outputs
 from interp.ops.layout.base import all_known, unknown_dims
 from interp.ops.operator import Operator
@@ -154,7 +154,8 @@ class ReduceMax(ExtremeReduction):
         return maximum(a, b)
 
     def combine(self, x: Array, axes: tuple[int, ...]) -> Any:
-        return x.max(axes, initial=-np.inf if is_float(x.dtype) else finite_range(x.dtype)[0])
+        least = -np.inf if is_float(x.dtype) else finite_range(x.dtype)[0]
+        return extreme_along(x, "max", axes, of_none=least)
 
 
 @operator
@@ -166,4 +167,5 @@ class ReduceMin(ExtremeReduction):
         return minimum(a, b)
 
     def combine(self, x: Array, axes: tuple[int, ...]) -> Any:
-        return x.min(axes, initial=np.inf if is_float(x.dtype) else finite_range(x.dtype)[1])
+        greatest = np.inf if is_float(x.dtype) else finite_range(x.dtype)[1]
+        return extreme_along(x, "min", axes, of_none=greatest)
