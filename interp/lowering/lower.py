@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from interp.ir.graph import Graph, Node, Value
-from interp.ir.types import TensorType
+from interp.ir.limits import RUN_MEMORY
+from interp.ir.types import TensorType, least_bytes
 from interp.lowering.builder import Builder
 from interp.lowering.copies import dense_copy
 from interp.lowering.expressions import Expression, linearised
@@ -41,6 +42,8 @@ def lower(graph: Graph, build: Builder, rules: Rules) -> Lowered:
 
 def _lower_group(build: Builder, group: Group) -> None:
     node, rule = group.members[0]
+    # A rule may fill tables that are as long as an axis of its result.
+    RUN_MEMORY.require(least_bytes(node.outputs[0].type))
     if rule is None:
         _lower_to_definition(build, node)
     elif rule.several_outputs:
