@@ -1,5 +1,6 @@
 """From a typed graph to steps and buffers."""
 
+from collections import Counter
 from typing import NamedTuple
 
 from interp.ir.graph import Graph, Node, Value
@@ -12,7 +13,7 @@ from interp.lowering.fusion import Group, fuse
 from interp.lowering.joins import Joins
 from interp.lowering.rules import Rules
 from interp.lowering.slots import assign_slots
-from interp.lowering.steps import DefinitionStep, Place, Step
+from interp.lowering.steps import DefinitionStep, Place, Step, buffer_of
 from interp.lowering.view import Buffer, View
 from interp.runtime.backend import StepInfo
 
@@ -29,15 +30,25 @@ def lower(graph: Graph, build: Builder, rules: Rules) -> Lowered:
     inputs = [Buffer("given") for _ in graph.inputs]
     build.places.update(zip(graph.inputs, inputs, strict=True))
     build.joins = Joins(graph if build.joins_in_place else None)
+    formulas: dict[int, Buffer] = {}
     for group in fuse(graph, rules):
         labels = (label for node, _ in reversed(group.members) for label in node.labels)
         build.labels, build.result = tuple(dict.fromkeys(labels)), group.result
         _lower_group(build, group)
+        if group.is_open and not group.anchor:
+            formulas[id(build.steps[-1])] = buffer_of(build.places[group.result])
     handed_over = {value: _hand_over(build, value) for value in dict.fromkeys(graph.outputs)}
+    build.steps = _without_unread(build.steps, formulas)
     uses = [[b for b in step.buffers if b.home == "arena"] for step in build.steps]
     donors = {buffer: buffer.donors for used in uses for buffer in used}
     slots = assign_slots(uses, donors, lambda buffer: build.estimate(buffer.size))
     return Lowered(build.steps, inputs, [handed_over[value] for value in graph.outputs], slots)
+
+
+def _without_unread(steps: list[Step], results: dict[int, Buffer]) -> list[Step]:
+    """A rule may compute an operand by itself. `results` go by the identity of their steps."""
+    users = Counter(b for step in steps for b in set(step.buffers) if b.home == "arena")
+    return [step for step in steps if id(step) not in results or users[results[id(step)]] != 1]
 
 
 def _lower_group(build: Builder, group: Group) -> None:

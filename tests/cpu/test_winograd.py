@@ -71,6 +71,18 @@ def test_one_plan_serves_any_size_and_a_residual_is_its_input():
 
 
 @pytest.mark.parametrize(
+    ("alpha", "outputs", "formulas"), [(0.1, "y", 0), (0.1, "y r", 1), (-0.5, "y", 1), (2, "y", 1)]
+)
+@pytest.mark.usefixtures("_always")
+def test_a_leaky_relu_is_applied_on_reading(alpha, outputs, formulas):
+    body = f"""a = Conv<pads=[1, 1]>(x, w); r = LeakyRelu<alpha={float(alpha)}>(a);
+        b = Conv<pads=[1, 1]>(r, w); y = Add(a, b)"""
+    proto = text_model("float[1, 32, n] x", body, outputs, w=_filters(32, 32, 3))
+    _, kernels = check(proto, {"x": _normal(1, 32, 99)}, **CLOSE)
+    assert (kernels.count("winograd"), kernels.count("formula")) == (2, formulas)
+
+
+@pytest.mark.parametrize(
     ("x", "w"), [((1, 64, 48, 48), (64, 64, 3, 3)), ((1, 64, 2000), (64, 64, 7))]
 )
 def test_error(x, w):

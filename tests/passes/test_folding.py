@@ -52,6 +52,25 @@ def test_convolutions_near_misses(rest, s, w):
     assert operators(graph) == f"Conv {rest[:3]}"
 
 
+@pytest.mark.parametrize("convolution", list(CONVOLUTIONS)[:2])
+@pytest.mark.parametrize(
+    ("before", "left"),
+    [
+        ("z = Mul(x, s)", "Conv"),
+        ("d = Div(x, half); e = Mul(s, d); z = Add(e, half)", "Add Conv"),
+        ("d = Mul(x, half); z = Add(d, s)", "Add Conv"),
+        ("z = Mul(x, along)", "Mul Conv"),
+        ("z = Mul(x, zero)", "Mul Conv"),
+        ("z = Mul(x, tiny)", "Mul Conv"),
+    ],
+)
+def test_scales_of_the_input_fold_and_its_shifts_stay(convolution, before, left):
+    constants = {"s": normal(4, 1, 1), "along": normal(6), "zero": 0.0, "tiny": 1e-38}
+    constants = CHANNELS | constants | {"w": CONVOLUTIONS[convolution]}
+    body = f"{before}; y = {convolution.replace('(x', '(z')}"
+    assert operators(recognised(body, IMAGE, **constants)) == left
+
+
 def test_a_convolution_that_is_read_twice_is_computed_once():
     body = "c = Conv(x, w); d = Mul(c, s); y = Add(d, c)"
     assert operators(recognised(body, IMAGE, w=normal(6, 4, 1, 1), **CHANNELS)) == "Conv Mul Add"

@@ -3,8 +3,9 @@
 import math
 from dataclasses import dataclass
 
-from interp.backends.cpu.codegen.emit import Code, Routine, Span, Variable
+from interp.backends.cpu.codegen.emit import Code, Routine, Variable
 from interp.backends.cpu.codegen.numbers import Num, maximum, where
+from interp.backends.cpu.routines.ordered import column_spans
 from interp.ir.dtypes import FLOAT32, FLOAT64
 
 
@@ -76,7 +77,7 @@ class Resample(Routine):
             taps = [row * self.taps + tap for tap in range(self.taps)]
             lines = [source + code.word(indices, tap) * pitch for tap in taps]
             shares = [code.load(weights, FLOAT32, tap * 4) for tap in taps]
-            spans = [Span(code, code.number(0), 1)] if self.has_one_column else code.spans(columns)
+            spans = column_spans(code, columns, self.has_one_column)
             for span in spans:
                 terms = [span.load(x, FLOAT32) * w for x, w in zip(lines, shares, strict=True)]
                 span.store(sum(terms[1:], terms[0]), result + row * pitch)

@@ -26,6 +26,8 @@ class Transform(Routine):
     down: Stages
     across: Stages
     has_table: bool
+    slope: float = 1
+    """What negative inputs from a table are multiplied by. It is positive, and at most 1."""
 
     def emit(
         self,
@@ -43,7 +45,8 @@ class Transform(Routine):
             def pixel(index: int, offset: Num = offset) -> Num:
                 if self.has_table:
                     code.prefetch(address := code.word(source, index), offset + source_pitch)
-                    return code.load(address, FLOAT32, offset, code.lanes)
+                    x = code.load(address, FLOAT32, offset, code.lanes)
+                    return x if self.slope == 1 else x.at_least(x * self.slope)
                 return code.load(source + offset, FLOAT32, source_pitch * index, code.lanes)
 
             columns = [

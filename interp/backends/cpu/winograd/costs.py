@@ -45,6 +45,7 @@ class Work(NamedTuple):
     channels: int
     chunks: int
     chunk_width: int
+    panel_width: int
     tile_height: int
     lanes: int
 
@@ -123,8 +124,8 @@ def blocks(work: Work, patches: int, threads: int) -> tuple[int, ...]:
         return (rounds + slack) * work.cycles(each, ceil_div(work.chunks, split[1]), rate)
 
     fewest = ceil_div(patches, _most_patches(work))
-    more = {min(count, patches) for count in (2 * fewest, ceil_div(fewest, threads) * threads)}
-    splits = itertools.product(sorted({fewest, *more}), _divisors(work.chunks))
+    counts = {*(fewest * times for times in range(1, 5)), ceil_div(fewest, threads) * threads}
+    splits = itertools.product(sorted(min(n, patches) for n in counts), _divisors(work.chunks))
     patch_blocks, chunk_blocks = min(splits, key=duration)
     most = ceil_div(patches, patch_blocks)
     input_pitch, sum_pitch = (_odd_lines(4 * most * n) for n in (work.channels, work.chunk_width))

@@ -16,6 +16,7 @@ from interp.backends.cpu.steps import derive
 from interp.backends.cpu.sweeps import grid_of
 from interp.backends.cpu.weights import filter_panel_width, tile_height
 from interp.backends.cpu.winograd.costs import Extent, Work, blocks, fastest
+from interp.backends.cpu.winograd.rectifiers import rectified
 from interp.backends.cpu.winograd.schemes import Scheme, scheme
 from interp.ir.dims import Dim, minimum
 from interp.ir.dtypes import FLOAT32, Array
@@ -38,11 +39,20 @@ def plan_winograd(build: Builder, node: Node) -> Work | None:
     if channels < lanes or 2 * filters <= lanes or any(a.stride > 1 < a.dilation for a in window):
         return None
     width = filter_panel_width(build, filters)
+    if width == 4 * lanes and width * channels > _CHUNK_WEIGHTS:
+        width //= 2  # Such layers have few patches, so threads need many chunks to share.
     panels, most = -(-filters // width), min(_CHUNK_WEIGHTS // channels, _MAX_CHUNK_WIDTH) // width
     joined = max(count for count in range(1, max(most, 1) + 1) if panels % count == 0)
     none = scheme(1, 1, 1)
     model = Work(
-        none, none, channels, panels // joined, joined * width, tile_height(build, width), lanes
+        none,
+        none,
+        channels,
+        panels // joined,
+        joined * width,
+        width,
+        tile_height(build, width),
+        lanes,
     )
     y, x = (
         Extent(build.typical(a.count), build.typical(a.kernel), a.stride, a.dilation)
@@ -53,8 +63,9 @@ def plan_winograd(build: Builder, node: Node) -> Work | None:
 
 
 def launch_winograd(build: Builder, node: Node, work: Work, finish: Finish) -> View:
-    x, shape = as_image(build, build.view(node.operands[0])), node.outputs[0].tensor.shape
-    window, width = window_of(node), filter_panel_width(build, shape[1])
+    x, slope = rectified(build, node.operands[0])
+    x, shape = as_image(build, x), node.outputs[0].tensor.shape
+    window, width = window_of(node), work.panel_width
     down, across = (
         Patches(travel, axis.dilation, each.inputs, each.outputs, _patch_count(axis, each))
         for travel, axis, each in zip(
@@ -78,13 +89,15 @@ def launch_winograd(build: Builder, node: Node, work: Work, finish: Finish) -> V
         patches=patches,
         points=work.points,
         channels=work.channels,
-        weights=_transformed(build, node.operands[1].constant, work, width),
+        weights=_transformed(build, node.operands[1].constant, work),
         chunk_width=work.chunk_width,
         panel_width=width,
         tile_height=work.tile_height,
         weights_are_near=int(work.weights_are_near),
         space=Workspace(*space),
-        to_points=build.routine(Transform(work.down.input_stages, work.across.input_stages, True)),
+        to_points=build.routine(
+            Transform(work.down.input_stages, work.across.input_stages, True, slope)
+        ),
         tile=build.routine(ProductTile(width // work.lanes, height=work.tile_height)),
         to_outputs=build.routine(
             Transform(work.down.output_stages, work.across.output_stages, False)
@@ -107,7 +120,9 @@ def _patch_count(axis: Axis, each: Scheme) -> Dim:
     return axis.count // span * axis.dilation + minimum(axis.count % span, axis.dilation)
 
 
-def _transformed(build: Builder, weights: Any, work: Work, width: int) -> View:
+def _transformed(build: Builder, weights: Any, work: Work) -> View:
+    width = work.panel_width
+
     def make() -> Array:
         to_points = np.kron(work.down.of_taps, work.across.of_taps).astype(FLOAT32)
         size = 4 * work.chunks * work.points * work.channels * work.chunk_width
