@@ -9,7 +9,7 @@ import pytest
 from interp.backends.cpu.codegen import objects
 from interp.backends.cpu.routines import dots
 from interp.backends.cpu.routines.block import Slot
-from interp.backends.cpu.routines.blocked import BlockedTile
+from interp.backends.cpu.routines.blocked import CodeTile, Unpacking
 from interp.backends.cpu.routines.dots import DotTile
 from interp.backends.cpu.routines.extremes import Extremes
 from interp.backends.cpu.routines.formula import Formula
@@ -91,7 +91,8 @@ def test_other_routines_compile(target, monkeypatch):
         for i, name in enumerate(chain)
     ]
     formula = Formula((Slot(FLOAT16, "adjacent"),) * 2, tuple(terms))
-    for routine in (formula, Extremes((result, result, row)), BlockedTile(4, has_zeros=True)):
+    readers = CodeTile(4, has_zeros=True), Unpacking(8, has_zeros=False)
+    for routine in (formula, Extremes((result, result, row)), *readers):
         text = _assembly(routine, target, monkeypatch)
         assert "entry:" in text
         assert set(re.findall(r"(?:movabsq\s+\$|\sbl\s+|:abs_g0_nc:)([a-z_]\w*)", text)) <= {

@@ -97,7 +97,7 @@ def test_a_depth_of_several_chunks():
     w = _dequantized(
         s, _codes(s, (8192, 70), ml_dtypes.int4), (512, 70), ml_dtypes.int4, axis=0, block_size=16
     )
-    s.check(s.node("MatMul", s.input(quarters(20, 8192)), w), rtol=0, atol=0)
+    s.check(s.node("MatMul", s.input(quarters(200, 8192)), w), rtol=0, atol=0)
 
 
 def test_weights_stay_small_and_keep_their_precision():

@@ -3,17 +3,21 @@
 import hashlib
 import math
 from collections.abc import Callable
-from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from interp.backends.cpu.builder import Builder
-from interp.backends.cpu.kernels.windows import Travel
+from interp.backends.cpu.epilogues import Finish, finishing
+from interp.backends.cpu.kernels.blocked import CHUNK, Blocked, blocked
+from interp.backends.cpu.kernels.grid import ceil_div
 from interp.backends.cpu.memory import aligned_bytes
-from interp.backends.cpu.products import Contraction, Finish, launch_product, matrix_rows
-from interp.backends.cpu.routines.blocked import PANEL_VECTORS, BlockedTile
-from interp.backends.cpu.weights import Packed
+from interp.backends.cpu.products import wanted_tasks
+from interp.backends.cpu.routines.blocked import CODE_TILE_ROWS, PANEL_VECTORS, CodeTile, Unpacking
+from interp.backends.cpu.routines.tiles import ProductTile
+from interp.backends.cpu.steps import derive
+from interp.backends.cpu.sweeps import grid_of
 from interp.backends.cpu.words import padded
 from interp.ir.dims import product
 from interp.ir.dtypes import FLOAT32, UINT8, Array
@@ -23,6 +27,8 @@ from interp.lowering.view import Buffer, View
 LEAST_BLOCK = 16
 """Blocks are multiples of this, which is whole words for codes of 2 bits."""
 _LONGEST_BLOCK = 128
+_MOST_ROWS, _MOST_COLUMNS = 192, 128
+_PITCH = 4 * (_MOST_COLUMNS + 16)
 
 
 class BlockedWeights(NamedTuple):
@@ -41,38 +47,60 @@ class BlockedWeights(NamedTuple):
 
 
 def launch_blocked(build: Builder, a: View, weights: BlockedWeights, finish: Finish) -> View:
-    block = math.gcd(weights.block_size, _LONGEST_BLOCK)
-    blocks, columns = -(-weights.depth // block), len(weights.scales)
-    tile = BlockedTile(weights.bits, bool((weights.zeros != 1 << (weights.bits - 1)).any()))
+    length, columns = math.gcd(weights.block_size, _LONGEST_BLOCK), len(weights.scales)
+    tile = CodeTile(weights.bits, bool((weights.zeros != 1 << (weights.bits - 1)).any()))
     shape, rows = (*a.shape[:-1], columns), product(a.shape[:-1])
     a = reshaped(build, a, (rows, weights.depth))
-    if weights.depth % block or not a.is_adjacent(1):
-        a = padded(build, a, a.shape, [(0, 0), (0, -weights.depth % block)])
-    panels = _panels(build, weights, tile, block)
-    *_, depth, width = panels.shape
-    packed = View(Buffer("constant", array=panels), FLOAT32, (1, columns), (0, 4 * blocks * depth))
-    windows = matrix_rows(0)._replace(
-        is_matrix=False,
-        x=Travel(count=rows, step=1, start=0, size=rows, reach=0, stride=a.strides[0]),
-        taps=blocks,
-        tap_offsets=[4 * block * index for index in range(blocks)],
-        tap_positions=[0] * (3 * blocks),
+    if weights.depth % length or not a.is_adjacent(1):
+        a = padded(build, a, a.shape, [(0, 0), (0, -weights.depth % length)])
+    panels, level = _panels(build, weights, tile, length), build.machine.target.level
+    _, blocks, block_rows, width = panels.shape
+    strides = 0, 4 * blocks * block_rows
+    packed = View(Buffer("constant", array=panels), FLOAT32, (rows, columns), strides)
+    factors = a.narrowed(1, 0, 1).broadcast(packed.shape), packed
+
+    def arrange(view: View) -> View:
+        return reshaped(build, view, packed.shape)
+
+    result, views, epilogue = finishing(
+        build, finish, shape, range(len(shape)), arrange, _PITCH, factors
     )
-    contraction = Contraction(
-        tile,
-        source=replace(a, shape=(1, 1)),
-        windows=windows,
-        depth=depth,
-        weights=Packed(packed, width),
-        shape=shape,
-        order=range(len(shape)),
-        arrange=lambda view: reshaped(build, view, (rows, columns)),
+    tasks, scratch, *task = derive(
+        _tasks, 4, rows, columns, weights.depth, width, build.machine.threads
     )
-    return launch_product(build, contraction, finish, f"matmul of {weights.bits}-bit weights")
+    routines = tile, Unpacking(tile.bits, tile.has_zeros), ProductTile(level.tile_vectors)
+    sizes = blocks, length, 4 * block_rows * width, width, level.tile_vectors * level.lanes
+    arguments = Blocked._make(
+        (
+            grid_of([*views, *factors]),
+            *sizes,
+            *task,
+            CODE_TILE_ROWS,
+            *map(build.routine, routines),
+            epilogue,
+        )
+    )
+    build.launch(
+        blocked, arguments, tasks, scratch=scratch, name=f"matmul of {tile.bits}-bit weights"
+    )
+    return result
 
 
-def _panels(build: Builder, weights: BlockedWeights, tile: BlockedTile, block: int) -> Array:
-    """As [panel, block, row, column], with the rows that `BlockedTile` describes."""
+@lru_cache(maxsize=256)
+def _tasks(rows: int, columns: int, depth: int, width: int, threads: int) -> tuple[int, ...]:
+    """Their number, each thread's scratch bytes, the blocks of rows, and the columns of a task.
+
+    Each block of rows unpacks the weights again, so only columns are split for the threads' sake.
+    """
+    wanted, row_blocks = wanted_tasks(rows * columns * depth, threads), ceil_div(rows, _MOST_ROWS)
+    wide = _MOST_COLUMNS
+    while (tasks := row_blocks * ceil_div(columns, wide)) < wanted and wide > width:
+        wide //= 2
+    return tasks, 4 * CHUNK * wide + ceil_div(rows, row_blocks) * _PITCH, row_blocks, wide
+
+
+def _panels(build: Builder, weights: BlockedWeights, tile: CodeTile, block: int) -> Array:
+    """As [panel, block, row, column], with the rows that its routines describe."""
     width, middle = PANEL_VECTORS * build.machine.target.lanes, 1 << (weights.bits - 1)
     header = [weights.scales, weights.zeros.astype(FLOAT32) - middle][: 1 + tile.has_zeros]
     header = [np.ascontiguousarray(x, FLOAT32) for x in header]

@@ -16,6 +16,7 @@ from interp.backends.cpu.products import Finish, launch_product
 from interp.backends.cpu.routines.dots import Dot, DotTile
 from interp.backends.cpu.rules.matmul import contraction_of
 from interp.backends.cpu.rules.windows import direct_contraction
+from interp.backends.cpu.weights import tile_height
 from interp.ir.dims import Dim, Shape, ceil_div
 from interp.ir.dtypes import FLOAT32, Array, DType
 from interp.ir.graph import Node, Value
@@ -95,7 +96,8 @@ class WordProduct:
             plain = direct_contraction(build, node, product.group)
         else:
             plain = contraction_of(build, node)
-        tile = DotTile(plain.weights.width // build.machine.target.lanes, dot=self._dot)
+        width, lanes = plain.weights.width, build.machine.target.lanes
+        tile = DotTile(width // lanes, height=tile_height(build, width), dot=self._dot)
         name = f"{product.name.lower()} of {self._dot.name}"
         return launch_product(build, replace(plain, tile=tile), finish, name)
 

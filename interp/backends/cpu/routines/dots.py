@@ -53,7 +53,7 @@ class Dot:
 
     def _spelled_out(self, total: Num, x: Num, weight: Num) -> Num:
         """What the instructions mean, in arithmetic that any processor has."""
-        for a, b in zip(_fields(x, self.left), _fields(weight, self.right), strict=True):
+        for a, b in zip(fields_of(x, self.left), fields_of(weight, self.right), strict=True):
             total += a * b
         return total
 
@@ -72,9 +72,9 @@ def _flushed(word: Num) -> Num:
     return where(abs(x) < 2.0**-126, x * 0, x)
 
 
-def _fields(word: Num, dtype: DType) -> list[Num]:
+def fields_of(word: Num, dtype: DType, bits: int | None = None) -> list[Num]:
     """The numbers in a word, lowest first, as int32. They have the signedness of `dtype`."""
-    bits = 8 * dtype.itemsize
+    bits = bits or 8 * dtype.itemsize
     word = word.bits(INT32 if dtype.kind == "i" else _UINT32)
     return [((word << (32 - end)) >> (32 - bits)).bits(INT32) for end in range(bits, 33, bits)]
 
