@@ -82,7 +82,7 @@ def conformance(
     """
     from interp.tools.conformance.cases import FolderCase
     from interp.tools.conformance.engines import Settings
-    from interp.tools.conformance.expected import expected_failures
+    from interp.tools.conformance.expected import built_in_failures, expected_failures
     from interp.tools.conformance.gradients import differentiable
     from interp.tools.conformance.report import Report
     from interp.tools.conformance.runner import run_cases, select_cases
@@ -97,7 +97,11 @@ def conformance(
         raise click.UsageError("the suite paddle is for interp, not for a --backend")
     if junit:
         require_writable(junit)
-    expected = expected_failures(lists, built_in=settings.is_interp and not settings.gradients)
+    is_ours = settings.is_interp and not settings.gradients
+    known = (
+        built_in_failures(settings.device.lower(), optimize=settings.optimize) if is_ours else {}
+    )
+    expected = expected_failures(lists, known)
     with spinner() as say:
         say("Collecting cases. ONNX's are generated once, and cached")
         cases = select_cases(suites, folders, pattern)

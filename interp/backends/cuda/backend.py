@@ -10,7 +10,7 @@ from interp.backends.cuda.binding import Binding
 from interp.backends.cuda.builder import Builder
 from interp.backends.cuda.card import Card, DeviceArray
 from interp.backends.cuda.definitions import CudaNodeRunner
-from interp.backends.cuda.memory import Store, allocation_of, each_array
+from interp.backends.cuda.memory import Store, allocation_of, each_array, fetched
 from interp.backends.cuda.rule import RULES
 from interp.backends.cuda.schedule import Schedule
 from interp.ir.dims import evaluate
@@ -50,8 +50,9 @@ class CudaBackend:
     def lower(self, graph: Graph, typical: Sizes) -> Program:
         build = Builder(self._card, self._tf32, typical, graph.outputs)
         outputs = [_left_on_host(build, value) for value in graph.outputs]
-        lowered = lower(Graph(graph.inputs, graph.nodes, outputs), build, RULES)
-        return CudaProgram(Schedule(lowered, build, self._store))
+        with self._card.turn():
+            lowered = lower(Graph(graph.inputs, graph.nodes, outputs), build, RULES)
+            return CudaProgram(Schedule(lowered, build, self._store))
 
     def node_runner(self, node: Node) -> NodeRunner:
         return CudaNodeRunner(self._card, node)
@@ -59,9 +60,6 @@ class CudaBackend:
     def run(self, runner: Runner, inputs: Sequence[Data]) -> list[Data]:
         card, given = self._card, list(inputs)
         taken = {allocation_of(x) for x in _arrays(given) if card.holds(x)}
-
-        def fetched(x: DeviceArray) -> Data:
-            return card.download(x) if card.holds(x) else x
 
         def unshared(x: DeviceArray) -> Data:
             if not card.holds(x):
@@ -72,7 +70,8 @@ class CudaBackend:
             return x
 
         with card.turn():
-            return owned(each_array(runner(given), unshared if taken else fetched))
+            results = runner(given)
+            return owned(each_array(results, unshared) if taken else fetched(card, results))
 
 
 def _arrays(data: Data) -> list[Data]:

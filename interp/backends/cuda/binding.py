@@ -19,9 +19,11 @@ from interp.ir.errors import DeviceError, Error, InputError, ShapeError
 from interp.ir.types import Data, is_array
 from interp.lowering.steps import DefinitionStep, Place, buffer_of
 from interp.lowering.view import Buffer, View
+from interp.ops.operator import Operator, RunBody
 from interp.ops.semantics import blame, evaluate
 from interp.runtime.backend import Sizes
 from interp.runtime.deadline import check_deadline
+from interp.runtime.eager import run_eagerly
 from interp.runtime.recording import Recording, StepRecord, current_recording
 
 _GRANULE = 256
@@ -105,6 +107,11 @@ def _made(sizes: Sizes, buffer: Buffer) -> Array:
     array = buffer.make(sizes)
     array.flags.writeable = False
     return array
+
+
+def _evaluated(inputs: list[Data], run_body: RunBody, op: Operator) -> list[Data]:
+    """A program's nodes have no subgraphs, and its plan has checked their inputs."""
+    return evaluate(op, inputs)
 
 
 class _Run:
@@ -210,7 +217,7 @@ class _Run:
         assert isinstance(step, DefinitionStep)
         inputs = [place and self.read(place) for place in step.inputs]
         try:
-            results = self._schedule.placements[number].run(partial(evaluate, step.op), inputs)
+            results = self._schedule.placements[number].run(_evaluated, inputs, run_eagerly)
             for place, result in zip(step.outputs, results, strict=False):
                 if isinstance(place, View):
                     self._require_type(place, result)

@@ -50,7 +50,7 @@ def _open(ordinal: int) -> "Card":
         count = 0
     if ordinal >= count:
         found = f"only cuda:0 to cuda:{count - 1}" if count else "no GPU"
-        raise DeviceError(f"there is no cuda:{ordinal}: NVIDIA's driver finds {found}")
+        raise DeviceError(f"there is no cuda:{ordinal}: the driver finds {found}")
     with _reworded(cupy):
         return Card(cupy, ordinal)
 

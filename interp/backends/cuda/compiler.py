@@ -10,7 +10,7 @@ from interp.runtime.code_cache import cached_code
 
 ENTRY = "interp_kernel"
 KERNELS = Path(__file__).with_name("kernels")
-_OPTIONS = ["--std=c++17", "--fmad=false"]
+_OPTIONS = ["--std=c++17", "--device-as-default-execution-space", "--fmad=false"]
 """A product is rounded before it is added, as in the definitions, unless a kernel says `fma`."""
 
 

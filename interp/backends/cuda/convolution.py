@@ -5,7 +5,7 @@ the features are [batch, features, *counts]. Each is computed from the other two
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from interp.backends.cuda.builder import Builder
 from interp.backends.cuda.libraries.cudnn import FORWARD, TO_FILTERS, TO_IMAGE, Direction, Problem
@@ -13,7 +13,7 @@ from interp.backends.cuda.maps import Source, filled
 from interp.backends.cuda.products import multiply_into
 from interp.backends.cuda.steps import Call, Size
 from interp.backends.cuda.structs import PACK_BYTES, wide
-from interp.backends.cuda.windows import Walker, channels_last, unfolded, windowed
+from interp.backends.cuda.windows import Walker, channels_last, padded, unfolded, windowed
 from interp.ir.conditions import assume_at_least, assume_equal
 from interp.ir.dims import Dim, Shape, product
 from interp.ir.dtypes import FLOAT32, DType, is_narrow_float
@@ -40,7 +40,7 @@ class Convolving:
         return self.image[0], self.filters[0], *counts(self.window)
 
     def forward(self, image: Value, filters: Value) -> View:
-        if result := self._by_cudnn(FORWARD, image, filters):
+        if result := self._by_cudnn_with_any_pads(FORWARD, image, filters):
             return result
         order = channels_last(len(self.image))
         result = self.build.empty(self.dtype, self.features, order)
@@ -50,7 +50,7 @@ class Convolving:
         return result
 
     def to_filters(self, image: Value, features: Value) -> View:
-        if result := self._by_cudnn(TO_FILTERS, image, features):
+        if result := self._by_cudnn_with_any_pads(TO_FILTERS, image, features):
             return result
         order = channels_last(len(self.image))
         result = self.build.empty(self.dtype, self.filters, order)
@@ -117,8 +117,30 @@ class Convolving:
         is_fit = view.transposed(order).is_dense and view.offset % PACK_BYTES == 0
         return view if is_fit else dense_copy(self.build, view, order)
 
+    @property
+    def _cudnn_order(self) -> list[int]:
+        rank = len(self.image)
+        return channels_last(rank) if self._uses_tensor_cores else list(range(rank))
+
+    def _by_cudnn_with_any_pads(
+        self, direction: Direction, image: Value, other: Value
+    ) -> View | None:
+        """Padding that differs between the ends, as SAME often gives, is put into a copy."""
+        build = self.build
+        if build.card.cudnn is None or len(self.window) > 3 or self._has_even_pads():
+            return self._by_cudnn(direction, image, other)
+        sizes = [(axis.count - 1) * axis.stride + axis.span for axis in self.window]
+        pairs = list(zip(self.window, sizes, strict=True))
+        margins = [(axis.before, size - axis.before - axis.size) for axis, size in pairs]
+        source = padded(build.view(image), margins)
+        stored = Value(type=image.tensor.with_shape(source.shape))
+        build.places[stored] = filled(build, source, source.shape, self._cudnn_order)
+        window = tuple(axis._replace(size=size, before=0, after=0) for axis, size in pairs)
+        inside = replace(self, image=source.shape, window=window)
+        return inside._by_cudnn(direction, stored, other)
+
     def _by_cudnn(self, direction: Direction, *operands: Value) -> View | None:
-        build, rank = self.build, len(self.image)
+        build = self.build
         if not self._suits_cudnn(direction) or (cudnn := build.card.cudnn) is None:
             return None
         problem = self._problem(direction)
@@ -126,7 +148,7 @@ class Convolving:
             cudnn.prepare(problem(build.typical))
         except DeviceError:
             return None
-        order = channels_last(rank) if self._uses_tensor_cores else list(range(rank))
+        order = self._cudnn_order
         shape = (self.image, self.filters, self.features)[direction.roles[2]]
         result = build.empty(self.dtype, shape, order)
         views = [self._laid_out(value, order) for value in operands]
@@ -156,7 +178,7 @@ class Convolving:
         )
 
     def _suits_cudnn(self, direction: Direction) -> bool:
-        """It pads both ends alike. With the channels last, a single tap is just a product."""
+        """With the channels last, a single tap is just a product."""
         is_product = all(
             (a.kernel, a.stride, a.before, a.after) == (1, 1, 0, 0) for a in self.window
         )
@@ -164,10 +186,14 @@ class Convolving:
             is_product and self._uses_tensor_cores and direction != TO_IMAGE
         ):
             return False
-        return all(
+        return self._has_even_pads() and all(
             assume_at_least(_MAX_CUDNN_ELEMENTS, product(shape))
             for shape in (self.image, self.filters, self.features)
-        ) and all(
+        )
+
+    def _has_even_pads(self) -> bool:
+        """Whether equal padding at both ends, which is all that cuDNN has, gives these windows."""
+        return all(
             assume_at_least(a.before, 0)
             and assume_equal((a.size + 2 * a.before - a.span) // a.stride + 1, a.count) is not None
             for a in self.window

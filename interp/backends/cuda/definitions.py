@@ -1,41 +1,56 @@
 """The long tail: operators' array definitions, on CuPy's arrays where they can be."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 import numpy as np
 
-from interp.backends.cuda.card import Card, DeviceArray
-from interp.backends.cuda.memory import Resident, allocation_of, detached, each_array
+from interp.backends.cuda.card import Card
+from interp.backends.cuda.memory import Resident, allocation_of, detached, fetched, uploaded
 from interp.backends.cuda.structs import is_computable
 from interp.ir.dtypes import Array, DType
 from interp.ir.errors import Error
-from interp.ir.graph import Node
+from interp.ir.graph import Graph, Node
 from interp.ir.types import MAX_TRACKED, Data, TensorType, is_array
 from interp.ops.operator import Operator, RunBody
 from interp.runtime.backend import StepInfo
-from interp.runtime.eager import NodeRunner
+from interp.runtime.eager import NodeRunner, run_eagerly, run_node
 
-_STEERING: dict[str, range | tuple[int, ...]] = {
+_STEERING: dict[str, Sequence[int]] = {
     **dict.fromkeys(("Reshape", "Squeeze", "Unsqueeze", "Expand", "Tile", "Slice"), range(1, 5)),
     **dict.fromkeys(("ReduceSum", "ReduceMean", "ReduceProd", "ReduceMax", "ReduceMin"), (1,)),
     **dict.fromkeys(("CumSum", "CumProd", "TopK", "AffineGrid", "SplitToSequence"), (1,)),
-    **dict.fromkeys(("Split", "OneHot", "CenterCropPad", "SequenceAt", "SequenceErase"), (1,)),
+    **dict.fromkeys(("SequenceAt", "SequenceErase"), (1,)),
     **dict.fromkeys(("DFT", "Col2Im"), (1, 2)),
     **dict.fromkeys(("Pad", "Resize"), (1, 2, 3)),
     **dict.fromkeys(("MaxUnpool", "SequenceInsert", "ConvWeightGradient", "GatherGradient"), (2,)),
-    **dict.fromkeys(("If", "ConstantOfShape"), (0,)),
+    "If": (0,),
     "Loop": (0, 1),
     "Range": (0, 1, 2),
     "STFT": (1, 3),
 }
 """The inputs that give sizes, axes or choices. Definitions read those on the host."""
 
-_REFUSALS = (AttributeError, NotImplementedError, TypeError, ValueError)
+_CONTROL = ("If", "Loop", "Scan", "SequenceMap")
+"""They only hand tensors to their subgraphs, which take them from either side."""
+
+Compute = Callable[[list[Data], RunBody, Operator], list[Data]]
 
 
 def suits_cupy(dtype: DType) -> bool:
     return is_computable(dtype) or dtype.kind == "c"
+
+
+class _NodeByNode(Operator):
+    """An operator's expansion, each of whose nodes is placed by itself."""
+
+    original: Operator
+    card: Card
+
+    def eval(self, *inputs: Data) -> tuple[Data, ...]:
+        graph = self.original.expansion_for(inputs)
+        given = [x for x in inputs if x is not None]
+        return tuple(run_eagerly(graph, given, partial(CudaNodeRunner, self.card)))
 
 
 class Placement:
@@ -47,8 +62,9 @@ class Placement:
 
     def __init__(self, card: Card, op: Operator, dtypes: Iterable[DType]) -> None:
         self._card, self._op = card, op
-        self._steering = _STEERING.get(op.name, ())
-        self.on_host = op.host_only or not (op.bodies or all(map(suits_cupy, dtypes)))
+        self._steering, self._is_control = _STEERING.get(op.name, ()), op.name in _CONTROL
+        self._expands = not op.defines("eval")
+        self.on_host = op.host_only or not self._takes(dtypes)
         self._uploads: dict[int, tuple[Array, Resident]] = {}
         """For each input, the last array from the host, so that a constant is uploaded once."""
 
@@ -58,46 +74,59 @@ class Placement:
     def keep(self, index: int, array: Array, resident: Resident) -> None:
         self._uploads[index] = array, resident
 
-    def run(self, compute: Callable[[list[Data]], list[Data]], inputs: list[Data]) -> list[Data]:
-        if not (self._op.bodies or all(suits_cupy(x.dtype) for x in inputs if is_array(x))):
-            self.on_host = True
-        if not self.on_host:
+    def run(self, compute: Compute, inputs: list[Data], run_body: RunBody) -> list[Data]:
+        card = self._card
+        if not self.on_host and self._takes(x.dtype for x in inputs if is_array(x)):
             try:
-                results = compute([self._placed(index, x) for index, x in enumerate(inputs)])
-            except (Error, *_REFUSALS) as error:
-                if self._op.bodies or not _is_refusal(error):
+                return self._run_on_device(compute, inputs, run_body)
+            except Exception as error:
+                if self._is_control or not _is_refusal(error):
                     raise
-            else:
-                kept = {allocation_of(each.copy) for _, each in self._uploads.values()}
-                return detached(self._card, results, kept) if kept else results
-        results = compute([self._fetched(data) for data in inputs])
+        results = compute(fetched(card, inputs), _then(run_body, partial(fetched, card)), self._op)
         self.on_host = True
         return results
 
-    def _fetched(self, data: Data) -> Data:
-        return each_array(data, lambda x: self._card.download(x) if self._card.holds(x) else x)
+    def _takes(self, dtypes: Iterable[DType]) -> bool:
+        return self._is_control or all(map(suits_cupy, dtypes))
+
+    def _run_on_device(self, compute: Compute, inputs: list[Data], run_body: RunBody) -> list[Data]:
+        card = self._card
+        results = compute(
+            [self._placed(index, data) for index, data in enumerate(inputs)],
+            run_body if self._is_control else _then(run_body, partial(uploaded, card)),
+            _NodeByNode(original=self._op, card=card) if self._expands else self._op,
+        )
+        kept = {allocation_of(resident.copy) for _, resident in self._uploads.values()}
+        return detached(card, results, kept) if kept else results
 
     def _placed(self, index: int, data: Data) -> Data:
         if index in self._steering:
-            return self._fetched(data)
-        if not isinstance(data, np.ndarray):
+            return fetched(self._card, data)
+        if not is_array(data):
             is_joined = self._op.name == "ConcatFromSequence"  # The others only pass items on.
-            return each_array(data, self._uploaded) if is_joined else data
-        if self._op.bodies and (data.size <= MAX_TRACKED or not suits_cupy(data.dtype)):
-            return data  # A subgraph takes its inputs from either side, and these may steer it.
+            return uploaded(self._card, data) if is_joined else data
+        if self._expands and data.ndim <= 1 and data.size <= MAX_TRACKED:
+            return fetched(self._card, data)  # The expansion may depend on it.
+        may_steer = self._is_control and data.size <= MAX_TRACKED
+        if self._card.holds(data) or may_steer or not suits_cupy(data.dtype):
+            return data
         if index not in self._uploads or self._uploads[index][0] is not data:
             self.keep(index, data, Resident(data, self._card.upload(data)))
         return self._uploads[index][1].copy
 
-    def _uploaded(self, array: DeviceArray) -> DeviceArray:
-        return array if self._card.holds(array) else self._card.upload(array)
+
+def _then(run_body: RunBody, move: Callable[[Data], Data]) -> RunBody:
+    def run(body: Graph, inputs: Sequence[Data]) -> list[Data]:
+        return move(run_body(body, inputs))
+
+    return run
 
 
 def _is_refusal(error: BaseException) -> bool:
-    """Whether the error may be CuPy's own. One of the data is raised again by NumPy."""
+    """CuPy refuses with errors of every kind. One that the data causes, NumPy raises again."""
     while isinstance(error, Error) and error.__cause__:
         error = error.__cause__
-    return isinstance(error, _REFUSALS)
+    return not isinstance(error, Error | MemoryError)
 
 
 class CudaNodeRunner(NodeRunner):
@@ -113,4 +142,4 @@ class CudaNodeRunner(NodeRunner):
         return StepInfo(None, self.node.labels, self._placement.on_host)
 
     def __call__(self, inputs: list[Data], run_body: RunBody) -> list[Data]:
-        return self._placement.run(partial(super().__call__, run_body=run_body), inputs)
+        return self._placement.run(partial(run_node, self.node), inputs, run_body)

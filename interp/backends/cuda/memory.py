@@ -57,3 +57,12 @@ def detached(card: Card, data: Data, allocations: Container[int]) -> Data:
     return each_array(
         data, lambda x: card.copy(x) if card.holds(x) and allocation_of(x) in allocations else x
     )
+
+
+def fetched(card: Card, data: Data) -> Data:
+    """`data`, with all of its tensors on the host."""
+    return each_array(data, lambda x: card.download(x) if card.holds(x) else x)
+
+
+def uploaded(card: Card, data: Data) -> Data:
+    return each_array(data, lambda x: x if card.holds(x) else card.upload(x))

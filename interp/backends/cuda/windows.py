@@ -1,6 +1,6 @@
 """Sources that read an image through sliding windows."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from interp.backends.cuda.maps import Source, restrided
@@ -67,9 +67,7 @@ def windowed(
         restrided(view, (*view.shape[:2], *[1] * rank), (*view.strides[:2], *[0] * rank))
         for view, _, _ in walkers
     ]
-    coordinates = [
-        counter(shape, [int(axis == 2 + i) for axis in range(len(shape))]) for i in range(rank)
-    ]
+    coordinates = [_position(shape, {2 + i: 1}) for i in range(rank)]
 
     def struct(step_rank: int, *parts: Struct) -> Struct:
         operands = [*parts[: len(walkers)], NOTHING][:2]
@@ -95,24 +93,40 @@ def unfolded(x: View, window: Window) -> View:
 
     Without padding this is a view of `x`. With padding it is a source, which has to be stored.
     """
-    rank, steps = len(window), x.strides[2:]
+    rank = len(window)
     shape = (*x.shape[:2], *(axis.kernel for axis in window), *counts(window))
-    positions = []
-    for i, axis in enumerate(window):
-        strides: list[Dim] = [0] * len(shape)
-        strides[2 + i], strides[2 + rank + i] = axis.dilation, axis.stride
-        positions.append(counter(shape, strides, -axis.before))
-    moves = [
-        p.strides[first + i] * steps[i] for first in (2, 2 + rank) for i, p in enumerate(positions)
-    ]
-    start = x.offset - sum(axis.before * step for axis, step in zip(window, steps, strict=True))
-    seen = View(x.buffer, x.dtype, shape, (*x.strides[:2], *moves), start)
+    moves = [{2 + i: a.dilation, 2 + rank + i: a.stride} for i, a in enumerate(window)]
+    positions = [_position(shape, by, -a.before) for by, a in zip(moves, window, strict=True)]
     if all(axis.before == 0 and axis.after == 0 for axis in window):
-        return seen
+        return _read_at(x, positions)
+    return _bounded("unfold", x, positions)
 
-    def struct(step_rank: int, image: Struct, *counters: Struct) -> Struct:
-        bounds = [(each, axis.size) for each, axis in zip(counters, window, strict=True)]
-        return Struct("Bounded", [step_rank, rank, image], image, bounds)
 
-    source = Source("given", name="unfold", views=[seen], guides=positions, struct=struct)
-    return source.as_view(x.dtype, shape)
+def padded(x: View, margins: Sequence[tuple[Dim, Dim]]) -> View:
+    """A source: the image with zeros before and after each spatial axis. Negative margins crop."""
+    sizes = (sum(pair, size) for size, pair in zip(x.shape[2:], margins, strict=True))
+    shape = (*x.shape[:2], *sizes)
+    positions = [_position(shape, {axis: 1}, -pair[0]) for axis, pair in enumerate(margins, 2)]
+    return _bounded("pad", x, positions)
+
+
+def _position(shape: Sequence[Dim], moves: Mapping[int, int], start: Dim = 0) -> View:
+    """A position on a spatial axis, which some axes of `shape` move by so much."""
+    return counter(shape, [moves.get(axis, 0) for axis in range(len(shape))], start)
+
+
+def _read_at(x: View, positions: Sequence[View]) -> View:
+    pairs, shape = list(zip(positions, x.strides[2:], strict=True)), positions[0].shape
+    strides = (sum(p.strides[axis] * step for p, step in pairs) for axis in range(2, len(shape)))
+    start = x.offset + sum(position.offset * step for position, step in pairs)
+    return View(x.buffer, x.dtype, shape, (*x.strides[:2], *strides), start)
+
+
+def _bounded(name: str, x: View, positions: Sequence[View]) -> View:
+    def struct(rank: int, image: Struct, *counters: Struct) -> Struct:
+        bounds = list(zip(counters, x.shape[2:], strict=True))
+        return Struct("Bounded", [rank, len(bounds), image], image, bounds)
+
+    seen = _read_at(x, positions)
+    source = Source("given", name=name, views=[seen], guides=positions, struct=struct)
+    return source.as_view(x.dtype, seen.shape)

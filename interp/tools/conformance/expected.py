@@ -5,14 +5,18 @@ from fnmatch import fnmatchcase
 from importlib.metadata import version
 from pathlib import Path
 
+from interp.backends import require_device
 from interp.ir.errors import Error
 
 _ALWAYS = {
     "test_bernoulli*": "the stored output is one random draw, which no engine can reproduce",
+}
+_ROUNDING_EACH_STEP = {
     "test_attention_4d_causal_fp16_expanded": (
         "the stored output has the error of a Softmax that rounds to float16 after every step"
     ),
 }
+"""Only plans for the CPU compute float16 in float32 from end to end."""
 _IN_ONNX_1_23 = {
     "test_maxunpool_export_with_output_shape": "onnx 1.24 corrects this case's indices",
     "test_resize_downsample_scales_*_align_corners": "onnx 1.24 corrects this case's output",
@@ -28,9 +32,14 @@ ATTEMPTS = 8
 """How often in a row an expected failure must pass to count: a random draw can match by luck."""
 
 
-def expected_failures(files: Iterable[Path] = (), *, built_in: bool = True) -> dict[str, str]:
+def built_in_failures(device: str, *, optimize: bool) -> dict[str, str]:
+    is_widened = optimize and require_device(device) == "cpu"
+    return BUILT_IN if is_widened else BUILT_IN | _ROUNDING_EACH_STEP
+
+
+def expected_failures(files: Iterable[Path], built_in: Mapping[str, str]) -> dict[str, str]:
     """Reasons by shell pattern. A file has lines of `PATTERN: reason`, and `#` starts a comment."""
-    reasons = dict(BUILT_IN) if built_in else {}
+    reasons = dict(built_in)
     for path in files:
         lines = path.read_text("utf-8-sig", errors="replace").splitlines()
         for number, line in enumerate(map(str.strip, lines), start=1):

@@ -1,8 +1,8 @@
 // softmax(q kᵀ scale + mask) v in one pass over the keys, with the scores never stored.
 //
 // A warp takes 16 queries, and holds its scores and sums as the tensor cores do (see `mma`). So the
-// four lanes that share `lane / 4` share two rows. Float32 keeps that layout, and multiplies in full
-// precision on the ordinary cores.
+// four lanes that share `lane / 4` share two rows. Float32 keeps that layout, and multiplies in
+// full precision on the ordinary cores.
 #pragma once
 #include "functions.cuh"
 
@@ -41,7 +41,7 @@ template <class Combine> __device__ float over_row(float value) {
   return Combine::of(value, __shfl_xor_sync(~0u, value, 2));
 }
 
-// Which rows give zeros in place of NaN: those whose scores are all -∞, or all that have NaN weights.
+// Which rows give zeros in place of NaN: those whose scores are all -∞, or all with NaN weights.
 enum Zeroed { NO_ROWS, MASKED_ROWS, NAN_ROWS };
 
 // Queries and keys have DEPTH numbers and values WIDTH, which are read N at a time.
@@ -128,7 +128,8 @@ struct Attention {
   }
 
   // Scale and mask the scores of one of a lane's two rows.
-  __device__ void adjust(float (&scores)[SCORES][4], int half, Index<RANK> index, int64 first) const {
+  __device__ void adjust(float (&scores)[SCORES][4], int half, Index<RANK> index,
+                         int64 first) const {
     index.at[RANK - 2] = Min(index.at[RANK - 2] + 8 * half, query_count - 1);
     index.at[RANK - 1] = first + column();
     const int left = Min(key_count - first, int64(KEYS)) - column();
@@ -164,7 +165,8 @@ struct Attention {
     }
   }
 
-  __device__ static void mix(float (&sums)[SUMS][4], const float (&weights)[SCORES][4], Values& values) {
+  __device__ static void mix(float (&sums)[SUMS][4], const float (&weights)[SCORES][4],
+                             Values& values) {
     if constexpr (ON_TENSOR_CORES) {
 #pragma unroll
       for (int j = 0; j < SCORES; j += 2) {
@@ -202,7 +204,8 @@ struct Attention {
     }
   }
 
-  __device__ void store(const float (&sums)[SUMS][4], int half, Index<RANK> index, float total) const {
+  __device__ void store(const float (&sums)[SUMS][4], int half, Index<RANK> index,
+                        float total) const {
     index.at[RANK - 2] += 8 * half;
     if (index.at[RANK - 2] >= query_count) return;
     const bool is_zeroed = ZEROED == NAN_ROWS ? !(total > 0) : ZEROED == MASKED_ROWS && total == 0;

@@ -5,10 +5,15 @@
 
 constexpr bool HAS_MMA = __CUDA_ARCH__ >= 800;
 
-// Every access to global memory goes through these three.
-template <class T> __device__ T read(const void* address) { return *(const T*)address; }
-template <class T> __device__ void write(void* address, const T& value) { *(T*)address = value; }
-template <class T> __device__ T* contended(void* address) { return (T*)address; }
+// Every access to global memory goes through these three. Addresses arrive as integers, so the
+// compiler has to be told that none is of shared memory.
+template <class T> __device__ T* in_global_memory(const void* address) {
+  return (T*)__cvta_global_to_generic((unsigned long long)address);
+}
+template <class T> __device__ T read(const void* address) { return *in_global_memory<T>(address); }
+template <class T> __device__ void write(void* address, const T& value) {
+  *in_global_memory<T>(address) = value;
+}
 
 __device__ inline float half_to_float(unsigned short bits) {
   float value;

@@ -38,7 +38,9 @@ TERM BitwiseOr(T a, T b) { return a | b; }
 TERM BitwiseXor(T a, T b) { return a ^ b; }
 TERM BitwiseNot(T x) { return ~x; }
 TERM ShiftLeft(T x, T count) { return uint64(count) < 8 * sizeof(T) ? wrapping(x) << count : 0; }
-TERM ShiftRight(T x, T count) { return T(uint64(count) < 8 * sizeof(T) ? x >> count : -(x < T(0))); }
+TERM ShiftRight(T x, T count) {
+  return T(uint64(count) < 8 * sizeof(T) ? x >> count : -(x < T(0)));
+}
 
 TERM Sqrt(T x) { return sqrt(x); }
 TERM Floor(T x) { return floor(x); }

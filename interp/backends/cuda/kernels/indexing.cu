@@ -18,7 +18,8 @@ template <int RANK, int AXES, class Indices> struct Lookup {
     shift = 0;
 #pragma unroll
     for (int axis = 0; axis < AXES; ++axis) {
-      const int64 given = indices.template load<1>(index, axis * spacing)[0], size = axes[axis].size;
+      const int64 given = indices.template load<1>(index, axis * spacing)[0];
+      const int64 size = axes[axis].size;
       if (given < -size || given >= size) {
         Status{status.words, status.check + axis}.report(given);
         return false;
@@ -46,12 +47,11 @@ template <class Combine, class T> __device__ void combine_atomically(char* addre
   using Bits = Either<sizeof(T) == 4, uint32, uint64>;
   if constexpr (SAME<Combine, Sum>) {
     using Term = Either<IS_FLOAT<T>, T, Bits>;
-    atomicAdd(contended<Term>(address), Term(value));
+    atomicAdd(in_global_memory<Term>(address), Term(value));
   } else {
-    for (Bits expected, found = read<Bits>(address);; ) {
-      expected = found;
+    for (Bits expected = read<Bits>(address), found;; expected = found) {
       const Bits wanted = same_bits<Bits>(Combine::of(same_bits<T>(expected), value));
-      found = atomicCAS(contended<Bits>(address), expected, wanted);
+      found = atomicCAS(in_global_memory<Bits>(address), expected, wanted);
       if (found == expected) return;
     }
   }
@@ -63,11 +63,13 @@ template <class Combine, int RANK, class X, class Lookup> struct Scattered {
   X x;
   Lookup lookup;
 
-  template <int N> __device__ void store(const Index<RANK>& index, const Pack<Item, N>& pack) const {
+  template <int N>
+  __device__ void store(const Index<RANK>& index, const Pack<Item, N>& pack) const {
     int64 shift;
     if (!lookup.find(index, shift)) return;
 #pragma unroll
-    for (int k = 0; k < N; ++k) combine_atomically<Combine>(x.at(index) + shift + k * x.step(), pack[k]);
+    for (int k = 0; k < N; ++k)
+      combine_atomically<Combine>(x.at(index) + shift + k * x.step(), pack[k]);
   }
 };
 

@@ -52,8 +52,14 @@ template <bool LOG, int N, class Lines> struct Softmax {
 
   __device__ void run() const {
     const T peak = lines.template combined<Greatest>([](T x) { return x; });
-    const T total = lines.template combined<Sum>([=](T x) { return exp(x - peak); });
-    const T factor = LOG ? log(total) : 1 / total;
+    T peaks = 0;  // They are counted apart, or a logarithm near 0 would lose its digits.
+    const T others = lines.template combined<Sum>([&](T x) {
+      const bool is_peak = LOG && x - peak == 0;
+      peaks += is_peak;
+      return is_peak ? 0 : exp(x - peak);
+    });
+    if constexpr (LOG) peaks = Lines::Threads::template combined<Sum>(peaks);
+    const T factor = LOG ? log1p(peaks - 1 + others) : 1 / others;
     lines.fill([=](const auto&, Pack<T, N>& x) {
 #pragma unroll
       for (int k = 0; k < N; ++k) x[k] = LOG ? x[k] - peak - factor : exp(x[k] - peak) * factor;

@@ -58,7 +58,8 @@ template <class To, class From> __device__ To truncated(From x) {
 template <class To, class From> __device__ To as(From x) {
   if constexpr (SAME<To, From>) return x;
   else if constexpr (IS_NARROW<From>) return as<To>(widen(x));
-  else if constexpr (SAME<To, float16>) return {half_bits(Either<SAME<From, double>, double, float>(x))};
+  else if constexpr (SAME<To, float16> && SAME<From, double>) return {half_bits(x)};
+  else if constexpr (SAME<To, float16>) return {half_bits(float(x))};
   else if constexpr (SAME<To, bfloat16>) return {bfloat_bits(float(x))};
   else if constexpr (IS_FLOAT<From> && !IS_FLOAT<To> && !SAME<To, bool>) return truncated<To>(x);
   else return To(x);

@@ -32,6 +32,7 @@ struct Reduce {
     }
     total = Team::template combined<Combine>(total);
     if constexpr (IS_FLOAT<T>) total /= divisor;
-    if (!is_idle && Team::lane() == 0) result.template store<1>(place, {as<typename Result::Item>(total)});
+    if (!is_idle && Team::lane() == 0)
+      result.template store<1>(place, {as<typename Result::Item>(total)});
   }
 };

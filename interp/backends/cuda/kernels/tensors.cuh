@@ -99,6 +99,6 @@ struct Status {
   uint64 check;
 
   __device__ void report(int64 culprit) const {
-    if (atomicCAS(contended<uint64>(words), 0ull, check) == 0) write(words + 1, culprit);
+    if (atomicCAS(in_global_memory<uint64>(words), 0ull, check) == 0) write(words + 1, culprit);
   }
 };

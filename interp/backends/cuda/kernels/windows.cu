@@ -73,7 +73,8 @@ struct Window {
   }
 
   template <int AXIS, int N, class State>
-  __device__ void visit(const Index<RANK>& index, State& taker, int64 shift, int64 other_shift) const {
+  __device__ void visit(const Index<RANK>& index, State& taker, int64 shift,
+                        int64 other_shift) const {
     if constexpr (AXIS == AXES) {
       taker.take(x.template load<N>(index, shift), [&] {
         if constexpr (!SAME<Other, Nothing>) return other.template load<N>(index, other_shift);

@@ -162,7 +162,7 @@ class Convolution:
         )
         measure, size = self._library.functions[f"{getter}WorkspaceSize"], ctypes.c_size_t()
         ranked = (each.algo for each in found[: count.value] if each.status == 0)
-        for algorithm in filter(allowed.__contains__, dict.fromkeys(ranked)):
+        for algorithm in filter(allowed.__contains__, dict.fromkeys([*ranked, *direction.sums])):
             refusal = measure(handle, *self._descriptors, algorithm, byref(size))
             if not refusal and size.value <= _MAX_WORKSPACE:
                 yield algorithm, size.value

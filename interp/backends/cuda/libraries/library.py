@@ -58,6 +58,9 @@ def load_library(name: str) -> Any:
     problem = "it was not found"
     for path in _candidates(name):
         try:
+            # NVRTC asks for this part by name, and not every wheel has it on the search path.
+            for part in Path(path).parent.glob(f"lib{name}-builtins.so.*.*"):
+                ctypes.CDLL(part)
             return ctypes.CDLL(path)
         except OSError as error:
             problem = str(error)

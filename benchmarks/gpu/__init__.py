@@ -1,0 +1,1 @@
+"""Timings on a GPU, of models that are built on the spot with random weights."""
