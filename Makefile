@@ -7,6 +7,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --editable
 PYTEST := $(BIN)/python -m pytest --numprocesses $(WORKERS)
 
 .PHONY: help demo test test-models test-slow-models test-ray test-browser test-fuzz fuzz lint bench
+.PHONY: test-cuda-host gpu-tree test-gpu sanitize-gpu bench-gpu
 .NOTPARALLEL:
 
 help:
@@ -20,7 +21,7 @@ test: $(VENV)/.has-test ## Run the tests that need no downloaded model
 
 # A file's tests stay on one worker, so that no model is exported twice.
 test-models: $(VENV)/.has-models ## Check real models against ONNX Runtime
-	$(PYTEST) --dist loadfile -m 'models and not browser and not slow' $(ARGS)
+	$(PYTEST) --dist loadfile -m 'models and not cuda and not browser and not slow' $(ARGS)
 
 test-slow-models: $(VENV)/.has-models ## Check the real models that are slow to fetch and export
 	$(PYTEST) --dist loadfile -m 'models and slow' $(ARGS)
@@ -39,6 +40,29 @@ test-fuzz: $(VENV)/.has-fuzz ## Run a short seeded round of atheris on each read
 fuzz: $(VENV)/.has-fuzz ## Mutate 100,000 models, and fuzz each reader for long
 	INTERP_GUARD=1 $(BIN)/python -m fuzz mutate $(ARGS)
 	for reader in onnx pdmodel pir pdiparams inputs; do $(BIN)/python -m fuzz read $$reader || exit; done
+
+test-cuda-host: $(VENV)/.has-models $(VENV)/.has-cuda-host ## Check the CUDA backend without a GPU, with g++
+	$(PYTEST) -m 'cuda and not gpu' tests/cuda $(ARGS)
+
+# The targets for a GPU fetch nothing. They use the packages that PYTHON has, in a copy of the
+# sources that is laid out as the wheel is.
+ON_GPU := cd build/gpu && INTERP_TEST_GPU=1
+GPU_PYTEST := $(PYTHON) -m pytest -m 'cuda and not stand_in'
+
+gpu-tree:
+	rm -rf build/gpu && mkdir -p build/gpu
+	cp -R interp tests models benchmarks pyproject.toml build/gpu
+	cp -R converters cli build/gpu/interp
+
+test-gpu: gpu-tree ## Run the kernel tests, the conformance suite and the gradient check on a GPU
+	$(ON_GPU) $(GPU_PYTEST) -rfEsP --numprocesses 6 --dist worksteal tests/cuda $(ARGS)
+
+sanitize-gpu: gpu-tree ## Run the kernel tests under compute-sanitizer, whose options are ARGS
+	$(ON_GPU) compute-sanitizer --error-exitcode 1 --kernel-name kns=interp_kernel $(ARGS) \
+		$(GPU_PYTEST) tests/cuda/test_kernels.py
+
+bench-gpu: gpu-tree ## Time interp, PyTorch and ONNX Runtime on a GPU
+	@$(ON_GPU) $(PYTHON) -m benchmarks.gpu $(ARGS)
 
 lint: $(VENV)/.has-lint ## Check style, types and which folder imports which
 	$(BIN)/ruff check
