@@ -12,7 +12,7 @@ from onnx import AttributeProto, defs, helper, numpy_helper
 from fuzz.chance import Chance
 from interp.ir.dtypes import Array
 
-_MAX_ELEMENTS = 1 << 16
+MAX_ELEMENTS = 1 << 16
 _USUAL_DTYPES = (1, 1, 1, 2, 3, 6, 7, 9, 10, 11, 16)
 _WORDS = (
     *("SAME_UPPER", "SAME_LOWER", "VALID", "constant", "reflect", "edge", "wrap", "nearest"),
@@ -41,7 +41,9 @@ class OnnxMutant:
             self._swap_operator: 4,
             self._change_opset: 3,
         }
-        for edit in chance.choices([*edits], [*edits.values()], k=chance.choice((1, 1, 2, 3))):
+        for edit in chance.choices(
+            [*edits], [*edits.values()], k=chance.choice((1, 1, 2, 2, 3, 5))
+        ):
             edit()
         self._declare(as_weights=chance.one_in(2), as_symbols=chance.one_in(2))
         if chance.one_in(8):
@@ -57,7 +59,7 @@ class OnnxMutant:
         self._changed.add(name)
 
     def _put_shaped(self, name: str, x: Array, shape: tuple[int, ...]) -> None:
-        if math.prod(shape) <= _MAX_ELEMENTS and (x.size or x.dtype != object):
+        if math.prod(shape) <= MAX_ELEMENTS and (x.size or x.dtype != object):
             self._put(name, np.resize(x, shape))
 
     def _resize_everywhere(self) -> None:
@@ -87,9 +89,9 @@ class OnnxMutant:
             new, first = helper.tensor_dtype_to_np_dtype(code), chance.choice([*tensors])
             alike = [name for name, x in tensors.items() if x.dtype == tensors[first].dtype]
             for name in [first] if chance.one_in(3) else alike:
-                x = tensors[name].astype(str if new.kind == "O" else np.float64)
                 with np.errstate(all="ignore"):
-                    self._put(name, x.astype(new))
+                    x = tensors[name].astype(np.float64)
+                    self._put(name, (x.astype(str) if new.kind == "O" else x).astype(new))
 
     def _nodes(self) -> list[onnx.NodeProto]:
         return list(_walk(self._graph))

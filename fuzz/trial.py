@@ -1,5 +1,6 @@
 """One mutant, from its seed to what became of it."""
 
+import math
 import tempfile
 import traceback
 from collections.abc import Callable
@@ -10,7 +11,7 @@ import numpy as np
 
 import interp
 from fuzz.chance import Chance
-from fuzz.onnx_edits import OnnxMutant
+from fuzz.onnx_edits import MAX_ELEMENTS, OnnxMutant
 from fuzz.paddle_edits import PaddleMutant
 from fuzz.samples import Sample, families
 
@@ -46,7 +47,7 @@ def attempt(seed: int) -> Outcome:
     except interp.Error:
         return Outcome(seed, "refused on loading")
     results = _unless_refused(lambda: model.run(sample.feeds, timeout=_RUN_SECONDS))
-    job = chance.choice([*_OTHER_JOBS, *[None] * 16])
+    job = chance.choice([*_OTHER_JOBS, *[_run_on_other_sizes] * 6, *[None] * 10])
     if job:
         _unless_refused(lambda: job(sample, model, results or {}))
     return Outcome(seed, "refused on running" if results is None else "ran")
@@ -70,6 +71,20 @@ def _unless_refused(job: Callable[[], Any]) -> Any:
         raise
     except interp.Error:
         return None
+
+
+def _run_on_other_sizes(sample: Sample, model: interp.Model, results: dict[str, Any]) -> None:
+    """The plan that was made for the first sizes must serve these, or know that it cannot."""
+    chance, feeds = Chance(sample.model), dict(sample.feeds)
+    arrays = {name: x for name, x in feeds.items() if isinstance(x, np.ndarray) and x.size}
+    declared = {info.name: info.shape for info in model.inputs if info.shape}
+    resized = {size: chance.size() for x in arrays.values() for size in x.shape if chance.one_in(2)}
+    for name, x in arrays.items():
+        pairs = zip(declared.get(name, x.shape), x.shape, strict=False)
+        shape = [size if isinstance(dim, int) else resized.get(size, size) for dim, size in pairs]
+        if math.prod(shape) <= MAX_ELEMENTS:
+            feeds[name] = np.resize(x, shape)
+    model.run(feeds, timeout=_RUN_SECONDS)
 
 
 def _describe(sample: Sample, model: interp.Model, results: dict[str, Any]) -> None:

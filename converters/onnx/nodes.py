@@ -30,7 +30,11 @@ def opset_of(node: pb.NodeProto, opsets: dict[str, int]) -> float:
 
 
 def read_opsets(imports: Iterable[pb.OperatorSetIdProto]) -> dict[str, int]:
-    return {domain_of(entry): entry.version for entry in imports}
+    opsets = {domain_of(entry): entry.version for entry in imports}
+    for version in opsets.values():
+        if not 0 <= version < 2**31:
+            raise ModelError(f"is damaged: it imports an opset of version {version}")
+    return opsets
 
 
 def subgraphs(attributes: Iterable[pb.AttributeProto]) -> list[pb.GraphProto]:

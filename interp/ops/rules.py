@@ -5,7 +5,7 @@ from itertools import zip_longest
 
 from interp.ir.conditions import may_assume, require_equal
 from interp.ir.dims import Dim, Shape, at_least, differ, maximum, unknown_dim
-from interp.ir.dtypes import BOOL, STRING, DType, dtype_name, is_float, is_integer
+from interp.ir.dtypes import BOOL, STRING, DType, dtype_name, is_float
 from interp.ir.errors import ShapeError
 from interp.ir.types import TensorType, show_shape
 
@@ -47,11 +47,17 @@ def require_float(x: TensorType, name: str = "the input") -> None:
 
 
 def require_integer(x: TensorType, name: str = "the input") -> None:
-    _require_kind(is_integer(x.dtype), x, name, "an integer type")
+    """Those of under 8 bits only store quantized numbers, and never count or index."""
+    _require_kind(x.dtype.kind in "iu", x, name, "an integer type")
 
 
 def require_number(x: TensorType, name: str = "the input") -> None:
     _require_kind(x.dtype not in (BOOL, STRING), x, name, "a numeric type")
+
+
+def require_real(x: TensorType, name: str = "the input") -> None:
+    require_number(x, name)
+    _require_kind(x.dtype.kind != "c", x, name, "a real type")
 
 
 def require_dtype(x: TensorType, dtype: DType, name: str = "the input") -> None:

@@ -6,11 +6,13 @@ from typing import ClassVar
 import numpy as np
 
 from interp.ir.dtypes import FLOAT64, Array, is_integer
+from interp.ir.types import TensorType
 from interp.ops.arrays import in_float32, widen
 from interp.ops.elementwise.base import FloatUnary, Unary
 from interp.ops.elementwise.error_function import erf
 from interp.ops.gradients import Outputs
 from interp.ops.registry import operator
+from interp.ops.rules import require_real
 from interp.ops.tensor import Tensor, where
 
 
@@ -81,6 +83,10 @@ class Log1p(Function):
 @operator
 class Erf(Unary):
     """Opset 9 allows integers, whose results are truncated."""
+
+    def infer(self, x: TensorType) -> TensorType:
+        require_real(x)
+        return x
 
     def eval(self, x: Array) -> Array:
         wide = x.astype(FLOAT64) if is_integer(x.dtype) else widen(x)

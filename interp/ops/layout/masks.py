@@ -15,8 +15,8 @@ from interp.ops.registry import operator
 from interp.ops.rules import (
     checked_axis,
     require_integer,
-    require_number,
     require_rank,
+    require_real,
     require_single,
 )
 from interp.ops.tensor import Tensor, where
@@ -68,7 +68,7 @@ class OneHot(Operator):
     axis: int = -1
 
     def infer(self, indices: TensorType, depth: TensorType, values: TensorType) -> TensorType:
-        require_number(indices, "the indices")
+        require_real(indices, "the indices")
         require_equal(values.size, 2, "the number of values and 2")
         shape = list(indices.shape)
         shape.insert(checked_axis(self.axis, indices.rank + 1), _class_count(depth))
@@ -85,7 +85,7 @@ class OneHot(Operator):
 
 
 def _class_count(depth: TensorType) -> Dim:
-    require_number(depth, "depth")
+    require_real(depth, "depth")
     require_single(depth, "depth")
     if is_integer(depth.dtype) and depth.entries is not None:
         (count,) = depth.as_shape()

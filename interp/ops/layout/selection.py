@@ -16,8 +16,8 @@ from interp.ops.rules import (
     checked_axis,
     require_dtype,
     require_integer,
-    require_number,
     require_rank,
+    require_real,
     require_single,
 )
 from interp.ops.tensor import Tensor, apply
@@ -111,7 +111,7 @@ class TopK(Operator):
     """Without it any order will do, so the sorted one does."""
 
     def infer(self, x: TensorType, k: TensorType) -> list[TensorType]:
-        require_number(x)
+        require_real(x)
         require_integer(k, "K")
         require_single(k, "K")
         axis = checked_axis(self.axis, x.rank)

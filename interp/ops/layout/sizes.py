@@ -15,7 +15,7 @@ from interp.ops.layout.base import all_known
 from interp.ops.layout.reshape import Expand
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
-from interp.ops.rules import require_integer, require_number, require_single, same_dtype
+from interp.ops.rules import require_integer, require_real, require_single, same_dtype
 from interp.ops.tensor import Tensor, as_tensor
 
 
@@ -78,7 +78,7 @@ class Range(Operator):
     stash_type: DType = FLOAT32
 
     def infer(self, start: TensorType, stop: TensorType, step: TensorType) -> TensorType:
-        require_number(start)
+        require_real(start)
         for name, x in (("start", start), ("limit", stop), ("delta", step)):
             require_single(x, name)
         return TensorType(same_dtype(start, stop, step), [self._count(start, stop, step)])

@@ -51,9 +51,10 @@ class Einsum(Operator):
 def _label_sizes(terms: Sequence[Labels], inputs: Sequence[TensorType]) -> dict[str, Dim]:
     sizes: dict[str, Dim] = {}
     for labels, x in zip(terms, inputs, strict=True):
-        for label, size in zip(labels, x.shape, strict=True):
+        for label, repeated in zip(labels, x.shape, strict=True):
             what = f"the sizes of the axes labelled {label if label.isalpha() else '...'}"
-            require_equal(x.shape[labels.index(label)], size, what)
+            size = x.shape[labels.index(label)]  # A diagonal is as long as its first axis.
+            require_equal(size, repeated, what)
             known = sizes.get(label, 1)
             if differ(known, size) and differ(known, 1) and differ(size, 1):
                 raise ShapeError(f"{what} must be equal or 1: {known} ≠ {size}", known, size)

@@ -11,7 +11,7 @@ from interp.ir.types import TensorType
 from interp.ops.arrays import widen
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
-from interp.ops.rules import checked_axis, require_number
+from interp.ops.rules import checked_axis, require_real
 
 
 class ArgReduction(Operator):
@@ -23,7 +23,7 @@ class ArgReduction(Operator):
     select_last_index: bool = False
 
     def infer(self, x: TensorType) -> TensorType:
-        require_number(x)
+        require_real(x)
         axis = checked_axis(self.axis, x.rank)
         require_at_least(x.shape[axis], 1, f"the size of axis {axis}")
         return (x.with_dim(axis, 1) if self.keepdims else x.without_axis(axis)).with_dtype(INT64)

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from interp.ir.dims import Dim, maximum, minimum, product, unknown_dim
+from interp.ir.dims import Dim, at_least, maximum, minimum, product, unknown_dim
 from interp.ir.dtypes import BOOL, FLOAT64, Array, finite_range, is_float, is_integer
 from interp.ir.types import TensorType, Undetermined
 from interp.ops.arrays import extreme_along, widen
@@ -42,8 +42,9 @@ class Reduction(Operator):
             require_integer(axes, "the axes")
             if axes.value is None and self.keepdims:
                 return x.with_shape(1 if dim == 1 else unknown_dim() for dim in x.shape)
-            if axes.value is None:
-                return x.with_shape(unknown_dims(x.rank - axes.size))
+            if axes.value is None:  # More axes than there are must name some twice.
+                rank = x.rank - axes.size
+                return x.with_shape(unknown_dims(rank) if at_least(rank, 0) else None)
         reduced = self.axes(x.rank, axes)
         kept = (i for i in range(x.rank) if self.keepdims or i not in reduced)
         return x.with_shape(1 if i in reduced else x.shape[i] for i in kept)
