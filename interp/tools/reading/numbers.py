@@ -12,7 +12,7 @@ _MISSING = re.compile(r"|n/?a|null|none|[-–?]|#[\w/]+[!?]?", re.IGNORECASE)
 
 
 def _spelling(decimal: str, thousands: str) -> re.Pattern[str]:
-    whole = rf"[1-9]\d{{0,2}}(?:[{thousands} ']\d{{3}})+|\d*"
+    whole = rf"[1-9]\d{{0,2}}(?:[{thousands} ']\d{{3}})+(?!.*[eE])|\d*"
     return re.compile(rf"([+-]?(?:{whole}))(?:[{decimal}](\d*))?([eE][+-]?\d+)?")
 
 
