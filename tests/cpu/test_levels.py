@@ -96,7 +96,7 @@ def test_routines_of_transformers_compile(target, monkeypatch):
     feeds = {"x": quarters(1, 2, 7, 9), "m": quarters(7, 7)}
     routines = _routines(target.level, monkeypatch, model, feeds)
     names = """fewrowstile singlequery stridedtiles weighing settling horizon magnitude streaming
-        reduceintegers"""
+        prefetching reduceintegers"""
     assert {routine.name for routine in routines} >= set(names.split())
     for routine in routines:
         _assert_compiles(routine, target)

@@ -1,6 +1,6 @@
 """Attention by panels of queries and blocks of keys, so that scores never leave the first cache."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,10 +16,10 @@ from interp.backends.cpu.codegen.kernel import (
     stack,
 )
 from interp.backends.cpu.kernels.grid import Grid, ceil_div, locate
-from interp.backends.cpu.routines.query_panels import SHRINKAGE, SUMS
-from interp.backends.cpu.routines.scores import TAME_BITS
 
 _RESULT, _QUERIES, _KEYS, _VALUES, _STARTS, _ENDS, _TERMS = range(7)
+_TAME = 2.0**32
+"""No score of smaller operands comes near the depth at which a mask hides a key."""
 
 
 class Heads(NamedTuple):
@@ -27,6 +27,8 @@ class Heads(NamedTuple):
 
     size: Size
     stride: Size
+    step: Size
+    """From one vector to the next."""
     magnitude: Address
 
 
@@ -52,15 +54,25 @@ class Attention(NamedTuple):
     block_keys: Size
     pack: Address
     unpack: Address
+    prefetch: Address
+
+
+class _Turn(NamedTuple):
+    """One panel's pass over one block of keys."""
+
+    queries: int
+    keys: int
+    is_first: bool
+    is_last: bool
 
 
 @kernel
 def attention(a: Attention, task: int, scratch: int) -> int:
     """A block of keys and values stays in the cache while the task's panels pass over it.
 
-    Scratch memory holds a block of scores, and then each panel's queries and state.
+    Scratch memory holds a block of scores, and then each panel's queries, rows and sums.
     """
-    grid, width = a.grid, a.panel_width
+    grid, width, at, ahead = a.grid, a.panel_width, stack(), stack()
     matrix, block = divmod(task, ceil_div(grid.rows, a.task_queries))
     top = block * a.task_queries
     bottom = min(top + a.task_queries, grid.rows)
@@ -69,62 +81,62 @@ def attention(a: Attention, task: int, scratch: int) -> int:
     for key_block in range(ceil_div(grid.columns, a.block_keys)):
         for index in range(ceil_div(bottom - top, width)):
             left, row = key_block * a.block_keys, top + index * width
-            count = min(width, bottom - row)
+            count, sizes = min(width, bottom - row), a.keys.size + a.values.size
+            panel = scratch + scratch_bytes(row - top, width, a.block_keys, sizes)
             first, last = _seen(grid, matrix, row, row + count) if may_skip else (0, grid.columns)
             start, end = max(left, first), min(left + a.block_keys, last)
             if start < end:
-                panel = scratch + scratch_bytes(
-                    row - top, width, a.block_keys, a.keys.size, a.values.size
-                )
-                _attend(a, matrix, row, count, start, end, first, last, panel, scratch)
+                locate(grid, matrix, row, start, at)
+                locate(grid, matrix + 1, row, row, ahead)
+                turn = _Turn(count, end - start, start == first, end == last)
+                _attend(a, turn, at, ahead, panel, scratch)
     return 0
 
 
 @helper
-def scratch_bytes(queries: int, width: int, block_keys: int, key_size: int, value_size: int) -> int:
-    return 4 * (block_keys * width + queries * (key_size + SUMS + value_size))
+def scratch_bytes(queries: int, width: int, block_keys: int, key_and_value_size: int) -> int:
+    return 4 * (block_keys * width + queries * (3 + key_and_value_size))
 
 
 @helper
-def _attend(
-    a: Attention,
-    matrix: int,
-    row: int,
-    queries: int,
-    start: int,
-    end: int,
-    first: int,
-    last: int,
-    panel: int,
-    scores: int,
-) -> None:
-    """Take one panel over the keys from `start` to `end`, of those from `first` to `last`."""
-    grid, k, v, at, kind = a.grid, a.keys, a.values, stack(), 0
-    locate(grid, matrix, row, start, at)
+def _attend(a: Attention, turn: _Turn, at: Words, ahead: Words, panel: int, scores: int) -> None:
+    """`at` has the address of each operand, and `ahead` that of a share of the next head.
+
+    That is prefetched bit by bit: a short sequence gives a head too little work to wait for it.
+    """
+    queries, keys, is_first, is_last = turn
+    fetched = queries * is_first
+    grid, q, k, v, kind = a.grid, a.queries, a.keys, a.values, 0
     while a.widths.lanes << kind < queries:
         kind += 1
-    pitch, keys = 4 * a.widths.lanes << kind, end - start
-    state = panel + k.size * pitch
-    sums, shrinkage = state + SUMS * pitch, (state + SHRINKAGE * pitch) * (start > first)
-    if start == first:
-        for i in range(k.size * pitch // 4 * (4 * queries < pitch)):
-            elements(panel, np.float32)[i] = 0  # Stray subnormal numbers would be slow.
-        source = at[_QUERIES], a.queries.stride, grid.row_strides[_QUERIES]
-        _sweep(a.pack, (panel, pitch, 4), source, k.size, queries)
-    step = grid.column_strides[_KEYS]
-    call(a.widths.tiles[kind], at[_KEYS], keys, step, k.size, k.stride, panel, scores, 0)
-    terms = 8 * _TERMS
+    pitch, tiles = 4 * a.widths.lanes << kind, a.widths.tiles[kind]
+    peaks = panel + q.size * pitch
+    totals, shrinkage, sums = peaks + pitch, peaks + 2 * pitch, peaks + 3 * pitch
+    resume = 0 if is_first else shrinkage
+    if is_first:
+        if 4 * queries < pitch:  # Stray subnormal numbers would be slow.
+            for i in range(q.size * pitch // 4):
+                elements(panel, np.float32)[i] = 0
+        _sweep(a.pack, (panel, pitch, 4), (at[_QUERIES], q.stride, q.step), q.size, queries)
+    call(a.prefetch, ahead[_KEYS], fetched, k.step, 4 * k.size)
+    call(tiles, at[_KEYS], keys, k.step, k.size, k.stride, panel, scores, 0)
+    call(a.prefetch, ahead[_VALUES], fetched, v.step, 4 * v.size)
     call(
         a.widths.weighing[kind],
-        address(at) + terms, address(grid.column_strides) + terms,
-        address(grid.row_strides) + terms, keys, queries, scores, state, shrinkage,
+        _terms(at), _terms(grid.column_strides), _terms(grid.row_strides), keys, queries,
+        scores, peaks, totals, shrinkage, resume,
     )  # fmt: skip
-    step = grid.column_strides[_VALUES]
-    call(a.widths.tiles[kind], at[_VALUES], v.size, v.stride, keys, step, scores, sums, shrinkage)
-    if end == last:
-        call(a.widths.settling[kind], state, v.size)
+    call(a.prefetch, ahead[_QUERIES], fetched, q.step, 4 * q.size)
+    call(tiles, at[_VALUES], v.size, v.stride, keys, v.step, scores, sums, resume)
+    if is_last:
+        call(a.widths.settling[kind], totals, sums, v.size)
         result = at[_RESULT], grid.row_strides[_RESULT], 4
         _sweep(a.unpack, result, (sums, 4, pitch), queries, v.size)
+
+
+@helper
+def _terms(words: Words) -> Any:
+    return address(words) + 8 * _TERMS
 
 
 @helper
@@ -145,17 +157,17 @@ def _is_tame(a: Attention, matrix: int, top: int, bottom: int) -> bool:
     grid, at = a.grid, stack()
     locate(grid, matrix, top, 0, at)
     return (
-        _is_small(a.queries, at[_QUERIES], bottom - top, grid.row_strides[_QUERIES])
-        and _is_small(a.keys, at[_KEYS], grid.columns, grid.column_strides[_KEYS])
-        and _is_small(a.values, at[_VALUES], grid.columns, grid.column_strides[_VALUES])
+        _is_small(a.queries, at[_QUERIES], bottom - top)
+        and _is_small(a.keys, at[_KEYS], grid.columns)
+        and _is_small(a.values, at[_VALUES], grid.columns)
     )
 
 
 @helper
-def _is_small(heads: Heads, origin: int, count: int, stride: int) -> bool:
+def _is_small(heads: Heads, origin: int, count: int) -> bool:
     bits = address(stack())
-    _sweep(heads.magnitude, (bits, 0, 0), (origin, stride, heads.stride), count, heads.size)
-    return bool(elements(bits, np.int32)[0] < TAME_BITS)
+    _sweep(heads.magnitude, (bits, 0, 0), (origin, heads.step, heads.stride), count, heads.size)
+    return bool(elements(bits, np.float32)[0] < _TAME)
 
 
 @helper

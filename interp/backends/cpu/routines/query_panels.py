@@ -3,8 +3,8 @@
 Keys and values are read one element at a time, so they need no packing, and heads may have any
 size. Each lane has a softmax of its own, so nothing is summed across lanes.
 
-A panel's scores are [keys, width]. Its state is its peaks, totals and shrinkage, then its sums,
-[value size, width].
+A panel's scores are [keys, width] and its sums [value size, width]. It also has a row of peaks, one
+of totals, and one of the factors by which the latest block of keys shrinks the sums.
 """
 
 from dataclasses import dataclass
@@ -16,8 +16,6 @@ from interp.backends.cpu.routines.scores import FIRST_PEAK, Weighting, score, we
 from interp.backends.cpu.target import TILE_ROWS
 from interp.ir.dtypes import FLOAT32
 
-PEAKS, TOTALS, SHRINKAGE, SUMS = range(4)
-"""Rows of a panel's state."""
 _LOW_TILE = 4
 _CHAINS = 4
 
@@ -70,7 +68,7 @@ class StridedTiles(Routine):
 
 @dataclass(frozen=True)
 class Weighing(Routine):
-    """Turns a block of products into weights, and brings the state up to date.
+    """Turns a block of products into weights, and brings the panel's three rows up to date.
 
     The terms of the scores are given as to a `BlockRoutine`, with a row for each key. They can be
     read across the whole panel.
@@ -89,15 +87,17 @@ class Weighing(Routine):
         keys: Num,
         queries: Num,
         scores: Num,
-        state: Num,
+        peaks: Num,
+        totals: Num,
+        shrinkage: Num,
         resume: Num,
     ) -> None:
         width = self.vectors * code.lanes
         terms = Block(code, self.slots, origins, key_strides, query_strides)
         whole, used = (Span(code, code.number(0), width, count) for count in (None, queries))
         old_peak, old_total = (
-            where(resume > 0, code.load(state, FLOAT32, 4 * width * row, width), first)
-            for row, first in ((PEAKS, FIRST_PEAK), (TOTALS, 0))
+            where(resume > 0, whole.load(row, FLOAT32), first)
+            for row, first in ((peaks, FIRST_PEAK), (totals, 0))
         )
 
         def term(row: Row) -> Num:
@@ -110,11 +110,10 @@ class Weighing(Routine):
             value = score(whole.load(place, FLOAT32), *map(term, terms.row(key)))
             whole.store(value, place)
             peak.value = peak.value.at_least(value)
-        shrinkage = weight(old_peak, peak.value)
-        total = old_total.times_plus(shrinkage, self._weigh(code, scores, keys, peak.value))
-        news = {PEAKS: peak.value, TOTALS: total, SHRINKAGE: self.weighting.usable(shrinkage)}
-        for row, value in news.items():
-            code.store(value, state, 4 * width * row)
+        factor, added = weight(old_peak, peak.value), self._weigh(code, scores, keys, peak.value)
+        whole.store(peak.value, peaks)
+        whole.store(old_total.times_plus(factor, added), totals)
+        whole.store(self.weighting.usable(factor), shrinkage)
 
     def _weigh(self, code: Code, scores: Num, keys: Num, peak: Num) -> Num:
         """Returns the total. Several keys at a time hide the latency of the polynomial."""
@@ -133,14 +132,24 @@ class Weighing(Routine):
 
 @dataclass(frozen=True)
 class Settling(Routine):
-    """Divides the sums of a state by its totals."""
+    """Divides the sums of a panel by its totals."""
 
     vectors: int
     weighting: Weighting
 
-    def emit(self, code: Code, state: Num, rows: Num) -> None:
+    def emit(self, code: Code, totals: Num, sums: Num, rows: Num) -> None:
         width = self.vectors * code.lanes
-        factor = self.weighting.factor(code.load(state, FLOAT32, 4 * width * TOTALS, width))
-        for row in code.range(SUMS, rows + SUMS):
-            place = state + row * (4 * width)
+        factor = self.weighting.factor(code.load(totals, FLOAT32, 0, width))
+        for row in code.range(0, rows):
+            place = sums + row * (4 * width)
             code.store(code.load(place, FLOAT32, 0, width) * factor, place)
+
+
+@dataclass(frozen=True)
+class Prefetching(Routine):
+    """Of rows that lie too far apart for the processor to see them coming."""
+
+    def emit(self, code: Code, origin: Num, rows: Num, stride: Num, length: Num) -> None:
+        for row in code.range(0, rows):
+            for offset in code.range(0, length, 64):
+                code.prefetch(origin + row * stride, offset)

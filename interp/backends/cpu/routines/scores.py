@@ -19,7 +19,6 @@ FIRST_PEAK = float(np.finfo(FLOAT32).min)
 _HIDDEN = 1e30
 """A key whose mask is this far below its row's highest has no weight, if the operands are tame."""
 TAME_SCALE = 2.0**10
-TAME_BITS = int(np.float32(2.0**32).view(INT32))
 
 
 @dataclass(frozen=True)

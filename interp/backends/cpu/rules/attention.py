@@ -11,7 +11,7 @@ from interp.backends.cpu.builder import Builder
 from interp.backends.cpu.kernels import grid
 from interp.backends.cpu.kernels.attention import Attention, Heads, Widths, attention, scratch_bytes
 from interp.backends.cpu.routines.block import Slot
-from interp.backends.cpu.routines.query_panels import Settling, StridedTiles, Weighing
+from interp.backends.cpu.routines.query_panels import Prefetching, Settling, StridedTiles, Weighing
 from interp.backends.cpu.routines.scores import TAME_SCALE, Horizon, Magnitude, Weighting
 from interp.backends.cpu.routines.single_query import SingleQuery
 from interp.backends.cpu.routines.transpose import Transposition
@@ -114,31 +114,26 @@ def _launch_panels(build: Builder, o: _Operands, few: int, *, may_skip: bool) ->
         [build.routine(Settling(count, o.weighting)) for count in counts],
     )
     g, columns = grid_of(views), o.q.moved(-2, -1)
-    sizes = g.matrices, g.rows, g.columns, o.k.shape[-1], o.v.shape[-1]
+    sizes = g.matrices, g.rows, g.columns, o.k.shape[-1] + o.v.shape[-1]
     blocks = derive(_panel_blocks, 4, *sizes, width, few, build.machine.threads)
     tasks, scratch, task_queries, block_keys = blocks
-    pack = copy_routine(replace(columns, strides=(*columns.strides[:-1], 4)), columns)
+    packing = copy_routine(replace(columns, strides=(*columns.strides[:-1], 4)), columns)
     q, k, v = (_heads(build, view) for view in (o.q, o.k, o.v))
-    copies = build.routine(pack), build.routine(Transposition())
-    arguments = Attention(g, q, k, v, widths, width, task_queries, block_keys, *copies)
+    pack, unpack, prefetch = map(build.routine, (packing, Transposition(), Prefetching()))
+    arguments = Attention(
+        g, q, k, v, widths, width, task_queries, block_keys, pack, unpack, prefetch
+    )
     build.launch(attention, arguments, tasks, scratch=scratch)
 
 
 def _heads(build: Builder, view: View) -> Heads:
     magnitude = Magnitude((Slot(INT32, "repeated"), *slots_of([view])))
-    return Heads(view.shape[-1], view.strides[-1], build.routine(magnitude))
+    return Heads(view.shape[-1], view.strides[-1], view.strides[-2], build.routine(magnitude))
 
 
 @lru_cache(maxsize=256)
 def _panel_blocks(
-    matrices: int,
-    queries: int,
-    keys: int,
-    key_size: int,
-    value_size: int,
-    width: int,
-    few: int,
-    threads: int,
+    matrices: int, queries: int, keys: int, sizes: int, width: int, few: int, threads: int
 ) -> tuple[int, int, int, int]:
     """The number of tasks, each thread's scratch bytes, a task's queries and a block's keys."""
     wanted = grid.ceil_div(_TASKS_PER_THREAD * threads, matrices) if threads > 1 else 1
@@ -147,7 +142,7 @@ def _panel_blocks(
     most_keys = min(_SCORE_BYTES // (4 * width), _MAX_BLOCK_KEYS)
     block_keys = grid.ceil_div(keys, grid.ceil_div(keys, most_keys))
     tasks = matrices * grid.ceil_div(queries, task_queries) * (queries > few)
-    scratch = scratch_bytes(task_queries, width, block_keys, key_size, value_size)
+    scratch = scratch_bytes(task_queries, width, block_keys, sizes)
     return tasks, scratch, task_queries, block_keys
 
 
