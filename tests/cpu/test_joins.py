@@ -7,7 +7,7 @@ from tests.cpu.native import check
 from tests.cpu.sketch import quarters, text_model
 
 _CONVS = "a = Conv(x, w); b = Conv<pads=[1, 1, 1, 1], group=5>(a, d);"
-_WEIGHTS = {"w": quarters(5, 6, 1, 1), "d": quarters(5, 1, 3, 3)}
+_WEIGHTS = {"w": quarters(5, 6, 1, 1), "d": quarters(5, 1, 3, 3), "e": quarters(10, 1, 1, 1)}
 _FEEDS = [{"x": quarters(2, 6, 4, 7)}, {"x": quarters(3, 6, 9, 2)}]
 
 
@@ -22,7 +22,7 @@ def _kernels(body, outputs="y", **constants):
         ("j = Concat<axis=1>(a, b)", 0),
         ("c = Add(a, b); j = Concat<axis=-3>(c, a, b)", 1),
         (
-            "i = Concat<axis=1>(a, b); c = MaxPool<kernel_shape=[1, 1]>(i); j = Concat<axis=1>(c, i)",
+            "i = Concat<axis=1>(a, b); c = Conv<group=10>(i, e); j = Concat<axis=1>(c, i)",
             0,
         ),
         ("j = Concat<axis=1>(a, b, a)", 1),
@@ -47,21 +47,21 @@ def test_a_part_keeps_its_values_for_other_readers():
 
 
 def test_a_transposed_convolution_of_the_same_shape_as_its_product():
-    body = """c = ConvTranspose<pads=[1, 1, 1, 1]>(b, t); e = Add(c, a);
-        j = Concat<axis=1>(e, a); y = Neg(j)"""
+    body = """c = ConvTranspose<pads=[1, 1, 1, 1]>(b, t); s = Add(c, a);
+        j = Concat<axis=1>(s, a); y = Neg(j)"""
     _kernels(body, t=4 * quarters(5, 5, 3, 3))
 
 
 def test_a_nearest_resize_is_not_stored_before_its_sum():
-    body = """c = Resize(a, , scales); e = Resize(b, , scales); s = Add(c, e); r = Relu(s);
-        j = Concat<axis=1>(r, e); y = MaxPool<kernel_shape=[2, 2]>(j)"""
+    body = """c = Resize(a, , scales); u = Resize(b, , scales); s = Add(c, u); r = Relu(s);
+        j = Concat<axis=1>(r, u); y = MaxPool<kernel_shape=[2, 2]>(j)"""
     assert _kernels(body, scales=np.float32([1, 1, 2, 3])).count("formula") == 2
 
 
 @pytest.mark.parametrize("kernel", [(2, 2), (1, 3)])
 def test_a_transposed_convolution_without_overlap_is_one_step(kernel):
     body = f"""c = ConvTranspose<strides={list(kernel)}>(a, t, bias); u = Resize(b, , scales);
-        m = ReduceMax(u, channel); e = Mul(c, m); j = Concat<axis=1>(u, e);
+        m = ReduceMax(u, channel); s = Mul(c, m); j = Concat<axis=1>(u, s);
         y = MaxPool<kernel_shape=[1, 1]>(j)"""
     constants = {"t": quarters(5, 19, *kernel), "bias": quarters(19), "channel": [1]}
     assert _kernels(body, scales=np.float32([1, 1, *kernel]), **constants).count("formula") == 1

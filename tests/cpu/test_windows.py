@@ -52,7 +52,17 @@ def test_convolution(seed):
     w = s.weights([group * filters, channels, *kernel], fixed=True)
     bias = s.choice([None, s.weights([group * filters])])
     kernels = s.check(_finished(s, s.node("Conv", x, w, bias, group=group, **attributes)))
-    assert ("depthwise" if group > 1 == channels == filters else "conv") in kernels
+    if group == 1 or channels == filters == 1:
+        assert ("depthwise" if group > 1 else "conv") in kernels
+
+
+@seeded(0.4)
+def test_small_groups(seed):
+    s = Sketch(seed)
+    sizes, kernel, attributes = _window(s)
+    group, (channels, filters) = s.choice([2, 5, 37]), s.choice([(1, 2), (2, 2), (3, 4), (4, 4)])
+    x, w = _image(s, group * channels, sizes), s.weights([group * filters, channels, *kernel], True)
+    assert "depthwise" in s.check(_finished(s, s.node("Conv", x, w, group=group, **attributes)))
 
 
 @seeded(1.5)
@@ -82,6 +92,7 @@ def test_pool(seed):
         ((1, 2, 4, 70), (24, 2, 3, 3), {"pads": [0, 0, 0, 2]}),
         ((1, 20, 3, 200), (24, 20, 1, 3), {"pads": [0, 1, 0, 1], "strides": [1, 3]}),
         ((2, 70, 9, 90), (70, 1, 5, 5), {"group": 70, "pads": [2] * 4, "strides": [2, 1]}),
+        ((1, 24, 3, 30), (24, 8, 3, 3), {"group": 3, "pads": [1] * 4}),
         ((1, 9, 100), (9, 1, 14), {"group": 9, "pads": [13, 0], "strides": [2]}),
         ((1, 200, 5, 5), (6, 100, 3, 3), {"group": 2, "pads": [1, 1, 1, 1]}),
     ],

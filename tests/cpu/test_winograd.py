@@ -36,7 +36,7 @@ def _always(monkeypatch):
 
 
 @pytest.mark.parametrize("stride", [1, 2, 3])
-@pytest.mark.parametrize("taps", range(1, 9))
+@pytest.mark.parametrize("taps", [*range(1, 9), 11, 16, 31])
 def test_schemes_correlate(taps, stride):
     for outputs in range(1, 9):
         each, filter_ = scheme(outputs, taps, stride), _normal(taps).astype(float)
@@ -49,7 +49,7 @@ def test_schemes_correlate(taps, stride):
 @pytest.mark.usefixtures("_always")
 def test_any_geometry(seed):
     s = Sketch(seed)
-    kernel = s.choice([[3, 3], [3, 3], [3], [7], [2], [5, 1], [2, 3]])
+    kernel = s.choice([[3, 3], [3, 3], [3], [7], [11], [2], [5, 1], [2, 3]])
     option = s.choice(["strides", "dilations", "dilations"]) if 3 in kernel else "dilations"
     spacing = [s.choice([1, 1, 2]) if option == "strides" else s.randint(1, 3) for _ in kernel]
     sizes = [(k - 1) * d + s.choice([1, 4, 19]) for k, d in zip(kernel, spacing, strict=True)]

@@ -22,11 +22,27 @@ from interp.ir.dtypes import FLOAT32
 from interp.ir.graph import Node
 from interp.lowering.joins import channels_last
 from interp.lowering.view import View, merged
+from interp.ops.spatial.conv import Conv
 
 _MAX_STRAND = 7
 """Its weights, a run's sums and an input fill 16 registers."""
+_MAX_GROUP = 8
 _MAX_CHANNELS = 64
 _WINDOW_BYTES = 28 << 10
+
+
+def group_sizes(node: Node) -> tuple[int, int]:
+    """The channels and the filters of each of a Conv's groups."""
+    filters, channels = node.operands[1].tensor.shape[:2]
+    assert isinstance(filters, int) and isinstance(channels, int)
+    return channels, filters // node.op_as(Conv).group
+
+
+def has_small_groups(node: Node, lanes: int) -> bool:
+    """Whether whole groups fill a vector of results, and their inputs fill no more."""
+    channels, filters = group_sizes(node)
+    is_small = lanes % filters == 0 and channels <= min(filters, _MAX_GROUP)
+    return node.op_as(Conv).group > 1 and is_small and lanes // filters * channels > 1
 
 
 def launch_channelwise(
@@ -36,13 +52,15 @@ def launch_channelwise(
     x, shape = as_image(build, build.view(node.operands[0])), node.outputs[0].tensor.shape
     window, lanes = window_of(node), build.machine.target.lanes
     taps, strands = _strands(in_space(window))
-    channels = _block_width(x.shape[1], lanes)
+    group = group_sizes(node) if weights else (1, 1)
+    channels = _block_width(shape[1], lanes)
+    inputs = channels // group[1] * group[0]
     order = channels_last(len(shape))
     result, views, epilogue = finishing(build, finish, shape, order, lambda v: v, 4 * channels, [x])
     grid, (z, y, across) = grid_of(merged(views, keep=2)), travels(x, window)
     lines_read = len({strand[:2] for strand in strands})
     table_bytes = ceil_div(24 * len(strands), ALIGNMENT) * ALIGNMENT
-    extents = grid.matrices, grid.rows, grid.columns, channels, len(strands) * taps
+    extents = grid.matrices, grid.rows, grid.columns, channels, len(strands) * taps * group[0]
     tasks, scratch, pixels, bands = derive(
         _blocks, 4, *extents, lines_read * across.step, table_bytes, build.machine.threads
     )
@@ -50,20 +68,21 @@ def launch_channelwise(
         grid,
         image=x,
         image_stride=x.strides[0],
-        padding=build.constant(np.full(channels, -math.inf if kind == "max" else 0, FLOAT32)),
+        padding=build.constant(np.full(inputs, -math.inf if kind == "max" else 0, FLOAT32)),
+        block_stride=4 * inputs,
         z=z,
         y=y,
         x=across,
         strands=len(strands),
         strand_positions=[position for strand in strands for position in strand],
         weights=weights or 0,
-        weight_stride=4 * taps * len(strands),
-        strand_stride=4 * taps * lanes,
+        weight_stride=4 * taps * len(strands) * group[0],
+        strand_stride=4 * taps * lanes * group[0],
         table_bytes=table_bytes,
         channels=channels,
         pixels=pixels,
         bands=bands,
-        slide=build.routine(Slide(kind, taps, across.step)),
+        slide=build.routine(Slide(kind, taps, across.step, *group)),
         epilogue=epilogue,
     )
     build.launch(

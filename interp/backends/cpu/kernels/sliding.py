@@ -1,4 +1,4 @@
-"""The kernel behind depthwise convolutions and the pools."""
+"""The kernel behind the pools, and convolutions whose groups are single channels or small."""
 
 from typing import NamedTuple
 
@@ -18,6 +18,8 @@ class Sliding(NamedTuple):
     image: Address
     image_stride: Size
     padding: Address
+    block_stride: Size
+    """From the inputs of one task's channels to those of the next."""
     z: Travel
     y: Travel
     x: Travel
@@ -50,7 +52,7 @@ def sliding(s: Sliding, task: int, scratch: int) -> int:
     for line in range(top, bottom):
         plane, row = divmod(line, s.y.count)
         image, layer = divmod(plane, s.z.count)
-        origin, count = s.image + image * s.image_stride + 4 * channel, 0
+        origin, count = s.image + image * s.image_stride + block * s.block_stride, 0
         for i in range(s.strands):
             z = s.z.start + layer * s.z.step + s.strand_positions[3 * i]
             y = s.y.start + row * s.y.step + s.strand_positions[3 * i + 1]

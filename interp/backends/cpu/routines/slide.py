@@ -1,4 +1,4 @@
-"""A window that slides along a line of pixels, over channels that do not mix."""
+"""A window that slides along a line of pixels, over channels that mix only in small groups."""
 
 import math
 from dataclasses import dataclass
@@ -29,6 +29,9 @@ class Slide(Routine):
     kind: Kind
     taps: int
     step: int
+    group_channels: int = 1
+    group_filters: int = 1
+    """A vector of results is that of whole groups."""
 
     def emit(
         self,
@@ -51,17 +54,18 @@ class Slide(Routine):
             totals = [Variable(neutral) for _ in range(RUN)]
             for strand in code.range(0, strands):
                 line, panel, start = (code.word(table, strand * 3 + i) for i in range(3))
-                weights = self._weights(code, panel + span.start * weight_stride)
                 start += pixel * self.step
-                for position, uses in self._uses().items():
-                    address = line + start * stride + stride * position
-                    if may_leave:
-                        is_inside = (start + position).bits(_UNSIGNED) < size.bits(_UNSIGNED)
-                        address = where(is_inside, address, padding)
-                    x = span.load(address, FLOAT32)
-                    for output, tap in uses:
-                        total = totals[output]
-                        total.value = self._combined(total.value, x, weights[tap:])
+                places = {i: line + start * stride + stride * i for i in self._uses()}
+                for i, place in places.items() if may_leave else ():
+                    is_inside = (start + i).bits(_UNSIGNED) < size.bits(_UNSIGNED)
+                    places[i] = where(is_inside, place, padding)
+                for channel in range(self.group_channels):
+                    weights = self._weights(code, panel + span.start * weight_stride, channel)
+                    for position, uses in self._uses().items():
+                        x = self._input(span, places[position], channel)
+                        for output, tap in uses:
+                            total = totals[output]
+                            total.value = self._combined(total.value, x, weights[tap:])
             for output, total in enumerate(totals):
                 code.store(total.value, sums + (pixel + output) * pitch, span.start * 4)
 
@@ -81,9 +85,20 @@ class Slide(Routine):
                 uses.setdefault(output * self.step + tap, []).append((output, tap))
         return uses
 
-    def _weights(self, code: Code, address: Num) -> list[Num]:
+    def _weights(self, code: Code, address: Num, channel: int) -> list[Num]:
         taps = range(self.taps if self.kind == "weighted" else 0)
-        return [code.load(address, FLOAT32, 4 * code.lanes * tap, code.lanes) for tap in taps]
+        rows = (tap * self.group_channels + channel for tap in taps)
+        return [code.load(address, FLOAT32, 4 * code.lanes * row, code.lanes) for row in rows]
+
+    def _input(self, span: Span, pixel: Num, channel: int) -> Num:
+        """For each lane, that channel of its group."""
+        channels, filters = self.group_channels, self.group_filters
+        count = span.count and span.count / filters * channels
+        read = Span(
+            span.code, span.start / filters * channels, span.lanes // filters * channels, count
+        )
+        x = read.load(pixel, FLOAT32)
+        return x.shuffle(x, [lane // filters * channels + channel for lane in range(span.lanes)])
 
     def _combined(self, total: Num, x: Num, weights: list[Num]) -> Num:
         if self.kind == "weighted":

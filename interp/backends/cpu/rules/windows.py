@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from interp.backends.cpu.builder import Builder
-from interp.backends.cpu.channelwise import launch_channelwise
+from interp.backends.cpu.channelwise import has_small_groups, launch_channelwise
 from interp.backends.cpu.codegen.emit import Routine
 from interp.backends.cpu.images import (
     as_image,
@@ -98,7 +98,7 @@ def convolve(build: Builder, node: Node, finish: Finish) -> View:
             sums = Apply("Add", FLOAT32, (sums, reshaped(build, build.view(value), shape)))
         return finish(sums)
 
-    if groups > 1 and w.tensor.shape[:2] == (groups, 1):
+    if has_small_groups(node, build.machine.target.lanes):
         weights = _packed(build, w, 1, build.machine.target.lanes).view
         return launch_channelwise(build, node, "weighted", with_bias, weights)
     if groups == 1 and (work := plan_winograd(build, node)):

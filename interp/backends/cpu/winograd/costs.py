@@ -10,13 +10,12 @@ from typing import NamedTuple
 
 from interp.backends.cpu.kernels.grid import ceil_div
 from interp.backends.cpu.memory import ALIGNMENT
-from interp.backends.cpu.routines.transform import operations
 from interp.backends.cpu.target import TILE_ROWS, second_level_cache
-from interp.backends.cpu.winograd.schemes import Scheme, scheme
+from interp.backends.cpu.winograd.schemes import Scheme, schemes
 
-MAX_ERROR_GROWTH = 16
-_MAX_INPUTS = 10
+_MAX_ERROR_GROWTH = 16
 _MAX_POINTS = 81
+_MAX_STRIDE = 4
 _LEAST_GAIN = 1.15
 """A smaller one is worth neither the larger weights nor the larger errors."""
 _SETUP = 20_000
@@ -62,10 +61,8 @@ class Work(NamedTuple):
     def cycles(self, patches: int, chunks: int, bytes_per_cycle: float) -> float:
         """For one block of patches, which reads its weights at that rate."""
         down, across = self.down, self.across
-        to_points = across.inputs * operations(down.input_stages)
-        to_points += down.points * operations(across.input_stages)
-        to_outputs = across.points * operations(down.output_stages)
-        to_outputs += down.outputs * operations(across.output_stages)
+        to_points = across.inputs * down.operations[0] + down.points * across.operations[0]
+        to_outputs = across.points * down.operations[1] + down.outputs * across.operations[1]
         filters = chunks * self.chunk_width
         transforms = (
             ceil_div(self.channels, self.lanes) * (to_points / 2 + 3 * self.points)
@@ -82,22 +79,27 @@ def patch_count(outputs: int, patch: int, dilation: int) -> int:
     return whole * dilation + min(rest, dilation)
 
 
+@lru_cache(maxsize=256)
 def fastest(images: int, y: Extent, x: Extent, model: Work) -> Work | None:
     """`model` with the best schemes, or None if the direct sum is about as fast.
 
     The number of threads has no say, as results must not depend on it.
     """
     pixels, taps = images * y.outputs * x.outputs, y.taps * x.taps
+    if taps >= _MAX_POINTS or max(y.stride, x.stride) > _MAX_STRIDE:
+        return None
     filters = model.chunks * model.chunk_width
     direct = _overlapped(
         _product_cycles(pixels, 1, taps * model.channels, filters, model.lanes),
         4 * taps * model.channels * filters / _MEMORY_BYTES_PER_CYCLE,
     )
     best, least = None, direct / _LEAST_GAIN - _SETUP
-    for down, across in itertools.product(_schemes(y), _schemes(x)):
-        work = model._replace(down=down, across=across)
-        if work.points > _MAX_POINTS or down.error_growth * across.error_growth > MAX_ERROR_GROWTH:
+    for down, across in itertools.product(schemes(y.taps, y.stride), schemes(x.taps, x.stride)):
+        if down.points * across.points > _MAX_POINTS:
             continue
+        if down.error_growth * across.error_growth > _MAX_ERROR_GROWTH:
+            continue
+        work = model._replace(down=down, across=across)
         patches = images * patch_count(y.outputs, down.outputs, y.dilation)
         patches *= patch_count(x.outputs, across.outputs, x.dilation)
         blocks = ceil_div(patches, _most_patches(work))
@@ -141,13 +143,6 @@ def blocks(work: Work, patches: int, threads: int) -> tuple[int, ...]:
     )
     places = corners, wanted, inputs, input_pitch, sums, sum_pitch, outputs
     return patch_blocks * chunk_blocks, end, patch_blocks, chunk_blocks, *places
-
-
-def _schemes(axis: Extent) -> list[Scheme]:
-    if axis.taps == 1:
-        return [scheme(1, 1, axis.stride)]
-    most = (_MAX_INPUTS - axis.taps) // axis.stride + 1
-    return [scheme(outputs, axis.taps, axis.stride) for outputs in range(2, most + 1)]
 
 
 def _most_patches(work: Work) -> int:

@@ -11,8 +11,12 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from interp.backends.cpu.routines.transform import Stages
+from interp.backends.cpu.routines.transform import Stages, operations
 from interp.ir.dtypes import Array
+
+_MAX_POINTS = 10
+"""With more, errors outgrow the gain."""
+_MAX_TAPS = 7
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +44,11 @@ class Scheme:
         return math.sqrt((self.to_outputs**2 @ spreads).mean() / self.of_taps.shape[1])
 
     @cached_property
+    def operations(self) -> tuple[int, int]:
+        """Those of transforming the inputs, and the outputs."""
+        return operations(self.input_stages), operations(self.output_stages)
+
+    @cached_property
     def input_stages(self) -> Stages:
         return _as_stages(*_factors(self.of_inputs))
 
@@ -49,19 +58,37 @@ class Scheme:
         return _as_stages(butterflies.T, halves.T)
 
 
+def schemes(taps: int, stride: int) -> list[Scheme]:
+    """Those that may save multiplications."""
+    longest = max(map(len, _pieces(taps, stride)))
+    counts = range(2, _MAX_POINTS - longest + 2) if longest > 1 else [1]
+    return [scheme(outputs, taps, stride) for outputs in counts]
+
+
 @cache
 def scheme(outputs: int, taps: int, stride: int) -> Scheme:
-    """With a stride, the taps of each phase are a filter of their own, on that phase's inputs."""
-    phases = [_unstrided(outputs, len(range(i, taps, stride))) for i in range(min(stride, taps))]
-    points = sum(phase.points for phase in phases)
+    pieces = _pieces(taps, stride)
+    parts = [_unstrided(outputs, len(piece)) for piece in pieces]
+    points = sum(part.points for part in parts)
     of_inputs, of_taps = np.zeros((points, (outputs - 1) * stride + taps)), np.zeros((points, taps))
     first = 0
-    for i, phase in enumerate(phases):
-        own = slice(first, first := first + phase.points)
-        of_inputs[own, i::stride], of_taps[own, i::stride] = phase.of_inputs, phase.of_taps
-    return Scheme(of_inputs, of_taps, np.hstack([phase.to_outputs for phase in phases]))
+    for piece, part in zip(pieces, parts, strict=True):
+        own = slice(first, first := first + part.points)
+        of_inputs[own, piece.start :: stride][:, : part.inputs] = part.of_inputs
+        of_taps[own, piece] = part.of_taps
+    return Scheme(of_inputs, of_taps, np.hstack([part.to_outputs for part in parts]))
 
 
+def _pieces(taps: int, stride: int) -> list[range]:
+    """The taps as several short filters, each of which meets evenly spaced inputs."""
+    pieces = []
+    for phase in (range(first, taps, stride) for first in range(min(stride, taps))):
+        length = math.ceil(len(phase) / math.ceil(len(phase) / _MAX_TAPS))
+        pieces += [phase[start : start + length] for start in range(0, len(phase), length)]
+    return pieces
+
+
+@cache
 def _unstrided(outputs: int, taps: int) -> Scheme:
     count = outputs + taps - 1
     if taps == 1:
