@@ -162,3 +162,21 @@ def test_a_quantised_network_is_as_close_to_its_float_twin_as_on_the_definitions
     exact, defined = (interp.load(p, optimize=False).run(feeds)["y"] for p in (twin, proto))
     assert relative_error(native(feeds)[0], exact) <= 1.2 * relative_error(defined, exact)
     assert {"conv", "matmul"}.isdisjoint(native.kernels)
+
+
+def test_single_parameters_may_have_any_rank():
+    s, shape = Sketch(0), (1, 1, 1, 1, 1)
+    x, w = (
+        s.node("DequantizeLinear", codes, _scales(s, shape), _codes(s, shape, np.uint8))
+        for codes in (s.input(_codes(s, (3, 20), np.uint8)), _codes(s, (20, 7), np.uint8))
+    )
+    s.check(s.node("MatMul", x, w), rtol=0, atol=0)
+
+
+def test_more_blocks_than_a_constant_may_be_broadcast_to():
+    columns, blocks = 2100, 512
+    b, scales = np.full((columns, blocks, 4), 0xFF, np.uint8), np.ones(columns * blocks, np.float32)
+    inputs = [np.ones((1, 16 * blocks), np.float32), b, scales]
+    sizes = {"K": 16 * blocks, "N": columns, "bits": 2, "block_size": 16}
+    proto, feeds = node_model("com.microsoft::MatMulNBits", inputs, constants=[1, 2], **sizes)
+    assert (interp.load(proto).run(feeds)["y0"] == 16 * blocks).all()

@@ -42,7 +42,7 @@ class BlockedWeights(NamedTuple):
     depth: int
     block_size: int
     scales: Array
-    """[columns, blocks], as are the zeros."""
+    """[columns, blocks]. The zeros broadcast to that."""
     zeros: Array
 
 
@@ -65,24 +65,25 @@ def launch_blocked(build: Builder, a: View, weights: BlockedWeights, finish: Fin
     result, views, epilogue = finishing(
         build, finish, shape, range(len(shape)), arrange, _PITCH, factors
     )
-    tasks, scratch, *task = derive(
-        _tasks, 4, rows, columns, weights.depth, width, build.machine.threads
+    extents = rows, columns, weights.depth, width
+    tasks, scratch, row_blocks, task_columns = derive(_tasks, 4, *extents, build.machine.threads)
+    arguments = Blocked(
+        grid=grid_of([*views, *factors]),
+        blocks=blocks,
+        length=length,
+        block_bytes=4 * block_rows * width,
+        panel_width=width,
+        float_width=level.tile_vectors * level.lanes,
+        row_blocks=row_blocks,
+        columns=task_columns,
+        most_direct_rows=CODE_TILE_ROWS,
+        code_tile=build.routine(tile),
+        unpack=build.routine(Unpacking(tile.bits, tile.has_zeros)),
+        float_tile=build.routine(ProductTile(level.tile_vectors)),
+        epilogue=epilogue,
     )
-    routines = tile, Unpacking(tile.bits, tile.has_zeros), ProductTile(level.tile_vectors)
-    sizes = blocks, length, 4 * block_rows * width, width, level.tile_vectors * level.lanes
-    arguments = Blocked._make(
-        (
-            grid_of([*views, *factors]),
-            *sizes,
-            *task,
-            CODE_TILE_ROWS,
-            *map(build.routine, routines),
-            epilogue,
-        )
-    )
-    build.launch(
-        blocked, arguments, tasks, scratch=scratch, name=f"matmul of {tile.bits}-bit weights"
-    )
+    name = f"matmul of {tile.bits}-bit weights"
+    build.launch(blocked, arguments, tasks, scratch=scratch, name=name)
     return result
 
 
@@ -103,7 +104,9 @@ def _panels(build: Builder, weights: BlockedWeights, tile: CodeTile, block: int)
     """As [panel, block, row, column], with the rows that its routines describe."""
     width, middle = PANEL_VECTORS * build.machine.target.lanes, 1 << (weights.bits - 1)
     header = [weights.scales, weights.zeros.astype(FLOAT32) - middle][: 1 + tile.has_zeros]
-    header = [np.ascontiguousarray(x, FLOAT32) for x in header]
+    header = [
+        np.ascontiguousarray(np.broadcast_to(x, weights.scales.shape), FLOAT32) for x in header
+    ]
 
     def make() -> Array:
         blocks, octets = -(-weights.depth // block), weights.octets()

@@ -50,15 +50,6 @@ class NBitMatrix(Operator):
     bits: Literal[2, 4, 8] = 4
     block_size: int
 
-    def zero_points(self, zeros: Tensor | None, blocks: Dim) -> Tensor:
-        """As [N, blocks]."""
-        if zeros is None:
-            return full((self.N, blocks), 2 ** (self.bits - 1))
-        if is_float(zeros.dtype):
-            return _with_shape(zeros, "the zero points", self.N, blocks)
-        packed = _with_shape(zeros, "the zero points", self.N, ceil_div(blocks * self.bits, 8))
-        return Unpack(bits=self.bits)(packed, blocks)
-
 
 @operator
 class DequantizeNBits(NBitMatrix):
@@ -80,7 +71,7 @@ class DequantizeNBits(NBitMatrix):
         packed = _with_shape(b, "B", self.N, padded * self.bits // 8)
         scales = _with_shape(scales, "the scales", self.N, blocks).widened()
         codes = Unpack(bits=self.bits)(packed, padded).astype(scales.dtype)
-        zeros = self.zero_points(zeros, blocks).astype(scales.dtype)
+        zeros = self._zero_points(zeros, blocks).astype(scales.dtype)
         if groups is None:
             codes = codes.reshape(self.N, blocks, self.block_size)
             weights = ((codes - zeros.unsqueeze(2)) * scales.unsqueeze(2)).reshape(self.N, padded)
@@ -89,6 +80,14 @@ class DequantizeNBits(NBitMatrix):
         require_at_least(groups.shape[0], self.K, "the length of g_idx")
         zeros, scales = (Gather(axis=1)(x, groups.narrow(0, 0, self.K)) for x in (zeros, scales))
         return ((codes.narrow(1, 0, self.K) - zeros) * scales).transpose()
+
+    def _zero_points(self, zeros: Tensor | None, blocks: Dim) -> Tensor:
+        if zeros is None:
+            return full((self.N, blocks), 2 ** (self.bits - 1))
+        if is_float(zeros.dtype):
+            return _with_shape(zeros, "the zero points", self.N, blocks)
+        packed = _with_shape(zeros, "the zero points", self.N, ceil_div(blocks * self.bits, 8))
+        return Unpack(bits=self.bits)(packed, blocks)
 
 
 @operator

@@ -1,11 +1,13 @@
 """MatMulNBits, and MatMul of dequantised weights."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from interp.backends.cpu.blocked import LEAST_BLOCK, BlockedWeights, launch_blocked
 from interp.backends.cpu.builder import Builder
+from interp.backends.cpu.kernels.grid import ceil_div
 from interp.backends.cpu.products import Finish
 from interp.backends.cpu.rule import rule
 from interp.ir.dtypes import FLOAT32, INT8, UINT8, Array, bit_width, finite_range, is_integer
@@ -15,7 +17,7 @@ from interp.lowering.view import View
 from interp.ops.linalg.matmul import MatMul
 from interp.ops.microsoft.blocked import MatMulNBits
 from interp.ops.quantization.dequantized import DequantizedProduct
-from interp.ops.tensor import Tensor
+from interp.ops.quantization.packing import bit_fields
 
 
 def _inputs(node: Node) -> list[Any]:
@@ -40,58 +42,48 @@ def _nbits(build: Builder, node: Node, finish: Finish) -> View:
     def with_bias(sums: Expression) -> Expression:
         return finish(Apply("Add", FLOAT32, (sums, build.view(bias))) if bias else sums)
 
-    scales = scales.constant.reshape(op.N, -1)
+    scales, octets = (value.constant.reshape(op.N, -1) for value in (scales, b))
+    zeros = zeros.constant.reshape(op.N, -1) if zeros else np.array(1 << (op.bits - 1))
+    if zeros.dtype == UINT8:
+        zeros = bit_fields(zeros, op.bits).reshape(op.N, -1)[:, : scales.shape[1]]
     weights = BlockedWeights(
-        b.constant,
-        lambda: b.constant.reshape(op.N, -1),
-        op.bits,
-        op.K,
-        op.block_size,
-        scales,
-        _array(op.zero_points(zeros and Tensor(zeros), scales.shape[1])),
+        b.constant, lambda: octets, op.bits, op.K, op.block_size, scales, zeros
     )
     return launch_blocked(build, build.view(a), weights, with_bias)
-
-
-def _array(x: Any) -> Array:
-    return x.constant
 
 
 def _is_blocked_matrix(node: Node) -> bool:
     """Scales may change from column to column, and between blocks of the depth."""
     op, (_, _, _, w, scale, zero) = node.op_as(DequantizedProduct), _inputs(node)
-    if (
-        op.left
-        or not isinstance(op.product, MatMul)
-        or not _has_fixed_weights(node, w, scale, zero)
-    ):
-        return False
     dtype, size, is_along_depth = w.tensor.dtype, op.right.block_size, op.right.axis % 2 == 0
-    if not (w.tensor.rank == 2 and is_integer(dtype) and bit_width(dtype) <= 8):
-        return False
     is_blocked = is_along_depth and size % LEAST_BLOCK == 0 if size else not is_along_depth
-    return scale.tensor.dtype == FLOAT32 and (scale.tensor.size == 1 or is_blocked)
+    return (
+        op.left is None
+        and isinstance(op.product, MatMul)
+        and _has_fixed_weights(node, w, scale, zero)
+        and (w.tensor.rank, scale.tensor.dtype) == (2, FLOAT32)
+        and is_integer(dtype)
+        and bit_width(dtype) <= 8
+        and (scale.tensor.size == 1 or is_blocked)
+    )
 
 
 @rule("interp::DequantizedProduct", kind="anchor", accepts=_is_blocked_matrix)
 def _dequantized(build: Builder, node: Node, finish: Finish) -> View:
     a, _, _, w, scale, zero = _inputs(node)
     codes, size = w.constant, node.op_as(DequantizedProduct).right.block_size
-    (depth, columns), bits, (least, _) = (
-        codes.shape,
-        bit_width(codes.dtype),
-        finite_range(codes.dtype),
-    )
+    depth, columns = codes.shape
+    bits, least = bit_width(codes.dtype), int(finite_range(codes.dtype)[0])
     if scale.tensor.size == 1 or not size:
-        size = -(-depth // LEAST_BLOCK) * LEAST_BLOCK
-    zeros = zero.constant if zero else np.zeros(())
-    scales, zeros = (
-        np.broadcast_to(x.astype(FLOAT32), (-(-depth // size), columns)).T
-        for x in (scale.constant, zeros)
-    )
-    weights = BlockedWeights(
-        codes, lambda: _octets(codes, bits, int(least)), bits, depth, size, scales, zeros - least
-    )
+        size = ceil_div(depth, LEAST_BLOCK) * LEAST_BLOCK
+
+    def by_column(x: Array) -> Array:
+        return x.astype(FLOAT32).reshape(-1, columns if x.size > 1 else 1).T
+
+    scales = np.broadcast_to(by_column(scale.constant), (columns, ceil_div(depth, size)))
+    zeros = by_column(zero.constant if zero else np.zeros(1)) - least
+    octets = partial(_octets, codes, bits, least)
+    weights = BlockedWeights(codes, octets, bits, depth, size, scales, zeros)
     return launch_blocked(build, build.view(a), weights, finish)
 
 

@@ -55,7 +55,7 @@ def _integer_product(build: Builder, node: Node, finish: Finish) -> View:
 def _is_scaled_integer_product(node: Node) -> bool:
     """The scales can be taken out of the sums, and those cannot overflow."""
     op = node.op_as(DequantizedProduct)
-    x, x_scale, _, w, w_scale, w_zero, bias = [*node.inputs, None, None][:7]
+    x, x_scale, x_zero, w, w_scale, w_zero, bias = [*node.inputs, None, None][:7]
     if not (op.left and x and x_scale and w and w_scale) or bias or isinstance(op.product, Gemm):
         return False
     axis, scales = 0 if isinstance(op.product, Conv) else w.tensor.rank - 1, w_scale.tensor
@@ -65,6 +65,7 @@ def _is_scaled_integer_product(node: Node) -> bool:
         and {x_scale.tensor.dtype, scales.dtype, node.outputs[0].tensor.dtype} == {FLOAT32}
         and fits_words(op.product, x.tensor, w.tensor)
         and x_scale.tensor.size == 1
+        and (x_zero is None or x_zero.tensor.rank <= 1)
         and not op.right.block_size
         and (scales.size == 1 or op.right.axis % w.tensor.rank == axis)
         and at_least(_LONGEST_SUM * w.tensor.shape[axis], w.tensor.size)
