@@ -45,6 +45,7 @@ from interp.tools.saving import Saved, save_model
 if TYPE_CHECKING:
     from interp.autodiff.gradient_source import GradientSource
     from interp.tools.debugging.stepping import Step
+    from interp.tools.origin import Origin
 
 _MAX_PLANS = 16
 _WORTH_COLLECTING = 4 << 20
@@ -94,6 +95,8 @@ class Model:
         """The graph as loaded. This is not a public name."""
         self.settings = checked(Settings(device, threads, optimize, precision))
         """How it runs. This is not a public name."""
+        self.origin: Origin | None = None
+        """The file that `load` read. This is not a public name."""
         self.names = Names(source)
         """This is not a public name."""
         self._graph = source.graph

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from interp.ir.errors import InputError
-from interp.ir.graph import Value
+from interp.ir.graph import Node, Value
 from interp.ir.source import Source
 
 
@@ -27,10 +27,19 @@ class Names:
             return self.values[name]
         stored = [weight for weight in self._source.weights if weight.name == name]
         if not stored:
-            raise InputError(f'the model has no value "{name}"{suggestion(name, self.values)}')
+            raise InputError(f'the model has no value "{name}"{self._advice(name)}')
         if len(stored) > 1:
             raise InputError(f'{len(stored)} subgraphs each store a weight "{name}" of their own')
         return stored[0]
+
+    def _advice(self, name: str) -> str:
+        """Viewers show the names of nodes, and of the values inside subgraphs, beside those."""
+        nodes = self._source.graph.nodes
+        if made := [v.name for node in nodes if node.name == name for v in node.outputs if v.name]:
+            return f': that is a node, which gives "{made[0]}"'
+        if holder := next((node for node in nodes if _holds(node, name)), None):
+            return f" outside {holder.label}: --trace and Model.steps show those inside"
+        return suggestion(name, self.values)
 
     def matching(self, patterns: Iterable[str]) -> list[Value]:
         """What is no value's name may be a glob, with `*` for any text and `?` for a character."""
@@ -45,6 +54,14 @@ class Names:
             return found
         close = suggestion(re.sub(r"[*?]", "", pattern), self.values)
         raise InputError(f'no value of the model matches "{pattern}"{close}')
+
+
+def _holds(node: Node, name: str) -> bool:
+    return any(
+        any(value.name == name for value in body.values())
+        or any(_holds(inner, name) for inner in body.nodes)
+        for body in node.op.bodies
+    )
 
 
 def as_names(given: Iterable[str]) -> tuple[str, ...]:
