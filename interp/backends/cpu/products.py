@@ -118,8 +118,10 @@ def _blocks(
     chunk_depth = even_share(depth, _MAX_CHUNK)
     chunk_taps = even_share(taps, max(_MAX_CHUNK // depth, 1)) if depth > 1 else taps
     chunk_bytes = 4 * chunk_taps * chunk_depth * width
-    # A quarter of the cache holds this chunk, and another the next one.
-    most_panels = max(min(second_level_cache() // 4 // chunk_bytes, MAX_COLUMNS // width), 1)
+    # Half of the cache holds all weights, or else this chunk and the next one.
+    room = second_level_cache() // 2
+    room //= 1 if 4 * taps * depth * columns <= room else 2
+    most_panels = max(min(room // chunk_bytes, MAX_COLUMNS // width), 1)
     panels, tiles = ceil_div(columns, width), ceil_div(rows, TILE_ROWS)
     block_panels = even_share(panels, most_panels)
     row_work = block_panels * width * (taps * depth + 16)

@@ -71,8 +71,10 @@ def product(p: Product, task: int, scratch: int) -> int:
         weights, length = panels + done * row_bytes, taps * depth
         is_last = done + length == total
         successor = length * row_bytes
-        if is_last:
-            successor = ceil_div(columns, p.panel_width) * panel_stride - done * row_bytes
+        if is_last:  # The next task has the next columns, or the first ones for further rows.
+            wraps = left + columns == grid.columns and bottom < grid.rows
+            successor = ceil_div(-left if wraps else columns, p.panel_width) * panel_stride
+            successor -= done * row_bytes
         row, finished, regular = top, top, 0
         for tile in range(tiles):
             rows = height + (tile < taller)
