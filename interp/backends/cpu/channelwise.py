@@ -17,6 +17,7 @@ from interp.backends.cpu.products import even_share, wanted_tasks
 from interp.backends.cpu.routines.slide import RUN, Kind, Slide
 from interp.backends.cpu.steps import derive
 from interp.backends.cpu.sweeps import grid_of
+from interp.backends.cpu.target import second_level_cache
 from interp.ir.dims import Dim
 from interp.ir.dtypes import FLOAT32
 from interp.ir.graph import Node
@@ -27,8 +28,9 @@ from interp.ops.spatial.conv import Conv
 _MAX_STRAND = 7
 """Its weights, a run's sums and an input fill 16 registers."""
 _MAX_GROUP = 8
-_MAX_CHANNELS = 64
-_WINDOW_BYTES = 28 << 10
+_MAX_CHANNELS = 512
+"""Whole pixels make long streams, which the processor prefetches by itself."""
+_MAX_STRIP_BYTES = 24 << 10
 
 
 def group_sizes(node: Node) -> tuple[int, int]:
@@ -102,7 +104,7 @@ def _strands(axes: Any) -> tuple[int, list[tuple[int, ...]]]:
 def _block_width(channels: Dim, lanes: int) -> int:
     """Whole cache lines, if there are several blocks."""
     if not isinstance(channels, int):
-        return _MAX_CHANNELS
+        return _MAX_CHANNELS // 4
     unit = 16 if channels > _MAX_CHANNELS else lanes
     return even_share(ceil_div(channels, unit), _MAX_CHANNELS // unit) * unit
 
@@ -122,9 +124,11 @@ def _blocks(
 
     Each pixel of a task's line `reads` that many more of the input.
     """
-    most_runs = max(_WINDOW_BYTES // (4 * block * (reads + 2) * RUN), 1)
-    pixels = even_share(ceil_div(width, RUN), most_runs) * RUN
-    in_band = ceil_div(width, pixels) * ceil_div(channels, block)
     wanted = wanted_tasks(lines * width * channels * (taps + 16), threads)
+    runs, blocks = ceil_div(width, RUN), ceil_div(channels, block)
+    fitting = min(second_level_cache() // 2 // (reads + 2), _MAX_STRIP_BYTES) // (4 * block * RUN)
+    fair_share = runs * lines * blocks // max(wanted, 1)
+    pixels = even_share(runs, max(min(fitting, fair_share), 1)) * RUN
+    in_band = ceil_div(width, pixels) * blocks
     bands = min(max(ceil_div(wanted, in_band), min(wanted, threads), 1), lines)
     return bands * in_band, table_bytes + 4 * pixels * block, pixels, bands

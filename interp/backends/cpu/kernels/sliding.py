@@ -41,7 +41,7 @@ class Sliding(NamedTuple):
 
 @kernel
 def sliding(s: Sliding, task: int, scratch: int) -> int:
-    """A task is so narrow that the lines under its window stay in the first-level cache."""
+    """A task is so narrow that the lines under its window stay in the cache."""
     grid, addresses, table = s.grid, stack(), elements(scratch, np.int64)
     task, block = divmod(task, ceil_div(grid.columns, s.channels))
     band, segment = divmod(task, ceil_div(grid.rows, s.pixels))
