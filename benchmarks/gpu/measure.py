@@ -53,6 +53,7 @@ def measure(rows: Sequence[Row], engines: Sequence[str]) -> Iterator[Timing]:
                 yield timing
     finally:
         for worker in filter(lambda each: each.is_alive(), workers):
+            worker.join(2)
             worker.kill()
     yield from (Timing(row, engine, problem="did not finish") for row, engine in waiting)
 

@@ -82,7 +82,7 @@ class Binding:
             self._addresses |= {buffer: arena.ptr + at for buffer, at in self.offsets.items()}
             self._start, self.graphs = arena.ptr, {}
         run = _Run(self, arena, self._addresses.copy(), inputs)
-        status = self.schedule.status and self.uploaded[self.schedule.status]
+        status = self.uploaded[self.schedule.status] if self.schedule.status else None
         if status is not None:
             status.fill(0)
         if recording := current_recording():

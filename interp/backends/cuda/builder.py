@@ -10,7 +10,7 @@ from interp.backends.cuda.compiler import source_of
 from interp.backends.cuda.maps import launch_map
 from interp.backends.cuda.steps import Call, Check, DeviceStep, Size, kernel_call
 from interp.backends.cuda.structs import Struct
-from interp.ir.dims import Dim, evaluate
+from interp.ir.dims import Dim
 from interp.ir.dtypes import INT64, Array
 from interp.ir.graph import Value
 from interp.lowering import builder
@@ -23,7 +23,6 @@ class Builder(builder.Builder):
     def __init__(self, card: Card, tf32: bool, typical: Sizes, outputs: Sequence[Value]) -> None:
         super().__init__(typical, outputs)
         self.card, self.tf32 = card, tf32
-        self.typical: Size = lambda dim: evaluate(dim, typical)
         self.checks: list[Check] = []
 
     def compute(self, result: View, expression: Expression) -> View:

@@ -51,8 +51,8 @@ def multiply_into(build: Builder, result: View, left: View, right: View) -> None
 
     def bind(size: Size) -> Call:
         count, rows, depth, columns = map(size, (*left.shape, right.shape[2]))
-        matrices = (operand.sized(size) for operand in (y, a, b))
-        enqueue = cublas.prepare(Product(count, rows, depth, columns, *matrices, tf32))  # type: ignore[call-arg]
+        matrices = y.sized(size), a.sized(size), b.sized(size)
+        enqueue = cublas.prepare(Product(count, rows, depth, columns, *matrices, tf32))
         return Call(lambda stream, addresses: enqueue(stream.ptr, addresses))
 
     build.add_step("cublas", [y.view, a.view, b.view], bind)

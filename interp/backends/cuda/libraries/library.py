@@ -60,7 +60,7 @@ def load_library(name: str) -> Any:
         try:
             # NVRTC asks for this part by name, and not every wheel has it on the search path.
             for part in Path(path).parent.glob(f"lib{name}-builtins.so.*.*"):
-                ctypes.CDLL(part)
+                ctypes.CDLL(str(part))
             return ctypes.CDLL(path)
         except OSError as error:
             problem = str(error)

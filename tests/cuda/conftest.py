@@ -1,0 +1,39 @@
+"""These tests run on a stand-in for a GPU, or with INTERP_TEST_GPU=1 on a real one."""
+
+import pytest
+
+from interp.backends import card_for
+from tests.cuda.checks import ON_GPU
+
+
+@pytest.fixture(scope="module")
+def cupy():
+    """The module whose arrays "cuda" takes."""
+    if ON_GPU:
+        import cupy
+
+        yield cupy
+    else:
+        from tests.cuda.stand_in import installed
+
+        with installed() as stand_in:
+            yield stand_in
+
+
+@pytest.fixture
+def machine(cupy):
+    """The stand-in's counters and settings, for tests that are marked `stand_in`."""
+    cupy.cuda.Machine.counts.clear()
+    return cupy.cuda.Machine
+
+
+@pytest.fixture(params=["cudnn", "cublas"])
+def convolver(request, cupy, monkeypatch):
+    """Each way to convolve in turn, by the name of its steps."""
+    card = card_for("cuda")
+    with card.turn():
+        if request.param == "cudnn" and card.cudnn is None:
+            pytest.skip("cuDNN is not installed")
+    if request.param == "cublas":
+        monkeypatch.setattr(card, "cudnn", None)
+    return request.param

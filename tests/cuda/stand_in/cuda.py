@@ -1,0 +1,202 @@
+"""`cupy.cuda`: memory, streams, graphs and modules. Work runs at once, unless it is captured."""
+
+import ctypes
+import time
+import weakref
+from collections import Counter
+from types import SimpleNamespace
+
+import numpy as np
+
+from tests.cuda.stand_in import builds
+from tests.cuda.stand_in.signatures import like, real
+
+_ALIGNMENT = 512
+
+
+class Machine:
+    """What tests may look at, or change."""
+
+    cards = 2
+    capacity = 1 << 32
+    runs_work = True
+    """Without it kernels and libraries do nothing, so that large models only lower and bind."""
+    counts = Counter()
+    """Of launches, graph launches, uploads and synchronisations."""
+    sources = {}
+    live = {}
+    captured = None
+    """The work of the capture that is under way."""
+    devices = [0]
+
+
+def outside_capture(action):
+    assert Machine.captured is None, f"{action} cannot be part of a graph"
+    Machine.counts[action] += 1
+
+
+def submit(stream, work):
+    """Work for the stream at this address."""
+    if Machine.captured is None:
+        assert stream == get_current_stream().ptr, "nothing orders this stream's work"
+        Machine.counts["launch"] += 1
+        if Machine.runs_work:
+            work()
+    else:
+        assert stream == Machine.capturing.ptr, "this work would run now, and not be in the graph"
+        Machine.captured.append(work)
+
+
+def _ranges():
+    return np.array(sorted(Machine.live.copy().items()), np.uint64)
+
+
+def bytes_at(address, size):
+    """Memory that is allocated."""
+    is_live = any(start <= address <= end - size for start, end in Machine.live.copy().items())
+    assert is_live or not size, f"{size} bytes lie outside all allocations"
+    return np.frombuffer((ctypes.c_char * size).from_address(address), np.uint8)
+
+
+class _Memory:
+    """It starts out as NaN."""
+
+    def __init__(self, size):
+        outside_capture("allocation")
+        used = sum(end - start for start, end in Machine.live.copy().items())
+        if used + size > Machine.capacity:
+            raise memory.OutOfMemoryError(size, used)
+        raw = np.empty(size + 2 * _ALIGNMENT, np.uint8)
+        self.bytes = raw[-raw.ctypes.data % _ALIGNMENT :][: size + 1]
+        if Machine.runs_work:
+            self.bytes[:] = 0xFF
+        self.ptr, self.device_id = self.bytes.ctypes.data, Machine.devices[-1]
+        Machine.live[self.ptr] = self.ptr + size
+        weakref.finalize(self, Machine.live.pop, self.ptr)
+
+
+@like("cuda.MemoryPointer")
+class MemoryPointer:
+    def __init__(self, mem, offset):
+        self.mem, self.ptr = mem, mem.ptr + offset
+
+    def __add__(self, offset):
+        return MemoryPointer(self.mem, self.ptr - self.mem.ptr + offset)
+
+
+@like("cuda.alloc")
+def alloc(size):
+    assert type(size) is int
+    return MemoryPointer(_Memory(size), 0)
+
+
+@like("cuda.Device")
+class Device:
+    compute_capability = "90"
+
+    def __init__(self, device):
+        self.id = device
+
+    def __enter__(self):
+        Machine.devices.append(self.id)
+
+    def __exit__(self, *error):
+        Machine.devices.pop()
+
+
+@like("cuda.Event")
+class Event:
+    def __init__(self, *, disable_timing=False):
+        self._is_timed, self._time = not disable_timing, None
+
+    def record(self, stream):
+        outside_capture("event")
+        self._time = time.perf_counter()
+
+    def synchronize(self):
+        outside_capture("synchronisation")
+
+
+@like("cuda.get_elapsed_time")
+def get_elapsed_time(start, end):
+    assert start._is_timed and end._is_timed
+    return 1000 * (end._time - start._time)
+
+
+@like("cuda.Graph")
+class Graph:
+    def launch(self, stream):
+        outside_capture("graph")
+        assert stream is get_current_stream()
+        for work in self._work if Machine.runs_work else ():
+            work()
+
+
+@like("cuda.Stream")
+class Stream:
+    def __init__(self, *, null=False, non_blocking=False):
+        self.ptr, self._non_blocking = 0 if null else id(self), non_blocking
+
+    def __enter__(self):
+        _streams.append(self)
+
+    def __exit__(self, *error):
+        _streams.pop()
+
+    def begin_capture(self):
+        assert self._non_blocking, "other threads' work on the default stream would end the capture"
+        outside_capture("capture")
+        Machine.captured, Machine.capturing = [], self
+
+    def end_capture(self):
+        graph = Graph()
+        graph._work, Machine.captured = Machine.captured, None
+        return graph
+
+    def record(self):
+        (event := Event()).record(self)
+        return event
+
+    def wait_event(self, event):
+        outside_capture("wait")
+
+
+_streams = [Stream(null=True)]
+
+
+@like("cuda.get_current_stream")
+def get_current_stream():
+    return _streams[-1]
+
+
+class _Function:
+    def __init__(self, source):
+        self._source, self._device = source, Machine.devices[-1]
+
+    def __call__(self, grid, block, args, shared_mem, stream):
+        assert self._device == Machine.devices[-1], "the kernel was loaded for another card"
+        assert type(grid) is type(block) is tuple and grid[0] > 0 and shared_mem == 0
+        (argument,) = args
+        assert isinstance(argument, np.ndarray) and argument.size == 1 and argument.nbytes <= 4096
+        words = argument.copy()
+        submit(stream.ptr, lambda: builds.launch(self._source, words, *grid, *block, _ranges()))
+
+
+@like("cuda.Module")
+class Module:
+    def load(self, cubin):
+        outside_capture("load")
+        self._source = cubin.decode()
+        Machine.sources[self._source] = None
+
+    def get_function(self, name):
+        assert f" {name}(" in self._source
+        return _Function(self._source)
+
+
+driver = SimpleNamespace(CUDADriverError=real("cuda.driver.CUDADriverError"))
+memory = SimpleNamespace(OutOfMemoryError=real("cuda.memory.OutOfMemoryError"))
+runtime = SimpleNamespace(
+    CUDARuntimeError=real("cuda.runtime.CUDARuntimeError"),
+    getDeviceCount=like("cuda.runtime.getDeviceCount")(lambda: Machine.cards),
+)

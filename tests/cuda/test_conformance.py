@@ -1,0 +1,59 @@
+"""ONNX's suites, and the gradient check over them."""
+
+import pytest
+
+from interp.backends.cuda import definitions
+from interp.tools.conformance.check import check_case
+from interp.tools.conformance.engines import Settings, make_engine
+from interp.tools.conformance.expected import BUILT_IN, built_in_failures, reason_for
+from interp.tools.conformance.gradients import differentiable
+from interp.tools.conformance.report import Status
+from interp.tools.conformance.runner import run_cases, select_cases
+
+pytestmark = [pytest.mark.cuda, pytest.mark.usefixtures("cupy")]
+
+_SHARES = 4
+_MAY_DIFFER = 10
+"""Stored outputs have one library's rounding, which the tightest cases leave no room around."""
+
+
+def _failures(cases, settings):
+    engine = make_engine(settings)
+    verdicts = {
+        c.name: check_case(c, engine, settings) for c in cases if not reason_for(c.name, BUILT_IN)
+    }
+    assert verdicts
+    return {name: verdict.failure for name, verdict in verdicts.items() if verdict.failure}
+
+
+def _one_for_each_operator(cases):
+    return list({case.operator(): case for case in cases}.values())
+
+
+@pytest.mark.stand_in
+@pytest.mark.parametrize("share", range(_SHARES))
+def test_each_operator_passes_and_cupy_refuses_no_definition(monkeypatch, share):
+    monkeypatch.setattr(definitions, "_is_refusal", lambda error: False)
+    cases = _one_for_each_operator(select_cases(pattern="^(?!.*_expanded)"))
+    assert _failures(cases[share::_SHARES], Settings(device="cuda")) == {}
+
+
+@pytest.mark.stand_in
+def test_gradients_pass_the_finite_difference_check():
+    operators = (
+        "conv|maxpool|averagepool|gather|scatter|resize_upsample|layer_norm|reduce_sum|matmul"
+    )
+    cases = differentiable(select_cases(pattern=f"^test_({operators})(?!.*_expanded)"))
+    assert _failures(_one_for_each_operator(cases), Settings(device="cuda", gradients=True)) == {}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("options", [{}, {"constants": True}, {"gradients": True}], ids=str)
+def test_the_suites_pass_on_a_gpu(options):
+    settings = Settings(device="cuda", **options)
+    cases = select_cases(["node", "simple"], pattern="^(?!.*_expanded)" if options else "")
+    cases = differentiable(cases) if settings.gradients else cases
+    results = list(run_cases(cases, settings, built_in_failures("cuda", optimize=True), jobs=4))
+    failed = {each.name: each.message for each in results if each.status == Status.FAILED}
+    print(f"{len(failed)} of {len(results)} cases fail", *failed.items(), sep="\n")
+    assert len(failed) <= _MAY_DIFFER

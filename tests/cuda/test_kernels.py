@@ -1,0 +1,99 @@
+"""Our kernels against the definitions."""
+
+import numpy as np
+import pytest
+
+import interp
+from tests.cpu.sketch import Sketch, seeded
+from tests.cuda.cases import SINGLES, attention_model, data, every_case
+from tests.cuda.checks import check
+from tests.helpers import assert_close, f32, i64, node_model, normal
+
+pytestmark = [pytest.mark.cuda, pytest.mark.usefixtures("cupy")]
+INF, NAN = np.inf, np.nan
+
+
+@every_case
+@pytest.mark.parametrize("convolver", ["cublas"], indirect=True)
+def test_each_kernel_agrees_with_its_definition(convolver, kernel, make):
+    assert kernel in check(*make())
+
+
+def _random_step(sketch):
+    """Its operands come in every layout, and with symbolic sizes."""
+    shape = sketch.sizes(sketch.randint(1, 4), most=1500)
+    x, axis = sketch.operand(shape), sketch.randrange(len(shape))
+    match sketch.choice(["formula", "reduce", "reduce", "softmax", "norm", "gather", "pad"]):
+        case "formula":
+            return sketch.epilogue(sketch.node("Sub", x, sketch.operand(shape)), shape)
+        case "reduce":
+            axes = sketch.sample(range(len(shape)), sketch.randint(1, len(shape)))
+            op = sketch.choice(["ReduceSum", "ReduceMean", "ReduceMax"])
+            return sketch.node(op, x, i64(axes), keepdims=sketch.randint(0, 1))
+        case "softmax":
+            return sketch.node("Softmax", x, axis=axis)
+        case "norm":
+            scale = sketch.weights(shape[axis:])
+            return sketch.node("LayerNormalization", x, scale, axis=axis, epsilon=0.1)
+        case "gather":
+            indices = [sketch.randrange(-shape[axis], shape[axis]) for _ in range(5)]
+            return sketch.node("Gather", x, sketch.input(np.int32(indices)), axis=axis)
+    return sketch.node("Pad", x, i64([sketch.randint(0, 2) for _ in shape * 2]), mode="edge")
+
+
+@seeded()
+def test_kernels_take_any_layout(seed):
+    sketch = Sketch(seed)
+    check(sketch.model(_random_step(sketch)), sketch.feeds)
+
+
+def _run(op, *inputs, **options):
+    proto, feeds = node_model(op, inputs, **options)
+    return interp.load(proto, "cuda").run(feeds)["y0"]
+
+
+def test_a_norm_keeps_small_differences_of_large_numbers():
+    y = _run("LayerNormalization", f32([40000, 40001, 40002, 40003]), f32([1] * 4))
+    assert_close(y, f32([-1.3416, -0.4472, 0.4472, 1.3416]))
+    check(*node_model("LayerNormalization", [1e5 + normal(2, 999), normal(999)]))
+
+
+@pytest.mark.parametrize("op", ["Softmax", "LogSoftmax", "ReduceMax", "ReduceSum"])
+def test_lines_pass_on_what_is_not_finite(op):
+    x = f32([[-INF, 0, 1], [-INF] * 3, [INF, 0, 1], [0, NAN, 1], [1e30, -1e30, 0]])
+    check(*node_model(op, [x, i64([1])][: 1 + op.startswith("Reduce")], constants=[1]))
+
+
+def test_a_pool_finds_the_first_nan_and_marks_empty_windows():
+    x = f32([[[1, NAN, NAN, 2, 2, -INF]]])
+    check(*node_model("MaxPool", [x], kernel_shape=[2], pads=[2, 0], outputs=2))
+
+
+@pytest.mark.parametrize("dtype", SINGLES[:2], ids=str)
+@pytest.mark.parametrize("zeroed", [{}, {"zero_masked_rows": 1}, {"zero_nan_rows": 1}], ids=str)
+def test_attention_treats_masked_and_broken_rows_as_its_definition_does(dtype, zeroed):
+    q, k, v = (data(dtype, count, 8, seed=seed) for seed, count in enumerate((5, 70, 70)))
+    mask, visible = np.zeros((5, 70), dtype), np.arange(70) != 3
+    mask[0], mask[1, :66], mask[2], q[3, 0], k[3] = -INF, -INF, np.finfo(dtype).min, NAN, INF
+    assert check(*attention_model([q, k, v, mask, visible], scale=0.5, **zeroed)) == ["attention"]
+
+
+@pytest.mark.parametrize(
+    ("op", "inputs", "message"),
+    [
+        ("Gather", [normal(3, 4), i64([0, 3])], r"the index 3 is outside \[-3, 2\]"),
+        ("GatherElements", [normal(3), i64([-(2**63)])], f"the index {-(2**63)} is outside"),
+        ("GatherND", [normal(3, 5), i64([[0, -6]])], r"the index -6 is outside \[-5, 4\]"),
+        ("ScatterND", [normal(3), i64([[7]]), normal(1)], r"the index 7 is outside \[-3, 2\]"),
+        ("Div", [i64([1, 2]), i64([1, 0])], "divides an integer by zero"),
+        ("Mod", [i64([1, 2]), i64([0, 1])], "divides an integer by zero"),
+    ],
+)
+def test_bad_data_is_reported_and_the_next_run_is_clean(op, inputs, message):
+    proto, feeds = node_model(op, inputs)
+    model = interp.load(proto, "cuda")
+    good = feeds | {"x1": np.ones_like(feeds["x1"])}
+    for _ in range(2):
+        with pytest.raises(interp.InputError, match=f"{op} .*{message}"):
+            model.run(feeds)
+        assert_close(model.run(good), interp.load(proto, optimize=False).run(good))

@@ -1,0 +1,122 @@
+"""Whole models: shrunken ones in full, and real ones as far as lowering and binding."""
+
+import numpy as np
+import pytest
+
+import interp
+from interp.ir.dtypes import is_float
+from models.catalogue import CATALOGUE
+from tests.cpu.sketch import Sketch, quarters
+from tests.cuda.checks import kernels_of
+from tests.helpers import f32, i64, normal
+
+pytestmark = [pytest.mark.cuda, pytest.mark.usefixtures("cupy")]
+
+
+class Network(Sketch):
+    def __init__(self, dtype):
+        super().__init__(0)
+        self.dtype, self.trained = dtype, []
+
+    def weight(self, *shape, fan_in=1):
+        values = normal(*shape, seed=len(self.trained)) / np.sqrt(fan_in)
+        values = np.round(values * 16) / 16
+        self.trained.append(self.constant(values.astype(self.dtype)))
+        return self.trained[-1]
+
+    def conv(self, x, channels, filters, size, stride=1, group=1):
+        fan_in = channels // group * size * size
+        w = self.weight(filters, channels // group, size, size, fan_in=fan_in)
+        geometry = {"strides": [stride] * 2, "pads": [size // 2] * 4, "group": group}
+        return self.node("Conv", x, w, self.weight(filters), **geometry)
+
+    def linear(self, x, depth, width):
+        product = self.node("MatMul", x, self.weight(depth, width, fan_in=depth))
+        return self.node("Add", product, self.weight(width))
+
+
+def classifier(net):
+    """The first sums are exact, so that no rounding decides which element a pool takes."""
+    node, image = net.node, net.input(quarters(2, 3, 12, 12, dtype=net.dtype), fixed=True)
+    x = node("Relu", net.conv(image, 3, 8, 3))
+    x = node("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
+    inner = node("Relu", net.conv(node("Relu", net.conv(x, 8, 8, 1)), 8, 8, 3, stride=2))
+    x = node("Relu", node("Add", net.conv(inner, 8, 16, 1), net.conv(x, 8, 16, 1, stride=2)))
+    pooled = node("Flatten", node("GlobalAveragePool", x))
+    return node("Gemm", pooled, net.weight(5, 16, fan_in=16), net.weight(5), transB=1)
+
+
+def encoder(net):
+    node, tokens = net.node, net.input(i64([[1, 4, 4, 0, 9], [2, 7, 1, 1, 3]]))
+    x = node("Gather", net.weight(10, 16), tokens)
+
+    def heads(*order):
+        return node(
+            "Transpose", node("Reshape", net.linear(x, 16, 16), i64([0, 0, 2, 8])), perm=order
+        )
+
+    scores = node("MatMul", heads(0, 2, 1, 3), heads(0, 2, 3, 1))
+    scores = node("Mul", scores, np.array(0.25, net.dtype))
+    mixed = node("MatMul", node("Softmax", scores), heads(0, 2, 1, 3))
+    joined = node("Reshape", node("Transpose", mixed, perm=[0, 2, 1, 3]), i64([0, 0, 16]))
+    x = node("LayerNormalization", node("Add", x, joined), net.weight(16), net.weight(16))
+    return net.linear(node("Gelu", net.linear(x, 16, 24)), 24, 16)
+
+
+def detector(net):
+    node, image = net.node, net.input(normal(1, 3, 8, 8, dtype=net.dtype), fixed=True)
+    fine = node("HardSwish", net.conv(image, 3, 8, 3))
+    coarse = node(
+        "AveragePool", net.conv(fine, 8, 8, 3, group=8), kernel_shape=[2, 2], strides=[2, 2]
+    )
+    gate = node("HardSigmoid", net.conv(node("GlobalAveragePool", coarse), 8, 8, 1))
+    enlarged = node("Resize", node("Mul", coarse, gate), None, f32([1, 1, 2, 2]))
+    x = node("Concat", fine, enlarged, axis=1)
+    return node(
+        "Sigmoid", node("ConvTranspose", x, net.weight(16, 1, 2, 2, fan_in=16), strides=[2, 2])
+    )
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-5), (np.float16, 2e-2)])
+@pytest.mark.parametrize("layers", [classifier, encoder, detector])
+def test_shrunken_models_run_forward_and_backward_on_kernels(convolver, layers, dtype, tolerance):
+    net = Network(dtype)
+    proto = net.model(y := layers(net))
+    plain, model = interp.load(proto, optimize=False), interp.load(proto, "cuda")
+    seeded = net.feeds | {f"{y}@grad": normal(*plain.run(net.feeds)[y].shape, dtype=dtype)}
+    backward = (each.gradient([y], net.trained) for each in (plain, model))
+    for reference, tested, feeds in (plain, model, net.feeds), (*backward, seeded):
+        assert not {"cupy", "host"} & {*kernels_of(tested, feeds)}
+        expected = reference.run(feeds)
+        for name, actual in tested.run(feeds).items():
+            error = np.abs(f32(actual) - expected[name]).max()
+            assert error <= tolerance * max(np.abs(expected[name]).max(), 1), name
+
+
+@pytest.mark.models
+@pytest.mark.stand_in
+@pytest.mark.parametrize("name", ["resnet50", "minilm", "ocr-det", "ocr-cls", "ocr-rec"])
+def test_real_models_lower_forward_and_backward_to_kernels_alone(machine, monkeypatch, name):
+    monkeypatch.setattr(machine, "runs_work", False)
+    model, feeds = interp.load(CATALOGUE[name].path(), "cuda"), CATALOGUE[name].inputs()
+    assert not {"cupy", "host"} & {*kernels_of(model, feeds)}
+    output, y = next(iter(model.run(feeds).items()))
+    weights = [w for w in model.source.weights if is_float(w.tensor.dtype) and w.tensor.size > 4]
+    wrt = [*(key for key, x in feeds.items() if is_float(x.dtype)), *(w.name for w in weights)]
+    kernels = kernels_of(model.gradient([output], wrt), feeds | {f"{output}@grad": y})
+    assert len(kernels) > len(wrt) > 20 and not {"cupy", "host"} & {*kernels}
+
+
+@pytest.mark.models
+@pytest.mark.stand_in
+@pytest.mark.parametrize(
+    ("network", "kernel", "count"), [("resnet50", "cudnn", 20), ("encoder", "attention", 6)]
+)
+def test_the_benchmarks_networks_lower_in_float16(machine, monkeypatch, network, kernel, count):
+    from benchmarks.gpu.engines import Workload
+
+    monkeypatch.setattr(machine, "runs_work", False)
+    work = Workload(network, 1, "float16", device="cpu")
+    kernels = kernels_of(interp.load(work.exported, "cuda"), {"x": work.input.numpy()})
+    assert kernels.count(kernel) == count and not {"cupy", "host"} & {*kernels}
+    assert "copy" not in kernels[1:]

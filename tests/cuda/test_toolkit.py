@@ -1,0 +1,120 @@
+"""Our kernels and declarations against NVIDIA's own compiler and headers, which need no GPU."""
+
+import ctypes
+import re
+import sys
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+import interp
+from interp.backends import card_for
+from interp.backends.cuda.compiler import ENTRY, KERNELS, Compiler
+from interp.backends.cuda.libraries import cublas, cudnn, nvrtc
+from tests.cuda.cases import every_case
+from tests.cuda.checks import loaded
+
+pytestmark = pytest.mark.cuda
+_compiler = cache(Compiler)
+
+
+def _sources(machine, monkeypatch, make):
+    """Of the kernels that a model needs."""
+    found = []
+    monkeypatch.setattr(machine, "runs_work", False)
+    card, (proto, feeds) = card_for("cuda"), make()
+    load = card.function
+    with monkeypatch.context() as patch:
+        patch.setattr(card, "cudnn", None)
+        patch.setattr(card, "function", lambda source: found.append(source) or load(source))
+        loaded(proto, "cuda").run(feeds)
+    return found
+
+
+@pytest.mark.stand_in
+@every_case
+def test_each_kernel_compiles_for_ampere_and_hopper(machine, monkeypatch, kernel, make):
+    sources = _sources(machine, monkeypatch, make)
+    assert sources
+    for source in sources:
+        for capability in ("80", "90"):
+            code = _compiler(capability)(source)
+            assert code.startswith(b"\x7fELF") and ENTRY.encode() in code
+
+
+@pytest.mark.stand_in
+def test_the_cases_leave_out_no_kernel(machine, monkeypatch):
+    firsts = {case.id.rpartition("-")[0]: case.values[1] for case in every_case.args[1][::-1]}
+    text = "".join(
+        source for make in firsts.values() for source in _sources(machine, monkeypatch, make)
+    )
+    own = "".join(path.read_text("utf-8") for path in KERNELS.glob("*.cu"))
+    structs = re.split(r"\bstruct ", own)[1:]
+    offered = {s.split()[0] for s in structs if re.search(r"void (run|store)\(|N> load\(", s)}
+    assert len(offered) > 10
+    assert {name for name in offered if f"{name}<" not in text} == set()
+
+
+def test_an_error_of_the_compiler_comes_with_its_log():
+    with pytest.raises(interp.DeviceError, match=r'(?s)COMPILATION.*"nonsense" is undefined'):
+        _compiler("80")("__global__ void kernel() { nonsense(); }")
+
+
+def _headers(*patterns):
+    """As NVIDIA's wheels install them, without comments."""
+    paths = [
+        path
+        for pattern in patterns
+        for folder in sys.path
+        for path in Path(folder).glob(f"nvidia/*/include/{pattern}")
+    ]
+    if not all(any(path.match(pattern) for path in paths) for pattern in patterns):
+        pytest.skip(f"{patterns[0]} is not installed")
+    text = "".join(path.read_text("utf-8", "replace") for path in paths)
+    return re.sub(r"/\*.*?\*/|//[^\n]*", "", text, flags=re.DOTALL)
+
+
+def _kind(parameter):
+    if re.search(r"[*\[]|Handle_t|Descriptor_t|Stream_t|nvrtcProgram", parameter):
+        return "*"
+    return "size" if "size_t" in parameter else "long" if "long long" in parameter else "int"
+
+
+@pytest.mark.parametrize(
+    ("module", "headers"),
+    [
+        (nvrtc, ["nvrtc.h"]),
+        (cublas, ["cublas_api.h", "library_types.h"]),
+        (cudnn, ["cudnn_cnn.h", "cudnn_ops.h", "cudnn_graph.h"]),
+    ],
+    ids=["nvrtc", "cublas", "cudnn"],
+)
+def test_signatures_and_constants_are_those_of_the_headers(module, headers):
+    text = _headers(*headers)
+    for function, signature in module.SIGNATURES.items():
+        parameters = re.search(rf"\b{function}\((.*?)\)", text, re.DOTALL)[1].split(",")
+        assert " ".join(map(_kind, parameters)) == signature, function
+    for name in filter(re.compile("CU(DA|BLAS|DNN)_").match, vars(module)):
+        assert int(re.search(rf"\b{name}\s*=\s*(-?\d+)", text)[1]) == getattr(module, name), name
+
+
+@pytest.mark.parametrize(
+    "direction", [cudnn.FORWARD, cudnn.TO_IMAGE, cudnn.TO_FILTERS], ids=lambda d: d.name
+)
+def test_cudnn_takes_its_operands_and_numbers_its_algorithms_as_we_do(direction):
+    text, short = _headers("cudnn_cnn.h", "cudnn_ops.h"), direction.name.replace("Forward", "Fwd")
+    short = short.replace("Backward", "Bwd")
+    parameters = re.search(rf"cudnnConvolution{direction.name}\((.*?)\)", text, re.DOTALL)[1]
+    assert re.findall(r"void \*d?([xwy])\b", parameters) == [
+        "xwy"[role] for role in direction.roles
+    ]
+    listed = re.search(rf"{{([^{{}}]*)}}\s*cudnnConvolution{short}Algo_t", text)[1]
+    names = {int(number): name for name, number in re.findall(r"ALGO_(\w+)\s*=\s*(\d+)", listed)}
+    assert all(re.fullmatch(r"\w*GEMM|\d", names[number]) for number in direction.sums)
+    assert all(names[number].startswith("WINOGRAD") for number in direction.winograd)
+    fields = re.search(rf"{{([^{{}}]*)}}\s*cudnnConvolution{short}AlgoPerf_t", text)[1]
+    assert re.findall(r"(\w+)(?:\[3\])?;", fields) == [
+        name for name, _ in cudnn.Performance._fields_
+    ]
+    assert ctypes.sizeof(cudnn.Performance) == 48
