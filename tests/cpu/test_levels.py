@@ -24,7 +24,7 @@ ELF_MACHINES = {AVX512: 62, NEON: 183}
 _BODY = """c = Conv<pads=[1, 1, 1, 1]>(x, w); g = Gelu(c); d = Conv<group=64>(g, taps);
     m = MaxPool<kernel_shape=[2, 2]>(d); a = AveragePool<kernel_shape=[2, 2]>(m);
     across = ReduceMax(a, last); along = ReduceMean(a, second); n = LayerNormalization(a, one);
-    t = Transpose<perm=[0, 1, 3, 2]>(n); s = MatMul(n, t); p = Softmax(s); o = MatMul(p, n);
+    t = Transpose<perm=[0, 1, 3, 2]>(n); s = MatMul(n, t); p = Softmax(s); o = Add(p, n);
     l = LogSoftmax(o); b = Less(l, along); e = Exp(l); h = Where(b, e, across); y = Cast<to=7>(h)"""
 MODEL = text_model(
     "float[n, 3, 7, 7] x",
