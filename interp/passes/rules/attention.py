@@ -10,7 +10,7 @@ from interp.ops.nn.heads import grouped_attention
 from interp.ops.nn.softmax import Softmax
 from interp.ops.tensor import Tensor, where
 from interp.passes.patterns import Either, Match, Number, Op, Pattern, Single, Var
-from interp.passes.rewrite import WIDE_FLOATS, Declined, rule
+from interp.passes.rewrite import FLOATS, Declined, rule
 from interp.passes.rules.forms import aligned, broadcasts_to, reshaped, transposed
 
 
@@ -42,7 +42,7 @@ WEIGHTS = Op(Softmax, SELECTED | SELECTED + MASK)
 GUARDED = Op(Where, Op(IsNaN, WEIGHTS) | Op(Not, Op(Equal, WEIGHTS, WEIGHTS)), 0, WEIGHTS)
 
 
-@rule((WEIGHTS | GUARDED) @ V, WIDE_FLOATS)
+@rule((WEIGHTS | GUARDED) @ V, FLOATS)
 def attention(match: Match) -> Tensor | Declined:
     q, k, v = match[Q], match[K], match[V]
     scale = math.prod(part.scale(match) for part in (QUERIES, KEYS, COLUMNS, SCALED))
