@@ -12,6 +12,7 @@ from interp.ir.errors import Error, FormatError, ModelError
 from interp.ir.folding import folding_account
 from interp.ir.source import Source
 from interp.model import Model
+from interp.tools.origin import Origin
 
 if TYPE_CHECKING:
     import onnx
@@ -41,16 +42,18 @@ def load(
     if paddle_rules not in PADDLE_RULES:
         choices = ", ".join(map(repr, PADDLE_RULES))
         raise ModelError(f"paddle_rules must be one of {choices}, but is {paddle_rules!r}")
-    read = _read(source, None if folder is None else _folder(folder), paddle_rules)
-    return Model(read, device, threads, optimize=optimize, precision=precision)
+    weights = None if folder is None else _folder(folder)
+    found = file_of(source) if isinstance(source, str | os.PathLike) else source
+    read = _read(found, weights, paddle_rules)
+    model = Model(read, device, threads, optimize=optimize, precision=precision)
+    model.origin = Origin.of(found, weights) if isinstance(found, Path) else None
+    return model
 
 
 def _read(source: object, folder: Path | None, paddle_rules: str) -> Source:
-    if isinstance(source, str | os.PathLike):
-        source = file_of(source)
-    elif isinstance(source, bytearray | memoryview):
+    if isinstance(source, bytearray | memoryview):
         source = bytes(source)
-    elif not isinstance(source, bytes) and type(source).__name__ != "ModelProto":
+    elif not isinstance(source, Path | bytes) and type(source).__name__ != "ModelProto":
         kind = type(source).__name__
         raise ModelError(f"a model is a path, bytes or an onnx.ModelProto, not a {kind}")
     name = source if isinstance(source, Path) else "the model"

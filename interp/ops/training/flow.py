@@ -6,8 +6,8 @@ import numpy as np
 
 from interp.ir.conditions import may_assume, require_equal
 from interp.ir.dtypes import is_float
-from interp.ir.types import Data, SequenceType, TensorType, Type
-from interp.ops.arrays import zeros_like
+from interp.ir.types import Data, SequenceType, TensorType, Type, is_array
+from interp.ops.arrays import array_module, on_one_device, zeros_like
 from interp.ops.control.subgraphs import mapped
 from interp.ops.gradients import Outputs
 from interp.ops.layout.reshape import Expand
@@ -31,7 +31,7 @@ class ZerosLike(Operator):
     def eval(self, x: Data) -> Data:
         if isinstance(x, list):
             return [self.eval(item) for item in x]
-        return zeros_like(x, x.shape) if isinstance(x, np.ndarray) else x
+        return zeros_like(x, x.shape) if is_array(x) else x
 
     def expand(self, x: Tensor) -> Tensor:
         if _is_sequence(x):
@@ -52,7 +52,10 @@ class Accumulate(Operator):
     def eval(self, a: Data, b: Data) -> Data:
         if isinstance(a, list):
             return [self.eval(*pair) for pair in zip(a, b, strict=True)]
-        return np.asarray(a + b) if isinstance(a, np.ndarray) and is_float(a.dtype) else a
+        if not (is_array(a) and is_float(a.dtype)):
+            return a
+        a, b = on_one_device([a, b])
+        return array_module(a).asarray(a + b)
 
     def expand(self, a: Tensor, b: Tensor) -> Tensor:
         if _is_sequence(a):
