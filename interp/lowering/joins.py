@@ -1,11 +1,12 @@
 """Images that are written straight into the Concat which joins their channels."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import accumulate
 from typing import NamedTuple
 
 from interp.ir.dims import Dim
-from interp.ir.graph import Graph, Value
+from interp.ir.graph import Node, Value
 from interp.lowering.view import View
 from interp.ops.layout.slicing import Concat
 
@@ -16,13 +17,12 @@ class _Part(NamedTuple):
 
 
 class Joins:
-    def __init__(self, graph: Graph | None = None) -> None:
+    def __init__(self, nodes: Sequence[Node] = (), outputs: Sequence[Value] = ()) -> None:
         self._parts: dict[Value, _Part] = {}
         self._wholes: dict[Value, View] = {}
         self._rooms: dict[Value, dict[Value, View]] = {}
-        for node in graph.nodes if graph else ():
-            whole = node.outputs[0]
-            if graph and _joins_channels(node.op, whole) and whole not in graph.outputs:
+        for node in nodes:
+            if _joins_channels(node) and (whole := node.outputs[0]) not in outputs:
                 starts = accumulate((part.tensor.shape[1] for part in node.operands), initial=0)
                 for part, start in zip(node.operands, starts, strict=False):
                     self._parts.setdefault(part, _Part(whole, start))
@@ -34,7 +34,7 @@ class Joins:
         whole, start = self._parts.pop(value)
         if whole not in self._wholes:
             self._wholes[whole] = self.room(whole, allocate) or allocate(whole)
-        room = self._wholes[whole].narrowed(1, start, value.tensor.shape[1])
+        room = _part_of(self._wholes[whole], start, value.tensor.shape)
         self._rooms.setdefault(whole, {})[value] = room
         return room
 
@@ -52,5 +52,16 @@ def channels_last(rank: int) -> list[int]:
     return [0, *range(2, rank), 1]
 
 
-def _joins_channels(op: object, whole: Value) -> bool:
-    return isinstance(op, Concat) and whole.tensor.rank > 2 and op.axis % whole.tensor.rank == 1
+def _part_of(whole: View, start: Dim, shape: Sequence[Dim]) -> View:
+    """Its strides follow from its own sizes, which only the plan's conditions make the whole's."""
+    batch, channels, *spatial = shape
+    wide = (batch, whole.strides[-1] // whole.dtype.itemsize, *spatial)
+    view = View.dense(whole.buffer, whole.dtype, wide, channels_last(len(shape)))
+    return replace(view, offset=whole.offset).narrowed(1, start, channels)
+
+
+def _joins_channels(node: Node) -> bool:
+    if not isinstance(node.op, Concat):
+        return False
+    rank = node.outputs[0].tensor.rank
+    return rank > 2 and node.op.axis % rank == 1

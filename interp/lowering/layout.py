@@ -66,7 +66,8 @@ def _concat(build: Builder, node: Node) -> View:
     result = build.joins.whole(node.outputs[0], build.view) or build.result_like(parts)
     starts = accumulate((part.shape[axis] for part in parts), initial=0)
     for part, start in zip(parts, starts, strict=False):
-        if part != (room := result.narrowed(axis, start, part.shape[axis])):
+        room = result.narrowed(axis, start, part.shape[axis])
+        if (part.buffer, part.offset) != (room.buffer, room.offset):
             build.compute(room, part)
     return result
 

@@ -52,6 +52,15 @@ def test_a_transposed_convolution_of_the_same_shape_as_its_product():
     _kernels(body, t=4 * quarters(5, 5, 3, 3))
 
 
+def test_parts_whose_sizes_only_a_condition_makes_equal():
+    body = """p = MaxPool<kernel_shape=[2, 2], strides=[2, 2]>(a); u = Resize(p, , scales);
+        c = Conv(u, square); j = Concat<axis=1>(c, b, u); y = MaxPool<kernel_shape=[1, 1]>(j)"""
+    constants = {"scales": np.float32([1, 1, 2, 2]), "square": quarters(5, 5, 1, 1), **_WEIGHTS}
+    proto = text_model("float[n, 6, h, v] x", _CONVS + body, **constants)
+    _, kernels = check(proto, {"x": quarters(2, 6, 4, 6)}, {"x": quarters(3, 6, 8, 2)})
+    assert kernels.count("formula") == 1
+
+
 def test_a_nearest_resize_is_not_stored_before_its_sum():
     body = """c = Resize(a, , scales); u = Resize(b, , scales); s = Add(c, u); r = Relu(s);
         j = Concat<axis=1>(r, u); y = MaxPool<kernel_shape=[2, 2]>(j)"""

@@ -61,6 +61,13 @@ def test_any_geometry(seed):
     assert "winograd" in s.check(s.epilogue(y, list(shape)), **CLOSE)
 
 
+@pytest.mark.usefixtures("_always")
+def test_short_rows_of_a_dilated_patch_lie_apart():
+    actual, expected, kernels = _run(_normal(1, 16, 50), _filters(16, 16, 3), dilations=[3])
+    assert "winograd" in kernels
+    np.testing.assert_allclose(actual, expected, **CLOSE)
+
+
 def test_one_plan_serves_any_size_and_a_residual_is_its_input():
     body = """a = Conv<pads=[1, 1, 1, 1]>(x, w); b = Relu(a);
         c = Conv<pads=[2, 2, 2, 2], dilations=[2, 2]>(b, w); y = Add(c, b)"""

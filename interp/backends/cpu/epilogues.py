@@ -15,8 +15,7 @@ from interp.lowering.view import Buffer, View, merged
 Finish: TypeAlias = Callable[[Expression], Expression]
 """From the sums of a product to what is stored: the fused elementwise operators."""
 
-_SHORT_ROW = 16
-"""No kernel splits one of at most this many columns."""
+SHORT_ROW = 16
 
 
 class Finishing(NamedTuple):
@@ -34,28 +33,36 @@ def finishing(
     arrange: Callable[[View], View],
     pitch: int,
     reads: Sequence[View],
+    may_flatten: bool = False,
 ) -> Finishing:
     """The result has its axes in `order`, and the rows of the sums lie `pitch` bytes apart.
 
     `arrange` turns a view of the result's shape, in that order, into [*outer, rows, columns].
-    What the kernel `reads` for its sums is never overwritten.
+    What the kernel `reads` for its sums is never overwritten. A kernel that `may_flatten` keeps
+    short rows whole and consecutive, so that the epilogue can take several as one.
     """
     sums = View(Buffer("arena"), FLOAT32, (), ())
     expression = finish(sums)
     (_, *operands), terms = linearised(expression, sums)
     result = build.empty_result(expression.dtype, shape, order)
     target, *operands = (arrange(v.broadcast(shape).transposed(order)) for v in (result, *operands))
+    assert target.buffer is result.buffer
     strip = replace(target, dtype=FLOAT32, strides=(*[0] * (target.rank - 2), pitch, 4))
     kept = {view.buffer for view in reads}
     allow_in_place(target, [view for view in operands if view.buffer not in kept])
     views = [target, strip, *operands]
-    return Finishing(result, views, build.routine(_routine(views, terms)))
+    return Finishing(result, views, build.routine(_routine(views, terms, may_flatten)))
 
 
-def _routine(views: list[View], terms: tuple[Term, ...]) -> Epilogue:
+def _routine(views: list[View], terms: tuple[Term, ...], may_flatten: bool) -> Epilogue:
     same_rows = tuple(view.strides[-2] == 0 for view in views)
     lines = merged([replace(v, shape=v.shape[-2:], strides=v.strides[-2:]) for v in views])
-    is_short = views[0].shape[-1] == views[1].strides[-2] // 4 in range(_SHORT_ROW + 1)
-    if is_short and lines[0].rank == 1 and all(s.access != "strided" for s in slots_of(lines)):
+    is_short = may_flatten and views[0].shape[-1] in range(SHORT_ROW + 1)
+    if (
+        is_short
+        and lines[0].rank == 1
+        and views[1].strides[-2] == 4 * views[0].shape[-1]
+        and all(s.access != "strided" for s in slots_of(lines))
+    ):
         return Epilogue(slots_of(lines), terms, same_rows=same_rows, is_flat=True)
     return Epilogue(slots_of(views), terms, same_rows=same_rows, is_flat=False)

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from interp.backends.cpu.builder import Builder
 from interp.backends.cpu.codegen.emit import Routine
-from interp.backends.cpu.epilogues import Finish, finishing
+from interp.backends.cpu.epilogues import SHORT_ROW, Finish, finishing
 from interp.backends.cpu.kernels.grid import ceil_div
 from interp.backends.cpu.kernels.product import (
     MAX_COLUMNS,
@@ -23,15 +23,7 @@ from interp.backends.cpu.weights import Packed, tile_height
 from interp.ir.dims import Dim
 from interp.lowering.view import View, merged
 
-__all__ = [
-    "FEW_ROWS",
-    "Contraction",
-    "Finish",
-    "even_share",
-    "launch_product",
-    "matrix_rows",
-    "wanted_tasks",
-]
+__all__ = ["FEW_ROWS", "Contraction", "Finish", "launch_product", "matrix_rows"]
 
 FEW_ROWS = 3
 _MAX_ROWS = 32 * TILE_ROWS
@@ -73,7 +65,9 @@ def matrix_rows(stride: Dim) -> Windows:
 
 def launch_product(build: Builder, c: Contraction, finish: Finish, name: str) -> View:
     factors, pitch, width = (c.source, c.weights.view), _pitch(c), c.weights.width
-    result, views, epilogue = finishing(build, finish, c.shape, c.order, c.arrange, pitch, factors)
+    result, views, epilogue = finishing(
+        build, finish, c.shape, c.order, c.arrange, pitch, factors, may_flatten=True
+    )
     grid = grid_of(merged([*views, *(view.broadcast(views[0].shape) for view in factors)], keep=2))
     height, threads = tile_height(build, width), build.machine.threads
     extents = grid.matrices, grid.rows, grid.columns, c.windows.taps, c.depth
@@ -132,9 +126,10 @@ def _blocks(
     wanted = wanted_tasks(work, threads)
     while (tasks := matrices * row_blocks * ceil_div(panels, block_panels)) < wanted:
         # Splitting rows reads the weights again, and splitting columns the input: halve the larger.
-        if row_blocks < tiles and (block_panels == 1 or rows // row_blocks > block_panels * width):
+        may_narrow = block_panels > 1 and columns > SHORT_ROW
+        if row_blocks < tiles and (not may_narrow or rows // row_blocks > block_panels * width):
             row_blocks = min(2 * row_blocks, tiles)
-        elif block_panels > 1:
+        elif may_narrow:
             block_panels = ceil_div(block_panels, 2)
         else:
             break

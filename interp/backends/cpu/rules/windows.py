@@ -7,6 +7,7 @@ import numpy as np
 from interp.backends.cpu.builder import Builder
 from interp.backends.cpu.channelwise import has_small_groups, launch_channelwise
 from interp.backends.cpu.codegen.emit import Routine
+from interp.backends.cpu.epilogues import Finish
 from interp.backends.cpu.images import (
     as_image,
     fits_kernel,
@@ -14,7 +15,7 @@ from interp.backends.cpu.images import (
     windows_over,
     with_joined_taps,
 )
-from interp.backends.cpu.products import Contraction, Finish, launch_product
+from interp.backends.cpu.products import Contraction, launch_product
 from interp.backends.cpu.routines.tiles import NarrowTile, ProductTile
 from interp.backends.cpu.rule import rule
 from interp.backends.cpu.weights import (
@@ -57,16 +58,15 @@ def direct_contraction(
     x, window, joined = (
         with_joined_taps(build, x, window) if groups == 1 else (as_image(build, x), window, 1)
     )
-    shape, channels, lanes = (
-        node.outputs[0].tensor.shape,
-        w.tensor.shape[1],
-        build.machine.target.lanes,
-    )
+    shape, channels = node.outputs[0].tensor.shape, w.tensor.shape[1]
+    lanes = build.machine.target.lanes
     filters, depth = shape[1] // groups, channels * joined
     windows = windows_over(build, x, window, np.zeros(build.estimate(depth), FLOAT32))
     width = filter_panel_width(build, filters)
     tile: Routine = ProductTile(width // lanes, height=tile_height(build, width))
-    if may_be_narrow and _is_narrow(*map(build.estimate, (filters, windows.taps, depth)), lanes):
+    if may_be_narrow and _is_narrow(
+        build.typical(filters), windows.taps, build.typical(depth), lanes
+    ):
         tile, width = NarrowTile(), 1
     grouped = (shape[0] * product(shape[2:]), groups, filters)
     return Contraction(
