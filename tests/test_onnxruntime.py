@@ -4,6 +4,7 @@ import subprocess
 import sys
 import threading
 from queue import Queue
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -12,6 +13,7 @@ import pytest
 
 import interp.onnxruntime
 from interp.onnxruntime.capi.onnxruntime_pybind11_state import Fail
+from interp.onnxruntime.transformers.io_binding_helper import TypeHelper
 
 _TEXT = """<ir_version: 10, opset_import: ["" : 21, "ai.onnx.ml" : 3], producer_name: "tests",
     model_version: 7, domain: "example", doc_string: "Scales",
@@ -99,6 +101,8 @@ def test_models_that_do_not_load(ort, tmp_path):
         ort.InferenceSession(b"junk")
     with pytest.raises(TypeError):
         ort.InferenceSession(3)
+    with pytest.raises(TypeError):
+        ort.InferenceSession(MODEL, [CPU])
 
 
 @pytest.mark.parametrize(
@@ -109,6 +113,44 @@ def test_ways_to_name_providers(ort, arguments):
     session.set_providers(*arguments)
     assert session.get_providers() == list(session.get_provider_options()) == [CPU]
     assert session.run(["e"], FEED)[0] == -1
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("arguments", [(CPU,), ([CPU], [{}, {}]), ([[CPU, {}]],), ([3],)])
+def test_slips_in_the_providers_leave_a_session_that_runs(ort, arguments):
+    assert ort.InferenceSession(MODEL, None, *arguments).get_providers() == [CPU]
+
+
+def test_the_private_attributes_that_libraries_read(ort, session, tmp_path):
+    (path := tmp_path / "m.onnx").write_bytes(MODEL)
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = 1
+    other = ort.InferenceSession(path, options)
+    assert (other._model_path, other._model_bytes) == (str(path), None)
+    assert (session._model_path, session._model_bytes) == (None, MODEL)
+    assert (session._providers, session._provider_options) == ([CPU], {CPU: {}})
+    assert other._sess_options.intra_op_num_threads == 1
+
+
+def test_an_input_of_no_dims_takes_any_shape(ort):
+    text = '<ir_version: 10, opset_import: ["" : 21]> g (float x) => (float y) { y = Neg(x) }'
+    session = ort.InferenceSession(onnx.parser.parse_model(text).SerializeToString())
+    for x in (X[0, 0, ...], X[0, :1], X, X[0, 0, ...]):
+        np.testing.assert_array_equal(session.run(None, {"x": x})[0], -x, strict=True)
+    assert session.get_inputs()[0].shape == []
+
+
+def test_values_share_memory_with_other_libraries(ort):
+    assert np.shares_memory(np.asarray(ort.OrtValue.ortvalue_from_numpy(X)), X)
+    assert np.shares_memory(np.from_dlpack(ort.OrtValue.from_dlpack(X)), X)
+
+
+def test_types_for_optimum(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(float64="theirs"))
+    assert TypeHelper.ort_type_to_torch_type("tensor(double)") == "theirs"
+    assert TypeHelper.ort_type_to_numpy_type("tensor(float)") is np.float32
+    with pytest.raises(ValueError, match="seq"):
+        TypeHelper.ort_type_to_numpy_type("seq(tensor(float))")
 
 
 def test_a_provider_that_is_missing_gives_a_warning(ort):
@@ -184,14 +226,19 @@ def test_another_thread_can_terminate_a_run():
 
 def test_install_takes_over_the_name_and_its_inner_modules():
     script = """
-import importlib.util, interp.onnxruntime as ours
+import importlib.metadata, importlib.util, sys, interp.onnxruntime as ours
 ours.install(); ours.install()
 import onnxruntime, onnxruntime.capi._pybind_state as state
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail
 from onnxruntime.capi.onnxruntime_inference_collection import InferenceSession
 assert onnxruntime is ours and InferenceSession is ours.InferenceSession
 assert Fail is state.Fail is ours.capi.onnxruntime_pybind11_state.Fail
+from onnxruntime.transformers.io_binding_helper import TypeHelper
 assert importlib.util.find_spec("onnxruntime")
+assert not importlib.util.find_spec("onnxruntime.training")
+assert importlib.metadata.version("onnxruntime")
+sys.path.clear()  # Now ONNX Runtime is not installed.
+assert importlib.metadata.version("onnxruntime") == ours.__version__
 onnxruntime.disable_telemetry_events(); onnxruntime.set_default_logger_severity(3)
 """
     subprocess.run([sys.executable, "-W", "error", "-c", script], check=True)

@@ -1,12 +1,9 @@
 """ONNX Runtime's Python interface, on interp. `docs/onnxruntime.md` lists what it has."""
 
-import sys
-import warnings
-
 from interp.onnxruntime import capi
 from interp.onnxruntime.binding import IOBinding
-from interp.onnxruntime.capi import _pybind_state, onnxruntime_inference_collection  # noqa: F401
-from interp.onnxruntime.descriptions import ModelMetadata, NodeArg
+from interp.onnxruntime.descriptions import VERSION, ModelMetadata, NodeArg
+from interp.onnxruntime.installing import install
 from interp.onnxruntime.options import (
     ExecutionMode,
     ExecutionOrder,
@@ -18,8 +15,7 @@ from interp.onnxruntime.providers import get_all_providers, get_available_provid
 from interp.onnxruntime.session import InferenceSession
 from interp.onnxruntime.values import OrtValue
 
-__version__ = "1.32.0"
-"""The release whose interface this follows, since libraries compare it."""
+__version__ = VERSION
 __all__ = [
     "ExecutionMode",
     "ExecutionOrder",
@@ -43,19 +39,6 @@ __all__ = [
     "set_default_logger_severity",
     "set_default_logger_verbosity",
 ]
-
-
-def install() -> None:
-    """From now on, `import onnxruntime` gives this package in this process."""
-    if sys.modules.get("onnxruntime") not in (None, sys.modules[__name__]):
-        message = "onnxruntime is imported already, and modules that have imported it keep it"
-        warnings.warn(message, stacklevel=2)
-    for name in list(sys.modules):
-        if name.partition(".")[0] == "onnxruntime":
-            del sys.modules[name]
-    for name, module in list(sys.modules.items()):
-        if f"{name}.".startswith(f"{__name__}."):
-            sys.modules[name.removeprefix("interp.")] = module
 
 
 def get_version_string() -> str:

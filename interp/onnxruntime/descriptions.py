@@ -8,6 +8,8 @@ from interp.ir.source import Header
 from interp.ir.types import MapType, OptionalType, SequenceType, TensorType, Type
 from interp.model import Model, ValueInfo
 
+VERSION = "1.32.0"
+"""The release whose interface is followed, since libraries compare it."""
 _ELEMENTS = {"float32": "float", "float64": "double"}
 _NO_VERSION = 2**63 - 1
 

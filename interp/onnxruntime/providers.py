@@ -1,7 +1,7 @@
 """Execution providers, as interp's devices."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from interp.backends import require_device
@@ -27,7 +27,7 @@ def get_device() -> str:
 def chosen(providers: Providers, options: ProviderOptions) -> dict[str, dict[str, str]]:
     """The options of each provider that works, best first. The CPU's is always among them."""
     usable: dict[str, dict[str, str]] = {}
-    for name, own in _pairs([] if providers is None else providers, options):
+    for name, own in _pairs(providers, options):
         if reason := _why_not(name):
             warnings.warn(f"{name} is left out: {reason}", stacklevel=4)
         else:
@@ -44,24 +44,15 @@ def device_of(providers: Mapping[str, Mapping[str, str]]) -> dict[str, str]:
     return {"device": f"cuda:{options.get('device_id', 0)}", "precision": precision}
 
 
-def _pairs(providers: Any, options: ProviderOptions) -> list[tuple[str, Mapping[str, Any]]]:
-    if isinstance(providers, str) or not isinstance(providers, Sequence):
-        raise ValueError(f"providers must be a list, but is {providers!r}")
-    if options and len(options) != len(providers):
-        raise ValueError("provider_options must have one entry for each of providers")
-    pairs = []
-    for index, each in enumerate(providers):
+def _pairs(providers: Any, options: ProviderOptions) -> Iterator[tuple[str, Mapping[str, Any]]]:
+    """ONNX Runtime runs on after slips here, such as a bare name, so libraries make them."""
+    listed = [providers] if isinstance(providers, str) else providers or []
+    for index, each in enumerate(listed):
         match each:
-            case str():
-                pairs.append((each, options[index] if options else {}))
-            case (str(name), Mapping() as own) if not options:
-                pairs.append((name, own))
+            case (str(name), Mapping() as own):
+                yield name, own
             case _:
-                raise ValueError(
-                    f"a provider is a name, or without provider_options a pair of a name and "
-                    f"a dict, but one is {each!r}"
-                )
-    return pairs
+                yield str(each), options[index] if options and index < len(options) else {}
 
 
 def _why_not(provider: str) -> str | None:

@@ -9,14 +9,8 @@ from typing import Any
 import numpy as np
 
 from interp.hub import HUB_SCHEME
-from interp.ir.dtypes import STRING, dtype_name
-from interp.ir.errors import (
-    DeviceError,
-    Error,
-    FormatError,
-    InputError,
-    UnsupportedError,
-)
+from interp.ir.dtypes import STRING
+from interp.ir.errors import DeviceError, Error, FormatError, InputError, UnsupportedError
 from interp.ir.types import OptionalType
 from interp.loading import load
 from interp.model import Model, ValueInfo
@@ -39,6 +33,11 @@ _KINDS: dict[type[Error], type[Error]] = {
 
 
 class InferenceSession:
+    """Libraries read ONNX Runtime's private attributes too, so those that they do keep their names.
+
+    They are `_model_path`, `_model_bytes`, `_sess_options`, `_providers` and `_provider_options`.
+    """
+
     def __init__(
         self,
         path_or_bytes: str | bytes | os.PathLike[str],
@@ -49,26 +48,31 @@ class InferenceSession:
     ) -> None:
         if not isinstance(path_or_bytes, str | bytes | os.PathLike):
             raise TypeError(f"a model is a path or bytes, not a {type(path_or_bytes).__name__}")
-        self._options = options = sess_options or SessionOptions()
-        self._providers = chosen(providers, provider_options)
+        self._sess_options = options = sess_options or SessionOptions()
+        if not isinstance(options, SessionOptions):
+            raise TypeError(f"sess_options must be SessionOptions, but is {sess_options!r}")
+        self._model_bytes = path_or_bytes if isinstance(path_or_bytes, bytes) else None
+        self._model_path = None if isinstance(path_or_bytes, bytes) else os.fspath(path_or_bytes)
+        self._provider_options = chosen(providers, provider_options)
         try:
             self.model = load(
                 path_or_bytes,
                 threads=max(options.intra_op_num_threads, 0) or None,
                 folder=options.entries.get(_FOLDER_ENTRY),
                 optimize=options.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL,
-                **device_of(self._providers),
+                **device_of(self._provider_options),
             )
             if options.optimized_model_filepath:
                 self.model.save(options.optimized_model_filepath)
         except Error as error:
-            raise _load_error(error, path_or_bytes) from error
+            raise _load_error(error, self._model_path) from error
         self._replaced = {name: value.data for name, value in options.initializers.items()}
         inputs = self.model.inputs
         self._dtypes = {
             each.name: each.dtype for each in inputs if each.dtype not in (None, STRING)
         }
         self._required = {each.name for each in inputs if not isinstance(each.type, OptionalType)}
+        self._scalars = {each.name for each in inputs if each.shape == ()}
         self._output_names = [value.name for value in self.model.source.graph.outputs]
 
     def run(
@@ -78,7 +82,8 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> list[Any]:
         results = self._run(output_names, input_feed, run_options)
-        return results if self._on_host else [moved(result, "cpu", 0) for result in results]
+        is_on_host = self.model.settings.device == "cpu"
+        return results if is_on_host else [moved(result, "cpu", 0) for result in results]
 
     def run_with_ort_values(
         self,
@@ -123,16 +128,15 @@ class InferenceSession:
                 options.watch()
                 return self._run(names, feed, None)
         if not feed.keys() >= self._required:
-            missing = [
-                each.name for each in self.model.inputs if each.name in self._required - set(feed)
-            ]
-            raise ValueError(f"no data was given for the inputs {missing}")
+            raise ValueError(f"no data was given for the inputs {sorted(self._required - {*feed})}")
         inputs = self._replaced.copy()
         for name, given in feed.items():
             inputs[name] = data = given.data if type(given) is OrtValue else given
             if type(data) is np.ndarray and data.dtype != self._dtypes.get(name, data.dtype):
-                found, wanted = dtype_name(data.dtype), dtype_name(np.dtype(self._dtypes[name]))
-                raise errors.InvalidArgument(f'the input "{name}" must be {wanted}, but is {found}')
+                problem = f"must be {self._dtypes[name]}, but is {data.dtype}"
+                raise errors.InvalidArgument(f'the input "{name}" {problem}')
+            if name in self._scalars and np.ndim(data):
+                self._allow_any_shape(name)
         try:
             if not names or names == self._output_names:
                 results = self.model.run(inputs)
@@ -145,9 +149,12 @@ class InferenceSession:
             raise _KINDS.get(type(error), errors.Fail)(str(error)) from error
         return [results[name] for name in names]
 
-    @property
-    def _on_host(self) -> bool:
-        return self.model.settings.device == "cpu"
+    def _allow_any_shape(self, name: str) -> None:
+        """ONNX Runtime takes an input of no dims for one of any shape, and callers rely on it."""
+        value = self.model.find(name)
+        value.type = value.tensor.with_shape(None)
+        self.model = self.model.derived(self.model.source)
+        self._scalars.discard(name)
 
     def get_inputs(self) -> list[NodeArg]:
         return node_args(self.model.inputs, self.model)
@@ -164,13 +171,15 @@ class InferenceSession:
         return metadata(self.model.source.header)
 
     def get_session_options(self) -> SessionOptions:
-        return self._options
+        return self._sess_options
 
     def get_providers(self) -> list[str]:
-        return list(self._providers)
+        return list(self._provider_options)
+
+    _providers = property(get_providers)
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
-        return {name: dict(options) for name, options in self._providers.items()}
+        return {name: dict(options) for name, options in self._provider_options.items()}
 
     def set_providers(
         self, providers: Providers = None, provider_options: ProviderOptions = None
@@ -178,7 +187,7 @@ class InferenceSession:
         new = chosen(providers, provider_options)
         settings = self.model.settings._asdict() | device_of(new)
         try:
-            self.model, self._providers = Model(self.model.source, **settings), new
+            self.model, self._provider_options = Model(self.model.source, **settings), new
         except DeviceError as error:
             raise errors.EPFail(str(error)) from error
 
@@ -192,8 +201,7 @@ class InferenceSession:
         return ""
 
 
-def _load_error(error: Error, source: str | bytes | os.PathLike[str]) -> Error:
-    is_file = not isinstance(source, bytes) and not os.fspath(source).startswith(HUB_SCHEME)
-    if is_file and not Path(os.fsdecode(source)).exists():
+def _load_error(error: Error, path: str | None) -> Error:
+    if path is not None and not (path.startswith(HUB_SCHEME) or Path(path).exists()):
         return errors.NoSuchFile(str(error))
     return _KINDS.get(type(error), errors.InvalidGraph)(str(error))

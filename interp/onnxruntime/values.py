@@ -16,6 +16,8 @@ from interp.ir.errors import InputError
 from interp.ir.types import TensorType, type_of
 from interp.onnxruntime.descriptions import type_name
 
+_DLPACK_CPU = 1
+
 
 class OrtValue:
     def __init__(self, data: Any) -> None:
@@ -26,6 +28,11 @@ class OrtValue:
     def ortvalue_from_numpy(array: Any, device_type: str = "cpu", device_id: int = 0) -> "OrtValue":
         """On the CPU it shares the array's memory."""
         return OrtValue(moved(array, device_type, device_id))
+
+    @staticmethod
+    def from_dlpack(data: Any) -> "OrtValue":
+        is_on_host = data.__dlpack_device__()[0] == _DLPACK_CPU
+        return OrtValue(_arrays("cpu" if is_on_host else "cuda").from_dlpack(data))
 
     @staticmethod
     def ortvalue_from_numpy_with_onnx_type(data: Any, onnx_element_type: int) -> "OrtValue":
@@ -84,6 +91,9 @@ class OrtValue:
 
     def is_sparse_tensor(self) -> bool:
         return False
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.array(self.numpy(), dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
         return self.data.__dlpack__(**options)
