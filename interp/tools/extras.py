@@ -11,5 +11,5 @@ def require_extra(module: str, extra: str, job: str) -> Any:
     try:
         return import_module(module)
     except (ImportError, OSError) as error:  # OSError: its native library is missing.
-        advice = f"pip install 'interp[{extra}]'"
+        advice = f"in interp's folder, run pip install '.[{extra}]'"
         raise UnsupportedError(f"{job} needs an extra ({error}): {advice}") from error

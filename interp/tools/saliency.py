@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from interp.ir.dtypes import FLOAT32, Array
-from interp.ir.errors import InputError, UnsupportedError
+from interp.ir.errors import InputError
 from interp.ir.types import Data, type_of
+from interp.tools.extras import require_extra
 from interp.tools.files import replacing
 
 _CHANNELS = (1, 3, 4)
@@ -18,11 +19,7 @@ _OPACITY = 0.8
 
 
 def require_pillow() -> Any:
-    try:
-        from PIL import Image
-    except ImportError as error:
-        raise UnsupportedError("a picture needs pillow: pip install 'interp[images]'") from error
-    return Image
+    return require_extra("PIL.Image", "images", "a picture")
 
 
 def image_saliency(grad: Data, name: str) -> Array:

@@ -105,5 +105,5 @@ def test_the_two_kinds_of_map():
 
 
 def test_a_picture_needs_pillow(shell, monkeypatch):
-    monkeypatch.setitem(sys.modules, "PIL", None)
-    assert "interp[images]" in shell.error("grad", "absent.onnx", "--saliency", Path("s.png"))
+    monkeypatch.setitem(sys.modules, "PIL.Image", None)
+    assert ".[images]" in shell.error("grad", "absent.onnx", "--saliency", Path("s.png"))
