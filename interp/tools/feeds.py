@@ -40,6 +40,7 @@ def gather_feeds(
     Where other values are given, only the inputs that `outputs` still need are generated.
     """
     require_symbols(model, dims)
+    model.names.matching(outputs)  # A wrong name is reported before anything is made up for it.
     reader = Reader(model, images or ImageOptions())
     data = reader.read_all(arguments)
     sizes = dict(dims)
