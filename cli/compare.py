@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import interp
+from interp.tools.units import counted, show_error
 
-from .findings import described_comparison, show_comparison, write_page
 from .options import (
     engine_options,
     feeding,
@@ -20,11 +20,11 @@ from .options import (
     rules_option,
 )
 from .report import report_option
-from .terminal import note, show_json, spinner
+from .terminal import note, one_line, show, show_json, show_table, spinner
 
 if TYPE_CHECKING:
     from interp.tools.debugging.comparing import Contender
-    from interp.tools.debugging.comparison import Comparison
+    from interp.tools.debugging.comparison import ComparedNode, Comparison
 
 
 def _check_bound(_: click.Context, __: click.Parameter, bound: float | None) -> float | None:
@@ -117,23 +117,18 @@ def compare(
         say("Running both sides, node by node")
         tolerance = Tolerance(rtol, atol)
         found = compare_contenders(reference, candidate, feeds.data, outputs or None, tolerance)
-    sides = {"Reference": _title(reference), "Candidate": _title(candidate)}
     if case and found.first:
         found.write_case(case)
     if report:
-        own = {info.name for info in candidate.model.inputs}
-        write_page(
-            report, candidate.model, found, sides, {k: x for k, x in feeds.data.items() if k in own}
-        )
+        found.report(report)
     if as_json:
+        generated = [info.name for info in feeds.generated]
         files = {"case": case if found.first else None, "report": report}
-        show_json(
-            described_comparison(found)
-            | {"generated": [info.name for info in feeds.generated]}
-            | files
-        )
+        show_json(found.summary() | {"generated": generated} | files)
     else:
-        show_comparison(found, sides, top)
+        count = counted(len(found.nodes), "value")
+        show_table([("Reference", reference), ("Candidate", candidate), ("Compared", count)])
+        _show_errors(found, top)
         _note_files(found, case, report)
     if found.differs:
         raise SystemExit(1)
@@ -149,24 +144,38 @@ def _contenders(
     way = against if against in (UNOPTIMIZED, ONNX_RUNTIME) else None
     if len(sources) == 1 and way == UNOPTIMIZED and not engine["optimize"]:
         raise click.UsageError("both sides would be unoptimized: choose another with --against")
-    candidate = Contender(interp.load(sources[-1], **engine), sources[-1])
+    candidate = Contender(interp.load(sources[-1], **engine))
     if len(sources) == 1 and way:
         return candidate._replace(way=way), candidate
     if against:  # The options that say how to run are the candidate's alone.
         engine = {key: engine[key] for key in ("threads", "paddle_rules")}
         engine["device"] = "cpu" if way else against
     try:
-        return Contender(interp.load(sources[0], **engine), sources[0], way), candidate
+        return Contender(interp.load(sources[0], **engine), way), candidate
     except interp.DeviceError as error:
         error.add_note(f"--against takes a device, {UNOPTIMIZED} or {ONNX_RUNTIME}.")
         raise
 
 
-def _title(side: Contender) -> str:
-    settings = side.model.settings
-    rounding = "" if settings.precision == "float32" else f", {settings.precision}"
-    own = f"{settings.device}{rounding}{'' if settings.optimize else ', unoptimized'}"
-    return f"{Path(str(side.source)).name} ({side.way or own})"
+def _show_errors(found: Comparison, top: int) -> None:
+    for label in found.random:
+        show(one_line(f"{label} is random, so both sides take the reference's numbers."))
+    show()
+    outputs = [
+        (y.name, show_error(y.error.relative), f"differs: {y.error}" * y.differs or "agrees")
+        for y in found.outputs
+    ]
+    show_table([("output", "error", ""), *outputs])
+    if worst := [node for node in found.ranked()[:top] if node.own.absolute]:
+        show()
+        show_table([("makes", "rms", "inherits", "total", "node"), *map(_row, worst)])
+    show(f"\n{found}")
+
+
+def _row(node: ComparedNode) -> tuple[str, ...]:
+    others = f" and {len(node.nodes) - 1} more" * (len(node.nodes) > 1)
+    errors = node.own.relative, node.own.rms, node.inherited.relative, node.total.relative
+    return *map(show_error, errors), f"{node}{others}"
 
 
 def _note_files(found: Comparison, case: Path | None, report: Path | None) -> None:

@@ -54,14 +54,16 @@ def convert(
       interp convert inference.pdmodel -o model.onnx
       interp convert model.onnx --from /pool/out --to logits -o head.onnx
     """
+    from interp.tools.debugging.extraction import load_part
     from interp.tools.files import require_writable
 
     if out.suffix.lower() in _OTHER_FORMATS:
         raise click.BadParameter(f"{out} would be an ONNX file under another name", param_hint="-o")
     require_writable(out)
-    model = interp.load(source, **engine)
     if starts or ends:
-        model = model.extract(starts, ends or None)
+        model = load_part(source, starts, ends or None, **engine)
+    else:
+        model = interp.load(source, **engine)
     saved = model.save(out, external_data=external_data)
     edges = {"inputs": model.inputs, "outputs": model.outputs} if starts or ends else {}
     opsets = {domain or "ai.onnx": version for domain, version in saved.opsets.items()}

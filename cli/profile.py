@@ -88,7 +88,7 @@ def _figures(cost: Cost, whole: float) -> tuple[object, ...]:
         f"{1e3 * cost.seconds:,.3f}",
         f"{cost.seconds / (whole or 1):.1%}",
         f"{cost.flops_per_second / 1e9:,.1f}" if cost.flops else "-",
-        f"{cost.bytes / 2**20:,.1f}",
+        f"{cost.bytes / 2**20:,.1f}" if cost.bytes else "-",
         cost.calls,
         cost.tasks,
     )

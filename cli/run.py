@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,11 +12,12 @@ import click
 import interp
 
 from .options import archive_option, feeding, input_options, json_option, model_options
-from .steps import described_finding, trace_steps
+from .steps import described_finding, described_steps, show_steps
 from .terminal import note, one_line, show, show_json, show_table, showing_compilation
 
 if TYPE_CHECKING:
     from interp.tools.classes import RankedClass
+    from interp.tools.debugging.stepping import Step
 
 _TOP = 5
 _MAX_ROWS = 32
@@ -86,7 +88,7 @@ def run(
     with feeding(model, inputs, dims, seed) as feeds, _within(timeout):
         document: dict[str, Any] = {"generated": [info.name for info in feeds.generated]}
         if trace:
-            document["trace"] = trace_steps(model, feeds.data, outputs or None, quietly=as_json)
+            _trace(model.steps(feeds.data, outputs or None), document if as_json else None)
         with showing_compilation():
             results = model.run(feeds.data, outputs or None)
         if check_finite:
@@ -112,6 +114,18 @@ def _within(seconds: float | None) -> AbstractContextManager[None]:
     from interp.runtime.deadline import time_limit
 
     return nullcontext() if seconds is None else time_limit(seconds)
+
+
+def _trace(steps: Iterator[Step], document: dict[str, Any] | None) -> None:
+    """The steps go into the `document`, if JSON is asked for. A failure does not lose them."""
+    if document is None:
+        show_steps(steps)
+        return
+    try:
+        document.setdefault("trace", []).extend(described_steps(steps))
+    except interp.Error as error:
+        show_json(document | {"error": str(error)})
+        raise
 
 
 def _require_finite(

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
-
-import interp
 
 from .terminal import one_line, show
 
@@ -14,30 +12,20 @@ if TYPE_CHECKING:
     from interp.tools.debugging.stepping import Step
 
 
-def trace_steps(
-    model: interp.Model,
-    inputs: Mapping[str, object],
-    outputs: Iterable[str] | None,
-    *,
-    quietly: bool,
-) -> list[dict[str, Any]]:
-    """Print each node as it runs, so that all before a failure is seen. Or describe them all."""
-    steps = model.steps(inputs, outputs)
-    if quietly:
-        return [_described(step, "outputs") for step in steps]
+def described_steps(steps: Iterable[Step]) -> Iterator[dict[str, Any]]:
+    return (_described(step, "outputs") for step in steps)
+
+
+def show_steps(steps: Iterable[Step]) -> None:
+    """Print each node as it runs, so that all before a failure is seen."""
     show(_line("min", "max", "mean", "non-finite", "node"))
     for step in steps:
         for name, found in _described(step, "outputs")["outputs"].items():
             numbers = (_number(found[key]) for key in ("min", "max", "mean"))
             node = f"{'  ' * len(step.path)}{step}"
-            result = (
-                found["type"]
-                if step.label.endswith(f'producing "{name}"')
-                else f'"{name}" {found["type"]}'
-            )
-            show(_line(*numbers, f"{found['non_finite']:,}", f"{node}: {result}"))
+            result = "" if step.label.endswith(f'producing "{name}"') else f'"{name}" '
+            show(_line(*numbers, f"{found['non_finite']:,}", f"{node}: {result}{found['type']}"))
     show()
-    return []
 
 
 def _line(*cells: str) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from interp.ir.dtypes import dtype_name
 from interp.ir.graph import Graph, Node, Value
 from interp.ir.printable import one_line
 from interp.ir.types import UNKNOWN, TensorType, Type
@@ -19,16 +20,26 @@ def show_graph(
 
     Small constants are written out, and nameless values numbered.
     """
-    printer = _Printer(types or {}, dict(zip(graph.inputs, input_names, strict=False)))
+    names = {value: name for value, name in zip(graph.inputs, input_names, strict=False) if name}
+    printer = _Printer(types or {}, names)
     return "\n".join(map(one_line, printer.lines("graph", graph)))
 
 
 def show_attribute(value: object) -> str:
     if isinstance(value, np.ndarray):
-        return str(value.tolist() if value.size <= _MAX_SHOWN else TensorType.of(value))
+        return _elements(value.tolist()) if value.size <= _MAX_SHOWN else str(TensorType.of(value))
+    if isinstance(value, np.dtype):
+        return dtype_name(value)
     if isinstance(value, tuple | list) and len(value) > 2 * _MAX_SHOWN:
         return f"({', '.join(map(str, value[:_MAX_SHOWN]))}, ... {len(value):,} in all)"
     return f"{value:.7g}" if isinstance(value, float) else str(value)
+
+
+def _elements(item: object) -> str:
+    """A float32 that is widened has digits that mean nothing."""
+    if isinstance(item, list):
+        return f"[{', '.join(map(_elements, item))}]"
+    return repr(float(f"{item:.7g}") if isinstance(item, float) else item)
 
 
 class _Printer:

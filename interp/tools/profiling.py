@@ -20,7 +20,7 @@ from interp.tools.inspection.planning import kernel_name
 from interp.tools.report import Column, write_report
 from interp.tools.timeline import own_seconds, write_trace
 from interp.tools.timing import time_once, time_warm
-from interp.tools.units import show_bytes, show_flops, show_seconds
+from interp.tools.units import counted, show_bytes, show_flops, show_seconds
 
 _Item = TypeVar("_Item")
 _MIN_RUNS = 7
@@ -84,14 +84,16 @@ class Profile:
     def facts(self) -> dict[str, str]:
         """The whole run, in words."""
         total, rate = self.total, show_flops(self.total.flops / self.seconds)
-        share = f"{total.seconds / self.seconds:.0%} of a run, in {total.calls:,} calls"
-        return {
+        share = f"{total.seconds / self.seconds:.0%} of a run, in {counted(total.calls, 'call')}"
+        facts = {
             "A run": f"{show_seconds(self.seconds)} (typical of {self.runs:,})",
             "Its steps": f"{show_seconds(total.seconds)} ({share})",
             "Arithmetic": f"{show_flops(total.flops)}, at {rate}/s",
-            "Bytes moved": show_bytes(total.bytes),
-            "Peak memory": f"{show_bytes(self.peak_memory)}, and weights",
         }
+        if total.bytes:  # Only the steps of a plan's programs count their bytes.
+            facts["Bytes moved"] = show_bytes(total.bytes)
+            facts["Peak memory"] = f"{show_bytes(self.peak_memory)}, and weights"
+        return facts
 
     def summary(self) -> dict[str, Any]:
         """All of it, as plain data."""
@@ -138,11 +140,11 @@ def profile(
     """Time the steps of `runs` warm runs, or else of as many as fit in `seconds`."""
     _check(model, runs, seconds)
     names = outputs if outputs is None or isinstance(outputs, str) else tuple(outputs)
-    plain, recordings = _measure(lambda: model.run(inputs, names), runs, seconds)
+    plain, recorded, recordings = _measure(lambda: model.run(inputs, names), runs, seconds)
     typical = _middle(recordings, lambda made: sum(own_seconds(made.steps)))
-    median = typical[len(typical) // 2]
-    steps = _costs(typical, flops_of_run(*model.prepared(inputs, names)))
-    run_seconds = fmean(_middle(plain, float))
+    median, run_seconds = typical[len(typical) // 2], fmean(_middle(plain, float))
+    overhead = max(fmean(_middle(recorded, float)) - run_seconds, 0) / (len(median.steps) or 1)
+    steps = _costs(typical, overhead, flops_of_run(*model.prepared(inputs, names)))
     return Profile(run_seconds, len(plain), median.peak_memory, steps, model, inputs, median.steps)
 
 
@@ -157,10 +159,11 @@ def _check(model: object, runs: object, seconds: object) -> None:
 
 def _measure(
     run: Callable[[], object], runs: int | None, seconds: float
-) -> tuple[list[float], list[Recording]]:
+) -> tuple[list[float], list[float], list[Recording]]:
     """Plain and recorded runs take turns, so that both meet the machine in the same state."""
     time_warm(run, 1, seconds)
     plain: list[float] = []
+    recorded: list[float] = []
     recordings: list[Recording] = []
     end, records = time.perf_counter() + (0 if runs else seconds), 0
     while len(plain) < (runs or _MIN_RUNS) or (
@@ -168,10 +171,10 @@ def _measure(
     ):
         plain.append(time_once(run))
         with recording() as made:
-            run()
+            recorded.append(time_once(run))
         recordings.append(made)
         records += len(made.steps) + 1
-    return plain, recordings
+    return plain, recorded, recordings
 
 
 def _middle(items: list[_Item], key: Callable[[_Item], float]) -> list[_Item]:
@@ -186,10 +189,10 @@ class _Sample(NamedTuple):
     tasks: int
 
 
-def _costs(recordings: list[Recording], flops: Mapping[str, int]) -> list[Cost]:
+def _costs(recordings: list[Recording], overhead: float, flops: Mapping[str, int]) -> list[Cost]:
     samples: defaultdict[StepInfo, list[_Sample]] = defaultdict(list)
     for made in recordings:
-        for step, seconds in zip(made.steps, own_seconds(made.steps), strict=True):
+        for step, seconds in zip(made.steps, own_seconds(made.steps, overhead), strict=True):
             samples[step.info].append(_Sample(seconds, step.bytes, step.tasks))
     means = {
         info: [total / len(recordings) for total in (*map(sum, zip(*own, strict=True)), len(own))]

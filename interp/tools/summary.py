@@ -10,6 +10,7 @@ from interp.ir.dtypes import BOOL, STRING, UINT8, Array, dtype_name, is_float
 from interp.ir.types import Data, TensorType, Type, type_of
 from interp.lod import LoDArray
 from interp.tools.archives import in_numpy_dtype
+from interp.tools.debugging.elements import arrays_in
 
 _MAX_ELEMENTS = 12
 _MAX_ITEMS = 4
@@ -106,9 +107,12 @@ def _statistics(array: Array) -> dict[str, float]:
 
 def outline(data: Data) -> dict[str, Any]:
     """The type; the finite `min`, `max` and `mean`, or None; and a count of the other elements."""
-    found: dict[str, float] = {}
-    if isinstance(data, np.ndarray) and data.dtype != STRING:
-        found = _statistics(data.view(UINT8) if data.dtype == BOOL else in_numpy_dtype(data))
+    flat = [
+        x.view(UINT8).ravel() if x.dtype == BOOL else in_numpy_dtype(x).ravel()
+        for x in arrays_in(data)
+        if x.dtype != STRING
+    ]
+    found = _statistics(flat[0] if len(flat) == 1 else np.concatenate(flat)) if flat else {}
     numbers = {name: found.get(name) for name in ("min", "max", "mean")}
     others = found.get("nan", 0) + found.get("infinite", 0)
     return describe_type(type_of(data)) | numbers | {"non_finite": others}

@@ -13,14 +13,14 @@ from interp.tools.json_data import dump_json
 _THREAD = {"pid": 1, "tid": 1}
 
 
-def own_seconds(steps: Sequence[StepRecord]) -> list[float]:
-    """Each step's time, less that of the steps of its subgraphs."""
+def own_seconds(steps: Sequence[StepRecord], overhead: float = 0) -> list[float]:
+    """Each step's time, less its subgraphs' steps and the `overhead` of recording each of those."""
     seconds = []
     outermost: list[StepRecord] = []
     for step in steps:
         inside = 0.0
         while outermost and outermost[-1].start > step.start:
-            inside += outermost.pop().seconds
+            inside += outermost.pop().seconds + overhead
         outermost.append(step)
         seconds.append(max(step.seconds - inside, 0))
     return seconds

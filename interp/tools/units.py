@@ -1,6 +1,14 @@
 """Quantities as people read them."""
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def show_error(share: float) -> str:
+    return f"{share:.1e}" if share else "0"
+
+
 def show_seconds(seconds: float) -> str:
     return f"{1e3 * seconds:,.3f} ms"
 

@@ -32,7 +32,7 @@ def test_outputs_by_glob_and_an_override(shell):
 @pytest.mark.parametrize("more", [(), ("--trace", "--json"), ("--no-optimize",)])
 def test_a_timeout_ends_a_long_loop(shell, loop, more):
     arguments = *loop, "-i", f"trips={2**62}", "--timeout", 0.05, *more
-    assert "timeout of 0.05 s" in shell.error("run", *arguments)
+    assert "timeout of 0.05 s" in shell("run", *arguments, status=1).stderr
 
 
 def test_the_trace_has_a_line_for_each_result(shell, loop):
@@ -131,3 +131,40 @@ def test_convert_cuts_a_part_out(shell):
         "convert", model, "--from", "m", "--to", "s", "-o", "no.onnx"
     )
     assert shell.files() == ["m.onnx", "part.onnx"]
+
+
+def test_a_trace_counts_what_is_in_a_sequence(shell):
+    model = shell.model("g (float[3] x) => (y) { r = Log(x) y = SplitToSequence(r) }")
+    found = shell.json("run", model, "-i", "x=1,0,-1", "--trace")["trace"][-1]["outputs"]["y"]
+    assert (found["max"], found["non_finite"]) == (0, 2)
+
+
+def test_a_trace_in_json_outlives_a_failure(shell):
+    model = shell.model("g (float[2,3] x) => (y) { [good] r = Relu(x) [bad] y = MatMul(r, r) }")
+    found = shell.json("run", model, "--trace", status=1)
+    assert [step["name"] for step in found["trace"]] == ["good"]
+    assert found["error"].startswith('MatMul "bad"')
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [("double", 'that is a node, which gives "y"'), ("w", 'outside Loop "loop": --trace')],
+)
+def test_a_name_that_is_no_value_of_the_main_graph(shell, loop, name, advice):
+    assert advice in shell.error("run", *loop, "--output", name)
+
+
+@pytest.mark.parametrize("broken", ["Frob(a)", "MatMul(a, a)"])
+def test_a_part_is_cut_out_of_a_model_that_cannot_run(shell, broken):
+    model = shell.model(f"""g (float[2,3] x) => (y) <float[2,3] b> {{
+        r = Relu(x) a = Neg(r) [broken] b = {broken} y = Abs(b) }}""")
+    shell("convert", model, "--from", "r", "--to", "a", "-o", "before.onnx")
+    assert shell.json("run", "before.onnx")["outputs"]["a"]["shape"] == [2, 3]
+    assert shell.json("convert", model, "--from", "b", "-o", "after.onnx")["inputs"] == ["b"]
+
+
+def test_a_part_with_an_unknown_operator_is_refused(shell):
+    model = shell.model("g (float[2] x) => (y) { [odd] a = Frob(x) y = Abs(a) }")
+    assert 'Frob "odd": needs' in shell.error("convert", model, "--to", "a", "-o", "part.onnx")
+    assert 'hidden by Frob "odd"' in shell.error("convert", model, "--from", "a", "-o", "part.onnx")
+    assert shell.files() == ["m.onnx"]

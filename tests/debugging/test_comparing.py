@@ -9,6 +9,7 @@ import pytest
 import interp
 from interp.ops.registry import find_operator
 from interp.tools.debugging.difference import Tolerance, difference
+from interp.tools.debugging.sides import Interp
 from tests.debugging.faults import spoil_fusion
 from tests.debugging.graphs import (
     COUNTDOWN,
@@ -163,6 +164,36 @@ def test_onnx_runtime_runs_the_file_itself(tmp_path):
     assert not interp.compare("onnxruntime", tmp_path / "m.onnx", X).differs
 
 
+def test_onnx_runtime_runs_the_file_of_a_loaded_model_while_that_is_unchanged(tmp_path):
+    """Loading misreads nothing here, so the file is one that ONNX Runtime alone refuses."""
+    proto = parse_model(LAYERS.replace("[second]", "[first]"), **WEIGHTS)
+    onnx.save(proto, tmp_path / "m.onnx")
+    model = interp.load(tmp_path / "m.onnx")
+    with pytest.raises(interp.UnsupportedError, match=r"the reference: ONNX Runtime .* same"):
+        interp.compare("onnxruntime", model, X)
+    onnx.save(parse_model(LAYERS, **WEIGHTS | {"w1": CHANGED}), tmp_path / "other.onnx")
+    (tmp_path / "other.onnx").replace(tmp_path / "m.onnx")
+    assert not interp.compare("onnxruntime", model, X).differs
+
+
+def test_onnx_runtime_runs_a_quantised_layer_as_written():
+    text = "g (float[n,4] x) => (y) { w = DequantizeLinear(q, s) h = MatMul(x, w) y = Tanh(h) }"
+    model = load(text, opset=21, q=(30 * WEIGHTS["w1"]).astype(np.int8), s=f32(0.03))
+    assert blamed(interp.compare("onnxruntime", model, X)) == []
+
+
+def test_values_that_onnx_runtime_cannot_hand_over_are_judged_with_the_next():
+    model = load("g (float[n,4] x) => (y) { b = Cast<to=16>(x) c = Cast<to=1>(b) y = Neg(c) }")
+    found = interp.compare("onnxruntime", model, X)
+    assert ([node.value for node in found.nodes], found.differs) == (["c", "y"], False)
+
+
+def test_interp_s_own_layer_is_not_taken_for_onnx_runtime(monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxruntime", interp.onnxruntime)
+    with pytest.raises(interp.UnsupportedError, match="onnxruntime is interp itself"):
+        interp.compare("onnxruntime", layers(), X)
+
+
 def test_without_onnx_runtime(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     with pytest.raises(interp.UnsupportedError, match="pip install onnxruntime"):
@@ -175,6 +206,39 @@ def test_a_paddle_model_agrees_with_its_onnx_twin(tmp_path, family, name):
     found = interp.compare("onnxruntime", model, inputs)
     assert not found.differs
     assert len(found.nodes) >= len(model.outputs)
+
+
+@pytest.mark.parametrize("way", ["unoptimized", "onnxruntime"])
+def test_outputs_that_are_weights_or_inputs(way):
+    model = load("g (float[3] x) => (y, float[3] k, float[3] x) { y = Add(x, k) }", k=normal(3))
+    found = interp.compare(way, model, {"x": normal(3)})
+    assert ([y.name for y in found.outputs], found.differs) == (["y", "k", "x"], False)
+
+
+def test_nodes_that_differ_only_in_name_share_a_plan(monkeypatch):
+    def chain(factor, alpha):
+        body = " ".join(f"v{i + 1} = LeakyRelu<alpha=0.9>(v{i})" for i in range(8))
+        rest = f"a = Mul(v8, j) b = Mul(a, k) y = LeakyRelu<alpha={alpha}>(b)"
+        return load(f"g (float[n,4] v0) => (y) {{ {body} {rest} }}", j=f32(2), k=f32(factor))
+
+    prepare, pieces = Interp.prepare, []
+
+    def counting(engine, part, types, *, is_piece):
+        pieces.extend(part.nodes * is_piece)
+        return prepare(engine, part, types, is_piece=is_piece)
+
+    monkeypatch.setattr(Interp, "prepare", counting)
+    found = interp.compare(chain(2, 0.9), chain(3, 0.5), {"v0": X["x"]})
+    assert [node.value for node in found.nodes if node.differs] == ["b", "y"]
+    assert len(pieces) == 3 + 5  # The first node has a plan of its own, over its input's symbols.
+
+
+def test_a_comparison_as_text_as_data_and_as_a_page(tmp_path):
+    found = interp.compare(layers(), renamed(k2=-WEIGHTS["w2"]), X)
+    assert str(found).startswith('The first node over the tolerance is MatMul "product"\n')
+    assert found.summary()["first"]["reference_value"] == "m"
+    found.report(tmp_path / "r.html")
+    assert "float32[5, 3]" in (tmp_path / "r.html").read_text()
 
 
 def test_memory_does_not_grow_with_depth():

@@ -145,3 +145,8 @@ def test_a_paddle_weight_is_named(tmp_path):
     )
     assert (found.origin.value, found.origin.index) == (weight.name, (1, 2))
     assert found.step.operator.startswith("matmul")
+
+
+def test_a_path_is_no_model():
+    with pytest.raises(interp.InputError, match=r"takes what interp\.load gives"):
+        interp.check_finite("m.onnx", {})

@@ -104,6 +104,17 @@ def test_the_graph_after_each_stage():
         found.text("fused")
 
 
+def test_small_constants_have_the_digits_of_their_dtype():
+    found = inspected("g (float[2] x) => (y) { y = Mul(x, k) }", k=f32([0.1, 2]))
+    assert "Mul(x, [0.1, 2.0])" in found.text("loaded")
+
+
+def test_nameless_inputs_are_numbered(tmp_path):
+    recording = read_archive(archive_path("control", "2.6.2"))["if-then-while"]
+    text = interp.inspect(recording.write_model(tmp_path)).text("simplified")
+    assert "graph(%0: int64[], %1: bool[]" in text
+
+
 def test_a_fusion_that_is_made_and_one_that_is_declined():
     def of_gelu(found):
         (fusion,) = (each for each in found.fusions if each.rule == "gelu")
@@ -121,6 +132,7 @@ def test_the_plan_goes_past_sizes_that_data_decides_and_into_subgraphs():
                         else_branch = e () => (b) { [no] b = Neg(x) }>
     }""")
     names = {label.split('"')[1] for step in found.steps for label in step.labels}
+    assert '# The else_branch of If "if":' in found.text("simplified").splitlines()
     assert (names, found.unplanned) == ({"where", "after", "if", "yes", "no"}, [])
 
 
@@ -142,9 +154,31 @@ def test_every_problem_is_listed_and_the_rest_is_inferred():
         "bad3",
     ]
     assert isinstance(found.problems[0].error, interp.UnsupportedError)
-    assert [info.shape for info in found.outputs[-2:]] == [(9,), (3, 2)]
+    assert [info.shape for info in found.outputs[-2:]] == [(2, 2), (3, 2)]
     assert {label for step in found.steps for label in step.labels} == {'Transpose "fine"'}
     assert 'Relu "innocent"' in found.unplanned
+
+
+@pytest.mark.parametrize(
+    ("first", "problems"),
+    [
+        ("MatMul(x, w)", 2),
+        ("Gemm(x, w)", 2),
+        ("Reshape(x, shape)", 2),
+        ("Concat<axis=1>(x, w)", 1),
+        ("MatMul(x, square)", 1),
+        ("Transpose<perm=[0, 1, 2]>(x)", 1),
+    ],
+)
+def test_a_second_problem_is_found_behind_the_first_unless_it_may_follow_from_it(first, problems):
+    text = f"g (float[4,3] x) => (y) {{ a = {first} r = Relu(a) y = MatMul(r, w) }}"
+    found = inspected(text, w=normal(5, 2), square=normal(7, 7), shape=i64([5, 2]))
+    assert len(found.summary()["problems"]) == problems
+
+
+def test_an_output_that_a_problem_hides_has_its_declared_type():
+    found = inspected("g (float[2,3] x) => (float[2,2] y) { y = MatMul(x, w) }", w=normal(2, 2))
+    assert found.outputs[0].shape == (2, 2)
 
 
 def test_problems_inside_subgraphs():

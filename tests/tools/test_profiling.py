@@ -53,6 +53,7 @@ def test_without_optimisation_each_node_is_a_step():
         "two",
         "soft",
     ]
+    assert "Bytes moved" not in found.facts()
 
 
 def test_only_what_the_outputs_need_is_profiled():
@@ -80,6 +81,7 @@ def test_a_step_is_not_charged_for_its_subgraphs():
     spans = [(0, 1), (3, 1), (2.5, 2), (5, 2), (2, 6), (8, 1)]
     steps = [StepRecord(StepInfo(None, ()), start, length, 0, 1) for start, length in spans]
     assert own_seconds(steps) == [1, 1, 1, 2, 2, 1]
+    assert own_seconds(steps, overhead=0.25) == [1, 1, 0.75, 2, 1.5, 1]
 
 
 def test_the_trace_has_each_step_in_order(tmp_path):
@@ -88,6 +90,34 @@ def test_the_trace_has_each_step_in_order(tmp_path):
     slices = [event for event in events if event["ph"] == "X"]
     assert [each["name"] for each in slices] == ['MatMul "one"', 'MatMul "two"', 'Softmax "soft"']
     assert all(a["ts"] + a["dur"] <= b["ts"] + 1e-6 for a, b in pairwise(slices))
+
+
+def test_the_trace_follows_the_rules_of_its_format(tmp_path):
+    model = interp.load(parse_model(LOOP, w=normal(8, 8)), threads=1)
+    found = interp.profile(model, {"x": normal(2, 8), "n": i64(20)}, runs=1)
+    found.trace(tmp_path / "t.json")
+    document = json.loads((tmp_path / "t.json").read_text())
+    assert document["displayTimeUnit"] in ("ms", "ns")
+    process, thread, *slices = document["traceEvents"]
+    assert [(each["ph"], each["name"], [*each["args"]]) for each in (process, thread)] == [
+        ("M", "process_name", ["name"]),
+        ("M", "thread_name", ["name"]),
+    ]
+    assert {(each["ph"], each["pid"], each["tid"]) for each in slices} == {
+        ("X", thread["pid"], thread["tid"])
+    }
+    spans = [(round(1e3 * each["ts"]), round(1e3 * (each["ts"] + each["dur"]))) for each in slices]
+    assert spans == sorted(spans, key=lambda span: (span[0], -span[1]))
+    assert spans[0][0] == 0
+    open_ = []
+    for (start, end), each in zip(spans, slices, strict=True):
+        open_ = [until for until in open_ if until > start]
+        assert start <= end <= min(open_, default=end), "slices of a thread nest or are apart"
+        assert len(open_) == (each["name"] == 'MatMul "inner"')
+        open_.append(end)
+    microseconds = sum(each["dur"] for each in slices[1:])
+    inner = by_name(found.nodes)['MatMul "inner"']
+    assert microseconds == pytest.approx(1e6 * inner.seconds, abs=1e-3 * len(slices))
 
 
 def test_paddle_goes_by_its_own_names(tmp_path):

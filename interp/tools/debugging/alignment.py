@@ -19,7 +19,7 @@ from interp.ir.graph import Value
 
 from .file_nodes import FileNode
 from .sides import Side
-from .sketches import Sketch, sketches
+from .sketches import sketches
 
 Pairs: TypeAlias = dict[Value, Value]
 """From the candidate's values to the reference's."""
@@ -58,6 +58,11 @@ def align(reference: Side, candidate: Side, edges: Pairs) -> Pairs:
     return aligner.pairs
 
 
+def is_matrix(shape: tuple[int, ...]) -> bool:
+    """Or a filter: a weight that is more than a bias or a scale."""
+    return sum(size > 1 for size in shape) > 1
+
+
 def _outline(side: Side) -> list[Hashable]:
     return [(node.label, *(value.name for value in node.outputs)) for node in side.nodes]
 
@@ -87,7 +92,7 @@ class _View:
     def weight_sizes(self, node: FileNode) -> list[int]:
         """Scalars and shapes are left out, since one file's input is another's attribute."""
         fixed = [value for value in node.inputs if value not in self.side.varying]
-        floats = [value for value in fixed if self._is_float(value)]
+        floats = [value for value in fixed if self.sketches[value].is_float]
         return sorted(size for size in map(math.prod, map(self._shape, floats)) if size > 1)
 
     def layers(self) -> list[tuple[Hashable, Value]]:
@@ -95,7 +100,7 @@ class _View:
         found: list[tuple[Hashable, Value]] = []
         for node in self.side.nodes:
             shapes = [self._shape(value) for value in node.inputs if value not in self.side.varying]
-            sizes = [math.prod(shape) for shape in shapes if sum(n > 1 for n in shape) > 1]
+            sizes = [math.prod(shape) for shape in shapes if is_matrix(shape)]
             if sizes and node.outputs and len(operands := self.operands(node)) == 1:
                 forms = self.sketches[operands[0]].form, self._shape(node.outputs[0])
                 found.append(((max(sizes), *forms), operands[0]))
@@ -103,9 +108,6 @@ class _View:
 
     def _shape(self, value: Value) -> tuple[int, ...]:
         return self.sketches[value].form[1]
-
-    def _is_float(self, value: Value) -> bool:
-        return self.sketches[value].is_float
 
 
 class _Aligner:
@@ -171,7 +173,7 @@ class _Aligner:
 
     def _equals(self, b: Value) -> list[Value]:
         """The reference's values that hold the same numbers, nearest first."""
-        sketch: Sketch = self._b.sketches[b]
+        sketch = self._b.sketches[b]
         if not sketch.is_telling or sketch.form not in self._by_form:
             return []
         values, numbers = self._by_form[sketch.form]

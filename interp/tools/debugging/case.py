@@ -57,10 +57,5 @@ def require_case_folder(folder: Path) -> None:
     if not existing.is_dir():
         raise Error(f"{folder}: cannot be written: {existing} is not a folder")
     names = {path.name for path in folder.iterdir()} if existing is folder else set()
-    if names and not {_MODEL, _TOLERANCES, _DATA} <= names <= {
-        _MODEL,
-        _TOLERANCES,
-        _DATA,
-        f"{_MODEL}.data",
-    }:
+    if names and names - {f"{_MODEL}.data"} != {_MODEL, _TOLERANCES, _DATA}:
         raise Error(f"{folder}: holds other files, so name a new or an empty folder for the case")

@@ -5,18 +5,18 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
-from interp.ir.errors import Error, InputError
+from interp.ir.errors import InputError
 from interp.loading import load
 from interp.model import Model
 from interp.names import as_names
-from interp.ops.semantics import blame
 
 from .alignment import counterparts
-from .comparison import Comparison
+from .comparison import Comparison, Setting
 from .difference import ATOL, Tolerance
-from .sides import ONNX_RUNTIME, UNOPTIMIZED, Engine, Interp, Side
+from .sides import ONNX_RUNTIME, UNOPTIMIZED, Engine, Interp, Side, blaming
 from .verdict import examine
 
 if TYPE_CHECKING:
@@ -53,10 +53,17 @@ def compare(
 
 class Contender(NamedTuple):
     model: Model
-    source: object = None
-    """What it was loaded from, if that is known."""
     way: str | None = None
     """How to run it, if not by its own settings."""
+    content: bytes | onnx.ModelProto | None = None
+    """What it was loaded from, if that is no file."""
+
+    def __str__(self) -> str:
+        origin, settings = self.model.origin, self.model.settings
+        rounding = settings.precision * (settings.precision != "float32")
+        how = settings.device, rounding, UNOPTIMIZED * (not settings.optimize)
+        name = origin.file.name if origin else "the model"
+        return f"{name} ({self.way or ', '.join(filter(None, how))})"
 
 
 def _is_way(subject: Subject) -> bool:
@@ -64,7 +71,10 @@ def _is_way(subject: Subject) -> bool:
 
 
 def _contender(subject: Subject) -> Contender:
-    return Contender(subject) if isinstance(subject, Model) else Contender(load(subject), subject)
+    if isinstance(subject, Model):
+        return Contender(subject)
+    content = None if isinstance(subject, str | os.PathLike) else subject
+    return Contender(load(subject), content=content)
 
 
 def compare_contenders(
@@ -77,11 +87,13 @@ def compare_contenders(
     names = None if outputs is None else as_names(outputs)
     with ExitStack() as stack:
         (a, first), (b, second) = _engine(reference, stack), _engine(candidate, stack)
-        return examine(
-            _side("reference", a, first, _inputs_for(a, b, inputs), names),
-            _side("candidate", b, second, _inputs_for(b, a, inputs), names),
+        theirs, ours = _inputs_for(a, b, inputs), _inputs_for(b, a, inputs)
+        found = examine(
+            _side("the reference", a, first, theirs, names),
+            _side("the candidate", b, second, ours, names),
             tolerance,
         )
+    return replace(found, setting=Setting(str(reference), str(candidate), b, ours))
 
 
 def _engine(contender: Contender, stack: ExitStack) -> tuple[Model, Engine]:
@@ -89,22 +101,24 @@ def _engine(contender: Contender, stack: ExitStack) -> tuple[Model, Engine]:
     if contender.way == ONNX_RUNTIME:
         from .onnx_runtime import on_onnx_runtime
 
-        return stack.enter_context(on_onnx_runtime(model, contender.source))
+        return stack.enter_context(on_onnx_runtime(model, contender.content))
     if contender.way == UNOPTIMIZED:
         model = Model(model.source, "cpu", model.settings.threads, optimize=False)
     return model, Interp(model)
 
 
 def _side(
-    role: str, model: Model, engine: Engine, inputs: Any, outputs: tuple[str, ...] | None
+    role: str,
+    model: Model,
+    engine: Engine,
+    inputs: Mapping[str, object],
+    outputs: tuple[str, ...] | None,
 ) -> Side:
-    try:
-        return Side(model, engine, *model.prepared(inputs, outputs))
-    except Error as error:
-        raise blame(f"the {role}", error) from error
+    with blaming(role):
+        return Side(role, model, engine, *model.prepared(inputs, outputs))
 
 
-def _inputs_for(model: Model, other: Model, inputs: Mapping[str, object]) -> object:
+def _inputs_for(model: Model, other: Model, inputs: Mapping[str, object]) -> Mapping[str, object]:
     """They go by the names of either model. One that only `other` takes is left out."""
     if not isinstance(inputs, Mapping):
         return inputs  # The model says what is wrong with them.

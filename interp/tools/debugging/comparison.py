@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 from interp.ir.errors import InputError
+from interp.ir.printable import one_line
+from interp.model import Model
 
 from .case import Case
 from .difference import Difference
 from .stepping import Path as Subgraphs
 from .stepping import located
+from .telling import as_data, in_words, write_page
 
 
 @dataclass(frozen=True)
@@ -49,8 +53,21 @@ class ComparedOutput:
     differs: bool
 
 
+class Setting(NamedTuple):
+    """What was compared."""
+
+    reference: str
+    """Its file, and how it ran."""
+    candidate: str
+    model: Model
+    """The candidate's."""
+    inputs: Mapping[str, object]
+
+
 @dataclass(frozen=True)
 class Comparison:
+    """As text, it is the verdict."""
+
     outputs: list[ComparedOutput]
     nodes: list[ComparedNode] = field(repr=False)
     """In the candidate's running order."""
@@ -62,6 +79,8 @@ class Comparison:
     """The weights of `first` that differ from the reference's."""
     random: list[str] = field(default_factory=list)
     """The nodes that draw random numbers. Both sides are given the reference's."""
+    setting: Setting | None = field(default=None, repr=False)
+    """Only the comparison of a subgraph has none."""
     _case: Case | None = field(default=None, repr=False)
 
     @property
@@ -72,8 +91,20 @@ class Comparison:
         """The nodes by the error that they make, largest first."""
         return sorted(self.nodes, key=lambda node: -node.own.relative)
 
+    def summary(self) -> dict[str, Any]:
+        """All of it, as plain data."""
+        return as_data(self)
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write the candidate's graph as a page, coloured by error."""
+        assert self.setting
+        write_page(path, self, self.setting)
+
     def write_case(self, folder: str | os.PathLike[str]) -> None:
         """Write `first` in ONNX's test layout, with the reference's inputs and results."""
         if self._case is None:
             raise InputError("no node is over the tolerance, so there is no case to write")
         self._case.write(Path(folder).expanduser())
+
+    def __str__(self) -> str:
+        return "\n".join(map(one_line, in_words(self)))

@@ -77,6 +77,10 @@ def incomparable(problem: str) -> Difference:
     return Difference(math.inf, rms=math.inf, problem=problem)
 
 
+def are_equal(a: Data, b: Data) -> bool:
+    return a is b or not difference(a, b).absolute
+
+
 def difference(expected: Data, found: Data) -> Difference:
     ours, theirs = arrays_in(expected), arrays_in(found)
     if [x.shape for x in ours] != [x.shape for x in theirs]:
@@ -105,9 +109,8 @@ def _of_arrays(expected: Array, found: Array) -> tuple[Difference, int]:
     offset, scale = int(gaps.argmax()), float(sizes.max())
     absolute = float(gaps[offset])
     rms = _norm(gaps, absolute) / (_norm(sizes, scale) or math.sqrt(gaps.size))
-    return Difference(
-        absolute, scale, rms, (), a[offset].item(), b[offset].item(), rounding
-    ), offset
+    elements = a[offset].item(), b[offset].item()
+    return Difference(absolute, scale, rms, (), *elements, rounding), offset
 
 
 def _gaps(expected: Array, found: Array) -> tuple[Array, Array]:
@@ -126,9 +129,9 @@ def _gaps(expected: Array, found: Array) -> tuple[Array, Array]:
 
 def _norm(magnitudes: Array, largest: float) -> float:
     """Scaled first, since the square of an attention mask overflows."""
-    return (
-        largest * float(np.linalg.norm(magnitudes / largest)) if 0 < largest < math.inf else largest
-    )
+    if not 0 < largest < math.inf:
+        return largest
+    return largest * float(np.linalg.norm(magnitudes / largest))
 
 
 def _rounding(array: Array) -> float:

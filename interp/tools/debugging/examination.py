@@ -10,10 +10,10 @@ from interp.ir.graph import Graph, Node, Value
 from interp.ir.types import Data
 from interp.ops.random.base import Random
 
-from .alignment import Pairs, align, paired
+from .alignment import Pairs, align, is_matrix, paired
 from .case import Case
 from .comparison import ComparedNode, ComparedOutput
-from .difference import Difference, Tolerance, difference, incomparable
+from .difference import Difference, Tolerance, are_equal, difference, incomparable
 from .sides import Outcome, Side, like
 
 
@@ -67,22 +67,19 @@ class Examination:
                 node = self.judged(part, twin, value, expected, own, result)
                 self.nodes.append(node)
                 if node.differs and not self.fault:
-                    alone_part = Graph(part.inputs, part.nodes, [value])
-                    self.fault = self.fault_of(
-                        node, alone_part, twin, fed, [like(expected, result)]
-                    )
+                    cut = Graph(part.inputs, part.nodes, [value])
+                    self.fault = self.fault_of(node, cut, twin, fed, [like(expected, result)])
             reference.forget(outcome.dead)
 
     def _alone(self, outcome: Outcome, fed: list[Data]) -> Sequence[Data | Difference]:
         """The piece's results on the reference's inputs."""
-        if not any(difference(a, b).absolute for a, b in zip(fed, outcome.inputs, strict=True)):
+        if all(map(are_equal, fed, outcome.inputs)):
             return outcome.outputs
         try:
-            return self.b.run(outcome.piece.part, fed)
+            return self.b.run(outcome.piece.part, fed, is_piece=True)
         except (InputError, ShapeError, UnsupportedError) as error:
-            return [incomparable(f"fails on the reference's inputs: {error}")] * len(
-                outcome.outputs
-            )
+            failure = incomparable(f"fails on the reference's inputs: {error.__cause__}")
+            return [failure] * len(outcome.outputs)
 
     def judged(
         self, part: Graph, twin: Graph, value: Value, expected: Data, alone: Data, result: Data
@@ -101,9 +98,8 @@ class Examination:
     def fault_of(
         self, node: ComparedNode, part: Graph, twin: Graph, fed: list[Data], expected: list[Data]
     ) -> Fault:
-        return Fault(
-            node, Case(self.b.model, part, fed, expected, self.tolerance.allowance(node.own)), twin
-        )
+        allowance = self.tolerance.allowance(node.own)
+        return Fault(node, Case(self.b.model, part, fed, expected, allowance), twin)
 
 
 _NO_PART = Graph([], [], [])
@@ -143,8 +139,8 @@ def _labels(part: Graph) -> tuple[str, ...]:
 
 def _leader(part: Graph) -> Node:
     """The node that a part is known by: the last that applies a matrix of weights, or the last."""
-    fixed = {value for value in part.values() if value.constant is not None}
-    matrices = {value for value in fixed if sum(size > 1 for size in value.constant.shape) > 1}  # type: ignore[union-attr]
+    shapes = {v: v.constant.shape for v in part.values() if v.constant is not None}
+    fixed, matrices = set(shapes), {value for value, shape in shapes.items() if is_matrix(shape)}
     leader = part.nodes[-1]
     for node in part.nodes:
         reads_matrix = not matrices.isdisjoint(node.operands)

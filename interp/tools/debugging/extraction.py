@@ -5,20 +5,31 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import Any
 
 from interp.ir.dims import Dim, is_data_dependent, symbol, symbol_name
 from interp.ir.errors import InputError
 from interp.ir.graph import Graph, Node, Value
 from interp.ir.source import LodOrigin, Source
 from interp.ir.types import UNKNOWN, TensorType, Type
+from interp.loading import load
+from interp.model import Model
 from interp.names import as_names
 from interp.ops.control.capturing import with_captured
+from interp.ops.semantics import blame
+from interp.ops.unreadable import Unreadable, tolerating
+from interp.tools.inspection.survey import Survey
 
 from .file_nodes import file_nodes, with_subgraphs
 
-if TYPE_CHECKING:
-    from interp.model import Model
+
+def load_part(
+    source: str, inputs: Iterable[str] | None, outputs: Iterable[str] | None, **options: Any
+) -> Model:
+    """Nodes that `load` refuses do no harm outside the part."""
+    with tolerating():
+        whole = load(source, **options)
+    return extract(whole, inputs, outputs)
 
 
 def extract(model: Model, inputs: Iterable[str] | None, outputs: Iterable[str] | None) -> Model:
@@ -30,7 +41,11 @@ def extract(model: Model, inputs: Iterable[str] | None, outputs: Iterable[str] |
     if not ends:
         raise InputError("the part needs at least one output")
     part = whole.cut(starts, ends)
-    read = {*ends, *(v for graph in with_subgraphs(part) for n in graph.nodes for v in n.operands)}
+    nodes = [node for graph in with_subgraphs(part) for node in graph.nodes]
+    for node in nodes:
+        if isinstance(node.op, Unreadable):
+            raise blame(node.label, node.op.error)
+    read = {value for node in nodes for value in node.operands}
     read.update(value for graph in with_subgraphs(part) for value in graph.outputs)
     # A glob may match values that the part has no use for.
     if unused := [value.name for value in starts if value not in read and value.name in named]:
@@ -78,8 +93,10 @@ def copied(part: Graph, types: Mapping[Value, Type]) -> Graph:
 
 
 def _input_types(model: Model, inputs: list[Value]) -> dict[Value, Type]:
-    own = set(model.source.graph.inputs)
-    inferred = {} if own.issuperset(inputs) else model.infer_shapes()
+    """A part may be cut out of a model whose other nodes have problems."""
+    whole = model.source.graph
+    own, before = set(whole.inputs), whole.cut(whole.inputs, inputs)
+    survey = Survey(before, [value.type for value in whole.inputs])
     renamed: dict[Dim, Dim] = {}
 
     def plain(dim: Dim, name: str) -> Dim:
@@ -90,7 +107,9 @@ def _input_types(model: Model, inputs: list[Value]) -> dict[Value, Type]:
         return renamed.setdefault(dim, symbol(name))
 
     def type_for(value: Value) -> Type:
-        type_ = inferred[value.name].type if value.producer else value.type
+        type_ = survey.type_of(value)
+        if type_ == UNKNOWN and survey.problems:
+            raise InputError(f'the type of "{value.name}" is hidden by {survey.problems[0]}')
         if value in own or not isinstance(type_, TensorType):
             return type_
         dims = type_.dims and [plain(d, f"{value.name}_{i}") for i, d in enumerate(type_.dims)]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -35,8 +35,7 @@ class FileNode:
 
     @property
     def subgraphs(self) -> dict[str, Graph]:
-        attributes = (item for node in self.nodes for item in node.op.set_attributes().items())
-        return {name: body for name, body in attributes if isinstance(body, Graph)}
+        return {name: body for node in self.nodes for name, body in subgraphs_of(node).items()}
 
     def run(self, inputs: Sequence[Data], run_body: RunBody) -> list[Data]:
         """Its results, by the NumPy definitions."""
@@ -66,6 +65,19 @@ def _reads(nodes: list[Node]) -> list[Value]:
         found = list(dict.fromkeys(s for v in node.operands for s in sources.get(v, [v])))
         sources.update(dict.fromkeys(node.outputs, found))
     return list(dict.fromkeys(value for found in reversed(sources.values()) for value in found))
+
+
+def last_uses(uses: Sequence[Iterable[Value]], kept: Collection[Value] = ()) -> list[list[Value]]:
+    """Given the values that each step reads or makes: those that are dead after it."""
+    dead: list[list[Value]] = [[] for _ in uses]
+    for value, step in {v: step for step, used in enumerate(uses) for v in used}.items():
+        if value not in kept:
+            dead[step].append(value)
+    return dead
+
+
+def subgraphs_of(node: Node) -> dict[str, Graph]:
+    return {name: x for name, x in node.op.set_attributes().items() if isinstance(x, Graph)}
 
 
 def with_subgraphs(graph: Graph) -> Iterator[Graph]:

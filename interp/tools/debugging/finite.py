@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from interp.ir.errors import InputError
 from interp.ir.printable import one_line
 from interp.ir.types import Data, show_shape
 from interp.model import Model
@@ -85,6 +86,8 @@ def check_finite(
     model: Model, inputs: Mapping[str, object], outputs: Iterable[str] | None = None
 ) -> NonFinite | None:
     """Run the model. If an output holds NaN or infinity, follow that back to where it is born."""
+    if not isinstance(model, Model):
+        raise InputError(f"check_finite takes what interp.load gives, not a {type(model).__name__}")
     names = None if outputs is None else as_names(outputs)
     return explain(model, inputs, names, model.run(inputs, names))
 

@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import os
 from collections import ChainMap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 
 import onnx
 from onnx import helper
@@ -20,11 +20,12 @@ from onnx import helper
 from interp.ir.errors import UnsupportedError
 from interp.ir.graph import Graph, Value
 from interp.ir.types import Data, MapType, OptionalType, SequenceType, TensorType, Type
-from interp.loading import file_of, load
+from interp.loading import load
 from interp.model import Model
+from interp.runtime.backend import Runner
+from interp.tools.inspection.survey import Survey
 
 from .file_nodes import FileNode
-from .sides import Runner
 
 _WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 _FATAL_ONLY = 4
@@ -33,75 +34,94 @@ _FATAL_ONLY = 4
 def _library() -> Any:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     try:
-        return import_module("onnxruntime")
+        library = import_module("onnxruntime")
     except ImportError as error:
         raise UnsupportedError(
             "comparing with ONNX Runtime needs it installed: pip install onnxruntime"
         ) from error
+    if library.__name__ != "onnxruntime":
+        raise UnsupportedError(
+            "after interp.onnxruntime.install(), onnxruntime is interp itself: "
+            "compare with ONNX Runtime in a process that has not called that"
+        )
+    return library
+
+
+class _File(NamedTuple):
+    proto: onnx.ModelProto
+    folder: Path
+    threads: int | None
+    hidden: set[str]
+    """The values of a dtype that NumPy lacks, which a session cannot hand over."""
 
 
 @contextmanager
-def on_onnx_runtime(model: Model, source: Any) -> Iterator[tuple[Model, OnnxRuntime]]:
-    """The graph of the file that it runs, and the engine. The model was loaded from `source`.
+def on_onnx_runtime(
+    model: Model, content: bytes | onnx.ModelProto | None
+) -> Iterator[tuple[Model, OnnxRuntime]]:
+    """The graph of the file that it runs, and the engine.
 
-    Where that is unknown or is not ONNX, the model is saved as ONNX.
+    That is the model's own file or its `content`. Without either in ONNX, the model is saved.
     """
     _library()
     threads = model.settings.threads
     with TemporaryDirectory(prefix="interp-") as temporary:
+        is_at_hand = content is not None or (model.origin and model.origin.is_unchanged)
+        if not is_at_hand or model.source.format != "onnx":
+            model = load(model.save(Path(temporary, "model.onnx")).file, threads=threads)
         folder = Path(temporary)
-        if source is None or model.source.format != "onnx":
-            source = model.save(folder / "model.onnx").file
-            model = load(source, threads=threads)
-        if isinstance(source, str | os.PathLike):
-            file = file_of(source)
-            source, folder = file.read_bytes(), file.parent
-        if not isinstance(source, onnx.ModelProto):
-            source = onnx.ModelProto.FromString(bytes(source))
-        yield model, OnnxRuntime(source, folder, threads, source.graph, ChainMap())
+        if model.origin:
+            content, folder = model.origin.file.read_bytes(), model.origin.folder
+        if not isinstance(content, onnx.ModelProto):
+            content = onnx.ModelProto.FromString(bytes(content or b""))
+        file = _File(content, folder, threads, _hidden(model.source.graph))
+        yield model, OnnxRuntime(file, content.graph, ChainMap())
+
+
+def _hidden(graph: Graph) -> set[str]:
+    types = Survey(graph, [value.type for value in graph.inputs]).types
+    return {v.name for v, t in types.items() if isinstance(t, TensorType) and t.dtype.isbuiltin > 1}
 
 
 class OnnxRuntime:
-    def __init__(
-        self,
-        file: onnx.ModelProto,
-        folder: Path,
-        threads: int | None,
-        graph: onnx.GraphProto,
-        outer: ChainMap[str, Any],
-    ) -> None:
-        self._file, self._folder, self._threads = file, folder, threads
-        self._makers = outer.new_child(_makers(graph))
+    def __init__(self, file: _File, graph: onnx.GraphProto, outer: ChainMap[str, Any]) -> None:
+        self._file, self._makers = file, outer.new_child(_makers(graph))
 
     def knows(self, name: str) -> bool:
         """The values inside a function are out of its reach."""
-        return name in self._makers
+        return name in self._makers and name not in self._file.hidden
 
     def inside(self, node: FileNode, subgraph: str) -> OnnxRuntime:
         proto = self._makers[next(value.name for value in node.outputs if value.name)]
         body = next((each.g for each in proto.attribute if each.name == subgraph), None)
         if body is None:
             raise UnsupportedError(f"{node.label} holds its subgraph in a function")
-        return OnnxRuntime(self._file, self._folder, self._threads, body, self._makers)
+        return OnnxRuntime(self._file, body, self._makers)
 
-    def prepare(self, part: Graph, types: dict[Value, Type]) -> Runner:
+    def prepare(self, part: Graph, types: dict[Value, Type], *, is_piece: bool) -> Runner:
         library, names = _library(), [value.name for value in part.outputs]
         options = library.SessionOptions()
-        options.log_severity_level, options.intra_op_num_threads = _FATAL_ONLY, self._threads or 0
-        options.add_session_config_entry(_WEIGHTS_FOLDER, str(self._folder))
+        options.log_severity_level = _FATAL_ONLY
+        options.intra_op_num_threads = self._file.threads or 0
+        options.add_session_config_entry(_WEIGHTS_FOLDER, str(self._file.folder))
+        if is_piece:
+            # Out of context, it would fuse a quantised weight's nodes in ways that lose precision.
+            options.graph_optimization_level = library.GraphOptimizationLevel.ORT_DISABLE_ALL
+            # Many such sessions are kept, so none keeps memory or threads of its own.
+            options.enable_cpu_mem_arena, options.intra_op_num_threads = False, 1
         with _explaining(part):
             content = self._cut(types, names).SerializeToString()
             session = library.InferenceSession(content, options, ["CPUExecutionProvider"])
 
-        def run(inputs: dict[str, Data]) -> dict[str, Data]:
-            fed = {name: data for name, data in inputs.items() if data is not None}
+        def run(inputs: Sequence[Data]) -> list[Data]:
+            fed = {v.name: x for v, x in zip(part.inputs, inputs, strict=True) if x is not None}
             with _explaining(part):
-                return dict(zip(names, session.run(names, fed), strict=True))
+                return list(session.run(names, fed))
 
         return run
 
     def _cut(self, types: dict[Value, Type], outputs: list[str]) -> onnx.ModelProto:
-        whole, given = self._file, {value.name for value in types}
+        whole, given = self._file.proto, {value.name for value in types}
         model = onnx.ModelProto(ir_version=max(whole.ir_version, 4))  # Before, weights were inputs.
         model.opset_import.extend(whole.opset_import)
         model.functions.extend(whole.functions)

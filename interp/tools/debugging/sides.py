@@ -3,30 +3,36 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import cached_property
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from interp.ir.errors import Error
 from interp.ir.graph import Graph, Value, nodes_behind
 from interp.ir.source import Source
 from interp.ir.types import UNKNOWN, Data, Type, type_of, without_contents
 from interp.model import Model
+from interp.ops.semantics import blame
+from interp.runtime.backend import Runner
+from interp.runtime.cache import Recent
 
 from .extraction import copied
-from .file_nodes import FileNode, file_nodes
+from .file_nodes import FileNode, file_nodes, last_uses
 
 UNOPTIMIZED, ONNX_RUNTIME = "unoptimized", "onnxruntime"
-
-Runner: TypeAlias = Callable[[dict[str, Data]], Mapping[str, Data]]
+_MAX_LIGHT_PLANS = 256
+_MAX_LIGHT_CONSTANT = 64
 
 
 class Engine(Protocol):
     def knows(self, name: str) -> bool:
         """Whether it can give the value of this name, and take it."""
 
-    def prepare(self, part: Graph, types: dict[Value, Type]) -> Runner: ...
+    def prepare(self, part: Graph, types: dict[Value, Type], *, is_piece: bool) -> Runner:
+        """A piece is to run as the one node that it is, and any other part as in a user's run."""
 
     def inside(self, node: FileNode, subgraph: str) -> Engine:
         """The engine for the parts of one of the node's subgraphs."""
@@ -38,11 +44,12 @@ class Interp(NamedTuple):
     def knows(self, name: str) -> bool:
         return True
 
-    def prepare(self, part: Graph, types: dict[Value, Type]) -> Runner:
+    def prepare(self, part: Graph, types: dict[Value, Type], *, is_piece: bool) -> Runner:
         """The model's inputs keep their symbols, so the whole is planned as a user's run is."""
         declared = {v: v.type for v in part.inputs if v.type != UNKNOWN}
         source = Source(copied(part, types | declared), self.model.source.format)
-        return self.model.derived(source).run
+        run, names = self.model.derived(source).run, [value.name for value in part.inputs]
+        return lambda data: list(run(dict(zip(names, data, strict=True))).values())
 
     def inside(self, node: FileNode, subgraph: str) -> Engine:
         return self
@@ -56,13 +63,18 @@ class Piece(NamedTuple):
 
 
 class Side:
-    def __init__(self, model: Model, engine: Engine, graph: Graph, data: Sequence[Data]) -> None:
-        self.model, self.engine = model, engine
+    def __init__(
+        self, role: str, model: Model, engine: Engine, graph: Graph, data: Sequence[Data]
+    ) -> None:
+        self.role, self.model, self.engine = role, model, engine
         own = set(model.source.graph.inputs)
         self.graph = copied(graph, {v: v.type if v in own else UNKNOWN for v in graph.inputs})
         _name_uniquely(self.graph)
         self.given = dict(zip(self.graph.inputs, data, strict=True))
-        self._last: tuple[Graph, dict[Value, Type], Runner] | None = None
+        self._light: Recent[Runner] = Recent(_MAX_LIGHT_PLANS)
+        """Most of a deep model's pieces are the same few, under other names."""
+        self._latest: Recent[Runner] = Recent(1)
+        """Any other plan may hold packed weights, and its part runs twice in a row at most."""
 
     @cached_property
     def nodes(self) -> list[FileNode]:
@@ -79,21 +91,29 @@ class Side:
 
     def inside(self, node: FileNode, subgraph: str) -> Side:
         """The side for a subgraph. Each run of it sets `given`."""
-        body = node.subgraphs[subgraph]
-        return Side(self.model, self.engine.inside(node, subgraph), body, [None] * len(body.inputs))
+        body, engine = node.subgraphs[subgraph], self.engine.inside(node, subgraph)
+        return Side(self.role, self.model, engine, body, [None] * len(body.inputs))
 
-    def run(self, part: Graph, data: Sequence[Data]) -> list[Data]:
-        """Only the latest plan is kept: a part runs twice in a row at most."""
+    def run(self, part: Graph, data: Sequence[Data], *, is_piece: bool = False) -> list[Data]:
         known = dict(zip(part.inputs, data, strict=True))
-        wanted = [v for v in dict.fromkeys(part.outputs) if v.producer and v not in known]
-        if wanted:
-            types = {value: without_contents(type_of(x)) for value, x in known.items()}
-            if not (self._last and self._last[0] is part and self._last[1] == types):
-                runner = self.engine.prepare(Graph(part.inputs, part.nodes, wanted), types)
-                self._last = part, types, runner
-            results = self._last[2]({value.name: x for value, x in known.items()})
-            known |= {value: results[value.name] for value in wanted}
+        if wanted := [v for v in dict.fromkeys(part.outputs) if v.producer and v not in known]:
+            with blaming(self.role):
+                results = self._results(Graph(part.inputs, part.nodes, wanted), data, is_piece)
+            known.update(zip(wanted, results, strict=True))
         return [known.get(value, value.constant) for value in part.outputs]
+
+    def _results(self, part: Graph, data: Sequence[Data], is_piece: bool) -> list[Data]:
+        types = [without_contents(type_of(x)) for x in data]
+
+        def prepare() -> Runner:
+            typed = dict(zip(part.inputs, types, strict=True))
+            return self.engine.prepare(part, typed, is_piece=is_piece)
+
+        if is_piece and (look := _likeness(part)):
+            with suppress(Error):  # Its message would name the nodes of another piece.
+                return self._light.get((look, *types), prepare)(data)
+        key = is_piece, *part.inputs, *types, *part.outputs
+        return self._latest.get(key, prepare)(data)
 
     def compute(self, outputs: Sequence[Value], known: Mapping[Value, Data]) -> list[Data]:
         """In one run, from the model's inputs and `known`."""
@@ -103,7 +123,7 @@ class Side:
 
     def pieces(self, shared: Collection[Value]) -> list[Piece]:
         """The graph, cut at the values that are `shared` with the other side."""
-        known, found = {*self.given, *shared}, []
+        known, found = {*self.given, *(value for value in shared if value.producer)}, []
         for node in self.nodes:
             if outputs := [v for v in node.outputs if v in shared and v not in self.given]:
                 before = between(known, node.inputs)
@@ -113,15 +133,11 @@ class Side:
     def walk(self, pieces: list[Piece]) -> Iterator[Outcome]:
         """Run the pieces in turn. A value is held only until its last use."""
         known = dict(self.given)
-        last_use = {
-            v: piece.part for piece in pieces for v in (*piece.part.outputs, *piece.part.inputs)
-        }
-        for piece in pieces:
-            part = piece.part
-            given = [known[value] for value in part.inputs]
-            results = self.run(part, given)
-            known.update(zip(part.outputs, results, strict=True))
-            dead = [value for value in (*part.inputs, *part.outputs) if last_use[value] is part]
+        uses = last_uses([(*piece.part.inputs, *piece.part.outputs) for piece in pieces])
+        for piece, dead in zip(pieces, uses, strict=True):
+            given = [known[value] for value in piece.part.inputs]
+            results = self.run(piece.part, given, is_piece=True)
+            known.update(zip(piece.part.outputs, results, strict=True))
             yield Outcome(piece, given, results, dead)
             for value in dead:
                 del known[value]
@@ -133,6 +149,33 @@ class Outcome(NamedTuple):
     outputs: list[Data]
     dead: list[Value]
     """The values that no later piece reads."""
+
+
+@contextmanager
+def blaming(role: str) -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        raise blame(role, error) from error
+
+
+def _likeness(part: Graph) -> Hashable | None:
+    """Equal for parts that differ only in their names. None for one that is not light."""
+    numbers = {value: number for number, value in enumerate(part.values())}
+    constants = {n: value.constant for value, n in numbers.items() if value.constant is not None}
+    if any(x.size > _MAX_LIGHT_CONSTANT or x.dtype.hasobject for x in constants.values()):
+        return None
+    if any(node.op.bodies or node.op.is_random for node in part.nodes):
+        return None
+    return (
+        tuple(value.type for value in part.inputs),
+        tuple((n, x.dtype, x.shape, x.tobytes()) for n, x in constants.items()),
+        tuple(
+            (node.op.key(), tuple(v and numbers[v] for v in node.inputs), len(node.outputs))
+            for node in part.nodes
+        ),
+        tuple(numbers[value] for value in part.outputs),
+    )
 
 
 def between(known: Collection[Value], outputs: Sequence[Value]) -> Graph:

@@ -15,7 +15,7 @@ from interp.ir.types import Data
 from interp.ops.operator import RunBody
 from interp.runtime.deadline import check_deadline
 
-from .file_nodes import FileNode, file_nodes
+from .file_nodes import FileNode, file_nodes, last_uses
 from .lazily import lazily
 
 
@@ -98,23 +98,20 @@ class Walker:
 
     def __init__(self, visit: Callable[[Execution], object]) -> None:
         self._visit = visit
-        self._file_nodes = cache(file_nodes)
+        self._schedule = cache(_schedule)
 
     def run(self, graph: Graph, inputs: Sequence[Data], path: Path = ()) -> list[Data]:
         check_deadline()  # A loop's body may have no nodes.
-        nodes, kept = self._file_nodes(graph), set(graph.outputs)
         known = dict(zip(graph.inputs, inputs, strict=True))
-        last_use = {value: node for node in nodes for value in (*node.outputs, *node.inputs)}
-        for node in nodes:
+        for node, dead in self._schedule(graph):
             check_deadline()
             given = [known.get(value, value.constant) for value in node.inputs]
             results = node.run(given, self._entering(node, path))
             self._visit(Execution(node, given, results, path))
             for value, result in zip(node.outputs, results, strict=True):
                 known.setdefault(value, result)
-            for value in (*node.inputs, *node.outputs):
-                if last_use[value] is node and value not in kept:
-                    known.pop(value, None)
+            for value in dead:
+                known.pop(value, None)
         return [known.get(value, value.constant) for value in graph.outputs]
 
     def _entering(self, node: FileNode, path: Path) -> RunBody:
@@ -125,6 +122,13 @@ class Walker:
             return self.run(body, inputs, (*path, frame_of(node, name, next(runs))))
 
         return run_body
+
+
+def _schedule(graph: Graph) -> list[tuple[FileNode, list[Value]]]:
+    """Each node, with the values that are dead after it."""
+    nodes = file_nodes(graph)
+    dead = last_uses([(*node.inputs, *node.outputs) for node in nodes], set(graph.outputs))
+    return list(zip(nodes, dead, strict=True))
 
 
 def steps(graph: Graph, inputs: Sequence[Data]) -> Iterator[Step]:

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import Literal
 
 from interp.ir.errors import InputError, ShapeError, UnsupportedError
 from interp.ir.graph import Graph, Value
@@ -36,14 +37,12 @@ def examine(reference: Side, candidate: Side, tolerance: Tolerance) -> Compariso
     exam.compare_nodes()
     result = Comparison(outputs, exam.nodes, None, None, random=random)
     if exam.fault:
-        return _within(exam, exam.fault, result) or replace(
-            _blaming(result, exam.fault), cause="node"
-        )
+        return _within(exam, exam.fault, result) or _blaming(result, exam.fault, "node")
     if not any(output.differs for output in outputs):
         return result
     fault = find_fused_fault(exam) if _has_surplus(exam, outputs) else None
     if fault and not _is_tie(fault.node.own):
-        return replace(_blaming(result, fault), cause="fusion")
+        return _blaming(result, fault, "fusion")
     return replace(result, cause="accumulation")
 
 
@@ -57,9 +56,9 @@ def _is_tie(change: Difference) -> bool:
     return change.rounding is None and change.absolute == 1 and change.rms < _FEW_STEPS
 
 
-def _blaming(result: Comparison, fault: Fault) -> Comparison:
+def _blaming(result: Comparison, fault: Fault, cause: Literal["node", "fusion"]) -> Comparison:
     weights = _changed_weights(fault.reference, fault.case.part)
-    return replace(result, first=fault.node, weights=weights, _case=fault.case)
+    return replace(result, first=fault.node, cause=cause, weights=weights, _case=fault.case)
 
 
 def _changed_weights(reference: Graph, candidate: Graph) -> dict[str, Difference]:

@@ -12,13 +12,13 @@ from typing import NamedTuple, TypeAlias
 from interp.ir.conditions import collecting_conditions
 from interp.ir.dims import Dim, Shape, is_data_dependent, maximum, product, symbols_of
 from interp.ir.graph import Graph, Node, Value, nodes_behind
-from interp.ir.types import MAX_TRACKED, TensorType, Type, Undetermined, is_known
+from interp.ir.types import MAX_TRACKED, UNKNOWN, TensorType, Type, Undetermined, is_known
 from interp.ops.control.base import known_truth
 from interp.ops.control.branch import If
 from interp.ops.operator import Operator
 from interp.ops.semantics import as_list
 from interp.ops.tensor import Tensor
-from interp.tools.debugging.file_nodes import file_nodes, with_subgraphs
+from interp.tools.debugging.file_nodes import file_nodes, last_uses, with_subgraphs
 from interp.tools.inspection.survey import Survey
 
 _Count: TypeAlias = Callable[[Sequence[Shape], Shape], Dim]
@@ -69,7 +69,8 @@ def count_flops(survey: Survey) -> Arithmetic:
             if dearest != 0 and not (isinstance(node.op, If) and len(bodies) == 1):
                 uncounted[node.label] = None
             return dearest
-        flops = flops_of(node.op, survey.input_types(node), survey.type_of(node.outputs[0]))
+        inputs, result = survey.input_types(node), survey.type_of(node.outputs[0])
+        flops = flops_of(node.op, inputs, UNKNOWN if node in survey.refused else result)
         if flops is None or any(map(is_data_dependent, symbols_of([flops]))):
             uncounted[node.label] = None
             return 0
@@ -155,16 +156,14 @@ def peak_memory(survey: Survey) -> int | None:
 
 
 def _peak_of_results(graph: Graph, survey: Survey) -> int:
-    last_use = {value: node for node in graph.nodes for value in (*node.outputs, *node.operands)}
-    kept = set(graph.outputs)
+    uses = last_uses([(*n.operands, *n.outputs) for n in graph.nodes], set(graph.outputs))
     held: dict[Value, int] = {}
     total = peak = 0
-    for node in graph.nodes:
+    for node, dead in zip(graph.nodes, uses, strict=True):
         for value in node.outputs:
             held[value] = _bytes_of(survey.type_of(value)) or 0
             total += held[value]
         inside = max((_peak_of_results(body, survey) for body in node.op.bodies), default=0)
         peak = max(peak, total + inside)
-        dead = (v for v in (*node.operands, *node.outputs) if last_use[v] is node and v not in kept)
         total -= sum(held.pop(value, 0) for value in dead)
     return peak

@@ -8,7 +8,7 @@ from functools import cached_property
 from numbers import Integral
 from typing import Any
 
-from interp.ir.dims import Dim
+from interp.ir.dims import Dim, is_data_dependent, symbols_of
 from interp.ir.errors import InputError
 from interp.ir.printable import one_line
 from interp.ir.printer import show_graph
@@ -28,7 +28,7 @@ from interp.tools.inspection.planning import DryPlan, kernel_name
 from interp.tools.inspection.survey import Problem, Survey
 from interp.tools.report import Column, write_report
 from interp.tools.summary import describe_type
-from interp.tools.units import show_bytes, show_flops
+from interp.tools.units import counted, show_bytes, show_flops
 
 STAGES = ("loaded", "typed", "simplified", "recognised", "lowered")
 _MAX_FORMULA = 100
@@ -73,7 +73,7 @@ class Inspection:
         inferred = [self._info(value.name) for value in self._graph.outputs]
         hints = self._model.source.output_hints or [UNKNOWN] * len(inferred)
         return [
-            ValueInfo(info.name, hint) if info.type == UNKNOWN else info
+            ValueInfo(info.name, hint) if self._is_hidden(info) and hint != UNKNOWN else info
             for info, hint in zip(inferred, hints, strict=True)
         ]
 
@@ -163,7 +163,7 @@ class Inspection:
         if len(flops) > _MAX_FORMULA:
             flops = _OPEN
         elif left_out := len(self._arithmetic.uncounted):
-            flops += f"; that of {left_out:,} node{'s' * (left_out > 1)} only a run can tell"
+            flops += f"; that of {counted(left_out, 'node')} only a run can tell"
         peak = self.peak_memory
         memory = _OPEN if peak is None else f"{show_bytes(peak)}, and weights"
         return {"Arithmetic": flops, "Peak memory": memory}
@@ -193,6 +193,10 @@ class Inspection:
         if not self._model.settings.optimize:
             raise InputError("a model that is not optimised runs as written, and has no plan")
         return DryPlan(self._survey, self._dims, self._model.backend, stage)
+
+    def _is_hidden(self, info: ValueInfo) -> bool:
+        is_vague = any(map(is_data_dependent, symbols_of(info.shape or ())))
+        return info.type == UNKNOWN or (is_vague and bool(self.problems))
 
     def _info(self, name: str) -> ValueInfo:
         return ValueInfo(name, without_contents(self._survey.type_of(self._model.find(name))))

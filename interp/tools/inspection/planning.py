@@ -5,13 +5,14 @@ from contextlib import suppress
 
 from interp.ir.errors import Error
 from interp.ir.graph import Graph, Node, Value
+from interp.ir.printable import one_line
 from interp.ir.types import Type, bound_symbols, is_known, without_contents
 from interp.passes.journal import Fusion, Journal, keeping_journal
 from interp.passes.simplify import is_fully_known
 from interp.runtime.backend import Backend, Sizes, StepInfo
 from interp.runtime.segment import Segment, plan_segment
 from interp.runtime.signature import ladder, with_sizes
-from interp.tools.debugging.file_nodes import with_subgraphs
+from interp.tools.debugging.file_nodes import subgraphs_of, with_subgraphs
 from interp.tools.inspection.survey import Survey
 
 TYPICAL_SIZE = 64
@@ -24,7 +25,7 @@ class DryPlan:
     def __init__(self, survey: Survey, dims: Sizes, backend: Backend, stage: str | None) -> None:
         self._survey, self._dims, self._backend, self._stage = survey, dims, backend, stage
         self.graphs: list[str] = []
-        """Each segment after `stage`."""
+        """Each segment after `stage`, and remarks on what runs between them."""
         self.steps: list[StepInfo] = []
         self.unplanned: list[str] = []
         """The nodes behind a problem, or behind a rank that only a run can tell."""
@@ -57,13 +58,24 @@ class DryPlan:
             graph, types = segment.rest, segment.types
 
     def _plan_frontier(self, node: Node) -> None:
-        self.steps.append(self._backend.node_runner(node).info)
-        for body in node.op.bodies:
+        self.steps.append(self._backend.node_runner(self._typed(node)).info)
+        self._note(f"# {node.label} runs on concrete data.")
+        for name, body in subgraphs_of(node).items():
+            self._note(f"# The {name} of {node.label}:")
             inputs = {v: without_contents(self._survey.type_of(v)) for v in body.inputs}
             try:
                 self._plan(body, inputs)
             except Error:  # A branch that is not taken may be ill-shaped.
                 self._give_up(body.nodes)
+
+    def _typed(self, node: Node) -> Node:
+        """Its dtypes decide where it runs."""
+        inputs = [value and Value(type=self._survey.type_of(value)) for value in node.inputs]
+        outputs = [Value(type=self._survey.type_of(value)) for value in node.outputs]
+        return Node(node.op, inputs, outputs, origins=node.labels)
+
+    def _note(self, text: str) -> None:
+        self.graphs.append(one_line(text))
 
     def _plannable(self, graph: Graph, types: Mapping[Value, Type]) -> Graph:
         lost = {value for value in graph.inputs if not is_known(types[value])}

@@ -1,20 +1,21 @@
 """Shape inference that goes on past errors, and keeps the types inside subgraphs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from interp.inputs import convert_input
 from interp.ir.conditions import collecting_conditions
+from interp.ir.dims import Dim, unknown_dim
 from interp.ir.errors import Error, InputError, ShapeError
 from interp.ir.graph import Graph, Node, Value
-from interp.ir.types import UNKNOWN, Type, type_of
+from interp.ir.types import UNKNOWN, TensorType, Type, type_of
 from interp.lod import without_lod
 from interp.ops.control.branch import If
 from interp.ops.semantics import blame
 from interp.ops.unreadable import Unreadable
 from interp.shapes.explain import explain
-from interp.shapes.infer import infer_node
+from interp.shapes.infer import infer_node, infer_outputs
 from interp.tools.debugging.file_nodes import with_subgraphs
 
 
@@ -37,7 +38,10 @@ class _BodyError(ShapeError):
 
 
 class Survey:
-    """What follows a node with a problem has unknown types, and so is never blamed for it."""
+    """A node with a problem gives what it would once mended, so later nodes are not blamed for it.
+
+    Sizes that this depends on are unknown, and the whole type is if the rank or dtype is at fault.
+    """
 
     def __init__(self, graph: Graph, inputs: Sequence[Type]) -> None:
         self.graph = graph
@@ -68,7 +72,17 @@ class Survey:
             except Error as error:
                 self.refused.add(node)
                 problems += self._explained(error, node, graph)
+                self.types.update(zip(node.outputs, self._mended(node, error), strict=False))
         return problems
+
+    def _mended(self, node: Node, error: Error) -> Sequence[Type]:
+        """The results' types, for operands without the sizes that the rule objects to."""
+        if isinstance(error, ShapeError) and not node.op.bodies:
+            for is_suspect in (error.dims.__contains__, lambda _: True):
+                inputs = [_vague(type_, is_suspect) for type_ in self.input_types(node)]
+                with collecting_conditions(), suppress(Error):
+                    return infer_node(node, inputs, infer_outputs)
+        return []
 
     def _infer(self, node: Node) -> Sequence[Type]:
         if isinstance(node.op, Unreadable):
@@ -95,6 +109,15 @@ class Survey:
         if isinstance(error, ShapeError):
             return [Problem(node.label, explain(error, node, self.types, graph.inputs))]
         return [Problem(node.label, blame(node.label, error))]
+
+
+def _vague(type_: Type | None, is_suspect: Callable[[Dim], bool]) -> Type | None:
+    """A tensor of known integers, such as a shape or a list of axes, stays as it is."""
+    if not isinstance(type_, TensorType) or type_.dims is None:
+        return type_
+    if type_.dtype.kind == "i" and (type_.value is not None or type_.symbolic is not None):
+        return type_
+    return type_.with_shape(unknown_dim() if is_suspect(dim) else dim for dim in type_.dims)
 
 
 def types_of_data(graph: Graph, inputs: Mapping[str, object]) -> list[Type]:

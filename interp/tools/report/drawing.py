@@ -10,6 +10,7 @@ from interp.ir.printer import show_attribute
 from interp.ir.types import UNKNOWN, TensorType, Type
 from interp.tools.report.items import Item, Outline
 from interp.tools.report.layout import Arrow, Point, lay_out
+from interp.tools.units import counted
 
 _TITLE_LETTER, _SMALL_LETTER = 7.9, 6.1
 """The widths of the page's monospaced letters."""
@@ -131,7 +132,7 @@ def _links(outline: Outline) -> defaultdict[Item, _Links]:
 def _captions(item: Item) -> tuple[str, str]:
     if item.kind == "group":
         count = sum(each.kind == "node" for each in item.walk())
-        return _clipped(item.title), f"{count:,} node{'s' * (count != 1)}" if count else ""
+        return _clipped(item.title), counted(count, "node") if count else ""
     if item.kind != "node":
         return _clipped(item.name or item.kind), ""
     name = item.short_name.removesuffix(f"/{item.title}")

@@ -1,11 +1,9 @@
 """Where boxes and arrows go. Graphviz decides, and is told sizes only, never a name."""
 
 from functools import lru_cache
-from importlib import import_module
-from types import ModuleType
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-from interp.ir.errors import UnsupportedError
+from interp.tools.extras import require_extra
 
 Point: TypeAlias = tuple[int, int]
 
@@ -37,11 +35,8 @@ class Layout(NamedTuple):
     routes: list[Route]
 
 
-def require_graphviz() -> ModuleType:
-    try:
-        return import_module("pygraphviz")
-    except ImportError as error:
-        raise UnsupportedError("a report needs Graphviz: pip install 'interp[report]'") from error
+def require_graphviz() -> Any:
+    return require_extra("pygraphviz", "report", "a report")
 
 
 @lru_cache(maxsize=256)
