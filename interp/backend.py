@@ -50,7 +50,9 @@ class Backend(onnx.backend.base.Backend):
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> BackendRep:
         """The options that `interp.load` has go to it. ONNX's runner passes others for itself."""
         require_device(_our_name(device))
-        options = {key: kwargs[key] for key in ("threads", "optimize", "precision") if key in kwargs}
+        options = {
+            key: kwargs[key] for key in ("threads", "optimize", "precision") if key in kwargs
+        }
         return BackendRep(load(model, _our_name(device), **options))
 
     @classmethod

@@ -1,6 +1,7 @@
 """Inputs as people pass them, turned into what the interpreter expects."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, cast
 
 import numpy as np
@@ -19,7 +20,6 @@ from interp.ir.types import (
     Type,
     TypedMap,
     UnknownType,
-    is_array,
     show_shape,
 )
 
@@ -49,7 +49,7 @@ def convert_input(given: object, type_: Type, device: str = "cpu") -> Data:
         return TypedMap(zip(keys, items, strict=True), type_)
     if given is None or isinstance(given, dict):
         return given
-    if isinstance(given, list) and all(map(is_array, given)):
+    if isinstance(given, list) and all(isinstance(x, np.ndarray) or _is_on_gpu(x) for x in given):
         return [convert_input(item, type_, device) for item in given]
     array = _as_array(given)
     return _read_only(_as_dtype(array, STRING if array.dtype.kind in "OSUT" else _native(array)))
@@ -85,7 +85,9 @@ def _is_on_gpu(given: Any) -> bool:
     if isinstance(given, np.ndarray):
         return False
     if hasattr(given, "__dlpack_device__"):
-        return given.__dlpack_device__()[0] in _DLPACK_GPUS
+        with suppress(BufferError, RuntimeError, ValueError):
+            return given.__dlpack_device__()[0] in _DLPACK_GPUS
+        return False
     return hasattr(given, "__cuda_array_interface__")
 
 

@@ -1,5 +1,7 @@
 """ONNX's suites, and the gradient check over them."""
 
+from functools import cache
+
 import pytest
 
 from interp.backends.cuda import definitions
@@ -26,25 +28,20 @@ def _failures(cases, settings):
     return {name: verdict.failure for name, verdict in verdicts.items() if verdict.failure}
 
 
-def _one_for_each_operator(cases):
+@cache
+def _one_for_each_operator():
+    cases = select_cases(pattern="^(?!.*_expanded)")
     return list({case.operator(): case for case in cases}.values())
 
 
 @pytest.mark.stand_in
 @pytest.mark.parametrize("share", range(_SHARES))
-def test_each_operator_passes_and_cupy_refuses_no_definition(monkeypatch, share):
-    monkeypatch.setattr(definitions, "_is_refusal", lambda error: False)
-    cases = _one_for_each_operator(select_cases(pattern="^(?!.*_expanded)"))
-    assert _failures(cases[share::_SHARES], Settings(device="cuda")) == {}
-
-
-@pytest.mark.stand_in
-def test_gradients_pass_the_finite_difference_check():
-    operators = (
-        "conv|maxpool|averagepool|gather|scatter|resize_upsample|layer_norm|reduce_sum|matmul"
-    )
-    cases = differentiable(select_cases(pattern=f"^test_({operators})(?!.*_expanded)"))
-    assert _failures(_one_for_each_operator(cases), Settings(device="cuda", gradients=True)) == {}
+@pytest.mark.parametrize("options", [{}, {"optimize": False}, {"gradients": True}], ids=str)
+def test_each_operator_passes_and_cupy_refuses_no_definition(monkeypatch, options, share):
+    """CuPy's scatter cannot multiply, which only shows without our kernels."""
+    monkeypatch.setattr(definitions, "_is_refusal", lambda error: "multiply.at" in str(error))
+    settings, cases = Settings(device="cuda", **options), _one_for_each_operator()[share::_SHARES]
+    assert _failures(differentiable(cases) if settings.gradients else cases, settings) == {}
 
 
 @pytest.mark.gpu

@@ -105,18 +105,3 @@ def test_real_models_lower_forward_and_backward_to_kernels_alone(machine, monkey
     wrt = [*(key for key, x in feeds.items() if is_float(x.dtype)), *(w.name for w in weights)]
     kernels = kernels_of(model.gradient([output], wrt), feeds | {f"{output}@grad": y})
     assert len(kernels) > len(wrt) > 20 and not {"cupy", "host"} & {*kernels}
-
-
-@pytest.mark.models
-@pytest.mark.stand_in
-@pytest.mark.parametrize(
-    ("network", "kernel", "count"), [("resnet50", "cudnn", 20), ("encoder", "attention", 6)]
-)
-def test_the_benchmarks_networks_lower_in_float16(machine, monkeypatch, network, kernel, count):
-    from benchmarks.gpu.engines import Workload
-
-    monkeypatch.setattr(machine, "runs_work", False)
-    work = Workload(network, 1, "float16", device="cpu")
-    kernels = kernels_of(interp.load(work.exported, "cuda"), {"x": work.input.numpy()})
-    assert kernels.count(kernel) == count and not {"cupy", "host"} & {*kernels}
-    assert "copy" not in kernels[1:]

@@ -1,0 +1,45 @@
+"""`make bench-gpu`, as far as it goes with PyTorch on the CPU."""
+
+import queue
+import threading
+import time
+from functools import partial
+
+import pytest
+
+import interp
+from benchmarks.gpu import measure
+from tests.cuda.checks import kernels_of
+
+pytestmark = [pytest.mark.cuda, pytest.mark.models, pytest.mark.stand_in]
+
+
+@pytest.mark.parametrize(
+    ("network", "kernel", "count"), [("resnet50", "cudnn", 20), ("encoder", "attention", 6)]
+)
+def test_the_networks_lower_in_float16(machine, monkeypatch, network, kernel, count):
+    from benchmarks.gpu.engines import Workload
+
+    monkeypatch.setattr(machine, "runs_work", False)
+    work = Workload(network, 1, "float16", device="cpu")
+    kernels = kernels_of(interp.load(work.exported, "cuda"), {"x": work.input.numpy()})
+    assert kernels.count(kernel) == count and not {"cupy", "host"} & {*kernels}
+    assert "copy" not in kernels[1:]
+
+
+def test_only_engines_with_the_right_output_are_timed(monkeypatch):
+    import torch
+
+    from benchmarks.gpu import engines, networks
+    from benchmarks.gpu.__main__ import table
+
+    tiny = networks.Network(partial(torch.nn.Linear, 4, 2), lambda batch, _: torch.ones(batch, 4))
+    monkeypatch.setitem(networks.NETWORKS, "tiny", tiny)
+    monkeypatch.setitem(engines.ENGINES, "interp", lambda work: lambda: 2 * work.module(work.input))
+    monkeypatch.setattr(engines, "Workload", partial(engines.Workload, device="cpu"))
+    monkeypatch.setattr(torch.cuda, "synchronize", lambda: None)
+    row, names, results = measure.Row("tiny", 1, "float32"), [*engines.ENGINES][:3], queue.Queue()
+    measure._work(row, names, time.time() + 60, threading.Barrier(1), threading.Lock(), results)
+    text = table([row], names, list(results.queue))
+    assert [each.engine for each in results.queue if each.milliseconds] == ["PyTorch eager"]
+    assert "| – | – | – |" in text and "its output is off by 1.0e+00" in text
