@@ -57,12 +57,10 @@ def finishing(
 def _routine(views: list[View], terms: tuple[Term, ...], may_flatten: bool) -> Epilogue:
     same_rows = tuple(view.strides[-2] == 0 for view in views)
     lines = merged([replace(v, shape=v.shape[-2:], strides=v.strides[-2:]) for v in views])
-    is_short = may_flatten and views[0].shape[-1] in range(SHORT_ROW + 1)
-    if (
-        is_short
-        and lines[0].rank == 1
-        and views[1].strides[-2] == 4 * views[0].shape[-1]
-        and all(s.access != "strided" for s in slots_of(lines))
-    ):
-        return Epilogue(slots_of(lines), terms, same_rows=same_rows, is_flat=True)
-    return Epilogue(slots_of(views), terms, same_rows=same_rows, is_flat=False)
+    columns, pitch = views[1].shape[-1], views[1].strides[-2]
+    is_short = may_flatten and columns in range(SHORT_ROW + 1) and pitch == 4 * columns
+    is_flat = (
+        is_short and lines[0].rank == 1 and all(s.access != "strided" for s in slots_of(lines))
+    )
+    slots = slots_of(lines if is_flat else views)
+    return Epilogue(slots, terms, same_rows=same_rows, is_flat=is_flat)

@@ -26,7 +26,7 @@ from interp.lowering.view import View, merged
 __all__ = ["FEW_ROWS", "Contraction", "Finish", "launch_product", "matrix_rows"]
 
 FEW_ROWS = 3
-_MAX_ROWS = 32 * TILE_ROWS
+_MAX_ROWS = 36 * TILE_ROWS
 _MAX_CHUNK = 768
 """The depth of a chunk. A tile's rows of that length stay in the first-level cache."""
 _MIN_TASK_WORK = 1 << 17

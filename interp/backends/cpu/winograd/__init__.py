@@ -1,1 +1,5 @@
-"""Convolutions with fewer multiplications, by Winograd's minimal filtering."""
+"""Convolutions with fewer multiplications, by Winograd's minimal filtering.
+
+The outputs of a patch share their intermediate values. So rounding errors are relative to the
+patch, and a NaN or an infinity among its inputs may turn all of its outputs into NaN.
+"""
