@@ -7,6 +7,8 @@ from pathlib import Path
 
 from interp.ir.errors import Error, InputError, ModelError, ShapeError
 
+ARRAY_BYTES = 128
+"""What an array takes besides its elements."""
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 

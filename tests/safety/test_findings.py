@@ -1,10 +1,13 @@
 """Kinds of fault that mutants have shown, each with the right result."""
 
+from itertools import product
+
 import ml_dtypes
 import numpy as np
 import pytest
 
 import interp
+from interp.ops.spatial.window import Axis
 from tests.helpers import assert_close, f32, i64, node_model, normal, parse_model, run_model
 
 X = normal(4)
@@ -47,3 +50,41 @@ def test_more_axes_to_reduce_than_there_are():
 def test_an_opset_that_cannot_be(opset):
     with pytest.raises(interp.ModelError, match="opset of version"):
         interp.load(parse_model("g (float x) => (y) { y = Neg(x) }", opset))
+
+
+def test_a_huge_declared_size_is_not_spelled_out():
+    text = f"g (int64[{2**31}] x) => (y) {{{{ y = {{}} }}}}"
+    parts = interp.load(parse_model(text.format("SplitToSequence(x, one)"), one=i64(1)))
+    assert str(parts.infer_shapes()["y"].type).startswith("sequence of int64")
+    with pytest.raises(interp.ShapeError, match="INTERP_MAX_RANK"):
+        interp.load(parse_model(text.format("Unsqueeze(x, x)"))).infer_shapes()
+
+
+def test_an_empty_tensor_with_a_huge_axis():
+    x = np.empty((2**40, 0), np.float32)
+    assert interp.load(node_model("Softmax", [x])[0], optimize=False).run({"x0": x})["y0"].size == 0
+    with pytest.raises(interp.InputError, match="INTERP_MAX_MEMORY"):
+        interp.load(node_model("SplitToSequence", [x])[0]).run({"x0": x})
+
+
+def test_a_window_far_longer_than_its_input():
+    x = normal(1, 3, 2)
+    proto, feeds = node_model("LRN", [x], size=2**31, alpha=float(2**31), beta=1.0)
+    expected = x / (1 + (x * x).sum(1, keepdims=True))
+    assert_close(interp.load(proto, optimize=False).run(feeds)["y0"], expected)
+
+
+def test_no_tap_that_meets_the_input_is_passed_over():
+    fields = ("size", "kernel", "stride", "dilation", "before", "count")
+    for values in product((0, 1, 2), (1, 9), (1, 4), (1, 3), (0, 5, 11), (1, 3)):
+        size, kernel, stride, dilation, before, count = values
+        axis = Axis(**dict(zip(fields, values, strict=True)), after=0)
+        places = np.arange(kernel)[:, None] * dilation + np.arange(count) * stride - before
+        inside = (places >= 0) & (places < size)
+        assert [tap for tap, _, _ in axis.taps()] == np.flatnonzero(inside.any(1)).tolist()
+        assert axis.taps_inside().tolist() == inside.sum(0).tolist()
+
+
+def test_an_einsum_of_many_operands():
+    proto, feeds = node_model("Einsum", [f32([1, -1])] * 101, equation=",".join("i" * 101) + "->i")
+    assert_close(interp.load(proto, optimize=False).run(feeds)["y0"], f32([1, -1]))

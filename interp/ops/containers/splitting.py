@@ -1,5 +1,6 @@
 """From a tensor to a sequence of its parts, and back."""
 
+import math
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -9,6 +10,7 @@ from interp.ir.conditions import require_at_least, require_equal
 from interp.ir.dims import Dim, unknown_dim
 from interp.ir.dtypes import Array
 from interp.ir.errors import ShapeError
+from interp.ir.limits import ARRAY_BYTES, RUN_MEMORY
 from interp.ir.types import SequenceType, TensorType, Type, Undetermined, sequence_of, show_shape
 from interp.ops.containers.sequences import checked_sequence
 from interp.ops.control.subgraphs import mapped
@@ -39,13 +41,17 @@ class SplitToSequence(Operator):
             if isinstance(size, int) and size <= _MAX_FOLLOWED:
                 return SequenceType(part, (part,) * size)
             return SequenceType(part)
-        if lengths := _lengths(size, split):
+        if lengths := _lengths(size, split, most=_MAX_FOLLOWED):
             return sequence_of(x.with_dim(axis, length) for length in lengths)
         return SequenceType(x.with_dim(axis, unknown_dim()), None if lengths is None else ())
 
     def eval(self, x: Array, split: Array | None = None) -> list[Array]:
         axis = self.axis % x.ndim
         before: tuple[Any, ...] = (slice(None),) * axis
+        if split is None or split.ndim == 0:  # An empty tensor may have any number of parts.
+            RUN_MEMORY.require(
+                ARRAY_BYTES * (x.shape[axis] // (1 if split is None else int(split)))
+            )
         if split is None and not self.keepdims:
             return [x[(*before, index, ...)] for index in range(x.shape[axis])]
         lengths = _lengths(x.shape[axis], TensorType.of(np.array(1) if split is None else split))
@@ -59,8 +65,8 @@ class SplitToSequence(Operator):
         return ConcatFromSequence(axis=self.axis, new_axis=stacks)(out.grad).reshape(*x.shape)
 
 
-def _lengths(size: Dim, split: TensorType) -> list[Dim] | None:
-    """The length of each part; None if only the run can tell."""
+def _lengths(size: Dim, split: TensorType, most: float = math.inf) -> list[Dim] | None:
+    """The length of each part; None if only the run can tell, or for over `most` equal parts."""
     require_integer(split, "split")
     if split.rank > 1:
         raise ShapeError(f"split must have rank 0 or 1, but has shape {show_shape(split.shape)}")
@@ -75,7 +81,7 @@ def _lengths(size: Dim, split: TensorType) -> list[Dim] | None:
     if not (isinstance(size, int) and isinstance(lengths[0], int)):
         return None
     whole, rest = divmod(size, lengths[0])
-    return lengths * whole + [rest] * bool(rest)
+    return lengths * whole + [rest] * bool(rest) if whole <= most else None
 
 
 @operator

@@ -9,7 +9,7 @@ from interp.ir.dims import Dim
 from interp.ir.dtypes import FLOAT32, Array
 from interp.ir.errors import ShapeError
 from interp.ir.graph import Graph
-from interp.ir.limits import RUN_MEMORY
+from interp.ir.limits import ARRAY_BYTES, RUN_MEMORY
 from interp.ir.types import UNKNOWN, Data, SequenceType, TensorType, Type, join, type_of
 from interp.ops.arrays import on_one_device
 from interp.ops.control.base import BODY_ERRORS, Outside
@@ -17,8 +17,6 @@ from interp.ops.rules import checked_axis
 from interp.ops.semantics import infer_contents, infer_types
 
 _MAX_PASSES = 12
-_ARRAY_BYTES = 128
-"""What an array takes besides its elements."""
 
 
 def settle(
@@ -56,7 +54,7 @@ class Rows(list[Sequence[Data]]):
     _bytes = 0
 
     def add(self, row: Sequence[Data]) -> None:
-        self._bytes += sum(_ARRAY_BYTES + getattr(item, "nbytes", 0) for item in row)
+        self._bytes += sum(ARRAY_BYTES + getattr(item, "nbytes", 0) for item in row)
         RUN_MEMORY.require(self._bytes)
         self.append(row)
 

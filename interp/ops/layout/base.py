@@ -7,6 +7,7 @@ import numpy as np
 
 from interp.ir.dims import Dim, unknown_dim
 from interp.ir.dtypes import STRING, Array, DType
+from interp.ir.limits import RANK
 from interp.ir.types import TensorType, Undetermined
 from interp.ops.operator import Operator
 
@@ -33,7 +34,10 @@ def zero_of(dtype: DType) -> Array:
 
 def unknown_dims(rank: Dim) -> list[Dim] | None:
     """A shape of which only the rank is known; None if that is symbolic."""
-    return [unknown_dim() for _ in range(rank)] if isinstance(rank, int) else None
+    if not isinstance(rank, int):
+        return None
+    RANK.require(rank)
+    return [unknown_dim() for _ in range(rank)]
 
 
 def all_known(dims: Sequence[Dim | None]) -> list[Dim]:

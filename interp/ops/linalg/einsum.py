@@ -21,6 +21,8 @@ from interp.ops.tensor import Tensor
 
 _TYPICAL_SIZE = 64
 """What a symbolic size counts as when the order of the products is chosen."""
+_MAX_CANDIDATES = 12
+"""The next product is chosen among this many factors, as all pairs of many take too long."""
 
 
 @operator
@@ -116,7 +118,7 @@ def _with_one_product(
         dims = (sizes[label] for label in kept(pair))
         return math.prod(dim if isinstance(dim, int) else _TYPICAL_SIZE for dim in dims)
 
-    pair = min(combinations(range(len(factors)), 2), key=cost)
+    pair = min(combinations(range(min(len(factors), _MAX_CANDIDATES)), 2), key=cost)
     return [_multiply(factors[pair[0]], factors[pair[1]], kept(pair)), *others(pair)]
 
 

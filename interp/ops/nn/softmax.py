@@ -33,7 +33,7 @@ def _below_peak(x: Array, axis: int) -> Array:
 
 def _total(x: Array, axis: int) -> Array:
     """NumPy sums pairwise along the last axis only, so the sum is taken in float64."""
-    total: Array = x.sum(axis, dtype=FLOAT64, keepdims=True)
+    total: Array = x.sum(axis, dtype=FLOAT64, keepdims=True) if x.size else x
     return total.astype(x.dtype)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import reduce
 from typing import Any, Literal
 
 import numpy as np
@@ -154,9 +155,8 @@ class AveragePool(Pool):
 
     def divisors(self, window: Window) -> Array:
         """How many elements each window counts, for concrete sizes."""
-        counted = self._counted_part(window)
-        ones = np.ones([axis.size for axis in counted])  # type: ignore[misc]
-        return np.maximum(combine_windows(ones, counted, np.add, 0), 1)
+        along_axes = (axis.taps_inside() for axis in self._counted_part(window))
+        return np.maximum(reduce(np.multiply.outer, along_axes), 1)
 
     def grad(self, out: Outputs, x: Tensor) -> Tensor:
         window, dy = self.window(x.type), out.grad.widened()

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+import numpy as np
+
 from interp.ir.conditions import require_at_least
 from interp.ir.dims import Dim, Shape, ceil_div, maximum, minimum
 from interp.ir.dtypes import Array
@@ -36,13 +38,32 @@ class Axis(NamedTuple):
 
     def taps(self: Any) -> Iterator[tuple[int, slice, slice]]:
         """For concrete sizes: each tap, the windows in which it meets the input, and where."""
-        for tap in range(self.kernel):
+        for tap in self._likely_taps():
             offset = tap * self.dilation - self.before
             first = max(0, -(offset // self.stride))
             last = min(self.count - 1, (self.size - 1 - offset) // self.stride)
             if first <= last:
                 start, end = first * self.stride + offset, last * self.stride + offset
                 yield tap, slice(first, last + 1), slice(start, end + 1, self.stride)
+
+    def taps_inside(self) -> Array:
+        """For concrete sizes: how many taps of each window meet the input, as floats."""
+        firsts, ends = self._tap_ranges()
+        return np.maximum(ends - firsts, 0).astype(np.float64)
+
+    def _tap_ranges(self: Any) -> tuple[Array, Array]:
+        """For each window, the first tap that meets the input, and the one after the last."""
+        reach = self.before + self.size + self.span + self.dilation + (self.count + 1) * self.stride
+        windows = np.arange(self.count, dtype=np.int64 if reach < 2**62 else object)
+        starts = windows * self.stride - self.before
+        firsts, ends = -(starts // self.dilation), -((starts - self.size) // self.dilation)
+        return np.maximum(firsts, 0), np.minimum(ends, self.kernel)
+
+    def _likely_taps(self: Any) -> Sequence[int]:
+        """A kernel may be far longer than the input, and then most of it only meets padding."""
+        if self.kernel <= self.size * self.count:
+            return range(self.kernel)
+        return sorted(set().union(*map(range, *self._tap_ranges()))) if self.size else ()
 
 
 Window: TypeAlias = tuple[Axis, ...]
