@@ -7,6 +7,8 @@ from interp.backends.cuda.builder import Builder
 from interp.backends.cuda.definitions import Placement
 from interp.backends.cuda.memory import Store
 from interp.backends.cuda.steps import DeviceStep
+from interp.ir.dtypes import DType
+from interp.ir.types import TensorType
 from interp.lowering.lower import Lowered
 from interp.lowering.steps import DefinitionStep, Step, buffer_of
 from interp.lowering.view import Buffer, View
@@ -31,8 +33,10 @@ class Schedule:
         addressed = dict.fromkeys(buffer for step in launched for buffer in step.buffers)
         self.weights = {b: store.resident(b.array) for b in addressed if b.array is not None}
         self.sized = [buffer for buffer in addressed if buffer.home == "sized"]
+        tensors = {v: place for v, place in build.places.items() if isinstance(v.type, TensorType)}
+        held = {buffer_of(place): value.tensor.dtype for value, place in tensors.items()}
         self.placements = {
-            number: self._placement(step)
+            number: self._placement(step, held)
             for number, step in enumerate(lowered.steps)
             if isinstance(step, DefinitionStep)
         }
@@ -44,14 +48,15 @@ class Schedule:
             on_host=bool(placement and placement.on_host)
         )
 
-    def _placement(self, step: DefinitionStep) -> Placement:
+    def _placement(self, step: DefinitionStep, held: dict[Buffer, DType]) -> Placement:
+        """`held` has the dtypes of the tensors that a definition takes whole, with no view."""
         dtypes = [place.dtype for place in (*step.inputs, *step.outputs) if isinstance(place, View)]
         constants = {
             index: place.array
             for index, place in enumerate(step.inputs)
             if isinstance(place, Buffer) and place.array is not None
         }
-        dtypes += [array.dtype for array in constants.values()]
+        dtypes += [held[p] for p in step.inputs if isinstance(p, Buffer) and p in held]
         placement = Placement(self.store.card, step.op, dtypes)
         for index, array in constants.items():
             if placement.uploads(index):
