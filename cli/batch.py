@@ -36,7 +36,7 @@ _JOB_OPTIONS = (
 )
 
 
-@click.command()
+@click.command(context_settings={"allow_extra_args": True})
 @model_options
 @click.argument("data", metavar="SOURCE")
 @click.option(
@@ -84,6 +84,8 @@ def batch(
       interp batch minilm.onnx tokens.parquet -o vectors --id key --column input_ids=ids
       interp batch model.onnx table.csv -o results --engine ray --workers 4
     """
+    if click.get_current_context().args:
+        raise click.UsageError("there is one SOURCE: put a glob in quotes, as in 'photos/*.jpg'")
     job = {name: options.pop(name) for name in _JOB_OPTIONS} | image_arguments()
     if job["engine"] != "ray" and (job["workers"] or job["address"]):
         raise click.UsageError("--workers and --address are for --engine ray")
@@ -139,14 +141,16 @@ def _showing(say: Callable[[str], None]) -> Callable[[BatchReport], None]:
 
 
 def _summarise(report: BatchReport) -> None:
-    text = f"{report.rows:,} rows are in {report.destination}"
+    text = f"{report.rows:,} {'row is' if report.rows == 1 else 'rows are'} in {report.destination}"
     if report.resumed:
         text += f", {report.resumed:,} of them from before"
     if report.seconds:
         rate = f"{report.rows_per_second:,.1f} rows/s"
-        text += f" ({report.seconds:,.1f} s, {rate}, batches of up to {report.batch_size})"
+        runs = f"batches of up to {report.batch_size}" if report.batch_size > 1 else "one at a time"
+        text += f" ({report.seconds:,.1f} s, {rate}, {runs})"
     show(f"{text}.")
     if report.failed:
         note(f'{report.failed:,} failed, and the column "error" says why. The first:')
-        for failure in report.first_failures:
-            note(f"  row {failure.row}, id {failure.id}: {failure.error.splitlines()[0]}")
+        for row, id_, error in report.first_failures:
+            cause = " ".join(error.removeprefix(f"{id_}: ").split())
+            note(f"  row {row}{'' if id_ == str(row) else f', id {id_}'}: {cause}")

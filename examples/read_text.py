@@ -32,4 +32,6 @@ def read(folder: str, characters: str, image_file: str) -> str:
 
 
 if __name__ == "__main__":
-    print(read(*sys.argv[1:])) if len(sys.argv) == 4 else sys.exit(__doc__)
+    if len(sys.argv) != 4:
+        sys.exit(__doc__)
+    print(read(*sys.argv[1:]))

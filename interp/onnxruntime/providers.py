@@ -35,7 +35,7 @@ def chosen(providers: Providers, options: ProviderOptions) -> dict[str, dict[str
     return usable | {CPU: usable.get(CPU, {})}
 
 
-def device_of(providers: Mapping[str, Mapping[str, str]]) -> dict[str, str]:
+def device_of(providers: Mapping[str, Mapping[str, str]]) -> dict[str, Any]:
     """The first provider, as arguments of `interp.load`."""
     name, options = next(iter(providers.items()))
     if name == CPU:

@@ -126,7 +126,8 @@ def at_address(
     if dtype.hasobject or (size and not address):
         raise InputError("only numbers can be bound by an address, which must not be 0")
     if device_type == "cpu":
-        return OrtValue(np.ndarray(shape, dtype, (ctypes.c_char * size).from_address(address)))
+        buffer = memoryview((ctypes.c_char * size).from_address(address))
+        return OrtValue(np.ndarray(shape, dtype, buffer))
     cupy = _arrays(device_type)
     memory = cupy.cuda.UnownedMemory(address, size, None, device_id)
     return OrtValue(cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(memory, 0)))

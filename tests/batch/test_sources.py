@@ -139,6 +139,8 @@ def test_a_cell_holds_a_file_or_its_path(run, tmp_path, cell):
         ("(float[] x) => (float y) { y = ReduceSum<keepdims=0>(x) }", 1, X.sum(1)),
         ("(float[n,2] x) => (float y) { y = ReduceSum<keepdims=0>(x) }", 1, X.sum(1)),
         ("(float[n,2] x) => (float[2,n] y) { y = Transpose(x) }", 1, X[..., None]),
+        ("(float[n,2] x) => (float[n,2] y) { y = Softmax<axis=0>(x) }", 1, X / X),
+        ("(float[n,2] x) => (float[n,2] y) { m = ReduceMax(x)  y = Div(x, m) }", 1, X / X[:, 1:]),
         ("(float[n,2] x) => (float16[n,2] y) { y = Cast<to=10>(x) }", 32, X),
         ("(float[n,2] x) => (int64[n] y) { y = ArgMax<axis=1, keepdims=0>(x) }", 32, f32([1] * 3)),
     ],
@@ -146,6 +148,31 @@ def test_a_cell_holds_a_file_or_its_path(run, tmp_path, cell):
 def test_rows_share_a_run_only_if_the_model_keeps_them_apart(run, text, size, expected):
     assert run(f"g {text}", {"x": X.tolist()})["y"] == expected.tolist()
     assert run.report.batch_size == size
+
+
+def test_a_size_that_follows_from_those_of_a_row_does_not_keep_it_alone(run):
+    text = "g (float[n,t] x) => (float[] y) { y = Resize(x, , scales) }"
+    model = load(text, scales=f32([1, 1.3]))
+    found = run(model, {"x": [[1] * 4, [2], [3] * 4]})
+    assert (found["y"], run.report.batch_size) == ([[1] * 5, [2], [3] * 5], 32)
+
+
+def test_a_size_that_depends_on_the_data_keeps_a_row_alone(run):
+    text = "g (float[n,2] x) => (float[] y) { u = Unique<axis=1>(x)  y = Neg(u) }"
+    assert run(text, {"x": [[1, 1], [1, 2]]})["y"] == [[-1], [-1, -2]]
+
+
+def test_a_photo_that_cannot_be_read_is_not_lost_in_silence(run, tmp_path):
+    (tmp_path / "a.png").write_bytes(png(1))
+    (tmp_path / "b.HEIC").write_bytes(b"ftyp")
+    assert run(PICTURE, tmp_path)["error"] == [
+        None,
+        "b.HEIC: is an image in a format that is not read: save it as PNG",
+    ]
+
+
+def test_labels_beside_the_numbers_are_passed_over(run):
+    assert run(NEGATE, {"a": [1], "kind": ["iris"], "b": [2.5]})["y"] == [[-1, -2.5]]
 
 
 def test_outputs_that_are_not_plain_tensors(run):

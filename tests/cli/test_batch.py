@@ -26,3 +26,9 @@ def test_a_bad_row_shows_in_the_exit_status_also_after_a_resume(shell):
 def test_wrong_usage(shell, option):
     shell.model(SUM)
     assert option[0] in shell.error(*JOB, *option, status=2)
+
+
+def test_a_glob_without_quotes_and_a_file_for_the_results(shell):
+    shell.model(SUM)
+    assert "in quotes" in shell.error(*JOB, "other.csv", status=2)
+    assert "a folder of Parquet" in shell.error(*JOB, "-o", "out.csv")

@@ -28,6 +28,7 @@ GERMAN = "1,5;2;-3\r\n1.234,5;0,25;6\r\n"
         '"1,5",2,-3\n"1234,5","0,25",6\n',
         "1,5;2;-3\n1\u00a0234,5;0,25;6\n",
         "id,a,b,c\nfirst,1.5,2,-3\nsecond,1234.5,0.25,6\n",
+        "a,b,c,kind\n1.5,2,-3,iris\n1234.5,0.25,6,rose\n",
         ",0,1,2\n0,1.5,2,-3\n1,1234.5,0.25,6\n",
     ],
 )
@@ -76,6 +77,7 @@ def test_the_shape_and_dtype_are_the_inputs(read, type_, content, expected):
         ("float[n,2]", "1,2\n3\n5,6\n", "line 2: has 1 cells"),
         ("float[n,2]", "1,2\n3,4,5\n5,6\n", "line 2: has 3 cells"),
         ("float[n,2]", 'a,b\n1,2\n"3,4\n5,6\n', "line 3: has a stray quotation mark"),
+        ("float[n,2]", "a,b,c\n1,oops,3\n4,5,6\n", "'oops', which is not a number"),
         ("float[n,2]", "a,b,label\n1,2,3\n", '"a", "b", "label", which do not fit'),
         ("float[n,1]", "1,5\n2,5\n", "decimal marks"),
         ("float[n,2]", "a,b\n", "holds no data"),

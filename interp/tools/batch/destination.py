@@ -14,6 +14,7 @@ import pyarrow as pa
 from interp.ir.errors import Error
 from interp.tools.batch.parts import Tally, read_tally
 from interp.tools.files import DRAFT_PREFIX, replacing
+from interp.tools.reading.files import FORMATS
 
 # Readers of Parquet folders pass over names that start with "_" or ".".
 _NOTE, _LOCK = "_job.json", ".lock"
@@ -29,6 +30,8 @@ class Destination:
         """Nothing is ever written among other people's files."""
         with self._writing():
             if not self.folder.exists():
+                if self.folder.suffix.lower() in FORMATS:
+                    raise Error(f"{self.folder}: names a file, but results are a folder of Parquet")
                 return
             if not self.folder.is_dir():
                 raise Error(f"{self.folder}: is a file, but results go into a folder")

@@ -24,7 +24,8 @@ def _pieces(item: object) -> Iterator[bytes | memoryview]:
     if isinstance(item, Graph):
         numbers = {value: number for number, value in enumerate(item.values())}
         nodes = [(n.op, [*map(numbers.get, (*n.inputs, *n.outputs))]) for n in item.nodes]  # type: ignore[arg-type]
-        yield from _pieces([[*numbers], nodes, [numbers[value] for value in item.outputs]])
+        dtypes = [getattr(value.type, "dtype", None) for value in item.inputs]
+        yield from _pieces([[*numbers], dtypes, nodes, [numbers[value] for value in item.outputs]])
     elif isinstance(item, Value):
         yield from _pieces([item.name, item.constant])
     elif isinstance(item, Operator):
@@ -35,13 +36,13 @@ def _pieces(item: object) -> Iterator[bytes | memoryview]:
         yield from _pieces(item.tolist()) if is_text else [item.ravel().view(np.uint8).data]
     elif isinstance(item, Mapping | list | tuple):
         yield b"%d[" % len(item)
-        for each in (
-            sorted(item.items(), key=lambda pair: str(pair[0]))
-            if isinstance(item, Mapping)
-            else item
-        ):
+        for each in sorted(item.items(), key=_key) if isinstance(item, Mapping) else item:
             yield from _pieces(each)
     else:
         # Other objects print addresses, or the numbers that a process gives to unknown dims.
         is_plain = isinstance(item, str | bytes | int | float | np.generic | np.dtype | None)
         yield ascii(item if is_plain else type(item).__name__).encode() + b"\0"
+
+
+def _key(pair: tuple[object, object]) -> str:
+    return str(pair[0])

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +16,16 @@ from interp.ir.errors import InputError
 from interp.tools.batch.arrays import ArrayTable
 from interp.tools.batch.source import Record, Source, Wanted
 from interp.tools.batch.tables import CsvTable, ParquetTable
-from interp.tools.reading.files import ARCHIVES, FORMATS, content_of, with_lost_dtype
+from interp.tools.reading.files import ARCHIVES, FORMATS, UNREAD_MEDIA, content_of, with_lost_dtype
 from interp.tools.reading.problems import blaming, quoted
 
 _PARQUET = (".parquet", ".pq")
 _TEXT = [suffix for suffix, format_ in FORMATS.items() if format_ in ("json", "csv")]
-_KINDS = (FORMATS.keys() - _TEXT, _PARQUET, _TEXT)
-"""A folder's rows are its files of the first kind that it holds. The others are notes on them."""
+_KINDS = ({*FORMATS, *chain(*UNREAD_MEDIA)} - {*_TEXT}, _PARQUET, _TEXT)
+"""A folder's rows are its files of the first kind that it holds. The others are notes on them.
+
+A photo or a recording that cannot be read makes a bad row, so that it is not lost in silence.
+"""
 
 
 def open_source(name: str, wanted: Wanted, destination: Path) -> Source:
@@ -51,7 +55,7 @@ def _open_file(path: Path, wanted: Wanted) -> Source:
         return ArrayTable(path, wanted)
     if FORMATS.get(suffix) in ("image", "audio"):
         return Files(path.parent, [path.name], wanted)
-    raise InputError("is not a folder, a glob, or a .parquet, .csv, .npz or .npy file")
+    raise InputError("is not a folder, a glob, or a .parquet, .csv, .tsv, .npz or .npy file")
 
 
 def _listing(path: Path) -> tuple[Path, list[str]]:
@@ -75,8 +79,8 @@ class Files(Source):
             raise InputError("has a file for each row, and so no columns to choose from")
         if len(wanted.types) > 1 and not any(map(_archive_reader, files)):
             raise InputError(
-                f"has one array for each row, but the model needs {quoted(wanted.types)}: "
-                "give all rows the same for the others, with -i"
+                f"has one value for each row, but the model needs {quoted(wanted.types)}: "
+                "save each row as a .npz file, or give all rows the same for the others with -i"
             )
         self._folder, self._files, self.wanted, self.count = folder, files, wanted, len(files)
         digest = hashlib.sha256()

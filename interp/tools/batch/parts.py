@@ -63,12 +63,8 @@ class Encoder:
         pa.default_memory_pool().release_unused()  # Arrow would keep earlier parts' buffers.
         sink = pa.BufferOutputStream()
         # Computed floats neither repeat nor compress, and trying takes time from the model.
-        options = {
-            "use_dictionary": False,
-            "compression": "none",
-            "write_statistics": ["row", "id"],
-        }
-        pq.write_table(table, sink, **options)
+        plain = {"use_dictionary": False, "compression": "none"}
+        pq.write_table(table, sink, write_statistics=["row", "id"], **plain)
         return sink.getvalue()
 
 

@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from itertools import chain
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from interp.ir.dims import Dim, Expr, symbol, symbols_of
-from interp.ir.dtypes import Array
+from interp.ir.dtypes import STRING, Array
 from interp.ir.errors import DeviceError, Error, InputError, ShapeError, UnsupportedError
 from interp.ir.types import (
     MapType,
@@ -26,6 +26,8 @@ Row: TypeAlias = dict[str, Array]
 Outcome: TypeAlias = dict[str, Any] | str
 """A row's outputs, or why it has none."""
 _ROWS = symbol("rows of the batch")
+_MOST_CHANGE = 0.4
+"""Relative to a row's result. Sharing a quantiser's scale changes a transformer's by a sixth."""
 
 
 class Stacking:
@@ -47,20 +49,23 @@ class Stacking:
         """The inputs that have the rows on their first axis."""
         self._fixed = max((n for n in self._stacked.values() if isinstance(n, int)), default=0)
         self._repeated = _constants_by_row(model, constants, self._stacked)
-        rows = self._fixed or _ROWS
-        inferred, others = self._infer(model, rows)
-        self._split = {k for k, t in inferred.items() if self._stacked and _has_rows(t, rows)}
+        self._rows = self._fixed or _ROWS
+        inferred = self._infer(model, {}) or _output_types(model, {}, outputs)
+        self._split = {k for k, t in inferred.items() if self._stacked and _has_rows(t, self._rows)}
         self.types = {k: _of_a_row(t) if k in self._split else t for k, t in inferred.items()}
         """The type of each output for one row."""
-        are_apart = self._stacked.keys() == types.keys() and all(
-            _keeps_rows_apart(type_, rows, others) for type_ in inferred.values()
+        self._ranks: dict[str, int] = {}
+
+        are_apart = self._stacked.keys() == types.keys() and self._are_apart(
+            model, inferred, sample
         )
         if self._fixed > 1 and not are_apart:
             raise UnsupportedError(
                 f"the model takes {self._fixed} rows at once, but has no output for each of them"
             )
         self.size = self._fixed or (batch_size if are_apart else 1)
-        self._ranks: dict[str, int] = {}
+        if not self._fixed and self._mixes_rows(model, sample):
+            self.size = 1
 
     def settle(self, outcome: Mapping[str, Any]) -> None:
         """Take the types that inference leaves open from one row's outputs."""
@@ -69,17 +74,35 @@ class Stacking:
             if isinstance(found, TensorType):
                 self._ranks[name] = found.rank
 
-    def _infer(self, model: Model, rows: Dim) -> tuple[dict[str, Type], frozenset[str]]:
-        """The outputs' types, and the symbols that depend on a row alone."""
+    def _infer(self, model: Model, row: Row) -> dict[str, Type]:
+        """The outputs' types for a batch of rows like this one, or none if such rows do not fit."""
         declared = {info.name: info.shape or () for info in model.inputs}
-        shapes = {name: (rows, *declared[name][1:]) for name in (*self._stacked, *self._repeated)}
-        known = {k: x for k, x in self._constants.items() if k in declared}
-        others = symbols_of(dim for shape in declared.values() for dim in shape)
-        with suppress(ShapeError, InputError):
-            inferred = model.infer_shapes(known | shapes)
-            return {name: inferred[name].type for name in self._outputs}, others
-        inferred = model.infer_shapes()
-        return {name: inferred[name].type for name in self._outputs}, others
+        shapes = declared | {name: x.shape for name, x in row.items()}
+        given = {name: x for name, x in self._constants.items() if name in declared}
+        given |= {k: (self._rows, *shapes[k][1:]) for k in (*self._stacked, *self._repeated)}
+        try:
+            return _output_types(model, given, self._outputs)
+        except (ShapeError, InputError):
+            return {}
+
+    def _are_apart(self, model: Model, inferred: Mapping[str, Type], sample: Sequence[Row]) -> bool:
+        """A size that inference leaves open may follow from a row's sizes, not from its data."""
+        own = symbols_of(dim for info in model.inputs for dim in info.shape or ())
+        unlike = {_shapes(row): row for row in sample}.values()
+        attempts = chain([inferred], (self._infer(model, row) for row in unlike))
+        return len(self._split) == len(inferred) and any(
+            all(_keeps_rows_apart(type_, self._rows, own) for type_ in types.values())
+            for types in filter(None, attempts)
+        )
+
+    def _mixes_rows(self, model: Model, sample: Sequence[Row]) -> bool:
+        """Shapes do not show a Softmax over the batch, so a row is run with company and without."""
+        for row in sample if self.size > 1 else ():
+            if isinstance(alone := self._isolating(model, [row])[0], dict):
+                company = [each for each in sample if _shapes(each) == _shapes(row)]
+                among = self._isolating(model, [row, *company[1 - self.size :]])[0]
+                return isinstance(among, dict) and any(_differ(alone[k], among[k]) for k in alone)
+        return False
 
     def run(self, model: Model, rows: Sequence[Row | str]) -> list[Outcome]:
         """The outcome of each row, in their order. Rows of equal shapes share a run."""
@@ -89,7 +112,7 @@ class Stacking:
             if isinstance(row, str):
                 outcomes[index] = row
             else:
-                groups[tuple(x.shape for x in row.values())][index] = row
+                groups[_shapes(row)][index] = row
         for group in groups.values():
             alike = [*group.values()]
             batches = (alike[i : i + self.size] for i in range(0, len(alike), self.size))
@@ -131,6 +154,25 @@ class Stacking:
         ]
 
 
+def _shapes(row: Row) -> tuple[tuple[int, ...], ...]:
+    return tuple(x.shape for x in row.values())
+
+
+def _differ(a: object, b: object) -> bool:
+    if not isinstance(a, np.ndarray | np.generic) or a.dtype == STRING:
+        return False
+    x, y = np.asarray(a, np.complex128), np.asarray(b, np.complex128)
+    with np.errstate(all="ignore"):
+        return x.shape != y.shape or bool(np.linalg.norm(x - y) > _MOST_CHANGE * np.linalg.norm(x))
+
+
+def _output_types(
+    model: Model, inputs: Mapping[str, object], outputs: Sequence[str]
+) -> dict[str, Type]:
+    inferred = model.infer_shapes(inputs)
+    return {name: inferred[name].type for name in outputs}
+
+
 def _constants_by_row(
     model: Model, constants: Mapping[str, Any], stacked: Mapping[str, Dim]
 ) -> list[str]:
@@ -161,9 +203,9 @@ def _has_rows(type_: Type, rows: Dim) -> bool:
     return _is_maps(type_)
 
 
-def _keeps_rows_apart(type_: Type, rows: Dim, others: frozenset[str]) -> bool:
+def _keeps_rows_apart(type_: Type, rows: Dim, own: frozenset[str]) -> bool:
     if isinstance(type_, TensorType) and type_.dims:
-        return type_.dims[0] == rows and symbols_of(type_.dims[1:]) <= others
+        return type_.dims[0] == rows and symbols_of(type_.dims[1:]) <= own
     return _is_maps(type_)
 
 

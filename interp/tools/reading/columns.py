@@ -50,15 +50,19 @@ def match_columns(
 ) -> dict[str, list[int]]:
     """The column of each input's name, or for a model's only input, all columns if they fill it.
 
-    They fill it even if a `numeric` one has its name, as x does among x, y and z.
+    They fill it even if a `numeric` one has its name, as x does among x, y and z. If the numeric
+    ones alone fill it, the others are labels.
     """
     found = {name: find_column(columns, name) for name in types}
     matched = {name: [index] for name, index in found.items() if index is not None}
     if len(types) == 1:
         [(name, own)], rest = found.items(), data_columns(columns, taken)
         may_take_all = own is None or (own in numeric and own in rest)
-        if may_take_all and len(rest) in (1, row_size(types[name])):
+        size, numbers = row_size(types[name]), [i for i in rest if i in numeric]
+        if may_take_all and len(rest) in (1, size):
             matched[name] = rest
+        elif may_take_all and len(numbers) == size != 1 and types[name].dtype != STRING:
+            matched[name] = numbers
     return matched
 
 

@@ -45,11 +45,8 @@ class ImageOptions:
         resize: int | Sequence[int] | None = None,
         bgr: bool = False,
     ) -> ImageOptions:
-        means, stds, sides = (
-            _numbers("mean", mean),
-            _numbers("std", std),
-            _numbers("resize", resize),
-        )
+        means, stds = _numbers("mean", mean), _numbers("std", std)
+        sides = _numbers("resize", resize)
         if stds and min(stds) <= 0:
             raise InputError(f"std must be above 0, but is {std}")
         if len(sides) > 2 or not all(1 <= n <= _LONGEST_SIDE and n.is_integer() for n in sides):

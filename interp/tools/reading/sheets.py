@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from contextlib import closing
 from functools import cached_property
-from itertools import islice
+from itertools import islice, zip_longest
 from typing import BinaryIO
 
 from interp.ir.dtypes import STRING, is_float
@@ -37,7 +37,9 @@ class Sheet:
 
     @property
     def numeric_columns(self) -> set[int]:
-        return {i for line in self._first[:1] for i, x in enumerate(line.cells) if readings(x)}
+        """Those with a number in any of the first lines, so that one bad cell does not count."""
+        columns = zip_longest(*(line.cells for line in self._first), fillvalue="")
+        return {i for i, cells in enumerate(columns) if any(map(readings, cells))}
 
     def require_named(self, name: str, columns: Sequence[int], type_: TensorType) -> None:
         """In a lone column of text, only the input's name tells a header from the first row."""
