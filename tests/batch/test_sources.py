@@ -1,4 +1,5 @@
 import io
+import pickle
 
 import numpy as np
 import pyarrow as pa
@@ -7,6 +8,7 @@ import pytest
 from PIL import Image
 
 import interp
+from interp.tools.batch import local
 from tests.batch.jobs import TABLE, assert_each_row_once, load, results, token_rows, write_job
 from tests.helpers import f32
 
@@ -89,7 +91,11 @@ def test_the_ways_in_which_a_table_holds_an_input(run, table, options):
         *[("rows", "0.npy"), ("rows/*.npy", "0.npy"), ("shards", 0)],
     ],
 )
-def test_every_kind_of_source(run, tmp_path, source, first_id):
+def test_every_kind_of_source_also_in_a_pickled_job(run, tmp_path, monkeypatch, source, first_id):
+    def as_a_worker(job, *rest, plain=local.run_locally):
+        plain(pickle.loads(pickle.dumps(job)), *rest)
+
+    monkeypatch.setattr(local, "run_locally", as_a_worker)
     np.savez("a.npz", x=X, id=["p", "q", "r"])
     np.savez_compressed("b.npz", X.astype(">f8"))
     np.save("f.npy", np.asfortranarray(X))
@@ -103,6 +109,15 @@ def test_every_kind_of_source(run, tmp_path, source, first_id):
     found = run(NEGATE, source, part_size=2)
     assert found["y"] == (-X).tolist()
     assert found["id"][0] == first_id
+
+
+def test_lists_of_a_fixed_size_are_read_from_any_row(run, tmp_path):
+    rows = np.arange(140.0).reshape(70, 2).tolist()
+    table = {"x": pa.array([*rows, None, [1, 2]], pa.list_(pa.float32(), 2))}
+    run(NEGATE, table, part_size=5)
+    (tmp_path / "out" / "part-00000001.parquet").unlink()
+    interp.run_batch(load(NEGATE), "in.parquet", "out")
+    assert results("out")["y"] == [*np.negative(rows).tolist(), None, [-1, -2]]
 
 
 def test_a_csv_holds_lists_and_names_the_line_of_a_bad_row(run, tmp_path):

@@ -180,5 +180,5 @@ def test_damage_gives_an_array_or_one_of_our_errors(read, name):
 
 def test_a_missing_extra_is_named(read, monkeypatch):
     monkeypatch.setitem(sys.modules, "soundfile", None)
-    with pytest.raises(interp.UnsupportedError, match=r"pip install 'interp\[audio\]'"):
+    with pytest.raises(interp.UnsupportedError, match=r"pip install '\.\[audio\]'"):
         read("float[t]", "a.wav", FILES["a.wav"])

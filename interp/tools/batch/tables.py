@@ -153,6 +153,8 @@ def _cells(array: Any) -> Any:
         array = array.cast(pa.float64())
     if _is_number(array.type):
         return array.to_pylist()
+    if isinstance(array, pa.FixedSizeListArray):
+        array = array.cast(pa.list_(array.type.value_type))
     is_list = isinstance(array, pa.ListArray | pa.LargeListArray)
     if not (is_list and _is_number(array.type.value_type)):
         return array

@@ -1,5 +1,6 @@
 """Which columns of a table make up which input."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
@@ -79,7 +80,7 @@ def data_columns(columns: Sequence[str], taken: Collection[int | None] = ()) -> 
 def row_size(type_: TensorType) -> int | None:
     """The number of values behind the first axis, where the model fixes it."""
     sizes = [dim for dim in (type_.dims or ())[1:] if isinstance(dim, int)]
-    return int(np.prod(sizes)) if type_.dims and len(sizes) == type_.rank - 1 else None
+    return math.prod(sizes) if type_.dims and len(sizes) == type_.rank - 1 else None
 
 
 def table_array(values: object, type_: TensorType) -> Array:
