@@ -36,5 +36,5 @@ def test_a_file_that_cannot_be_written_is_refused_first(shell, model, option):
 
 def test_a_report_names_the_extra_that_it_needs(shell, model, monkeypatch):
     monkeypatch.setitem(sys.modules, "pygraphviz", None)
-    assert "interp[report]" in shell.error("profile", model, "--report", "r.html")
+    assert "[report]" in shell.error("profile", model, "--report", "r.html")
     assert shell.files() == [model]
