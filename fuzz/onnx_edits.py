@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import onnx
@@ -121,7 +121,7 @@ class OnnxMutant:
         known = _schemas()[node.op_type].attributes if node.op_type in _schemas() else {}
         if absent := sorted(known.keys() - {attribute.name for attribute in node.attribute}):
             schema = known[chance.choice(absent)]
-            kind: Any = int(schema.type)
+            kind = cast(Any, schema.type).value
             attribute = node.attribute.add(name=schema.name, type=kind)
             if kind == AttributeProto.INTS:
                 lengths = [len(each.ints) for each in node.attribute if each.ints]

@@ -80,7 +80,7 @@ def _run_on_other_sizes(sample: Sample, model: interp.Model, results: dict[str, 
     declared = {info.name: info.shape for info in model.inputs if info.shape}
     resized = {size: chance.size() for x in arrays.values() for size in x.shape if chance.one_in(2)}
     for name, x in arrays.items():
-        pairs = zip(declared.get(name, x.shape), x.shape, strict=False)
+        pairs = zip(declared.get(name) or map(int, x.shape), x.shape, strict=False)
         shape = [size if isinstance(dim, int) else resized.get(size, size) for dim, size in pairs]
         if math.prod(shape) <= MAX_ELEMENTS:
             feeds[name] = np.resize(x, shape)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from interp.ir.dtypes import BOOL, STRING, UINT8, Array, DType, bit_width, dtype_name
-from interp.ir.errors import Error, ModelError, ShapeError
+from interp.ir.errors import Error, ModelError
 from interp.ir.folding import charge
 from interp.ir.types import require_possible
 
@@ -100,7 +100,7 @@ class TensorReader:
 def _shape(dims: Sequence[int]) -> tuple[int, ...]:
     try:
         require_possible(dims)
-    except ShapeError as error:
+    except Error as error:
         raise ModelError(f"has an impossible shape: {error}") from error
     return tuple(dims)
 

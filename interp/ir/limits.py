@@ -21,6 +21,8 @@ class Limit:
     error: type[Error] = ModelError
     ceiling: int | None = None
     """The most that it can be raised to."""
+    excess: str = ""
+    """What it means to pass the default, where that is not interp's own choice."""
 
     @property
     def value(self) -> int:
@@ -34,8 +36,9 @@ class Limit:
         if amount > (limit := self.value):
             shown = f"{amount:,}" if amount < 10**24 else "astronomical"
             most = f", up to {self.ceiling}" if self.ceiling else ""
+            meaning = f": {self.excess}" if self.excess and limit == self.default else ""
             raise self.error(
-                f"{self.what} would be {shown}, above the limit of {limit:,}. "
+                f"{self.what} would be {shown}, above the limit of {limit:,}{meaning}. "
                 f"Set {self.variable} to raise it{most}."
             )
 
@@ -61,4 +64,10 @@ NODES = Limit("the number of nodes, with functions inlined,", "INTERP_MAX_NODES"
 RANK = Limit("the rank of a tensor", "INTERP_MAX_RANK", 32, ShapeError, ceiling=64)  # NumPy's.
 SIZE_TERMS = Limit("the number of terms of a symbolic size", "INTERP_MAX_TERMS", 1024, ShapeError)
 FOLDING = Limit("the bytes of folded constants", "INTERP_MAX_FOLDING", 1 << 30)
-RUN_MEMORY = Limit("the bytes that a run needs", "INTERP_MAX_MEMORY", _usable_memory(), InputError)
+RUN_MEMORY = Limit(
+    "the bytes that a run needs",
+    "INTERP_MAX_MEMORY",
+    _usable_memory(),
+    InputError,
+    excess="more memory than there is",
+)

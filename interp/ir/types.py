@@ -11,7 +11,7 @@ import numpy as np
 
 from interp.ir.dims import Dim, Expr, Shape, product, symbols_of, unknown_dim
 from interp.ir.dtypes import FLOAT32, INT64, STRING, Array, DType, dtype_name
-from interp.ir.errors import ShapeError
+from interp.ir.errors import InputError, ShapeError
 from interp.ir.limits import RANK
 
 MAX_TRACKED = 64
@@ -197,8 +197,10 @@ def require_possible(dims: Sequence[Dim]) -> None:
     """Refuse a shape that no array can have. The strides of an empty one must fit too."""
     RANK.require(len(dims))
     sizes = [dim for dim in dims if isinstance(dim, int) and dim]
-    if min(sizes, default=0) < 0 or math.prod(sizes) > _MAX_ELEMENTS:
-        raise ShapeError(f"no memory can hold a tensor of shape {show_shape(dims)}", *sizes)
+    if min(sizes, default=0) < 0:
+        raise ShapeError(f"no tensor has the shape {show_shape(dims)}", *sizes)
+    if math.prod(sizes) > _MAX_ELEMENTS:
+        raise InputError(f"a tensor of shape {show_shape(dims)} needs more memory than there is")
 
 
 def least_bytes(type_: Type) -> int:
