@@ -2,7 +2,6 @@
 
 import numpy as np
 import onnx
-import pytest
 
 from benchmarks.flops import count_flops
 from benchmarks.measure import Settings, measure
