@@ -1,6 +1,7 @@
 """Mutants in processes of their own, under caps on memory and time."""
 
 import faulthandler
+import gc
 import multiprocessing
 import os
 import re
@@ -95,6 +96,7 @@ def _serve(seeds: range, seconds: float, connection: Connection, last_words: IO[
     for number in (signal.SIGPROF, signal.SIGALRM):  # They end native code too.
         signal.signal(number, signal.SIG_DFL)
         faulthandler.register(number, last_words, all_threads=False, chain=True)
+    gc.freeze()  # The samples would make each collection slow.
     for seed in seeds:
         signal.setitimer(signal.ITIMER_PROF, seconds)
         signal.setitimer(signal.ITIMER_REAL, _PATIENCE * seconds)

@@ -78,6 +78,8 @@ class _Reader:
     def _parameter(self, op: Any) -> None:
         name = _string(op["A"][3])
         self._define(op["O"]["%"], op["O"]["TT"], name)
+        if name not in self._types:
+            raise ModelError(f'is damaged: its parameter "{name}" is not a tensor')
         if op.get("OA", [1])[0]:
             self._parameters.add(name)
 

@@ -175,3 +175,11 @@ def test_an_argument_of_the_wrong_kind_is_an_error_of_ours(wrong):
     ):
         with pytest.raises(interp.Error):
             call()
+
+
+def test_a_parameter_that_is_no_tensor():
+    document = json.loads(PIR)
+    parameter = {"#": "p", "A": [0, 1, 1, "w"], "O": {"%": 999, "TT": {"#": "0.t_f32"}}}
+    document["program"]["regions"][0]["blocks"][0]["ops"].insert(0, parameter)
+    with pytest.raises(interp.ModelError, match='parameter "w" is not a tensor'):
+        interp.load(json.dumps(document).encode())
