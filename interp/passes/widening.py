@@ -39,7 +39,7 @@ class WideningSimplifier(Simplifier):
         results = super()._add(op, inputs, types, labels)
         for result in results:
             if result not in inputs and inputs[0] is halves[0]:
-                self._note_last_rounding(result, halves[0].tensor.dtype)
+                self._note_last_rounding(result, halves[0].tensor.dtype, labels)
         return results
 
     def _is_better_wide(
@@ -86,10 +86,13 @@ class WideningSimplifier(Simplifier):
         types = infer_contents(op, [value.type], [type_], fold=True)
         return super()._add(op, [value], types, labels)[0]
 
-    def _note_last_rounding(self, result: Value, dtype: DType) -> None:
-        """An expansion that widens its operand ends by rounding to that operand's dtype."""
+    def _note_last_rounding(self, result: Value, dtype: DType, labels: tuple[str, ...]) -> None:
+        """An expansion that widens its operand ends by rounding to that operand's dtype.
+
+        A Cast with other labels is the model's own, to which nodes that cancel out lead back.
+        """
         node = result.producer
-        if node and isinstance(node.op, Cast) and node.op.to == dtype:
+        if node and node.origins == labels and isinstance(node.op, Cast) and node.op.to == dtype:
             (source,) = node.operands
             if source.tensor.dtype == FLOAT32:
                 self._unrounded[result] = source

@@ -78,10 +78,11 @@ def test_a_model_is_its_float32_twin_between_its_edges(dtype):
 
 @HALVES
 @pytest.mark.parametrize("cast", ["Cast<to={}>(x)", "CastLike(x, like)"])
-def test_a_cast_in_the_model_rounds(dtype, cast):
-    body = f"h = {cast.format(_code(dtype))}; i = Identity(h); a = Abs(i); y = Cast<to=1>(a)"
-    x = abs(normal(50))
-    (y,), _ = check(text_model("float[n] x", body, like=np.ones(1, dtype)), {"x": x})
+@pytest.mark.parametrize("between", ["i = Identity(h)", "t = Transpose(h); i = Transpose(t)"])
+def test_a_cast_in_the_model_rounds(dtype, cast, between):
+    body = f"h = {cast.format(_code(dtype))}; {between}; a = Abs(i); y = Cast<to=1>(a)"
+    x = abs(normal(10, 5))
+    (y,), _ = check(text_model("float[n, 5] x", body, like=np.ones(1, dtype)), {"x": x})
     assert (y == x.astype(dtype).astype(np.float32)).all()
 
 
