@@ -92,6 +92,15 @@ def test_other_spreads_of_scales_are_folded(shape, attributes):
     assert s.check(s.node("MatMul", s.input(quarters(3, 32)), w), rtol=0, atol=0) == ["matmul"]
 
 
+@pytest.mark.parametrize("left", ["x", "d"], ids=["floats", "codes"])
+def test_an_infinite_scale_is_not_taken_out_of_the_sum(left):
+    body = f"d = DequantizeLinear(q, one); w = DequantizeLinear(c, s); y = MatMul({left}, w)"
+    codes = np.int8([[1, 1], [-2, 1]])
+    proto = text_model("float[1, 2] x, int8[1, 2] q", body, one=1.0, c=codes, s=f32([np.inf, 1]))
+    (y,), _ = check(proto, {"x": f32([[1, 1]]), "q": np.int8([[1, 1]])})
+    np.testing.assert_array_equal(y, [[np.nan, 2]])
+
+
 def test_a_depth_of_several_chunks():
     s = Sketch(0)
     w = _dequantized(

@@ -21,6 +21,7 @@ from interp.backends.cpu.sweeps import grid_of
 from interp.backends.cpu.words import padded
 from interp.ir.dims import product
 from interp.ir.dtypes import FLOAT32, UINT8, Array
+from interp.ir.graph import Value
 from interp.lowering.copies import reshaped
 from interp.lowering.view import Buffer, View
 
@@ -44,6 +45,12 @@ class BlockedWeights(NamedTuple):
     scales: Array
     """[columns, blocks]. The zeros broadcast to that."""
     zeros: Array
+
+
+def are_fixed_weights(*parts: Value | None) -> bool:
+    """Of codes, scales and zero points. Only a finite scale can be taken out of a sum."""
+    arrays = (part.constant for part in parts if part)
+    return all(x is not None and (x.dtype != FLOAT32 or np.isfinite(x).all()) for x in arrays)
 
 
 def launch_blocked(build: Builder, a: View, weights: BlockedWeights, finish: Finish) -> View:

@@ -5,7 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from interp.backends.cpu.blocked import LEAST_BLOCK, BlockedWeights, launch_blocked
+from interp.backends.cpu.blocked import (
+    LEAST_BLOCK,
+    BlockedWeights,
+    are_fixed_weights,
+    launch_blocked,
+)
 from interp.backends.cpu.builder import Builder
 from interp.backends.cpu.kernels.grid import ceil_div
 from interp.backends.cpu.products import Finish
@@ -26,8 +31,7 @@ def _inputs(node: Node) -> list[Any]:
 
 
 def _has_fixed_weights(node: Node, *parts: Value | None) -> bool:
-    is_fixed = all(part is None or part.constant is not None for part in parts)
-    return is_fixed and node.outputs[0].tensor.dtype == FLOAT32
+    return node.outputs[0].tensor.dtype == FLOAT32 and are_fixed_weights(*parts)
 
 
 def _is_plain_nbits(node: Node) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from interp.backends.cpu.blocked import are_fixed_weights
 from interp.backends.cpu.builder import Builder
 from interp.backends.cpu.products import Finish
 from interp.backends.cpu.routines import dots
@@ -60,7 +61,7 @@ def _is_scaled_integer_product(node: Node) -> bool:
         return False
     axis, scales = 0 if isinstance(op.product, Conv) else w.tensor.rank - 1, w_scale.tensor
     return (
-        all(value is None or value.constant is not None for value in (w, w_scale, w_zero))
+        are_fixed_weights(w, w_scale, w_zero)
         and {x.tensor.dtype, w.tensor.dtype} <= {INT8, UINT8}
         and {x_scale.tensor.dtype, scales.dtype, node.outputs[0].tensor.dtype} == {FLOAT32}
         and fits_words(op.product, x.tensor, w.tensor)
