@@ -13,7 +13,7 @@ from interp.backends.cpu.routines.blocked import CodeTile, Unpacking
 from interp.backends.cpu.routines.dots import DotTile
 from interp.backends.cpu.routines.extremes import Extremes
 from interp.backends.cpu.routines.formula import Formula
-from interp.backends.cpu.target import LEVELS, TILE_ROWS, Target, host_target
+from interp.backends.cpu.target import LEVELS, TILE_ROWS, Target, feature_list, host_target
 from interp.ir.dtypes import FLOAT16, FLOAT32
 from interp.lowering.expressions import Term
 from tests.cpu.native import Native
@@ -33,7 +33,7 @@ def _assembly(routine, target, monkeypatch):
 
 
 def _tile(dot, target, feature, monkeypatch):
-    target = replace(target, features=f"+{feature}")
+    target = replace(target, features=feature_list({feature: True}))
     assert dot.is_offered(target)
     return _assembly(DotTile(target.level.tile_vectors, dot=dot), target, monkeypatch)
 
@@ -71,6 +71,16 @@ def test_the_unsigned_operand_is_the_input(dot, target, feature, instruction, mo
     roles = [uses.split(", ")[-2] == x for x, uses in found if x in uses.split(", ")[:-1]]
     assert roles
     assert all(roles)
+
+
+@pytest.mark.parametrize("dot", [dots.BYTES, dots.SHORTS], ids=lambda dot: dot.name)
+@pytest.mark.parametrize(
+    ("target", "cpu", "feature"),
+    [(AVX512, "sapphirerapids", "avx512vnni"), (AVX2, "alderlake", "avxvnni")],
+    ids=["avx512", "avx2"],
+)
+def test_vnni_is_not_split_up(dot, target, cpu, feature, monkeypatch):
+    assert "vpmadd" not in _tile(dot, replace(target, cpu=cpu), feature, monkeypatch)
 
 
 @pytest.mark.skipif(not host_target().has("sse2"), reason="it is an x86 instruction")

@@ -75,12 +75,18 @@ def _host_target(forced: str) -> Target:
     triple, features = llvm.get_process_triple(), _host_features()
     usable = [level for level in LEVELS.values() if all(map(features.get, level.needs))]
     if forced in ("", usable[0].name):
-        flags = ",".join(f"{'+' if present else '-'}{name}" for name, present in features.items())
-        return Target(usable[0], triple, llvm.get_host_cpu_name(), flags)
+        return Target(usable[0], triple, llvm.get_host_cpu_name(), feature_list(features))
     if LEVELS.get(forced) not in usable:
         names = ", ".join(level.name for level in usable)
         raise DeviceError(f"INTERP_CPU is {forced!r}, but this processor runs only {names}")
     return Target(LEVELS[forced], triple, LEVELS[forced].baseline)
+
+
+def feature_list(features: dict[str, bool]) -> str:
+    """On Intel's processors LLVM would split `vpdpwssd` in two, for a latency that tiles hide."""
+    if features.get("avx512vnni") or features.get("avxvnni"):
+        features = features | {"fast-dpwssd": True}
+    return ",".join(f"{'+' if present else '-'}{name}" for name, present in features.items())
 
 
 def _host_features() -> dict[str, bool]:
