@@ -18,7 +18,8 @@ from interp.backends.cpu.target import usable_cores
 
 _SIDE = 512
 _AXES = ("the first", "a middle", "the last")
-_UNSTACKED = 4
+_UNSTACKED = (*((axis, 4) for axis in range(3)), (2, 32))
+"""Axes, and their lengths."""
 
 
 class Case(NamedTuple):
@@ -51,12 +52,13 @@ def _cases(x: NDArray[np.float32], threads: int) -> Iterator[Case]:
         feeds = {"x": x, "y": np.ones(x.shape[axis], np.float32)}
         add = model(partial(_add, axis=axis), **feeds)
         yield Case(f"add, broadcast along {place} axis", partial(add.run, feeds), x.nbytes)
-    for axis, place in enumerate(_AXES):
+    for axis, count in _UNSTACKED:
         shape = [-1, _SIDE]
-        shape.insert(axis, _UNSTACKED)
+        shape.insert(axis, count)
         stacked = x.reshape(shape)
         unstack = model(partial(_unstack, axis=axis), x=stacked)
-        yield Case(f"unstack along {place} axis", partial(unstack.run, {"x": stacked}), x.nbytes)
+        name = f"unstack into {count} along {_AXES[axis]} axis"
+        yield Case(name, partial(unstack.run, {"x": stacked}), x.nbytes)
 
 
 def _sum(x: interp.Tensor, axis: int) -> interp.Tensor:
@@ -68,7 +70,9 @@ def _add(x: interp.Tensor, y: interp.Tensor, axis: int) -> interp.Tensor:
 
 
 def _unstack(x: interp.Tensor, axis: int) -> dict[str, interp.Tensor]:
-    return {f"y{i}": x.narrow(axis, i, i + 1).squeeze(axis) for i in range(_UNSTACKED)}
+    count = x.shape[axis]
+    assert isinstance(count, int)
+    return {f"y{i}": x.narrow(axis, i, i + 1).squeeze(axis) for i in range(count)}
 
 
 def _seconds(run: Callable[[], object]) -> float:

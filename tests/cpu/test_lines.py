@@ -91,7 +91,8 @@ def test_norms_of_lines_whose_squares_overflow(op):
 @pytest.mark.parametrize("op", ["ReduceSum", "ReduceMax"])
 @pytest.mark.parametrize("symbolic", [False, True])
 @pytest.mark.parametrize(
-    ("shape", "axis"), [((7, 9001), 0), ((2, 700, 19), 1), ((40_001, 3), 0), ((5000, 3), 1)]
+    ("shape", "axis"),
+    [((7, 9001), 0), ((29, 4100), 0), ((2, 700, 19), 1), ((40_001, 3), 0), ((5000, 3), 1)],
 )
 def test_reductions_of_wide_and_of_narrow_rows(shape, axis, symbolic, op):
     operands = [quarters(*shape), i64([axis])]

@@ -6,6 +6,7 @@ import weakref
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,27 +16,52 @@ ALIGNMENT = 64
 _HUGE_PAGE = 2 << 20
 RECYCLED_BYTES = 32 << 20
 """malloc itself recycles the results of a run that makes less."""
-_MAX_SPARE = 64
+_LEAST_RECYCLED = 64 << 10
+_LEAST_SPARE = 64
+_STAGGER, _STAGGERED = 17 * ALIGNMENT, 32
+"""Results start at different offsets. Written side by side, they would crowd one cache set."""
+
+
+class _Block(NamedTuple):
+    memory: mmap.mmap | bytearray
+    """Not an array: views of a result would then refer to that, and outlive the result."""
+    start: int
+    size: int
 
 
 def aligned_bytes(count: int) -> Array:
     """Uninitialised. Large blocks ask for huge pages, which are faster to touch and to read."""
-    if count < _HUGE_PAGE or not hasattr(mmap, "MADV_HUGEPAGE"):
-        return _aligned(np.empty(count + 2 * ALIGNMENT, UINT8), 2 * ALIGNMENT, count)
-    block, start = _huge_pages(count)
-    return np.frombuffer(block, UINT8, count, start)
+    if _suits_huge_pages(count):
+        block = _huge_pages(count)
+        return np.frombuffer(block.memory, UINT8, count, block.start)
+    raw = np.empty(count + 2 * ALIGNMENT, UINT8)
+    return raw[_first_aligned(raw, 2 * ALIGNMENT) :][:count]
 
 
-def _huge_pages(count: int) -> tuple[mmap.mmap, int]:
-    """A mapping, and where in it `count` bytes of huge pages start."""
+def _suits_huge_pages(count: int) -> bool:
+    return count >= _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE")
+
+
+def _first_aligned(memory: Array | mmap.mmap | bytearray, alignment: int) -> int:
+    return -np.frombuffer(memory, UINT8).ctypes.data % alignment
+
+
+def _new_block(count: int) -> _Block:
+    if _suits_huge_pages(count):
+        return _huge_pages(count)
+    memory = bytearray(count + ALIGNMENT)
+    return _Block(memory, _first_aligned(memory, ALIGNMENT), count)
+
+
+def _huge_pages(count: int) -> _Block:
     try:
         block = mmap.mmap(-1, count + _HUGE_PAGE, flags=mmap.MAP_PRIVATE)
     except (OSError, OverflowError) as error:
         raise MemoryError(f"cannot allocate {count} bytes") from error
-    start = -np.frombuffer(block, UINT8).ctypes.data % _HUGE_PAGE
+    start = _first_aligned(block, _HUGE_PAGE)
     with suppress(OSError):
         block.madvise(mmap.MADV_HUGEPAGE, start, count & -mmap.PAGESIZE)
-    return block, start
+    return _Block(block, start, count)
 
 
 class Recycler:
@@ -46,42 +72,37 @@ class Recycler:
     """
 
     def __init__(self) -> None:
-        self._spare: deque[tuple[mmap.mmap, int]] = deque()
+        self._spare: deque[_Block] = deque()
+        self._most_spare = _LEAST_SPARE
 
     def arrays(self, layouts: Sequence[tuple[tuple[int, ...], DType]]) -> list[Array]:
         """Uninitialised. Spare memory that these do not need is freed."""
-        spare = []
+        spare, self._most_spare = [], max(len(layouts), _LEAST_SPARE)
         with suppress(IndexError):
             while True:
                 spare.append(self._spare.pop())
-        return [self._array(shape, dtype, spare) for shape, dtype in layouts]
+        return [
+            self._array(shape, dtype, index % _STAGGERED * _STAGGER, spare)
+            for index, (shape, dtype) in enumerate(layouts)
+        ]
 
-    def _array(
-        self, shape: tuple[int, ...], dtype: DType, spare: list[tuple[mmap.mmap, int]]
-    ) -> Array:
+    def _array(self, shape: tuple[int, ...], dtype: DType, skip: int, spare: list[_Block]) -> Array:
         count = math.prod(shape) * dtype.itemsize
-        if count < _HUGE_PAGE or not hasattr(mmap, "MADV_HUGEPAGE"):
+        if count < _LEAST_RECYCLED:
             return np.empty(shape, dtype)
-        fitting = (
-            i for i, (old, _) in enumerate(spare) if count <= len(old) - _HUGE_PAGE <= 2 * count
-        )
-        index = next(fitting, None)
-        block = _huge_pages(count) if index is None else spare.pop(index)
-        array: Array = np.ndarray(shape, dtype, *block)
+        size = count + _STAGGERED * _STAGGER  # So results of one shape can exchange their blocks.
+        index = next((i for i, old in enumerate(spare) if size <= old.size <= 2 * size), None)
+        block = _new_block(size) if index is None else spare.pop(index)
+        array: Array = np.ndarray(shape, dtype, block.memory, block.start + skip)
         weakref.finalize(array, _hand_back, weakref.ref(self), block).atexit = False
         return array
 
 
-def _hand_back(owner: weakref.ref[Recycler], block: tuple[mmap.mmap, int]) -> None:
-    if (recycler := owner()) and len(recycler._spare) < _MAX_SPARE:
+def _hand_back(owner: weakref.ref[Recycler], block: _Block) -> None:
+    if (recycler := owner()) and len(recycler._spare) < recycler._most_spare:
         recycler._spare.append(block)
 
 
 def dense_array(array: Array) -> Array:
     flags = array.flags
     return array if flags.c_contiguous and flags.aligned else array.copy()
-
-
-def _aligned(raw: Array, alignment: int, count: int) -> Array:
-    start = -raw.ctypes.data % alignment
-    return raw[start : start + count]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
@@ -15,7 +16,7 @@ from interp.backends.cpu.routines.block import Slot
 from interp.backends.cpu.routines.formula import Formula, cost_of
 from interp.backends.cpu.routines.reductions import ACROSS_COLUMNS, STREAMS, ReduceAlong
 from interp.backends.cpu.routines.streaming import Streaming
-from interp.backends.cpu.routines.transpose import Transposition
+from interp.backends.cpu.routines.transpose import UNZIPPED, Transposition, Unzipping
 from interp.backends.cpu.steps import Derived, KernelStep, derive
 from interp.ir.dims import Dim, at_least, minimum, product
 from interp.lowering.expressions import Expression, allow_in_place, linearised
@@ -29,6 +30,7 @@ _TASK_ELEMENTS = 1 << 14
 _TRANSPOSED_COLUMNS = 128
 _ENOUGH_TASKS = 64
 _FEW_COLUMNS = 4
+_LONG_ROW = 256
 _STREAMED_BYTES = 32 << 20
 """A larger result has left the caches by the time it is read."""
 _STREAMED_ROW_BYTES = 256
@@ -100,18 +102,20 @@ def launch_sweep(
         _blocks, 4, *extents, least_rows, least_columns, most_columns, _TASK_ELEMENTS // cost
     )
     streaming = _streaming(build, routine, views[0], pairs)
-    arguments = Sweep(grid, build.routine(routine), matrices, rows, columns, streaming, pairs)
+    per_call = len(routine.results) if isinstance(routine, Unzipping) else 1
+    block = matrices, rows, columns
+    arguments = Sweep(grid, build.routine(routine), *block, streaming, pairs, per_call)
     build.launch(sweep, arguments, tasks, name=routine.name)
 
 
 def _streaming(build: Builder, routine: Routine, result: View, count: int) -> Derived | int:
-    """A formula's form for runs with vast results. Only a plan that is made for one compiles it."""
+    """A routine's form for runs with vast results. Only a plan that is made for one compiles it."""
     size = result.size * result.dtype.itemsize * count
-    if type(routine) is not Formula or not result.is_adjacent(-1):
+    if not isinstance(routine, Formula | Unzipping) or not result.is_adjacent(-1):
         return 0
     if build.estimate(size) < _STREAMED_BYTES:
         return 0
-    address = build.routine(Streaming(routine.slots, routine.terms))
+    address = build.routine(Streaming(routine))
     return derive(_if_vast, 1, address, size, result.shape[-1] * result.dtype.itemsize)[0]
 
 
@@ -164,12 +168,14 @@ def _launch_copy(build: Builder, result: View, source: View) -> None:
     if (
         isinstance(last, KernelStep)
         and isinstance(last.arguments, Sweep)
-        and last.arguments.routine == build.routine(routine)
+        and (last.arguments.pairs > 1 or last.arguments.routine == build.routine(routine))
         and _interleaves(last.arguments.grid.origins, result, source)
     ):
         views = [*last.arguments.grid.origins, *views]
         build.labels = tuple(dict.fromkeys((*build.steps.pop().info.labels, *labels)))
     pairs = len(views) // 2  # Their block is to stay in the first-level cache.
+    if _is_zipped(build, views):
+        routine = Unzipping(_copy_slots(result, source) * min(pairs, UNZIPPED))
     launch_sweep(build, routine, views, cost=1 if pairs == 1 else 4 * pairs, pairs=pairs)
     build.labels = labels
 
@@ -180,10 +186,22 @@ def _interleaves(earlier: Sequence[View], result: View, source: View) -> bool:
     gaps = [new.offset - old.offset for old, new in pairs if old.buffer is new.buffer]
     return (
         len(earlier) < 2 * _MAX_PAIRS
-        and all((old.shape, old.strides) == (new.shape, new.strides) for old, new in pairs)
+        and all(replace(old, buffer=new.buffer, offset=new.offset) == new for old, new in pairs)
         and result.strides != source.strides  # So no result takes the place of a source.
         and source.buffer not in [view.buffer for view in earlier[::2]]
         and any(isinstance(gap, int) and abs(gap) <= _NEAR_BYTES for gap in gaps)
+    )
+
+
+def _is_zipped(build: Builder, pairs: Sequence[View]) -> bool:
+    """Whether several long results take turns on the elements of one source."""
+    result, first = pairs[:2]
+    return (
+        len(pairs) > 2
+        and first.dtype.itemsize == 4
+        and build.estimate(result.shape[-1]) >= _LONG_ROW
+        and [slot.access for slot in slots_of([result, first])] == ["adjacent", "strided"]
+        and all(x == replace(first, offset=first.offset + 4 * i) for i, x in enumerate(pairs[1::2]))
     )
 
 
@@ -204,8 +222,7 @@ def _is_few(dim: Dim, beside: Dim) -> bool:
 
 
 def copy_routine(result: View, source: View) -> Routine:
-    """It moves bits, so one routine serves all dtypes of a size."""
-    slots = slots_of([result, source])
+    slots = _copy_slots(result, source)
     accesses = [slot.access for slot in slots]
     if (
         source.dtype.itemsize == 4
@@ -214,5 +231,10 @@ def copy_routine(result: View, source: View) -> Routine:
         and source.shape[-2] != 1
     ):
         return Transposition()
+    return Formula(slots)
+
+
+def _copy_slots(result: View, source: View) -> tuple[Slot, ...]:
+    """A copy moves bits, so one routine serves all dtypes of a size."""
     bits = np.dtype(f"u{source.dtype.itemsize}")
-    return Formula(tuple(slot._replace(dtype=bits) for slot in slots))
+    return tuple(slot._replace(dtype=bits) for slot in slots_of([result, source]))

@@ -57,6 +57,8 @@ class Sweep(NamedTuple):
     """If not 0, it takes the place of `routine`."""
     pairs: Size = 1
     """More than one is for a copy, whose operands then come as pairs that take turns on a block."""
+    pairs_per_call: Size = 1
+    """The last call repeats some pairs, if it would have too few."""
 
 
 @kernel
@@ -68,7 +70,8 @@ def sweep(s: Sweep, task: int, scratch: int) -> int:
     rows, columns = min(s.rows, grid.rows - row), min(s.columns, grid.columns - column)
     for matrix in range(first, min(first + s.matrices, grid.matrices)):
         locate(grid, matrix, row, column, addresses)
-        for pair in range(s.pairs):
+        for turn in range(ceil_div(s.pairs, s.pairs_per_call)):
+            pair = min(turn * s.pairs_per_call, s.pairs - s.pairs_per_call)
             origins = address(addresses) + 16 * pair
             call(routine, origins, grid.row_strides, grid.column_strides, rows, columns)
     return 0

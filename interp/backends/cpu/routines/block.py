@@ -35,6 +35,11 @@ class Row:
     def first(self) -> Num:
         return self._code.load(self._address, self.slot.dtype)
 
+    def address_of(self, index: Num) -> Num:
+        """Of an element of a strided row."""
+        assert self._stride is not None
+        return self._address + index * self._stride
+
     def fill(self, value: Num) -> None:
         """Set the one element of a repeated row."""
         self._code.store(value, self._address)
@@ -46,6 +51,9 @@ class Block:
     def __init__(self, code: Code, slots: tuple[Slot, ...], *tables: Num) -> None:
         self._code, self._slots = code, slots
         self._places = [[code.word(table, i) for table in tables] for i in range(len(slots))]
+
+    def row_stride(self, operand: int) -> Num:
+        return self._places[operand][1]
 
     def row(self, index: Index) -> list[Row]:
         """That row of each operand."""
@@ -60,6 +68,11 @@ class Block:
 @dataclass(frozen=True)
 class BlockRoutine(Routine):
     slots: tuple[Slot, ...]
+
+    @property
+    def results(self) -> range:
+        """The operands that it writes."""
+        return range(1)
 
     def emit(
         self,

@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from interp.backends.cpu.codegen.emit import Code, Span, Variable, across_lanes
-from interp.backends.cpu.codegen.numbers import Num, maximum, minimum
+from interp.backends.cpu.codegen.numbers import Num, maximum, minimum, where
 from interp.backends.cpu.routines.block import Block, BlockRoutine, Row
 from interp.backends.cpu.routines.lines import Combine, LineRoutine, extremes, line_lanes, sums
 from interp.ir.dtypes import FLOAT32, FLOAT64
@@ -24,6 +24,8 @@ STREAMS = 4
 """Rows from this many parts of a block are read side by side. Memory serves one stream slower."""
 ACROSS_COLUMNS = 4096
 """As many as make a stream long enough, with totals that stay in the cache."""
+_STREAM_BYTES = 4 * ACROSS_COLUMNS
+"""Rows this far apart are streams of their own, which memory serves best if they are neighbours."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,7 @@ class ReduceAcross(BlockRoutine):
         combine, neutral = _COMBINE[self.kind]
         dtype = FLOAT64 if self.kind == "sum" else FLOAT32
         memory, (y, _, *divisor) = code.stack(ACROSS_COLUMNS * dtype.itemsize), block.row(0)
+        are_apart = abs(block.row_stride(1)) >= _STREAM_BYTES
         for left in code.range(0, columns, ACROSS_COLUMNS):
             right, totals = columns.at_most(left + ACROSS_COLUMNS), memory - left * dtype.itemsize
             spans = partial(code.spans, right, line_lanes(code), left)
@@ -67,8 +70,9 @@ class ReduceAcross(BlockRoutine):
             done = code.number(0)
             for streams in (2 * STREAMS, STREAMS, 1):
                 part = (rows - done) / streams
-                for top in code.range(done, done + part):
-                    band = [block.row(top + part * i)[1] for i in range(streams)]
+                step, gap = where(are_apart, streams, part.like(1)), where(are_apart, 1, part)
+                for turn in code.range(0, part):
+                    band = [block.row(done + turn * step + gap * i)[1] for i in range(streams)]
                     for span in spans():
                         new = reduce(combine, (row[span] for row in band)).astype(dtype)
                         _whole(span).store(combine(_whole(span).load(totals, dtype), new), totals)

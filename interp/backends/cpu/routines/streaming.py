@@ -1,24 +1,27 @@
-"""Formulas on tensors that are too large for any cache."""
+"""Routines on tensors that are too large for any cache."""
 
+import operator
 from dataclasses import dataclass
+from functools import reduce
 
 from llvmlite import ir
 
-from interp.backends.cpu.codegen.emit import Code, Span
+from interp.backends.cpu.codegen.emit import Code, Routine, Span
 from interp.backends.cpu.codegen.numbers import Num
-from interp.backends.cpu.routines.block import Block, Row
-from interp.backends.cpu.routines.formula import Formula
+from interp.backends.cpu.routines.block import Block, BlockRoutine, Row
 from interp.ir.dtypes import BOOL
 
-_ALIGNMENT = 16
+_ALIGNMENT, _LEAST_STORE = 32, 16
 
 
 @dataclass(frozen=True)
-class Streaming(Formula):
+class Streaming(Routine):
     """Its results bypass the caches, so that memory is not read only to be overwritten.
 
     Such stores need a fence, which the atomic count of finished tasks provides.
     """
+
+    routine: BlockRoutine
 
     def emit(
         self,
@@ -29,23 +32,22 @@ class Streaming(Formula):
         rows: Num,
         columns: Num,
     ) -> None:
-        tables = origins, row_strides, column_strides
-        is_aligned = (
-            (code.word(origins, 0) | code.word(row_strides, 0)) & (_ALIGNMENT - 1)
-        ).equals(0)
-        with code.when(is_aligned):
-            self.sweep(code, _StreamedBlock(code, self.slots, *tables), rows, columns)
-        with code.when(~is_aligned):
-            self.sweep(code, Block(code, self.slots, *tables), rows, columns)
+        routine, tables = self.routine, (origins, row_strides, column_strides)
+        places = (code.word(table, i) for table in tables[:2] for i in routine.results)
+        is_aligned = (reduce(operator.or_, places) & (_ALIGNMENT - 1)).equals(0)
+        for condition, block in ((is_aligned, _StreamedBlock), (~is_aligned, Block)):
+            with code.when(condition):
+                routine.sweep(code, block(code, routine.slots, *tables), rows, columns)
 
 
 class _StreamedRow(Row):
     def __setitem__(self, span: Span, value: Num) -> None:
         size = value.dtype.itemsize
-        if span.count is not None or value.dtype == BOOL or span.lanes * size < _ALIGNMENT:
+        if span.count is not None or value.dtype == BOOL or span.lanes * size < _LEAST_STORE:
             return super().__setitem__(span, value)
         builder, pointer = span.code.builder, span.code.pointer(self._address, span.start * size)
-        store = builder.store(value.splat(span.lanes).value, pointer, align=_ALIGNMENT)
+        alignment = min(span.lanes * size, _ALIGNMENT)
+        store = builder.store(value.splat(span.lanes).value, pointer, align=alignment)
         store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
         return None
 

@@ -1,15 +1,20 @@
-"""Copying a block whose source is adjacent down its columns."""
+"""Copies of elements of four bytes, which lie in the source across the rows of the result."""
 
 from dataclasses import dataclass
 
 from interp.backends.cpu.codegen.emit import Code, Routine, Span
 from interp.backends.cpu.codegen.numbers import Num
+from interp.backends.cpu.routines.block import Block, BlockRoutine, Row
 from interp.ir.dtypes import FLOAT32
+
+UNZIPPED = 4
+"""The most results of one `Unzipping`. Shuffles within that many lanes are the cheapest."""
+_LINE = 16
 
 
 @dataclass(frozen=True)
 class Transposition(Routine):
-    """For elements of four bytes. It is called like a `BlockRoutine` of two operands."""
+    """The source is adjacent down its columns. It is called like a `BlockRoutine`."""
 
     def emit(
         self,
@@ -31,6 +36,53 @@ class Transposition(Routine):
                     across.store(row, result + i * result_stride)
 
 
+@dataclass(frozen=True)
+class Unzipping(BlockRoutine):
+    """Its operands are pairs of a result and a source, each source one element after the last.
+
+    Results are written a cache line at a time, so that stores which bypass the caches combine.
+    """
+
+    @property
+    def results(self) -> range:
+        return range(0, len(self.slots), 2)
+
+    def sweep(self, code: Code, block: Block, rows: Num, columns: Num) -> None:
+        for index in code.range(0, rows):
+            operands = block.row(index)
+            results, sources = operands[::2], operands[1::2]
+            for span in code.spans(columns, _LINE):
+                if span.count is None:
+                    _prefetch(code, sources[0], span.start + columns)
+                    lines = _unzipped(code, sources[0], span.start, len(results))
+                else:
+                    lines = [source[span] for source in sources]
+                for result, line in zip(results, lines, strict=False):
+                    result[span] = line
+
+
+def _prefetch(code: Code, source: Row, start: Num) -> None:
+    """Of the next block. The calls that share a cache line of each column share the columns out."""
+    own = (source.address_of(start) >> 4) & (UNZIPPED - 1)
+    for column in range(0, _LINE, UNZIPPED):
+        code.prefetch(source.address_of(start + own + column))
+
+
+def _unzipped(code: Code, source: Row, start: Num, count: int) -> list[Num]:
+    """Squares of `UNZIPPED` columns lie side by side in the vectors, and turn at once."""
+    places = (source.address_of(start + column) for column in range(_LINE))
+    groups = (code.load(place, source.slot.dtype, 0, count) for place in places)
+    parts = [group.shuffle(group, [i % count for i in range(UNZIPPED)]) for group in groups]
+    return _transposed([_joined(parts[column::UNZIPPED]) for column in range(UNZIPPED)])
+
+
+def _joined(parts: list[Num]) -> Num:
+    if len(parts) == 1:
+        return parts[0]
+    low, high = _joined(parts[: len(parts) // 2]), _joined(parts[len(parts) // 2 :])
+    return low.shuffle(high, [*range(2 * low.lanes)])
+
+
 def _indices(span: Span) -> list[Num]:
     count = span.count
     return [
@@ -40,9 +92,9 @@ def _indices(span: Span) -> list[Num]:
 
 def _transposed(rows: list[Num]) -> list[Num]:
     """Exchange the off-diagonal quarters of ever larger squares."""
-    side, size = len(rows), 1
+    side, lanes, size = len(rows), rows[0].lanes, 1
     while size < side:
-        upper = [side + j - size if j & size else j for j in range(side)]
+        upper = [lanes + j - size if j & size else j for j in range(lanes)]
         lower = [pick + size for pick in upper]
         rows = [
             rows[i - size].shuffle(rows[i], lower)
