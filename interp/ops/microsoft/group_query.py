@@ -10,6 +10,7 @@ from interp.ops.elementwise.arithmetic import Max, Min
 from interp.ops.elementwise.functions import Tanh
 from interp.ops.layout.gather import Gather
 from interp.ops.microsoft.base import common_dtype
+from interp.ops.microsoft.cache import WrittenCache
 from interp.ops.microsoft.scores import ContribAttention, indices, restricted
 from interp.ops.nn.heads import checked_scores_shape, grouped_matmul, merge_heads, split_heads
 from interp.ops.nn.normalization import RMSNormalization
@@ -166,17 +167,12 @@ def _at_most(counts: Tensor, limit: Tensor | Dim) -> Tensor:
 
 
 def _written(past: Tensor | None, new: Tensor, starts: Tensor, places: Tensor) -> Tensor:
-    """Each row's past up to its start, then its new tokens, then zeros."""
-    batch, heads, length, size = new.shape
+    batch, heads, _, size = new.shape
     if past is None:
         past = full((batch, heads, 0, size), 0, new.dtype)
     require_rank(past.type, 4, "the past")
     _, _, kept, _ = require_shape(past.type, (batch, heads, past.shape[2], size), "the past")
-    stored = kept + length + 1
-    sources = concat([past, new, full((batch, heads, 1, size), 0, new.dtype)], 2)
-    chosen = where(places < _at_most(starts, kept), places, Min()(places - starts, length) + kept)
-    first_rows = indices(batch * heads).reshape(batch, heads, 1) * stored
-    return Gather()(sources.reshape(batch * heads * stored, size), first_rows + chosen.unsqueeze(1))
+    return WrittenCache()(past, new, _at_most(starts, kept), places)
 
 
 def _for_places(bias: Tensor, places: Tensor, shape: Shape) -> Tensor:
