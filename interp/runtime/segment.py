@@ -12,6 +12,7 @@ from interp.ops.control.base import known_truth
 from interp.ops.control.branch import If
 from interp.ops.layout.reshape import Identity
 from interp.ops.semantics import blame, infer_types
+from interp.passes.cache_lengths import with_cache_lengths_as_sizes
 from interp.passes.dequantization import with_dequantized_products
 from interp.passes.journal import note_stage
 from interp.passes.order import ordered
@@ -77,6 +78,7 @@ def _sweep(
     graph: Graph, simplifier: Simplifier, typed: dict[Value, Value]
 ) -> tuple[list[Node], list[Node]]:
     """Add to `typed` all that can be settled. Return the frontier, and the nodes behind it."""
+    graph = with_cache_lengths_as_sizes(graph)
     for value in graph.values():
         if value.constant is not None and value not in typed:
             typed[value] = _given(value.type, simplifier)

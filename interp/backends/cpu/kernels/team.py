@@ -104,7 +104,7 @@ def run_steps(run: Run, call_address: int, arena: int) -> int:
     while index < run.steps and status == 0 and now <= pause_at:
         step = elements(address(table) + 8 * (HEAD_WORDS + STEP_WORDS * index), np.int64)
         tasks, began = min(step[TASKS] - first, wave), now
-        if threads > 1 and tasks > 1:
+        if threads > 1 and step[TASKS] > 1:  # Counting a task as done fences its streamed stores.
             status = _share_out(run.team, address(step), first, tasks, min(threads, tasks))
         else:
             for task in range(first, first + tasks):
