@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from interp.backends.cpu.builder import Builder
+from interp.backends.cpu.epilogues import Finish
 from interp.backends.cpu.machine import Machine
-from interp.backends.cpu.products import Finish
 from interp.backends.cpu.routines.dots import BFLOAT16S, UINT16
 from interp.backends.cpu.rule import RULES
 from interp.backends.cpu.words import WordProduct, fits_words

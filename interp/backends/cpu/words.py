@@ -11,8 +11,9 @@ from typing import TypeAlias
 import numpy as np
 
 from interp.backends.cpu.builder import Builder
+from interp.backends.cpu.epilogues import Finish
 from interp.backends.cpu.images import fits_kernel
-from interp.backends.cpu.products import Finish, launch_product
+from interp.backends.cpu.products import launch_product
 from interp.backends.cpu.routines.dots import Dot, DotTile
 from interp.backends.cpu.rules.matmul import contraction_of
 from interp.backends.cpu.rules.windows import direct_contraction

@@ -10,7 +10,7 @@ import numpy as np
 
 from interp.backends.cpu.blocked import are_fixed_weights
 from interp.backends.cpu.builder import Builder
-from interp.backends.cpu.products import Finish
+from interp.backends.cpu.epilogues import Finish
 from interp.backends.cpu.routines import dots
 from interp.backends.cpu.routines.dots import INT16, Dot
 from interp.backends.cpu.rule import rule

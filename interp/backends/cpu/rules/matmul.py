@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from interp.backends.cpu.builder import Builder
-from interp.backends.cpu.products import FEW_ROWS, Contraction, Finish, launch_product, matrix_rows
+from interp.backends.cpu.epilogues import Finish
+from interp.backends.cpu.products import FEW_ROWS, Contraction, launch_product, matrix_rows
 from interp.backends.cpu.routines.few_rows import FewRowsTile
 from interp.backends.cpu.routines.tiles import ProductTile
 from interp.backends.cpu.rule import rule
