@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from interp.ir.dims import Dim, Expr, at_least, differ, evaluate
+from interp.ir.dims import Dim, Expr, at_least, differ, evaluate, maximum
 from interp.ir.errors import ShapeError
 
 
@@ -26,6 +26,9 @@ class Condition(NamedTuple):
         except (KeyError, ZeroDivisionError):
             return False
         return value == 0 if self.exact else value >= 0
+
+    def opposite(self) -> "Condition":
+        return Condition(maximum(self.dim, -self.dim) - 1 if self.exact else -self.dim - 1, False)
 
 
 @dataclass
@@ -91,11 +94,18 @@ def assume_at_least(dim: Dim, least: Dim) -> bool:
 
 
 def _bet(condition: Condition) -> bool:
+    """A refusal is recorded too, so a plan serves only sizes for which it would be made alike.
+
+    Otherwise the last bits of a result would depend on which sizes came first.
+    """
     conditions = _current.get()
-    if conditions is None or conditions.sizes is None or not condition.holds(conditions.sizes):
+    if conditions is None or conditions.sizes is None:
         return False
-    _record(condition)
-    return True
+    is_won = condition.holds(conditions.sizes)
+    outcome = condition if is_won else condition.opposite()
+    if isinstance(outcome.dim, Expr) and outcome.holds(conditions.sizes):
+        _record(outcome)
+    return is_won
 
 
 def may_assume() -> bool:

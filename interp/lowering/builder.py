@@ -18,6 +18,8 @@ from interp.lowering.view import Buffer, View
 from interp.ops.operator import Operator
 from interp.runtime.backend import Sizes
 
+_LARGE = 1 << 12
+
 
 class Builder(ABC):
     joins_in_place: ClassVar[bool] = False
@@ -119,13 +121,24 @@ class Builder(ABC):
 
     def order(self, view: View) -> list[int]:
         """The axes, from the slowest to the fastest."""
-        return sorted(range(view.rank), key=lambda axis: -abs(self.estimate(view.strides[axis])))
+        # Beside an axis that has one element in this run, only larger sizes tell strides apart.
+        keys = [(-abs(self.estimate(each)), -abs(self.nominal(each))) for each in view.strides]
+        return sorted(range(view.rank), key=keys.__getitem__)
+
+    def nominal(self, dim: Dim, size: int = _LARGE) -> int:
+        """With each symbol at `size`. It is the same whichever run the plan is made for."""
+        return _evaluated(dim, dict.fromkeys(self._sizes, size))
 
     def typical(self, dim: Dim) -> int:
         """Its size in the run that the plan is made for."""
         return evaluate(dim, self._sizes)
 
     def estimate(self, dim: Dim) -> int:
-        with suppress(ZeroDivisionError):
-            return evaluate(dim, self._typical)
-        return 1
+        """A choice that follows it must not change how results are rounded."""
+        return _evaluated(dim, self._typical)
+
+
+def _evaluated(dim: Dim, sizes: Sizes) -> int:
+    with suppress(ZeroDivisionError):
+        return evaluate(dim, sizes)
+    return 1

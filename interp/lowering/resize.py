@@ -44,7 +44,7 @@ def lower_resize(
     y, taps = x.transposed(order), _taps(node)
     changed = [axis for axis in order[::-1] if factors[axis] != 1]
     # Axes that shrink go first, which leaves less work for the others.
-    for axis in sorted(changed, key=lambda a: build.estimate(shape[a] - x.shape[a]) > 0):
+    for axis in sorted(changed, key=lambda a: build.nominal(shape[a] - x.shape[a]) > 0):
         table = _table(build, taps, axis, (shape[axis], _TAPS[op.mode]))
         y = resampled(build, y, order.index(axis), *table)
     y = y.transposed([order.index(axis) for axis in range(x.rank)])
@@ -62,7 +62,7 @@ def _whole_factors(build: Builder, node: Node) -> list[int | None]:
     before, after = node.operands[0].tensor.shape, node.outputs[0].tensor.shape
     factors: list[int | None] = [1] * len(before)
     for i, axis in enumerate(checked_axes(op.axes or range(len(before)), len(before))):
-        factor = build.estimate(after[axis] // before[axis])
+        factor = build.nominal(after[axis] // before[axis])
         if scales and scales.constant is not None:
             is_exact = scales.constant[i] == factor
         else:

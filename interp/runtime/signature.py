@@ -61,8 +61,9 @@ def ladder(sizes: Mapping[str, int]) -> Iterator[dict[str, int]]:
 
 
 def conditions_of(fixed: Mapping[str, int], sizes: Mapping[str, int]) -> list[Condition]:
-    """That the fixed symbols have their sizes, and that the others are not 0."""
-    return [Condition(symbol(name) - fixed.get(name, 1), exact=name in fixed) for name in sizes]
+    """That the fixed symbols have their sizes, and that the ladder would not fix the others."""
+    least = 2 if 1 in fixed.values() else 1
+    return [Condition(symbol(name) - fixed.get(name, least), exact=name in fixed) for name in sizes]
 
 
 def with_sizes(type_: Type, fixed: Mapping[str, int]) -> Type:

@@ -23,8 +23,6 @@ from interp.backends.cpu.weights import Packed, tile_height
 from interp.ir.dims import Dim
 from interp.lowering.view import View, merged
 
-__all__ = ["FEW_ROWS", "Contraction", "Finish", "launch_product", "matrix_rows"]
-
 FEW_ROWS = 3
 _MAX_ROWS = 36 * TILE_ROWS
 _MAX_CHUNK = 768
@@ -53,7 +51,7 @@ class Contraction:
     arrange: Callable[[View], View]
     """From a view of the result's shape, in that order, to [*outer, rows, columns]."""
     few_rows_tile: Routine | None = None
-    """Takes the place of `tile` in a run whose matrices have `FEW_ROWS` rows at most."""
+    """Takes the place of `tile` in a run in which `FEW_ROWS` rows at most meet each weight."""
     stores_in_order: bool = False
     """Whether the tile only writes its sums, row by row. Spare columns may then overlap a row."""
 
@@ -73,7 +71,10 @@ def launch_product(build: Builder, c: Contraction, finish: Finish, name: str) ->
     extents = grid.matrices, grid.rows, grid.columns, c.windows.taps, c.depth
     tasks, scratch, *blocking = derive(_blocks, 7, *extents, width, pitch, threads)
     tiles = build.routine(c.tile), build.routine(c.few_rows_tile or c.tile)
-    routines = *derive(_tile_for, 1, grid.rows, *tiles), epilogue
+    # The tiles round differently, so it must not matter whether a batch was made one tall matrix.
+    shares_weights = all(dim == 1 for dim in c.weights.view.shape[:-2])
+    rows = grid.rows * (grid.matrices if shares_weights else 1)
+    routines = *derive(_tile_for, 1, rows, *tiles), epilogue
     arguments = Product(grid, c.windows, c.depth, width, height, Blocking(*blocking), *routines)
     build.launch(product, arguments, tasks, scratch=scratch, name=name)
     return result

@@ -15,7 +15,8 @@ from interp.backends.cpu.routines.transform import Transform
 from interp.backends.cpu.steps import derive
 from interp.backends.cpu.sweeps import grid_of
 from interp.backends.cpu.weights import filter_panel_width, tile_height
-from interp.backends.cpu.winograd.costs import Extent, Work, blocks, fastest
+from interp.backends.cpu.winograd.classes import fastest_in_class
+from interp.backends.cpu.winograd.costs import Work, blocks
 from interp.backends.cpu.winograd.rectifiers import rectified
 from interp.backends.cpu.winograd.schemes import Scheme, scheme
 from interp.ir.dims import Dim, minimum
@@ -54,11 +55,7 @@ def plan_winograd(build: Builder, node: Node) -> Work | None:
         tile_height(build, width),
         lanes,
     )
-    y, x = (
-        Extent(build.typical(a.count), build.typical(a.kernel), a.stride, a.dilation)
-        for a in in_space(window)[1:]
-    )
-    work = fastest(build.typical(node.operands[0].tensor.shape[0]), y, x, model)
+    work = fastest_in_class(build, node.operands[0].tensor.shape[0], window, model)
     return None if work is None or _must_be_exact(weights) else work
 
 
