@@ -100,3 +100,30 @@ def test_layers_share_what_is_derived_from_their_mask():
     proto = text_model("float[1, 2, s, 8] x, float[s, s] m", body)
     _, kernels = check(proto, {"x": normal(1, 2, 20, 8), "m": normal(20, 20)}, atol=1e-5)
     assert [kernels.count(name) for name in ("attention", "horizon", "transposition")] == [2, 1, 1]
+
+
+def _decoder_layers(dtype="float"):
+    layer = "com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=2>"
+    body = f"""a, k1, v1 = {layer}(x, x, x, past, past, last, total);
+        y, k2, v2 = {layer}(a, x, x, past, past, last, total)"""
+    inputs = f"{dtype}[b, s, 48] x, {dtype}[b, 2, p, 24] past, int32[b] last, int32 total"
+    return text_model(inputs, body, "y k1 v2")
+
+
+def _tokens(length, kept, totals, dtype=np.float32):
+    batch, total = len(totals), np.array(max(totals), np.int32)
+    x, past = normal(batch, length, 48, dtype=dtype), normal(batch, 2, kept, 24, dtype=dtype)
+    return {"x": x, "past": past, "last": np.int32(totals) - 1, "total": total}
+
+
+def test_a_cache_grows_or_is_a_buffer_of_any_length():
+    steps = [(1, 5, [6]), (1, 1500, [1501, 683]), (3, 1500, [684, 3]), (4, 2, [2, 6]), (4, 0, [4])]
+    check(_decoder_layers(), *(_tokens(*step) for step in steps), all_native=False, atol=1e-5)
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("float", np.float32), ("float16", np.float16)])
+def test_only_one_step_waits_for_the_length_of_the_caches(name, dtype):
+    feeds, tolerance = _tokens(1, 5, [6], dtype), 10 * np.finfo(dtype).eps
+    _, kernels = check(_decoder_layers(name), feeds, all_native=False, atol=tolerance)
+    assert kernels.count("numpy") == 1
+    assert "write_cache" in kernels
