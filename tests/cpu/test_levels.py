@@ -90,13 +90,14 @@ def test_routines_of_convolutions_compile(target, monkeypatch):
 @pytest.mark.parametrize("target", [AVX512, NEON], ids=lambda target: target.level.name)
 def test_routines_of_transformers_compile(target, monkeypatch):
     body = """p = MatMul(x, w); a = Attention(p, p, p, m); y = Relu(a); n = Cast<to=7>(m);
-        z = ReduceSum(n)"""
-    model = text_model("float[1, 2, s, 9] x, float[s, s] m", body, "y z", w=quarters(9, 21))
+        z = ReduceSum(n); u, v = Split<axis=1, num_outputs=2>(zipped)"""
+    inputs = "float[1, 2, s, 9] x, float[s, s] m, float[300, 2] zipped"
+    model = text_model(inputs, body, "y z u v", w=quarters(9, 21))
     monkeypatch.setattr(sweeps, "_STREAMED_BYTES", 1)
-    feeds = {"x": quarters(1, 2, 7, 9), "m": quarters(7, 7)}
+    feeds = {"x": quarters(1, 2, 7, 9), "m": quarters(7, 7), "zipped": quarters(300, 2)}
     routines = _routines(target.level, monkeypatch, model, feeds)
     names = """fewrowstile singlequery stridedtiles weighing settling horizon magnitude streaming
-        prefetching reduceintegers"""
+        prefetching reduceintegers unzipping"""
     assert {routine.name for routine in routines} >= set(names.split())
     for routine in routines:
         _assert_compiles(routine, target)

@@ -116,11 +116,11 @@ def _panels(build: Builder, weights: BlockedWeights, tile: CodeTile, block: int)
     ]
 
     def make() -> Array:
-        blocks, octets = -(-weights.depth // block), weights.octets()
+        blocks, octets = ceil_div(weights.depth, block), weights.octets()
         owners = np.arange(blocks) * block // weights.block_size
         signs = sum(middle << shift for shift in range(0, 8, weights.bits))
         length = block * weights.bits // 8
-        shape = (-(-len(octets) // width), blocks, len(header) + length // 4, width)
+        shape = (ceil_div(len(octets), width), blocks, len(header) + length // 4, width)
         panels = aligned_bytes(4 * math.prod(shape)).view(FLOAT32).reshape(shape)
         for left, panel in zip(range(0, len(octets), width), panels, strict=True):
             part = octets[left : left + width, : blocks * length]

@@ -115,7 +115,7 @@ def _streaming(build: Builder, routine: Routine, result: View, count: int) -> De
         return 0
     if build.estimate(size) < _STREAMED_BYTES:
         return 0
-    address = build.routine(Streaming(routine))
+    address = build.routine(Streaming(routine.slots, routine))
     return derive(_if_vast, 1, address, size, result.shape[-1] * result.dtype.itemsize)[0]
 
 

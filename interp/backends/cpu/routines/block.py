@@ -46,22 +46,22 @@ class Row:
 
 
 class Block:
+    """Each table has a word for each operand."""
+
     row_type = Row
 
     def __init__(self, code: Code, slots: tuple[Slot, ...], *tables: Num) -> None:
-        self._code, self._slots = code, slots
-        self._places = [[code.word(table, i) for table in tables] for i in range(len(slots))]
-
-    def row_stride(self, operand: int) -> Num:
-        return self._places[operand][1]
+        self._code, self._slots, self.tables = code, slots, tables
+        self.origins, self.row_strides, self.column_strides = (
+            [code.word(table, i) for i in range(len(slots))] for table in tables
+        )
 
     def row(self, index: Index) -> list[Row]:
         """That row of each operand."""
+        places = zip(self._slots, self.origins, self.row_strides, self.column_strides, strict=True)
         return [
             self.row_type(self._code, slot, origin + row_stride * index, column_stride)
-            for slot, (origin, row_stride, column_stride) in zip(
-                self._slots, self._places, strict=True
-            )
+            for slot, origin, row_stride, column_stride in places
         ]
 
 

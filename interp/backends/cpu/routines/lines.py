@@ -67,27 +67,18 @@ class LineRoutine(BlockRoutine):
 
 @dataclass(frozen=True)
 class Softmax(LineRoutine):
-    """Of `x * scale + mask`, where there are such operands."""
-
-    zero_masked_rows: bool = False
-
-    def line(self, code: Code, count: Num, y: Row, x: Row, *scale_and_mask: Row) -> None:
-        def score(span: Span) -> Num:
-            value = x[span]
-            for row, apply in zip(scale_and_mask, (operator.mul, operator.add), strict=False):
-                value = apply(value, row[span])
-            y[span] = value
+    def line(self, code: Code, count: Num, y: Row, x: Row) -> None:
+        def copied(span: Span) -> Num:
+            """A strided line is slow to read twice."""
+            y[span] = value = x[span]
             return value
 
         def weight(span: Span) -> list[Num]:
             y[span] = value = exp2_of_negative((y[span] - peak) * LOG2_E)
             return [value]
 
-        peak = peak_of(code, count, score)
-        if self.zero_masked_rows:
-            peak = where(peak.equals(-math.inf), 0, peak)
-        (total,) = sums(code, count, weight)
-        factor = 1 / total.at_least(1)  # The peak's own weight is 1, so only an empty sum is less.
+        peak = peak_of(code, count, copied)
+        factor = 1 / sums(code, count, weight)[0]
         for span in code.spans(count):
             y[span] = y[span] * factor
 

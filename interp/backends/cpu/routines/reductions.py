@@ -61,7 +61,7 @@ class ReduceAcross(BlockRoutine):
         combine, neutral = _COMBINE[self.kind]
         dtype = FLOAT64 if self.kind == "sum" else FLOAT32
         memory, (y, _, *divisor) = code.stack(ACROSS_COLUMNS * dtype.itemsize), block.row(0)
-        are_apart = abs(block.row_stride(1)) >= _STREAM_BYTES
+        are_apart = abs(block.row_strides[1]) >= _STREAM_BYTES
         for left in code.range(0, columns, ACROSS_COLUMNS):
             right, totals = columns.at_most(left + ACROSS_COLUMNS), memory - left * dtype.itemsize
             spans = partial(code.spans, right, line_lanes(code), left)

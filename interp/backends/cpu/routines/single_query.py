@@ -5,40 +5,36 @@ import operator
 from dataclasses import dataclass
 from functools import reduce
 
-from interp.backends.cpu.codegen.emit import Code, Routine, Span, Variable, across_lanes
+from interp.backends.cpu.codegen.emit import Code, Span, Variable, across_lanes
 from interp.backends.cpu.codegen.numbers import Num
-from interp.backends.cpu.routines.block import Block, Slot
+from interp.backends.cpu.routines.block import Block, BlockRoutine
 from interp.backends.cpu.routines.scores import FIRST_PEAK, Weighting, score, weight
 from interp.ir.dtypes import FLOAT32
 
 
 @dataclass(frozen=True)
-class SingleQuery(Routine):
-    """It is called like a `BlockRoutine`, with queries as rows and keys as columns.
+class SingleQuery(BlockRoutine):
+    """Rows are queries and columns are keys.
 
     The operands are the result, the queries, the keys and the values, whose elements are the starts
     of adjacent vectors; then the terms of the scores.
     """
 
-    slots: tuple[Slot, ...]
     key_size: int
     value_size: int
     weighting: Weighting
 
-    def emit(
-        self, code: Code, origins: Num, row_strides: Num, key_strides: Num, rows: Num, keys: Num
-    ) -> None:
-        block = Block(code, self.slots, origins, row_strides, key_strides)
-        key_stride, value_stride = code.word(key_strides, 2), code.word(key_strides, 3)
+    def sweep(self, code: Code, block: Block, rows: Num, columns: Num) -> None:
+        key_stride, value_stride = block.column_strides[2:4]
         key_parts, value_parts = _parts(code, self.key_size), _parts(code, self.value_size)
         for row in code.range(0, rows):
-            y, q, k, v = (code.word(origins, i) + row * code.word(row_strides, i) for i in range(4))
+            y, q, k, v = (block.origins[i] + row * block.row_strides[i] for i in range(4))
             query, terms = [part.load(q, FLOAT32) for part in key_parts], block.row(row)[4:]
             peak = Variable(code.number(FIRST_PEAK, FLOAT32))
             total, *sums = (
                 Variable(code.number(0, FLOAT32, code.lanes)) for _ in range(1 + len(value_parts))
             )
-            for span in code.spans(keys):
+            for span in code.spans(columns):
                 products = _products(span, query, key_parts, k, key_stride)
                 scores = span.masked(score(products, *(term[span] for term in terms)), -math.inf)
                 old_peak = peak.value

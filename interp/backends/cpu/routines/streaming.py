@@ -6,7 +6,7 @@ from functools import reduce
 
 from llvmlite import ir
 
-from interp.backends.cpu.codegen.emit import Code, Routine, Span
+from interp.backends.cpu.codegen.emit import Code, Span
 from interp.backends.cpu.codegen.numbers import Num
 from interp.backends.cpu.routines.block import Block, BlockRoutine, Row
 from interp.ir.dtypes import BOOL
@@ -15,7 +15,7 @@ _ALIGNMENT, _LEAST_STORE = 32, 16
 
 
 @dataclass(frozen=True)
-class Streaming(Routine):
+class Streaming(BlockRoutine):
     """Its results bypass the caches, so that memory is not read only to be overwritten.
 
     Such stores need a fence, which the atomic count of finished tasks provides.
@@ -23,21 +23,13 @@ class Streaming(Routine):
 
     routine: BlockRoutine
 
-    def emit(
-        self,
-        code: Code,
-        origins: Num,
-        row_strides: Num,
-        column_strides: Num,
-        rows: Num,
-        columns: Num,
-    ) -> None:
-        routine, tables = self.routine, (origins, row_strides, column_strides)
-        places = (code.word(table, i) for table in tables[:2] for i in routine.results)
+    def sweep(self, code: Code, block: Block, rows: Num, columns: Num) -> None:
+        places = (block.origins[i] | block.row_strides[i] for i in self.routine.results)
         is_aligned = (reduce(operator.or_, places) & (_ALIGNMENT - 1)).equals(0)
-        for condition, block in ((is_aligned, _StreamedBlock), (~is_aligned, Block)):
-            with code.when(condition):
-                routine.sweep(code, block(code, routine.slots, *tables), rows, columns)
+        with code.when(is_aligned):
+            self.routine.sweep(code, _StreamedBlock(code, self.slots, *block.tables), rows, columns)
+        with code.when(~is_aligned):
+            self.routine.sweep(code, block, rows, columns)
 
 
 class _StreamedRow(Row):

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from interp.backends.cpu.codegen.emit import Code, Routine, Span
+from interp.backends.cpu.codegen.emit import Code, Span
 from interp.backends.cpu.codegen.numbers import Num
-from interp.backends.cpu.routines.block import Block, BlockRoutine, Row
+from interp.backends.cpu.routines.block import Block, BlockRoutine, Row, Slot
 from interp.ir.dtypes import FLOAT32
 
 UNZIPPED = 4
@@ -13,21 +13,14 @@ _LINE = 16
 
 
 @dataclass(frozen=True)
-class Transposition(Routine):
-    """The source is adjacent down its columns. It is called like a `BlockRoutine`."""
+class Transposition(BlockRoutine):
+    """The source is adjacent down its columns."""
 
-    def emit(
-        self,
-        code: Code,
-        origins: Num,
-        row_strides: Num,
-        column_strides: Num,
-        rows: Num,
-        columns: Num,
-    ) -> None:
-        side = min(code.lanes, 8)
-        result, source = code.word(origins, 0), code.word(origins, 1)
-        result_stride, source_stride = code.word(row_strides, 0), code.word(column_strides, 1)
+    slots: tuple[Slot, ...] = (Slot(FLOAT32, "adjacent"), Slot(FLOAT32, "strided"))
+
+    def sweep(self, code: Code, block: Block, rows: Num, columns: Num) -> None:
+        side, (result, source) = min(code.lanes, 8), block.origins
+        result_stride, source_stride = block.row_strides[0], block.column_strides[1]
         for down in code.spans(rows, side):
             for across in code.spans(columns, side):
                 square = [down.load(source + i * source_stride, FLOAT32) for i in _indices(across)]

@@ -94,7 +94,7 @@ def _dequantized(build: Builder, node: Node, finish: Finish) -> View:
 def _octets(codes: Array, bits: int, least: int) -> Array:
     """Each column's codes, counted from `least` and packed."""
     unsigned, per_byte = codes.astype(INT8).view(UINT8) + UINT8.type(-least), 8 // bits
-    octets = np.zeros((-(-len(codes) // per_byte), codes.shape[1]), UINT8)
+    octets = np.zeros((ceil_div(len(codes), per_byte), codes.shape[1]), UINT8)
     for place in range(per_byte):
         part = unsigned[place::per_byte]
         octets[: len(part)] |= part << (place * bits)
