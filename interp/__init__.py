@@ -16,9 +16,10 @@ if TYPE_CHECKING:
     from interp import functions
     from interp.building import build
     from interp.custom import custom_op
+    from interp.interface import ValueInfo
     from interp.loading import load
     from interp.lod import LoDArray
-    from interp.model import Model, ValueInfo
+    from interp.model import Model
     from interp.ops.tensor import Tensor, full
     from interp.runtime.deadline import RunTimeoutError
     from interp.tools.batch.running import run_batch
@@ -65,7 +66,7 @@ _HOMES = {
     "load": "loading",
     "LoDArray": "lod",
     "Model": "model",
-    "ValueInfo": "model",
+    "ValueInfo": "interface",
     "RunTimeoutError": "runtime.deadline",
     "Tensor": "ops.tensor",
     "full": "ops.tensor",

@@ -7,11 +7,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from interp.inputs import convert_input
+from interp.interface import as_dim
 from interp.ir.errors import InputError, ModelError
 from interp.ir.graph import Graph, Value
 from interp.ir.source import Source
 from interp.ir.types import UNKNOWN, TensorType
-from interp.model import Model, as_dim
+from interp.model import Model
 from interp.ops.literals import as_dtype
 from interp.ops.registry import qualified_name
 from interp.ops.tensor import Operand

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from interp.hub import HUB_SCHEME
+from interp.interface import ValueInfo
 from interp.ir.dtypes import STRING
 from interp.ir.errors import DeviceError, Error, FormatError, InputError, UnsupportedError
 from interp.ir.types import OptionalType
 from interp.loading import load
-from interp.model import Model, ValueInfo
+from interp.model import Model
 from interp.names import suggestion
 from interp.onnxruntime.binding import IOBinding
 from interp.onnxruntime.capi import onnxruntime_pybind11_state as errors

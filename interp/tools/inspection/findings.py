@@ -8,13 +8,14 @@ from functools import cached_property
 from numbers import Integral
 from typing import Any
 
+from interp.interface import ValueInfo
 from interp.ir.dims import Dim, is_data_dependent, symbols_of
 from interp.ir.errors import InputError
 from interp.ir.printable import one_line
 from interp.ir.printer import show_graph
 from interp.ir.types import UNKNOWN, is_known, without_contents
 from interp.loading import load
-from interp.model import Model, ValueInfo
+from interp.model import Model
 from interp.ops.unreadable import tolerating
 from interp.passes.journal import Fusion
 from interp.runtime.backend import StepInfo
