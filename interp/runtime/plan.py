@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
-from interp.ir.conditions import Condition
+from interp.ir.conditions import Condition, collecting_conditions
 from interp.ir.errors import Error, InputError
 from interp.ir.graph import Graph, Node, Value
-from interp.ir.types import UNKNOWN, Data, TensorType, Type, bound_symbols
+from interp.ir.types import UNKNOWN, Data, TensorType, Type, bound_symbols, join, without_contents
+from interp.ops.semantics import infer_types
 from interp.passes.simplify import is_fully_known
 from interp.runtime.backend import Backend, Runner, Sizes, StepInfo
 from interp.runtime.cache import Recent
@@ -18,6 +20,7 @@ from interp.runtime.locks import fork_safe_lock
 from interp.runtime.recording import recorded
 from interp.runtime.segment import Segment, plan_segment
 from interp.runtime.signature import Fitter, conditions_of, ladder, with_sizes
+from interp.shapes.infer import infer_outputs
 
 _MAX_VARIANTS = 16
 _MAX_BINDINGS = 64
@@ -83,10 +86,10 @@ class _FrontierStep:
     def __init__(self, node: Node, types: Mapping[Value, Type], backend: Backend) -> None:
         self._node, self._runner = node, backend.node_runner(node)
         captured = node.operands[len(node.operands) - getattr(node.op, "captured", 0) :]
-        hints = [_if_constant(types[value]) for value in captured]
+        hints = [_hint(types[value]) for value in captured]
         self._bodies = {
-            body: Plan(body, [UNKNOWN] * (len(body.inputs) - len(hints)) + hints, backend)
-            for body in node.op.bodies
+            body: Plan(body, [*own[: len(own) - len(hints)], *hints], backend)
+            for body, own in _body_inputs(node, types).items()
         }
 
     @property
@@ -104,8 +107,26 @@ class _FrontierStep:
         return self._bodies[body](inputs)
 
 
-def _if_constant(type_: Type) -> Type:
-    return type_ if isinstance(type_, TensorType) and type_.value is not None else UNKNOWN
+def _hint(type_: Type) -> Type:
+    """A constant's contents hold in every run. Shapes are checked against the data."""
+    if not isinstance(type_, TensorType):
+        return UNKNOWN
+    return type_.without_contents() if type_.value is None else type_
+
+
+def _body_inputs(node: Node, types: Mapping[Value, Type]) -> dict[Graph, list[Type]]:
+    """The shapes that inference expects each subgraph to be run on."""
+    expected: dict[Graph, list[Type]] = {}
+
+    def infer(body: Graph, inputs: Sequence[Type]) -> list[Type]:
+        shapes = [_hint(without_contents(type_)) for type_ in inputs]
+        expected[body] = list(map(join, expected.get(body, shapes), shapes))
+        return infer_outputs(body, inputs)
+
+    if node.op.bodies:
+        with suppress(Error), collecting_conditions():
+            infer_types(node.op, [types[v] if v else None for v in node.inputs], infer)
+    return {body: expected.get(body, [UNKNOWN] * len(body.inputs)) for body in node.op.bodies}
 
 
 class _Variant(NamedTuple):

@@ -15,11 +15,11 @@ from interp.ir.types import UNKNOWN, Data, TensorType, Type, is_array
 class Fitter:
     """Gives data its expected type where it fits.
 
-    A size of which nothing fitting was said counts as fixed until a run brings another.
+    A size of which nothing fitting was said gets a symbol, even while it has never changed. A plan
+    for fixed sizes may round differently.
     """
 
     def __init__(self) -> None:
-        self._first: dict[tuple[Value, int], int | None] = {}
         self._symbols: defaultdict[tuple[Value, int], Dim] = defaultdict(unknown_dim)
 
     def fit(self, value: Value, expected: Type, data: Data, sizes: dict[str, int]) -> Type:
@@ -38,9 +38,6 @@ class Fitter:
         return expected if dims == expected.dims else expected.with_shape(dims)
 
     def _own(self, place: tuple[Value, int], size: int, sizes: dict[str, int]) -> Dim:
-        if self._first.setdefault(place, size) == size:
-            return size
-        self._first[place] = None
         sizes[str(self._symbols[place])] = size
         return self._symbols[place]
 
