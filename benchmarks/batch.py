@@ -18,7 +18,7 @@ import click
 import numpy as np
 
 import interp
-from interp.tools.timing import peak_memory
+from interp.tools.profiling.timing import peak_memory
 from models.catalogue import CATALOGUE
 from models.inputs import sentences
 

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 import interp
+from interp.tools.units import show_seconds
 
 from .options import feeding, input_options, json_option, model_options, seconds_option
 from .terminal import show_json, show_table, showing_compilation
@@ -32,7 +33,7 @@ def bench(
 
     MODEL and its inputs are given as for `interp run`.
     """
-    from interp.tools.timing import peak_memory, time_once, time_warm
+    from interp.tools.profiling.timing import peak_memory, time_once, time_warm
 
     with showing_compilation():
         start = time.perf_counter()
@@ -50,7 +51,7 @@ def bench(
     show_table(
         [
             *((f"input {name}", type_) for name, type_ in feeds.types().items()),
-            *((name.replace("_", " "), f"{1e3 * value:,.3f} ms") for name, value in times.items()),
+            *((name.replace("_", " "), show_seconds(value)) for name, value in times.items()),
             ("warm runs", f"{len(warm.seconds):,}"),
             ("peak memory", f"{peak_memory() / 2**20:,.0f} MiB"),
         ]

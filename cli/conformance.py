@@ -86,7 +86,7 @@ def conformance(
     from interp.tools.conformance.gradients import differentiable
     from interp.tools.conformance.report import Report
     from interp.tools.conformance.runner import run_cases, select_cases
-    from interp.tools.files import require_writable
+    from interp.tools.writing.files import require_writable
 
     settings = Settings(**options)
     if settings.backend and (settings.threads or settings.gradients or not settings.optimize):

@@ -55,7 +55,7 @@ def convert(
       interp convert model.onnx --from /pool/out --to logits -o head.onnx
     """
     from interp.tools.debugging.extraction import load_part
-    from interp.tools.files import require_writable
+    from interp.tools.writing.files import require_writable
 
     if out.suffix.lower() in _OTHER_FORMATS:
         raise click.BadParameter(f"{out} would be an ONNX file under another name", param_hint="-o")

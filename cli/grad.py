@@ -63,10 +63,10 @@ def grad(
       interp grad model.onnx -i image=cat.npy --of 'logits[281]' --wrt conv5 --saliency cam.png
       interp grad model.onnx --wrt fc.weight --check
     """
-    from interp.tools.archives import write_archive
-    from interp.tools.gradient_check import check_gradients
-    from interp.tools.selection import Selection
+    from interp.tools.gradients.checking import check_gradients
+    from interp.tools.gradients.selection import Selection
     from interp.tools.summary import describe, summarise
+    from interp.tools.writing.archives import write_archive
 
     if saliency:
         _prepare_picture(saliency)
@@ -107,8 +107,8 @@ def grad(
 
 
 def _prepare_picture(path: Path) -> None:
-    from interp.tools.files import require_writable
-    from interp.tools.saliency import require_pillow
+    from interp.tools.gradients.saliency import require_pillow
+    from interp.tools.writing.files import require_writable
 
     if path.suffix.lower() != ".png":
         raise click.BadParameter(f"{path} must end in .png", param_hint="--saliency")
@@ -117,7 +117,7 @@ def _prepare_picture(path: Path) -> None:
 
 
 def _draw(path: Path, model: interp.Model, data: dict[str, Any], grads: dict[str, Any]) -> None:
-    from interp.tools.saliency import backdrop, grad_cam, image_saliency, write_picture
+    from interp.tools.gradients.saliency import backdrop, grad_cam, image_saliency, write_picture
 
     if len(grads) != 1:
         raise click.UsageError(f"--saliency draws one gradient: choose of {', '.join(grads)}")

@@ -16,7 +16,7 @@ import interp
 from .terminal import note
 
 if TYPE_CHECKING:
-    from interp.tools.feeds import Feeds
+    from interp.tools.reading.feeds import Feeds
 
 _Command: TypeAlias = Callable[..., Any]
 _Decorator: TypeAlias = Callable[[_Command], _Command]
@@ -67,7 +67,7 @@ def seconds_option(name: str, default: float, text: str) -> _Decorator:
 
 def _check_archive(_: click.Context, __: click.Parameter, out: Path | None) -> Path | None:
     if out:
-        from interp.tools.files import require_writable
+        from interp.tools.writing.files import require_writable
 
         if out.suffix.lower() in (".npy", ".json", ".pb", ".onnx"):
             raise click.BadParameter(f"{out} would be a .npz file under another name")
@@ -208,7 +208,7 @@ def feeding(
     model: interp.Model, inputs: Sequence[str], dims: dict[str, int], seed: int
 ) -> Iterator[Feeds]:
     """The data that `data_options` ask for. A failure inside says what of it was made up."""
-    from interp.tools.feeds import gather_feeds
+    from interp.tools.reading.feeds import gather_feeds
     from interp.tools.reading.images import ImageOptions
 
     images = ImageOptions.of(**image_arguments())

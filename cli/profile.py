@@ -15,7 +15,7 @@ from .report import check_writable, report_option
 from .terminal import show_json, show_section, show_table, showing_compilation
 
 if TYPE_CHECKING:
-    from interp.tools.profiling import Cost
+    from interp.tools.profiling.profile import Cost
 
 _HEADINGS = "ms", "share", "GFLOP/s", "MiB moved", "calls", "tasks"
 _MAX_FUSED = 4
@@ -57,7 +57,7 @@ def profile(
     MODEL and its inputs are given as for `interp run`. The steps are those of the real plan, so a
     fused step counts for its dearest node.
     """
-    from interp.tools.profiling import profile
+    from interp.tools.profiling.profile import profile
 
     with showing_compilation():
         model = interp.load(source, **engine)

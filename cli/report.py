@@ -9,7 +9,7 @@ from .options import OUTPUT_FILE
 
 def check_writable(_: click.Context, __: click.Parameter, out: Path | None) -> Path | None:
     if out:
-        from interp.tools.files import require_writable
+        from interp.tools.writing.files import require_writable
 
         if out.suffix.lower() in (".onnx", ".pdmodel", ".pdiparams", ".npy", ".npz", ".pb"):
             raise click.BadParameter(f"{out} is the name of a model or of its data")

@@ -78,9 +78,9 @@ def run(
       interp run model.onnx --dim batch=4 --output "*/Softmax*" --check-finite
       interp run inference.pdmodel -i words=ids.npy -i "words@LOD=[[0, 2, 5]]"
     """
-    from interp.tools.archives import write_archive
     from interp.tools.classes import read_labels, top_of_outputs
     from interp.tools.summary import describe
+    from interp.tools.writing.archives import write_archive
 
     names = read_labels(labels) if labels else None
     with showing_compilation():

@@ -27,10 +27,10 @@ if TYPE_CHECKING:
     from interp.tools.debugging.comparing import compare
     from interp.tools.debugging.finite import check_finite
     from interp.tools.inspection.findings import inspect
-    from interp.tools.optimizers import SGD, AdamW
-    from interp.tools.profiling import profile
+    from interp.tools.profiling.profile import profile
     from interp.tools.reading.arguments import read_inputs
-    from interp.tools.training import Trainer
+    from interp.tools.training.optimizers import SGD, AdamW
+    from interp.tools.training.trainer import Trainer
 
 __version__ = "0.1.0"
 __all__ = [
@@ -74,14 +74,14 @@ _HOMES = {
     "build": "building",
     "read_inputs": "tools.reading.arguments",
     "inspect": "tools.inspection.findings",
-    "profile": "tools.profiling",
+    "profile": "tools.profiling.profile",
     "check_finite": "tools.debugging.finite",
     "compare": "tools.debugging.comparing",
     "top_classes": "tools.classes",
     "run_batch": "tools.batch.running",
-    "Trainer": "tools.training",
-    "SGD": "tools.optimizers",
-    "AdamW": "tools.optimizers",
+    "Trainer": "tools.training.trainer",
+    "SGD": "tools.training.optimizers",
+    "AdamW": "tools.training.optimizers",
 }
 
 if not TYPE_CHECKING:

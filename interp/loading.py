@@ -39,7 +39,7 @@ def load(
     files, and follows `paddle_rules`: "classic", "current" or "auto". `precision` lets float32
     products round their operands: to "bfloat16" on a CPU, or to "tf32" on a GPU.
     """
-    if paddle_rules not in PADDLE_RULES:
+    if not (isinstance(paddle_rules, str) and paddle_rules in PADDLE_RULES):
         choices = ", ".join(map(repr, PADDLE_RULES))
         raise ModelError(f"paddle_rules must be one of {choices}, but is {paddle_rules!r}")
     weights = None if folder is None else _folder(folder)

@@ -17,11 +17,7 @@ from interp.ir.dtypes import is_float
 from interp.ir.errors import InputError, ShapeError
 from interp.ir.graph import Graph, Value
 from interp.ir.source import Source
-from interp.ir.types import (
-    Data,
-    Type,
-    type_of,
-)
+from interp.ir.types import Data, Type, type_of
 from interp.lod import with_lod
 from interp.names import Names, as_names
 from interp.runtime.backend import Backend, Settings
@@ -32,7 +28,7 @@ from interp.runtime.results import owned
 from interp.runtime.shortcuts import Shortcuts
 from interp.runtime.steering import SteeredPlans
 from interp.shapes.infer import infer_graph
-from interp.tools.saving import Saved, save_model
+from interp.tools.writing.saving import Saved, save_model
 
 if TYPE_CHECKING:
     from interp.autodiff.gradient_source import GradientSource

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from interp.ir.errors import InputError
-from interp.ir.graph import Node, Value
+from interp.ir.graph import Node, Value, with_subgraphs
 from interp.ir.source import Source
 
 
@@ -57,11 +57,8 @@ class Names:
 
 
 def _holds(node: Node, name: str) -> bool:
-    return any(
-        any(value.name == name for value in body.values())
-        or any(_holds(inner, name) for inner in body.nodes)
-        for body in node.op.bodies
-    )
+    graphs = (graph for body in node.op.bodies for graph in with_subgraphs(body))
+    return any(value.name == name for graph in graphs for value in graph.values())
 
 
 def as_names(given: Iterable[str]) -> tuple[str, ...]:

@@ -127,6 +127,22 @@ class Graph:
         return Graph(list(inputs), kept[::-1], list(outputs))
 
 
+def with_subgraphs(graph: Graph) -> Iterator[Graph]:
+    yield graph
+    for node in graph.nodes:
+        for body in node.op.bodies:
+            yield from with_subgraphs(body)
+
+
+def last_uses(uses: Sequence[Iterable[Value]], kept: Collection[Value] = ()) -> list[list[Value]]:
+    """Given the values that each step reads or makes: those that are dead after it."""
+    dead: list[list[Value]] = [[] for _ in uses]
+    for value, step in {v: step for step, used in enumerate(uses) for v in used}.items():
+        if value not in kept:
+            dead[step].append(value)
+    return dead
+
+
 def nodes_behind(outputs: Iterable[Value], known: Collection[Value] = ()) -> list[Node]:
     """The nodes that compute `outputs` from constants and `known` values, in running order."""
     order: list[Node] = []

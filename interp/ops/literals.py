@@ -24,7 +24,7 @@ def as_dtype(given: Any) -> DType:
     """A dtype, given as one, as one of NumPy's scalar types, or by its name."""
     try:
         return dtype_named(given) if isinstance(given, str) else np.dtype(given)
-    except (AttributeError, TypeError):
+    except (AttributeError, TypeError, ValueError):
         raise ShapeError(f"{given!r} is not a dtype") from None
 
 

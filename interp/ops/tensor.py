@@ -9,6 +9,7 @@ import numpy as np
 
 from interp.ir.dims import Dim, Shape
 from interp.ir.dtypes import FLOAT32, INT64, Array, DType, is_float, is_integer, is_narrow_float
+from interp.ir.errors import ShapeError
 from interp.ir.graph import Node, Value
 from interp.ir.types import UNKNOWN, TensorType, Undetermined
 from interp.ops.literals import as_dtype, exact_array, holds_symbols, natural_array
@@ -257,7 +258,12 @@ def symbolic_constant(type_: TensorType, name: str = "") -> Value:
 def full(shape: Sequence[Dim], fill: Operand, dtype: DTypeLike = FLOAT32) -> Tensor:
     """A tensor of `shape` in which every element is `fill`."""
     model = Tensor(Value(type=TensorType(as_dtype(dtype), ())))
-    return model.matched(fill).astype(dtype).broadcast_to(*shape)
+    try:
+        return model.matched(fill).astype(dtype).broadcast_to(*shape)
+    except (TypeError, ValueError) as error:
+        raise ShapeError(
+            f"full takes a list of sizes and a number, but got {shape!r} and {fill!r}"
+        ) from error
 
 
 def where(condition: Tensor, yes: Operand, no: Operand) -> Tensor:

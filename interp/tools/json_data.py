@@ -13,7 +13,7 @@ import numpy as np
 from interp.ir.dtypes import STRING, is_integer
 from interp.ir.errors import InputError
 from interp.ir.types import MapType, OptionalType, SequenceType, TensorType, Type
-from interp.tools.archives import in_numpy_dtype
+from interp.tools.writing.archives import in_numpy_dtype
 
 _MAX_RANK = 64
 _TRUTH = {"true": True, "false": False}

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from interp.tools.saliency import grad_cam, image_saliency
+from interp.tools.gradients.saliency import grad_cam, image_saliency
 from tests.helpers import f32, normal
 
 W = f32([[1, 2, 3], [4, 5, 6]])

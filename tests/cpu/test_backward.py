@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import interp
-from interp.tools.float64_twin import Twin
+from interp.tools.gradients.float64_twin import Twin
 from tests.cpu.native import TARGETS, Native
 from tests.cpu.sketch import Sketch, quarters, seeded, text_model
 from tests.helpers import assert_close, i64

@@ -132,6 +132,28 @@ def test_mistakes_are_named(function, message):
         interp.build(function, {"n": ("uint8", [3])})
 
 
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        (3, 1),
+        (None, 1),
+        (["n"], 1),
+        ([2.5], 1),
+        ([-1], 1),
+        ([[1], [1, 2]], 1),
+        ([2], "one"),
+        ([2], None),
+        ([2], [[1], [1, 2]]),
+        ([2], 1, "float33"),
+        ([2], 1, ("f4", -1)),
+    ],
+    ids=str,
+)
+def test_full_refuses_bad_arguments(arguments):
+    with pytest.raises(interp.Error):
+        interp.full(*arguments)
+
+
 def test_tensors_can_be_keys_and_have_no_truth_value():
     a, b = fn.as_tensor(1.0), fn.as_tensor(1.0)
     assert {a: 1, b: 2}[b] == 2

@@ -267,8 +267,8 @@ def test_a_truncated_image_is_empty(length):
 
 
 def test_decoding_without_pillow_names_the_extra(monkeypatch):
-    monkeypatch.setitem(sys.modules, "PIL", None)
-    with pytest.raises(interp.UnsupportedError, match=r"interp\[images\]"):
+    monkeypatch.setitem(sys.modules, "PIL.Image", None)
+    with pytest.raises(interp.UnsupportedError, match=r"needs an extra.*\.\[images\]"):
         run_node("ImageDecoder", np.uint8([0]))
 
 

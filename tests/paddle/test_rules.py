@@ -98,6 +98,8 @@ def test_an_unknown_choice_of_rules():
         interp.ModelError, match="one of 'auto', 'classic', 'current', but is 'new'"
     ):
         interp.load(program_of(ROWS["reduce_sum_defaults"]), paddle_rules="new")
+    with pytest.raises(interp.ModelError, match="paddle_rules must be one of"):
+        interp.load(program_of(ROWS["reduce_sum_defaults"]), paddle_rules=np.zeros(2))
 
 
 @pytest.mark.parametrize("name", ["div", "mod", "floordiv"])

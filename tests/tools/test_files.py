@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import interp
-from interp.tools.archives import write_archive
-from interp.tools.files import replacing, require_writable
+from interp.tools.writing.archives import write_archive
+from interp.tools.writing.files import replacing, require_writable
 from tests.helpers import f32
 
 

@@ -7,7 +7,7 @@ import pytest
 import interp
 from interp.runtime.backend import StepInfo
 from interp.runtime.recording import StepRecord
-from interp.tools.timeline import own_seconds
+from interp.tools.profiling.timeline import own_seconds
 from tests.helpers import i64, normal, parse_model
 from tests.paddle.archives import archive_path, read_archive
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from interp.ir.dims import unknown_dim
 from interp.ir.dtypes import UINT8, Array
-from interp.ir.errors import InputError, UnsupportedError
+from interp.ir.errors import InputError
+from interp.ir.extras import require_extra
 from interp.ir.types import TensorType
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
@@ -35,21 +36,15 @@ class ImageDecoder(Operator):
         return stream.with_shape((unknown_dim(), unknown_dim(), self.channels))
 
     def eval(self, stream: Array) -> Array:
+        pillow = require_extra("PIL.Image", "images", "decoding an image")
         try:
-            from PIL import Image
-        except ImportError as error:
-            raise UnsupportedError("needs pillow: pip install 'interp[images]'") from error
-        try:
-            with Image.open(io.BytesIO(stream.tobytes()), formats=_FORMATS) as file:
-                image: Image.Image = file
-                if file.mode.startswith(
-                    "I"
-                ):  # Pillow would clip 16-bit grey instead of scaling it.
-                    image = Image.fromarray((np.asarray(file) >> 8).astype(UINT8))
-                pixels = np.atleast_3d(
-                    np.array(image.convert("L" if self.channels == 1 else "RGB"))
-                )
-        except Image.DecompressionBombError as error:
+            with pillow.open(io.BytesIO(stream.tobytes()), formats=_FORMATS) as file:
+                image = file
+                if file.mode.startswith("I"):  # Pillow would clip 16-bit grey, not scale it.
+                    image = pillow.fromarray((np.asarray(file) >> 8).astype(UINT8))
+                mode = "L" if self.channels == 1 else "RGB"
+                pixels: Array = np.atleast_3d(np.array(image.convert(mode)))
+        except pillow.DecompressionBombError as error:
             raise InputError(f"the image is too large to decode: {error}") from error
         except (OSError, SyntaxError, ValueError):
             return np.empty((0, 0, self.channels), UINT8)

@@ -13,8 +13,8 @@ import pyarrow as pa
 
 from interp.ir.errors import Error
 from interp.tools.batch.parts import Tally, read_tally
-from interp.tools.files import DRAFT_PREFIX, replacing
 from interp.tools.reading.files import FORMATS
+from interp.tools.writing.files import DRAFT_PREFIX, replacing
 
 # Readers of Parquet folders pass over names that start with "_" or ".".
 _NOTE, _LOCK = "_job.json", ".lock"

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from interp.ir.errors import DeviceError, Error
+from interp.ir.extras import require_extra
 from interp.model import Model
 from interp.tools.batch.job import Job
 from interp.tools.batch.local import Keep
 from interp.tools.batch.own_ray import own_ray
-from interp.tools.extras import require_extra
 from interp.tools.plugins import PLUGIN_PREFIX, load_plugin
 
 _QUIET = {"log_to_driver": False, "logging_level": logging.ERROR}

@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any
 
 from interp.inputs import convert_input
 from interp.ir.errors import InputError, UnsupportedError
+from interp.ir.extras import require_extra
 from interp.ir.types import OptionalType, TensorType
 from interp.model import Model
 from interp.names import as_names, suggestion
 from interp.tools.batch.digest import digest_of
-from interp.tools.extras import require_extra
-from interp.tools.feeds import needed_inputs
 from interp.tools.reading.arguments import Given, Reader
+from interp.tools.reading.feeds import needed_inputs
 from interp.tools.reading.files import as_tensor
 from interp.tools.reading.images import ImageOptions
 from interp.tools.reading.problems import blaming

@@ -17,7 +17,7 @@ from interp.ir.types import (
     Type,
     show_shape,
 )
-from interp.tools.archives import in_numpy_dtype
+from interp.tools.writing.archives import in_numpy_dtype
 
 _BFLOAT16_RTOL = 2**-6
 """ONNX's runner allows bfloat16 two units in the last place."""

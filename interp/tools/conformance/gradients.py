@@ -7,9 +7,9 @@ from google.protobuf.message import DecodeError
 
 from interp.ir.errors import Error
 from interp.ir.types import Data
-from interp.tools.finite_differences import arrays_in
-from interp.tools.float64_twin import is_real
-from interp.tools.gradient_check import GradientReport, check_gradients
+from interp.tools.gradients.checking import GradientReport, check_gradients
+from interp.tools.gradients.finite_differences import arrays_in
+from interp.tools.gradients.float64_twin import is_real
 
 from .cases import Case, FolderCase
 from .engines import Settings

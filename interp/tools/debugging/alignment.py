@@ -16,8 +16,8 @@ from typing import TypeAlias
 import numpy as np
 
 from interp.ir.graph import Value
+from interp.tools.file_nodes import FileNode
 
-from .file_nodes import FileNode
 from .sides import Side
 from .sketches import sketches
 

@@ -12,7 +12,7 @@ import numpy as np
 from interp.ir.dtypes import FLOAT32, FLOAT64, Array, is_narrow_float
 from interp.ir.errors import InputError
 from interp.ir.types import Data, show_shape, type_of
-from interp.tools.archives import in_numpy_dtype
+from interp.tools.writing.archives import in_numpy_dtype
 
 from .elements import Element, arrays_in, is_inexact
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from interp.ir.dims import Dim, is_data_dependent, symbol, symbol_name
 from interp.ir.errors import InputError
-from interp.ir.graph import Graph, Node, Value
+from interp.ir.graph import Graph, Node, Value, with_subgraphs
 from interp.ir.source import LodOrigin, Source
 from interp.ir.types import UNKNOWN, TensorType, Type
 from interp.loading import load
@@ -18,9 +18,8 @@ from interp.names import as_names
 from interp.ops.control.capturing import with_captured
 from interp.ops.semantics import blame
 from interp.ops.unreadable import Unreadable, tolerating
+from interp.tools.file_nodes import file_nodes
 from interp.tools.inspection.survey import Survey
-
-from .file_nodes import file_nodes, with_subgraphs
 
 
 def load_part(

@@ -23,9 +23,8 @@ from interp.ir.types import Data, MapType, OptionalType, SequenceType, TensorTyp
 from interp.loading import load
 from interp.model import Model
 from interp.runtime.backend import Runner
+from interp.tools.file_nodes import FileNode
 from interp.tools.inspection.survey import Survey
-
-from .file_nodes import FileNode
 
 _WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 _FATAL_ONLY = 4

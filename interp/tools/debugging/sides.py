@@ -11,16 +11,16 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from interp.ir.errors import Error
-from interp.ir.graph import Graph, Value, nodes_behind
+from interp.ir.graph import Graph, Value, last_uses, nodes_behind
 from interp.ir.source import Source
 from interp.ir.types import UNKNOWN, Data, Type, type_of, without_contents
 from interp.model import Model
 from interp.ops.semantics import blame
 from interp.runtime.backend import Runner
 from interp.runtime.cache import Recent
+from interp.tools.file_nodes import FileNode, file_nodes
 
 from .extraction import copied
-from .file_nodes import FileNode, file_nodes, last_uses
 
 UNOPTIMIZED, ONNX_RUNTIME = "unoptimized", "onnxruntime"
 _MAX_LIGHT_PLANS = 256

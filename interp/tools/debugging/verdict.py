@@ -12,12 +12,12 @@ from interp.ir.errors import InputError, ShapeError, UnsupportedError
 from interp.ir.graph import Graph, Value
 from interp.ir.types import Data
 from interp.runtime.eager import run_eagerly
+from interp.tools.file_nodes import FileNode, file_nodes
 
 from .alignment import paired
 from .comparison import ComparedOutput, Comparison
 from .difference import Difference, Tolerance, difference
 from .examination import Examination, Fault
-from .file_nodes import FileNode, file_nodes
 from .fusions import find_fused_fault
 from .sides import Side, between
 from .stepping import Frame, frame_of

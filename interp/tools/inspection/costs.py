@@ -11,14 +11,14 @@ from typing import NamedTuple, TypeAlias
 
 from interp.ir.conditions import collecting_conditions
 from interp.ir.dims import Dim, Shape, is_data_dependent, maximum, product, symbols_of
-from interp.ir.graph import Graph, Node, Value, nodes_behind
+from interp.ir.graph import Graph, Node, Value, last_uses, nodes_behind, with_subgraphs
 from interp.ir.types import MAX_TRACKED, UNKNOWN, TensorType, Type, Undetermined, is_known
 from interp.ops.control.base import known_truth
 from interp.ops.control.branch import If
 from interp.ops.operator import Operator
 from interp.ops.semantics import as_list
 from interp.ops.tensor import Tensor
-from interp.tools.debugging.file_nodes import file_nodes, last_uses, with_subgraphs
+from interp.tools.file_nodes import file_nodes
 from interp.tools.inspection.survey import Survey
 
 _Count: TypeAlias = Callable[[Sequence[Shape], Shape], Dim]

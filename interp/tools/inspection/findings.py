@@ -20,13 +20,13 @@ from interp.ops.unreadable import tolerating
 from interp.passes.journal import Fusion
 from interp.runtime.backend import StepInfo
 from interp.runtime.signature import with_sizes
-from interp.tools.debugging.file_nodes import file_nodes
-from interp.tools.feeds import require_symbols
+from interp.tools.file_nodes import file_nodes
 from interp.tools.inspection.conditions import Requirement, requirements
 from interp.tools.inspection.costs import Arithmetic, bytes_by_node, count_flops, peak_memory
 from interp.tools.inspection.overview import overview
 from interp.tools.inspection.planning import DryPlan, kernel_name
 from interp.tools.inspection.survey import Problem, Survey
+from interp.tools.reading.feeds import require_symbols
 from interp.tools.report import Column, write_report
 from interp.tools.summary import describe_type
 from interp.tools.units import counted, show_bytes, show_flops

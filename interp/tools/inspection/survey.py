@@ -8,7 +8,7 @@ from interp.inputs import convert_input
 from interp.ir.conditions import collecting_conditions
 from interp.ir.dims import Dim, unknown_dim
 from interp.ir.errors import Error, InputError, ShapeError
-from interp.ir.graph import Graph, Node, Value
+from interp.ir.graph import Graph, Node, Value, with_subgraphs
 from interp.ir.types import UNKNOWN, TensorType, Type, type_of
 from interp.lod import without_lod
 from interp.ops.control.branch import If
@@ -16,7 +16,6 @@ from interp.ops.semantics import blame
 from interp.ops.unreadable import Unreadable
 from interp.shapes.explain import explain
 from interp.shapes.infer import infer_node, infer_outputs
-from interp.tools.debugging.file_nodes import with_subgraphs
 
 
 class Problem(NamedTuple):

@@ -6,8 +6,8 @@ import numpy as np
 
 from interp.ir.dtypes import Array, is_float
 from interp.ir.errors import InputError
+from interp.ir.extras import require_extra
 from interp.ir.types import TensorType
-from interp.tools.extras import require_extra
 from interp.tools.reading.problems import decoding
 
 SUFFIXES = (".wav", ".flac")

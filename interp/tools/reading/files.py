@@ -9,12 +9,12 @@ from interp.formats import converter
 from interp.ir.dtypes import FLOAT32, Array
 from interp.ir.errors import InputError
 from interp.ir.types import OptionalType, TensorType, Type, is_known
-from interp.tools.archives import read_archive, read_array
 from interp.tools.json_data import from_json, load_json
 from interp.tools.reading import audio, images, sheets
 from interp.tools.reading.images import ImageOptions
 from interp.tools.reading.tables import read_table
 from interp.tools.reading.tensors import read_safetensors
+from interp.tools.writing.archives import read_archive, read_array
 
 FORMATS = {
     **{suffix: suffix[1:] for suffix in (".npy", ".npz", ".safetensors", ".pb", ".json")},

@@ -13,8 +13,8 @@ import numpy as np
 from interp.ir.dims import Dim
 from interp.ir.dtypes import BOOL, FLOAT32, STRING, Array, DType, is_integer
 from interp.ir.errors import InputError
+from interp.ir.extras import require_extra
 from interp.ir.types import TensorType
-from interp.tools.extras import require_extra
 from interp.tools.reading.problems import decoding
 
 if TYPE_CHECKING:

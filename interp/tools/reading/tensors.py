@@ -4,7 +4,7 @@ import numpy as np
 
 from interp.ir.dtypes import Array, dtype_named
 from interp.ir.errors import InputError
-from interp.tools.extras import require_extra
+from interp.ir.extras import require_extra
 from interp.tools.reading.problems import decoding
 
 _DTYPES = {

@@ -10,7 +10,7 @@ from typing import Literal
 from interp.ir.graph import Graph, Value
 from interp.ir.printer import show_attribute
 from interp.ops.unreadable import Unreadable
-from interp.tools.debugging.file_nodes import FileNode, file_nodes
+from interp.tools.file_nodes import FileNode, file_nodes
 from interp.tools.inspection.survey import Survey
 
 _MAX_CHILDREN = 64

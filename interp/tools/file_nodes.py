@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -67,21 +67,5 @@ def _reads(nodes: list[Node]) -> list[Value]:
     return list(dict.fromkeys(value for found in reversed(sources.values()) for value in found))
 
 
-def last_uses(uses: Sequence[Iterable[Value]], kept: Collection[Value] = ()) -> list[list[Value]]:
-    """Given the values that each step reads or makes: those that are dead after it."""
-    dead: list[list[Value]] = [[] for _ in uses]
-    for value, step in {v: step for step, used in enumerate(uses) for v in used}.items():
-        if value not in kept:
-            dead[step].append(value)
-    return dead
-
-
 def subgraphs_of(node: Node) -> dict[str, Graph]:
     return {name: x for name, x in node.op.set_attributes().items() if isinstance(x, Graph)}
-
-
-def with_subgraphs(graph: Graph) -> Iterator[Graph]:
-    yield graph
-    for node in graph.nodes:
-        for body in node.op.bodies:
-            yield from with_subgraphs(body)

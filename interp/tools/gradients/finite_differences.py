@@ -13,7 +13,7 @@ import numpy as np
 from interp.ir.dtypes import FLOAT64, Array
 from interp.ir.errors import InputError
 from interp.ir.types import Data
-from interp.tools.float64_twin import Twin
+from interp.tools.gradients.float64_twin import Twin
 
 _STEPS = (1e-6, 1e-4, 1e-8, 1e-2, 1e-3, 1e-10)
 """Relative to the elements. Rounding spoils small steps, and curves and nearby kinks large ones."""

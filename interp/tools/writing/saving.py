@@ -12,7 +12,7 @@ from interp.formats import converter
 from interp.ir.errors import UnsupportedError
 from interp.ir.source import Source
 from interp.ir.types import Type
-from interp.tools.files import replacing, require_writable
+from interp.tools.writing.files import replacing, require_writable
 
 
 class Saved(NamedTuple):

@@ -17,9 +17,9 @@ from interp.runtime.backend import StepInfo
 from interp.runtime.recording import Recording, StepRecord, recording
 from interp.tools.inspection.measured import flops_of_run
 from interp.tools.inspection.planning import kernel_name
+from interp.tools.profiling.timeline import own_seconds, write_trace
+from interp.tools.profiling.timing import time_once, time_warm
 from interp.tools.report import Column, write_report
-from interp.tools.timeline import own_seconds, write_trace
-from interp.tools.timing import time_once, time_warm
 from interp.tools.units import counted, show_bytes, show_flops, show_seconds
 
 _Item = TypeVar("_Item")

@@ -15,8 +15,8 @@ from interp.ir.dtypes import is_narrow_float
 from interp.ir.errors import InputError
 from interp.ir.types import Data
 from interp.model import Model
-from interp.tools.finite_differences import Site, arrays_in, flat
-from interp.tools.float64_twin import Twin, is_real
+from interp.tools.gradients.finite_differences import Site, arrays_in, flat
+from interp.tools.gradients.float64_twin import Twin, is_real
 
 _DRIFT, _NARROW_DRIFT = 1e-2, 1e-1
 """These are wide, because rounding moves some activations of a deep model across their kinks."""

@@ -22,7 +22,7 @@ from interp.names import as_names
 from interp.ops.control.capturing import with_captured
 from interp.ops.tensor import Tensor
 from interp.shapes.tracing import Trace, copy_nodes, frozen
-from interp.tools.optimizers import Optimizer
+from interp.tools.training.optimizers import Optimizer
 
 Loss = Callable[[Callable[[str], Tensor]], Tensor]
 

@@ -12,7 +12,7 @@ from interp.ir.dtypes import FLOAT32, INT8, STRING, Array, is_float
 from interp.ir.errors import Error, InputError
 from interp.ir.types import Data
 from interp.lod import LOD_SUFFIX, LoDArray
-from interp.tools.files import replacing
+from interp.tools.writing.files import replacing
 
 
 def in_numpy_dtype(array: Array) -> Array:

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from interp.runtime.recording import StepRecord
-from interp.tools.files import replacing
 from interp.tools.inspection.planning import kernel_name
 from interp.tools.json_data import dump_json
+from interp.tools.writing.files import replacing
 
 _THREAD = {"pid": 1, "tid": 1}
 

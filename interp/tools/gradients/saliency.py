@@ -8,9 +8,9 @@ import numpy as np
 
 from interp.ir.dtypes import FLOAT32, Array
 from interp.ir.errors import InputError
+from interp.ir.extras import require_extra
 from interp.ir.types import Data, type_of
-from interp.tools.extras import require_extra
-from interp.tools.files import replacing
+from interp.tools.writing.files import replacing
 
 _CHANNELS = (1, 3, 4)
 _LEAST_SIDE = 256

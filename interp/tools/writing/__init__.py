@@ -1,0 +1,1 @@
+"""The files that interp writes, each whole or absent."""
