@@ -15,7 +15,7 @@ def _written_cache(build: Builder, node: Node) -> View:
     result = build.empty(new.dtype, node.outputs[0].tensor.shape)
     batch, heads, _, size = result.shape
     token_size = size * new.dtype.itemsize
-    sizes = [view.shape[2] * token_size for view in (result, past, new)]
-    arguments = Writing(result, past, new, *sizes, starts, token_size, heads)
-    build.launch(write_cache, arguments, batch * heads * ceil_div(sizes[0], TASK_BYTES))
+    room, kept, added = (view.shape[2] * token_size for view in (result, past, new))
+    arguments = Writing(result, past, new, room, kept, added, starts, token_size, heads)
+    build.launch(write_cache, arguments, batch * heads * ceil_div(room, TASK_BYTES))
     return result
