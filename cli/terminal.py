@@ -23,7 +23,7 @@ def note(text: str) -> None:
 
 
 def show_json(document: object) -> None:
-    from interp.tools.json_data import dump_json
+    from interp.tools.writing.json_data import dump_json
 
     click.echo(dump_json(document))
 

@@ -51,6 +51,15 @@ def is_narrow_float(dtype: DType) -> bool:
     return dtype.itemsize < 4 and is_float(dtype)
 
 
+def in_numpy_dtype(array: Array) -> Array:
+    """The same values in a dtype of NumPy's own."""
+    if array.dtype == STRING:
+        return array.astype(str)
+    if array.dtype.type.__module__ == "numpy":
+        return array
+    return array.astype(FLOAT32 if is_float(array.dtype) else INT8)
+
+
 def finite_range(dtype: DType) -> tuple[float, float]:
     """The least and the greatest finite value. Those of an integer type are exact ints."""
     if dtype == BOOL:

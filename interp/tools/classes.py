@@ -15,7 +15,7 @@ from interp.ir.dtypes import FLOAT64, Array, is_float
 from interp.ir.errors import InputError
 from interp.ir.types import Data, type_of
 from interp.lod import without_lod
-from interp.tools.json_data import load_json
+from interp.tools.reading.json_data import load_json
 
 
 class RankedClass(NamedTuple):

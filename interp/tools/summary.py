@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from interp.ir.dtypes import BOOL, STRING, UINT8, Array, dtype_name, is_float
+from interp.ir.dtypes import BOOL, STRING, UINT8, Array, dtype_name, in_numpy_dtype, is_float
 from interp.ir.types import Data, TensorType, Type, type_of
 from interp.lod import LoDArray
 from interp.tools.debugging.elements import arrays_in
-from interp.tools.writing.archives import in_numpy_dtype
 
 _MAX_ELEMENTS = 12
 _MAX_ITEMS = 4

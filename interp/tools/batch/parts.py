@@ -8,11 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from interp.ir.dtypes import FLOAT32, STRING, DType
+from interp.ir.dtypes import FLOAT32, STRING, DType, in_numpy_dtype
 from interp.ir.errors import UnsupportedError
 from interp.ir.types import MapType, OptionalType, SequenceType, TensorType, Type
 from interp.tools.batch.stacking import Outcome
-from interp.tools.writing.archives import in_numpy_dtype
 
 MOST_EXAMPLES = 5
 _OWN_COLUMNS = ("row", "id", "error")

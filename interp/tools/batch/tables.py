@@ -13,10 +13,10 @@ import pyarrow.parquet as pq
 from interp.ir.dtypes import STRING
 from interp.ir.errors import InputError
 from interp.tools.batch.source import Record, Table, Wanted
-from interp.tools.json_data import from_json, load_json
 from interp.tools.reading.columns import ID_COLUMN
 from interp.tools.reading.files import FORMATS
 from interp.tools.reading.headers import Line
+from interp.tools.reading.json_data import from_json, load_json
 from interp.tools.reading.numbers import read_number
 from interp.tools.reading.problems import blaming, decoding
 from interp.tools.reading.sheets import Sheet

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from interp.ir.dims import Expr
-from interp.ir.dtypes import Array, dtype_name
+from interp.ir.dtypes import Array, dtype_name, in_numpy_dtype
 from interp.ir.types import (
     UNKNOWN,
     Data,
@@ -17,7 +17,6 @@ from interp.ir.types import (
     Type,
     show_shape,
 )
-from interp.tools.writing.archives import in_numpy_dtype
 
 _BFLOAT16_RTOL = 2**-6
 """ONNX's runner allows bfloat16 two units in the last place."""

@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from interp.ir.dtypes import FLOAT32, FLOAT64, Array, is_narrow_float
+from interp.ir.dtypes import FLOAT32, FLOAT64, Array, in_numpy_dtype, is_narrow_float
 from interp.ir.errors import InputError
 from interp.ir.types import Data, show_shape, type_of
-from interp.tools.writing.archives import in_numpy_dtype
 
 from .elements import Element, arrays_in, is_inexact
 

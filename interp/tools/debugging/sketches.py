@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from interp.ir.dtypes import FLOAT64, INT32, INT64, Array, dtype_name, is_float
+from interp.ir.dtypes import FLOAT64, INT32, INT64, Array, dtype_name, in_numpy_dtype, is_float
 from interp.ir.graph import Value
 from interp.ir.types import Data
-from interp.tools.writing.archives import in_numpy_dtype
 
 from .sides import Side
 from .stepping import Execution, Walker

@@ -7,8 +7,8 @@ from typing import Any
 
 from interp.runtime.recording import StepRecord
 from interp.tools.inspection.planning import kernel_name
-from interp.tools.json_data import dump_json
 from interp.tools.writing.files import replacing
+from interp.tools.writing.json_data import dump_json
 
 _THREAD = {"pid": 1, "tid": 1}
 

@@ -13,10 +13,10 @@ from interp.ir.types import UNKNOWN, MapType, SequenceType, TensorType, Type
 from interp.lod import LOD_SUFFIX, LoDArray
 from interp.model import Model
 from interp.names import suggestion
-from interp.tools.json_data import from_json, load_json, parse_number
 from interp.tools.reading import files
 from interp.tools.reading.files import present
 from interp.tools.reading.images import ImageOptions
+from interp.tools.reading.json_data import from_json, load_json, parse_number
 from interp.tools.reading.problems import blaming, quoted
 from interp.tools.reading.tables import read_table
 

@@ -9,12 +9,11 @@ from interp.formats import converter
 from interp.ir.dtypes import FLOAT32, Array
 from interp.ir.errors import InputError
 from interp.ir.types import OptionalType, TensorType, Type, is_known
-from interp.tools.json_data import from_json, load_json
 from interp.tools.reading import audio, images, sheets
 from interp.tools.reading.images import ImageOptions
+from interp.tools.reading.json_data import from_json, load_json
 from interp.tools.reading.tables import read_table
-from interp.tools.reading.tensors import read_safetensors
-from interp.tools.writing.archives import read_archive, read_array
+from interp.tools.reading.tensors import read_archive, read_array, read_safetensors
 
 FORMATS = {
     **{suffix: suffix[1:] for suffix in (".npy", ".npz", ".safetensors", ".pb", ".json")},

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from interp.ir.errors import InputError
-from interp.tools.json_data import parse_number
+from interp.tools.reading.json_data import parse_number
 
 _SIGNS = str.maketrans("−－．’\u00a0\u202f\u2009", "--.'   ")
 _MISSING = re.compile(r"|n/?a|null|none|[-–?]|#[\w/]+[!?]?", re.IGNORECASE)

@@ -13,9 +13,9 @@ from typing import BinaryIO
 from interp.ir.dtypes import STRING, is_float
 from interp.ir.errors import InputError
 from interp.ir.types import TensorType
-from interp.tools.json_data import from_json, load_json
 from interp.tools.reading.columns import row_size
 from interp.tools.reading.headers import Line, find_heading, plausibility
+from interp.tools.reading.json_data import from_json, load_json
 from interp.tools.reading.numbers import decimal_marks, read_number, readings
 
 SUFFIXES = (".csv", ".tsv")

@@ -1,4 +1,7 @@
-"""Arrays by name, from a `.safetensors` file."""
+"""Arrays from `.npy`, `.npz` and `.safetensors` files. A pickle is never loaded."""
+
+import io
+import zipfile
 
 import numpy as np
 
@@ -17,6 +20,25 @@ _DTYPES = {
     **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
     **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
 }
+
+
+def read_array(content: bytes) -> Array:
+    try:
+        return np.lib.format.read_array(io.BytesIO(content), allow_pickle=False)
+    except MemoryError:
+        raise
+    except Exception as error:  # A damaged header raises whatever Python's own parser does.
+        if "allow_pickle" in str(error):
+            raise InputError(
+                "holds pickled objects, which are never loaded: save text with dtype=str"
+            ) from error
+        raise InputError(f"is not a .npy array, or is cut short or damaged: {error}") from error
+
+
+def read_archive(content: bytes) -> dict[str, Array]:
+    with decoding("a .npz archive"), zipfile.ZipFile(io.BytesIO(content)) as archive:
+        entries = {name: archive.read(name) for name in archive.namelist()}
+    return {name.removesuffix(".npy"): read_array(entry) for name, entry in entries.items()}
 
 
 def read_safetensors(content: bytes) -> dict[str, Array]:

@@ -14,11 +14,11 @@ from interp.ir.printable import one_line, printable
 from interp.model import Model
 from interp.tools.inspection.overview import facts_of
 from interp.tools.inspection.survey import Survey, types_of_data
-from interp.tools.json_data import dump_json
 from interp.tools.report.drawing import draw
 from interp.tools.report.items import Outline
 from interp.tools.report.layout import require_graphviz
 from interp.tools.writing.files import replacing
+from interp.tools.writing.json_data import dump_json
 
 _SCRIPTS = ("model", "measures", "geometry", "graph", "viewport", "details", "table", "main")
 

@@ -1,1 +1,1 @@
-"""The files that interp writes, each whole or absent."""
+"""What interp writes: JSON, archives and models. A file is whole or absent."""

@@ -1,6 +1,5 @@
-"""Values in `.npy` and `.npz` files, which never hold a pickle."""
+"""Values as a `.npz` file, which never holds a pickle."""
 
-import io
 import itertools
 import zipfile
 from collections.abc import Iterator, Mapping
@@ -8,20 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from interp.ir.dtypes import FLOAT32, INT8, STRING, Array, is_float
-from interp.ir.errors import Error, InputError
+from interp.ir.dtypes import FLOAT32, Array, in_numpy_dtype
+from interp.ir.errors import Error
 from interp.ir.types import Data
 from interp.lod import LOD_SUFFIX, LoDArray
 from interp.tools.writing.files import replacing
-
-
-def in_numpy_dtype(array: Array) -> Array:
-    """The same values in a dtype of NumPy's own."""
-    if array.dtype == STRING:
-        return array.astype(str)
-    if array.dtype.type.__module__ == "numpy":
-        return array
-    return array.astype(FLOAT32 if is_float(array.dtype) else INT8)
 
 
 def write_archive(path: Path, values: Mapping[str, Data]) -> None:
@@ -54,27 +44,3 @@ def _entries(name: str, data: Data) -> Iterator[tuple[str, Array]]:
     else:
         for index, item in enumerate(data):
             yield from _entries(f"{name}/{index}", item)
-
-
-def read_array(content: bytes) -> Array:
-    try:
-        return np.lib.format.read_array(io.BytesIO(content), allow_pickle=False)
-    except MemoryError:
-        raise
-    except Exception as error:  # A damaged header raises whatever Python's own parser does.
-        if "allow_pickle" in str(error):
-            raise InputError(
-                "holds pickled objects, which are never loaded: save text with dtype=str"
-            ) from error
-        raise InputError(f"is not a .npy array, or is cut short or damaged: {error}") from error
-
-
-def read_archive(content: bytes) -> dict[str, Array]:
-    try:
-        with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            entries = {name: archive.read(name) for name in archive.namelist()}
-    except MemoryError:
-        raise
-    except Exception as error:  # Each decompressor has errors of its own.
-        raise InputError(f"is not a .npz archive, or is cut short or damaged: {error}") from error
-    return {name.removesuffix(".npy"): read_array(entry) for name, entry in entries.items()}

@@ -1,46 +1,17 @@
-"""Values as JSON, which has no NaN, no complex numbers and no integer keys of its own."""
+"""Values from JSON, where strings may stand for NaN, complex numbers and integer keys."""
 
-import dataclasses
 import json
-import math
 import re
 from collections import Counter
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
-
 from interp.ir.dtypes import STRING, is_integer
 from interp.ir.errors import InputError
 from interp.ir.types import MapType, OptionalType, SequenceType, TensorType, Type
-from interp.tools.writing.archives import in_numpy_dtype
 
 _MAX_RANK = 64
 _TRUTH = {"true": True, "false": False}
-
-
-def dump_json(document: object) -> str:
-    """Strict JSON. Numbers that it lacks are the strings "NaN", "Infinity", "1+2j" and so on."""
-    return json.dumps(_plain(document), allow_nan=False)
-
-
-def _plain(item: Any) -> object:
-    if isinstance(item, float):
-        return item if math.isfinite(item) else json.dumps(item)
-    if isinstance(item, int | str | None):
-        return item
-    if isinstance(item, np.ndarray | np.generic):
-        array = in_numpy_dtype(np.asarray(item))
-        kind = array.dtype.kind
-        is_plain = kind in "biuU" or (kind == "f" and np.isfinite(array).all())
-        return array.tolist() if is_plain else _plain(array.tolist())
-    if dataclasses.is_dataclass(item):
-        item = vars(item)
-    if isinstance(item, dict):
-        return {str(key): _plain(value) for key, value in item.items()}
-    if isinstance(item, list | tuple):
-        return [_plain(value) for value in item]
-    return str(item).strip("()") if isinstance(item, complex) else str(item)
 
 
 def load_json(content: bytes | str) -> Any:
