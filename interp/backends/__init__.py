@@ -22,8 +22,9 @@ def checked(settings: Settings) -> Settings:
     device = require_device(asked)
     if threads is not None and (not isinstance(threads, Integral) or threads < 1):
         raise DeviceError(f"threads must be a count of 1 or more, but is {threads!r}")
-    if precision not in (offered := _PRECISIONS[_family(device)]):
-        if asked != "auto" or not any(precision in each for each in _PRECISIONS.values()):
+    word = precision if isinstance(precision, str) else None  # An array compares by elements.
+    if word not in (offered := _PRECISIONS[_family(device)]):
+        if asked != "auto" or not any(word in each for each in _PRECISIONS.values()):
             choices = " or ".join(map(repr, offered))
             raise DeviceError(f"precision must be {choices} on {device}, but is {precision!r}")
         precision = "float32"  # It only allows rounding, so a device that cannot round is exact.
@@ -36,7 +37,8 @@ def backend_for(settings: Settings) -> Backend:
 
 def native_operators(device: str = "cpu") -> frozenset[str]:
     """The operators that have a native kernel, for some dtypes and attributes at least."""
-    return _module(require_device(device) if device == "auto" else device).native_operators()
+    chosen = require_device(device) if _family(device) == "auto" else device
+    return _module(chosen).native_operators()
 
 
 def require_device(device: str) -> str:

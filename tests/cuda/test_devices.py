@@ -1,8 +1,10 @@
 """Asking for a GPU where there is none. These tests need neither CuPy nor a compiler."""
 
 import sys
+from functools import partial
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import interp
@@ -31,7 +33,7 @@ def _cupy(status):
 @pytest.mark.parametrize(
     ("cupy", "message"),
     [
-        (None, r"needs CuPy.*interp\[cuda12\]"),
+        (None, r"needs CuPy.*in interp's folder, run pip install '\.\[cuda12\]'"),
         (_cupy(35), "needs NVIDIA's driver"),
         (_cupy(100), "the driver finds no GPU"),
         (_cupy(999), "CUDA cannot start: error 999"),
@@ -53,6 +55,15 @@ def test_the_missing_part_is_named_and_only_auto_takes_the_cpu(monkeypatch, cupy
 def test_other_names_are_refused(device):
     with pytest.raises(interp.DeviceError, match="there is no device"):
         interp.load(RELU, device)
+
+
+@pytest.mark.parametrize("size", [0, 1, 2])
+def test_an_array_is_no_setting(size):
+    with pytest.raises(interp.DeviceError, match="precision must be"):
+        interp.load(RELU, precision=np.array(["float32"] * size))
+    for take in partial(interp.load, RELU), native_operators:
+        with pytest.raises(interp.DeviceError, match="there is no device"):
+            take(np.array(["cpu"] * size))
 
 
 def test_the_native_operators_are_known_without_a_gpu():

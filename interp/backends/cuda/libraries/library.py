@@ -11,6 +11,7 @@ from typing import Any
 
 from interp.ir.errors import DeviceError
 
+INSTALL_ADVICE = "in interp's folder, run pip install '.[cuda12]' or '.[cuda13]'"
 TYPES: dict[str, Any] = {
     "*": ctypes.c_void_p,
     "int": ctypes.c_int,
@@ -64,10 +65,7 @@ def load_library(name: str) -> Any:
             return ctypes.CDLL(path)
         except OSError as error:
             problem = str(error)
-    raise DeviceError(
-        f"NVIDIA's library {name} cannot be loaded: {problem}. "
-        "It comes with `pip install 'interp[cuda12]'` or `'interp[cuda13]'`."
-    )
+    raise DeviceError(f"NVIDIA's library {name} cannot be loaded ({problem}): {INSTALL_ADVICE}")
 
 
 def _candidates(name: str) -> Iterator[str]:
