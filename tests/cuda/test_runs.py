@@ -91,6 +91,19 @@ def test_threads_and_streams_share_a_model(cupy):
 
 
 @pytest.mark.stand_in
+@pytest.mark.parametrize("optimize", [True, False])
+def test_what_a_model_keeps_never_goes_back_to_a_callers_stream(cupy, machine, optimize):
+    """The caller's next array would be written while another stream still runs the model."""
+    body = "a = Mul(x, w); b = Gather(a, i); c = CumSum(b, axis); y = Softmax(c)"
+    proto = text_model("float[n, 8] x, int64[2] i", body, w=normal(8), axis=i64(1))
+    with (stream := cupy.cuda.Stream(non_blocking=True)):
+        model = interp.load(proto, "cuda", optimize=optimize)
+        model.run({"x": X, "i": i64([0, 2])})
+    gc.collect()
+    assert stream not in machine.pools.values()
+
+
+@pytest.mark.stand_in
 def test_a_repeated_run_is_a_graph_and_neither_waits_nor_copies(cupy, machine):
     model, feeds = interp.load(LAYERS, "cuda"), {"x": cupy.asarray(X)}
     for _ in range(2):

@@ -71,9 +71,7 @@ class Binding:
     @cached_property
     def uploaded(self) -> dict[Buffer, DeviceArray]:
         arrays = {buffer: resident.copy for buffer, resident in self.schedule.weights.items()}
-        return arrays | {
-            buffer: self.card.upload(self.made(buffer)) for buffer in self.schedule.sized
-        }
+        return arrays | {b: self.card.keep(self.made(b)) for b in self.schedule.sized}
 
     def __call__(self, inputs: Sequence[Data]) -> list[Data]:
         arena = self.schedule.store.arena(self.arena_bytes)

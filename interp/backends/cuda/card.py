@@ -13,6 +13,7 @@ import numpy as np
 from interp.backends.cuda.compiler import ENTRY, Compiler
 from interp.backends.cuda.libraries.cublas import WORKSPACE_BYTES, Cublas
 from interp.backends.cuda.libraries.cudnn import Cudnn
+from interp.backends.cuda.libraries.library import INSTALL_ADVICE
 from interp.ir.dtypes import UINT8, Array, DType
 from interp.ir.errors import DeviceError, Error, InputError
 
@@ -60,8 +61,7 @@ def import_cupy() -> Any:
         return import_module("cupy")
     except ImportError as error:
         raise DeviceError(
-            f"cuda needs CuPy, which cannot be imported ({error}): "
-            "run `pip install 'interp[cuda12]'` or `'interp[cuda13]'`"
+            f"cuda needs CuPy, which cannot be imported ({error}): {INSTALL_ADVICE}"
         ) from error
 
 
@@ -81,6 +81,10 @@ def _reworded(cupy: Any) -> Iterator[None]:
         raise DeviceError(f"the GPU has too little memory. {cause}") from None
 
 
+def _bytes_of(array: Array) -> Array:
+    return np.ascontiguousarray(array).reshape(-1).view(UINT8)
+
+
 class Card:
     """Runs take turns on it. All methods but `turn` and `adopt` are for use within a turn."""
 
@@ -92,8 +96,8 @@ class Card:
         with self._device:
             self._compile = Compiler(self._device.compute_capability)
             self._finished = cupy.cuda.Event(disable_timing=True)
-            self._capturing = cupy.cuda.Stream(non_blocking=True)
-            self._workspace = self.allocate(WORKSPACE_BYTES)
+            self._own_stream = cupy.cuda.Stream(non_blocking=True)
+            self._workspace = self.reserve(WORKSPACE_BYTES)
             self.cublas = Cublas(self._workspace.ptr)
 
     @cached_property
@@ -128,11 +132,11 @@ class Card:
     def capture(self, enqueue: Callable[[Stream], None]) -> Any:
         """A graph of the work that `enqueue` puts on a stream. None of it runs now."""
         with _reworded(self._cupy):
-            self._capturing.begin_capture()
+            self._own_stream.begin_capture()
             try:
-                enqueue(self._capturing)
+                enqueue(self._own_stream)
             finally:
-                graph = self._capturing.end_capture()
+                graph = self._own_stream.end_capture()
             return graph
 
     def mark(self) -> Any:
@@ -148,6 +152,15 @@ class Card:
             raise DeviceError(f"the GPU has too little memory. The run asks for {size:,} bytes.")
         return self._cuda.alloc(size)
 
+    def reserve(self, size: int) -> Memory:
+        """Memory that outlasts a turn, and so may be in use on any stream when it is freed.
+
+        CuPy hands freed memory out again at once, on the stream that it was allocated on. On our
+        own, only a later turn gets it, which waits for the earlier ones.
+        """
+        with self._own_stream:
+            return self.allocate(size)
+
     def array(
         self, memory: Memory, dtype: DType, shape: Sequence[int], strides: Any = None
     ) -> DeviceArray:
@@ -158,8 +171,14 @@ class Card:
         return isinstance(data, self._cupy.ndarray)
 
     def upload(self, array: Array) -> DeviceArray:
-        raw = np.ascontiguousarray(array).reshape(-1).view(UINT8)
-        return self.array(self._cupy.asarray(raw).data, array.dtype, array.shape)
+        return self.array(self._cupy.asarray(_bytes_of(array)).data, array.dtype, array.shape)
+
+    def keep(self, array: Array) -> DeviceArray:
+        """An upload that later turns may use."""
+        memory = self.reserve(array.nbytes)
+        if array.size:
+            self.array(memory, UINT8, (array.nbytes,)).set(_bytes_of(array))
+        return self.array(memory, array.dtype, array.shape)
 
     def download(self, array: DeviceArray) -> Array:
         """It waits for the device."""

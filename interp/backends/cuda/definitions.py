@@ -111,7 +111,7 @@ class Placement:
         if self._card.holds(data) or may_steer or not suits_cupy(data.dtype):
             return data
         if index not in self._uploads or self._uploads[index][0] is not data:
-            self.keep(index, data, Resident(data, self._card.upload(data)))
+            self.keep(index, data, Resident(data, self._card.keep(data)))
         return self._uploads[index][1].copy
 
 

@@ -29,14 +29,14 @@ class Store:
         """It lasts as long as someone holds it."""
         key = array.ctypes.data, array.dtype, array.shape, array.strides
         if (found := self._residents.get(key)) is None:
-            found = self._residents[key] = Resident(array, self.card.upload(array))
+            found = self._residents[key] = Resident(array, self.card.keep(array))
         return found
 
     def arena(self, size: int) -> Memory:
         """It only moves to grow. The old one goes first, so that its memory can be part of it."""
         if size > self._capacity:
             self._arena, self._capacity = None, -1
-            self._arena, self._capacity = self.card.allocate(size), size
+            self._arena, self._capacity = self.card.reserve(size), size
         return self._arena
 
 

@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import subprocess
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -14,7 +15,20 @@ from interp.runtime.folders import cache_folder
 
 _HERE = Path(__file__).parent
 _COMPILER = [os.environ.get("CXX", "g++"), "-std=c++17", "-fPIC", "-ffp-contract=off", "-pipe"]
-_CALL = f'extern "C" void call(const void* words) {{ {ENTRY}(*(const Kernel*)words); }}'
+_LINKING = ["-shared", "-nostdlib", "-fno-gnu-unique", "-fno-use-linker-plugin"]
+
+expected = []
+"""Sources that are loaded. They are built together, as starting the compiler costs the most."""
+
+
+def _entry(source):
+    return f"kernel_{_digest(source)}"
+
+
+def set_apart(source):
+    """In a form that can follow other kernels in one file."""
+    name = _entry(source)
+    return f"namespace of_{name} {{\n{source.replace(ENTRY, name)}}}\n"
 
 
 def _digest(*texts):
@@ -57,20 +71,35 @@ def _shim():
     return shim
 
 
+def _library(source):
+    return _folder() / f"{_entry(source)}.so"
+
+
+def _with_caller(source):
+    name, own = _entry(source), re.sub(r"#include .*\n", "", set_apart(source))
+    call = f"of_{name}::{name}(*(const of_{name}::Kernel*)words);"
+    return f'{own}extern "C" void call_{name}(const void* words) {{ {call} }}\n'
+
+
 @cache
 def _kernel(source):
     _shim()
-    own = re.sub(r"#include .*\n", "", source) + _CALL
-    options = "-w", "-shared", "-nostdlib", "-fno-gnu-unique", "-include", _folder() / "all.h"
-    return ctypes.CDLL(
-        _built(_folder() / f"{_digest(own)}.so", *options, "-x", "c++", "-", source=own)
-    )
+    missing = [each for each in dict.fromkeys([source, *expected]) if not _library(each).exists()]
+    expected.clear()
+    if missing:
+        text = "".join(map(_with_caller, missing))
+        options = "-w", *_LINKING, "-include", _folder() / "all.h", "-x", "c++", "-"
+        built = _built(_folder() / f"{_digest(text)}.so", *options, source=text)
+        for each in missing:
+            with suppress(FileExistsError):  # Another process has built it too.
+                _library(each).hardlink_to(built)
+    return ctypes.CDLL(_library(source))[f"call_{_entry(source)}"]
 
 
 def launch(source, words, blocks, threads, ranges):
     """`ranges` holds the start and the end of each allocation, in rising order."""
     assert f"__launch_bounds__({threads})" in source
     fault = _shim().launch(
-        _kernel(source).call, words.ctypes.data, blocks, threads, ranges.ctypes.data, len(ranges)
+        _kernel(source), words.ctypes.data, blocks, threads, ranges.ctypes.data, len(ranges)
     )
     assert not fault, f"{fault.decode()} of\n{source}"

@@ -1,6 +1,7 @@
 """`cupy.cuda`: memory, streams, graphs and modules. Work runs at once, unless it is captured."""
 
 import ctypes
+import threading
 import time
 import weakref
 from collections import Counter
@@ -23,8 +24,9 @@ class Machine:
     """Without it kernels and libraries do nothing, so that large models only lower and bind."""
     counts = Counter()
     """Of launches, graph launches, uploads and synchronisations."""
-    sources = {}
     live = {}
+    pools = weakref.WeakKeyDictionary()
+    """For each allocation, the stream that gets its memory as soon as it is freed."""
     captured = None
     """The work of the capture that is under way."""
     devices = [0]
@@ -72,6 +74,7 @@ class _Memory:
             self.bytes[:] = 0xFF
         self.ptr, self.device_id = self.bytes.ctypes.data, Machine.devices[-1]
         Machine.live[self.ptr] = self.ptr + size
+        Machine.pools[self] = get_current_stream()
         weakref.finalize(self, Machine.live.pop, self.ptr)
 
 
@@ -138,10 +141,10 @@ class Stream:
         self.ptr, self._non_blocking = 0 if null else id(self), non_blocking
 
     def __enter__(self):
-        _streams.append(self)
+        _streams.entered.append(self)
 
     def __exit__(self, *error):
-        _streams.pop()
+        _streams.entered.pop()
 
     def begin_capture(self):
         assert self._non_blocking, "other threads' work on the default stream would end the capture"
@@ -161,12 +164,17 @@ class Stream:
         outside_capture("wait")
 
 
-_streams = [Stream(null=True)]
+class _Streams(threading.local):
+    def __init__(self, default):
+        self.entered = [default]
+
+
+_streams = _Streams(Stream(null=True))
 
 
 @like("cuda.get_current_stream")
 def get_current_stream():
-    return _streams[-1]
+    return _streams.entered[-1]
 
 
 class _Function:
@@ -187,7 +195,8 @@ class Module:
     def load(self, cubin):
         outside_capture("load")
         self._source = cubin.decode()
-        Machine.sources[self._source] = None
+        if Machine.runs_work:
+            builds.expected.append(self._source)
 
     def get_function(self, name):
         assert f" {name}(" in self._source

@@ -113,6 +113,12 @@ class ndarray:  # noqa: N801
         cuda.outside_capture("synchronisation")
         return _on_host(self, []).copy()
 
+    def set(self, arr):
+        require_accepted("ndarray.set", self, arr)
+        cuda.outside_capture("upload")
+        assert (arr.dtype, arr.shape) == (self.dtype, self.shape)
+        self._values[...] = arr
+
     def __array__(self, *arguments, **options):
         raise TypeError("Implicit conversion to a NumPy array is not allowed.")
 
