@@ -23,6 +23,8 @@ BOOL = np.dtype(bool)
 _FLOAT_UNARY = """Reciprocal Sqrt Floor Ceil Round Exp Log Erf Sigmoid Sin Cos Tan Asin Acos Atan
     Sinh Cosh Tanh Asinh Acosh Atanh Gelu Softplus Elu"""
 _COMPARISONS = ("Equal", "Less", "LessOrEqual")
+_SHARING = 7
+"""So many functions, with what selects between them, fit one fusion group."""
 
 
 def data(dtype, *shape, seed=0):
@@ -45,19 +47,21 @@ def _awkward(dtype):
 
 
 def _selected(sketch, results):
-    """Row i holds results[i], so that many functions share a kernel."""
-    y, *others = results
-    for row, result in enumerate(others, 1):
-        y = sketch.node("Where", (np.arange(len(results)) == row)[:, None, None], result, y)
-    return sketch.model(y), sketch.feeds
+    """Each row of an output holds another of the results, so that they share a kernel."""
+    outputs = []
+    for first in range(0, len(results), _SHARING):
+        y, *others = results[first : first + _SHARING]
+        for row, result in enumerate(others, 1):
+            y = sketch.node("Where", (np.arange(_SHARING) == row)[:, None, None], result, y)
+        outputs.append(y)
+    return sketch.model(*outputs), sketch.feeds
 
 
 def _functions(dtype):
     """All elementwise operators, on all pairs of awkward values."""
     sketch, values = Sketch(0), _awkward(dtype)
     node, code = sketch.node, helper.np_dtype_to_tensor_dtype(dtype)
-    count = 3 if dtype == BOOL else 12 + (len(_FLOAT_UNARY.split()) + 4 if dtype in FLOATS else 8)
-    shape = (count + 4, len(values), len(values))
+    shape = (_SHARING, len(values), len(values))
     a, b = (sketch.input(np.broadcast_to(x, shape).copy(), True) for x in (values, values[:, None]))
     compared = ["Equal"] if dtype == BOOL else _COMPARISONS
     results = [node("Cast", node(op, a, b), to=code) for op in compared]
@@ -76,7 +80,7 @@ def _functions(dtype):
         results += [node(f"Bitwise{op}", a, b) for op in ("And", "Or", "Xor")]
         results += [node("BitShift", a, b, direction=way) for way in ("LEFT", "RIGHT")]
         results.append(node("BitwiseNot", a))
-    return _selected(sketch, [*results, *[a] * (shape[0] - len(results))])
+    return _selected(sketch, results)
 
 
 def _casts(dtype):
@@ -85,7 +89,7 @@ def _casts(dtype):
     values = np.append(
         _awkward(dtype), np.array([300, 1e5, -1e10, 1e19] * (dtype in FLOATS), dtype)
     )
-    x = sketch.input(np.broadcast_to(values, (len(targets), 1, len(values))).copy(), True)
+    x = sketch.input(np.broadcast_to(values, (_SHARING, 1, len(values))).copy(), True)
     casts = [sketch.node("Cast", x, to=helper.np_dtype_to_tensor_dtype(each)) for each in targets]
     return _selected(sketch, [sketch.node("Cast", y, to=11) for y in casts])
 
@@ -200,6 +204,9 @@ _TABLE = [
     ("attention of odd heads", "attention", SINGLES, _attention((2, 3, 5), (9, 5), (9, 11))),
     ("attention of wide heads", "attention", SINGLES, _attention((3, 128), (35, 128), (35, 128))),
 ]
+
+FAMILIES = {name: [partial(make, dtype) for dtype in dtypes] for name, _, dtypes, make in _TABLE}
+"""The cases that differ only in their dtype."""
 
 every_case = pytest.mark.parametrize(
     ("kernel", "make"),

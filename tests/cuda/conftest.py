@@ -21,6 +21,17 @@ def cupy():
 
 
 @pytest.fixture
+def unpooled(cupy):
+    """Within a block of CuPy's pool, compute-sanitizer cannot see where an array ends."""
+    if not ON_GPU:
+        yield
+        return
+    cuda = cupy.cuda
+    with cuda.using_allocator(lambda size: cuda.MemoryPointer(cuda.Memory(size), 0)):
+        yield
+
+
+@pytest.fixture
 def machine(cupy):
     """The stand-in's counters and settings, for tests that are marked `stand_in`."""
     cupy.cuda.Machine.counts.clear()

@@ -1,5 +1,6 @@
 """ONNX's suites, and the gradient check over them."""
 
+import os
 from functools import cache
 
 import pytest
@@ -50,7 +51,8 @@ def test_the_suites_pass_on_a_gpu(options):
     settings = Settings(device="cuda", **options)
     cases = select_cases(["node", "simple"], pattern="^(?!.*_expanded)" if options else "")
     cases = differentiable(cases) if settings.gradients else cases
-    results = list(run_cases(cases, settings, built_in_failures("cuda", optimize=True), jobs=4))
+    jobs = min(os.cpu_count(), 8)  # Compiling takes the time, and other tests run meanwhile.
+    results = list(run_cases(cases, settings, built_in_failures("cuda", optimize=True), jobs=jobs))
     failed = {each.name: each.message for each in results if each.status == Status.FAILED}
     print(f"{len(failed)} of {len(results)} cases fail", *failed.items(), sep="\n")
     assert len(failed) <= _MAY_DIFFER

@@ -9,7 +9,7 @@ from tests.cuda.cases import SINGLES, attention_model, data, every_case
 from tests.cuda.checks import check
 from tests.helpers import assert_close, f32, i64, node_model, normal
 
-pytestmark = [pytest.mark.cuda, pytest.mark.usefixtures("cupy")]
+pytestmark = [pytest.mark.cuda, pytest.mark.usefixtures("unpooled")]
 INF, NAN = np.inf, np.nan
 
 

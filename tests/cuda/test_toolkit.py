@@ -4,6 +4,7 @@ import ctypes
 import re
 import sys
 from functools import cache
+from itertools import chain
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,7 @@ import interp
 from interp.backends import card_for
 from interp.backends.cuda.compiler import ENTRY, KERNELS, Compiler
 from interp.backends.cuda.libraries import cublas, cudnn, nvrtc
-from tests.cuda.cases import every_case
+from tests.cuda.cases import FAMILIES
 from tests.cuda.checks import loaded
 
 pytestmark = pytest.mark.cuda
@@ -33,22 +34,25 @@ def _sources(machine, monkeypatch, make):
 
 
 @pytest.mark.stand_in
-@every_case
-def test_each_kernel_compiles_for_ampere_and_hopper(machine, monkeypatch, kernel, make):
-    sources = _sources(machine, monkeypatch, make)
-    assert sources
-    for source in sources:
-        for capability in ("80", "90"):
-            code = _compiler(capability)(source)
-            assert code.startswith(b"\x7fELF") and ENTRY.encode() in code
+@pytest.mark.parametrize("family", FAMILIES)
+def test_each_kernel_compiles_for_ampere_and_hopper(machine, monkeypatch, family):
+    """Together they take half the time. The first is compiled just as it is."""
+    from tests.cuda.stand_in.builds import set_apart
+
+    needed = [_sources(machine, monkeypatch, make) for make in FAMILIES[family]]
+    assert all(needed)
+    first, *others = dict.fromkeys(chain(*needed))
+    text = "".join([first, *map(set_apart, others)])
+    entries = re.findall(r"__launch_bounds__\(\d+\) (\w+)", text)
+    assert entries[0] == ENTRY and len(set(entries)) == 1 + len(others)
+    for capability in ("80", "90"):
+        code = _compiler(capability)(text)
+        assert code.startswith(b"\x7fELF") and all(name.encode() in code for name in entries)
 
 
 @pytest.mark.stand_in
 def test_the_cases_leave_out_no_kernel(machine, monkeypatch):
-    firsts = {case.id.rpartition("-")[0]: case.values[1] for case in every_case.args[1][::-1]}
-    text = "".join(
-        source for make in firsts.values() for source in _sources(machine, monkeypatch, make)
-    )
+    text = "".join(chain(*(_sources(machine, monkeypatch, each[0]) for each in FAMILIES.values())))
     own = "".join(path.read_text("utf-8") for path in KERNELS.glob("*.cu"))
     structs = re.split(r"\bstruct ", own)[1:]
     offered = {s.split()[0] for s in structs if re.search(r"void (run|store)\(|N> load\(", s)}
