@@ -45,6 +45,14 @@ def test_scalars_and_empty_tensors(op, shape):
     assert (y.dtype, y.shape) == (ml_dtypes.bfloat16, shape)
 
 
+def test_unseeded_normal():
+    """The bounds are ten standard errors, as each run draws anew."""
+    proto, feeds = node_model("RandomNormalLike", [np.zeros(N, np.float32)], mean=3.0, scale=2.0)
+    [y] = interp.load(proto).run(feeds).values()
+    assert y.dtype == np.float32
+    np.testing.assert_allclose([y.mean(), y.std()], [3, 2], rtol=0, atol=20 / N**0.5)
+
+
 def test_bernoulli():
     chances = [0, 0.1, 0.5, 1]
     y = run_node("Bernoulli", f32([chances] * N), seed=2.0, dtype=TensorProto.BOOL)

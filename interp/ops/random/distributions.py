@@ -22,7 +22,11 @@ class Normal(Distribution):
     scale: float = 1.0
 
     def sample(self, shape: tuple[int, ...], dtype: DType) -> Array:
-        return (self.generator().standard_normal(shape) * self.scale + self.mean).astype(dtype)
+        if self.seed is None and dtype == FLOAT32:  # No stream has to be kept, and this is faster.
+            drawn: Array = np.random.default_rng().standard_normal(shape, FLOAT32)
+        else:
+            drawn = self.generator().standard_normal(shape)
+        return (drawn * self.scale + self.mean).astype(dtype, copy=False)
 
 
 class Uniform(Distribution):
