@@ -7,7 +7,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --editable
 PYTEST := $(BIN)/python -m pytest --numprocesses $(WORKERS)
 
 .PHONY: help demo test test-models test-slow-models test-ray test-browser test-fuzz fuzz lint bench
-.PHONY: test-cuda-host gpu-tree test-gpu sanitize-gpu bench-gpu
+.PHONY: install-checks test-cuda-host gpu-tree test-gpu sanitize-gpu bench-gpu
 .NOTPARALLEL:
 
 help:
@@ -63,6 +63,11 @@ sanitize-gpu: gpu-tree ## Run the kernel tests under compute-sanitizer, whose op
 
 bench-gpu: gpu-tree ## Time interp, PyTorch and ONNX Runtime on a GPU
 	@$(ON_GPU) $(PYTHON) -m benchmarks.gpu $(ARGS)
+
+# One install is quicker than one for each target.
+install-checks: | $(BIN)/pip
+	$(INSTALL) '.[cuda-host,fuzz,models,ray,test]'
+	@touch $(addprefix $(VENV)/.has-,cuda-host fuzz models ray test)
 
 lint: $(VENV)/.has-lint ## Check style, types and which folder imports which
 	$(BIN)/ruff check

@@ -34,6 +34,7 @@ def test_a_paddle_model_reads_a_line(tmp_path):
     assert _printed("read_text.py", *files).strip() == PAGE[0]
 
 
+@pytest.mark.slow
 def test_a_language_model_counts_on():
     model, prompt = CATALOGUE["distilgpt2"].path(), "1, 2, 3, 4, 5, 6,"
     text = _printed("generate_text.py", model, "distilbert/distilgpt2", prompt)
