@@ -17,7 +17,8 @@ from interp.ops.spatial.window import Window
 _BATCHES = {4: 8, 0: 1}
 """From the least size of a class to the one that stands for it, the largest first."""
 _LENGTHS = {4096: 16384, 96: 256, 0: 48}
-"""Of the symbols that an image's size follows from, so all layers change class together."""
+_SIDES = {448: 640, 96: 256, 0: 48}
+"""Both are of the symbols that a size follows from, so all layers change class together."""
 
 
 def fastest_in_class(build: Builder, batch: Dim, window: Window, model: Work) -> Work | None:
@@ -34,9 +35,10 @@ def fastest_in_class(build: Builder, batch: Dim, window: Window, model: Work) ->
         return fastest(batch if isinstance(batch, int) else images, y, x, model)
 
     names = symbols_of(axis.count for axis in window)
+    classes = _SIDES if len(names) > 1 else _LENGTHS
     length = _representative(
         product(map(symbol, names)),
-        {least ** max(len(names), 1): size for least, size in _LENGTHS.items()},
+        {least ** max(len(names), 1): size for least, size in classes.items()},
         lambda length: [choose(images, length) for images in _BATCHES.values()],
     )
     return choose(_representative(batch, _BATCHES, lambda images: choose(images, length)), length)
