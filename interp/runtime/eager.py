@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from interp.ir.errors import Error
-from interp.ir.graph import Graph, Node, Value
+from interp.ir.graph import Graph, Node, Value, last_uses
 from interp.ir.limits import RUN_MEMORY
 from interp.ir.types import Data
 from interp.ops.operator import Operator, RunBody
@@ -34,10 +34,9 @@ def run_eagerly(
 ) -> list[Data]:
     check_deadline()
     known: dict[Value, Data] = dict(zip(graph.inputs, inputs, strict=True))
-    last_use = {value: node for node in graph.nodes for value in (*node.outputs, *node.operands)}
-    kept, run_body = set(graph.outputs), partial(run_eagerly, runner_for=runner_for)
-    held = _bytes(inputs)
-    for node in graph.nodes:
+    dying = last_uses([(*node.outputs, *node.operands) for node in graph.nodes], set(graph.outputs))
+    held, run_body = _bytes(inputs), partial(run_eagerly, runner_for=runner_for)
+    for node, dead in zip(graph.nodes, dying, strict=True):
         check_deadline()
         data = [value and known.get(value, value.constant) for value in node.inputs]
         runner = runner_for(node)
@@ -46,9 +45,7 @@ def run_eagerly(
         for value, result in zip(node.outputs, results, strict=False):
             known.setdefault(value, result)
         RUN_MEMORY.require(held := held + _bytes(results[: len(node.outputs)]))
-        for value in (*node.operands, *node.outputs):
-            if last_use[value] is node and value not in kept:
-                held -= _bytes([known.pop(value, None)])
+        held -= _bytes([known.pop(value, None) for value in dead])
     return [known.get(value, value.constant) for value in graph.outputs]
 
 

@@ -33,7 +33,8 @@ ATTEMPTS = 8
 
 
 def built_in_failures(device: str, *, optimize: bool) -> dict[str, str]:
-    is_widened = optimize and require_device(device) == "cpu"
+    """Whether a device that is named exists is for the engine to say."""
+    is_widened = optimize and (require_device(device) if device == "auto" else device) == "cpu"
     return BUILT_IN if is_widened else BUILT_IN | _ROUNDING_EACH_STEP
 
 
