@@ -6,8 +6,8 @@ import numpy as np
 
 import interp
 from interp.backends.cpu.backend import CpuBackend
-from interp.backends.cpu.guards import GuardedMachine, fenced
-from interp.backends.cpu.machine import Machine
+from interp.backends.cpu.running.guards import GuardedMachine, fenced
+from interp.backends.cpu.running.machine import Machine
 from interp.backends.cpu.target import LEVELS, Target, host_target
 from interp.runtime.plan import Plan
 from tests.helpers import assert_close

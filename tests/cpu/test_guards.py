@@ -8,7 +8,7 @@ from tests.cpu.processes import start
 
 _STRAY = """
 os.environ["INTERP_GUARD"] = "1"
-from interp.backends.cpu import table
+from interp.backends.cpu.running import table
 right = table.Table.words
 def shifted(self, *arguments):
     words = right(self, *arguments)

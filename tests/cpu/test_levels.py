@@ -8,10 +8,11 @@ import llvmlite.binding as llvm
 import pytest
 
 import interp
-from interp.backends.cpu import builder, kernels, sweeps
+from interp.backends.cpu import builder, kernels
 from interp.backends.cpu.codegen.emit import Routine
 from interp.backends.cpu.codegen.kernel import Kernel
 from interp.backends.cpu.codegen.objects import address_of, object_code
+from interp.backends.cpu.launches import sweeps
 from interp.backends.cpu.target import LEVELS, Target, host_target
 from tests.cpu.native import Native
 from tests.cpu.sketch import quarters, text_model

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import interp
-from interp.backends.cpu.machine import Machine
+from interp.backends.cpu.running.machine import Machine
 from interp.backends.cpu.target import host_target
 from tests.cpu.native import Native, check
 from tests.cpu.sketch import quarters, text_model

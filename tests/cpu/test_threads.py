@@ -10,7 +10,7 @@ import pytest
 
 import interp
 from interp.backends.cpu.kernels import team
-from interp.backends.cpu.pool import POOL
+from interp.backends.cpu.running.pool import POOL
 from tests.cpu.processes import start, words_of
 from tests.cpu.sketch import quarters, text_model
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import interp
-from interp.backends.cpu.winograd import costs
-from interp.backends.cpu.winograd.schemes import scheme
+from interp.backends.cpu.launches.winograd import costs
+from interp.backends.cpu.launches.winograd.schemes import scheme
 from tests.cpu.native import Native, check
 from tests.cpu.sketch import Sketch, seeded, text_model
 from tests.helpers import node_model

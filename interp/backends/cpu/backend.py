@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 from interp.backends.cpu.bfloat16 import rules_for
 from interp.backends.cpu.builder import Builder
-from interp.backends.cpu.evaluators import EVALUATORS, accelerated
 from interp.backends.cpu.kernels.team import MAX_THREADS
-from interp.backends.cpu.machine import Machine
-from interp.backends.cpu.program import CpuProgram
 from interp.backends.cpu.rule import RULES
-from interp.backends.cpu.schedule import Schedule
+from interp.backends.cpu.running.evaluators import EVALUATORS, accelerated
+from interp.backends.cpu.running.machine import Machine
+from interp.backends.cpu.running.program import CpuProgram
+from interp.backends.cpu.running.schedule import Schedule
 from interp.backends.cpu.target import host_target, usable_cores
 from interp.ir.graph import Graph, Node
 from interp.ir.types import Data
@@ -49,7 +49,7 @@ def make_backend(settings: Settings) -> Backend:
 def _machine_class() -> type[Machine]:
     if os.environ.get("INTERP_GUARD", "0") in ("", "0"):
         return Machine
-    from interp.backends.cpu.guards import GuardedMachine
+    from interp.backends.cpu.running.guards import GuardedMachine
 
     return GuardedMachine
 

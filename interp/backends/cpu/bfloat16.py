@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from interp.backends.cpu.builder import Builder
-from interp.backends.cpu.epilogues import Finish
-from interp.backends.cpu.machine import Machine
+from interp.backends.cpu.launches.epilogues import Finish
+from interp.backends.cpu.launches.words import WordProduct, fits_words
 from interp.backends.cpu.routines.dots import BFLOAT16S, UINT16
 from interp.backends.cpu.rule import RULES
-from interp.backends.cpu.words import WordProduct, fits_words
+from interp.backends.cpu.running.machine import Machine
 from interp.ir.dtypes import FLOAT32, Array
 from interp.ir.graph import Node
 from interp.lowering.copies import reshaped

@@ -6,10 +6,10 @@ from typing import Any
 from interp.backends.cpu.codegen.emit import Routine
 from interp.backends.cpu.codegen.kernel import Kernel
 from interp.backends.cpu.codegen.objects import address_of
-from interp.backends.cpu.evaluators import accelerated
-from interp.backends.cpu.machine import Machine
+from interp.backends.cpu.launches.sweeps import launch_formula
+from interp.backends.cpu.running.evaluators import accelerated
+from interp.backends.cpu.running.machine import Machine
 from interp.backends.cpu.steps import Derived, KernelStep
-from interp.backends.cpu.sweeps import launch_formula
 from interp.ir.dims import Dim
 from interp.ir.graph import Value
 from interp.lowering import builder

@@ -10,6 +10,13 @@ import numpy as np
 from interp.backends.cpu.builder import Builder
 from interp.backends.cpu.kernels import grid
 from interp.backends.cpu.kernels.attention import Attention, Heads, Widths, attention, scratch_bytes
+from interp.backends.cpu.launches.sweeps import (
+    as_matrices,
+    copy_routine,
+    grid_of,
+    launch_sweep,
+    slots_of,
+)
 from interp.backends.cpu.routines.block import Slot
 from interp.backends.cpu.routines.query_panels import Prefetching, Settling, StridedTiles, Weighing
 from interp.backends.cpu.routines.scores import TAME_SCALE, Horizon, Magnitude, Weighting
@@ -17,7 +24,6 @@ from interp.backends.cpu.routines.single_query import SingleQuery
 from interp.backends.cpu.routines.transpose import Transposition
 from interp.backends.cpu.rule import rule
 from interp.backends.cpu.steps import derive
-from interp.backends.cpu.sweeps import as_matrices, copy_routine, grid_of, launch_sweep, slots_of
 from interp.ir.dims import Dim, at_least, ceil_div
 from interp.ir.dtypes import FLOAT32, INT32
 from interp.ir.graph import Node

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from interp.backends.cpu.blocked import (
+from interp.backends.cpu.builder import Builder
+from interp.backends.cpu.kernels.grid import ceil_div
+from interp.backends.cpu.launches.blocked import (
     LEAST_BLOCK,
     BlockedWeights,
     are_fixed_weights,
     launch_blocked,
 )
-from interp.backends.cpu.builder import Builder
-from interp.backends.cpu.epilogues import Finish
-from interp.backends.cpu.kernels.grid import ceil_div
+from interp.backends.cpu.launches.epilogues import Finish
 from interp.backends.cpu.rule import rule
 from interp.ir.dtypes import FLOAT32, INT8, UINT8, Array, bit_width, finite_range, is_integer
 from interp.ir.graph import Node, Value

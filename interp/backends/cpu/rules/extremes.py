@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from interp.backends.cpu.builder import Builder
+from interp.backends.cpu.launches.sweeps import launch_sweep, slots_of
 from interp.backends.cpu.routines.extremes import Extremes
 from interp.backends.cpu.rule import rule
-from interp.backends.cpu.sweeps import launch_sweep, slots_of
 from interp.ir.dims import ceil_div
 from interp.ir.dtypes import FLOAT32
 from interp.ir.graph import Node

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from interp.backends.cpu.builder import Builder
-from interp.backends.cpu.images import fits_kernel, window_of, windows_over
 from interp.backends.cpu.kernels.scatter import (
     CHANNEL_BLOCK,
     Scattering,
@@ -16,11 +15,12 @@ from interp.backends.cpu.kernels.scatter import (
     unpooling_scratch,
 )
 from interp.backends.cpu.kernels.windows import Travel, Windows
-from interp.backends.cpu.products import Contraction, launch_product
+from interp.backends.cpu.launches.images import fits_kernel, window_of, windows_over
+from interp.backends.cpu.launches.products import Contraction, launch_product
+from interp.backends.cpu.launches.weights import pack_in_run, panel_width
 from interp.backends.cpu.routines.tiles import ProductTile
 from interp.backends.cpu.rule import rule
 from interp.backends.cpu.rules.gather import index_error
-from interp.backends.cpu.weights import pack_in_run, panel_width
 from interp.ir.dims import Dim, ceil_div, evaluate, minimum, product
 from interp.ir.dtypes import FLOAT32, INT32, INT64, Array
 from interp.ir.graph import Node

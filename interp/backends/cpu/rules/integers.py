@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from interp.backends.cpu.blocked import are_fixed_weights
 from interp.backends.cpu.builder import Builder
-from interp.backends.cpu.epilogues import Finish
+from interp.backends.cpu.launches.blocked import are_fixed_weights
+from interp.backends.cpu.launches.epilogues import Finish
+from interp.backends.cpu.launches.words import Convert, WordProduct, fits_words
 from interp.backends.cpu.routines import dots
 from interp.backends.cpu.routines.dots import INT16, Dot
 from interp.backends.cpu.rule import rule
-from interp.backends.cpu.words import Convert, WordProduct, fits_words
 from interp.ir.dims import at_least
 from interp.ir.dtypes import FLOAT32, INT8, INT32, UINT8, Array, DType
 from interp.ir.graph import Node, Value

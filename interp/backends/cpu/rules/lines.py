@@ -7,10 +7,10 @@ import numpy as np
 
 from interp.backends.cpu.builder import Builder
 from interp.backends.cpu.codegen.emit import Routine
+from interp.backends.cpu.launches.sweeps import as_matrices, launch_sweep, slots_of
 from interp.backends.cpu.routines.block import Slot
 from interp.backends.cpu.routines.lines import LogSoftmax, Normalize, Softmax
 from interp.backends.cpu.rule import rule
-from interp.backends.cpu.sweeps import as_matrices, launch_sweep, slots_of
 from interp.ir.dims import product
 from interp.ir.dtypes import FLOAT32
 from interp.ir.graph import Node

@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 from interp.backends.cpu.builder import Builder
-from interp.backends.cpu.epilogues import Finish
-from interp.backends.cpu.products import FEW_ROWS, Contraction, launch_product, matrix_rows
+from interp.backends.cpu.launches.epilogues import Finish
+from interp.backends.cpu.launches.products import FEW_ROWS, Contraction, launch_product, matrix_rows
+from interp.backends.cpu.launches.weights import Packed, pack_constant, pack_in_run, panel_width
 from interp.backends.cpu.routines.few_rows import FewRowsTile
 from interp.backends.cpu.routines.tiles import ProductTile
 from interp.backends.cpu.rule import rule
-from interp.backends.cpu.weights import Packed, pack_constant, pack_in_run, panel_width
 from interp.ir.dims import at_least, product
 from interp.ir.dtypes import FLOAT32
 from interp.ir.graph import Node, Value

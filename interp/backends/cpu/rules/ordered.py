@@ -3,10 +3,10 @@
 import numpy as np
 
 from interp.backends.cpu.builder import Builder
+from interp.backends.cpu.launches.sweeps import as_matrices, launch_sweep, slots_of
 from interp.backends.cpu.routines.ordered import PlaceRows, RunningSum
 from interp.backends.cpu.rule import rule
 from interp.backends.cpu.rules.gather import has_plain_indices, tuple_offsets
-from interp.backends.cpu.sweeps import as_matrices, launch_sweep, slots_of
 from interp.ir.dims import product
 from interp.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64
 from interp.ir.graph import Node

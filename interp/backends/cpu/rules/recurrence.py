@@ -7,13 +7,13 @@ import numpy as np
 from interp.backends.cpu.builder import Builder
 from interp.backends.cpu.kernels.gather import index_of
 from interp.backends.cpu.kernels.recurrence import Recall, Unrolling, recurrence
-from interp.backends.cpu.products import Contraction, launch_product, matrix_rows
+from interp.backends.cpu.launches.products import Contraction, launch_product, matrix_rows
+from interp.backends.cpu.launches.sweeps import grid_of
+from interp.backends.cpu.launches.weights import Packed, pack_constant, pack_in_run, panel_width
 from interp.backends.cpu.routines.gates import Gates, GruGates, GruReset, LstmGates, RnnGates
 from interp.backends.cpu.routines.tiles import ProductTile
 from interp.backends.cpu.rule import rule
-from interp.backends.cpu.sweeps import grid_of
 from interp.backends.cpu.target import TILE_ROWS
-from interp.backends.cpu.weights import Packed, pack_constant, pack_in_run, panel_width
 from interp.ir.dims import Dim, ceil_div, evaluate, maximum, minimum
 from interp.ir.dtypes import FLOAT32, INT32, INT64, DType
 from interp.ir.graph import Node, Value

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from interp.backends.cpu.builder import Builder
+from interp.backends.cpu.launches.sweeps import as_matrices, launch_sweep, slots_of
 from interp.backends.cpu.routines.reductions import Kind, ReduceAcross, ReduceAlong, ReduceIntegers
 from interp.backends.cpu.rule import rule
 from interp.backends.cpu.rules.lines import as_lines
-from interp.backends.cpu.sweeps import as_matrices, launch_sweep, slots_of
 from interp.ir.dims import at_least, evaluate, product
 from interp.ir.dtypes import FLOAT32, INT32, INT64
 from interp.ir.graph import Node

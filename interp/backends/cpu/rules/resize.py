@@ -1,10 +1,10 @@
 """Resize."""
 
 from interp.backends.cpu.builder import Builder
-from interp.backends.cpu.epilogues import Finish
+from interp.backends.cpu.launches.epilogues import Finish
+from interp.backends.cpu.launches.sweeps import launch_sweep
 from interp.backends.cpu.routines.sampling import Resample
 from interp.backends.cpu.rule import rule
-from interp.backends.cpu.sweeps import launch_sweep
 from interp.ir.dims import evaluate, product
 from interp.ir.dtypes import FLOAT32
 from interp.ir.graph import Node

@@ -14,14 +14,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from interp.backends.cpu.builder import Builder
-from interp.backends.cpu.epilogues import Finish
-from interp.backends.cpu.images import as_image, fits_kernel
-from interp.backends.cpu.products import Contraction, launch_product, matrix_rows
+from interp.backends.cpu.launches.epilogues import Finish
+from interp.backends.cpu.launches.images import as_image, fits_kernel
+from interp.backends.cpu.launches.products import Contraction, launch_product, matrix_rows
+from interp.backends.cpu.launches.weights import filter_panel_width, pack_constant, tile_height
 from interp.backends.cpu.routines.tiles import ProductTile
 from interp.backends.cpu.rule import rule
 from interp.backends.cpu.rules.windows import convolve
 from interp.backends.cpu.target import second_level_cache
-from interp.backends.cpu.weights import filter_panel_width, pack_constant, tile_height
 from interp.ir.dims import Dim, product
 from interp.ir.dtypes import FLOAT32
 from interp.ir.graph import Node, Value

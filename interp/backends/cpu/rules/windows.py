@@ -5,27 +5,27 @@ from typing import Any
 import numpy as np
 
 from interp.backends.cpu.builder import Builder
-from interp.backends.cpu.channelwise import has_small_groups, launch_channelwise
 from interp.backends.cpu.codegen.emit import Routine
-from interp.backends.cpu.epilogues import Finish
-from interp.backends.cpu.images import (
+from interp.backends.cpu.launches.channelwise import has_small_groups, launch_channelwise
+from interp.backends.cpu.launches.epilogues import Finish
+from interp.backends.cpu.launches.images import (
     as_image,
     fits_kernel,
     window_of,
     windows_over,
     with_joined_taps,
 )
-from interp.backends.cpu.products import Contraction, launch_product
-from interp.backends.cpu.routines.tiles import NarrowTile, ProductTile
-from interp.backends.cpu.rule import rule
-from interp.backends.cpu.weights import (
+from interp.backends.cpu.launches.products import Contraction, launch_product
+from interp.backends.cpu.launches.weights import (
     Packed,
     filter_panel_width,
     pack_constant,
     pack_in_run,
     tile_height,
 )
-from interp.backends.cpu.winograd.launch import launch_winograd, plan_winograd
+from interp.backends.cpu.launches.winograd.launch import launch_winograd, plan_winograd
+from interp.backends.cpu.routines.tiles import NarrowTile, ProductTile
+from interp.backends.cpu.rule import rule
 from interp.ir.dims import evaluate, product
 from interp.ir.dtypes import FLOAT32, Array
 from interp.ir.graph import Node, Value

@@ -9,9 +9,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from interp.backends.cpu.kernels.grid import ceil_div
-from interp.backends.cpu.memory import ALIGNMENT
+from interp.backends.cpu.launches.winograd.schemes import Scheme, schemes
+from interp.backends.cpu.running.memory import ALIGNMENT
 from interp.backends.cpu.target import TILE_ROWS, second_level_cache
-from interp.backends.cpu.winograd.schemes import Scheme, schemes
 
 _MAX_ERROR_GROWTH = 16
 _MAX_POINTS = 81

@@ -5,8 +5,8 @@ from collections.abc import Callable, Hashable
 
 import numpy as np
 
-from interp.backends.cpu.arena import Arena, Layout, rounded_up
-from interp.backends.cpu.memory import Recycler
+from interp.backends.cpu.running.arena import Arena, Layout, rounded_up
+from interp.backends.cpu.running.memory import Recycler
 from interp.backends.cpu.target import Target
 from interp.ir.dtypes import INT64, Array
 from interp.ir.folding import lasting

@@ -8,8 +8,8 @@ from collections.abc import Callable, Mapping
 from itertools import pairwise
 
 from interp.backends.cpu.builder import Builder
-from interp.backends.cpu.images import in_space
-from interp.backends.cpu.winograd.costs import Extent, Work, fastest
+from interp.backends.cpu.launches.images import in_space
+from interp.backends.cpu.launches.winograd.costs import Extent, Work, fastest
 from interp.ir.conditions import assume_at_least
 from interp.ir.dims import Dim, product, symbol, symbols_of
 from interp.ops.spatial.window import Window

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from interp.backends.cpu.arena import Arena
-from interp.backends.cpu.dispatch import Dispatch
-from interp.backends.cpu.memory import dense_array
-from interp.backends.cpu.table import Table, evaluate_quantity
+from interp.backends.cpu.running.arena import Arena
+from interp.backends.cpu.running.dispatch import Dispatch
+from interp.backends.cpu.running.memory import dense_array
+from interp.backends.cpu.running.table import Table, evaluate_quantity
 from interp.ir.dtypes import DType
 from interp.ir.errors import Error, InputError, ShapeError
 from interp.ir.types import Data

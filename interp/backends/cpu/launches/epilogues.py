@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 from interp.backends.cpu.builder import Builder
+from interp.backends.cpu.launches.sweeps import slots_of
 from interp.backends.cpu.routines.epilogue import Epilogue
-from interp.backends.cpu.sweeps import slots_of
 from interp.ir.dims import Dim
 from interp.ir.dtypes import FLOAT32
 from interp.lowering.expressions import Expression, Term, allow_in_place, linearised

@@ -7,8 +7,8 @@ import numpy as np
 
 from interp.backends.cpu.builder import Builder
 from interp.backends.cpu.kernels.packing import Packing, Panels, pack
-from interp.backends.cpu.memory import aligned_bytes
-from interp.backends.cpu.sweeps import copy_routine, grid_of
+from interp.backends.cpu.launches.sweeps import copy_routine, grid_of
+from interp.backends.cpu.running.memory import aligned_bytes
 from interp.backends.cpu.target import TILE_ROWS
 from interp.ir.dims import Dim, ceil_div, product
 from interp.ir.dtypes import FLOAT32, Array

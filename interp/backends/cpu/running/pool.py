@@ -13,7 +13,7 @@ import numpy as np
 from interp.backends.cpu.codegen.kernel import Kernel
 from interp.backends.cpu.codegen.objects import address_of
 from interp.backends.cpu.kernels.team import CURSORS, LINE, MAX_THREADS, Team, serve
-from interp.backends.cpu.memory import aligned_bytes
+from interp.backends.cpu.running.memory import aligned_bytes
 from interp.backends.cpu.target import Target
 from interp.runtime.locks import fork_safe_lock
 

@@ -9,8 +9,8 @@ import mmap
 
 import numpy as np
 
-from interp.backends.cpu.arena import Arena, Layout, rounded_up
-from interp.backends.cpu.machine import Machine
+from interp.backends.cpu.running.arena import Arena, Layout, rounded_up
+from interp.backends.cpu.running.machine import Machine
 from interp.ir.dtypes import INT64, UINT8, Array
 from interp.ir.errors import DeviceError
 

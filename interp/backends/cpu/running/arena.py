@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from interp.backends.cpu.memory import ALIGNMENT, aligned_bytes, dense_array
+from interp.backends.cpu.running.memory import ALIGNMENT, aligned_bytes, dense_array
 from interp.ir.dtypes import Array
 
 

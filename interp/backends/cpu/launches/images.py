@@ -6,9 +6,9 @@ from typing import Any
 
 from interp.backends.cpu.builder import Builder
 from interp.backends.cpu.kernels.windows import Travel, Windows
-from interp.backends.cpu.products import matrix_rows
+from interp.backends.cpu.launches.products import matrix_rows
+from interp.backends.cpu.launches.sweeps import as_matrices, launch_sweep
 from interp.backends.cpu.routines.interleave import MAX_PLANES, Interleave
-from interp.backends.cpu.sweeps import as_matrices, launch_sweep
 from interp.ir.dims import product
 from interp.ir.dtypes import FLOAT32, Array
 from interp.ir.graph import Node, Value

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from interp.backends.cpu.machine import Machine
+from interp.backends.cpu.running.machine import Machine
+from interp.backends.cpu.running.table import Quantities, Table
 from interp.backends.cpu.steps import KernelStep
-from interp.backends.cpu.table import Quantities, Table
 from interp.ir.dtypes import INT64
 from interp.ir.types import Data
 from interp.lowering.steps import DefinitionStep, Place, Step, buffer_of

@@ -6,19 +6,19 @@ from typing import Any
 import numpy as np
 
 from interp.backends.cpu.builder import Builder
-from interp.backends.cpu.epilogues import Finish, finishing
-from interp.backends.cpu.images import as_image, in_space, travels, window_of
 from interp.backends.cpu.kernels.winograd import Patches, Winograd, Workspace, winograd
-from interp.backends.cpu.memory import aligned_bytes
+from interp.backends.cpu.launches.epilogues import Finish, finishing
+from interp.backends.cpu.launches.images import as_image, in_space, travels, window_of
+from interp.backends.cpu.launches.sweeps import grid_of
+from interp.backends.cpu.launches.weights import filter_panel_width, tile_height
+from interp.backends.cpu.launches.winograd.classes import fastest_in_class
+from interp.backends.cpu.launches.winograd.costs import Work, blocks
+from interp.backends.cpu.launches.winograd.rectifiers import rectified
+from interp.backends.cpu.launches.winograd.schemes import Scheme, scheme
 from interp.backends.cpu.routines.tiles import ProductTile
 from interp.backends.cpu.routines.transform import Transform
+from interp.backends.cpu.running.memory import aligned_bytes
 from interp.backends.cpu.steps import derive
-from interp.backends.cpu.sweeps import grid_of
-from interp.backends.cpu.weights import filter_panel_width, tile_height
-from interp.backends.cpu.winograd.classes import fastest_in_class
-from interp.backends.cpu.winograd.costs import Work, blocks
-from interp.backends.cpu.winograd.rectifiers import rectified
-from interp.backends.cpu.winograd.schemes import Scheme, scheme
 from interp.ir.dims import Dim, minimum
 from interp.ir.dtypes import FLOAT32, Array
 from interp.ir.graph import Node

@@ -9,13 +9,13 @@ import numpy as np
 
 from interp.backends.cpu.codegen.kernel import Kernel
 from interp.backends.cpu.codegen.objects import address_of
-from interp.backends.cpu.dispatch import Dispatch
 from interp.backends.cpu.kernels.forest import NODE, PAIRS, SCRATCH_BYTES, Voting, forest
 from interp.backends.cpu.kernels.grid import ceil_div
 from interp.backends.cpu.kernels.suppression import Suppression, suppress
 from interp.backends.cpu.kernels.team import ARGUMENTS, HEAD_WORDS, STEP_WORDS
-from interp.backends.cpu.machine import Machine
-from interp.backends.cpu.memory import aligned_bytes, dense_array
+from interp.backends.cpu.running.dispatch import Dispatch
+from interp.backends.cpu.running.machine import Machine
+from interp.backends.cpu.running.memory import aligned_bytes, dense_array
 from interp.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, Array
 from interp.lowering.rules import key_of
 from interp.ops.ml.forest import Aggregate, Forest

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from interp.backends.cpu.dispatch import Dispatch
-from interp.backends.cpu.machine import Machine
-from interp.backends.cpu.memory import RECYCLED_BYTES
-from interp.backends.cpu.phases import Definition, Kernels, Spot
-from interp.backends.cpu.schedule import Phase, Schedule
-from interp.backends.cpu.table import Table
+from interp.backends.cpu.running.dispatch import Dispatch
+from interp.backends.cpu.running.machine import Machine
+from interp.backends.cpu.running.memory import RECYCLED_BYTES
+from interp.backends.cpu.running.phases import Definition, Kernels, Spot
+from interp.backends.cpu.running.schedule import Phase, Schedule
+from interp.backends.cpu.running.table import Table
 from interp.ir.dims import evaluate
 from interp.ir.dtypes import Array
 from interp.ir.limits import RUN_MEMORY

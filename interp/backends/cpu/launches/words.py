@@ -11,13 +11,13 @@ from typing import TypeAlias
 import numpy as np
 
 from interp.backends.cpu.builder import Builder
-from interp.backends.cpu.epilogues import Finish
-from interp.backends.cpu.images import fits_kernel
-from interp.backends.cpu.products import launch_product
+from interp.backends.cpu.launches.epilogues import Finish
+from interp.backends.cpu.launches.images import fits_kernel
+from interp.backends.cpu.launches.products import launch_product
+from interp.backends.cpu.launches.weights import tile_height
 from interp.backends.cpu.routines.dots import Dot, DotTile
 from interp.backends.cpu.rules.matmul import contraction_of
 from interp.backends.cpu.rules.windows import direct_contraction
-from interp.backends.cpu.weights import tile_height
 from interp.ir.dims import Dim, Shape, ceil_div
 from interp.ir.dtypes import FLOAT32, Array, DType
 from interp.ir.graph import Node, Value

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from interp.backends.cpu.builder import Builder
-from interp.backends.cpu.epilogues import Finish, finishing
-from interp.backends.cpu.images import as_image, in_space, travels, window_of
 from interp.backends.cpu.kernels.grid import ceil_div
 from interp.backends.cpu.kernels.sliding import Sliding, sliding
-from interp.backends.cpu.memory import ALIGNMENT
-from interp.backends.cpu.products import even_share, wanted_tasks
+from interp.backends.cpu.launches.epilogues import Finish, finishing
+from interp.backends.cpu.launches.images import as_image, in_space, travels, window_of
+from interp.backends.cpu.launches.products import even_share, wanted_tasks
+from interp.backends.cpu.launches.sweeps import grid_of
 from interp.backends.cpu.routines.slide import RUN, Kind, Slide
+from interp.backends.cpu.running.memory import ALIGNMENT
 from interp.backends.cpu.steps import derive
-from interp.backends.cpu.sweeps import grid_of
 from interp.backends.cpu.target import second_level_cache
 from interp.ir.dims import Dim
 from interp.ir.dtypes import FLOAT32

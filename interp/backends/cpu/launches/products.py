@@ -6,7 +6,6 @@ from functools import lru_cache
 
 from interp.backends.cpu.builder import Builder
 from interp.backends.cpu.codegen.emit import Routine
-from interp.backends.cpu.epilogues import SHORT_ROW, Finish, finishing
 from interp.backends.cpu.kernels.grid import ceil_div
 from interp.backends.cpu.kernels.product import (
     MAX_COLUMNS,
@@ -16,10 +15,11 @@ from interp.backends.cpu.kernels.product import (
     table_bytes,
 )
 from interp.backends.cpu.kernels.windows import Travel, Windows
+from interp.backends.cpu.launches.epilogues import SHORT_ROW, Finish, finishing
+from interp.backends.cpu.launches.sweeps import grid_of
+from interp.backends.cpu.launches.weights import Packed, tile_height
 from interp.backends.cpu.steps import derive
-from interp.backends.cpu.sweeps import grid_of
 from interp.backends.cpu.target import TILE_ROWS, second_level_cache
-from interp.backends.cpu.weights import Packed, tile_height
 from interp.ir.dims import Dim
 from interp.lowering.view import View, merged
 

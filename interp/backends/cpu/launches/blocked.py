@@ -9,16 +9,16 @@ from typing import NamedTuple
 import numpy as np
 
 from interp.backends.cpu.builder import Builder
-from interp.backends.cpu.epilogues import Finish, finishing
 from interp.backends.cpu.kernels.blocked import CHUNK, Blocked, blocked
 from interp.backends.cpu.kernels.grid import ceil_div
-from interp.backends.cpu.memory import aligned_bytes
-from interp.backends.cpu.products import wanted_tasks
+from interp.backends.cpu.launches.epilogues import Finish, finishing
+from interp.backends.cpu.launches.products import wanted_tasks
+from interp.backends.cpu.launches.sweeps import grid_of
+from interp.backends.cpu.launches.words import padded
 from interp.backends.cpu.routines.blocked import CODE_TILE_ROWS, PANEL_VECTORS, CodeTile, Unpacking
 from interp.backends.cpu.routines.tiles import ProductTile
+from interp.backends.cpu.running.memory import aligned_bytes
 from interp.backends.cpu.steps import derive
-from interp.backends.cpu.sweeps import grid_of
-from interp.backends.cpu.words import padded
 from interp.ir.dims import product
 from interp.ir.dtypes import FLOAT32, UINT8, Array
 from interp.ir.graph import Value

@@ -7,9 +7,9 @@ from struct import Struct
 
 import numpy as np
 
-from interp.backends.cpu.arena import Arena, Layout
 from interp.backends.cpu.kernels import team
-from interp.backends.cpu.pool import POOL, entry_point
+from interp.backends.cpu.running.arena import Arena, Layout
+from interp.backends.cpu.running.pool import POOL, entry_point
 from interp.backends.cpu.target import Target
 from interp.ir.dtypes import INT64, Array
 from interp.runtime.deadline import patience

@@ -1,0 +1,1 @@
+"""What rules share to make steps: blocking, packed weights, windows and epilogues."""

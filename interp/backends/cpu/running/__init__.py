@@ -1,0 +1,1 @@
+"""Running a lowered graph: step tables, arenas and the worker threads."""
