@@ -163,9 +163,9 @@ def _python(name: str, value: Any, hint: Any) -> Any:
             allowed = ", ".join(map(repr, options))
             raise UnsupportedError(f"has {name}={value!r}, and only {allowed} are supported")
         return value
+    whole = isinstance(value, int) or (isinstance(value, float) and value.is_integer())
+    if whole and kind in (bool, int, float):  # PIR stores an axis as 1.0, and no size is a bool.
+        return kind(value)
     if isinstance(value, kind):
         return value
-    whole = isinstance(value, int) or (isinstance(value, float) and value.is_integer())
-    if whole and kind in (bool, int, float):  # PIR stores an axis as 1.0.
-        return kind(value)
     raise ModelError(f"needs {name} to be of type {kind.__name__}, but it is {value!r}")

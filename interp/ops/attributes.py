@@ -77,7 +77,7 @@ def _convert(name: str, value: object, hint: Any) -> object:
     if kind is np.ndarray and isinstance(value, tuple):
         first = value[0] if value else 0.0
         return np.array(value, {float: np.float32, int: np.int64}.get(type(first), object))
-    if kind in (bool, float) and isinstance(value, int):
+    if kind in (bool, int, float) and isinstance(value, int):
         return kind(value)
     if isinstance(value, kind):
         return value

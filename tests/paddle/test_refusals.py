@@ -71,3 +71,8 @@ def test_bad_data_is_refused(family, name, feeds, message, optimize, tmp_path):
 def test_a_bad_attribute_is_refused(family, name, attributes, message, tmp_path):
     with pytest.raises(interp.Error, match=message):
         run(tmp_path, family, name, attributes)
+
+
+def test_a_count_that_is_stored_as_a_bool_is_that_number(tmp_path):
+    results = [run(tmp_path, "layers", "output-size", {"groups": one}) for one in (1, True)]
+    np.testing.assert_equal(*results)

@@ -5,8 +5,10 @@ from itertools import product
 import ml_dtypes
 import numpy as np
 import pytest
+from onnx import helper
 
 import interp
+from interp.converters.onnx.upgrade import upgraded_operators
 from interp.ops.spatial.window import Axis
 from tests.helpers import assert_close, f32, i64, node_model, normal, parse_model, run_model
 
@@ -88,3 +90,13 @@ def test_no_tap_that_meets_the_input_is_passed_over():
 def test_an_einsum_of_many_operands():
     proto, feeds = node_model("Einsum", [f32([1, -1])] * 101, equation=",".join("i" * 101) + "->i")
     assert_close(interp.load(proto, optimize=False).run(feeds)["y0"], f32([1, -1]))
+
+
+@pytest.mark.parametrize("key", upgraded_operators())
+@pytest.mark.parametrize("opset", [1, 9, 12, 21])
+def test_an_upgrade_meets_a_node_without_inputs(key, opset):
+    domain, _, name = key.rpartition("::")
+    node = helper.make_node(name, [], ["y"], domain=domain)
+    graph = helper.make_graph([node], "g", [], [helper.make_empty_tensor_value_info("y")])
+    with pytest.raises(interp.Error):
+        interp.load(helper.make_model(graph, opset_imports=[helper.make_opsetid(domain, opset)]))

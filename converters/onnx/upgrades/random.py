@@ -33,7 +33,7 @@ def _ratio_was_an_attribute(node: Draft) -> None:
 @upgrade("Dropout", before=math.inf)
 def _gradient_needs_the_mask(node: Draft) -> Tensor | None:
     """So a node that may train has that output, whether or not its file asks for it."""
-    training = (*node.inputs, None, None)[2]
+    training = node.inputs[2] if len(node.inputs) > 2 else None
     if node.outputs > 1 or training is None or is_all(training.constant, False):
         return None
     return apply(Dropout(seed=node.attributes.pop("seed", None)), *node.inputs, outputs=2)[0]
