@@ -17,7 +17,7 @@ demo: $(VENV)/.has-core ## Classify the bundled image of a handwritten 7
 	$(BIN)/interp run models/digits/digits.onnx -i image=models/digits/sample.npy
 
 test: $(VENV)/.has-test ## Run the tests that need no downloaded model
-	$(PYTEST) $(ARGS)
+	$(PYTEST) --dist worksteal $(ARGS)
 
 # A file's tests stay on one worker, so that no model is exported twice.
 test-models: $(VENV)/.has-models ## Check real models against ONNX Runtime
@@ -64,9 +64,9 @@ sanitize-gpu: gpu-tree ## Run the kernel tests under compute-sanitizer, whose op
 bench-gpu: gpu-tree ## Time interp, PyTorch and ONNX Runtime on a GPU
 	@$(ON_GPU) $(PYTHON) -m benchmarks.gpu $(ARGS)
 
-# One install is quicker than one for each target.
+# One install is quicker than one for each target. Most of these modules are never imported.
 install-checks: | $(BIN)/pip
-	$(INSTALL) '.[cuda-host,fuzz,models,ray,test]'
+	$(INSTALL) '.[cuda-host,fuzz,models,ray,test]' --no-compile
 	@touch $(addprefix $(VENV)/.has-,cuda-host fuzz models ray test)
 
 lint: $(VENV)/.has-lint ## Check style, types and which folder imports which

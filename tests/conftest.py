@@ -1,8 +1,10 @@
+import gc
 import os
 
 from hypothesis import HealthCheck, settings
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its idle threads spin on other workers' cores.
 
 settings.register_profile(
     "quick",
@@ -14,3 +16,9 @@ settings.register_profile(
 )
 settings.register_profile("thorough", settings.get_profile("quick"), max_examples=1000)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+def pytest_collection_finish():
+    """The collector would walk over thousands of tests and their cases again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
