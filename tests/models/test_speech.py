@@ -8,7 +8,7 @@ from tests.models.engines import checked_run, oracle, ours
 pytestmark = pytest.mark.models
 
 
-@pytest.mark.parametrize(("repeats", "optimize"), [(1, True), (3, True), (1, False)])
+@pytest.mark.parametrize(("repeats", "optimize"), [(1, True), (3, True), (4, True), (1, False)])
 def test_piper_speaks(repeats, optimize):
     sound = checked_run("piper", phonemes(repeats), optimize)["output"]
     assert sound.size > 10_000 * repeats

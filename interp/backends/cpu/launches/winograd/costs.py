@@ -13,7 +13,8 @@ from interp.backends.cpu.launches.winograd.schemes import Scheme, schemes
 from interp.backends.cpu.running.memory import ALIGNMENT
 from interp.backends.cpu.target import TILE_ROWS, second_level_cache
 
-_MAX_ERROR_GROWTH = 16
+_MAX_ERROR_GROWTH = 8
+"""Later layers may amplify it: at 16, a speech model was off by 3e-4."""
 _MAX_POINTS = 81
 _MAX_STRIDE = 4
 _LEAST_GAIN = 1.15
