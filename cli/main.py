@@ -1,5 +1,6 @@
 """The `interp` command. Each command imports what it needs when it runs, so help is instant."""
 
+import gc
 import io
 import os
 import sys
@@ -20,6 +21,9 @@ from .inspect import inspect
 from .ops import ops
 from .profile import profile
 from .run import run
+
+_OBJECTS_PER_COLLECTION = 100_000
+"""Imports and planning make many objects and little garbage, and collections slow the start."""
 
 
 class _Commands(click.Group):
@@ -67,6 +71,7 @@ def commands() -> None:
 
 
 def main() -> None:
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Names hold any character.
     commands(prog_name="interp")
