@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
@@ -96,6 +97,7 @@ def run(
                 model, feeds.data, outputs or None, results, document if as_json else None
             )
             document["non_finite"] = None
+    gc.freeze()  # The process is about to end, and collecting the graph would only delay that.
     best = top_of_outputs(results, top or _TOP, names) if top or names else {}
     if out:
         write_archive(out, results)
