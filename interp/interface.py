@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from interp.ir.dims import Dim, Expr, Shape, is_data_dependent, symbol, symbols_
 from interp.ir.dtypes import DType
 from interp.ir.errors import InputError, ShapeError
 from interp.ir.graph import Graph, Value
+from interp.ir.properties import cached_property
 from interp.ir.source import Source
 from interp.ir.types import (
     UNKNOWN,

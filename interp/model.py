@@ -6,7 +6,6 @@ import gc
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -16,6 +15,7 @@ from interp.interface import Interface, ValueInfo
 from interp.ir.dtypes import is_float
 from interp.ir.errors import InputError, ShapeError
 from interp.ir.graph import Graph, Value
+from interp.ir.properties import cached_property
 from interp.ir.source import Source
 from interp.ir.types import Data, Type, type_of
 from interp.lod import with_lod

@@ -3,10 +3,10 @@
 import fnmatch
 import re
 from collections.abc import Iterable
-from functools import cached_property
 
 from interp.ir.errors import InputError
 from interp.ir.graph import Node, Value, with_subgraphs
+from interp.ir.properties import cached_property
 from interp.ir.source import Source
 
 

@@ -4,13 +4,13 @@ import io
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import torch
 
 import interp
 from benchmarks.gpu.networks import NETWORKS
+from interp.ir.properties import cached_property
 
 Run = Callable[[], Any]
 """It need not wait for the GPU. Its result speaks DLPack."""

@@ -3,7 +3,7 @@
 import time
 import warnings
 from collections.abc import Sequence
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from interp.backends.cuda.steps import Call, DeviceStep, Size
 from interp.ir.dims import evaluate as evaluate_dim
 from interp.ir.dtypes import UINT8, Array
 from interp.ir.errors import DeviceError, Error, InputError, ShapeError
+from interp.ir.properties import cached_property
 from interp.ir.types import Data, is_array
 from interp.lowering.steps import DefinitionStep, Place, buffer_of
 from interp.lowering.view import Buffer, View

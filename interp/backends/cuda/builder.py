@@ -1,7 +1,7 @@
 """What rules write a program of device steps with."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from interp.backends.cuda.structs import Struct
 from interp.ir.dims import Dim
 from interp.ir.dtypes import INT64, Array
 from interp.ir.graph import Value
+from interp.ir.properties import cached_property
 from interp.lowering import builder
 from interp.lowering.expressions import Expression
 from interp.lowering.view import Buffer, View

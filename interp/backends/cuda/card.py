@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache, cached_property
+from functools import cache
 from importlib import import_module
 from typing import Any, TypeAlias
 
@@ -16,6 +16,7 @@ from interp.backends.cuda.libraries.cudnn import Cudnn
 from interp.backends.cuda.libraries.library import INSTALL_ADVICE
 from interp.ir.dtypes import UINT8, Array, DType
 from interp.ir.errors import DeviceError, Error, InputError
+from interp.ir.properties import cached_property
 
 DeviceArray: TypeAlias = Any
 Memory: TypeAlias = Any

@@ -1,13 +1,13 @@
 """What the operators of ai.onnx.ml share: tables in attributes, and inputs of rows of features."""
 
 import inspect
-from functools import cached_property
 
 import numpy as np
 
 from interp.ir.dims import Dim
 from interp.ir.dtypes import FLOAT32, INT64, STRING, Array, DType, dtype_name
 from interp.ir.errors import ModelError, ShapeError
+from interp.ir.properties import cached_property
 from interp.ir.types import TensorType, show_shape
 from interp.ops.operator import Operator
 from interp.ops.rules import require_number

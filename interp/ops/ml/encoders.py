@@ -1,11 +1,10 @@
 """Categories, turned into other categories or into columns."""
 
-from functools import cached_property
-
 import numpy as np
 
 from interp.ir.dtypes import FLOAT32, INT64, STRING, Array, DType, dtype_name, is_float, is_integer
 from interp.ir.errors import InputError, ModelError, ShapeError
+from interp.ir.properties import cached_property
 from interp.ir.types import TensorType
 from interp.ops.ml.base import ABSENT, Tabular
 from interp.ops.ml.vocabulary import Vocabulary

@@ -1,13 +1,12 @@
 """Linear models."""
 
-from functools import cached_property
-
 import numpy as np
 
 from interp.ir.conditions import require_equal
 from interp.ir.dims import Dim
 from interp.ir.dtypes import FLOAT32, Array
 from interp.ir.errors import ModelError
+from interp.ir.properties import cached_property
 from interp.ir.types import TensorType
 from interp.ops.gradients import Outputs
 from interp.ops.ml.base import ABSENT, Tabular, as_rows, rows_and_columns

@@ -1,6 +1,5 @@
 """Between maps and tensors. At run time a map is a dict of Python numbers and strings."""
 
-from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -9,6 +8,7 @@ from interp.ir.conditions import require_equal
 from interp.ir.dims import unknown_dim
 from interp.ir.dtypes import FLOAT32, INT64, STRING, Array, DType, dtype_name
 from interp.ir.errors import InputError, ShapeError
+from interp.ir.properties import cached_property
 from interp.ir.types import MapType, SequenceType, TensorType, Type, type_of
 from interp.ops.ml.base import ABSENT, Tabular, rows_and_columns
 from interp.ops.ml.vocabulary import Vocabulary

@@ -1,7 +1,6 @@
 """Numeric features, rescaled, filled in, picked and joined."""
 
 import math
-from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Literal
 
@@ -11,6 +10,7 @@ from interp.ir.conditions import require_equal
 from interp.ir.dims import product
 from interp.ir.dtypes import FLOAT32, FLOAT64, Array, is_float
 from interp.ir.errors import ModelError, ShapeError
+from interp.ir.properties import cached_property
 from interp.ir.types import TensorType
 from interp.ops.arrays import checked_indices
 from interp.ops.elementwise.logic import IsNaN

@@ -1,6 +1,5 @@
 """Support vector machines, in LIBSVM's layout. One without support vectors is a linear model."""
 
-from functools import cached_property
 from itertools import pairwise
 from typing import Literal
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from interp.ir.dtypes import FLOAT32, FLOAT64, Array
 from interp.ir.errors import ModelError, UnsupportedError
+from interp.ir.properties import cached_property
 from interp.ir.types import TensorType
 from interp.ops.elementwise.functions import Exp, Tanh
 from interp.ops.gradients import Outputs

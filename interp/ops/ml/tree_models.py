@@ -1,11 +1,10 @@
 """The tree classifier and regressor, whose tables name each node by a tree id and a node id."""
 
-from functools import cached_property
-
 import numpy as np
 
 from interp.ir.dtypes import FLOAT32, FLOAT64, INT64, STRING, Array
 from interp.ir.errors import ModelError
+from interp.ir.properties import cached_property
 from interp.ir.types import TensorType
 from interp.ops.ml.base import ABSENT
 from interp.ops.ml.forest import MODES, Aggregate, Forest, link_table, starts_of

@@ -1,7 +1,6 @@
 """TreeEnsemble, whose tables list inner nodes and leaves apart."""
 
 import copy
-from functools import cached_property
 from typing import Literal, Self, get_args
 
 import numpy as np
@@ -10,6 +9,7 @@ from interp.ir.conditions import require_at_least
 from interp.ir.dims import Dim
 from interp.ir.dtypes import FLOAT64, INT64, Array
 from interp.ir.errors import ModelError
+from interp.ir.properties import cached_property
 from interp.ir.types import TensorType
 from interp.ops.ml.base import ABSENT, Tabular, rows_and_columns
 from interp.ops.ml.forest import MODES, Aggregate, Forest, link_table, starts_of

@@ -1,7 +1,6 @@
 """Counting n-grams."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from itertools import pairwise
 from typing import Literal
 
@@ -10,6 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from interp.ir.dtypes import FLOAT32, INT64, STRING, Array
 from interp.ir.errors import ModelError, ShapeError
+from interp.ir.properties import cached_property
 from interp.ir.types import TensorType, show_shape
 from interp.ops.ml.base import ABSENT, Tabular
 from interp.ops.ml.vocabulary import Vocabulary

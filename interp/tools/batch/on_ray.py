@@ -6,7 +6,6 @@ import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +13,7 @@ import pyarrow as pa
 
 from interp.ir.errors import DeviceError, Error
 from interp.ir.extras import require_extra
+from interp.ir.properties import cached_property
 from interp.model import Model
 from interp.tools.batch.job import Job
 from interp.tools.batch.local import Keep

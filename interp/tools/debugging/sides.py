@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from interp.ir.errors import Error
 from interp.ir.graph import Graph, Value, last_uses, nodes_behind
+from interp.ir.properties import cached_property
 from interp.ir.source import Source
 from interp.ir.types import UNKNOWN, Data, Type, type_of, without_contents
 from interp.model import Model

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from functools import cached_property
 from numbers import Integral
 from typing import Any
 
@@ -13,6 +12,7 @@ from interp.ir.dims import Dim, is_data_dependent, symbols_of
 from interp.ir.errors import InputError
 from interp.ir.printable import one_line
 from interp.ir.printer import show_graph
+from interp.ir.properties import cached_property
 from interp.ir.types import UNKNOWN, is_known, without_contents
 from interp.loading import load
 from interp.model import Model

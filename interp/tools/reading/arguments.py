@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from interp.inputs import convert_input
 from interp.ir.dtypes import INT64, STRING, Array
 from interp.ir.errors import InputError, ShapeError
+from interp.ir.properties import cached_property
 from interp.ir.types import UNKNOWN, MapType, SequenceType, TensorType, Type
 from interp.lod import LOD_SUFFIX, LoDArray
 from interp.model import Model

@@ -6,12 +6,12 @@ import json
 import re
 from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from contextlib import closing
-from functools import cached_property
 from itertools import islice, zip_longest
 from typing import BinaryIO
 
 from interp.ir.dtypes import STRING, is_float
 from interp.ir.errors import InputError
+from interp.ir.properties import cached_property
 from interp.ir.types import TensorType
 from interp.tools.reading.columns import row_size
 from interp.tools.reading.headers import Line, find_heading, plausibility

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from interp.backends.cpu.running.dispatch import Dispatch
 from interp.backends.cpu.running.machine import Machine
 from interp.backends.cpu.running.memory import aligned_bytes, dense_array
 from interp.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, Array
+from interp.ir.properties import cached_property
 from interp.lowering.rules import key_of
 from interp.ops.ml.forest import Aggregate, Forest
 from interp.ops.ml.trees import Trees

@@ -7,12 +7,13 @@ transposed). Only the product in the middle involves both channels and filters.
 
 import math
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 
 import numpy as np
 
 from interp.backends.cpu.routines.transform import Stages, operations
 from interp.ir.dtypes import Array
+from interp.ir.properties import cached_property
 
 _MAX_POINTS = 10
 """With more, errors outgrow the gain."""
