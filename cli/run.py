@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
@@ -97,7 +96,6 @@ def run(
                 model, feeds.data, outputs or None, results, document if as_json else None
             )
             document["non_finite"] = None
-    gc.freeze()  # The process is about to end, and collecting the graph would only delay that.
     best = top_of_outputs(results, top or _TOP, names) if top or names else {}
     if out:
         write_archive(out, results)
@@ -113,7 +111,7 @@ def run(
 
 
 def _within(seconds: float | None) -> AbstractContextManager[None]:
-    from interp.runtime.deadline import time_limit
+    from interp.ir.deadline import time_limit
 
     return nullcontext() if seconds is None else time_limit(seconds)
 

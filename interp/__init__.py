@@ -17,11 +17,11 @@ if TYPE_CHECKING:
     from interp.building import build
     from interp.custom import custom_op
     from interp.interface import ValueInfo
+    from interp.ir.deadline import RunTimeoutError
     from interp.loading import load
     from interp.lod import LoDArray
     from interp.model import Model
     from interp.ops.tensor import Tensor, full
-    from interp.runtime.deadline import RunTimeoutError
     from interp.tools.batch.running import run_batch
     from interp.tools.classes import top_classes
     from interp.tools.debugging.comparing import compare
@@ -67,7 +67,7 @@ _HOMES = {
     "LoDArray": "lod",
     "Model": "model",
     "ValueInfo": "interface",
-    "RunTimeoutError": "runtime.deadline",
+    "RunTimeoutError": "ir.deadline",
     "Tensor": "ops.tensor",
     "full": "ops.tensor",
     "custom_op": "custom",

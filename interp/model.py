@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from interp.backends import backend_for, checked
 from interp.inputs import conflicting_sizes
 from interp.interface import Interface, ValueInfo
+from interp.ir.deadline import time_limit
 from interp.ir.dtypes import is_float
 from interp.ir.errors import InputError, ShapeError
 from interp.ir.graph import Graph, Value
@@ -22,7 +23,6 @@ from interp.lod import with_lod
 from interp.names import Names, as_names
 from interp.runtime.backend import Backend, Settings
 from interp.runtime.cache import Recent
-from interp.runtime.deadline import time_limit
 from interp.runtime.eager import run_eagerly
 from interp.runtime.results import owned
 from interp.runtime.shortcuts import Shortcuts

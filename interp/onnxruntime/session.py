@@ -10,6 +10,7 @@ import numpy as np
 
 from interp.hub import HUB_SCHEME
 from interp.interface import ValueInfo
+from interp.ir.deadline import watching
 from interp.ir.dtypes import STRING
 from interp.ir.errors import DeviceError, Error, FormatError, InputError, UnsupportedError
 from interp.ir.types import OptionalType
@@ -22,7 +23,6 @@ from interp.onnxruntime.descriptions import ModelMetadata, NodeArg, metadata, no
 from interp.onnxruntime.options import GraphOptimizationLevel, RunOptions, SessionOptions
 from interp.onnxruntime.providers import ProviderOptions, Providers, chosen, device_of
 from interp.onnxruntime.values import OrtValue, moved
-from interp.runtime.deadline import watching
 
 _FOLDER_ENTRY = "session.model_external_initializers_file_folder_path"
 _KINDS: dict[type[Error], type[Error]] = {

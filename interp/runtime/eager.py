@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from interp.ir.deadline import check_deadline
 from interp.ir.errors import Error
 from interp.ir.graph import Graph, Node, Value, last_uses
 from interp.ir.limits import RUN_MEMORY
@@ -10,7 +11,6 @@ from interp.ir.types import Data
 from interp.ops.operator import Operator, RunBody
 from interp.ops.semantics import blame, check_inputs, evaluate, require_results
 from interp.runtime.backend import StepInfo
-from interp.runtime.deadline import check_deadline
 from interp.runtime.recording import recorded
 
 

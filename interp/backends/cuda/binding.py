@@ -13,6 +13,7 @@ from interp.backends.cuda.card import DeviceArray, Memory, Stream
 from interp.backends.cuda.memory import detached
 from interp.backends.cuda.schedule import Phase, Schedule
 from interp.backends.cuda.steps import Call, DeviceStep, Size
+from interp.ir.deadline import check_deadline
 from interp.ir.dims import evaluate as evaluate_dim
 from interp.ir.dtypes import UINT8, Array
 from interp.ir.errors import DeviceError, Error, InputError, ShapeError
@@ -23,7 +24,6 @@ from interp.lowering.view import Buffer, View
 from interp.ops.operator import Operator, RunBody
 from interp.ops.semantics import blame, evaluate
 from interp.runtime.backend import Sizes
-from interp.runtime.deadline import check_deadline
 from interp.runtime.eager import run_eagerly
 from interp.runtime.recording import Recording, StepRecord, current_recording
 
