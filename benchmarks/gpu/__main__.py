@@ -3,6 +3,7 @@
 import json
 import sys
 from itertools import product, starmap
+from statistics import geometric_mean
 
 import click
 import torch
@@ -34,15 +35,21 @@ def main(networks: tuple[str, ...], compiles: bool, as_json: bool) -> None:
 
 
 def table(rows: list[Row], engines: list[str], timings: list[Timing]) -> str:
-    """In Markdown, followed by what went wrong."""
-    times = {(each.row, each.engine): each.milliseconds for each in timings}
-    lines = [[*Row._fields, *engines, "eager / interp"], ["---"] * (len(engines) + 4)]
+    """Return the timings in Markdown, followed by their mean and by what went wrong."""
+    found = {(each.row, each.engine): each for each in timings}
+    header = [*Row._fields, *engines, "best peer ÷ interp", "interp's share of peak"]
+    lines, speedups = [header, ["---"] * len(header)], []
     for row in rows:
-        eager, ours = times[row, "PyTorch eager"], times[row, "interp"]
-        cells = (f"{time:.3f}" if (time := times[row, each]) else "–" for each in engines)
-        lines.append([*map(str, row), *cells, f"{eager / ours:.2f}×" if eager and ours else "–"])
-    problems = (f"\n{t.engine} on {tuple(t.row)}: {t.problem}" for t in timings if t.problem)
-    return "\n".join([*(f"| {' | '.join(line)} |" for line in lines), *problems])
+        times = {engine: found[row, engine].milliseconds for engine in engines}
+        cells = [f"{time:.3f}" if time else "–" for time in times.values()]
+        ours, share = times.pop("interp"), found[row, "interp"].share_of_peak
+        if ours and (best := min(filter(None, times.values()), default=None)):
+            speedups.append(best / ours)
+            cells += [f"{best / ours:.2f}×", f"{share:.0%}"]
+        lines.append([*map(str, row), *cells, "–", "–"][: len(header)])
+    notes = [f"\nThe geometric mean is {geometric_mean(speedups):.2f}×."] if speedups else []
+    notes += [f"\n{t.engine} on {tuple(t.row)}: {t.problem}" for t in timings if t.problem]
+    return "\n".join([*(f"| {' | '.join(line)} |" for line in lines), *notes])
 
 
 if __name__ == "__main__":

@@ -1,19 +1,20 @@
-"""Rows are prepared side by side, each in a process, and then timed one at a time."""
+"""Rows are prepared side by side, each in a process, and then timed one at a time.
+
+Nothing is timed, by us or by cuDNN, while another row uses the GPU or still compiles.
+"""
 
 import multiprocessing
 import os
-import queue
 import statistics
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from threading import BrokenBarrierError
 from typing import Any, NamedTuple
 
-_PREPARING_SECONDS, _ALL_SECONDS = 330, 450
-_ROUNDS, _CALLS = 5, 10
+_ROUNDS, _CALLS = 10, 20
 _TOLERANCES = {"float32": 1e-3, "float16": 3e-2}
 """Of the largest error, relative to the largest output."""
+_PREPARING_SECONDS = 400
 
 
 class Row(NamedTuple):
@@ -26,68 +27,116 @@ class Timing(NamedTuple):
     row: Row
     engine: str
     milliseconds: float | None = None
+    share_of_peak: float | None = None
+    """Its rate of arithmetic over that of a large matrix product in the same dtype."""
     problem: str | None = None
     """None, with no time either, for an engine that is not installed."""
 
 
-def measure(rows: Sequence[Row], engines: Sequence[str]) -> Iterator[Timing]:
-    """What is not done in time is reported as such."""
-    context = multiprocessing.get_context("spawn")
-    results, prepared, turn = context.Queue(), context.Barrier(len(rows)), context.Lock()
-    start = time.time()
-    shared = engines, start + _PREPARING_SECONDS, prepared, turn, results
-    workers = [context.Process(target=_work, args=(row, *shared)) for row in rows]
-    waiting = dict.fromkeys((row, engine) for row in rows for engine in engines)
-    try:
-        for worker in workers:
-            worker.start()
-        while waiting and time.time() < start + _ALL_SECONDS:
-            is_over = not any(worker.is_alive() for worker in workers)
-            try:
-                timing = results.get(timeout=1)
-            except queue.Empty:
-                if is_over:
-                    break
-            else:
-                del waiting[timing.row, timing.engine]
-                yield timing
-    finally:
-        for worker in filter(lambda each: each.is_alive(), workers):
-            worker.join(2)
-            worker.kill()
-    yield from (Timing(row, engine, problem="did not finish") for row, engine in waiting)
+class Bench:
+    """One row's engines. Its methods are the stages, in order."""
 
+    def __init__(self, row: Row, engines: Sequence[str]) -> None:
+        from benchmarks.gpu.engines import Workload
 
-def _work(
-    row: Row, engines: Sequence[str], deadline: float, prepared: Any, turn: Any, results: Any
-) -> None:
-    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "2")
-    import torch
+        self._row, self._engines, self._work = row, engines, Workload(*row)
+        self._runs: dict[str, Any] = {}
+        self._untimed: list[Timing] = []
 
-    from benchmarks.gpu.engines import ENGINES, UnavailableError, Workload
+    def tune(self) -> None:
+        self._work.tune()
 
-    runs = {}
-    try:
-        work = Workload(*row)
-        expected = work.module(work.input).float()
-        for engine in engines:
+    def prepare(self) -> None:
+        """Make each engine, and hold its output to PyTorch's."""
+        import torch
+
+        from benchmarks.gpu.engines import ENGINES, UnavailableError
+
+        work, row = self._work, self._row
+        expected = work.module(work.torch_input).float()
+        for engine in self._engines:
             try:
                 run = ENGINES[engine](work)
-                actual = [torch.from_dlpack(run()).float() for _ in range(3)][-1]
+                actual = [torch.from_dlpack(run()).float().clone() for _ in range(4)][-1]
                 error = float((actual - expected).abs().max() / expected.abs().max())
                 if not error <= _TOLERANCES[row.dtype]:
                     raise ValueError(f"its output is off by {error:.1e} of the largest")
-                runs[engine] = run
+                self._runs[engine] = run
             except UnavailableError:
-                results.put(Timing(row, engine))
+                self._untimed.append(Timing(row, engine))
             except Exception as failure:  # One engine's failure leaves the others' figures.
-                results.put(Timing(row, engine, problem=f"{type(failure).__name__}: {failure}"))
+                problem = f"{type(failure).__name__}: {failure}"
+                self._untimed.append(Timing(row, engine, problem=problem))
+
+    def time(self) -> list[Timing]:
+        import torch
+
+        from benchmarks.gpu.engines import peak_flops
+
+        medians = _medians(self._runs, torch.cuda.synchronize)
+        floor = self._work.count_flops() / peak_flops(self._row.dtype)
+        timed = (Timing(self._row, name, 1000 * s, floor / s) for name, s in medians.items())
+        return [*timed, *self._untimed]
+
+
+def measure(rows: Sequence[Row], engines: Sequence[str]) -> Iterator[Timing]:
+    """Time each row. One whose process dies, or is not ready in time, is ended and reported."""
+    deadline = time.time() + _PREPARING_SECONDS
+    workers = [_Worker(row, engines) for row in rows]
+    try:
+        for worker in workers:
+            worker.answer(deadline)
+        for worker in workers:
+            worker.ask("tune")
+            worker.answer(deadline)
+        for worker in workers:
+            worker.ask("prepare")
+        for worker in workers:
+            worker.answer(deadline)
+        for row, worker in zip(rows, workers, strict=True):
+            worker.ask("time")
+            timings = worker.answer(time.time() + _PREPARING_SECONDS)
+            yield from timings or (Timing(row, name, problem="did not finish") for name in engines)
     finally:
-        with suppress(BrokenBarrierError):
-            prepared.wait(max(deadline - time.time(), 0))
-    with turn:
-        for engine, seconds in _medians(runs, torch.cuda.synchronize).items():
-            results.put(Timing(row, engine, 1000 * seconds))
+        for worker in workers:
+            worker.end()
+
+
+class _Worker:
+    """A `Bench` in a process of its own."""
+
+    def __init__(self, row: Row, engines: Sequence[str]) -> None:
+        context = multiprocessing.get_context("spawn")
+        self._pipe, theirs = context.Pipe()
+        self._process = context.Process(target=_serve, args=(row, engines, theirs))
+        self._process.start()
+        theirs.close()
+
+    def ask(self, stage: str) -> None:
+        with suppress(OSError):
+            self._pipe.send(stage)
+
+    def answer(self, deadline: float) -> Any:
+        with suppress(EOFError, OSError):
+            if self._pipe.poll(max(deadline - time.time(), 0)):
+                return self._pipe.recv()
+        self.end()
+        return None
+
+    def end(self) -> None:
+        self._process.kill()
+        self._process.join()
+
+
+def _serve(row: Row, engines: Sequence[str], pipe: Any) -> None:
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+    import torch
+
+    torch.set_grad_enabled(False)
+    bench = Bench(row, engines)
+    pipe.send(None)
+    while True:
+        pipe.send(getattr(bench, pipe.recv())())
 
 
 def _medians(runs: dict[str, Any], wait: Any) -> dict[str, float]:

@@ -1,8 +1,5 @@
 """`make bench-gpu`, as far as it goes with PyTorch on the CPU."""
 
-import queue
-import threading
-import time
 from functools import partial
 
 import pytest
@@ -38,8 +35,11 @@ def test_only_engines_with_the_right_output_are_timed(monkeypatch):
     monkeypatch.setitem(engines.ENGINES, "interp", lambda work: lambda: 2 * work.module(work.input))
     monkeypatch.setattr(engines, "Workload", partial(engines.Workload, device="cpu"))
     monkeypatch.setattr(torch.cuda, "synchronize", lambda: None)
-    row, names, results = measure.Row("tiny", 1, "float32"), [*engines.ENGINES][:3], queue.Queue()
-    measure._work(row, names, time.time() + 60, threading.Barrier(1), threading.Lock(), results)
-    text = table([row], names, list(results.queue))
-    assert [each.engine for each in results.queue if each.milliseconds] == ["PyTorch eager"]
-    assert "| – | – | – |" in text and "its output is off by 1.0e+00" in text
+    monkeypatch.setattr(engines, "peak_flops", lambda dtype: 1e9)
+    row, names = measure.Row("tiny", 1, "float32"), [*engines.ENGINES][:3]
+    bench = measure.Bench(row, names)
+    bench.tune()
+    bench.prepare()
+    text = table([row], names, timings := bench.time())
+    assert [each.engine for each in timings if each.milliseconds] == ["PyTorch eager"]
+    assert "| – | – | – | – |" in text and "its output is off by 1.0e+00" in text
