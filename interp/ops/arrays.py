@@ -62,6 +62,15 @@ def checked_indices(indices: Array, size: int) -> Array:
     return np.where(indices < 0, indices + size, indices)
 
 
+def put_rows(target: Array, offsets: Array, rows: Array) -> None:
+    """Set `target[offsets]` to `rows`. Of several for one offset, the last wins."""
+    if (xp := array_module(target)) is not np:  # CuPy's writes race, so they must all be alike.
+        last = xp.zeros(len(target), np.uint64)
+        xp.maximum.at(last, offsets, xp.arange(len(offsets), dtype=np.uint64))
+        rows = rows[last[offsets].astype(np.int64)]
+    target[offsets] = rows
+
+
 def open_grid(x: Array, shape: Sequence[int]) -> list[Array]:
     """The coordinates along each axis of `shape`, shaped to broadcast, on the device of `x`."""
     xp, axes = array_module(x), range(len(shape))

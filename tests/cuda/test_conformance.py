@@ -40,7 +40,7 @@ def _one_for_each_operator():
 @pytest.mark.parametrize("options", [{}, {"optimize": False}, {"gradients": True}], ids=str)
 def test_each_operator_passes_and_cupy_refuses_no_definition(monkeypatch, options, share):
     """CuPy's scatter cannot multiply, which only shows without our kernels."""
-    monkeypatch.setattr(definitions, "_is_refusal", lambda error: "multiply.at" in str(error))
+    monkeypatch.setattr(definitions, "_is_refusal", lambda _, error: "multiply.at" in str(error))
     settings, cases = Settings(device="cuda", **options), _one_for_each_operator()[share::_SHARES]
     assert _failures(differentiable(cases) if settings.gradients else cases, settings) == {}
 

@@ -15,7 +15,7 @@ from interp.backends.cuda.libraries.cublas import WORKSPACE_BYTES, Cublas
 from interp.backends.cuda.libraries.cudnn import Cudnn
 from interp.backends.cuda.libraries.library import INSTALL_ADVICE
 from interp.ir.dtypes import UINT8, Array, DType
-from interp.ir.errors import DeviceError, Error, InputError
+from interp.ir.errors import DeviceError, InputError
 from interp.ir.properties import cached_property
 
 DeviceArray: TypeAlias = Any
@@ -66,20 +66,30 @@ def import_cupy() -> Any:
         ) from error
 
 
+def _failures(cupy: Any) -> tuple[type[Exception], ...]:
+    """Return the errors by which CuPy reports that CUDA or its compiler has failed."""
+    cuda = cupy.cuda
+    return (
+        cuda.runtime.CUDARuntimeError,
+        cuda.driver.CUDADriverError,
+        cuda.compiler.CompileException,
+    )
+
+
 @contextmanager
 def _reworded(cupy: Any) -> Iterator[None]:
     """CuPy's failures as `DeviceError`s, also where a stage took one for the host's."""
     try:
         yield
-    except (cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError) as error:
-        raise DeviceError(f"CUDA failed: {error}") from error
-    except (Error, MemoryError) as error:
+    except Exception as error:
         cause: BaseException | None = error
-        while cause and not isinstance(cause, cupy.cuda.memory.OutOfMemoryError):
+        while cause and not isinstance(cause, DeviceError):
+            if isinstance(cause, cupy.cuda.memory.OutOfMemoryError):
+                raise DeviceError(f"the GPU has too little memory. {cause}") from None
+            if isinstance(cause, _failures(cupy)):
+                raise DeviceError(f"CUDA failed: {cause}") from error
             cause = cause.__cause__
-        if cause is None:
-            raise
-        raise DeviceError(f"the GPU has too little memory. {cause}") from None
+        raise
 
 
 def _bytes_of(array: Array) -> Array:
@@ -92,6 +102,7 @@ class Card:
     def __init__(self, cupy: Any, ordinal: int) -> None:
         self._cupy, self._cuda, self._ordinal = cupy, cupy.cuda, ordinal
         self._device = cupy.cuda.Device(ordinal)
+        self.failures = _failures(cupy)
         self._lock = threading.RLock()
         self._functions: dict[str, Any] = {}
         with self._device:

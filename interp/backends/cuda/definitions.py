@@ -80,7 +80,7 @@ class Placement:
             try:
                 return self._run_on_device(compute, inputs, run_body)
             except Exception as error:
-                if self._is_control or not _is_refusal(error):
+                if self._is_control or not _is_refusal(card, error):
                     raise
         results = compute(fetched(card, inputs), _then(run_body, partial(fetched, card)), self._op)
         self.on_host = True
@@ -122,11 +122,14 @@ def _then(run_body: RunBody, move: Callable[[Data], Data]) -> RunBody:
     return run
 
 
-def _is_refusal(error: BaseException) -> bool:
-    """CuPy refuses with errors of every kind. One that the data causes, NumPy raises again."""
+def _is_refusal(card: Card, error: BaseException) -> bool:
+    """Whether CuPy lacks what a definition asks for, as opposed to the GPU having failed.
+
+    It refuses with errors of every kind. One that the data causes, NumPy raises again.
+    """
     while isinstance(error, Error) and error.__cause__:
         error = error.__cause__
-    return not isinstance(error, Error | MemoryError)
+    return not isinstance(error, (Error, MemoryError, *card.failures))
 
 
 class CudaNodeRunner(NodeRunner):

@@ -1,9 +1,9 @@
-"""How many threads share a line of a tensor. Only the speed depends on it."""
+"""How many threads share a line of a tensor."""
 
 from typing import NamedTuple
 
-from interp.backends.cuda.builder import Builder
 from interp.backends.cuda.structs import Struct
+from interp.ir.conditions import assume_at_least
 from interp.ir.dims import Dim, ceil_div
 
 THREADS = 256
@@ -25,12 +25,15 @@ class Team(NamedTuple):
         return ceil_div(lines, THREADS // self.lanes)
 
 
-def team_for(build: Builder, lines: Dim, packs: Dim, *, across: bool) -> Team:
-    count, length = build.estimate(lines), build.estimate(packs)
-    if length <= 4 or (across and (length < 16 or count >= FULL_CARD)):
+def team_for(lines: Dim, packs: Dim, *, across: bool) -> Team:
+    """Choose by guards, since the order of a sum, and so its last bits, follow from the choice."""
+    if not assume_at_least(packs, 5):
         return Team(1, across=False)
-    if across and count >= _WARP // 2:
+    if across and (not assume_at_least(packs, 16) or assume_at_least(lines, FULL_CARD)):
+        return Team(1, across=False)
+    if across and assume_at_least(lines, _WARP // 2):
         return Team(THREADS // _WARP, across=True)
-    if length > 32 * _WARP or (length > 4 * _WARP and count * _WARP < FULL_CARD):
-        return Team(THREADS, across=False)
-    return Team(_WARP if length > _WARP else 8, across=False)
+    if not assume_at_least(packs, 4 * _WARP + 1):
+        return Team(_WARP if assume_at_least(packs, _WARP + 1) else 8, across=False)
+    is_long = assume_at_least(packs, 32 * _WARP + 1)
+    return Team(THREADS if is_long or assume_at_least(FULL_CARD, lines * _WARP) else _WARP, False)

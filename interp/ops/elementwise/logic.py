@@ -159,7 +159,8 @@ class Where(Elementwise):
         return TensorType(same_dtype(yes, no), shape)
 
     def eval(self, condition: Array, yes: Array, no: Array) -> Array:
-        return np.where(condition, yes, no)
+        # CuPy has no loop for bfloat16, and gives float32.
+        return np.where(condition, yes, no).astype(yes.dtype, copy=False)
 
     def grad(self, out: Outputs, condition: Tensor, *choices: Tensor) -> tuple[Tensor | None, ...]:
         return None, where(condition, out.grad, 0), where(condition, 0, out.grad)

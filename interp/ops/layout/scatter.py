@@ -8,7 +8,7 @@ from interp.ir.conditions import require_at_least
 from interp.ir.dtypes import FLOAT64, INT64, Array, is_float, is_integer
 from interp.ir.errors import InputError, ShapeError
 from interp.ir.types import TensorType, Undetermined
-from interp.ops.arrays import array_module, open_grid, widen
+from interp.ops.arrays import array_module, open_grid, put_rows, widen
 from interp.ops.elementwise.arithmetic import Mod
 from interp.ops.gradients import Outputs
 from interp.ops.layout.gather import (
@@ -44,7 +44,7 @@ class Scattering(Operator):
             return _mean(rows, offsets, updates).astype(rows.dtype)
         if self.reduction == "none":
             result = rows.copy()
-            result[offsets] = updates
+            put_rows(result, offsets, updates)
             return result
         result = widen(rows).copy()
         getattr(array_module(rows), _COMBINERS[self.reduction]).at(result, offsets, widen(updates))

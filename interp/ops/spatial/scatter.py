@@ -7,7 +7,7 @@ from interp.ir.conditions import require_divisible, require_equal
 from interp.ir.dims import Dim, product, unknown_dim
 from interp.ir.dtypes import INT64, Array
 from interp.ir.types import TensorType
-from interp.ops.arrays import checked_indices, in_float32, zeros_like
+from interp.ops.arrays import checked_indices, in_float32, put_rows, zeros_like
 from interp.ops.gradients import Outputs
 from interp.ops.layout.base import all_known
 from interp.ops.layout.scatter import ScatterElements
@@ -46,7 +46,7 @@ class MaxUnpool(Operator):
     def eval(self, x: Array, indices: Array, shape: Array | None = None) -> Array:
         types = (TensorType.of(array) for array in (x, indices, shape) if array is not None)
         y = zeros_like(x, self.infer(*types).shape)
-        y.reshape(-1)[checked_indices(indices, y.size)] = x
+        put_rows(y.reshape(-1), checked_indices(indices, y.size).ravel(), x.ravel())
         return y
 
     def grad(self, out: Outputs, x: Tensor, indices: Tensor, shape: Tensor | None = None) -> Tensor:

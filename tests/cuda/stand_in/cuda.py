@@ -203,6 +203,7 @@ class Module:
         return _Function(self._source)
 
 
+compiler = SimpleNamespace(CompileException=real("cuda.compiler.CompileException"))
 driver = SimpleNamespace(CUDADriverError=real("cuda.driver.CUDADriverError"))
 memory = SimpleNamespace(OutOfMemoryError=real("cuda.memory.OutOfMemoryError"))
 runtime = SimpleNamespace(

@@ -77,7 +77,9 @@ def _called(path, *arguments, **options):
     if name in _WAITING or name in _UPLOADING:
         cuda.outside_capture("synchronisation" if name in _WAITING else "upload")
     strict = name not in _UPLOADING and path not in _TAKING_HOST_ARRAYS
-    return _computed(function, arguments, options, strict=strict)
+    result = _computed(function, arguments, options, strict=strict)
+    lacks_loop = name == "where" and len(arguments) == 3 and result.dtype.name == "bfloat16"
+    return result.astype(np.float32) if lacks_loop else result
 
 
 class ndarray:  # noqa: N801
@@ -152,12 +154,19 @@ class ndarray:  # noqa: N801
     def __setitem__(self, key, value):
         if getattr(value, "ndim", 1):
             _on_host(value, [])
-        _computed(operator.setitem, [self, key, value], {}, strict=False)
+        _computed(_set_in_reverse, [self, key, value], {}, strict=False)
 
     def __format__(self, spec):
         return format(self.get(), spec)
 
     __hash__ = None
+
+
+def _set_in_reverse(target, key, value):
+    """On a GPU, any write to one place may win. Here the first does, unlike in NumPy."""
+    if isinstance(key, np.ndarray) and key.ndim == 1 and key.dtype != bool:
+        key, value = key[::-1], np.broadcast_to(value, target[key].shape)[::-1]
+    target[key] = value
 
 
 def _operator(name):

@@ -31,7 +31,7 @@ def _map_lines(
     allow_in_place(views[0], views[1:])
     width, (*outer, length) = pack_width(views[1]), views[0].shape
     across = not views[1].is_adjacent(-1) and views[1].is_adjacent(-2)
-    team = team_for(build, product(outer), length // width, across=across)
+    team = team_for(product(outer), length // width, across=across)
     stored, loaded, *parameters = (tensor(view, width) for view in views)
     types = [team.struct, width, views[0].rank, stored, loaded]
     lines = Struct("Lines", types, space(outer), length, stored, loaded)

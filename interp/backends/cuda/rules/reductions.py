@@ -7,6 +7,7 @@ from interp.backends.cuda.maps import restrided
 from interp.backends.cuda.rule import on_floats, on_numbers, rule
 from interp.backends.cuda.structs import Struct, pack_width, space, tensor, total_of
 from interp.backends.cuda.teams import FULL_CARD, THREADS, team_for
+from interp.ir.conditions import assume_at_least
 from interp.ir.dims import Dim, ceil_div, minimum, product
 from interp.ir.graph import Node
 from interp.lowering.copies import reshaped
@@ -57,12 +58,12 @@ def _reduce(
     kept, width = result.rank, pack_width(x)
     along = (*x.shape[kept:-1], x.shape[-1] // width)
     across = kept > 0 and not x.is_adjacent(-1) and x.is_adjacent(kept - 1)
-    team = team_for(build, result.size, product(along), across=across)
+    team = team_for(result.size, product(along), across=across)
     pieces = minimum(
         ceil_div(product(along), team.lanes * _PACKS_PER_LANE),
         ceil_div(FULL_CARD, team.lanes * result.size),
     )
-    is_split = may_split and build.estimate(pieces) >= _MIN_PIECES
+    is_split = may_split and assume_at_least(pieces, _MIN_PIECES)
     shape = (pieces if is_split else 1, *result.shape)
     totals = build.empty(total_of(x.dtype), shape) if is_split else result.broadcast(shape)
     stored, loaded = tensor(totals), tensor(x.broadcast((1, *x.shape)), width)

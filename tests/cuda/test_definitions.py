@@ -1,0 +1,44 @@
+"""The long tail: operators' definitions on CuPy."""
+
+import numpy as np
+import pytest
+
+import interp
+from interp.ops.reduction.cumulative import CumSum
+from tests.cuda.checks import BFLOAT16, kernels_of
+from tests.helpers import assert_close, f32, i64, node_model, normal
+
+pytestmark = [pytest.mark.cuda, pytest.mark.usefixtures("cupy")]
+
+
+def _as_written(op, *inputs, **options):
+    proto, feeds = node_model(op, inputs, **options)
+    return interp.load(proto, "cuda", optimize=False).run(feeds)["y0"]
+
+
+def test_where_keeps_bfloat16():
+    yes, no = np.array([[1, 2], [3, 4]], BFLOAT16)
+    assert_close(_as_written("Where", np.array([True, False]), yes, no), np.array([1, 4], BFLOAT16))
+
+
+def test_the_last_of_repeated_writes_wins():
+    updates, places = np.arange(5000, dtype=np.float32), np.arange(5000) % 2
+    last = f32([4998, 4999])
+    assert_close(_as_written("ScatterElements", f32([0, 0]), places, updates), last)
+    assert_close(_as_written("ScatterND", f32([0, 0]), places[:, None], updates), last)
+    pooled = updates[None, None], places[None, None]
+    assert_close(_as_written("MaxUnpool", *pooled, kernel_shape=[1])[0, 0, :2], last)
+
+
+@pytest.mark.parametrize("optimize", [True, False])
+def test_a_failure_of_cuda_is_reported_and_moves_nothing_to_the_host(cupy, monkeypatch, optimize):
+    def fail(*_):
+        raise cupy.cuda.runtime.CUDARuntimeError(719)
+
+    proto, feeds = node_model("CumSum", [normal(5), i64(0)], constants=[1])
+    model = interp.load(proto, "cuda", optimize=optimize)
+    with monkeypatch.context() as patch:
+        patch.setattr(CumSum, "eval", fail)
+        with pytest.raises(interp.DeviceError, match=r"CUDA failed.*LaunchFailure"):
+            model.run(feeds)
+    assert kernels_of(model, feeds) == ["cupy"]
