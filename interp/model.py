@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import gc
 import os
-import sys
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -36,7 +34,6 @@ if TYPE_CHECKING:
     from interp.tools.origin import Origin
 
 _MAX_PLANS = 16
-_WORTH_COLLECTING = 4 << 20
 
 
 class _Request(NamedTuple):
@@ -252,14 +249,6 @@ class Model:
         """The graph and its weights travel. Plans are made again where the model arrives."""
         return _arrived, (self.source, self.settings)
 
-    def __del__(self) -> None:
-        """Values and nodes refer to each other, and the collector cannot see how much they hold."""
-        weights = getattr(getattr(self, "source", None), "weights", ())
-        if not sys.is_finalizing() and sum(map(_bytes_of, weights)) >= _WORTH_COLLECTING:
-            del weights
-            self.__dict__.clear()
-            gc.collect()
-
     def _repr_html_(self) -> str:
         from interp.tools.report.notebook import summary_html
 
@@ -275,7 +264,3 @@ def _arrived(source: Source, settings: Settings) -> Model:
         if value.constant is not None:
             value.constant.flags.writeable = False
     return Model(source, **settings._asdict())
-
-
-def _bytes_of(weight: Value) -> int:
-    return getattr(weight.constant, "nbytes", 0)

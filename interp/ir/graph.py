@@ -1,22 +1,28 @@
-"""Graphs: nodes in running order, each value produced once."""
+"""Graphs: nodes in running order, each value produced once.
+
+References run one way, from a value to its producer and on to that node's inputs. A node refers to
+its outputs weakly. So a graph has no cycles, and its weights are freed as soon as it is dropped.
+"""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
+from weakref import ref
 
 from interp.ir.dtypes import Array
+from interp.ir.forking import fork_safe_lock
 from interp.ir.types import UNKNOWN, TensorType, Type
 
 if TYPE_CHECKING:
     from interp.ops.operator import Operator
 
 _Op = TypeVar("_Op")
+_restoring = fork_safe_lock()
 
 
-@dataclass(eq=False, slots=True)
 class Value:
     """An input, a constant or a node's result.
 
@@ -24,9 +30,12 @@ class Value:
     interp makes up have no name. In a graph as loaded, only inputs and constants have types.
     """
 
-    name: str = ""
-    type: Type = UNKNOWN
-    producer: Node | None = None
+    # The producer keeps `__dict__`, which therefore must not hold the producer.
+    __slots__ = ("__dict__", "__weakref__", "producer")
+
+    def __init__(self, name: str = "", type: Type = UNKNOWN) -> None:
+        self.name, self.type = name, type
+        self.producer: Node | None = None
 
     @staticmethod
     def of(array: Array, name: str = "") -> Value:
@@ -49,7 +58,7 @@ class Value:
 class Node:
     """One use of an operator. An optional input that is left out is None."""
 
-    __slots__ = ("inputs", "name", "op", "origins", "outputs")
+    __slots__ = ("_borrowed", "_fields", "_own", "inputs", "name", "op", "origins")
 
     def __init__(
         self,
@@ -61,12 +70,53 @@ class Node:
     ) -> None:
         self.op = op
         self.inputs = list(inputs)
-        self.outputs = list(outputs)
         self.name = name
         self.origins = origins
         """The labels of the user's nodes that this one stands for, if it is not one of them."""
-        for output in self.outputs:
+        self._borrowed: list[Value] | None = None
+        self._own: list[ref[Value]] = []
+        self._fields: list[dict[str, Any]] = []
+        for output in outputs:
             output.producer = self
+            self._own.append(ref(output))
+            self._fields.append(output.__dict__)
+
+    @property
+    def outputs(self) -> list[Value]:
+        """The node's results. Assigning to it borrows another node's, whose producer stays."""
+        if self._borrowed is not None:
+            return self._borrowed
+        if len(own := self._own) == 1:
+            return [own[0]() or self._restored(0)]
+        return [output() or self._restored(index) for index, output in enumerate(own)]
+
+    @outputs.setter
+    def outputs(self, values: list[Value]) -> None:
+        self._borrowed = values
+
+    def _restored(self, index: int) -> Value:
+        """Make again, with its name and type, an output that was freed since nothing read it."""
+        made = Value()
+        made.__dict__, made.producer = self._fields[index], self
+        reference = ref(made)
+        with _restoring:
+            if earlier := self._own[index]():
+                return earlier
+            self._own[index] = reference
+        return made
+
+    def __copy__(self) -> Node:
+        twin = Node(self.op, self.inputs, [], self.name, self.origins)
+        twin.outputs = self.outputs
+        return twin
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        own, borrowed = (self.outputs, None) if self._borrowed is None else ([], self._borrowed)
+        return self.op, self.inputs, own, self.name, self.origins, borrowed
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        Node.__init__(self, *state[:-1])
+        self._borrowed = state[-1]
 
     @property
     def operands(self) -> list[Value]:

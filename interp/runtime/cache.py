@@ -4,7 +4,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
-from interp.runtime.locks import fork_safe_lock
+from interp.ir.forking import fork_safe_lock
 
 _Item = TypeVar("_Item")
 

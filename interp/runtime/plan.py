@@ -10,13 +10,13 @@ from typing import NamedTuple
 from interp.ir.conditions import Condition, collecting_conditions
 from interp.ir.deadline import check_deadline
 from interp.ir.errors import Error, InputError
+from interp.ir.forking import fork_safe_lock
 from interp.ir.graph import Graph, Node, Value
 from interp.ir.types import UNKNOWN, Data, TensorType, Type, bound_symbols, join, without_contents
 from interp.ops.semantics import infer_types
 from interp.passes.simplify import is_fully_known
 from interp.runtime.backend import Backend, Runner, Sizes, StepInfo
 from interp.runtime.cache import Recent
-from interp.runtime.locks import fork_safe_lock
 from interp.runtime.recording import recorded
 from interp.runtime.segment import Segment, plan_segment
 from interp.runtime.signature import Fitter, conditions_of, ladder, with_sizes

@@ -15,7 +15,7 @@ from interp.backends.cpu.codegen.objects import address_of
 from interp.backends.cpu.kernels.team import CURSORS, LINE, MAX_THREADS, Team, serve
 from interp.backends.cpu.running.memory import aligned_bytes
 from interp.backends.cpu.target import Target
-from interp.runtime.locks import fork_safe_lock
+from interp.ir.forking import fork_safe_lock
 
 _Entry = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
 
