@@ -39,7 +39,7 @@ def bench(
         start = time.perf_counter()
         model = interp.load(source, **engine)
         times = {"load": time.perf_counter() - start}
-        with feeding(model, inputs, dims, seed) as feeds:
+        with feeding(model, inputs, dims, seed, outputs) as feeds:
             times["first_run"] = time_once(lambda: model.run(feeds.data, outputs or None))
     warm = time_warm(lambda: model.run(feeds.data, outputs or None), runs, seconds)
     times |= warm.statistics()

@@ -113,7 +113,7 @@ def compare(
         require_case_folder(case)
     reference, candidate = _contenders(sources, against, engine)
     fed = max(reference.model, candidate.model, key=lambda model: len(model.inputs))
-    with feeding(fed, inputs, dims, seed) as feeds, spinner() as say:
+    with feeding(fed, inputs, dims, seed, outputs) as feeds, spinner() as say:
         say("Running both sides, node by node")
         tolerance = Tolerance(rtol, atol)
         found = compare_contenders(reference, candidate, feeds.data, outputs or None, tolerance)

@@ -73,7 +73,7 @@ def grad(
     with showing_compilation():
         model = interp.load(source, **engine)
         part = Selection.parse(model, of)
-        with feeding(model, inputs, dims, seed) as feeds:
+        with feeding(model, inputs, dims, seed, [part.name]) as feeds:
             result = model.run(feeds.data, [part.name])[part.name]
         mask = part.mask(result)
         grads = model.backward(feeds.data, {part.name: mask.astype(result.dtype)}, wrt or None)

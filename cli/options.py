@@ -174,6 +174,11 @@ image_options = _together(
 )
 
 
+def _keep(context: click.Context, option: click.Parameter, given: object) -> None:
+    """Put an option's value in the context, where `feeding` finds it."""
+    context.meta[str(option.name)] = given
+
+
 def given_option(text: str) -> _Decorator:
     return click.option(
         "-i", "--input", "inputs", multiple=True, metavar="[NAME=]FILE|VALUE", help=text
@@ -187,6 +192,13 @@ data_options = _together(
     ),
     image_options,
     dim_option,
+    click.option(
+        "--generate",
+        is_flag=True,
+        expose_value=False,
+        callback=_keep,
+        help="Make up the inputs that -i leaves out. Without any -i, all are made up.",
+    ),
     click.option(
         "--seed", type=click.IntRange(0), default=0, metavar="N", help="Seeds generated inputs."
     ),
@@ -205,15 +217,20 @@ input_options = _together(data_options, outputs_option)
 
 @contextmanager
 def feeding(
-    model: interp.Model, inputs: Sequence[str], dims: dict[str, int], seed: int
+    model: interp.Model,
+    inputs: Sequence[str],
+    dims: dict[str, int],
+    seed: int,
+    outputs: Sequence[str],
 ) -> Iterator[Feeds]:
     """The data that `data_options` ask for. A failure inside says what of it was made up."""
+    from interp.tools.reading.arguments import Reader
     from interp.tools.reading.feeds import gather_feeds
     from interp.tools.reading.images import ImageOptions
 
-    images = ImageOptions.of(**image_arguments())
-    outputs = click.get_current_context().params.get("outputs", ())
-    feeds = gather_feeds(model, inputs, dims, seed, images, outputs)
+    kept = click.get_current_context().meta
+    reader = Reader(model, ImageOptions.of(**image_arguments()))
+    feeds = gather_feeds(reader, inputs, dims, seed, outputs, generate=kept["generate"])
     for info in feeds.generated:
         note(f"No data was given for {info}, so it is generated (seed {seed}).")
     try:

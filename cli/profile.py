@@ -61,7 +61,7 @@ def profile(
 
     with showing_compilation():
         model = interp.load(source, **engine)
-        with feeding(model, inputs, dims, seed) as feeds:
+        with feeding(model, inputs, dims, seed, outputs) as feeds:
             found = profile(model, feeds.data, outputs or None, runs=runs, seconds=seconds)
     if trace:
         found.trace(trace)

@@ -67,7 +67,7 @@ def run(
 ) -> None:
     """Run a model, and summarise or save its outputs.
 
-    MODEL is a file, a folder that holds one, or hf://owner/repo/file. Inputs that are not given
+    MODEL is a file, a folder that holds one, or hf://owner/repo/file. Without any -i, its inputs
     are generated.
 
     \b
@@ -85,7 +85,7 @@ def run(
     names = read_labels(labels) if labels else None
     with showing_compilation():
         model = interp.load(source, **engine)
-    with feeding(model, inputs, dims, seed) as feeds, _within(timeout):
+    with feeding(model, inputs, dims, seed, outputs) as feeds, _within(timeout):
         document: dict[str, Any] = {"generated": [info.name for info in feeds.generated]}
         if trace:
             _trace(model.steps(feeds.data, outputs or None), document if as_json else None)

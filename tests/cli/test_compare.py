@@ -52,7 +52,7 @@ def test_the_case_of_a_node_inside_a_loop(shell):
         shell.model(COUNTDOWN.replace("Sqrt", op), f"{op}.onnx", step=f32(1))
         for op in ("Abs", "Relu")
     )
-    shell("compare", a, b, "-i", "x=9,0.5", "--case", "case", status=1)
+    shell("compare", a, b, "-i", "x=9,0.5", "-i", "trips=1", "--case", "case", status=1)
     found = shell.json("run", "case/model.onnx", "-i", "case/test_data_set_0/input_0.pb")
     assert found["outputs"]["root"]["values"] == [8, 0]
 

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -41,8 +43,33 @@ CHAIN = """g (float[n,2] a, float[n,2] b) => (float[n,2] y) { p = Mul(a, a) y = 
 
 def test_any_value_can_be_given_and_only_what_is_still_needed_is_generated(shell):
     np.save("p.npy", [[1.0, 2], [3, 4]])
-    found = shell.json("run", shell.model(CHAIN), "-i", "p=p.npy")
+    found = shell.json("run", shell.model(CHAIN), "-i", "p=p.npy", "--generate")
     assert (found["generated"], found["outputs"]["y"]["shape"]) == (["b"], [2, 2])
     found = shell.json("run", "m.onnx", "-i", "p=1,2", "-i", "b=10,20")
     assert (found["generated"], found["outputs"]["y"]["values"]) == ([], [[11, 22]])
-    assert shell.json("run", "m.onnx", "-i", "p=p.npy", "--output", "a")["generated"] == ["a"]
+    found = shell.json("run", "m.onnx", "-i", "p=p.npy", "--output", "a", "--generate")
+    assert found["generated"] == ["a"]
+
+
+@pytest.mark.parametrize("command", ["run", "grad", "compare", "profile", "bench"])
+@pytest.mark.parametrize("given", ["a=1,2", "p=1,2", "a.npz", "a.csv", '{"a": [[1, 2]]}'])
+def test_a_forgotten_input_is_named_and_never_made_up(shell, command, given):
+    np.savez("a.npz", a=[[1, 2]])
+    Path("a.csv").write_text('a,other\n"[1, 2]",3\n')
+    message = shell.error(command, shell.model(CHAIN), "-i", given)
+    assert 'no data was given for the input "b"' in message
+    assert "-i b=FILE_OR_VALUE, or add --generate" in message
+
+
+def test_an_input_that_is_not_needed_may_be_left_out(shell):
+    found = shell.json("run", shell.model(CHAIN), "-i", "a=2,3", "--output", "p")
+    assert (found["generated"], found["outputs"]["p"]["values"]) == ([], [[4, 9]])
+    found = shell.json("grad", "m.onnx", "-i", "a=2,3", "--of", "p", "--wrt", "a")
+    assert found["gradients"]["a"]["values"] == [[4, 6]]
+
+
+def test_inputs_with_a_default_and_optional_ones_may_be_left_out(shell):
+    text = """g (float[1] a, float[1] w, optional(float[1]) o) => (float[1] y, bool has) {
+        y = Mul(a, w) has = OptionalHasElement(o) }"""
+    found = shell.json("run", shell.model(text, w=f32([3])), "-i", "a=2")["outputs"]
+    assert (found["y"]["values"], found["has"]["values"]) == ([6], False)

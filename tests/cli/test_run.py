@@ -130,7 +130,7 @@ def test_the_summary_is_short_and_ranks_scores(shell):
     ]
 
 
-def test_inputs_that_are_not_given_are_generated_from_a_seed(shell):
+def test_without_any_input_all_are_generated_from_a_seed(shell):
     result = shell("run", shell.model(DOUBLE), "--dim", "batch=4")
     assert "x: float32[4, 3], so it is generated" in result.stderr
     first, again, other = (saved(shell, "m.onnx", "--seed", seed)["y"] for seed in (1, 1, 2))
@@ -139,7 +139,8 @@ def test_inputs_that_are_not_given_are_generated_from_a_seed(shell):
 
 
 def test_generated_inputs_take_their_sizes_from_given_ones(shell):
-    found = shell.json("run", shell.model(PRODUCT), "-i", "a=[[1,2],[3,4],[5,6]]", "--output", "b")
+    given = "-i", "a=[[1,2],[3,4],[5,6]]", "--generate"
+    found = shell.json("run", shell.model(PRODUCT), *given, "--output", "b")
     assert (found["generated"], found["outputs"]["b"]["shape"]) == (["b"], [3, 2])
 
 
@@ -161,7 +162,7 @@ def test_any_value_can_be_the_output(shell, options):
         (["-i", "c=1,2"], 'there is no input "c". The model expects:\n  a: float32[n, 2]'),
         (["-i", "1,2"], "say which input this is"),
         (["-i", "a=1,2", "-i", "a=1,2"], '"a" is given twice'),
-        (["-i", "a=1,2,3"], "must have size 2 on axis 1"),
+        (["-i", "a=1,2,3", "-i", "b=1,2"], "must have size 2 on axis 1"),
         (["-i", "a=missing.npy"], "missing.npy: there is no such file"),
         (["-i", "a=cat.xyz"], "names no file, and holds 'cat.xyz', which is not a number"),
         (["-i", "a=."], ".: cannot be read"),

@@ -45,7 +45,7 @@ def read_inputs(
 
 class Reader:
     def __init__(self, model: Model, images: ImageOptions) -> None:
-        self._model, self._images = model, images
+        self.model, self._images = model, images
         weights = (w for w in model.source.weights if w.name in model.source.overridable)
         self._declared = {info.name: info.type for info in model.inputs}
         self._declared |= {weight.name: weight.type for weight in weights}
@@ -71,8 +71,8 @@ class Reader:
 
     def with_lods(self, inputs: _Inputs) -> _Inputs:
         """Join each `NAME@LOD` to its input."""
-        for name in (info.name for info in self._model.inputs if info.name in inputs):
-            if self._model.source.format == "paddle" and name + LOD_SUFFIX in inputs:
+        for name in (info.name for info in self.model.inputs if info.name in inputs):
+            if self.model.source.format == "paddle" and name + LOD_SUFFIX in inputs:
                 inputs[name] = LoDArray(inputs[name], inputs.pop(name + LOD_SUFFIX))
         return inputs
 
@@ -82,7 +82,7 @@ class Reader:
     @cached_property
     def _inferred(self) -> dict[str, Type]:
         try:
-            return {name: info.type for name, info in self._model.infer_shapes().items()}
+            return {name: info.type for name, info in self.model.infer_shapes().items()}
         except ShapeError:
             return {}
 
@@ -129,8 +129,8 @@ class Reader:
             return self._from_archive(name, files.ARCHIVES[format_](content))
         if format_ == "json":
             return self._from_document(name, load_json(content))
-        if format_ == "csv" and name is None and len(self._model.inputs) > 1:
-            tensors = {info.name: present(info.type) for info in self._model.inputs}
+        if format_ == "csv" and name is None and len(self.model.inputs) > 1:
+            tensors = {info.name: present(info.type) for info in self.model.inputs}
             return read_table(
                 content, {k: t for k, t in tensors.items() if isinstance(t, TensorType)}
             )
@@ -144,7 +144,7 @@ class Reader:
                 members[each] = []
                 while (key := f"{each}/{len(members[each])}") in members:
                     members[each].append(members.pop(key))
-        is_misnamed = self._declared.keys().isdisjoint(members) and len(self._model.inputs) == 1
+        is_misnamed = self._declared.keys().isdisjoint(members) and len(self.model.inputs) == 1
         if len(members) == 1 and (name or is_misnamed):
             members = {name or self._only_input(): members.popitem()[1]}
         chosen = self._choose(name, members)
@@ -159,7 +159,7 @@ class Reader:
         return {key: from_json(item, self._type(key)) for key, item in chosen.items()}
 
     def _is_map(self, name: str | None, document: dict[str, Any]) -> bool:
-        if name is None and len(self._model.inputs) != 1:
+        if name is None and len(self.model.inputs) != 1:
             return False
         name = name or self._only_input()
         return isinstance(present(self._type(name)), MapType) and not isinstance(
@@ -182,12 +182,12 @@ class Reader:
             raise InputError(f"there is no input {quoted(unknown)}{advice}. {self._expected()}")
 
     def _only_input(self) -> str:
-        if len(self._model.inputs) != 1:
+        if len(self.model.inputs) != 1:
             raise InputError(f"say which input this is, as in -i NAME=FILE. {self._expected()}")
-        return self._model.inputs[0].name
+        return self.model.inputs[0].name
 
     def _expected(self) -> str:
-        listed = "".join(f"\n  {info}" for info in self._model.inputs)
+        listed = "".join(f"\n  {info}" for info in self.model.inputs)
         return f"The model expects:{listed}" if listed else "The model expects no inputs."
 
 

@@ -1,4 +1,4 @@
-"""The data of a run: what was given, and generated values for the other inputs."""
+"""The data of a run: what was given, or else generated values."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from interp.ir.types import Data, MapType, OptionalType, SequenceType, TensorTyp
 from interp.lod import without_lod
 from interp.model import Model
 from interp.tools.reading.arguments import Reader
-from interp.tools.reading.images import ImageOptions
+from interp.tools.reading.problems import quoted
 
 
 @dataclass(frozen=True)
@@ -29,32 +29,39 @@ class Feeds:
 
 
 def gather_feeds(
-    model: Model,
-    arguments: Iterable[str],
+    reader: Reader,
+    arguments: Sequence[str],
     dims: Mapping[str, int],
     seed: int,
-    images: ImageOptions | None = None,
     outputs: Sequence[str] = (),
+    *,
+    generate: bool = False,
 ) -> Feeds:
-    """Generated inputs take their sizes from `dims` and from the inputs that are given.
+    """Read `arguments`. Inputs are generated only if there are none, or if `generate` is set.
 
-    Where other values are given, only the inputs that `outputs` still need are generated.
+    Generated inputs take their sizes from `dims` and from the values that are given.
     """
+    model = reader.model
     require_symbols(model, dims)
     model.names.matching(outputs)  # A wrong name is reported before anything is made up for it.
-    reader = Reader(model, images or ImageOptions())
     data = reader.read_all(arguments)
     sizes = dict(dims)
     for info in model.inputs:
         if info.name in data:
             _learn_sizes(info, data[info.name], sizes, dims)
-    inputs = model.inputs
-    if inner := [v for v in model.names.values.values() if v.producer and v.name in data]:
-        inputs = needed_inputs(model, inner, outputs)
-        if any(info.name not in data for info in inputs):
-            for info in map(model.infer_shapes().__getitem__, (value.name for value in inner)):
-                _learn_sizes(info, data[info.name], sizes, dims)
-    lacking = [i for i in inputs if i.name not in data and not isinstance(i.type, OptionalType)]
+    may_generate = generate or not arguments
+    inner = [v for v in model.names.values.values() if v.producer and v.name in data]
+    lacking = [
+        i for i in model.inputs if i.name not in data and not isinstance(i.type, OptionalType)
+    ]
+    if lacking and (inner or not may_generate):
+        needed = {info.name for info in needed_inputs(model, inner, outputs)}
+        lacking = [info for info in lacking if info.name in needed]
+    if lacking and not may_generate:
+        raise InputError(_missing(lacking))
+    if lacking and inner:
+        for info in map(model.infer_shapes().__getitem__, (value.name for value in inner)):
+            _learn_sizes(info, data[info.name], sizes, dims)
     assumed = sorted(_symbols(lacking) - sizes.keys())
     for index, info in enumerate(lacking):
         try:
@@ -63,6 +70,14 @@ def gather_feeds(
             raise InputError(f'give the input "{info.name}" with -i: {error}') from error
     generated = [ValueInfo(info.name, type_of(data[info.name])) for info in lacking]
     return Feeds(reader.with_lods(data), generated, assumed)
+
+
+def _missing(inputs: Sequence[ValueInfo]) -> str:
+    names, listed = quoted(info.name for info in inputs), "".join(f"\n  {i}" for i in inputs)
+    return (
+        f"no data was given for the input{'s' * (len(inputs) > 1)} {names}. Give what is missing, "
+        f"as in -i {inputs[0].name}=FILE_OR_VALUE, or add --generate for made-up data:{listed}"
+    )
 
 
 def needed_inputs(model: Model, known: Sequence[Value], outputs: Sequence[str]) -> list[ValueInfo]:
