@@ -20,6 +20,7 @@ from interp.ops.unreadable import Unreadable, is_tolerant
 
 from .attributes import constant_of, read_attribute, with_dtypes
 from .functions import Functions
+from .loops import with_declared_ranks
 from .nodes import (
     GRADIENT,
     free_names,
@@ -162,6 +163,8 @@ class GraphReader:
 
             self._bind(node, names, gradients(inputs, values, scope.nodes, scope.find_own), scope)
             return
+        if key_of(node) in ("Loop", "Scan"):
+            values = with_declared_ranks(key_of(node), values, attributes)
         tensors = [None if value is None else Tensor(value) for value in inputs]
         draft = Draft(key_of(node), tensors, values, len(names))
         results = apply_upgrades(draft, opset_of(node, scope.opsets))

@@ -7,7 +7,9 @@ from interp.ir.graph import Node, Value
 from interp.ir.types import TensorType, Undetermined
 from interp.ops.registry import qualified_name
 
-_FILLED_BY_THE_LOADER = ("outputs", "captured")
+from ..loops import LOOP_ATTRIBUTES
+
+_FILLED_BY_THE_LOADER = ("outputs", "captured", *LOOP_ATTRIBUTES)
 
 
 class Unfit(Exception):  # noqa: N818

@@ -19,9 +19,10 @@ from interp.ops.semantics import as_list
 from interp.ops.tensor import Tensor
 from interp.shapes.sizes import Sizes
 
-from .draft import Draft, Unfit, Unused
+from .draft import Unfit, Unused
 from .functions import Call, self_contained
 from .inference import Inference, maybe_empty
+from .loops import conform_conditions, require_forward_draws
 from .opsets import Speller
 from .refusals import Refusal
 from .rewrites import Rule, conform, needs_conforming, rewrite_of
@@ -92,6 +93,8 @@ class _Lowering:
         if not self.speller.is_worth(own, opset) and (results := self._try_to_expand(node)):
             return results
         own.op = self._with_bodies(node, inference)
+        require_forward_draws(own.op)
+        self.nodes += conform_conditions(own)
         self.nodes.append(own)
         return node.outputs
 
@@ -170,8 +173,8 @@ class _Lowering:
         for name, body in node.op.set_attributes().items():
             if isinstance(body, Graph):
                 types = inference.body_inputs(body)[: len(body.inputs) - len(captured)]
-                if isinstance(node.op, Loop) and (condition := Draft.of(node).input(1)):
-                    types[1] = without_contents(condition.type)  # It need not be a scalar.
+                if isinstance(node.op, Loop):
+                    types[:2] = map(without_contents, node.op.steering_types())
                 bodies[name] = self._body(body, types, captured)
         return node.op.replace(**bodies) if bodies else node.op
 

@@ -15,6 +15,7 @@ from interp.ops.control.subgraphs import parameters, subgraph
 from interp.ops.layout.reshape import Expand
 from interp.ops.layout.sizes import Range, Shape
 from interp.ops.operator import InferBody, RunBody
+from interp.ops.random.streams import in_iteration
 from interp.ops.registry import operator
 from interp.ops.rules import require_integer, require_shape
 from interp.ops.tensor import Tensor, apply, concat
@@ -64,7 +65,7 @@ class BatchedScan(Control):
         results = []
         for row, length in enumerate(_checked_lengths(lengths, len(sources[0]), full)):
             own = [*(x[row, ...] for x in states), *(x[row, :length] for x in sources)]
-            found = scan.eval(*own, *captured, run=run)
+            found = in_iteration(row, scan.eval, *own, *captured, run=run)
             results.append(
                 [*found[: len(states)], *(_padded(y, full) for y in found[len(states) :])]
             )

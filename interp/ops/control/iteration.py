@@ -12,11 +12,26 @@ from interp.ir.graph import Graph
 from interp.ir.limits import ARRAY_BYTES, RUN_MEMORY
 from interp.ir.types import UNKNOWN, Data, SequenceType, TensorType, Type, join, type_of
 from interp.ops.arrays import on_one_device
-from interp.ops.control.base import BODY_ERRORS, Outside
+from interp.ops.control.base import BODY_ERRORS, Control, Outside
+from interp.ops.operator import RunBody
+from interp.ops.random.streams import in_iteration
 from interp.ops.rules import checked_axis
 from interp.ops.semantics import infer_contents, infer_types
 
 _MAX_PASSES = 12
+
+
+class Iterating(Control):
+    """An operator that runs its body once for each iteration."""
+
+    body: Graph
+    replays: bool = False
+    """Whether it visits the iterations of a forward pass in reverse, with their random numbers."""
+
+    def run_iteration(
+        self, run: RunBody, index: int, count: int, inputs: Sequence[Data]
+    ) -> list[Data]:
+        return in_iteration(count - 1 - index if self.replays else index, run, self.body, inputs)
 
 
 def settle(

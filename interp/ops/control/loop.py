@@ -1,6 +1,5 @@
 """The general loop."""
 
-import math
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import reduce
@@ -8,7 +7,7 @@ from functools import reduce
 import numpy as np
 
 from interp.ir.dims import Dim, at_least, maximum, unknown_dim
-from interp.ir.dtypes import INT64
+from interp.ir.dtypes import INT64, Array
 from interp.ir.errors import ModelError
 from interp.ir.graph import Graph
 from interp.ir.types import UNKNOWN, Data, TensorType, Type, join, type_of, without_contents
@@ -16,37 +15,61 @@ from interp.ops.containers.sequences import Record, SequenceAt
 from interp.ops.control.backward_step import BackwardStep
 from interp.ops.control.base import (
     BODY_ERRORS,
-    Control,
     Outside,
     element_of,
     known_element,
     known_truth,
     truth_of,
 )
-from interp.ops.control.iteration import Rows, empty_stacks, settle, stacked, stacked_type
+from interp.ops.control.iteration import (
+    Iterating,
+    Rows,
+    empty_stacks,
+    settle,
+    stacked,
+    stacked_type,
+)
 from interp.ops.control.subgraphs import inlined, parameters, subgraph
 from interp.ops.gradients import Differentiate, Outputs
 from interp.ops.operator import InferBody, RunBody
 from interp.ops.registry import operator
 from interp.ops.tensor import Tensor, apply, as_tensor
 
-_TRUE = np.broadcast_to(True, ())
 _ONE = np.broadcast_to(np.int64(1), ())
-_COUNTER_AND_CONDITION = (TensorType(INT64, ()), TensorType.of(_TRUE))
-"""The body only ever runs while the condition holds."""
+_ENDLESS = 2**63
 _MAX_FOLLOWED = 16
 """Inference follows a loop of up to this many iterations one by one, if that tells it more."""
 
 
 @operator
-class Loop(Control):
+class Loop(Iterating):
     """`body` maps (counter, condition, *carried) to (condition, *carried, *scan outputs).
 
     A loop with a trip count and no condition ignores the body's. One with neither obeys it, as
     it could not end otherwise.
     """
 
-    body: Graph
+    counter_rank: int = 0
+    condition_rank: int = 0
+    """The ranks that the body declares for its first two inputs. Each has one element."""
+
+    @property
+    def counter_shape(self) -> tuple[int, ...]:
+        return (1,) * self.counter_rank
+
+    @property
+    def condition_shape(self) -> tuple[int, ...]:
+        return (1,) * self.condition_rank
+
+    @property
+    def _truth(self) -> Array:
+        """The condition that the body gets, since it only runs while that holds."""
+        return np.broadcast_to(True, self.condition_shape)
+
+    def steering_types(self, counter: int | None = None) -> list[Type]:
+        """Return the types of the body's first two inputs, in one iteration or in any."""
+        value = None if counter is None else np.full(self.counter_shape, counter, INT64)
+        return [TensorType(INT64, self.counter_shape, value), TensorType.of(self._truth)]
 
     @property
     def carried(self) -> int:
@@ -77,7 +100,7 @@ class Loop(Control):
         outside = Outside([trips, *inputs])
 
         def step(carried: list[Type]) -> list[Type]:
-            goes_on, *results = infer(self.body, [*_COUNTER_AND_CONDITION, *carried, *captured])
+            goes_on, *results = infer(self.body, [*self.steering_types(), *carried, *captured])
             return [*results, goes_on]
 
         try:
@@ -102,7 +125,7 @@ class Loop(Control):
         carried, captured = self.split_captured(inputs)
         rows = []
         for counter in range(count):
-            steering = TensorType.of(np.array(counter, INT64)), TensorType.of(_TRUE)
+            steering = self.steering_types(counter)
             results = list(map(outside.view, infer(self.body, [*steering, *carried, *captured])))
             carried = results[1 : 1 + self.carried]
             rows.append(results[1 + self.carried :])
@@ -114,14 +137,13 @@ class Loop(Control):
     ) -> tuple[Data, ...]:
         carried, captured = self.split_captured(inputs)
         self.require_body_inputs(self.body, 2 + len(carried))
-        limit = math.inf if trips is None else element_of(trips, INT64, "the trip count")
+        limit = _ENDLESS if trips is None else element_of(trips, INT64, "the trip count")
         goes_on = condition is None or truth_of(condition)
         only_counts = condition is None and trips is not None
-        done, split, rows = 0, len(carried), Rows()
+        done, split, rows, truth = 0, len(carried), Rows(), self._truth
         while goes_on and done < limit:
-            condition, *results = run(
-                self.body, [np.array(done, INT64), _TRUE, *carried, *captured]
-            )
+            given = [np.array(done, INT64, ndmin=self.counter_rank), truth, *carried, *captured]
+            condition, *results = self.run_iteration(run, done, limit, given)
             goes_on, carried, done = only_counts or truth_of(condition), results[:split], done + 1
             if len(results) > split:
                 rows.add(results[split:])
@@ -131,7 +153,7 @@ class Loop(Control):
 
     def _empty_stacks(self, carried: Sequence[Data], captured: Sequence[Data]) -> list[Data]:
         types = [*(without_contents(type_of(x)) for x in carried), *map(type_of, captured)]
-        return empty_stacks(self.body, [*_COUNTER_AND_CONDITION, *types], [0] * self.scanned)
+        return empty_stacks(self.body, [*self.steering_types(), *types], [0] * self.scanned)
 
     def grad(
         self, out: Outputs, *inputs: Tensor, differentiate: Differentiate
@@ -147,7 +169,9 @@ class Loop(Control):
         count, *results = self._recording(step.recorded, inputs)
         initial = step.initial([*inputs[:2], *results[: self.carried], *captured], seeds)
         shared = [count, *results[self.carried :], *(seeds[i] for i in step.stacks), *captured]
-        backward = Loop(body=self._backward_body(step), captured=len(shared))
+        backward = Loop(
+            body=self._backward_body(step), captured=len(shared), replays=not self.replays
+        )
         grads = apply(backward, count, None, *initial, *shared, outputs=step.carried)
         return step.gradients(grads, len(inputs))
 
@@ -162,7 +186,12 @@ class Loop(Control):
         (counter, condition, *carried), captured = self.split_captured(given)
         body = subgraph(
             [counter, condition, *parameters(1), *carried, *tapes, *captured],
-            [goes_on, counter + _ONE, *states, *longer],
+            [
+                goes_on,
+                (counter.reshape() if self.counter_rank else counter) + _ONE,
+                *states,
+                *longer,
+            ],
         )
         (trips, starts, *initial), captured = self.split_captured(inputs)
         initial = [as_tensor(0), *initial, *(Record()(None, inputs[i]) for i in recorded)]
@@ -173,7 +202,9 @@ class Loop(Control):
         given, carried = parameters(len(self.body.inputs)), parameters(step.carried)
         tapes, stacks = parameters(len(step.recorded)), parameters(len(step.stacks))
         counter, condition, count = parameters(3)
-        given[:2] = (index := count - counter - _ONE), as_tensor(_TRUE)
+        index = count - counter - _ONE
+        given[0] = index.reshape(*self.counter_shape) if self.counter_rank else index
+        given[1] = as_tensor(self._truth)
         for position, tape in zip(step.recorded, tapes, strict=True):
             given[position] = SequenceAt()(tape, index)
         grads = step(given, carried, [stack.take(index, 0) for stack in stacks])

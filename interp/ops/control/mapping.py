@@ -21,6 +21,7 @@ from interp.ops.control.base import BODY_ERRORS, Control, Outside
 from interp.ops.control.iteration import Rows
 from interp.ops.gradients import Differentiate, Outputs
 from interp.ops.operator import InferBody, Operator, RunBody
+from interp.ops.random.streams import in_iteration
 from interp.ops.registry import operator
 from interp.ops.tensor import Tensor, apply, full
 from interp.ops.training.flow import Accumulate, ZerosLike
@@ -58,7 +59,7 @@ class SequenceMap(Control):
         rows = Rows()
         for index in range(_shared_length(x for x in own if isinstance(x, list))):
             items = (x[index] if isinstance(x, list) else x for x in own)
-            rows.add(run(self.body, [*items, *captured]))
+            rows.add(in_iteration(index, run, self.body, [*items, *captured]))
         return tuple([row[column] for row in rows] for column in range(len(self.body.outputs)))
 
     def grad(

@@ -9,11 +9,17 @@ import numpy as np
 from interp.ir.conditions import require_equal
 from interp.ir.dims import Dim, at_least, unknown_dim
 from interp.ir.errors import ModelError, ShapeError
-from interp.ir.graph import Graph
 from interp.ir.types import UNKNOWN, Data, SequenceType, TensorType, Type, type_of
 from interp.ops.control.backward_step import BackwardStep
-from interp.ops.control.base import BODY_ERRORS, Control, Outside
-from interp.ops.control.iteration import Rows, empty_stacks, settle, stacked, stacked_type
+from interp.ops.control.base import BODY_ERRORS, Outside
+from interp.ops.control.iteration import (
+    Iterating,
+    Rows,
+    empty_stacks,
+    settle,
+    stacked,
+    stacked_type,
+)
 from interp.ops.control.subgraphs import inlined, parameters, subgraph
 from interp.ops.gradients import Differentiate, Outputs
 from interp.ops.operator import InferBody, RunBody
@@ -25,10 +31,9 @@ _Item = TypeVar("_Item")
 
 
 @operator
-class Scan(Control):
+class Scan(Iterating):
     """`body` maps (*states, *slices of the scan inputs) to (*states, *scan outputs)."""
 
-    body: Graph
     num_scan_inputs: int
     scan_input_axes: tuple[int, ...] = ()
     scan_input_directions: tuple[Literal[0, 1], ...] = ()
@@ -91,8 +96,9 @@ class Scan(Control):
         sources = [np.moveaxis(x, a, 0) for x, a in zip(sources, self.input_axes, strict=True)]
         sources = _directed(sources, self.input_directions)
         split, rows = len(states), Rows()
-        for index in range(len(sources[0])):
-            results = run(self.body, [*states, *(x[index, ...] for x in sources), *captured])
+        for index in range(count := len(sources[0])):
+            given = [*states, *(x[index, ...] for x in sources), *captured]
+            results = self.run_iteration(run, index, count, given)
             states = results[:split]
             rows.add(results[split:])
         columns = _directed(list(zip(*rows, strict=True)), self.output_directions)
@@ -134,6 +140,7 @@ class Scan(Control):
         written = [inputs[index - self.states] for index in step.slices]
         return self.replace(
             body=subgraph([*own, *captured], step(given, carried, rows)),
+            replays=not self.replays,
             num_scan_inputs=len(read),
             scan_input_axes=tuple(axis for axis, _ in read),
             scan_input_directions=tuple(1 - direction for _, direction in read),

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from interp.ir.graph import Value
+from interp.ir.graph import Graph, Node, Value, with_subgraphs
 from interp.ops.operator import Operator
+from interp.ops.random.streams import stream_for
 
 
 class Random(Operator):
-    """A model holds no state, so a node with a seed draws the same numbers each time it runs."""
+    """An operator that draws numbers. With a seed, they are the same in each run of the model."""
 
     host_only = True
     seed: float | None = None
@@ -20,11 +21,19 @@ class Random(Operator):
     def is_random(self) -> bool:
         return True
 
+    def draws(self, inputs: Sequence[Value | None]) -> bool:
+        """Whether it may draw any number for these inputs."""
+        return True
+
     def draws_anew(self, inputs: Sequence[Value | None]) -> bool:
         """Whether a second run on these inputs may give other results."""
-        return self.seed is None
+        return self.seed is None and self.draws(inputs)
 
     def generator(self) -> np.random.RandomState:
-        """NumPy's legacy generator, whose streams are frozen. ONNX's own cases come from it."""
-        # The hash of a whole number is that number, and fractions get seeds of their own.
-        return np.random.RandomState(None if self.seed is None else hash(self.seed) % (2**32 - 1))
+        return np.random.RandomState() if self.seed is None else stream_for(self.seed)
+
+
+def drawing_nodes(graph: Graph) -> list[Node]:
+    """Return the nodes of `graph` and of its subgraphs that may draw random numbers."""
+    nodes = (node for each in with_subgraphs(graph) for node in each.nodes)
+    return [node for node in nodes if isinstance(node.op, Random) and node.op.draws(node.inputs)]

@@ -58,9 +58,9 @@ class Dropout(Random):
         dx = where(out.values[1], dy / where(trains, share, 1), 0)
         return dx, where(trains, dx * out.value.astype(dy.dtype), 0)
 
-    def draws_anew(self, inputs: Sequence[Value | None]) -> bool:
+    def draws(self, inputs: Sequence[Value | None]) -> bool:
         training = inputs[2] if len(inputs) > 2 else None
-        return self.seed is None and training is not None and not is_all(training.constant, False)
+        return training is not None and not is_all(training.constant, False)
 
     def simplify(
         self, x: Tensor, ratio: Tensor | None = None, training: Tensor | None = None
