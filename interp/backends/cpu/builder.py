@@ -27,6 +27,7 @@ class Builder(builder.Builder):
         self.machine = machine
 
     def compute(self, result: View, expression: Expression) -> View:
+        assert result.dtype == expression.dtype, f"{expression.dtype} stored as {result.dtype}"
         return launch_formula(self, result, expression)
 
     def accelerated(self, op: Operator) -> Operator:

@@ -30,7 +30,7 @@ class Row:
         return span.load(self._address, self.slot.dtype, self._stride)
 
     def __setitem__(self, span: Span, value: Num) -> None:
-        span.store(value, self._address, self._stride)
+        span.store(self._checked(value), self._address, self._stride)
 
     def first(self) -> Num:
         return self._code.load(self._address, self.slot.dtype)
@@ -42,7 +42,12 @@ class Row:
 
     def fill(self, value: Num) -> None:
         """Set the one element of a repeated row."""
-        self._code.store(value, self._address)
+        self._code.store(self._checked(value), self._address)
+
+    def _checked(self, value: Num) -> Num:
+        """Refuse to compile a store of another dtype than the row's, which could overrun it."""
+        assert value.dtype == self.slot.dtype, f"{value.dtype} stored as {self.slot.dtype}"
+        return value
 
 
 class Block:

@@ -39,7 +39,9 @@ class _StreamedRow(Row):
             return super().__setitem__(span, value)
         builder, pointer = span.code.builder, span.code.pointer(self._address, span.start * size)
         alignment = min(span.lanes * size, _ALIGNMENT)
-        store = builder.store(value.splat(span.lanes).value, pointer, align=alignment)
+        store = builder.store(
+            self._checked(value).splat(span.lanes).value, pointer, align=alignment
+        )
         store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
         return None
 

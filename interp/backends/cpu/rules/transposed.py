@@ -85,7 +85,7 @@ def _conv_transpose(build: Builder, node: Node, finish: Finish) -> View:
     if is_uniform and all(axis.kernel >= axis.stride for axis in _window(node)):
         return _spread(build, node, with_bias)
     sums = _spread(build, node, lambda sums: sums)
-    return build.compute(build.empty_for(node.outputs[0], like=[sums]), with_bias(sums))
+    return build.compute(build.result_like([sums]), with_bias(sums))
 
 
 def _tiles_the_result(build: Builder, node: Node) -> bool:
