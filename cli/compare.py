@@ -19,7 +19,7 @@ from .options import (
     plugin_option,
     rules_option,
 )
-from .report import report_option
+from .outputs import report_option
 from .terminal import note, one_line, show, show_json, show_table, spinner
 
 if TYPE_CHECKING:

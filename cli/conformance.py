@@ -12,6 +12,7 @@ import click
 from interp.tools.conformance.suites import SUITES
 
 from .options import OUTPUT_FILE, engine_options, json_option, seconds_option
+from .outputs import writable_as
 from .terminal import progress_bar, show, show_json, show_table, spinner
 
 if TYPE_CHECKING:
@@ -62,7 +63,13 @@ def _parse_filter(_: click.Context, __: click.Parameter, pattern: str) -> re.Pat
     metavar="FILE",
     help="More cases that should fail, as lines of `PATTERN: reason`.",
 )
-@click.option("--junit", type=OUTPUT_FILE, metavar="FILE", help="Also write JUnit XML.")
+@click.option(
+    "--junit",
+    type=OUTPUT_FILE,
+    metavar="FILE.xml",
+    callback=writable_as(".xml"),
+    help="Also write JUnit XML.",
+)
 @json_option
 def conformance(
     folders: tuple[Path, ...],
@@ -86,7 +93,6 @@ def conformance(
     from interp.tools.conformance.gradients import differentiable
     from interp.tools.conformance.report import Report
     from interp.tools.conformance.runner import run_cases, select_cases
-    from interp.tools.writing.files import require_writable
 
     settings = Settings(**options)
     if settings.backend and (settings.threads or settings.gradients or not settings.optimize):
@@ -95,8 +101,6 @@ def conformance(
         )
     if settings.backend and "paddle" in suites:
         raise click.UsageError("the suite paddle is for interp, not for a --backend")
-    if junit:
-        require_writable(junit)
     is_ours = settings.is_interp and not settings.gradients
     known = (
         built_in_failures(settings.device.lower(), optimize=settings.optimize) if is_ours else {}

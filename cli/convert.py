@@ -6,15 +6,23 @@ from typing import Any
 import click
 
 import interp
+from interp.tools.writing.files import MODEL_SUFFIXES
 
 from .options import OUTPUT_FILE, json_option, model_options
+from .outputs import writable_as
 from .terminal import note, one_line, show_json
-
-_OTHER_FORMATS = (".pdmodel", ".pdiparams", ".pdparams", ".json", ".npy", ".npz")
 
 
 @click.command()
-@click.option("-o", "--out", type=OUTPUT_FILE, required=True, metavar="FILE", help="The new file.")
+@click.option(
+    "-o",
+    "--out",
+    type=OUTPUT_FILE,
+    required=True,
+    metavar="FILE.onnx",
+    callback=writable_as(*MODEL_SUFFIXES),
+    help="The new file.",
+)
 @click.option(
     "--external-data/--no-external-data",
     default=None,
@@ -55,11 +63,7 @@ def convert(
       interp convert model.onnx --from /pool/out --to logits -o head.onnx
     """
     from interp.tools.debugging.extraction import load_part
-    from interp.tools.writing.files import require_writable
 
-    if out.suffix.lower() in _OTHER_FORMATS:
-        raise click.BadParameter(f"{out} would be an ONNX file under another name", param_hint="-o")
-    require_writable(out)
     if starts or ends:
         model = load_part(source, starts, ends or None, **engine)
     else:

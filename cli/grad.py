@@ -10,14 +10,8 @@ import click
 
 import interp
 
-from .options import (
-    OUTPUT_FILE,
-    archive_option,
-    data_options,
-    feeding,
-    json_option,
-    model_options,
-)
+from .options import OUTPUT_FILE, data_options, feeding, json_option, model_options
+from .outputs import results_file, results_options, writable_as
 from .terminal import note, show, show_json, showing_compilation
 
 
@@ -30,12 +24,13 @@ from .terminal import note, show, show_json, showing_compilation
     metavar="NAME",
     help="An input, weight or other value. By default, the float inputs. Repeatable.",
 )
-@archive_option("Write the gradients as .npz.")
+@results_options("gradients")
 @click.option("--check", is_flag=True, help="Compare the gradients with finite differences.")
 @click.option(
     "--saliency",
     type=OUTPUT_FILE,
-    metavar="FILE",
+    metavar="FILE.png",
+    callback=writable_as(".png"),
     help="Draw the gradient as .png: by Grad-CAM, if --wrt is a feature map.",
 )
 @model_options
@@ -48,6 +43,7 @@ def grad(
     of: str | None,
     wrt: tuple[str, ...],
     out: Path | None,
+    out_rate: int | None,
     check: bool,
     saliency: Path | None,
     as_json: bool,
@@ -63,17 +59,20 @@ def grad(
       interp grad model.onnx -i image=cat.npy --of 'logits[281]' --wrt conv5 --saliency cam.png
       interp grad model.onnx --wrt fc.weight --check
     """
+    from interp.ir.dtypes import is_float
     from interp.tools.gradients.checking import check_gradients
     from interp.tools.gradients.selection import Selection
     from interp.tools.summary import describe, summarise
-    from interp.tools.writing.archives import write_archive
+    from interp.tools.writing.media import require_pillow
 
     if saliency:
-        _prepare_picture(saliency)
+        require_pillow()
     with showing_compilation():
         model = interp.load(source, **engine)
         part = Selection.parse(model, of)
         with feeding(model, inputs, dims, seed, [part.name]) as feeds:
+            names = wrt or [i.name for i in model.inputs if i.dtype and is_float(i.dtype)]
+            file = out and results_file(out, out_rate, model, feeds.data, names)
             result = model.run(feeds.data, [part.name])[part.name]
         mask = part.mask(result)
         grads = model.backward(feeds.data, {part.name: mask.astype(result.dtype)}, wrt or None)
@@ -82,8 +81,8 @@ def grad(
         )
         if saliency:
             _draw(saliency, model, feeds.data, grads)
-    if out:
-        write_archive(out, grads)
+    if file:
+        file.write(grads)
     value = float(result[mask].astype(float).sum())
     if as_json:
         document = {
@@ -100,20 +99,10 @@ def grad(
             show(f"gradient for {name}: {summarise(grads[name])}")
         if report:
             show(str(report))
-        for file in filter(None, (out, saliency)):
-            note(f"Wrote {file}.")
+        for path in filter(None, (out, saliency)):
+            note(f"Wrote {path}.")
     if report and not report.passed:
         raise SystemExit(1)
-
-
-def _prepare_picture(path: Path) -> None:
-    from interp.tools.gradients.saliency import require_pillow
-    from interp.tools.writing.files import require_writable
-
-    if path.suffix.lower() != ".png":
-        raise click.BadParameter(f"{path} must end in .png", param_hint="--saliency")
-    require_pillow()
-    require_writable(path)
 
 
 def _draw(path: Path, model: interp.Model, data: dict[str, Any], grads: dict[str, Any]) -> None:

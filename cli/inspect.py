@@ -11,7 +11,7 @@ import click
 import interp
 
 from .options import dim_option, json_option, model_options
-from .report import report_option
+from .outputs import report_option
 from .terminal import note, show, show_json, show_section, show_table, showing_compilation
 
 if TYPE_CHECKING:

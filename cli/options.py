@@ -19,14 +19,14 @@ if TYPE_CHECKING:
     from interp.tools.reading.feeds import Feeds
 
 _Command: TypeAlias = Callable[..., Any]
-_Decorator: TypeAlias = Callable[[_Command], _Command]
+Decorator: TypeAlias = Callable[[_Command], _Command]
 
 _MAX_SECONDS = 1_000_000
 _IMAGES = "interp.images"
 OUTPUT_FILE = click.Path(path_type=Path, readable=False)
 
 
-def _together(*decorators: _Decorator) -> _Decorator:
+def together(*decorators: Decorator) -> Decorator:
     def decorate(command: _Command) -> _Command:
         for decorator in reversed(decorators):
             command = decorator(command)
@@ -59,25 +59,9 @@ def _check_seconds(_: click.Context, __: click.Parameter, seconds: float) -> flo
     return seconds
 
 
-def seconds_option(name: str, default: float, text: str) -> _Decorator:
+def seconds_option(name: str, default: float, text: str) -> Decorator:
     return click.option(
         name, default=default, show_default=True, metavar="S", callback=_check_seconds, help=text
-    )
-
-
-def _check_archive(_: click.Context, __: click.Parameter, out: Path | None) -> Path | None:
-    if out:
-        from interp.tools.writing.files import require_writable
-
-        if out.suffix.lower() in (".npy", ".json", ".pb", ".onnx"):
-            raise click.BadParameter(f"{out} would be a .npz file under another name")
-        require_writable(out)
-    return out
-
-
-def archive_option(text: str) -> _Decorator:
-    return click.option(
-        "-o", "--out", type=OUTPUT_FILE, metavar="FILE", callback=_check_archive, help=text
     )
 
 
@@ -92,7 +76,7 @@ dim_option = click.option(
     help="The size of a symbolic dim, such as batch=4. Repeatable.",
 )
 
-engine_options = _together(
+engine_options = together(
     device_option,
     click.option(
         "--threads", type=click.IntRange(1), metavar="N", help="Threads. By default, one a core."
@@ -131,7 +115,7 @@ rules_option = click.option(
     help="The shape rules that a Paddle model follows.",
 )
 
-model_options = _together(
+model_options = together(
     click.argument("source", metavar="MODEL"), engine_options, rules_option, plugin_option
 )
 
@@ -153,7 +137,7 @@ def _keep_for_images(context: click.Context, option: click.Parameter, given: obj
     context.meta.setdefault(_IMAGES, {}).update(chosen)
 
 
-def _image_option(name: str, text: str, **more: Any) -> _Decorator:
+def _image_option(name: str, text: str, **more: Any) -> Decorator:
     return click.option(name, expose_value=False, callback=_keep_for_images, help=text, **more)
 
 
@@ -162,7 +146,7 @@ def image_arguments() -> dict[str, Any]:
     return click.get_current_context().meta.get(_IMAGES, {})
 
 
-image_options = _together(
+image_options = together(
     _image_option("--mean", "Subtract this from an image's pixels.", metavar="V|R,G,B"),
     _image_option("--std", "Then divide them by this.", metavar="V|R,G,B"),
     _image_option(
@@ -179,13 +163,13 @@ def _keep(context: click.Context, option: click.Parameter, given: object) -> Non
     context.meta[str(option.name)] = given
 
 
-def given_option(text: str) -> _Decorator:
+def given_option(text: str) -> Decorator:
     return click.option(
         "-i", "--input", "inputs", multiple=True, metavar="[NAME=]FILE|VALUE", help=text
     )
 
 
-data_options = _together(
+data_options = together(
     given_option(
         "An input, or any other value of the graph: from an array, image, WAV, CSV or JSON file, "
         "or written out. Repeatable."
@@ -212,7 +196,7 @@ outputs_option = click.option(
     help="Compute this value, or all that a glob matches, in place of the outputs. Repeatable.",
 )
 
-input_options = _together(data_options, outputs_option)
+input_options = together(data_options, outputs_option)
 
 
 @contextmanager

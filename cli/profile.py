@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import interp
+from interp.tools.writing.files import TRACE_SUFFIXES
 
 from .options import OUTPUT_FILE, feeding, input_options, json_option, model_options, seconds_option
-from .report import check_writable, report_option
+from .outputs import report_option, writable_as
 from .terminal import show_json, show_section, show_table, showing_compilation
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ _MAX_FUSED = 4
     "--trace",
     type=OUTPUT_FILE,
     metavar="FILE.json",
-    callback=check_writable,
+    callback=writable_as(*TRACE_SUFFIXES),
     help="Also write one run as a Chrome trace, for Perfetto.",
 )
 @report_option

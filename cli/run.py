@@ -11,7 +11,8 @@ import click
 
 import interp
 
-from .options import archive_option, feeding, input_options, json_option, model_options
+from .options import feeding, input_options, json_option, model_options
+from .outputs import results_file, results_options
 from .steps import described_finding, described_steps, show_steps
 from .terminal import note, one_line, show, show_json, show_table, showing_compilation
 
@@ -31,7 +32,7 @@ def _check_timeout(_: click.Context, __: click.Parameter, seconds: float | None)
 
 @click.command()
 @input_options
-@archive_option("Write the outputs as .npz.")
+@results_options("outputs")
 @click.option("--top", type=click.IntRange(1), metavar="N", help="Show the N best classes.")
 @click.option(
     "--labels",
@@ -57,6 +58,7 @@ def run(
     seed: int,
     outputs: tuple[str, ...],
     out: Path | None,
+    out_rate: int | None,
     top: int | None,
     labels: Path | None,
     trace: bool,
@@ -80,13 +82,14 @@ def run(
     """
     from interp.tools.classes import read_labels, top_of_outputs
     from interp.tools.summary import describe
-    from interp.tools.writing.archives import write_archive
 
     names = read_labels(labels) if labels else None
     with showing_compilation():
         model = interp.load(source, **engine)
     with feeding(model, inputs, dims, seed, outputs) as feeds, _within(timeout):
         document: dict[str, Any] = {"generated": [info.name for info in feeds.generated]}
+        wanted = model.names.matching(outputs) if outputs else model.source.graph.outputs
+        file = out and results_file(out, out_rate, model, feeds.data, [v.name for v in wanted])
         if trace:
             _trace(model.steps(feeds.data, outputs or None), document if as_json else None)
         with showing_compilation():
@@ -97,8 +100,8 @@ def run(
             )
             document["non_finite"] = None
     best = top_of_outputs(results, top or _TOP, names) if top or names else {}
-    if out:
-        write_archive(out, results)
+    if file:
+        file.write(results)
     if as_json:
         described = {name: describe(data, values=not out) for name, data in results.items()}
         for name, rows in best.items():

@@ -42,7 +42,9 @@ def test_a_refusal_names_the_operator_and_writes_nothing(shell):
     assert shell.files() == [model]
 
 
-@pytest.mark.parametrize("name", ["inference.pdmodel", "inference.json", "x.npy"])
+@pytest.mark.parametrize(
+    "name", ["inference.pdmodel", "inference.json", "x.npy", "m.tflite", "m.onnx.gz"]
+)
 def test_a_name_of_another_format_is_refused(shell, model, name):
-    assert "under another name" in shell.error("convert", model, "-o", name, status=2)
+    assert "the format is .onnx" in shell.error("convert", model, "-o", name, status=2)
     assert shell.files() == [model]

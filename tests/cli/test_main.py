@@ -65,7 +65,7 @@ def test_a_model_that_cannot_be_loaded_gets_one_line(shell, command):
 @pytest.mark.parametrize(
     "words",
     [
-        *("fly", "run", "run m --dim 4", "run m --dim n=-1", "run m --threads 0", "run m -o y.npy"),
+        *("fly", "run", "run m --dim 4", "run m --dim n=-1", "run m --threads 0", "run m -o y.mat"),
         *("bench m --runs 0", "bench m --seconds nan", "ops --json --markdown"),
         *("conformance -k (", "conformance --suite none", "conformance --backend b --no-optimize"),
         "conformance --timeout nan",

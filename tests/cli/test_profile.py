@@ -31,7 +31,7 @@ def test_for_programs_with_a_trace_and_a_page(shell, model):
 @pytest.mark.parametrize("option", ["--trace", "--report"])
 def test_a_file_that_cannot_be_written_is_refused_first(shell, model, option):
     assert "its folder does not exist" in shell.error("profile", "absent.onnx", option, "no/out")
-    assert "is the name of a model" in shell.error("profile", model, option, model, status=2)
+    assert "cannot be written as .onnx" in shell.error("profile", model, option, model, status=2)
 
 
 def test_a_report_names_the_extra_that_it_needs(shell, model, monkeypatch):

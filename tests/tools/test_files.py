@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import interp
-from interp.tools.writing.archives import write_archive
 from interp.tools.writing.files import replacing, require_writable
+from interp.tools.writing.results import ResultsFile
 from tests.helpers import f32
 
 
@@ -48,7 +48,7 @@ def test_maps_are_stored_as_keys_and_values(tmp_path):
         "ragged": [{1: 2.0}, {3: 4.0}],
         "absent": None,
     }
-    write_archive(tmp_path / "out.npz", values)
+    ResultsFile(tmp_path / "out.npz").write(values)
     with np.load(tmp_path / "out.npz") as archive:
         assert {name: array.tolist() for name, array in archive.items()} == {
             "map/keys": [1],
@@ -65,5 +65,5 @@ def test_maps_are_stored_as_keys_and_values(tmp_path):
 
 def test_no_output_hides_another(tmp_path):
     with pytest.raises(interp.Error, match='two arrays would be called "y/0"'):
-        write_archive(tmp_path / "out.npz", {"y": [f32(1)], "y/0": f32(2)})
+        ResultsFile(tmp_path / "out.npz").write({"y": [f32(1)], "y/0": f32(2)})
     assert not list(tmp_path.iterdir())

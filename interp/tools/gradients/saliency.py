@@ -2,24 +2,19 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from interp.ir.dtypes import FLOAT32, Array
 from interp.ir.errors import InputError
-from interp.ir.extras import require_extra
 from interp.ir.types import Data, type_of
 from interp.tools.writing.files import replacing
+from interp.tools.writing.media import require_pillow
 
 _CHANNELS = (1, 3, 4)
 _LEAST_SIDE = 256
 _COLOURS = np.array([(40, 0, 120), (200, 20, 60), (255, 140, 0), (255, 255, 130)])
 _OPACITY = 0.8
-
-
-def require_pillow() -> Any:
-    return require_extra("PIL.Image", "images", "a picture")
 
 
 def image_saliency(grad: Data, name: str) -> Array:

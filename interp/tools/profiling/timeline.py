@@ -7,7 +7,7 @@ from typing import Any
 
 from interp.runtime.recording import StepRecord
 from interp.tools.inspection.planning import kernel_name
-from interp.tools.writing.files import replacing
+from interp.tools.writing.files import TRACE_SUFFIXES, replacing, suffix_among
 from interp.tools.writing.json_data import dump_json
 
 _THREAD = {"pid": 1, "tid": 1}
@@ -30,6 +30,7 @@ def write_trace(
     path: str | os.PathLike[str], steps: Sequence[StepRecord], names: Mapping[tuple[str, ...], str]
 ) -> None:
     """Chrome's Trace Event Format. `names` has what to call a step, by its nodes."""
+    suffix_among(Path(path), TRACE_SUFFIXES)
     origin = min((step.start for step in steps), default=0)
     events = [
         {"ph": "M", "name": "process_name", "args": {"name": "interp"}} | _THREAD,

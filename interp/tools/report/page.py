@@ -17,7 +17,7 @@ from interp.tools.inspection.survey import Survey, types_of_data
 from interp.tools.report.drawing import draw
 from interp.tools.report.items import Outline
 from interp.tools.report.layout import require_graphviz
-from interp.tools.writing.files import replacing
+from interp.tools.writing.files import PAGE_SUFFIXES, replacing, suffix_among
 from interp.tools.writing.json_data import dump_json
 
 _SCRIPTS = ("model", "measures", "geometry", "graph", "viewport", "details", "table", "main")
@@ -48,6 +48,7 @@ def write_report(
     Edges show the shapes for `inputs`. `facts` are about the whole, `notes` about nodes by their
     labels, and the page opens at the node that is `selected`.
     """
+    suffix_among(Path(path), PAGE_SUFFIXES)
     require_graphviz()
     graph = model.source.graph
     survey = (

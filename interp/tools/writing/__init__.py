@@ -1,1 +1,1 @@
-"""What interp writes: JSON, archives and models. A file is whole or absent."""
+"""What interp writes: results, JSON and models. A file is whole or absent."""

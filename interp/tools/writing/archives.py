@@ -1,30 +1,104 @@
-"""Values as a `.npz` file, which never holds a pickle."""
+"""Results as arrays by name: `.npz`, `.npy`, `.safetensors` and `.json`. None holds a pickle."""
 
 import itertools
 import zipfile
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, BinaryIO
 
 import numpy as np
 
-from interp.ir.dtypes import FLOAT32, Array, in_numpy_dtype
-from interp.ir.errors import Error
-from interp.ir.types import Data
+from interp.ir.dtypes import FLOAT32, STRING, Array, dtype_name, in_numpy_dtype
+from interp.ir.errors import InputError
+from interp.ir.extras import require_extra
+from interp.ir.types import Data, MapType, SequenceType, TensorType, Type, type_of
 from interp.lod import LOD_SUFFIX, LoDArray
-from interp.tools.writing.files import replacing
+from interp.tools.reading.problems import quoted
+from interp.tools.writing.json_data import dump_json
+
+_SAFETENSORS_HEADER_KEY = "__metadata__"
 
 
-def write_archive(path: Path, values: Mapping[str, Data]) -> None:
-    """Unlike `np.savez`, this takes any name, `file` included."""
-    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
-        written = set()
-        for name, array in itertools.chain.from_iterable(map(_entries, values, values.values())):
-            key = name.encode(errors="backslashreplace").decode().replace("\0", "\\0")
-            if key in written:
-                raise Error(f'two arrays would be called "{key}": choose one with --output')
-            written.add(key)
+def write_npz(file: BinaryIO, values: Mapping[str, Data]) -> None:
+    """Write a zip of `.npy` files. Unlike `np.savez`, this takes any name, `file` included."""
+    with zipfile.ZipFile(file, "w") as archive:
+        for key, array in _arrays(values).items():
             with archive.open(f"{key}.npy", "w", force_zip64=True) as entry:
                 np.lib.format.write_array(entry, in_numpy_dtype(array), allow_pickle=False)
+
+
+def write_npy(file: BinaryIO, values: Mapping[str, Data]) -> None:
+    np.lib.format.write_array(file, in_numpy_dtype(only_array(values)[1]), allow_pickle=False)
+
+
+def write_json(file: BinaryIO, values: Mapping[str, Data]) -> None:
+    """Write an object of values by name, as `-i` reads it."""
+    document = {}
+    for name, data in values.items():
+        is_cut = isinstance(data, LoDArray)
+        document |= {name: data.data, name + LOD_SUFFIX: data.lod} if is_cut else {name: data}
+    file.write(f"{dump_json(document)}\n".encode())
+
+
+def check_safetensors(types: Mapping[str, Type]) -> Any:
+    """Refuse what the format cannot hold, and return its library."""
+    for name, type_ in types.items():
+        is_foreign = isinstance(type_, TensorType) and type_.dtype in (STRING, np.complex128)
+        if is_foreign or name == _SAFETENSORS_HEADER_KEY:
+            raise InputError(f'safetensors cannot hold "{name}", which is {type_}')
+    return require_extra("safetensors.numpy", "safetensors", "writing safetensors")
+
+
+def write_safetensors(file: BinaryIO, values: Mapping[str, Data]) -> None:
+    arrays = {key: _for_safetensors(array) for key, array in _arrays(values).items()}
+    library = check_safetensors({key: type_of(array) for key, array in arrays.items()})
+    file.write(library.save(arrays))
+
+
+def _for_safetensors(array: Array) -> Array:
+    """The library copies an array's memory as it lies, whatever its strides."""
+    if array.dtype.kind in "UO":
+        return array.astype(STRING)
+    is_kept = dtype_name(array.dtype) == "bfloat16"
+    return np.asarray(array if is_kept else in_numpy_dtype(array), order="C")
+
+
+def only_tensor(types: Mapping[str, Type]) -> tuple[str, TensorType | None]:
+    """Return the name of the one result, and its type if that is known to be a tensor's."""
+    name = _only_name(types)
+    if isinstance(type_ := types[name], SequenceType | MapType):
+        raise InputError(f'this format holds a tensor, but "{name}" is a {type_}')
+    return name, type_ if isinstance(type_, TensorType) else None
+
+
+def only_array(values: Mapping[str, Data]) -> tuple[str, Array]:
+    require_no_lod(values)
+    name = _only_name(values)
+    if not isinstance(values[name], np.ndarray):
+        raise InputError(f'this format holds a tensor, but "{name}" is absent')
+    return name, values[name]
+
+
+def require_no_lod(values: Mapping[str, Data]) -> None:
+    for name, data in values.items():
+        if isinstance(data, LoDArray):
+            raise InputError(f'this format has no place for the LoD of "{name}"')
+
+
+def _only_name(names: Collection[str]) -> str:
+    if len(names) != 1:
+        listed = quoted(names)
+        raise InputError(f"this format holds one result, so choose one of {listed}")
+    return next(iter(names))
+
+
+def _arrays(values: Mapping[str, Data]) -> dict[str, Array]:
+    arrays = {}
+    for name, array in itertools.chain.from_iterable(map(_entries, values, values.values())):
+        key = name.encode(errors="backslashreplace").decode().replace("\0", "\\0")
+        if key in arrays:
+            raise InputError(f'two arrays would be called "{key}": choose one with --output')
+        arrays[key] = array
+    return arrays
 
 
 def _entries(name: str, data: Data) -> Iterator[tuple[str, Array]]:

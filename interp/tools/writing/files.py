@@ -2,14 +2,28 @@
 
 import errno
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from interp.ir.errors import Error
+from interp.ir.errors import Error, InputError
 
 DRAFT_PREFIX = ".interp-"
+MODEL_SUFFIXES = (".onnx",)
+PAGE_SUFFIXES = (".html", ".htm")
+TRACE_SUFFIXES = (".json",)
+_NO_FORMAT = ("", ".tmp", ".part")
+
+
+def suffix_among(path: Path, suffixes: Sequence[str]) -> str:
+    """Return the one of `suffixes` that `path` ends in, or the first if it names no format."""
+    if (suffix := path.suffix.lower()) in _NO_FORMAT or suffix[1:].isdecimal():
+        return suffixes[0]
+    if suffix not in suffixes:
+        known = f"formats are {', '.join(suffixes)}" if suffixes[1:] else f"format is {suffixes[0]}"
+        raise InputError(f"{path}: cannot be written as {suffix}: the {known}")
+    return suffix
 
 
 def require_writable(path: Path) -> None:

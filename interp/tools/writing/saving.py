@@ -12,7 +12,7 @@ from interp.formats import converter
 from interp.ir.errors import UnsupportedError
 from interp.ir.source import Source
 from interp.ir.types import Type
-from interp.tools.writing.files import replacing, require_writable
+from interp.tools.writing.files import MODEL_SUFFIXES, replacing, require_writable, suffix_among
 
 
 class Saved(NamedTuple):
@@ -29,6 +29,7 @@ def save_model(
 ) -> Saved:
     """Files are replaced and never written to, so weights that are mapped from one stay intact."""
     require_writable(path)
+    suffix_among(path, MODEL_SUFFIXES)
     try:
         writer = converter("onnx-writer").ModelWriter(source, output_types)
         is_split = writer.is_large if external_data is None else external_data

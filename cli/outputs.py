@@ -1,0 +1,98 @@
+"""The options that name a file to write. Each is checked before any work is done."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import interp
+from interp.tools.writing.files import PAGE_SUFFIXES, require_writable, suffix_among
+
+from .options import OUTPUT_FILE, Decorator, together
+
+if TYPE_CHECKING:
+    from interp.tools.writing.results import ResultsFile
+
+_Check = Callable[[click.Context, click.Parameter, Path | None], Path | None]
+
+
+def writable_as(*suffixes: str) -> _Check:
+    """Return an option's callback, which refuses a file of any other format."""
+
+    def check(_: click.Context, __: click.Parameter, out: Path | None) -> Path | None:
+        if out:
+            require_writable(out)
+            try:
+                suffix_among(out, suffixes)
+            except interp.InputError as error:
+                raise click.BadParameter(str(error)) from error
+        return out
+
+    return check
+
+
+def _check_results(
+    context: click.Context, option: click.Parameter, out: Path | None
+) -> Path | None:
+    if not out:
+        return None
+    from interp.tools.writing.results import SUFFIXES
+
+    return writable_as(*SUFFIXES)(context, option, out)
+
+
+def results_options(what: str) -> Decorator:
+    formats = ".npz, .npy, .safetensors, .json, .csv, .tsv, .png or .wav"
+    return together(
+        click.option(
+            "-o",
+            "--out",
+            type=OUTPUT_FILE,
+            metavar="FILE",
+            callback=_check_results,
+            help=f"Write the {what} as {formats}.",
+        ),
+        click.option(
+            "--out-rate",
+            type=click.IntRange(1, 1_000_000),
+            metavar="HZ",
+            help="The sample rate of -o FILE.wav, if the model does not state it.",
+        ),
+    )
+
+
+def results_file(
+    out: Path, rate: int | None, model: interp.Model, data: Mapping[str, Any], names: Sequence[str]
+) -> ResultsFile:
+    """Return the file for the values `names`, or for their gradients, unless they cannot fit it."""
+    from interp.ir.types import UNKNOWN
+    from interp.tools.reading.rates import output_rate
+    from interp.tools.writing.results import ResultsFile
+
+    if rate and out.suffix.lower() != ".wav":
+        raise click.UsageError("--out-rate is for -o FILE.wav")
+    file = ResultsFile(out, rate or output_rate(model, data))
+    if out.suffix.lower() != ".npz":  # It holds anything, and inferring the types takes time.
+        known = {info.name: info.type for info in (*model.inputs, *model.outputs)}
+        file.require_fit({name: known.get(name, UNKNOWN) for name in names})
+    return file
+
+
+def _check_report(context: click.Context, option: click.Parameter, out: Path | None) -> Path | None:
+    if writable_as(*PAGE_SUFFIXES)(context, option, out):
+        from interp.tools.report.layout import require_graphviz
+
+        require_graphviz()
+    return out
+
+
+report_option = click.option(
+    "--report",
+    type=OUTPUT_FILE,
+    metavar="FILE.html",
+    callback=_check_report,
+    help="Also write the graph and the findings as one web page, which works offline.",
+)
