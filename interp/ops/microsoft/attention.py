@@ -5,6 +5,7 @@ from typing import Literal
 
 from interp.ir.conditions import require_at_least, require_divisible, require_equal
 from interp.ir.dims import Dim
+from interp.ir.dtypes import FLOAT32, finite_range
 from interp.ir.errors import ModelError, UnsupportedError
 from interp.ops.microsoft.base import common_dtype, with_bias
 from interp.ops.microsoft.integer_products import MatMulIntegerToFloat
@@ -12,7 +13,7 @@ from interp.ops.microsoft.scores import PaddedAttention
 from interp.ops.nn.heads import checked_scores_shape, split_heads
 from interp.ops.registry import operator
 from interp.ops.rules import require_rank, require_shape
-from interp.ops.tensor import Tensor, concat
+from interp.ops.tensor import Tensor, concat, where
 
 
 def _pieces(x: Tensor, sizes: list[Dim], name: str) -> list[Tensor]:
@@ -49,8 +50,8 @@ class SelfAttention(PaddedAttention):
             k = _appended(past.narrow(0, 0, 1).squeeze(0).widened(), k, "the keys in past")
             v = _appended(past.narrow(0, 1, 2).squeeze(0).widened(), v, "the values in past")
         shape = checked_scores_shape(q.type, k.type, v.type)
-        mask = self.mask(shape, shape[3] - shape[2], padding, attention_bias)
-        results = [self.attend(q, k, v, mask)]
+        masks = self.masks(shape, shape[3] - shape[2], padding, attention_bias)
+        results = [self.attend(q, k, v, masks)]
         if self.outputs > 1:
             results.append(concat([k.unsqueeze(0), v.unsqueeze(0)], 0))
         return results
@@ -144,13 +145,13 @@ class MultiHeadAttention(PaddedAttention):
             past = past_key.shape[2]
         elif past_key is not past_value:
             raise ModelError("needs both past_key and past_value, or neither")
-        mask = self.mask(
-            checked_scores_shape(q.type, k.type, v.type), past, padding, attention_bias
-        )
-        results = [self.attend(q, k, v, mask), k, v]
+        shape = checked_scores_shape(q.type, k.type, v.type)
+        masks = self.masks(shape, past, padding, attention_bias)
+        results = [self.attend(q, k, v, masks), k, v]
         if self.outputs > 3:
-            scores = self.scores(q, k)
-            results.append((scores if mask is None else scores + mask).astype(q.dtype))
+            *_, scores, _, is_read = self.scores(q, k, masks)
+            scores = scores if is_read is None else where(is_read, scores, finite_range(FLOAT32)[0])
+            results.append(scores.astype(q.dtype))
         return results
 
     def _unpacked(self, query: Tensor, key: Tensor | None, value: Tensor | None) -> list[Tensor]:

@@ -7,15 +7,15 @@ from interp.ir.dims import Dim, Shape
 from interp.ir.dtypes import INT64
 from interp.ir.errors import ModelError
 from interp.ops.elementwise.arithmetic import Max, Min
-from interp.ops.elementwise.functions import Tanh
 from interp.ops.layout.gather import Gather
 from interp.ops.microsoft.base import common_dtype
 from interp.ops.microsoft.cache import WrittenCache
-from interp.ops.microsoft.scores import ContribAttention, indices, restricted
-from interp.ops.nn.heads import checked_scores_shape, grouped_matmul, merge_heads, split_heads
+from interp.ops.microsoft.scores import ContribAttention, indices
+from interp.ops.nn.attention_scores import Masks
+from interp.ops.nn.dot_product import DotProductAttention
+from interp.ops.nn.heads import checked_scores_shape, split_heads
 from interp.ops.nn.normalization import RMSNormalization
 from interp.ops.nn.rotary import RotaryEmbedding
-from interp.ops.nn.softmax import Softmax
 from interp.ops.quantization.linear import scalar
 from interp.ops.registry import operator
 from interp.ops.rules import require_broadcasts_to, require_rank, require_shape
@@ -89,15 +89,18 @@ class GroupQueryAttention(ContribAttention):
 
         if bias is not None:
             bias = _for_places(bias, places, (batch, self.num_heads, length, *places.shape))
-        visible = self._visible(positions, _at_most(ends, capacity), places)
-        mask = restricted(bias, visible)
-        if not (self.softcap or self.qk_output or self.smooth_softmax == 1 or sinks is not None):
-            return [self.attend(q, k, v, mask), k, v]
-        y, *stages = self._spelled_out(q, k, v, mask, sinks)
+        ranges = self._key_ranges(positions, _at_most(ends, capacity))
+        masks = Masks(bias, None, *ranges, self._sinks(sinks))
+        y = self.attend(q, k, v, masks)
         if not self.qk_output:
             return [y, k, v]
-        scores = Gather(axis=3)(where(visible, stages[self.qk_output - 1], 0), indices(total))
-        return [y, k, v, scores.astype(y.dtype)]
+        *_, scores, weights, is_read = self.scores(q, k, masks)
+        assert is_read is not None
+        shown = where(is_read, scores if self.qk_output == 1 else weights, 0)
+        return [y, k, v, Gather(axis=3)(shown, indices(total)).astype(y.dtype)]
+
+    def core(self, scale: float, masks: Masks[Tensor]) -> DotProductAttention:
+        return super().core(scale, masks).replace(softcap=self.softcap)
 
     def _heads(self, query: Tensor, key: Tensor | None, value: Tensor | None) -> list[Tensor]:
         require_rank(query.type, 3, "the query")
@@ -130,30 +133,23 @@ class GroupQueryAttention(ContribAttention):
         rotated = rotate(x.narrow(3, 0, width), cos, sin, ids)
         return concat([rotated, x.narrow(3, width, size)], 3).reshape(*x.shape)
 
-    def _visible(self, positions: Tensor, ends: Tensor, places: Tensor) -> Tensor:
-        """Which places of the cache each query sees, as [batch, 1, length or 1, places]."""
-        visible, positions = places < ends.unsqueeze(1, 2), positions.unsqueeze(1, 3)
+    def _key_ranges(self, positions: Tensor, ends: Tensor) -> tuple[Tensor, Tensor]:
+        """Where the places of the cache that each query reads start and end."""
+        following, ends = positions.unsqueeze(1, 3) + 1, ends.unsqueeze(1, 2)
         if self.causal:
-            visible &= places <= positions
-        if self.local_window_size != -1:
-            if not self.causal or self.local_window_size < 1:
-                raise ModelError("needs local_window_size to be -1, or positive with causal=1")
-            visible &= places > positions - self.local_window_size
-        return visible
+            ends = Min()(ends, following)
+        if self.local_window_size == -1:
+            return as_tensor(0), ends
+        if not self.causal or self.local_window_size < 1:
+            raise ModelError("needs local_window_size to be -1, or positive with causal=1")
+        return following - self.local_window_size, ends
 
-    def _spelled_out(
-        self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor, sinks: Tensor | None
-    ) -> list[Tensor]:
-        """The result, and the scores before and after the softmax."""
-        scores = self.scores(q, k)
-        if self.softcap:
-            scores = Tanh()(scores / self.softcap) * self.softcap
-        scores = scores + mask
-        if sinks is None and self.smooth_softmax == 1:
-            sinks = full([self.num_heads], 0)
-        weights = Softmax()(scores) if sinks is None else _softmax_with_sinks(scores, sinks)
-        y = merge_heads(grouped_matmul(weights, v.widened()))
-        return [y.astype(q.dtype), scores, weights]
+    def _sinks(self, given: Tensor | None) -> Tensor | None:
+        """The score of each head whose share of the weight goes to no value."""
+        if given is None:
+            return as_tensor(0.0) if self.smooth_softmax == 1 else None
+        require_shape(given.type, [self.num_heads], "head_sink")
+        return given.widened().unsqueeze(1, 2)
 
 
 def _per_row(counts: Tensor, q: Tensor, name: str) -> Tensor:
@@ -181,10 +177,3 @@ def _for_places(bias: Tensor, places: Tensor, shape: Shape) -> Tensor:
     bias = Gather(axis=3)(bias.widened(), Min()(places, bias.shape[3] - 1))
     require_broadcasts_to(bias.type, shape, "the attention bias")
     return bias
-
-
-def _softmax_with_sinks(scores: Tensor, sinks: Tensor) -> Tensor:
-    """Each head has one more score, whose share of the weight goes to no value."""
-    require_shape(sinks.type, scores.shape[1:2], "head_sink")
-    column = sinks.widened().unsqueeze(1, 2).broadcast_to(*scores.shape[:3], 1)
-    return Softmax()(concat([column, scores], 3)).narrow(3, 1, scores.shape[3] + 1)

@@ -2,28 +2,26 @@
 
 from interp.ir.conditions import require_at_least, require_divisible
 from interp.ir.dims import Dim, Shape
-from interp.ir.dtypes import FLOAT32, INT64, finite_range
+from interp.ir.dtypes import INT64
 from interp.ir.errors import ShapeError
 from interp.ir.types import show_shape
 from interp.ops.layout.sizes import Range
 from interp.ops.microsoft.base import Contrib
+from interp.ops.nn.attention_scores import Masks, Stages
 from interp.ops.nn.dot_product import DotProductAttention
-from interp.ops.nn.heads import grouped_attention, grouped_matmul, merge_heads, settled_scale
+from interp.ops.nn.heads import (
+    grouped_attention,
+    grouped_stages,
+    merge_heads,
+    query_positions,
+    settled_scale,
+)
 from interp.ops.rules import require_broadcasts_to, require_integer, require_shape
-from interp.ops.tensor import Operand, Tensor, concat, where
+from interp.ops.tensor import Operand, Tensor, as_tensor, concat, where
 
 
 def indices(count: Operand) -> Tensor:
     return Range()(0, count, 1)
-
-
-def restricted(mask: Tensor | None, visible: Tensor) -> Tensor:
-    """Hide all but the `visible` keys. A finite number keeps a row with none from becoming NaN."""
-    return where(visible, 0.0 if mask is None else mask, finite_range(FLOAT32)[0])
-
-
-def of_rank_four(mask: Tensor | None) -> Tensor | None:
-    return None if mask is None else mask.reshape(*[1] * (4 - mask.rank), *mask.shape)
 
 
 class ContribAttention(Contrib):
@@ -33,16 +31,18 @@ class ContribAttention(Contrib):
     scale: float = 0.0
     outputs: int = 1
 
-    def attend(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> Tensor:
+    def attend(self, q: Tensor, k: Tensor, v: Tensor, masks: Masks[Tensor]) -> Tensor:
         """The result as [batch, length, hidden]."""
         wide, scale = settled_scale(q.widened(), self.scale or None)
-        core = DotProductAttention(scale=scale)
-        y = grouped_attention(core, wide, k.widened(), v.widened(), of_rank_four(mask))
+        y = grouped_attention(self.core(scale, masks), wide, k.widened(), v.widened(), *masks)
         return merge_heads(y).astype(q.dtype)
 
-    def scores(self, q: Tensor, k: Tensor) -> Tensor:
+    def scores(self, q: Tensor, k: Tensor, masks: Masks[Tensor]) -> Stages:
         wide, scale = settled_scale(q.widened(), self.scale or None)
-        return grouped_matmul(wide, k.widened().swapaxes(2, 3)) * scale
+        return grouped_stages(self.core(scale, masks), wide, k, masks)
+
+    def core(self, scale: float, masks: Masks[Tensor]) -> DotProductAttention:
+        return DotProductAttention(scale=scale, zero_masked_rows=masks.ends is not None)
 
 
 class PaddedAttention(ContribAttention):
@@ -51,10 +51,10 @@ class PaddedAttention(ContribAttention):
     mask_filter_value: float = -10000.0
     unidirectional: bool = False
 
-    def mask(
+    def masks(
         self, shape: Shape, past: Dim, padding: Tensor | None, bias: Tensor | None
-    ) -> Tensor | None:
-        """All that is added to scores of `shape`, whose queries come after `past` keys."""
+    ) -> Masks[Tensor]:
+        """What hides keys from scores of `shape`, whose queries come after `past` keys."""
         mask = None
         if bias is not None:
             require_broadcasts_to(bias.type, shape, "the attention bias")
@@ -63,9 +63,8 @@ class PaddedAttention(ContribAttention):
             penalty = where(_unpadded(padding, shape), 0.0, self.mask_filter_value)
             mask = penalty if mask is None else mask + penalty
         if self.unidirectional:
-            queries, keys = indices(shape[2]).unsqueeze(1), indices(shape[3])
-            mask = restricted(mask, keys <= queries + past)
-        return mask
+            return Masks(mask, starts=as_tensor(0), ends=query_positions(shape[2]) + (past + 1))
+        return Masks(mask)
 
 
 def _unpadded(padding: Tensor, shape: Shape) -> Tensor:

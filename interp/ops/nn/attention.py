@@ -1,21 +1,21 @@
 """ONNX's Attention, with its caches, masks and windows."""
 
 import math
-from functools import reduce
 from typing import Literal
 
 from interp.ir.conditions import assume_equal, require_at_least
 from interp.ir.dims import Dim, Shape
-from interp.ir.dtypes import BOOL, FLOAT32, FLOAT64, DType
+from interp.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType
 from interp.ir.errors import ModelError
-from interp.ops.elementwise.functions import Tanh
-from interp.ops.layout.sizes import Range
-from interp.ops.nn.dot_product import DotProductAttention, attention_weights
+from interp.ops.elementwise.arithmetic import Min
+from interp.ops.nn.attention_scores import Masks
+from interp.ops.nn.dot_product import DotProductAttention
 from interp.ops.nn.heads import (
     checked_scores_shape,
     grouped_attention,
-    grouped_matmul,
+    grouped_stages,
     merge_heads,
+    query_positions,
     settled_scale,
     split_heads,
 )
@@ -25,12 +25,16 @@ from interp.ops.registry import operator
 from interp.ops.rules import require_broadcasts_to, require_integer, require_rank, require_shape
 from interp.ops.tensor import Tensor, as_tensor, concat, full, where
 
+_UNBOUNDED = 1 << 62
+"""A window this wide hides nothing, and positions that it is added to could overflow."""
+
 
 @operator
 class Attention(Operator):
     """Gives the result, the keys and values with their past, and the scores at a chosen stage.
 
-    A query that may see no key gives zeros. A `softmax_precision` below float32 is exceeded.
+    A query does not read the keys and values that causality, a window or `nonpad_kv_seqlen` hide
+    from it. One that may see no key gives zeros. A `softmax_precision` below float32 is exceeded.
     """
 
     is_causal: bool = False
@@ -65,10 +69,8 @@ class Attention(Operator):
         dtype = self._working_dtype(q, v)
         bias = None if mask is None else self._bias(mask, shape, dtype, key_counts is not None)
         past = None if past_key is None else past_key.shape[2]
-        if limits := self._limits(shape, past, key_counts):
-            visible = reduce(Tensor.__and__, limits)
-            bias = where(visible, full((), 0, dtype) if bias is None else bias, -math.inf)
-        y, *scores = self._attend(q.astype(dtype), k.astype(dtype), v.astype(dtype), bias, scale)
+        masks = Masks(bias, None, *self._key_ranges(shape, past, key_counts))
+        y, *scores = self._attend(q.astype(dtype), k.astype(dtype), v.astype(dtype), masks, scale)
         y = merge_heads(y) if query.rank == 3 else y
         results = [y.astype(query.dtype), k, v, *(s.astype(query.dtype) for s in scores)]
         return results[: self.outputs]
@@ -96,43 +98,38 @@ class Attention(Operator):
         require_at_least(keys, covered, "the number of keys, which the mask covers,")
         return concat([bias, full((*leading, keys - covered), -math.inf, bias.dtype)], -1)
 
-    def _limits(self, shape: Shape, past: Dim | None, key_counts: Tensor | None) -> list[Tensor]:
-        """Conditions of rank 4 on positions, all of which a key must meet to be seen."""
+    def _key_ranges(self, shape: Shape, past: Dim | None, counts: Tensor | None) -> list[Tensor]:
+        """Where the keys that each query reads start and end; nothing if it reads all."""
         for side, size in (("left", self.left_window_size), ("right", self.right_window_size)):
             if size < -1:
                 raise ModelError(f"needs {side}_window_size to be -1 or more, not {size}")
         batch, _, queries, keys = shape
-        limits, first_query = [], as_tensor(past or 0)
-        key_at = Range()(0, keys, 1).reshape(1, 1, 1, keys)
-        if key_counts is not None:
-            require_integer(key_counts.type, "nonpad_kv_seqlen")
-            require_shape(key_counts.type, [batch], "nonpad_kv_seqlen")
-            counts = key_counts.astype(key_at.dtype).unsqueeze(1, 2, 3)
-            limits.append(key_at < counts)
+        first_query, ends = as_tensor(past or 0), None
+        if counts is not None:
+            require_integer(counts.type, "nonpad_kv_seqlen")
+            require_shape(counts.type, [batch], "nonpad_kv_seqlen")
+            ends = counts.astype(INT64).unsqueeze(1, 2, 3)
             if past is None:
-                first_query = counts - queries
-        right = 0 if self.is_causal else self.right_window_size
-        if right >= 0 or self.left_window_size >= 0:
-            ahead = key_at - (Range()(0, queries, 1).unsqueeze(1) + first_query)
-            if right >= 0:
-                limits.append(ahead <= right)
-            if self.left_window_size >= 0:
-                limits.append(ahead >= -self.left_window_size)
-        return limits
+                first_query = ends - queries
+        left, right = self.left_window_size, 0 if self.is_causal else self.right_window_size
+        if ends is None and left == right == -1:
+            return []
+        positions = query_positions(queries) + first_query
+        if 0 <= right < _UNBOUNDED:
+            ends = positions + (right + 1) if ends is None else Min()(ends, positions + (right + 1))
+        starts = positions - left if 0 <= left < _UNBOUNDED else as_tensor(0)
+        return [starts, as_tensor(keys) if ends is None else ends]
 
     def _attend(
-        self, q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, scale: float
+        self, q: Tensor, k: Tensor, v: Tensor, masks: Masks[Tensor], scale: float
     ) -> list[Tensor]:
-        """The result, and the scores unless the fused core can do without them."""
-        if not self.softcap and self.outputs < 4:
-            core = DotProductAttention(scale=scale, zero_masked_rows=bias is not None)
-            return [grouped_attention(core, q, k, v, bias)]
-        raw = grouped_matmul(q.widened(), k.widened().swapaxes(2, 3)) * scale
-        capped = Tanh()(raw / self.softcap) * self.softcap if self.softcap else raw
-        biased = capped if bias is None else capped + bias.widened()
-        weights = attention_weights(biased, zero_masked_rows=bias is not None)
-        stages = (raw, capped, biased, weights)
-        return [grouped_matmul(weights, v.widened()), stages[self.qk_matmul_output_mode]]
+        """The result, and the scores if they are an output."""
+        is_masked = any(each is not None for each in masks)
+        core = DotProductAttention(scale=scale, softcap=self.softcap, zero_masked_rows=is_masked)
+        y = grouped_attention(core, q, k, v, *masks)
+        if self.outputs < 4:
+            return [y]
+        return [y, grouped_stages(core, q, k, masks)[self.qk_matmul_output_mode]]
 
 
 def _after(past: Tensor | None, new: Tensor, name: str) -> Tensor:

@@ -7,6 +7,8 @@ from interp.ir.dims import Dim, Expr, Shape
 from interp.ir.dtypes import Array
 from interp.ir.errors import ModelError, ShapeError
 from interp.ir.types import TensorType, show_shape
+from interp.ops.layout.sizes import Range
+from interp.ops.nn.attention_scores import Masks, Stages
 from interp.ops.nn.dot_product import DotProductAttention
 from interp.ops.rules import require_float, require_rank, require_shape, same_dtype
 from interp.ops.tensor import Tensor
@@ -74,6 +76,16 @@ def grouped_matmul(a: _Operand, b: _Operand) -> _Operand:
     return (stacked @ b).reshape(batch, heads, rows, b.shape[3])
 
 
+def grouped_stages(core: DotProductAttention, q: Tensor, k: Tensor, masks: Masks[Tensor]) -> Stages:
+    """The scores that `grouped_attention` does not store, for operators that output them."""
+    return core.stages(grouped_matmul(q.widened(), k.widened().swapaxes(2, 3)), masks)
+
+
+def query_positions(count: Dim) -> Tensor:
+    """0 to `count - 1`, as a column that broadcasts to the scores."""
+    return Range()(0, count, 1).unsqueeze(1)
+
+
 def grouped_attention(
     core: DotProductAttention, q: Tensor, k: Tensor, v: Tensor, *masks: Tensor | None
 ) -> Tensor:
@@ -83,11 +95,12 @@ def grouped_attention(
         return core(q, k, v, *masks)
 
     def in_groups(x: Tensor) -> Tensor:
+        x = x.unsqueeze(*range(4 - x.rank)) if x.rank < 4 else x
         if x.shape[1] == 1:
             return x.unsqueeze(1)
         x = x if x.shape[1] == heads else x.broadcast_to(heads, 1, 1)
         return x.reshape(x.shape[0], shared, heads // shared, *x.shape[2:])
 
-    grouped = [in_groups(mask) for mask in masks if mask is not None]
+    grouped = [None if mask is None else in_groups(mask) for mask in masks]
     y = core(in_groups(q), k.unsqueeze(2), v.unsqueeze(2), *grouped)
     return y.reshape(*q.shape[:3], v.shape[3])

@@ -11,7 +11,7 @@ from interp.ops.nn.softmax import Softmax
 from interp.ops.tensor import Tensor, where
 from interp.passes.patterns import Either, Match, Number, Op, Pattern, Single, Var
 from interp.passes.rewrite import FLOATS, Declined, rule
-from interp.passes.rules.forms import aligned, broadcasts_to, reshaped, transposed
+from interp.passes.rules.forms import broadcasts_to, transposed
 
 
 class _Scaled(Either):
@@ -90,12 +90,12 @@ CORE = Op(DotProductAttention, Q, *(Op(Reshaping, Op(Expand, x)) for x in (K, V)
 @rule(CORE)
 def shared_heads(match: Match) -> Tensor | None:
     """Keys and values that are repeated for a group of query heads need not be copied."""
-    q, *others = [x for x in match.inputs(CORE) if x is not None]
-    k, v = (_unrepeated(match[x], repeated) for x, repeated in zip((K, V), others, strict=False))
+    q, *others = match.inputs(CORE)
+    assert q is not None and others[0] is not None and others[1] is not None
+    k, v = _unrepeated(match[K], others[0]), _unrepeated(match[V], others[1])
     if k is None or v is None or q.shape[:-2] != others[0].shape[:2] or k.shape[1] != v.shape[1]:
         return None
-    masks = [reshaped(mask, aligned(mask.shape, 4)) for mask in others[2:]]
-    return grouped_attention(match.op(CORE), q, k, v, *masks)
+    return grouped_attention(match.op(CORE), q, k, v, *others[2:])
 
 
 def _unrepeated(x: Tensor, repeated: Tensor) -> Tensor | None:

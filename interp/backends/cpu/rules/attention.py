@@ -59,6 +59,8 @@ class _Operands(NamedTuple):
 
 def _is_float32(node: Node) -> bool:
     """`visible` is never given without a mask, whose place it would take among the terms."""
+    if len(node.inputs) > 5 or node.op_as(DotProductAttention).softcap:
+        return False
     return node.outputs[0].tensor.dtype == FLOAT32 and None not in node.inputs[: len(node.operands)]
 
 

@@ -20,7 +20,8 @@ _BLOCKS = ((128, 64), (128, 32), (64, 32), (64, 16))
 def _is_supported(node: Node) -> bool:
     q, _, v = (value.tensor for value in node.operands[:3])
     heads_fit = all(isinstance(x.shape[-1], int) and x.shape[-1] <= _MAX_HEAD for x in (q, v))
-    return on_floats(node) and wide(q.dtype) == FLOAT32 and heads_fit
+    is_plain = len(node.inputs) <= 5 and not node.op_as(DotProductAttention).softcap
+    return on_floats(node) and wide(q.dtype) == FLOAT32 and heads_fit and is_plain
 
 
 def _block(depth: int, width: int, itemsize: int) -> tuple[int, int]:
