@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -13,6 +13,7 @@ from interp.ir.dims import Dim, Expr, Shape, product, symbols_of, unknown_dim
 from interp.ir.dtypes import FLOAT32, INT64, STRING, Array, DType, dtype_name
 from interp.ir.errors import InputError, ShapeError
 from interp.ir.limits import RANK
+from interp.ir.persistent import PersistentList
 
 MAX_TRACKED = 64
 """Integer tensors of up to this many elements have their contents tracked as dims."""
@@ -20,7 +21,10 @@ _MAX_ELEMENTS = 1 << 58
 """So many of the widest elements can still be addressed with 64 bits."""
 
 Data: TypeAlias = Any
-"""A value at run time: an array, a list (sequence), a dict (map) or None (empty optional)."""
+"""A value at run time: an array, a list (sequence), a dict (map) or None (empty optional).
+
+Inside a loop, a long sequence is a `PersistentList`.
+"""
 
 
 class Undetermined(Exception):  # noqa: N818
@@ -129,17 +133,33 @@ class TensorType:
         return dtype_name(self.dtype) + ("[...]" if self.dims is None else show_shape(self.dims))
 
 
+class LazyItems(Sequence[TensorType]):
+    """The types of a run-time sequence's tensors, each found when a shape rule asks for it."""
+
+    def __init__(self, data: list[Data] | PersistentList) -> None:
+        self._data = data
+
+    def __len__(self) -> int:
+        return len(self._data)
+
+    def __iter__(self) -> Iterator[Any]:
+        return (without_contents(lazy_type_of(item)) for item in self._data)
+
+    def __getitem__(self, index: Any) -> Any:
+        return without_contents(lazy_type_of(self._data[index]))
+
+
 @dataclass(frozen=True)
 class SequenceType:
     """A list of values. A dim in which they may differ is an `unknown_dim` of `element`."""
 
     element: Type
-    items: tuple[TensorType, ...] | None = None
+    items: tuple[TensorType, ...] | LazyItems | None = None
     """The type of each item, where their number is known."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "element", without_contents(self.element))
-        if self.items is not None:
+        if isinstance(self.items, tuple):
             object.__setattr__(self, "items", tuple(t.without_contents() for t in self.items))
 
     def __repr__(self) -> str:
@@ -173,10 +193,6 @@ class TypedMap(dict[Any, Any]):
         self.type = type_
 
 
-class Tape(list[Any]):
-    """A sequence of a loop's states. Each iteration checks it, so its items go unexamined."""
-
-
 @dataclass(frozen=True)
 class UnknownType:
     """Nothing is known: inference has not run, or needs a rank that only the run will tell."""
@@ -205,8 +221,8 @@ def require_possible(dims: Sequence[Dim]) -> None:
 
 def least_bytes(type_: Type) -> int:
     """The memory that a value certainly takes. A size that is left open may be 0."""
-    if isinstance(type_, SequenceType):
-        return sum(map(least_bytes, type_.items or ()))
+    if isinstance(type_, SequenceType) and isinstance(type_.items, tuple):
+        return sum(map(least_bytes, type_.items))
     if isinstance(type_, TensorType) and (shape := type_.static_shape) is not None:
         return math.prod(shape) * type_.dtype.itemsize
     return 0
@@ -226,7 +242,7 @@ def bound_symbols(type_: Type | None) -> frozenset[str]:
     if isinstance(type_, TensorType):
         contents = () if type_.symbolic is None else type_.symbolic.flat
         return symbols_of((*(type_.dims or ()), *contents))
-    if isinstance(type_, SequenceType) and type_.items:
+    if isinstance(type_, SequenceType) and isinstance(type_.items, tuple):
         return frozenset().union(*map(bound_symbols, type_.items))
     return frozenset()
 
@@ -265,14 +281,34 @@ def is_array(data: Data) -> bool:
     return isinstance(data, np.ndarray) or hasattr(data, "__dlpack__")
 
 
+def is_sequence(data: Data) -> bool:
+    return isinstance(data, list | PersistentList)
+
+
+def as_plain(data: Data) -> Data:
+    """Return a persistent list as a list, and any other value as it is."""
+    return list(data) if isinstance(data, PersistentList) else data
+
+
+def lazy_type_of(data: Data) -> Type:
+    """`type_of` in constant time: a sequence's items are looked at only when they are asked for."""
+    if not is_sequence(data):
+        return type_of(data)
+    if not data:
+        return SequenceType(UNKNOWN, ())
+    if is_array(first := data[0]):
+        return SequenceType(TensorType(first.dtype, None), LazyItems(data))
+    return SequenceType(type_of(first) if isinstance(first, dict) else UNKNOWN)
+
+
 def type_of(data: Data) -> Type:
     """The type of a run-time value. That of an array on the host holds the array."""
     if isinstance(data, np.ndarray):
         return TensorType.of(data)
     if is_array(data):
         return TensorType(data.dtype, data.shape)
-    if isinstance(data, list):
-        return SequenceType(UNKNOWN) if isinstance(data, Tape) else sequence_of(map(type_of, data))
+    if is_sequence(data):
+        return sequence_of(map(type_of, data))
     if isinstance(data, TypedMap):
         return data.type
     if isinstance(data, dict):

@@ -10,7 +10,7 @@ import numpy as np
 
 from interp.ir.dtypes import Array
 from interp.ir.graph import Graph, Value, nodes_behind
-from interp.ir.types import Data, TensorType, Type, type_of
+from interp.ir.types import Data, TensorType, Type, lazy_type_of
 from interp.ops.semantics import MAX_PROPAGATED, as_list, check_inputs, evaluate
 from interp.ops.tensor import Operand, Tensor, apply
 
@@ -81,7 +81,7 @@ class Operator(_Attributes):
 
     def expansion_for(self, inputs: Sequence[Data]) -> Graph:
         """The expansion for this data, as a graph of the inputs that are present."""
-        tensors = [None if x is None else Tensor(Value(type=type_of(x))) for x in inputs]
+        tensors = [None if x is None else Tensor(Value(type=lazy_type_of(x))) for x in inputs]
         results = [result.value for result in as_list(self.expand(*tensors))]
         return Graph([t.value for t in tensors if t is not None], nodes_behind(results), results)
 

@@ -29,6 +29,7 @@ from interp.ir.types import (
     UnknownType,
     bound_symbols,
     is_known,
+    lazy_type_of,
     least_bytes,
     require_possible,
     type_of,
@@ -225,7 +226,7 @@ def evaluate(op: Operator, inputs: Sequence[Data], run_body: RunBody | None = No
 
 def check_inputs(node: Node, inputs: Sequence[Data]) -> None:
     """Run a node's shape rule on the data that it is about to get."""
-    types = [type_of(x) if value else None for value, x in zip(node.inputs, inputs, strict=True)]
+    types = [lazy_type_of(x) if v else None for v, x in zip(node.inputs, inputs, strict=True)]
     if results := infer_types(node.op, types):
         RUN_MEMORY.require(sum(map(least_bytes, results[: len(node.outputs)])))
     elif not node.op.bodies:

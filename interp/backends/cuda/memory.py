@@ -6,7 +6,7 @@ from weakref import WeakValueDictionary
 
 from interp.backends.cuda.card import Card, DeviceArray, Memory
 from interp.ir.dtypes import Array
-from interp.ir.types import Data, is_array
+from interp.ir.types import Data, is_array, is_sequence
 
 
 class Resident:
@@ -42,7 +42,7 @@ class Store:
 
 def each_array(data: Data, change: Callable[[Any], Any]) -> Data:
     """`data`, with its tensors changed, also inside sequences."""
-    if isinstance(data, list):
+    if is_sequence(data):
         return type(data)(each_array(item, change) for item in data)
     return change(data) if is_array(data) else data
 

@@ -1,15 +1,16 @@
-"""Making and editing sequences. At run time one is a list, which is never changed in place."""
+"""Making and editing sequences. At run time one is never changed in place."""
 
 import numpy as np
 
 from interp.ir.dtypes import FLOAT32, INT64, Array, DType
 from interp.ir.errors import InputError, ShapeError
+from interp.ir.limits import ARRAY_BYTES, RUN_MEMORY
+from interp.ir.persistent import PersistentList
 from interp.ir.types import (
     UNKNOWN,
     Data,
     OptionalType,
     SequenceType,
-    Tape,
     TensorType,
     Type,
     Undetermined,
@@ -21,6 +22,9 @@ from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import require_integer, require_single, same_dtype
 from interp.ops.tensor import Tensor, where
+
+_MAX_FOLLOWED = 256
+"""An edit keeps the type of each item up to this many, as a chain of edits copies them all."""
 
 
 def checked_sequence(type_: Type) -> SequenceType:
@@ -39,6 +43,18 @@ def _known_index(sequence: SequenceType, position: TensorType | None, *, gaps: b
     if sequence.items is None or (position is not None and position.value is None):
         return None
     return _index(len(sequence.items), position.value if position else None, gaps=gaps)
+
+
+def _followed_items(sequence: SequenceType) -> tuple[TensorType, ...] | None:
+    items = sequence.items
+    return items if isinstance(items, tuple) and len(items) <= _MAX_FOLLOWED else None
+
+
+def _with_item(sequence: Data, x: Data, position: Array | None) -> Data:
+    index = _index(len(sequence), position, gaps=True)
+    if isinstance(sequence, PersistentList):
+        return sequence.inserted(index, x)
+    return [*sequence[:index], x, *sequence[index:]]
 
 
 def _index(length: int, position: Array | None, *, gaps: bool) -> int:
@@ -82,7 +98,7 @@ class SequenceLength(Operator):
         checked_sequence(sequence)
         return TensorType(INT64, ())
 
-    def eval(self, sequence: list[Data]) -> Array:
+    def eval(self, sequence: Data) -> Array:
         return np.array(len(sequence), INT64)
 
     def track(self, sequence: SequenceType) -> Array | None:
@@ -96,7 +112,7 @@ class SequenceAt(Operator):
         index = _known_index(sequence, position, gaps=False)
         return sequence.items[index] if sequence.items and index is not None else sequence.element
 
-    def eval(self, sequence: list[Data], position: Array) -> Data:
+    def eval(self, sequence: Data, position: Array) -> Data:
         return sequence[_index(len(sequence), position, gaps=False)]
 
     def grad(self, out: Outputs, sequence: Tensor, position: Tensor) -> Tensor:
@@ -110,15 +126,17 @@ class SequenceInsert(Operator):
         sequence = checked_sequence(sequence)
         if isinstance(sequence.element, TensorType):
             same_dtype(sequence.element, x)
-        index, items = _known_index(sequence, position, gaps=True), sequence.items
+        index, items = _known_index(sequence, position, gaps=True), _followed_items(sequence)
         if items is not None and (index is not None or set(items) <= {x}):
             return sequence_of((*items[: index or 0], x, *items[index or 0 :]))
         unknown = sequence.element == UNKNOWN
         return SequenceType(x.with_shape(None) if unknown else join(sequence.element, x))
 
-    def eval(self, sequence: list[Array], x: Array, position: Array | None = None) -> list[Array]:
-        index = _index(len(sequence), position, gaps=True)
-        return [*sequence[:index], x, *sequence[index:]]
+    def eval(self, sequence: Data, x: Array, position: Array | None = None) -> Data:
+        longer = _with_item(sequence, x, position)
+        if isinstance(longer, PersistentList):
+            RUN_MEMORY.require(longer.total_bytes + ARRAY_BYTES * len(longer))
+        return longer
 
     def grad(
         self, out: Outputs, sequence: Tensor | None, x: Tensor, position: Tensor | None = None
@@ -135,10 +153,8 @@ class Record(SequenceInsert):
     def infer(self, sequence: Type | None, x: Type, position: TensorType | None = None) -> Type:
         return SequenceType(x if sequence is None else join(checked_sequence(sequence).element, x))
 
-    def eval(self, sequence: list[Data] | None, x: Data, position: Array | None = None) -> Tape:
-        tape = Tape(sequence or ())
-        tape.insert(_index(len(tape), position, gaps=True), x)
-        return tape
+    def eval(self, sequence: Data, x: Data, position: Array | None = None) -> Data:
+        return _with_item(sequence or [], x, position)
 
     def expand(self, sequence: Tensor | None, x: Tensor, position: Tensor | None = None) -> Tensor:
         if not isinstance(x.value.type, TensorType):
@@ -152,14 +168,16 @@ class Record(SequenceInsert):
 class SequenceErase(Operator):
     def infer(self, sequence: Type, position: TensorType | None = None) -> SequenceType:
         sequence = checked_sequence(sequence)
-        index, items = _known_index(sequence, position, gaps=False), sequence.items
+        index, items = _known_index(sequence, position, gaps=False), _followed_items(sequence)
         if not items or (index is None and len(set(items)) > 1):
             return SequenceType(sequence.element)
         kept = [item for i, item in enumerate(items) if i != (index or 0)]
         return sequence_of(kept) if kept else SequenceType(sequence.element, ())
 
-    def eval(self, sequence: list[Data], position: Array | None = None) -> list[Data]:
+    def eval(self, sequence: Data, position: Array | None = None) -> Data:
         index = _index(len(sequence), position, gaps=False)
+        if isinstance(sequence, PersistentList):
+            return sequence.erased(index)
         return [*sequence[:index], *sequence[index + 1 :]]
 
     def grad(self, out: Outputs, sequence: Tensor, position: Tensor | None = None) -> Tensor:

@@ -1,6 +1,7 @@
 """From a tensor to a sequence of its parts, and back."""
 
 import math
+from collections.abc import Iterable
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -111,8 +112,8 @@ class ConcatFromSequence(Operator):
             shape = require_shape(item, shape, "each item")
         return TensorType(same_dtype(first, *rest), (*shape[:axis], 1 + len(rest), *shape[axis:]))
 
-    def eval(self, sequence: list[Array]) -> Array:
-        return (np.stack if self.new_axis else np.concatenate)(sequence, self.axis)
+    def eval(self, sequence: Iterable[Array]) -> Array:
+        return (np.stack if self.new_axis else np.concatenate)(list(sequence), self.axis)
 
     def grad(self, out: Outputs, sequence: Tensor) -> Tensor:
         axis = self.axis % out.grad.rank

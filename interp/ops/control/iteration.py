@@ -10,7 +10,8 @@ from interp.ir.dtypes import FLOAT32, Array
 from interp.ir.errors import ShapeError
 from interp.ir.graph import Graph
 from interp.ir.limits import ARRAY_BYTES, RUN_MEMORY
-from interp.ir.types import UNKNOWN, Data, SequenceType, TensorType, Type, join, type_of
+from interp.ir.persistent import PersistentList
+from interp.ir.types import UNKNOWN, Data, SequenceType, TensorType, Type, as_plain, join, type_of
 from interp.ops.arrays import on_one_device
 from interp.ops.control.base import BODY_ERRORS, Control, Outside
 from interp.ops.operator import RunBody
@@ -19,6 +20,8 @@ from interp.ops.rules import checked_axis
 from interp.ops.semantics import infer_contents, infer_types
 
 _MAX_PASSES = 12
+_MAX_COPIED = 32
+"""A sequence of up to this many items is as quick to copy in each iteration as to share."""
 
 
 class Iterating(Control):
@@ -32,6 +35,17 @@ class Iterating(Control):
         self, run: RunBody, index: int, count: int, inputs: Sequence[Data]
     ) -> list[Data]:
         return in_iteration(count - 1 - index if self.replays else index, run, self.body, inputs)
+
+
+def with_persistent_lists(values: Sequence[Data]) -> list[Data]:
+    """Make long sequences persistent, so that no iteration has to copy or to walk one."""
+    return [PersistentList(x) if type(x) is list and len(x) > _MAX_COPIED else x for x in values]
+
+
+def leaving_loop(results: Sequence[Data], inputs: Sequence[Data]) -> list[Data]:
+    """Make persistent lists plain again, unless a loop around this one handed such a list in."""
+    is_nested = any(isinstance(x, PersistentList) for x in inputs)
+    return list(results if is_nested else map(as_plain, results))
 
 
 def settle(

@@ -10,7 +10,7 @@ from interp.ir.dims import Dim, at_least, maximum, unknown_dim
 from interp.ir.dtypes import INT64, Array
 from interp.ir.errors import ModelError
 from interp.ir.graph import Graph
-from interp.ir.types import UNKNOWN, Data, TensorType, Type, join, type_of, without_contents
+from interp.ir.types import UNKNOWN, Data, TensorType, Type, join, lazy_type_of, without_contents
 from interp.ops.containers.sequences import Record, SequenceAt
 from interp.ops.control.backward_step import BackwardStep
 from interp.ops.control.base import (
@@ -25,9 +25,11 @@ from interp.ops.control.iteration import (
     Iterating,
     Rows,
     empty_stacks,
+    leaving_loop,
     settle,
     stacked,
     stacked_type,
+    with_persistent_lists,
 )
 from interp.ops.control.subgraphs import inlined, parameters, subgraph
 from interp.ops.gradients import Differentiate, Outputs
@@ -140,19 +142,25 @@ class Loop(Iterating):
         limit = _ENDLESS if trips is None else element_of(trips, INT64, "the trip count")
         goes_on = condition is None or truth_of(condition)
         only_counts = condition is None and trips is not None
+        captured = with_persistent_lists(captured)
         done, split, rows, truth = 0, len(carried), Rows(), self._truth
         while goes_on and done < limit:
+            carried = with_persistent_lists(carried)
             given = [np.array(done, INT64, ndmin=self.counter_rank), truth, *carried, *captured]
             condition, *results = self.run_iteration(run, done, limit, given)
             goes_on, carried, done = only_counts or truth_of(condition), results[:split], done + 1
             if len(results) > split:
                 rows.add(results[split:])
+        carried = leaving_loop(carried, inputs)
         if not done and self.scanned:
             return *carried, *self._empty_stacks(carried, captured)
         return *carried, *map(stacked, zip(*rows, strict=True))
 
     def _empty_stacks(self, carried: Sequence[Data], captured: Sequence[Data]) -> list[Data]:
-        types = [*(without_contents(type_of(x)) for x in carried), *map(type_of, captured)]
+        types = [
+            *(without_contents(lazy_type_of(x)) for x in carried),
+            *map(lazy_type_of, captured),
+        ]
         return empty_stacks(self.body, [*self.steering_types(), *types], [0] * self.scanned)
 
     def grad(

@@ -1,6 +1,6 @@
 """Running a subgraph on each item of sequences."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 from functools import reduce
 
 from interp.ir.errors import ShapeError
@@ -12,13 +12,14 @@ from interp.ir.types import (
     SequenceType,
     TensorType,
     Type,
+    is_sequence,
     sequence_of,
     type_of,
 )
 from interp.ops.containers.sequences import SequenceInsert
 from interp.ops.containers.splitting import ConcatFromSequence
 from interp.ops.control.base import BODY_ERRORS, Control, Outside
-from interp.ops.control.iteration import Rows
+from interp.ops.control.iteration import Rows, leaving_loop, with_persistent_lists
 from interp.ops.gradients import Differentiate, Outputs
 from interp.ops.operator import InferBody, Operator, RunBody
 from interp.ops.random.streams import in_iteration
@@ -54,11 +55,11 @@ class SequenceMap(Control):
     def eval(self, first: Data, *rest: Data, run: RunBody) -> tuple[list[Data], ...]:
         own, captured = self.split_captured((first, *rest))
         self.require_body_inputs(self.body, len(own))
-        if not isinstance(first, list):
+        if not is_sequence(first):
             raise ShapeError(f"the first input must be a sequence, but is {type_of(first)}")
-        rows = Rows()
-        for index in range(_shared_length(x for x in own if isinstance(x, list))):
-            items = (x[index] if isinstance(x, list) else x for x in own)
+        rows, captured = Rows(), with_persistent_lists(captured)
+        for index in range(_shared_length(filter(is_sequence, own))):
+            items = (x[index] if is_sequence(x) else x for x in own)
             rows.add(in_iteration(index, run, self.body, [*items, *captured]))
         return tuple([row[column] for row in rows] for column in range(len(self.body.outputs)))
 
@@ -90,9 +91,10 @@ class Collect(Operator):
         return x
 
     def eval(self, parts: list[Data], x: Data) -> Data:
-        if isinstance(x, list) and not self.is_captured:
+        if is_sequence(x) and not self.is_captured:
             return parts
-        return reduce(Accumulate().eval, parts, ZerosLike().eval(x))
+        zeros = ZerosLike().eval(*with_persistent_lists([x]))
+        return leaving_loop([reduce(Accumulate().eval, parts, zeros)], [x])[0]
 
     def expand(self, parts: Tensor, x: Tensor) -> Tensor:
         if isinstance(x.value.type, SequenceType) and not self.is_captured:
@@ -101,7 +103,7 @@ class Collect(Operator):
         return ConcatFromSequence(axis=0, new_axis=True)(never_empty).sum(0)
 
 
-def _shared_length(sequences: Iterable[list[Data] | tuple[Type, ...]]) -> int:
+def _shared_length(sequences: Iterable[Sized]) -> int:
     lengths = sorted(set(map(len, sequences)))
     if len(lengths) > 1:
         raise ShapeError(f"the sequences must be equally long, but have the lengths {lengths}")

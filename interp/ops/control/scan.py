@@ -16,9 +16,11 @@ from interp.ops.control.iteration import (
     Iterating,
     Rows,
     empty_stacks,
+    leaving_loop,
     settle,
     stacked,
     stacked_type,
+    with_persistent_lists,
 )
 from interp.ops.control.subgraphs import inlined, parameters, subgraph
 from interp.ops.gradients import Differentiate, Outputs
@@ -95,14 +97,14 @@ class Scan(Iterating):
             return *states, *empty_stacks(self.body, types, self.output_axes)
         sources = [np.moveaxis(x, a, 0) for x, a in zip(sources, self.input_axes, strict=True)]
         sources = _directed(sources, self.input_directions)
-        split, rows = len(states), Rows()
+        split, rows, captured = len(states), Rows(), with_persistent_lists(captured)
         for index in range(count := len(sources[0])):
-            given = [*states, *(x[index, ...] for x in sources), *captured]
+            given = [*with_persistent_lists(states), *(x[index, ...] for x in sources), *captured]
             results = self.run_iteration(run, index, count, given)
             states = results[:split]
             rows.add(results[split:])
         columns = _directed(list(zip(*rows, strict=True)), self.output_directions)
-        return *states, *map(stacked, columns, self.output_axes)
+        return *leaving_loop(states, inputs), *map(stacked, columns, self.output_axes)
 
     def grad(
         self, out: Outputs, *inputs: Tensor, differentiate: Differentiate

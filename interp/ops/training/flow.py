@@ -6,7 +6,8 @@ import numpy as np
 
 from interp.ir.conditions import may_assume, require_equal
 from interp.ir.dtypes import is_float
-from interp.ir.types import Data, SequenceType, TensorType, Type, is_array
+from interp.ir.persistent import PersistentList
+from interp.ir.types import Data, SequenceType, TensorType, Type, is_array, is_sequence
 from interp.ops.arrays import array_module, on_one_device, zeros_like
 from interp.ops.control.subgraphs import mapped
 from interp.ops.gradients import Outputs
@@ -29,12 +30,14 @@ class ZerosLike(Operator):
         return x
 
     def eval(self, x: Data) -> Data:
+        if isinstance(x, PersistentList):
+            return x.zeros_like(self.eval)
         if isinstance(x, list):
             return [self.eval(item) for item in x]
         return zeros_like(x, x.shape) if is_array(x) else x
 
     def expand(self, x: Tensor) -> Tensor:
-        if _is_sequence(x):
+        if _has_sequence_type(x):
             return mapped(self, x)
         zero = zeros_like(np.empty((), x.dtype), ())
         return Expand()(zero, Shape()(x) if x.type.dims is None else x.shape)
@@ -50,7 +53,9 @@ class Accumulate(Operator):
         return a
 
     def eval(self, a: Data, b: Data) -> Data:
-        if isinstance(a, list):
+        if isinstance(a, PersistentList) and isinstance(b, PersistentList):
+            return a.added(b, self.eval)
+        if is_sequence(a):
             return [self.eval(*pair) for pair in zip(a, b, strict=True)]
         if not (is_array(a) and is_float(a.dtype)):
             return a
@@ -58,7 +63,7 @@ class Accumulate(Operator):
         return array_module(a).asarray(a + b)
 
     def expand(self, a: Tensor, b: Tensor) -> Tensor:
-        if _is_sequence(a):
+        if _has_sequence_type(a):
             return mapped(self, a, b)
         return a + b if is_float(a.dtype) else a
 
@@ -86,18 +91,20 @@ class Seed(Operator):
                 self.infer(*pair)
 
     def eval(self, given: Data, value: Data) -> Data:
-        if isinstance(value, list):
+        if is_sequence(value):
             return [self.eval(*pair) for pair in zip(given, value, strict=True)]
         return given.astype(value.dtype, copy=False)
 
     def expand(self, given: Tensor, value: Tensor) -> Tensor:
-        return mapped(self, given, value) if _is_sequence(value) else given.astype(value.dtype)
+        return (
+            mapped(self, given, value) if _has_sequence_type(value) else given.astype(value.dtype)
+        )
 
     def grad(self, out: Outputs, given: Tensor, value: Tensor) -> tuple[Tensor, None]:
         return out.grad, None
 
 
-def _is_sequence(x: Tensor) -> bool:
+def _has_sequence_type(x: Tensor) -> bool:
     return isinstance(x.value.type, SequenceType)
 
 

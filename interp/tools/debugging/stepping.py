@@ -12,7 +12,7 @@ import numpy as np
 
 from interp.ir.deadline import check_deadline
 from interp.ir.graph import Graph, Value, last_uses
-from interp.ir.types import Data
+from interp.ir.types import Data, as_plain
 from interp.ops.operator import RunBody
 from interp.tools.file_nodes import FileNode, file_nodes
 
@@ -102,7 +102,7 @@ class Walker:
 
     def run(self, graph: Graph, inputs: Sequence[Data], path: Path = ()) -> list[Data]:
         check_deadline()  # A loop's body may have no nodes.
-        known = dict(zip(graph.inputs, inputs, strict=True))
+        known = dict(zip(graph.inputs, map(as_plain, inputs), strict=True))
         for node, dead in self._schedule(graph):
             check_deadline()
             given = [known.get(value, value.constant) for value in node.inputs]

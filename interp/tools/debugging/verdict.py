@@ -10,7 +10,7 @@ from typing import Literal
 
 from interp.ir.errors import InputError, ShapeError, UnsupportedError
 from interp.ir.graph import Graph, Value
-from interp.ir.types import Data
+from interp.ir.types import Data, as_plain
 from interp.runtime.eager import run_eagerly
 from interp.tools.file_nodes import FileNode, file_nodes
 
@@ -111,7 +111,7 @@ class _Descent:
         twins: dict[Value, Value] = paired(a.graph.inputs, b.graph.inputs)
         if len(twins) < len(b.graph.inputs) or len(a.graph.outputs) != len(b.graph.outputs):
             raise InputError("the subgraphs do not take and give the same values")
-        a.given = dict(zip(a.graph.inputs, inputs, strict=True))
+        a.given = dict(zip(a.graph.inputs, map(as_plain, inputs), strict=True))
         b.given = {value: a.given[twins[value]] for value in b.graph.inputs}
         expected, found = (side.run(side.graph, [*side.given.values()]) for side in (a, b))
         is_wrong = any(map(self._tolerance.is_exceeded_by, map(difference, expected, found)))
