@@ -10,6 +10,7 @@ from interp.backends.cpu.running.guards import GuardedMachine, fenced
 from interp.backends.cpu.running.machine import Machine
 from interp.backends.cpu.target import LEVELS, Target, host_target
 from interp.runtime.plan import Plan
+from tests.cpu.threaded import run_threaded, smallest_tasks, watching_the_pool
 from tests.helpers import assert_close
 
 
@@ -24,6 +25,8 @@ def target_of(level):
 
 
 TARGETS = {name: target_of(LEVELS[name]) for name in ("avx512", "avx2", "portable")}
+_ONE_TASK = 16 * 256
+"""The most elements of a result that a kernel may be unable to split: a band of short rows."""
 
 
 class Native:
@@ -64,8 +67,21 @@ def check(proto, *runs, all_native=True, rtol=1e-5, atol=1e-6):
         except AssertionError as error:
             error.add_note(f"on {target.level.name}, with the kernels {native.kernels}")
             raise
-    for threads, machine in ((2, Machine), (5, GuardedMachine)):
-        native = Native(model, threads=threads, machine=machine)
-        for feeds, alone in zip(runs, results[host_target()], strict=True):
-            assert [y.tobytes() for y in native(feeds)] == [y.tobytes() for y in alone], threads
-    return results[host_target()][-1], native.kernels
+    with smallest_tasks():
+        kernels = _check_bits(model, runs, results[host_target()])
+    return results[host_target()][-1], kernels
+
+
+def _check_bits(model, runs, results):
+    """Repeat each run in buffers that share memory and, unless it is one task, on more threads."""
+    two, five = Native(model, threads=2, machine=Machine), Native(model, threads=5)
+    for feeds, alone in zip(runs, results, strict=True):
+        actual, is_threaded = watching_the_pool(two, feeds)
+        assert _bits(actual) == _bits(alone), "on 2 threads, in buffers that share memory"
+        if is_threaded or ("numpy" not in two.kernels and any(y.size > _ONE_TASK for y in alone)):
+            assert _bits(run_threaded(five, feeds)) == _bits(alone), "on 5 threads"
+    return two.kernels
+
+
+def _bits(arrays):
+    return [y.tobytes() for y in arrays]

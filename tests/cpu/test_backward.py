@@ -10,6 +10,7 @@ import interp
 from interp.tools.gradients.float64_twin import Twin
 from tests.cpu.native import TARGETS, Native
 from tests.cpu.sketch import Sketch, quarters, seeded, text_model
+from tests.cpu.threaded import smallest_tasks
 from tests.helpers import assert_close, i64
 
 
@@ -22,7 +23,8 @@ def check_gradients(proto, feeds, y):
     expected = [grad.astype(np.float32) for grad in expected.values()]
     for target, threads in zip(TARGETS.values(), (1, 2, 5), strict=True):
         native = Native(plain.gradient([y]), target, threads)
-        assert_close(native(feeds | {f"{y}@grad": seed})[1:], expected, rtol=1e-5, atol=1e-5)
+        with smallest_tasks():
+            assert_close(native(feeds | {f"{y}@grad": seed})[1:], expected, rtol=1e-5, atol=1e-5)
         assert "numpy" not in native.kernels
     return native.kernels
 

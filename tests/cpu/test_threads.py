@@ -13,6 +13,7 @@ from interp.backends.cpu.kernels import team
 from interp.backends.cpu.running.pool import POOL
 from tests.cpu.processes import start, words_of
 from tests.cpu.sketch import quarters, text_model
+from tests.cpu.threaded import run_threaded, watching_the_pool
 
 _BODY = """e = Gather(table, ids); p = MatMul(e, w); r = Add(p, e);
     n = LayerNormalization(r, scale); t = Transpose(n); s = MatMul(n, t); a = Softmax(s);
@@ -38,6 +39,7 @@ def test_many_threads_share_a_model_from_its_first_run_on(expected):
     with ThreadPoolExecutor(8) as callers:
         results = list(callers.map(lambda length: _run(model, length), lengths))
     assert results == [expected[length] for length in lengths]
+    assert run_threaded(_run, model, LENGTHS[-1]) == expected[LENGTHS[-1]]
 
 
 def test_eight_threads_of_a_thousand_calls_get_the_bits_that_one_gets():
@@ -52,6 +54,7 @@ def test_eight_threads_of_a_thousand_calls_get_the_bits_that_one_gets():
 
     with ThreadPoolExecutor(8) as callers:
         assert list(callers.map(wrong_results, range(8))) == [0] * 8
+    assert run_threaded(_run, model, lengths[-1]) == expected[lengths[-1]]
 
 
 def test_models_with_different_thread_counts_take_turns_at_the_pool(expected):
@@ -59,6 +62,7 @@ def test_models_with_different_thread_counts_take_turns_at_the_pool(expected):
     models = [interp.load(MODEL, threads=threads) for threads in (9, 2, 1, 5, 3)]
     for length in LENGTHS * 10:
         assert {_run(model, length) for model in models} == {expected[length]}
+    assert [watching_the_pool(_run, model, 450)[1] for model in models] == [1, 1, 0, 1, 1]
 
 
 def test_every_task_of_many_short_steps_is_done_once():
@@ -68,13 +72,14 @@ def test_every_task_of_many_short_steps_is_done_once():
     for threads in (2, 3, 7):
         model = interp.load(proto, threads=threads)
         for size in (130, 190, 300) * 5:
-            assert (model.run({"v0": np.zeros((size, size), np.float32)})["v200"] == 200).all()
+            feeds = {"v0": np.zeros((size, size), np.float32)}
+            assert (run_threaded(model.run, feeds)["v200"] == 200).all()
 
 
 def test_a_caller_that_finds_the_pool_in_use_works_alone(expected):
     POOL._board[team._BUSY] = 1
     try:
-        assert _run(interp.load(MODEL, threads=4), 200) == expected[200]
+        assert watching_the_pool(_run, interp.load(MODEL, threads=4), 200) == (expected[200], False)
     finally:
         POOL._board[team._BUSY] = 0
 

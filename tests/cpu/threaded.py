@@ -1,0 +1,50 @@
+"""Make small runs share their steps between threads, and tell whether a run did."""
+
+from contextlib import contextmanager
+
+import pytest
+
+from interp.backends.cpu.kernels import team
+from interp.backends.cpu.launches import blocked, channelwise, products, sweeps
+from interp.backends.cpu.rules import gather
+from interp.backends.cpu.running.pool import POOL
+
+_THRESHOLDS = (
+    (products, "_MIN_TASK_WORK", 1),
+    (sweeps, "_TASK_ELEMENTS", 1),
+    (gather, "_GATHERED_PER_TASK", 1),
+)
+"""The least work that is worth a task."""
+_TILINGS = products._blocks, channelwise._blocks, blocked._tasks
+
+
+@contextmanager
+def smallest_tasks():
+    """Plans that are made and run inside split each step as finely as its kernel can."""
+    with pytest.MonkeyPatch.context() as patch:
+        for threshold in _THRESHOLDS:
+            patch.setattr(*threshold)
+        _forget_tilings()
+        try:
+            yield
+        finally:
+            _forget_tilings()
+
+
+def _forget_tilings():
+    for tiling in _TILINGS:
+        tiling.cache_clear()
+
+
+def watching_the_pool(run, *arguments):
+    """Return the results of `run`, and whether it dealt tasks out to a second thread."""
+    second_share = team.CURSORS + team.LINE
+    POOL._board[second_share] = 0
+    return run(*arguments), bool(POOL._board[second_share])
+
+
+def run_threaded(run, *arguments):
+    """Return the results of `run`, which must deal tasks out to a second thread."""
+    results, is_threaded = watching_the_pool(run, *arguments)
+    assert is_threaded, "the run was too small to start a second thread"
+    return results
