@@ -1,3 +1,4 @@
+import sys
 from itertools import accumulate
 
 import numpy as np
@@ -6,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import interp
-from tests.helpers import assert_close, f32, i64, ort_node, run_node
+from interp.ir.deadline import RunTimeoutError, watching
+from tests.helpers import assert_close, f32, i64, node_model, ort_node, run_node
 
 
 def text(values):
@@ -68,6 +70,7 @@ SAMPLES = text(
             "(?i)é|abc",
         ),
         *(r"\Qa.c\E", r"\x{e9}", "[]a]", "[^]]", "[[]", r"[a\-c]", "[&&a]", "(?<x>a)bc", r"\\d|\["),
+        *(r"\p{Latin}+", r"\p{Arabic}", "a$\n?", "(?U)a.+", "a(?i)BC", "a{,2}", "(?s)a."),
     ],
 )
 def test_patterns_mean_what_they_do_in_re2(pattern):
@@ -75,10 +78,45 @@ def test_patterns_mean_what_they_do_in_re2(pattern):
     assert_close(run_node(*arguments, pattern=pattern), ort_node(*arguments, pattern=pattern))
 
 
-@pytest.mark.parametrize("pattern", ["(", "[[:nope:]]", r"\x{110000}"])
-def test_a_bad_pattern_is_named(pattern):
+@pytest.mark.parametrize("pattern", ["(", "[[:nope:]]", r"\x{110000}", r"(a)\1", "a(?=b)"])
+def test_a_bad_pattern_is_named(pattern, capfd):
     with pytest.raises(interp.UnsupportedError, match="cannot use the pattern"):
         run_node("RegexFullMatch", SAMPLES, pattern=pattern)
+    assert not capfd.readouterr().err
+
+
+def test_the_missing_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "re2", None)
+    with pytest.raises(interp.UnsupportedError, match=r"pip install '\.\[regex\]'"):
+        run_node("RegexFullMatch", SAMPLES, pattern="never compiled before")
+
+
+@pytest.mark.parametrize("length", [60, 3_000_000])
+def test_a_pattern_never_backtracks(length):
+    x = text(["a" * length + "!", "a" * length])
+    assert run_node("RegexFullMatch", x, pattern="(a+)+").tolist() == [False, True]
+
+
+TOKENIZER = "com.microsoft::Tokenizer", {"mark": 0, "pad_value": "#", "mincharnum": 1}
+
+
+@pytest.mark.parametrize(("count", "length"), [(1, 100_000), (1000, 1000)])
+@pytest.mark.parametrize("attribute", ["pattern", "tokenexp", "separators"])
+def test_a_search_stops_at_the_timeout(attribute, count, length):
+    hard = "[ab]*a[ab]{500}c"  # It has too many states for RE2's quick automaton.
+    op, options = ("RegexFullMatch", {}) if attribute == "pattern" else TOKENIZER
+    options = options | {attribute: [hard] if attribute == "separators" else hard}
+    letters = np.random.default_rng(0).integers(97, 99, (count, length), np.uint8)
+    proto, feeds = node_model(op, [text([row.tobytes().decode() for row in letters])], **options)
+    looks = iter(range(20))
+
+    def watch():  # The executor alone looks at the clock once or twice.
+        if next(looks, None) is None:
+            raise RunTimeoutError
+        return 0.001
+
+    with pytest.raises(RunTimeoutError), watching(watch):
+        interp.load(proto).run(feeds)
 
 
 @pytest.mark.parametrize("mark", [0, 1])
@@ -88,10 +126,15 @@ def test_a_bad_pattern_is_named(pattern):
         {"tokenexp": "[a-z]+", "mincharnum": 2},
         {"separators": [" ", "(,)"], "mincharnum": 1},
         {"separators": [""], "mincharnum": 1},
+        {"tokenexp": ".", "mincharnum": 1},
+        {"tokenexp": "x|xy|é?", "mincharnum": 1},
+        {"tokenexp": "ab|b c", "mincharnum": 3},
+        {"tokenexp": r"\b\w\w+\b", "mincharnum": 1},
+        {"separators": [",|,,d", "^x"], "mincharnum": 1},
     ],
 )
 def test_tokenizer(attributes, mark):
-    arguments = "com.microsoft::Tokenizer", text([["ab c,,dé"], [""], ["xyz"]])
+    arguments = "com.microsoft::Tokenizer", text([["ab c,,dé"], [""], ["xyz\n"]])
     options = {"mark": mark, "pad_value": "#", **attributes}
     assert_close(run_node(*arguments, **options), ort_node(*arguments, **options))
 

@@ -1,93 +1,106 @@
-"""Regular expressions in RE2's syntax, rewritten for Python's `re`."""
+"""Regular expressions, run by RE2 on UTF-8 in a time that is linear in the text."""
 
-import re
-import sys
-import unicodedata
-from functools import cache, lru_cache
-from itertools import groupby
+import threading
+from collections.abc import Callable, Iterator
+from contextvars import copy_context
+from functools import lru_cache
+from typing import TypeVar
 
+from interp.ir.deadline import check_deadline, patience
 from interp.ir.errors import UnsupportedError
+from interp.ir.extras import require_extra
 
-_POSIX = {
-    "alnum": "09AZaz",
-    "alpha": "AZaz",
-    "ascii": "\0\x7f",
-    "blank": "\t\t  ",
-    "cntrl": "\0\x1f\x7f\x7f",
-    "digit": "09",
-    "graph": "!~",
-    "lower": "az",
-    "print": " ~",
-    "punct": "!/:@[`{~",
-    "space": "\t\r  ",
-    "upper": "AZ",
-    "word": "09AZ__az",
-    "xdigit": "09AFaf",
-}
-"""Each class as the first and the last character of each of its ranges, in order."""
-
-_PERL = {"d": _POSIX["digit"], "s": "\t\n\f\r  ", "w": _POSIX["word"]}
-_RESPELLED = {r"\b": r"(?a:\b)", r"\B": r"(?a:\B)", r"\z": r"\Z", "(?<": "(?P<"}
-_ESCAPE = r"\\Q.*?(?:\\E|\Z)|\\[pPx]\{[^}]*\}|\\[pP].|\\."
-_IN_CLASS = rf"(?s)\[:\^?\w+:\]|{_ESCAPE}|[\[&|~]"
-_TOKEN = rf"(?s)\[\^?\]?(?:\[:\^?\w+:\]|\\.|[^\]\\])*\]|{_ESCAPE}|\(\?<(?![=!])"
+_Result = TypeVar("_Result")
+_MOST_STEPS = 10_000_000
+"""A search takes at most a step for each byte and instruction. So many take about 0.1 s."""
+_INNER_BYTES = frozenset(bytes([byte]) for byte in range(0x80, 0xC0))
+"""In UTF-8 these continue a character."""
 
 
-@lru_cache(maxsize=64)
-def compiled(pattern: str) -> re.Pattern[str]:
-    try:
-        return re.compile(re.sub(_TOKEN, _outside_class, pattern))
-    except (re.error, OverflowError, RecursionError, ValueError) as error:
-        raise UnsupportedError(f"cannot use the pattern {pattern!r}: {error}") from error
+class Pattern:
+    """A compiled expression. Of the matches that start at one place it finds the longest."""
+
+    def __init__(self, source: str) -> None:
+        re2 = require_extra("re2", "regex", "a regular expression")
+        options = re2.Options()
+        options.longest_match, options.never_capture, options.log_errors = True, True, False
+        try:
+            self._regex = re2.compile(_encoded(source), options)
+        except re2.error as error:
+            reason = b"".join(error.args).decode(errors="backslashreplace")
+            raise UnsupportedError(f"cannot use the pattern {source!r}: {reason}") from error
+        self._longest_quick_text = _MOST_STEPS // self._regex.programsize
+
+    def matches(self, text: str) -> bool:
+        """Return whether the whole of `text` matches."""
+        return self._apply(self._regex.fullmatch, text) is not None
+
+    def find_all(self, text: str, least: int) -> list[str]:
+        """Return the matches of at least `least` characters. A shorter one hides no other."""
+
+        def find(data: bytes) -> list[str]:
+            found, spans = [], self._spans(data, 0)
+            while span := next(spans, None):
+                start, end = span
+                if len(token := _decoded(data[start:end])) >= least:
+                    found.append(token)
+                elif len(token) > 1:
+                    spans = self._spans(data, start + len(_encoded(token[0])))
+            return found
+
+        return self._apply(find, text)
+
+    def split(self, text: str) -> list[str]:
+        """Return what lies before, between and after the matches."""
+
+        def cut(data: bytes) -> list[str]:
+            parts, position = [], 0
+            for start, end in self._spans(data, 0):
+                parts.append(_decoded(data[position:start]))
+                position = end
+            return [*parts, _decoded(data[position:])]
+
+        return self._apply(cut, text)
+
+    def _spans(self, data: bytes, position: int) -> Iterator[tuple[int, int]]:
+        """Yield each match's start and end, unless either lies inside a character."""
+        for match in self._regex.finditer(data, position):
+            check_deadline()
+            start, end = span = match.span()
+            if not (data[start : start + 1] in _INNER_BYTES or data[end : end + 1] in _INNER_BYTES):
+                yield span
+
+    def _apply(self, work: Callable[[bytes], _Result], text: str) -> _Result:
+        check_deadline()
+        data = _encoded(text)
+        return work(data) if len(data) <= self._longest_quick_text else _on_thread(work, data)
 
 
-def _outside_class(match: re.Match[str]) -> str:
-    token = match[0]
-    if token.startswith("["):
-        return "[" + re.sub(_IN_CLASS, _inside_class, token[1:])
-    if token in _RESPELLED:
-        return _RESPELLED[token]
-    return _literal(token) if (ranges := _ranges(token)) is None else f"[{ranges}]"
+compiled = lru_cache(maxsize=64)(Pattern)
 
 
-def _inside_class(match: re.Match[str]) -> str:
-    return _ranges(match[0]) or _literal(match[0])
+def _on_thread(work: Callable[[bytes], _Result], data: bytes) -> _Result:
+    """Wait for `work` until the deadline. RE2 cannot be stopped, so its last search runs on."""
+    from concurrent.futures import Future
+
+    outcome: Future[_Result] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work(data))
+        except Exception as error:
+            outcome.set_exception(error)
+
+    thread = threading.Thread(target=copy_context().run, args=[run], daemon=True)
+    thread.start()
+    while thread.is_alive():
+        thread.join(patience() / 1e9)
+    return outcome.result()
 
 
-def _literal(token: str) -> str:
-    if token.startswith(r"\Q"):
-        return re.escape(token[2:].removesuffix(r"\E"))
-    if token.startswith(r"\x{"):
-        return re.escape(chr(int(token[3:-1], 16)))
-    return token if token.startswith("\\") else re.escape(token)
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
 
 
-def _ranges(token: str) -> str | None:
-    """What stands between the brackets for a named class; None if `token` is not one."""
-    if token.startswith("[:"):
-        name, negated = token.strip("[:^]"), "^" in token
-        if name not in _POSIX:
-            raise ValueError(f"there is no class {token}")
-        ends = _POSIX[name]
-    elif token[:2] in (r"\p", r"\P"):
-        ends, negated = _category(token[2:].strip("{^}")), (token[1] == "P") != ("^" in token)
-    elif token[1:].lower() in _PERL:
-        ends, negated = _PERL[token[1].lower()], token[1].isupper()
-    else:
-        return None
-    firsts, lasts = list(map(ord, ends[::2])), list(map(ord, ends[1::2]))
-    if negated:
-        firsts, lasts = [0, *(c + 1 for c in lasts)], [*(c - 1 for c in firsts), sys.maxunicode]
-    return "".join(rf"\U{a:08x}-\U{b:08x}" for a, b in zip(firsts, lasts, strict=True) if a <= b)
-
-
-@cache
-def _category(name: str) -> str:
-    def belongs(character: str) -> bool:
-        return name == "Any" or unicodedata.category(character).startswith(name)
-
-    characters = map(chr, range(sys.maxunicode + 1))
-    runs = ["".join(run) for inside, run in groupby(characters, belongs) if inside]
-    if not name or not runs:
-        raise ValueError(f"{name!r} is not a general category of Unicode")
-    return "".join(run[0] + run[-1] for run in runs)
+def _decoded(data: bytes) -> str:
+    return data.decode(errors="surrogatepass")

@@ -2,9 +2,11 @@
 
 import numpy as np
 
+from interp.ir.deadline import check_deadline
 from interp.ir.dims import unknown_dim
 from interp.ir.dtypes import INT64, STRING, Array
 from interp.ir.errors import ModelError
+from interp.ir.limits import RUN_MEMORY
 from interp.ir.types import TensorType
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
@@ -21,8 +23,12 @@ def _tokens_type(x: TensorType) -> TensorType:
 
 def _padded(rows: list[list[str]], shape: tuple[int, ...], padding: str) -> Array:
     width = max(map(len, rows), default=0)
-    filled = [row + [padding] * (width - len(row)) for row in rows]
-    return np.array(filled, STRING).reshape(*shape, width)
+    RUN_MEMORY.require(len(rows) * width * STRING.itemsize)
+    table = np.empty((len(rows), width), STRING)
+    for place, row in zip(table, rows, strict=True):
+        check_deadline()
+        place[:] = row + [padding] * (width - len(row))
+    return table.reshape(*shape, width)
 
 
 @operator
@@ -47,8 +53,8 @@ class StringSplit(Operator):
 class Tokenizer(Operator):
     """What scikit-learn's text vectorizers are exported with.
 
-    Tokens are the matches of `tokenexp`, or what lies between those of `separators`. One empty
-    separator makes each character a token.
+    Tokens are the longest matches of `tokenexp`, or what lies between those of `separators`. One
+    empty separator, or the expression `.`, makes each character a token, line breaks included.
     """
 
     domain = "com.microsoft"
@@ -63,25 +69,30 @@ class Tokenizer(Operator):
     def check_attributes(self) -> None:
         if bool(self.tokenexp) == bool(self.separators):
             raise ModelError("needs exactly one of the attributes tokenexp, separators")
-        for pattern in (self.tokenexp, *self.separators):
-            compiled(pattern)
+        if not self._takes_characters():
+            for pattern in self.separators or [self.tokenexp]:
+                compiled(pattern)
 
     def infer(self, x: TensorType) -> TensorType:
         return _tokens_type(x)
 
     def eval(self, x: Array) -> Array:
-        least = max(self.mincharnum, 1)
-        rows = [[token for token in self._tokens(text) if len(token) >= least] for text in x.flat]
+        rows = [self._tokens(text, max(self.mincharnum, 1)) for text in x.flat]
         if self.mark and any(rows):
             rows = [[_START, *row, _END] for row in rows]
         return _padded(rows, x.shape, self.pad_value)
 
-    def _tokens(self, text: str) -> list[str]:
+    def _takes_characters(self) -> bool:
+        return self.tokenexp == "." or tuple(self.separators) == ("",)
+
+    def _tokens(self, text: str, least: int) -> list[str]:
+        """Return the tokens of at least `least` characters."""
+        if self._takes_characters():
+            check_deadline()
+            return [*text] if least == 1 else []
         if self.tokenexp:
-            return [match[0] for match in compiled(self.tokenexp).finditer(text)]
+            return compiled(self.tokenexp).find_all(text, least)
         tokens = [text]
         for pattern in map(compiled, self.separators):
-            tokens = [
-                part for each in tokens for part in pattern.split(each)[:: pattern.groups + 1]
-            ]
+            tokens = [part for each in tokens for part in pattern.split(each) if len(part) >= least]
         return tokens

@@ -48,8 +48,8 @@ class RegexFullMatch(Operator):
         return x.with_dtype(BOOL)
 
     def eval(self, x: Array) -> Array:
-        matches = map(compiled(self.pattern).fullmatch, x.flat)
-        return np.fromiter(map(bool, matches), BOOL, x.size).reshape(x.shape)
+        matches = map(compiled(self.pattern).matches, x.flat)
+        return np.fromiter(matches, BOOL, x.size).reshape(x.shape)
 
 
 @operator
