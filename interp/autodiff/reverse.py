@@ -5,9 +5,12 @@ types, so the result holds for all sizes. The gradient rules run later, as those
 when a plan or a run knows the ranks and what is broadcast.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from functools import cache
+from typing import NamedTuple
 
-from interp.ir.dtypes import is_float
+from interp.ir.dtypes import is_float, is_narrow_float
 from interp.ir.errors import UnsupportedError
 from interp.ir.graph import Graph, Node, Value, nodes_behind
 from interp.ir.types import (
@@ -25,7 +28,7 @@ from interp.ops.operator import Operator
 from interp.ops.random.base import Random
 from interp.ops.semantics import as_list, blame
 from interp.ops.tensor import Tensor
-from interp.ops.training.flow import Accumulate, ZerosLike, unbroadcast
+from interp.ops.training.flow import Accumulate, Narrow, Widen, ZerosLike, unbroadcast
 
 
 def may_be_float(type_: Type) -> bool:
@@ -40,6 +43,13 @@ def has_gradient(op: Operator | type[Operator]) -> bool:
     return any(map(op.defines, ("grad", "decompose", "expand"))) or op.piecewise_constant
 
 
+class _Term(NamedTuple):
+    """What one reader of a value adds to its gradient."""
+
+    grad: Value
+    origins: tuple[str, ...]
+
+
 def backpropagate(
     nodes: Sequence[Node],
     seeds: Sequence[tuple[Value, Value]],
@@ -48,26 +58,38 @@ def backpropagate(
 ) -> list[Value]:
     """The gradients of `wrt`, given some values' own. `types` has what is known beyond theirs."""
     active = _active_values(nodes, wrt, types)
-    grads: dict[Value, Value] = {}
+    terms: defaultdict[Value | None, list[_Term]] = defaultdict(list)
 
-    def add(value: Value, grad: Value, origins: tuple[str, ...] = ()) -> None:
-        known = grads.get(value)
-        grads[value] = (
-            _gradient_node(Accumulate(), [known, grad], [value], origins)[0] if known else grad
-        )
+    @cache
+    def total(value: Value) -> Value | None:
+        return _sum(terms[value], value, types.get(value, value.type)) if terms[value] else None
 
     for value, seed in seeds:
-        add(value, seed)
+        terms[value].append(_Term(seed, ()))
     for node in reversed(nodes):
-        reached = [grads.get(value) if value in active else None for value in node.outputs]
+        reached = [total(value) if value in active else None for value in node.outputs]
         wanted = tuple(index for index, value in enumerate(node.inputs) if value in active)
         if any(reached) and wanted and passes_gradients(node.op):
             origins = tuple(f"the gradient of {label}" for label in node.labels)
             for index, grad in zip(
                 wanted, _pull_back(node, reached, wanted, origins, types), strict=True
             ):
-                add(node.inputs[index], grad, origins)  # type: ignore[arg-type]
-    return [grads.get(v) or _gradient_node(ZerosLike(), [v], [v], ())[0] for v in wrt]
+                terms[node.inputs[index]].append(_Term(grad, origins))
+    return [total(v) or _gradient_node(ZerosLike(), [v], [v], ())[0] for v in wrt]
+
+
+def _sum(terms: Sequence[_Term], value: Value, type_: Type) -> Value:
+    """Add up the gradients of `value`. A sum of narrow floats is rounded only once."""
+    (total, _), *rest = terms
+    may_be_narrow = is_narrow_float(type_.dtype) if isinstance(type_, TensorType) else True
+    if is_widened := may_be_narrow and len(rest) > 1:
+        typed = Widen().infer(without_contents(value.type))
+        (total,) = Node(Widen(), [total], [Value(type=typed)], origins=rest[0].origins).outputs
+    for grad, origins in rest:
+        (total,) = _gradient_node(Accumulate(), [total, grad], [total], origins)
+    if is_widened:
+        (total,) = _gradient_node(Narrow(), [total, rest[-1].grad], [value], rest[-1].origins)
+    return total
 
 
 def differentiate(body: Graph, of: Sequence[int], wrt: Sequence[int]) -> Graph:

@@ -6,11 +6,13 @@ from interp.ir.graph import Graph
 from interp.ops.control.subgraphs import inlined
 from interp.ops.gradients import Differentiate, passes_gradients
 from interp.ops.tensor import Tensor
-from interp.ops.training.flow import Accumulate
+from interp.ops.training.flow import Accumulate, Narrow, Widen
 
 
 class BackwardStep:
     """It carries the gradients of some states, and the sums so far for the captured values.
+
+    The sums have at least 32 bits: one in float16 would stop growing after 2,048 equal terms.
 
     Positions are those among the body's inputs and outputs. `successors` has the output that
     replaces each input which is a state.
@@ -53,7 +55,7 @@ class BackwardStep:
         """What is carried into the first step. `last` are the body's inputs once the loop ends."""
         pairs = zip(self.states, self._of, strict=True)
         grads = [seeds[y] if y in seeds else last[x].zeros_like() for x, y in pairs]
-        return [*grads, *(last[index].zeros_like() for index in self.sums)]
+        return [*grads, *(Widen()(last[index].zeros_like()) for index in self.sums)]
 
     def __call__(
         self, inputs: Sequence[Tensor], carried: Sequence[Tensor], rows: Sequence[Tensor]
@@ -64,10 +66,11 @@ class BackwardStep:
         sums = map(Accumulate(), carried[split:], grads[split:])
         return [*grads[:split], *sums, *grads[self.carried :]]
 
-    def gradients(self, results: Sequence[Tensor], inputs: int) -> list[Tensor | None]:
+    def gradients(self, results: Sequence[Tensor], inputs: Sequence[Tensor]) -> list[Tensor | None]:
         """The backward loop's results, in the order of the forward loop's inputs."""
         found = dict(zip([*self.states, *self.sums, *self.slices], results, strict=True))
-        return [found.get(index) for index in range(inputs)]
+        found |= {index: Narrow()(found[index], inputs[index]) for index in self.sums}
+        return [found.get(index) for index in range(len(inputs))]
 
 
 def _influences(body: Graph) -> list[set[int]]:

@@ -181,7 +181,7 @@ class Loop(Iterating):
             body=self._backward_body(step), captured=len(shared), replays=not self.replays
         )
         grads = apply(backward, count, None, *initial, *shared, outputs=step.carried)
-        return step.gradients(grads, len(inputs))
+        return step.gradients(grads, inputs)
 
     def _recording(self, recorded: list[int], inputs: Sequence[Tensor]) -> list[Tensor]:
         """The number of iterations, the last carried values, and a tape for each of `recorded`.

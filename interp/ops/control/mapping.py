@@ -25,7 +25,7 @@ from interp.ops.operator import InferBody, Operator, RunBody
 from interp.ops.random.streams import in_iteration
 from interp.ops.registry import operator
 from interp.ops.tensor import Tensor, apply, full
-from interp.ops.training.flow import Accumulate, ZerosLike
+from interp.ops.training.flow import Accumulate, Narrow, Widen, ZerosLike
 
 
 @operator
@@ -93,8 +93,9 @@ class Collect(Operator):
     def eval(self, parts: list[Data], x: Data) -> Data:
         if is_sequence(x) and not self.is_captured:
             return parts
-        zeros = ZerosLike().eval(*with_persistent_lists([x]))
-        return leaving_loop([reduce(Accumulate().eval, parts, zeros)], [x])[0]
+        zeros = Widen().eval(ZerosLike().eval(*with_persistent_lists([x])))
+        total = Narrow().eval(reduce(Accumulate().eval, parts, zeros), x)
+        return leaving_loop([total], [x])[0]
 
     def expand(self, parts: Tensor, x: Tensor) -> Tensor:
         if isinstance(x.value.type, SequenceType) and not self.is_captured:

@@ -121,7 +121,7 @@ class Scan(Iterating):
         initial = step.initial([*results[: self.states], *sources, *captured], seeds)
         scanned = [*sources, *results[self.states :], *(seeds[i] for i in step.stacks)]
         grads = apply(self._backward(step), *initial, *scanned, *captured, outputs=count)
-        return step.gradients(grads, len(inputs))
+        return step.gradients(grads, inputs)
 
     def _recording(self, recorded: list[int]) -> Self:
         """Its scan outputs are the `recorded` states, as each iteration finds them."""

@@ -1,14 +1,15 @@
 """The operators that join gradients up. A gradient has its value's type, be that a sequence."""
 
 from collections.abc import Sequence
+from typing import TypeGuard
 
 import numpy as np
 
 from interp.ir.conditions import may_assume, require_equal
-from interp.ir.dtypes import is_float
+from interp.ir.dtypes import FLOAT32, is_float, is_narrow_float
 from interp.ir.persistent import PersistentList
 from interp.ir.types import Data, SequenceType, TensorType, Type, is_array, is_sequence
-from interp.ops.arrays import array_module, on_one_device, zeros_like
+from interp.ops.arrays import array_module, on_one_device, widen, zeros_like
 from interp.ops.control.subgraphs import mapped
 from interp.ops.gradients import Outputs
 from interp.ops.layout.reshape import Expand
@@ -45,7 +46,10 @@ class ZerosLike(Operator):
 
 @operator
 class Accumulate(Operator):
-    """The sum of two gradients of one value. What is not a float has only zeros to add."""
+    """The sum of two gradients of one value, in the dtype of the first.
+
+    What is not a float has only zeros to add.
+    """
 
     domain = "interp"
 
@@ -60,15 +64,57 @@ class Accumulate(Operator):
         if not (is_array(a) and is_float(a.dtype)):
             return a
         a, b = on_one_device([a, b])
-        return array_module(a).asarray(a + b)
+        return array_module(a).asarray(a + b.astype(a.dtype, copy=False))
 
     def expand(self, a: Tensor, b: Tensor) -> Tensor:
         if _has_sequence_type(a):
             return mapped(self, a, b)
-        return a + b if is_float(a.dtype) else a
+        return a + b.astype(a.dtype) if is_float(a.dtype) else a
 
     def grad(self, out: Outputs, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
         return out.grad, out.grad
+
+
+class Widen(Operator):
+    """A narrow float in float32, for a sum of many gradients. Any other value stays as it is."""
+
+    domain = "interp"
+
+    def infer(self, x: Type) -> Type:
+        return x.with_dtype(FLOAT32) if _is_narrow(x) else x
+
+    def eval(self, x: Data) -> Data:
+        return widen(x) if is_array(x) else x
+
+    def expand(self, x: Tensor) -> Tensor:
+        return x.widened() if _is_narrow(x.value.type) else x
+
+    def grad(self, out: Outputs, x: Tensor) -> Tensor:
+        return out.grad
+
+
+class Narrow(Operator):
+    """Undoes `Widen`: a sum of gradients, rounded to the dtype of `like`."""
+
+    domain = "interp"
+
+    def infer(self, total: Type, like: Type) -> Type:
+        if isinstance(total, TensorType) and _is_narrow(like):
+            return total.with_dtype(like.dtype)
+        return total
+
+    def eval(self, total: Data, like: Data) -> Data:
+        return total.astype(like.dtype, copy=False) if is_array(like) else total
+
+    def expand(self, total: Tensor, like: Tensor) -> Tensor:
+        return total.astype(like.dtype) if _is_narrow(like.value.type) else total
+
+    def grad(self, out: Outputs, total: Tensor, like: Tensor) -> tuple[Tensor, None]:
+        return out.grad, None
+
+
+def _is_narrow(type_: Type) -> TypeGuard[TensorType]:
+    return isinstance(type_, TensorType) and is_narrow_float(type_.dtype)
 
 
 @operator

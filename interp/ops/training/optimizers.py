@@ -18,7 +18,8 @@ _EPSILON = 1e-6
 class Optimizer(Operator):
     """Takes all the parameters, then all their gradients, then all of each kind of state.
 
-    The results are the new parameters, then each kind of new state.
+    The results are the new parameters, then each kind of new state. Each is computed in at least
+    float32, and has the dtype of what it replaces.
     """
 
     domain = "ai.onnx.preview.training"
@@ -44,10 +45,13 @@ class Optimizer(Operator):
         count = count.reshape().astype(FLOAT64)
         rate = self.schedule(rate.reshape().astype(FLOAT64), count)
         results = []
-        for x, gradient, *state in self._by_parameter(tensors):
-            require_float(x.type, "each parameter")
-            direction, *new = self.update(count, gradient + x * self.norm_coefficient, *state)
-            results.append((self.descend(x, rate.astype(x.dtype) * direction), *new))
+        for given in self._by_parameter(tensors):
+            require_float(given[0].type, "each parameter")
+            x, gradient, *state = (each.widened() for each in given)
+            direction, *state = self.update(count, gradient + x * self.norm_coefficient, *state)
+            new = self.descend(x, rate.astype(x.dtype) * direction), *state
+            dtypes = (old.dtype for old in (given[0], *given[2:]))
+            results.append([y.astype(dtype) for y, dtype in zip(new, dtypes, strict=True)])
         return [result for kind in zip(*results, strict=True) for result in kind]
 
     def _by_parameter(self, tensors: tuple[Tensor, ...]) -> list[tuple[Tensor, ...]]:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, reduce
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from interp.autodiff.gradient_source import gradient_source
 from interp.building import InputTypes, declare_inputs, require_distinct_names
 from interp.inputs import convert_input
-from interp.ir.dtypes import FLOAT32, FLOAT64, Array, is_float, is_narrow_float
+from interp.ir.dtypes import FLOAT32, FLOAT64, INT64, Array, is_float, is_narrow_float
 from interp.ir.errors import InputError, ShapeError
 from interp.ir.graph import Graph, Value
 from interp.ir.source import Source
@@ -20,13 +21,16 @@ from interp.ir.types import UNKNOWN, OptionalType, TensorType
 from interp.model import Model
 from interp.names import as_names
 from interp.ops.control.capturing import with_captured
+from interp.ops.elementwise.conversion import convert
 from interp.ops.tensor import Tensor
 from interp.shapes.tracing import Trace, copy_nodes, frozen
 from interp.tools.training.optimizers import Optimizer
+from interp.tools.training.scaling import LossScale, needs_loss_scaling
 
 Loss = Callable[[Callable[[str], Tensor]], Tensor]
 
 _LOSS, _RATE, _COUNT = "training@loss", "training@rate", "training@count"
+_SCALE, _OVERFLOW = "training@scale", "training@overflow"
 
 
 class Trainer:
@@ -35,6 +39,8 @@ class Trainer:
     `weights` lists their names, or maps the names to values to start from. `loss` is called once,
     with a function that gives any value, weight or target by name. `targets` declares the further
     inputs that it needs, as for `interp.build`.
+
+    A weight of under 32 bits has a float32 master, which takes the updates and is rounded for use.
     """
 
     def __init__(
@@ -61,7 +67,12 @@ class Trainer:
         source, carried = _with_update(gradients, self._trained, optimizer)
         self._step = model.derived(source)
         starts = weights if isinstance(weights, Mapping) else {}
-        self._state = {value.name: _start(value, starts) for value in carried}
+        self._state = {
+            v.name: np.zeros(v.tensor.static_shape or (), v.tensor.dtype) for v in carried
+        }
+        for weight in self._trained:
+            self._state |= _start(weight, starts.get(weight.name, weight.constant))
+        self._scale = LossScale() if needs_loss_scaling(scored.graph) else None
 
     def step(self, data: Mapping[str, object], learning_rate: float | None = None) -> float:
         """Learn from one batch of the model's inputs and the targets, and return its loss."""
@@ -73,15 +84,54 @@ class Trainer:
         optimizer = self._optimizer
         if learning_rate is not None:
             optimizer = replace(optimizer, learning_rate=learning_rate)  # This checks it.
-        settings = {self._seed: 1.0, _RATE: optimizer.learning_rate, _COUNT: self._steps + 1}
-        loss, *state = self._step.run({**data, **self._state, **settings}).values()
-        self._state, self._steps = dict(zip(self._state, state, strict=True)), self._steps + 1
-        return float(loss)
+        given = {**data, **self._state, _RATE: optimizer.learning_rate, _COUNT: self._steps + 1}
+        for scale in self._scale.attempts() if self._scale else [None]:
+            factor = scale.factor if scale else 1.0
+            results = self._step.run(given | {self._seed: factor, _SCALE: factor})
+            loss, overflow, *state = results.values()
+            if float(overflow) == 0:
+                self._state = dict(zip(self._state, state, strict=True))
+                self._steps, self._scale = self._steps + 1, scale and scale.after_step()
+                return float(loss)
+        raise InputError(
+            f"the loss of this batch is {float(loss):g}, and its gradient holds NaN or infinity. "
+            "The weights stay as they were: check the batch, or lower the learning rate"
+        )
 
     @property
     def weights(self) -> dict[str, Array]:
         """Copies of the trained weights, as they are now."""
         return {v.name: self._state[v.name].copy() for v in self._trained}
+
+    def state_dict(self) -> dict[str, Array]:
+        """Return copies of all that steps change: weights, optimizer state and counters.
+
+        A weight that has a master is given as that, so `np.savez` can store every array.
+        """
+        state = dict(self._state)
+        for weight in self._trained:
+            if _has_master(weight):
+                state[weight.name] = state.pop(_master_name(weight))
+        state[_COUNT] = np.array(self._steps, INT64)
+        if self._scale:
+            state[_SCALE] = np.array(self._scale, INT64)
+        return {name: array.copy() for name, array in state.items()}
+
+    def load_state_dict(self, state: Mapping[str, object]) -> None:
+        """Resume from the `state_dict` of a trainer that was made with the same arguments."""
+        own = self.state_dict()
+        if not isinstance(state, Mapping):
+            raise InputError(f"the state must be a dict of arrays, not a {type(state).__name__}")
+        if odd := sorted(map(str, set(state) ^ set(own))):
+            raise InputError(f"the state is another trainer's: only one has {', '.join(odd)}")
+        arrays = {k: _converted(k, state[k], TensorType(x.dtype, x.shape)) for k, x in own.items()}
+        steps, scale = int(arrays[_COUNT]), self._scale and LossScale(*arrays[_SCALE].tolist())
+        if steps < 0 or (scale and not scale.is_valid):
+            raise InputError("the state is damaged: its counters are out of range")
+        for weight in self._trained:
+            arrays |= _start(weight, arrays[weight.name])
+        self._state = {name: arrays[name] for name in self._state}
+        self._steps, self._scale = steps, scale
 
     def model(self) -> Model:
         """A model like the original, with the weights as they are now."""
@@ -134,42 +184,62 @@ def _scalar(loss: Any) -> Tensor:
 def _with_update(
     source: Source, weights: list[Value], optimizer: Optimizer
 ) -> tuple[Source, list[Value]]:
-    """Also the values that steps hand on, whose successors are the outputs after the loss."""
+    """Add the update to a gradient model. Also return the values that steps hand on.
+
+    The outputs are the loss, a number that is 0 unless a gradient is not finite, and the
+    successors of those values.
+    """
     graph, trace = source.graph, Trace("the optimizer")
     loss, *grads = graph.outputs
-    rate, count = (Value(name, TensorType(FLOAT64, ())) for name in (_RATE, _COUNT))
-    carried: list[Value] = []
-    results: list[Tensor] = []
-    for weight, grad in zip(weights, grads, strict=True):
-        type_ = weight.tensor
-        wide = type_.with_dtype(FLOAT32 if is_narrow_float(type_.dtype) else type_.dtype)
+    settings = [Value(name, TensorType(FLOAT64, ())) for name in (_RATE, _COUNT, _SCALE)]
+    rate, count, scale = map(trace.tensor, settings)
+    carried: dict[Value, Tensor] = {}
+    overflows = []
+    for weight, scaled in zip(weights, grads, strict=True):
+        wide = _master_type(weight)
+        master = Value(_master_name(weight), wide) if _has_master(weight) else weight
         state = [Value(f"{weight.name}@state{i}", wide) for i in range(optimizer.states)]
-        new, *new_state = optimizer.update(
-            trace.tensor(weight).widened(),
-            trace.tensor(grad, type_).widened(),
-            [trace.tensor(value) for value in state],
-            trace.tensor(rate).astype(wide.dtype),
-            trace.tensor(count),
+        grad = trace.tensor(scaled, weight.type).widened() * (1 / scale).astype(wide.dtype)
+        overflows.append((grad * 0).sum().astype(FLOAT32))
+        updated = optimizer.update(
+            trace.tensor(master), grad, [*map(trace.tensor, state)], rate.astype(wide.dtype), count
         )
-        carried += [weight, *state]
-        results += [new.astype(type_.dtype), *new_state]
-    nodes, outputs = trace.nodes(
-        lambda: {f"{old.name}@next": new for old, new in zip(carried, results, strict=True)}
-    )
-    inputs = [*graph.inputs, rate, count, *(v for v in carried if v.constant is None)]
+        carried[weight] = updated[0].astype(weight.tensor.dtype)
+        carried.update(zip([master, *state], updated, strict=True))
+    successors = {f"{old.name}@next": new for old, new in carried.items()}
+    nodes, outputs = trace.nodes(lambda: {_OVERFLOW: reduce(add, overflows), **successors})
+    inputs = [*graph.inputs, *settings, *(v for v in carried if v.constant is None)]
     stepped = replace(
         source,
         graph=Graph(inputs, [*graph.nodes, *nodes], [loss, *outputs]),
         output_hints=[UNKNOWN] * (1 + len(outputs)),
         overridable=source.overridable.union(value.name for value in weights),
     )
-    return stepped, carried
+    return stepped, list(carried)
 
 
-def _start(value: Value, starts: Mapping[str, object]) -> Array:
-    if value.constant is None:
-        return np.zeros(value.tensor.static_shape or (), value.tensor.dtype)
+def _has_master(weight: Value) -> bool:
+    return is_narrow_float(weight.tensor.dtype)
+
+
+def _master_name(weight: Value) -> str:
+    return f"{weight.name}@master"
+
+
+def _master_type(weight: Value) -> TensorType:
+    return weight.tensor.with_dtype(FLOAT32 if _has_master(weight) else weight.tensor.dtype)
+
+
+def _start(weight: Value, given: object) -> dict[str, Array]:
+    """Return the arrays of a weight that starts as `given`, and of its master, by their names."""
+    master = _converted(weight.name, given, _master_type(weight), "the weight")
+    if not _has_master(weight):
+        return {weight.name: master}
+    return {weight.name: convert(master, weight.tensor.dtype), _master_name(weight): master}
+
+
+def _converted(name: str, given: object, type_: TensorType, role: str = "the entry") -> Array:
     try:
-        return frozen(convert_input(starts.get(value.name, value.constant), value.type))
+        return frozen(convert_input(given, type_))
     except InputError as error:
-        raise InputError(f'the weight "{value.name}" {error}') from error
+        raise InputError(f'{role} "{name}" {error}') from error
