@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from interp.ir import forking as _forking  # noqa: F401 - it guards the imports below.
 from interp.ir.errors import (
     DeviceError,
     Error,

@@ -1,22 +1,74 @@
-"""Locks that a forked child finds open, since the threads that held them are gone."""
+"""Locks and imports that stay usable in a forked child, where only the forking thread lives on."""
 
+import _imp
 import os
+import sys
 import threading
+import time
+from contextlib import AbstractContextManager, ExitStack
+from traceback import walk_stack
 from typing import Any
 from weakref import WeakSet
 
-_locks: WeakSet[Any] = WeakSet()
+_LONGEST_WAIT = 30
+"""The seconds that a fork waits for an import, which may itself wait for the forking thread."""
+
+_reopened: WeakSet[Any] = WeakSet()
+_awaited: list[AbstractContextManager[Any]] = []
+_held: dict[int, ExitStack] = {}
 
 
 def fork_safe_lock() -> threading.Lock:
-    _locks.add(lock := threading.Lock())
+    """Return a lock that a child finds open. What it guards must be usable at every moment."""
+    _reopened.add(lock := threading.Lock())
     return lock
 
 
-def _open_all() -> None:
-    for lock in _locks:
+def hold_across_forks(lock: AbstractContextManager[Any]) -> None:
+    """Make forks wait for a reentrant lock, since what it guards is unusable while it is held."""
+    _awaited.append(lock)
+
+
+def _before_fork() -> None:
+    """Wait until no other thread holds an awaited lock, or imports a module for interp.
+
+    interp imports much on first use. A child that needed a module which was being imported at the
+    fork would wait for that import for ever.
+    """
+    end = time.monotonic() + _LONGEST_WAIT
+    while True:
+        with ExitStack() as held:
+            for lock in _awaited:
+                held.enter_context(lock)
+            if _other_threads_in_interp():
+                _imp.acquire_lock()  # No further import can begin.
+                held.callback(_imp.release_lock)
+            is_importing = any("importlib" in packages for packages in _other_threads_in_interp())
+            if not is_importing or time.monotonic() > end:
+                _held[threading.get_ident()] = held.pop_all()
+                return
+        time.sleep(0.002)
+
+
+def _other_threads_in_interp() -> list[set[str]]:
+    """Return, for each other thread that is inside interp, the packages on its stack."""
+    stacks = (
+        {str(frame.f_globals.get("__name__")).partition(".")[0] for frame, _ in walk_stack(top)}
+        for thread, top in sys._current_frames().items()
+        if thread != threading.get_ident()
+    )
+    return [packages for packages in stacks if "interp" in packages]
+
+
+def _release() -> None:
+    _held.pop(threading.get_ident(), ExitStack()).close()
+
+
+def _in_child() -> None:
+    _release()
+    for lock in _reopened:
         lock._at_fork_reinit()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_open_all)
+    os.register_at_fork(before=_before_fork, after_in_parent=_release, after_in_child=_in_child)

@@ -2,7 +2,6 @@
 
 import ctypes
 import hashlib
-import os
 import threading
 from functools import cache, partial
 from pathlib import Path
@@ -12,6 +11,7 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from interp.backends.cpu.target import Target
+from interp.ir.forking import hold_across_forks
 from interp.runtime.code_cache import cached_code
 from interp.runtime.progress import report_compiling
 
@@ -29,13 +29,8 @@ class Compilable(Protocol):
 
 _addresses: dict[tuple[Compilable, Target], int] = {}
 _compiling = threading.RLock()
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_compiling.acquire,
-        after_in_parent=_compiling.release,
-        after_in_child=_compiling._at_fork_reinit,  # type: ignore[attr-defined]
-    )
+hold_across_forks(_compiling)
+hold_across_forks(llvm.ffi.lib._lock)  # The collector takes it, in any thread.
 
 
 def address_of(function: Compilable, target: Target) -> int:

@@ -1,0 +1,107 @@
+"""A fork while another thread is halfway through a model's first run: the child runs."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from models import digits
+
+pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+
+_PRELUDE = f"""
+import os, signal, sys, threading, time
+import numpy as np
+import interp
+
+feeds, reached = {{"image": np.load({str(digits.SAMPLE)!r})}}, threading.Event()
+
+def load():
+    return interp.load({str(digits.MODEL)!r}, threads=2)
+
+def run(model):
+    assert model.run(feeds)["digit"] == {digits.SAMPLE_DIGIT}
+
+def in_a_child(work):
+    if not (child := os.fork()):
+        signal.alarm(120)
+        work()
+        os._exit(0)
+    print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
+"""
+_IN_PLANNING = """
+import interp.backends.cpu.rule
+model, goes_on = load(), threading.Semaphore(0)
+places = ["Model.backend", "Rules.by_operator", "plan_segment", "Machine.packed",
+          "Binding.__init__", "Kernels.run"]
+
+def stop_at_each(frame, event, _):
+    if event == "call" and frame.f_code.co_qualname in places:
+        places.remove(frame.f_code.co_qualname)
+        reached.set()
+        goes_on.acquire()
+
+stops = len(places)
+threading.setprofile(stop_at_each)
+threading.Thread(target=run, args=[model], daemon=True).start()
+for _ in range(stops):
+    assert reached.wait(120)
+    reached.clear()
+    in_a_child(lambda: run(model))
+    goes_on.release()
+os._exit(0)
+"""
+_IN_IMPORTS = """
+modules = ["interp.model", "interp.ops.linalg.matmul", "llvmlite.binding"]
+
+class Slow:
+    def find_spec(self, name, *_):
+        if name in modules and threading.current_thread().name == "first":
+            sys.setprofile(linger)
+
+def linger(frame, event, _):
+    if frame.f_code.co_name == "<module>":
+        sys.setprofile(None)
+        reached.set()
+        time.sleep(0.2)
+
+sys.meta_path.insert(0, Slow())
+modules = [modules[int(sys.argv[1])]]
+threading.Thread(target=lambda: run(load()), name="first").start()
+assert reached.wait(120)
+in_a_child(lambda: run(load()))
+"""
+_IN_LLVM = """
+run(load())
+import llvmlite.binding as llvm
+
+def hold():
+    with llvm.ffi.lib._lock:
+        reached.set()
+        time.sleep(0.2)
+
+threading.Thread(target=hold).start()
+reached.wait()
+in_a_child(llvm.get_process_triple)
+"""
+
+
+def _statuses_of_children(script, *arguments):
+    command = [sys.executable, "-W", "ignore", "-c", _PRELUDE + script, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600, check=False)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.split()
+
+
+def test_a_fork_at_each_stage_of_the_first_plan():
+    assert _statuses_of_children(_IN_PLANNING) == ["0"] * 6
+
+
+@pytest.mark.parametrize("module", range(3), ids=["interp", "operators", "llvmlite"])
+def test_a_fork_during_an_import_on_first_use(module):
+    assert _statuses_of_children(_IN_IMPORTS, module) == ["0"]
+
+
+def test_a_fork_while_a_thread_is_in_llvm():
+    assert _statuses_of_children(_IN_LLVM) == ["0"]
