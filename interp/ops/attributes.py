@@ -34,18 +34,18 @@ def make_operator(cls: type[_Op], attributes: Mapping[str, object]) -> _Op:
 def operator_from_python(cls: type[_Op], attributes: Mapping[str, object]) -> _Op:
     """`make_operator` for what callers write: lists, NumPy's scalars, dtypes by name, and None."""
     hints = attribute_types(cls)
-
-    def as_in_a_file(value: object) -> object:
-        if isinstance(value, list | tuple):
-            return tuple(map(as_in_a_file, value))
-        return value.item() if isinstance(value, np.generic) else value
-
     given = {
-        name: as_dtype(value) if hints.get(name) == DType else as_in_a_file(value)
+        name: as_dtype(value) if hints.get(name) == DType else _as_in_a_file(value)
         for name, value in attributes.items()
         if value is not None
     }
     return make_operator(cls, given)
+
+
+def _as_in_a_file(value: object) -> object:
+    if isinstance(value, list | tuple):
+        return tuple(map(_as_in_a_file, value))
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def attribute_types(cls: type[Operator]) -> dict[str, Any]:

@@ -1,12 +1,20 @@
 """A model that is dropped frees its memory at once, without a call to the collector."""
 
 import gc
+import pickle
 import weakref
+from contextlib import suppress
 
 import numpy as np
 import pytest
 
 import interp
+from interp.backends.cpu.running.machine import Machine
+from interp.ir.dtypes import FLOAT32
+from interp.ir.graph import Graph, Node, Value
+from interp.ir.types import TensorType
+from interp.ops.elementwise.arithmetic import Neg
+from interp.runtime.plan import Plan
 from tests.cpu.sketch import text_model
 
 
@@ -43,3 +51,69 @@ def test_the_arena_of_a_model_with_small_weights_goes():
     arena = weakref.ref(model.backend._machine._arenas[0])
     del model
     assert arena() is None
+
+
+def test_dropping_starts_no_collection():
+    model, _ = _used(1024)
+    phases = []
+    gc.callbacks.append(note := lambda phase, _: phases.append(phase))
+    del model
+    gc.callbacks.remove(note)
+    assert phases == []
+
+
+_BRANCHES = """p = MatMul(x, w); a, unread = Split<axis=1, num_outputs=2>(p); e = Erf(a);
+    z = Loop(trips, , e) < body = again (int64 i, bool c, float[n, 4] s)
+        => (bool c, float[n, 4] t) { t = Tanh(s) } >;
+    i = NonZero(z); k = Cast<to=1>(i); total = ReduceSum(k); y = Add(z, total)"""
+
+
+def _refuse(model, feeds):
+    with suppress(interp.InputError):
+        model.run(feeds | {"x": np.ones((2, 3))})
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda model, feeds: [model.run(feeds) for _ in range(2)],
+        lambda model, feeds: model.backward(feeds, {"e": np.ones((8, 4))}),
+        lambda model, feeds: model.extract(outputs=["e"]).run({"x": feeds["x"]}),
+        lambda model, feeds: pickle.loads(pickle.dumps(model)).run(feeds),
+        lambda model, feeds: str(interp.inspect(model)),
+        _refuse,
+    ],
+    ids=["run", "backward", "extract", "pickle", "inspect", "an error"],
+)
+@pytest.mark.parametrize("optimize", [True, False])
+def test_no_graph_or_plan_is_left_for_the_collector(use, optimize):
+    proto = text_model("float[n, 8] x, int64 trips", _BRANCHES, w=_ones(8))
+    gc.collect()
+    use(interp.load(proto, optimize=optimize), {"x": _ones(8), "trips": np.array(2)})
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        gc.collect()
+        kinds = {type(item) for item in gc.garbage}
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
+    assert not kinds & {Value, Node, Graph, Plan, Machine}
+
+
+def test_an_output_that_nothing_reads_keeps_its_name_and_type():
+    node = Node(Neg(), [Value()], [Value("first"), Value()])
+    node.outputs[1].name, node.outputs[1].type = "second", TensorType(FLOAT32, [2])
+    first, second = node.outputs
+    assert (first.name, second.name, second.tensor.shape) == ("first", "second", (2,))
+    assert node.outputs == [first, second]
+    assert second.producer is node
+
+
+def test_a_long_chain_goes_without_recursion():
+    value = Value()
+    first, negate = weakref.ref(value), Neg()
+    for _ in range(100_000):
+        Node(negate, [value], [value := Value()])
+    assert first() is not None
+    del value
+    assert first() is None

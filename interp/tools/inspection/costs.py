@@ -56,29 +56,36 @@ class Arithmetic(NamedTuple):
 
 
 def count_flops(survey: Survey) -> Arithmetic:
-    by_node: dict[str, Dim] = {}
-    uncounted: dict[str, None] = {}
+    counter = _FlopCounter(survey)
+    return Arithmetic(counter.of_graph(survey.graph), counter.by_node, list(counter.uncounted))
 
-    def of_graph(graph: Graph) -> Dim:
-        return sum(of_node(node) for node in graph.nodes if node.outputs[0] in survey.types)
 
-    def of_node(node: Node) -> Dim:
+class _FlopCounter:
+    def __init__(self, survey: Survey) -> None:
+        self._survey = survey
+        self.by_node: dict[str, Dim] = {}
+        self.uncounted: dict[str, None] = {}
+
+    def of_graph(self, graph: Graph) -> Dim:
+        typed = (node for node in graph.nodes if node.outputs[0] in self._survey.types)
+        return sum(map(self._of_node, typed))
+
+    def _of_node(self, node: Node) -> Dim:
+        survey = self._survey
         if node.op.bodies:
             bodies = _bodies_that_may_run(node, survey)
-            dearest = reduce(maximum, map(of_graph, bodies))
+            dearest = reduce(maximum, map(self.of_graph, bodies))
             if dearest != 0 and not (isinstance(node.op, If) and len(bodies) == 1):
-                uncounted[node.label] = None
+                self.uncounted[node.label] = None
             return dearest
         inputs, result = survey.input_types(node), survey.type_of(node.outputs[0])
         flops = flops_of(node.op, inputs, UNKNOWN if node in survey.refused else result)
         if flops is None or any(map(is_data_dependent, symbols_of([flops]))):
-            uncounted[node.label] = None
+            self.uncounted[node.label] = None
             return 0
         if flops != 0:
-            by_node[node.label] = by_node.get(node.label, 0) + flops
+            self.by_node[node.label] = self.by_node.get(node.label, 0) + flops
         return flops
-
-    return Arithmetic(of_graph(survey.graph), by_node, list(uncounted))
 
 
 def _bodies_that_may_run(node: Node, survey: Survey) -> list[Graph]:
