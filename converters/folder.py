@@ -8,7 +8,7 @@ import numpy as np
 from interp.ir.dtypes import Array, DType
 from interp.ir.errors import ModelError
 from interp.ir.folding import charge, credit
-from interp.ir.mapping import mapped
+from interp.ir.mapping import weights_in
 
 _HUB_STORE_MARKER = ".huggingface-shared-blobs"
 _LARGE_FILE = 1 << 28
@@ -85,6 +85,6 @@ def _mapped(path: Path) -> memoryview:
         if not path.is_file():  # Opening a pipe waits, and opening a device may set it off.
             raise ModelError("is not a regular file")
         with path.open("rb") as file:
-            return mapped(file)
+            return weights_in(file)
     except OSError as error:
         raise ModelError(f"cannot be read: {error.strerror}") from error

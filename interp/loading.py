@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,6 +11,7 @@ from interp.formats import HEAD_BYTES, converter, format_of
 from interp.hub import HUB_SCHEME, download
 from interp.ir.errors import Error, FormatError, ModelError
 from interp.ir.folding import folding_account
+from interp.ir.mapping import collecting_mapped_files
 from interp.ir.source import Source
 from interp.model import Model
 from interp.tools.origin import Origin
@@ -60,7 +62,7 @@ def _read(source: object, folder: Path | None, paddle_rules: str) -> Source:
     try:
         format_name = format_of(_head(source)) if isinstance(source, Path | bytes) else "onnx"
         options = {"rules": paddle_rules} if format_name == "paddle" else {}
-        with folding_account():
+        with folding_account(), collecting_mapped_files() as files:
             result: Source = converter(format_name).read_model(source, folder, **options)
     except OSError as error:
         raise ModelError(f"{name}: cannot be read: {error.strerror}") from error
@@ -68,7 +70,7 @@ def _read(source: object, folder: Path | None, paddle_rules: str) -> Source:
         raise ModelError(f"{name}: needs more memory than there is") from error
     except Error as error:
         raise type(error)(f"{name}: {error}") from error
-    return result
+    return replace(result, files=files)
 
 
 def file_of(source: str | os.PathLike[str]) -> Path:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,6 +15,7 @@ from interp.ir.deadline import time_limit
 from interp.ir.dtypes import is_float
 from interp.ir.errors import InputError, ShapeError
 from interp.ir.graph import Graph, Value
+from interp.ir.mapping import MappedFiles
 from interp.ir.properties import cached_property
 from interp.ir.source import Source
 from interp.ir.types import Data, Type, type_of
@@ -95,7 +97,13 @@ class Model:
             with time_limit(timeout):
                 return self.run(inputs, outputs)
         names = outputs if outputs is None or type(outputs) is tuple else as_names(outputs)
-        return self._shortcuts.run(inputs, names) or self._run(inputs, names and as_names(names))
+        if files := self.source.files:  # Without a context manager, which takes a microsecond.
+            files.require_unchanged()
+        try:
+            return self._shortcuts.run(inputs, names) or self._run(inputs, names)
+        finally:
+            if files:
+                files.require_unchanged()
 
     def steps(
         self, inputs: Mapping[str, object], outputs: Iterable[str] | None = None
@@ -103,7 +111,7 @@ class Model:
         """Run the graph as written, one node each time that the iterator is advanced."""
         from interp.tools.debugging.stepping import steps
 
-        return steps(*self.prepared(inputs, outputs))
+        return _checked(steps(*self.prepared(inputs, outputs)), self.source.files)
 
     def extract(
         self, inputs: Iterable[str] | None = None, outputs: Iterable[str] | None = None
@@ -145,7 +153,8 @@ class Model:
         An input is given as a tuple of sizes and symbols' names, or as its data, from which shape
         rules then read what they need. One that is left out keeps its declared shape.
         """
-        return self._interface.infer_shapes(inputs)
+        with self.source.files.reading():
+            return self._interface.infer_shapes(inputs)
 
     def save(self, path: str | os.PathLike[str], *, external_data: bool | None = None) -> Saved:
         """Write the model as standard ONNX. By default, large weights go in a file beside it."""
@@ -159,12 +168,12 @@ class Model:
     ) -> tuple[Graph, list[Data]]:
         """The part of the graph that `run` would run, and its inputs."""
         graph, types, _ = self._request(inputs, None if outputs is None else as_names(outputs))
-        pairs = zip(graph.inputs, types, strict=True)
-        return graph, [self._interface.data_for(value, type_, inputs) for value, type_ in pairs]
+        self.source.files.require_unchanged()
+        return graph, self._data_for(graph, types, inputs)
 
     def derived(self, source: Source) -> Model:
         """Another graph on this model's device and packed weights."""
-        model = Model(source, **self.settings._asdict())
+        model = Model(replace(source, files=self.source.files), **self.settings._asdict())
         if self.settings.optimize:
             model.backend = self.backend
         return model
@@ -178,8 +187,8 @@ class Model:
         return self.names.find(name)
 
     def _run(self, inputs: Mapping[str, object], names: tuple[str, ...] | None) -> dict[str, Any]:
-        graph, data = self.prepared(inputs, names)
-        plans = self._request(inputs, names).plans
+        graph, types, plans = self._request(inputs, names := names and as_names(names))
+        data = self._data_for(graph, types, inputs)
         plan = plans and plans.plan_for(data)
         try:
             results = self.backend.run(plan, data) if plan else self._run_eagerly(graph, data)
@@ -194,6 +203,10 @@ class Model:
             value.name: with_lod(result, self.source.lods.get(value.name), inputs)
             for value, result in zip(graph.outputs, results, strict=True)
         }
+
+    def _data_for(self, graph: Graph, types: list[Type], given: Mapping[str, object]) -> list[Data]:
+        pairs = zip(graph.inputs, types, strict=True)
+        return [self._interface.data_for(value, type_, given) for value, type_ in pairs]
 
     def _request(self, inputs: Mapping[str, object], names: tuple[str, ...] | None) -> _Request:
         key = frozenset(self._interface.by_name(inputs)), names
@@ -247,6 +260,7 @@ class Model:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The graph and its weights travel. Plans are made again where the model arrives."""
+        self.source.files.require_unchanged()
         return _arrived, (self.source, self.settings)
 
     def _repr_html_(self) -> str:
@@ -256,6 +270,16 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<interp.Model of {', '.join(map(str, self.inputs)) or 'no inputs'}>"
+
+
+def _checked(steps: Iterator[Step], files: MappedFiles) -> Iterator[Step]:
+    """Yield the steps, for as long as the weights that they read are the model's."""
+    while True:
+        with files.reading():
+            step = next(steps, None)
+        if step is None:
+            return
+        yield step
 
 
 def _arrived(source: Source, settings: Settings) -> Model:

@@ -1,31 +1,132 @@
-"""Files as memory."""
+"""Files as memory, and noticing when they change.
+
+A mapped file is not a copy. If it is written to, its arrays change, and if it is cut short, reading
+them raises SIGBUS. So a load copies its files while they are small, and watches those that it maps.
+"""
 
 import mmap
 import os
-from ctypes import CDLL, c_int, c_long, c_size_t, c_void_p, get_errno
-from typing import IO
+import time
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from io import BufferedReader
+from typing import IO, Any
 
 import numpy as np
 
-_MAP_FIXED = 0x10
+from interp.ir.dtypes import Array
+from interp.ir.errors import ModelError
+from interp.ir.pages import Mapping
+
+COPIED_BYTES = 32 << 20
+"""A load copies files up to this size in all."""
+_SAMPLES, _SAMPLE_BYTES = 16, 64
+_CLOCK_TICK = 0.02
+"""Two writes within so many seconds may leave a file the same time of modification."""
 
 
 def mapped(file: IO[bytes]) -> memoryview:
-    """The contents of a file, read-only. They outlive it.
+    """Return the contents of a file that nobody else can write to. They outlive it."""
+    size = os.fstat(file.fileno()).st_size
+    return memoryview(Mapping(file.fileno(), size).pages if size else b"")
 
-    Python's own mapping of a file keeps a descriptor open, and a model may have more files than a
-    process has descriptors. So the file is mapped over an anonymous mapping, which owns the pages.
+
+class _WatchedFile:
+    """A mapped file, which is told from a changed one by its size, its time and a few samples.
+
+    The samples catch writes that restore the time, as those of `cp -p` may.
     """
-    if not (size := os.fstat(file.fileno()).st_size):
-        return memoryview(b"")
-    if os.name != "posix":
-        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-    map_over = CDLL(None, use_errno=True).mmap
-    map_over.restype = c_void_p
-    map_over.argtypes = c_void_p, c_size_t, c_int, c_int, c_int, c_long
-    pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE, mmap.PROT_READ)
-    start = np.frombuffer(pages, np.uint8).ctypes.data
-    flags = mmap.MAP_SHARED | _MAP_FIXED
-    if map_over(start, size, mmap.PROT_READ, flags, file.fileno(), 0) != start:
-        raise OSError(get_errno(), os.strerror(get_errno()))
-    return memoryview(pages)
+
+    def __init__(self, file: BufferedReader, status: os.stat_result) -> None:
+        self.name, self._status = os.fsdecode(file.name), status
+        self.mapping = Mapping(file.fileno(), status.st_size)
+        self.mapping.survive_truncation()
+        self._handle: int | str = self.name
+        if (descriptor := _spare_descriptor(file)) is not None:
+            self._handle = descriptor  # It follows the file when that is renamed or deleted.
+            weakref.finalize(self, os.close, descriptor).atexit = False
+        if 0 <= (age := time.time() - status.st_mtime) < _CLOCK_TICK:
+            time.sleep(_CLOCK_TICK - age)
+        width = min(_SAMPLE_BYTES, status.st_size)
+        pitch = (status.st_size - width) // (_SAMPLES - 1)
+        self._samples: Array = np.ndarray(_SAMPLES, f"V{width}", self.mapping.pages, 0, (pitch,))
+        self._sampled = self._samples.tobytes()
+
+    @property
+    def has_changed(self) -> bool:
+        old = self._status
+        try:
+            new = os.stat(self._handle)  # noqa: PTH116 - it takes a descriptor too.
+        except OSError:
+            new = old
+        is_written = new.st_mtime_ns != old.st_mtime_ns or new.st_size != old.st_size
+        return (
+            (is_written and os.path.samestat(new, old))
+            or self._samples.tobytes() != self._sampled
+            or self.mapping.is_lost
+        )
+
+
+def _spare_descriptor(file: BufferedReader) -> int | None:
+    """Return a new descriptor for the file, unless a quarter of the process's are in use."""
+    with suppress(AttributeError, OSError):  # Windows has no `sysconf`.
+        if file.fileno() < os.sysconf("SC_OPEN_MAX") // 4:  # The lowest free one is handed out.
+            return os.dup(file.fileno())
+    return None
+
+
+class MappedFiles(list[_WatchedFile]):
+    """The files that a model's weights lie in."""
+
+    copied_bytes = 0
+
+    def require_unchanged(self) -> None:
+        for file in self:
+            if file.has_changed:
+                raise ModelError(
+                    f"the weights file {file.name} was changed after the model was loaded. Load "
+                    "the model again. To update a file that is in use, rename a new one over it."
+                )
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Check the files before and after the weights are read, however that ends."""
+        self.require_unchanged()
+        try:
+            yield
+        finally:
+            self.require_unchanged()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Check that the weights pickled before this were the model's. Copies need no file."""
+        self.require_unchanged()
+        return MappedFiles, ()
+
+
+_loading: ContextVar[MappedFiles | None] = ContextVar("loading", default=None)
+
+
+@contextmanager
+def collecting_mapped_files() -> Iterator[MappedFiles]:
+    """Collect the files that `weights_in` maps inside."""
+    token = _loading.set(files := MappedFiles())
+    try:
+        with files.reading():
+            yield files
+    finally:
+        _loading.reset(token)
+
+
+def weights_in(file: BufferedReader) -> memoryview:
+    """Return the read-only contents of one of a model's files: a copy, or a watched mapping."""
+    status, files = os.fstat(file.fileno()), _loading.get()
+    if files is None or not status.st_size:
+        return mapped(file)
+    if files.copied_bytes + status.st_size <= COPIED_BYTES:
+        files.copied_bytes += status.st_size
+        pages = mmap.mmap(-1, status.st_size, access=mmap.ACCESS_COPY)
+        return memoryview(pages)[: file.readinto(pages)].toreadonly()
+    files.append(_WatchedFile(file, status))
+    return memoryview(files[-1].mapping.pages)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from interp.ir.graph import Graph, Value
+from interp.ir.mapping import MappedFiles
 from interp.ir.types import Type
 
 
@@ -51,3 +52,5 @@ class Source:
     """The LoD that reaches each value, by the value's name."""
     offsets: dict[str, LodOrigin] = field(default_factory=dict)
     """The inputs of the graph that a run fills with the last level of a LoD."""
+    files: MappedFiles = field(default_factory=MappedFiles)
+    """The files that weights are mapped from. Whoever reads weights checks them."""

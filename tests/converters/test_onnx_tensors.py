@@ -1,5 +1,3 @@
-import mmap
-
 import numpy as np
 import onnx
 import pytest
@@ -7,6 +5,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import interp
 from interp.converters.onnx import external_files
+from interp.ir.mapping import COPIED_BYTES
 from tests.helpers import assert_close, f32, i64, normal, parse_model, run_model
 
 CODES = {name: code for name, code in TensorProto.DataType.items() if code}
@@ -125,12 +124,12 @@ def test_external_data_at_any_offset(tmp_path, offset):
     assert_close(interp.load(path).run({})["y"], WEIGHTS)
 
 
-def test_external_data_is_mapped_and_not_read(tmp_path):
-    (tmp_path / "w.bin").write_bytes(WEIGHTS.tobytes())
-    owner = interp.load(saved(tmp_path, holding(external("w.bin")))).source.weights[0].constant
-    while isinstance(owner, np.ndarray):
-        owner = owner.base
-    assert isinstance(owner.obj, mmap.mmap)
+def test_a_large_data_file_is_mapped_and_not_read(tmp_path):
+    with (tmp_path / "w.bin").open("wb") as file:
+        file.truncate(COPIED_BYTES + 1)
+    source = interp.load(saved(tmp_path, holding(external("w.bin")))).source
+    (file,) = source.files
+    assert np.shares_memory(source.weights[0].constant, np.frombuffer(file.mapping.pages, "u1"))
 
 
 def test_a_model_and_its_data_may_be_links_into_another_folder(tmp_path):

@@ -31,7 +31,8 @@ class ModelWriter:
     """Making one settles what the file will hold, or refuses the model. Nothing is written yet."""
 
     def __init__(self, source: Source, output_types: Sequence[Type]) -> None:
-        graph, self._metadata = source.graph, source.metadata
+        source.files.require_unchanged()
+        graph, self._metadata, self._files = source.graph, source.metadata, source.files
         infer_graph(graph, [value.type for value in graph.inputs])  # Explains shapes that clash.
         inputs = [*graph.inputs, *_overridable(source)]
         speller, refused = Speller(source), uses_of_lod(source)
@@ -63,7 +64,8 @@ class ModelWriter:
         proto.doc_string = valid_text(self._metadata.get("description", ""))
         for key, value in self._metadata.items():
             proto.metadata_props.add(key=valid_text(key), value=valid_text(value))
-        self._write_graph(proto.graph, DataFile(*data) if data else None)
+        with self._files.reading():
+            self._write_graph(proto.graph, DataFile(*data) if data else None)
         proto.functions.extend(self._writer.library.functions)
         file.write(proto.SerializeToString())
 
