@@ -74,8 +74,9 @@ class Builder(ABC):
         return view if stored.shape == array.shape else view.broadcast(array.shape)
 
     def sized(self, dtype: DType, shape: Sequence[Dim], make: Callable[[Sizes], Array]) -> View:
-        """A small array that follows from the sizes of the run, and is kept with them."""
+        """An array that follows from the sizes of the run, and is kept with them."""
         buffer = Buffer("sized", make=lambda sizes: np.require(make(sizes), dtype, ["C", "A"]))
+        buffer.size = product(shape) * dtype.itemsize
         return View.dense(buffer, dtype, shape)
 
     def empty(self, dtype: DType, shape: Sequence[Dim], order: Sequence[int] | None = None) -> View:

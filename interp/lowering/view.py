@@ -20,7 +20,7 @@ class Buffer:
     """Sized arrays follow from the sizes of the run. Given ones are inputs, or come from a NumPy
     definition. Results are allocated for each run, and handed over."""
     size: Dim = 0
-    """In the arena, its bytes."""
+    """Its bytes, unless it is given or constant."""
     array: Array | None = None
     """A constant's contents."""
     make: Callable[[Sizes], Array] | None = None

@@ -2,6 +2,8 @@
 
 import weakref
 from collections.abc import Callable, Hashable
+from operator import call
+from typing import Protocol
 
 import numpy as np
 
@@ -10,8 +12,18 @@ from interp.backends.cpu.running.memory import Recycler
 from interp.backends.cpu.target import Target
 from interp.ir.dtypes import INT64, Array
 from interp.ir.folding import lasting
+from interp.runtime.retention import Retention
 
 _MAX_MARGIN = 256 << 20
+
+
+class Cache(Protocol):
+    """Memory that can be made again when it is needed."""
+
+    @property
+    def size(self) -> int: ...
+
+    def clear(self) -> None: ...
 
 
 class Machine:
@@ -19,6 +31,8 @@ class Machine:
         self.target, self.threads, self.precision = target, threads, precision
         self.results = Recycler()
         self._arenas: list[Arena] = []
+        self._caches: set[weakref.ref[Cache]] = set()
+        self._retention = Retention()
         self._packed: dict[Hashable, tuple[weakref.ref[Array], weakref.ref[Array]]] = {}
 
     def lay_out(self, sizes: Array, slots: Array) -> Layout:
@@ -26,6 +40,24 @@ class Machine:
         capacities = np.zeros(int(slots.max()) + 2, INT64)
         np.maximum.at(capacities, slots + 1, rounded_up(sizes))
         return Layout(capacities.cumsum()[slots], sizes, sum(capacities.tolist()))
+
+    def register(self, cache: Cache) -> None:
+        """Have `trim` count and clear a cache, for as long as that lives."""
+        self._caches.add(weakref.ref(cache, self._caches.discard))
+
+    def trim(self, needed: int) -> None:
+        """Note a run of `needed` bytes, and free what earlier runs left if it is far too much."""
+        caches = [*filter(None, map(call, self._caches.copy()))] if self._caches else ()
+        kept = self.results.spare_bytes()
+        for arena in self._arenas:
+            kept += arena.size
+        for cache in caches:
+            kept += cache.size
+        if self._retention.should_release(kept, needed):
+            self._arenas.clear()
+            self.results.clear()
+            for cache in caches:
+                cache.clear()
 
     def borrow_arena(self, layout: Layout) -> Arena:
         """One that has to grow does so by a margin, since sizes often keep rising."""

@@ -75,6 +75,12 @@ class Recycler:
         self._spare: deque[_Block] = deque()
         self._most_spare = _LEAST_SPARE
 
+    def spare_bytes(self) -> int:
+        return sum(block.size for block in self._spare.copy()) if self._spare else 0
+
+    def clear(self) -> None:
+        self._spare.clear()
+
     def arrays(self, layouts: Sequence[tuple[tuple[int, ...], DType]]) -> list[Array]:
         """Uninitialised. Spare memory that these do not need is freed."""
         spare, self._most_spare = [], max(len(layouts), _LEAST_SPARE)

@@ -21,6 +21,8 @@ from interp.lowering.view import Buffer, View
 from interp.runtime.backend import Runner, Sizes, StepInfo
 from interp.runtime.recording import Recording, StepRecord, current_recording
 
+_LARGE_TABLES = 1 << 20
+
 
 @dataclass(frozen=True)
 class CpuProgram:
@@ -36,7 +38,32 @@ class CpuProgram:
         return self.schedule.is_self_contained
 
     def bind(self, sizes: Sizes) -> Runner:
-        return Binding(self.schedule, self.machine, sizes)
+        binding = Binding(self.schedule, self.machine, sizes)
+        if binding.made_bytes < _LARGE_TABLES:
+            return binding
+        self.machine.register(cached := _CachedBinding(self, sizes, binding))
+        return cached
+
+
+class _CachedBinding:
+    """A binding with large arrays of its own, such as a Range's, which the machine may drop."""
+
+    def __init__(self, program: CpuProgram, sizes: Sizes, binding: "Binding") -> None:
+        self._program, self._sizes = program, sizes
+        self._binding: Binding | None = binding
+
+    @property
+    def size(self) -> int:
+        return binding.made_bytes if (binding := self._binding) else 0
+
+    def clear(self) -> None:
+        self._binding = None
+
+    def __call__(self, inputs: Sequence[Data]) -> list[Data]:
+        if not (binding := self._binding):
+            program = self._program
+            binding = self._binding = Binding(program.schedule, program.machine, self._sizes)
+        return binding(inputs)
 
 
 class Binding:
@@ -61,8 +88,8 @@ class Binding:
         self._result_types = [(spot.shape, np.dtype(spot.dtype)) for spot in results]
         result_bytes = sum(math.prod(shape) * dtype.itemsize for shape, dtype in self._result_types)
         self._bytes = self.layout.total + result_bytes
-        made_bytes = sum(evaluate(buffer.size, sizes) for buffer in schedule.made)
-        RUN_MEMORY.require(self._bytes + made_bytes + self._peak_of_definitions())
+        self.made_bytes = sum(evaluate(buffer.size, sizes) for buffer in schedule.made)
+        RUN_MEMORY.require(self._bytes + self.made_bytes + self._peak_of_definitions())
         self._recycles = schedule.is_self_contained and result_bytes >= RECYCLED_BYTES
 
         for buffer in schedule.made:
@@ -73,6 +100,7 @@ class Binding:
     def __call__(self, inputs: Sequence[Data]) -> list[Data]:
         machine, objects, recording = self._machine, self._objects.copy(), current_recording()
         objects[: len(inputs)] = inputs
+        machine.trim(self._bytes + self.made_bytes)
         if self._recycles:
             results = machine.results.arrays(self._result_types)
         else:
