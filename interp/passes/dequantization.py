@@ -1,6 +1,8 @@
 """Join products with the DequantizeLinear nodes before them, ahead of all folding.
 
-Folding would turn quantised weights into floats, which are up to eight times as large.
+Folding would turn quantised weights into floats, which are up to eight times as large. A joined
+product scales its sums and not its factors, which rounds otherwise, so one that is exposed to a
+threshold is left. One that is only ranked or quantised again is what quantised models consist of.
 """
 
 from copy import copy
@@ -11,6 +13,7 @@ from interp.ops.linalg.matmul import Gemm, MatMul
 from interp.ops.quantization.dequantized import DequantizedProduct
 from interp.ops.quantization.linear import DequantizeLinear
 from interp.ops.spatial.conv import Conv
+from interp.passes.exposure import exposed_values, is_threshold
 
 
 def with_dequantized_products(graph: Graph) -> Graph:
@@ -18,7 +21,8 @@ def with_dequantized_products(graph: Graph) -> Graph:
     if not any(isinstance(node.op, DequantizeLinear) for node in graph.nodes):
         return graph
     makers: dict[Value | None, Node] = {node.outputs[0]: node for node in graph.nodes}
-    nodes = [_joined(node, makers) or node for node in graph.nodes]
+    exposed = exposed_values(graph, is_threshold)
+    nodes = [n if n.outputs[0] in exposed else _joined(n, makers) or n for n in graph.nodes]
     return Graph(graph.inputs, nodes, graph.outputs).cut(graph.inputs, graph.outputs)
 
 

@@ -2,9 +2,12 @@
 
 A rule changes an answer by rounding at most, where infinities and NaN count as answers. Rounding
 includes that an intermediate value which is no longer computed cannot overflow or underflow.
+No rule changes the rounding of a value that is exposed: see `exposure`.
 """
 
-from interp.ir.graph import Graph
+from collections.abc import Iterable
+
+from interp.ir.graph import Graph, Value
 from interp.passes.narrowing import narrowed
 from interp.passes.rewrite import rewrite
 from interp.passes.rules import attention, gelu, normalization, products, softmax, views, weights
@@ -18,12 +21,10 @@ _RULES = (
     gelu.gelu,
     softmax.softmax,
     softmax.log_softmax,
-    softmax.log_of_softmax,
     attention.attention,
     attention.shared_heads,
     weights.scale_convolution,
     weights.shift_convolution,
-    weights.scale_input,
     weights.scale_product,
     weights.shift_product,
     products.unflatten_product,
@@ -32,6 +33,6 @@ _RULES = (
 )
 
 
-def recognise(graph: Graph) -> Graph:
+def recognise(graph: Graph, exposed: Iterable[Value]) -> Graph:
     """Rewrite a typed and simplified graph, which the caller gives up."""
-    return narrowed(rewrite(graph, _RULES))
+    return narrowed(rewrite(graph, _RULES, exposed))

@@ -1,7 +1,7 @@
 """Apply rules to a typed graph, in one sweep."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from interp.ir.conditions import assume_equal
@@ -10,6 +10,7 @@ from interp.ir.graph import Graph, Node, Value, nodes_behind
 from interp.ir.types import TensorType
 from interp.ops.operator import Operator
 from interp.ops.tensor import Tensor
+from interp.passes.exposure import spread
 from interp.passes.journal import note_fusion
 from interp.passes.patterns import Match, Pattern, matches
 
@@ -34,6 +35,7 @@ class Rule(NamedTuple):
     build: Builder
     """Gives what replaces the value that matched, or declines."""
     dtypes: Collection[str] | None
+    """The floats in which the rule may change rounding; None if it changes no result at all."""
 
     @property
     def name(self) -> str:
@@ -41,17 +43,21 @@ class Rule(NamedTuple):
 
 
 def rule(pattern: Pattern, dtypes: Collection[str] | None = None) -> Callable[[Builder], Rule]:
-    """Make a function the rule for values that match `pattern` and have one of `dtypes`."""
+    """Make a function the rule for values that match `pattern`.
+
+    A rule that changes rounding names the `dtypes` that it is for, and is never applied to a value
+    that is exposed.
+    """
     return lambda build: Rule(pattern, build, dtypes)
 
 
-def rewrite(graph: Graph, rules: Sequence[Rule]) -> Graph:
+def rewrite(graph: Graph, rules: Sequence[Rule], exposed: Iterable[Value]) -> Graph:
     """Replace each value by what the first willing rule makes of it. `graph` is used up.
 
     Nodes are visited in running order, and so are the nodes that a rule makes. A rule can
     therefore build on the work of others, and must never undo it.
     """
-    sweep = _Sweep(graph, rules)
+    sweep = _Sweep(graph, rules, spread(graph, exposed))
     for node in graph.nodes:
         sweep.visit(node)
     outputs = [sweep.current(value) for value in graph.outputs]
@@ -67,12 +73,13 @@ def _is_alike(new: TensorType, old: TensorType) -> bool:
 
 
 class _Sweep:
-    def __init__(self, graph: Graph, rules: Sequence[Rule]) -> None:
+    def __init__(self, graph: Graph, rules: Sequence[Rule], exposed: set[Value]) -> None:
         self._rules = rules
         self._rules_by_root: dict[type[Operator], list[Rule]] = {}
         self._uses = Counter(value for node in graph.nodes for value in node.operands)
         self._uses.update(graph.outputs)
         self._replaced: dict[Value, Value] = {}
+        self._exposed = exposed
 
     def current(self, value: Value) -> Value:
         while value in self._replaced:
@@ -94,6 +101,8 @@ class _Sweep:
     def _attempt(self, rule: Rule, match: Match, old: TensorType) -> Tensor | Declined:
         if rule.dtypes is not None and dtype_name(old.dtype) not in rule.dtypes:
             return Declined(f"it is only for {', '.join(rule.dtypes)}")
+        if rule.dtypes is not None and match.nodes[-1].outputs[0] in self._exposed:
+            return Declined("a comparison, a selection or the like could tell the difference")
         if shared := self._shared(match):
             return Declined(f"the result of {shared.labels[-1]} is also needed elsewhere")
         new = rule.build(match)
@@ -125,6 +134,8 @@ class _Sweep:
         for node in added:
             node.origins = origins
             self._uses.update(node.operands)
+        if root.outputs[0] in self._exposed:
+            self._exposed.update([new, *(value for node in added for value in node.outputs)])
         self._replaced[root.outputs[0]] = new
         self._uses[new] += self._uses.pop(root.outputs[0])
         self._release(root)

@@ -83,12 +83,12 @@ def out_of_memory(error: MemoryError) -> InputError:
 class _FrontierStep:
     """A node that is checked and run on concrete data. Its subgraphs have plans of their own."""
 
-    def __init__(self, node: Node, types: Mapping[Value, Type], backend: Backend) -> None:
-        self._node, self._runner = node, backend.node_runner(node)
+    def __init__(self, node: Node, segment: Segment, backend: Backend) -> None:
+        self._node, self._runner, types = node, backend.node_runner(node), segment.types
         captured = node.operands[len(node.operands) - getattr(node.op, "captured", 0) :]
         hints = [_hint(types[value]) for value in captured]
         self._bodies = {
-            body: Plan(body, [*own[: len(own) - len(hints)], *hints], backend)
+            body: Plan(segment.bodies[body], [*own[: len(own) - len(hints)], *hints], backend)
             for body, own in _body_inputs(node, types).items()
         }
 
@@ -203,6 +203,6 @@ class _Stage:
             types,
             [*conditions_of(fixed, sizes), *segment.conditions],
             segment,
-            [_FrontierStep(node, segment.types, self._backend) for node in segment.frontier],
+            [_FrontierStep(node, segment, self._backend) for node in segment.frontier],
             _Stage(segment.rest, segment.types, self._backend) if segment.rest.nodes else None,
         )

@@ -14,6 +14,7 @@ from interp.ops.layout.reshape import Identity
 from interp.ops.semantics import blame, infer_types
 from interp.passes.cache_lengths import with_cache_lengths_as_sizes
 from interp.passes.dequantization import with_dequantized_products
+from interp.passes.exposure import bodies_to_plan, exposed_values, is_decision
 from interp.passes.journal import note_stage
 from interp.passes.order import ordered
 from interp.passes.recognise import recognise
@@ -35,6 +36,8 @@ class Segment:
     """What the program computes."""
     frontier: list[Node]
     """Nodes whose outputs' shapes depend on data. They run after the program."""
+    bodies: dict[Graph, Graph]
+    """What to plan for each subgraph of the frontier."""
     rest: Graph
     """What has to wait for the frontier."""
     types: dict[Value, Type]
@@ -50,7 +53,8 @@ def plan_segment(
         simplifier = kind(backend.keeps, conditions)
         typed = {value: _given(types[value], simplifier) for value in graph.inputs}
         inputs = [typed[value] for value in passed]
-        frontier, waiting = _sweep(graph, simplifier, typed)
+        exposed: set[Value] = set()
+        frontier, waiting = _sweep(graph, simplifier, typed, exposed)
         known = {value: made.type for value, made in typed.items()}
         for node in frontier:
             known |= {v: t for v, t in _expected_types(node, known).items() if v not in typed}
@@ -61,10 +65,12 @@ def plan_segment(
         results = [value for value in read if value in typed]
         outputs = [typed[value] for value in results]
         note_stage("simplified", simplified := Graph(inputs, nodes_behind(outputs), outputs))
-        note_stage("recognised", recognised := ordered(recognise(simplified)))
+        note_stage("recognised", recognised := ordered(recognise(simplified, exposed)))
         program = backend.lower(recognised, sizes)
     kept = {value: known[value] for value in (*read, *rest.inputs)}
-    return Segment(tuple(conditions.found), program, results, frontier, rest, kept)
+    decided = exposed_values(graph, is_decision) if frontier else set()
+    bodies = {k: v for node in frontier for k, v in bodies_to_plan(node, decided).items()}
+    return Segment(tuple(conditions.found), program, results, frontier, bodies, rest, kept)
 
 
 def _given(type_: Type, simplifier: Simplifier) -> Value:
@@ -75,9 +81,12 @@ def _given(type_: Type, simplifier: Simplifier) -> Value:
 
 
 def _sweep(
-    graph: Graph, simplifier: Simplifier, typed: dict[Value, Value]
+    graph: Graph, simplifier: Simplifier, typed: dict[Value, Value], exposed: set[Value]
 ) -> tuple[list[Node], list[Node]]:
-    """Add to `typed` all that can be settled. Return the frontier, and the nodes behind it."""
+    """Add to `typed` all that can be settled. Return the frontier, and the nodes behind it.
+
+    `exposed` gains the typed values in which a change of rounding could decide something.
+    """
     graph = with_cache_lengths_as_sizes(graph)
     for value in graph.values():
         if value.constant is not None and value not in typed:
@@ -86,11 +95,12 @@ def _sweep(
     for node in with_dequantized_products(graph).nodes:
         if not all(value in typed for value in node.operands):
             waiting.append(node)
-        elif results := _settle(node, [v and typed[v] for v in node.inputs], simplifier):
+        elif results := _settle(node, [v and typed[v] for v in node.inputs], simplifier, exposed):
             for value, result in zip(node.outputs, results, strict=False):
                 typed.setdefault(value, result)  # An output that the run overrides stays.
         else:
             frontier.append(node)
+    exposed.update(typed[value] for value in exposed_values(graph, is_decision) if value in typed)
     distinct, aliases = _without_repeats(frontier, typed)
     return distinct, aliases + waiting
 
@@ -112,7 +122,9 @@ def _without_repeats(
     return list(firsts.values()), aliases
 
 
-def _settle(node: Node, inputs: list[Value | None], simplifier: Simplifier) -> list[Value] | None:
+def _settle(
+    node: Node, inputs: list[Value | None], simplifier: Simplifier, exposed: set[Value]
+) -> list[Value] | None:
     """An If whose condition is known becomes its branch, unless data decides a size in there."""
     if not (isinstance(node.op, If) and inputs and inputs[0]):
         return simplifier.add(node, inputs)
@@ -123,7 +135,7 @@ def _settle(node: Node, inputs: list[Value | None], simplifier: Simplifier) -> l
         if len(captured) != len(branch.inputs) or len(branch.outputs) < len(node.outputs):
             return None
         typed = dict(zip(branch.inputs, captured, strict=True))
-        frontier, _ = _sweep(branch, simplifier, typed)
+        frontier, _ = _sweep(branch, simplifier, typed, exposed)
     except Error as error:
         raise blame(node.label, error) from error
     return None if frontier else [typed[value] for value in branch.outputs]

@@ -68,12 +68,14 @@ def test_casts_to_and_from_other_dtypes(dtype, other):
 
 
 @HALVES
-def test_a_model_is_its_float32_twin_between_its_edges(dtype):
-    x = normal(2, 3, 6, 6).astype(dtype)
-    narrow, wide = Native(_network(dtype, dtype)), Native(_network(np.dtype(np.float32), dtype))
-    (y,), (twin,) = narrow({"x": x}), wide({"x": x.astype(np.float32)})
-    assert_close(y, twin.astype(dtype), rtol=0, atol=0)
-    assert narrow.kernels == ["formula", *wide.kernels, "formula"]
+def test_a_model_rounds_as_written_on_the_kernels_of_its_float32_twin(dtype):
+    x, proto = normal(2, 3, 6, 6).astype(dtype), _network(dtype, dtype)
+    narrow, wide = Native(proto), Native(_network(np.dtype(np.float32), dtype))
+    (y,), _ = narrow({"x": x}), wide({"x": x.astype(np.float32)})
+    assert_close(y, interp.load(proto, optimize=False).run({"x": x})["y"], rtol=0, atol=0)
+    assert [k for k in narrow.kernels if k != "formula"] == [
+        k for k in wide.kernels if k != "formula"
+    ]
 
 
 @HALVES

@@ -55,9 +55,8 @@ def test_gelu_spellings(curve, gate):
     assert gelus(CURVES[curve] + gate) == ["tanh" if "tanh" in curve else "none"]
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [("float16", 3e-3), ("float64", 1e-14)])
-def test_gelu_in_other_dtypes(dtype, tolerance):
-    assert gelus(ERF, dtype, tolerance=tolerance) == ["none"]
+def test_gelu_in_float64():
+    assert gelus(ERF, "float64", tolerance=1e-14) == ["none"]
 
 
 @pytest.mark.parametrize(
@@ -65,6 +64,7 @@ def test_gelu_in_other_dtypes(dtype, tolerance):
     [
         (ERF, {"root": 1.414}),
         (ERF, {"root": np.float32(math.sqrt(2)), "dtype": "float64"}),
+        (ERF, {"dtype": "float16"}),
         (ERF, {"half": 0.25}),
         (ERF, {"half": [[[0.5]]]}),
         (ERF, {"outputs": "y c"}),
@@ -90,8 +90,6 @@ SOFTMAX = f"{WEIGHTS} y = Div(e, s)"
         (f"{WEIGHTS} r = Reciprocal(s); y = Mul(r, e)", "Softmax"),
         (f"{WEIGHTS} l = Log(s); y = Sub(d, l)", "LogSoftmax"),
         (f"{WEIGHTS} l = Log(s); t = Add(m, l); y = Sub(x, t)", "LogSoftmax"),
-        (f"{WEIGHTS} p = Div(e, s); y = Log(p)", "LogSoftmax"),
-        ("p = Softmax<axis=1>(x); y = Log(p)", "LogSoftmax"),
     ],
 )
 def test_softmax_spellings(body, expected, axis):
@@ -114,5 +112,6 @@ def test_softmax_near_misses(body, outputs, axes):
     assert not count(graph, "Softmax")
 
 
-def test_probabilities_that_are_also_an_output_are_computed_once():
-    assert operators(recognised("p = Softmax(x); y = Log(p)", "float[4] x", "y p")) == "Softmax Log"
+def test_the_logarithm_of_a_probability_that_underflows_is_infinite():
+    body = "s = Mul(x, large); p = Softmax(s); y = Log(p)"
+    assert operators(recognised(body, "float[4] x", large=1e4)) == "Mul Softmax Log"

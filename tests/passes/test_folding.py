@@ -53,22 +53,11 @@ def test_convolutions_near_misses(rest, s, w):
 
 
 @pytest.mark.parametrize("convolution", list(CONVOLUTIONS)[:2])
-@pytest.mark.parametrize(
-    ("before", "left"),
-    [
-        ("z = Mul(x, s)", "Conv"),
-        ("d = Div(x, half); e = Mul(s, d); z = Add(e, half)", "Add Conv"),
-        ("d = Mul(x, half); z = Add(d, s)", "Add Conv"),
-        ("z = Mul(x, along)", "Mul Conv"),
-        ("z = Mul(x, zero)", "Mul Conv"),
-        ("z = Mul(x, tiny)", "Mul Conv"),
-    ],
-)
-def test_scales_of_the_input_fold_and_its_shifts_stay(convolution, before, left):
-    constants = {"s": normal(4, 1, 1), "along": normal(6), "zero": 0.0, "tiny": 1e-38}
-    constants = CHANNELS | constants | {"w": CONVOLUTIONS[convolution]}
-    body = f"{before}; y = {convolution.replace('(x', '(z')}"
-    assert operators(recognised(body, IMAGE, **constants)) == left
+def test_a_scale_of_the_input_stays_where_it_is(convolution):
+    """It may make the input exact, as a division by 255 makes a mask of an image."""
+    body = f"z = Div(x, s); y = {convolution.replace('(x', '(z')}"
+    constants = CHANNELS | {"s": 255.0, "w": CONVOLUTIONS[convolution]}
+    assert operators(recognised(body, IMAGE, **constants)) == "Div Conv"
 
 
 def test_a_convolution_that_is_read_twice_is_computed_once():

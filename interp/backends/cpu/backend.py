@@ -15,6 +15,7 @@ from interp.backends.cpu.target import host_target, usable_cores
 from interp.ir.graph import Graph, Node
 from interp.ir.types import Data
 from interp.lowering.lower import lower
+from interp.passes.widening import widened
 from interp.runtime.backend import Backend, Program, Runner, Settings, Sizes
 from interp.runtime.eager import NodeRunner
 from interp.runtime.results import owned
@@ -30,6 +31,7 @@ class CpuBackend:
         return RULES.find(node) is not None
 
     def lower(self, graph: Graph, typical: Sizes) -> Program:
+        graph = widened(graph, self.keeps)
         build = Builder(self._machine, typical, graph.outputs)
         lowered = lower(graph, build, rules_for(self._machine))
         return CpuProgram(Schedule(*lowered, self._machine), self._machine)

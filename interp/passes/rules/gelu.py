@@ -6,7 +6,7 @@ from interp.ops.elementwise.activations import Gelu
 from interp.ops.elementwise.functions import Erf, Tanh
 from interp.ops.tensor import Tensor, where
 from interp.passes.patterns import Either, Match, Near, Op, Pattern, Var
-from interp.passes.rewrite import FLOATS, rule
+from interp.passes.rewrite import WIDE_FLOATS, rule
 from interp.passes.rules.forms import square
 
 _SLOPE = math.sqrt(2 / math.pi)
@@ -42,7 +42,7 @@ TANH = Op(Tanh, POLYNOMIAL)
 CURVE = Op(Erf, _times(X, math.sqrt(0.5))) | TANH
 
 
-@rule(_product(0.5, CURVE + 1) | X * (_times(CURVE, 0.5) + 0.5), FLOATS)
+@rule(_product(0.5, CURVE + 1) | X * (_times(CURVE, 0.5) + 0.5), WIDE_FLOATS)
 def gelu(match: Match) -> Tensor:
     """At -∞ the operator takes its limit, but the formula is ∞ · 0."""
     x = match[X]

@@ -1,5 +1,6 @@
 """Matrix products whose rows are flattened before, and restored after, as around a Gemm."""
 
+from interp.ops.elementwise.cast import Cast
 from interp.ops.layout.reshape import Reshaping
 from interp.ops.tensor import Tensor
 from interp.passes.patterns import Match, Op, Var
@@ -8,7 +9,10 @@ from interp.passes.rules.forms import reshaped
 
 X, WEIGHTS, BIAS = Var(), Var(), Var()
 PRODUCT = X @ WEIGHTS
-RESTORED = Op(Reshaping, PRODUCT + BIAS | PRODUCT)
+LINEAR = PRODUCT + BIAS | PRODUCT
+NARROWED = Op(Cast, LINEAR)
+"""A Gemm of 16 bits ends so."""
+RESTORED = Op(Reshaping, LINEAR | NARROWED)
 
 
 @rule(RESTORED)
@@ -20,4 +24,5 @@ def unflatten_product(match: Match) -> Tensor | None:
     if bias is not None and (bias.shape not in ((), shape[-1:], (1, shape[-1]))):
         return None
     y = reshaped(x, (*shape[:-1], x.shape[1])) @ weights
-    return y if bias is None else y + bias
+    y = y if bias is None else y + bias
+    return match.op(NARROWED)(y) if NARROWED in match else y

@@ -8,7 +8,7 @@ from interp.ops.nn.softmax import AlongAxis, LogSoftmax, Softmax
 from interp.ops.reduction.reduce import ReduceMax, ReduceSum
 from interp.ops.tensor import Tensor
 from interp.passes.patterns import Match, Op, Var
-from interp.passes.rewrite import FLOATS, Declined, rule
+from interp.passes.rewrite import WIDE_FLOATS, Declined, rule
 from interp.passes.rules.forms import reciprocal, reduced_axes
 
 X = Var()
@@ -16,23 +16,16 @@ PEAK = Op(ReduceMax, X)
 SHIFTED = X - PEAK
 WEIGHTS = Op(Exp, SHIFTED)
 TOTAL = Op(ReduceSum, WEIGHTS)
-SOFTMAX = Op(Softmax, X)
 
 
-@rule(WEIGHTS / TOTAL | WEIGHTS * reciprocal(TOTAL), FLOATS)
+@rule(WEIGHTS / TOTAL | WEIGHTS * reciprocal(TOTAL), WIDE_FLOATS)
 def softmax(match: Match) -> Tensor | Declined:
     return _along_reduced_axis(match, Softmax)
 
 
-@rule(SHIFTED - Op(Log, TOTAL) | X - (Op(Log, TOTAL) + PEAK), FLOATS)
+@rule(SHIFTED - Op(Log, TOTAL) | X - (Op(Log, TOTAL) + PEAK), WIDE_FLOATS)
 def log_softmax(match: Match) -> Tensor | Declined:
     return _along_reduced_axis(match, LogSoftmax)
-
-
-@rule(Op(Log, SOFTMAX), FLOATS)
-def log_of_softmax(match: Match) -> Tensor:
-    """A probability that would underflow to 0 gets its true logarithm."""
-    return LogSoftmax(axis=match.op(SOFTMAX).axis)(match[X])
 
 
 def _along_reduced_axis(match: Match, kind: type[AlongAxis]) -> Tensor | Declined:

@@ -1,7 +1,14 @@
 """Constant scales and shifts, folded into the weights of a convolution or a product.
 
 That is what becomes of a BatchNormalization. A chain of them is folded one link at a time.
+
+Folding changes how sums round, so it is only for weights whose sums round anyway. The bias meets
+the very operations that the graph has, so a window of zeros gives what it gives as written.
 """
+
+from collections.abc import Callable
+from functools import wraps
+from typing import TypeAlias
 
 import numpy as np
 
@@ -17,8 +24,30 @@ X, WEIGHTS, BIAS = Var(), Constant(), Constant()
 FACTOR, DIVISOR, ADDEND, SUBTRAHEND = Constant(), Constant(), Constant(), Constant()
 CONVOLUTION = Op(Conv, X, WEIGHTS, BIAS | Absent()) | Op(ConvTranspose, X, WEIGHTS, BIAS | Absent())
 PRODUCT = X @ WEIGHTS
-_UNEVEN = Declined("the constant is not one finite number for each channel")
-_OVERFLOWS = Declined("the scaled weights would overflow")
+
+_Fold: TypeAlias = Callable[[Match], Tensor]
+_DWARFS = 2.0**16
+"""Adding a bias that is this many times the greatest weight rounds the sums off."""
+
+
+class _UnfoldableError(Exception):
+    """Folding would change a result. The message says why."""
+
+
+def _folding(fold: _Fold) -> Callable[[Match], Tensor | Declined]:
+    """Make `fold` decline where it raises, and where a parameter overflows or underflows."""
+
+    @wraps(fold)
+    def attempt(match: Match) -> Tensor | Declined:
+        try:
+            with np.errstate(all="raise"):
+                return fold(match)
+        except _UnfoldableError as error:
+            return Declined(str(error))
+        except FloatingPointError:
+            return Declined("the weights or the bias would overflow or underflow")
+
+    return attempt
 
 
 def _scaled(y: Pattern) -> Pattern:
@@ -30,96 +59,107 @@ def _shifted(y: Pattern) -> Pattern:
 
 
 @rule(_scaled(CONVOLUTION), WIDE_FLOATS)
-def scale_convolution(match: Match) -> Tensor | Declined:
+@_folding
+def scale_convolution(match: Match) -> Tensor:
     op, w = match.node(CONVOLUTION).op, match.array(WEIGHTS)
     scale = _per_channel(_scale(match), match[CONVOLUTION], 1)
-    if scale is None:
-        return _UNEVEN
     if isinstance(op, ConvTranspose):
         by_group = scale.reshape(op.group, w.shape[1])
         by_filter = np.repeat(by_group, len(w) // op.group, axis=0)
     else:
         by_filter = scale[:, None]
     by_filter = by_filter.reshape(*by_filter.shape, *[1] * (w.ndim - 2))
-    scaled = _scaled_parameters(match, by_filter, scale)
-    return _OVERFLOWS if scaled is None else op(match[X], *scaled)
+    weights = _scaled_weights(match, by_filter, _filter_axis(match))
+    return op(match[X], weights, _scaled_bias(match, scale))
 
 
 @rule(_shifted(CONVOLUTION), WIDE_FLOATS)
-def shift_convolution(match: Match) -> Tensor | Declined:
-    bias = _shifted_bias(match, match[CONVOLUTION], 1)
-    return _UNEVEN if bias is None else match.node(CONVOLUTION).op(match[X], match[WEIGHTS], bias)
-
-
-OF_SCALED = Op(Conv, _scaled(X) | _scaled(X) + ADDEND, WEIGHTS, BIAS | Absent())
-
-
-@rule(OF_SCALED, WIDE_FLOATS)
-def scale_input(match: Match) -> Tensor | Declined:
-    """A shift stays where it is: padding is not shifted, and large sums might cancel."""
-    op, x, w = match.op(OF_SCALED), match[X], match.array(WEIGHTS)
-    fits = x.rank == w.ndim and x.shape[1] == op.group * w.shape[1]
-    scale = _per_channel(_scale(match), x, 1) if fits else None
-    if scale is None:
-        return _UNEVEN
-    by_channel = np.repeat(scale.reshape(op.group, -1), len(w) // op.group, axis=0)
-    try:
-        with np.errstate(all="raise"):
-            # The reciprocal refuses a scale of 0, which turns infinity into NaN.
-            inverse = (1 / scale).reshape(-1, *[1] * (w.ndim - 2))
-            scaled = lasting(w * by_channel.reshape(*by_channel.shape, *[1] * (w.ndim - 2)))
-            if ADDEND in match:
-                x = x + match.array(ADDEND) * (inverse if _scale(match).size > 1 else inverse[0])
-    except FloatingPointError:
-        return Declined("the scale is too large or too small")
-    return op(x, scaled, match.get(BIAS))
+@_folding
+def shift_convolution(match: Match) -> Tensor:
+    bias = _shifted_bias(match, match[CONVOLUTION], 1, _filter_axis(match))
+    return match.node(CONVOLUTION).op(match[X], match[WEIGHTS], bias)
 
 
 @rule(_scaled(PRODUCT | PRODUCT + BIAS), WIDE_FLOATS)
-def scale_product(match: Match) -> Tensor | None:
-    scale = _per_channel(_scale(match), match[PRODUCT], -1) if match[WEIGHTS].rank > 1 else None
-    if scale is None or (scaled := _scaled_parameters(match, scale, scale)) is None:
-        return None
-    y = match[X] @ scaled[0]
-    return y + scaled[1] if BIAS in match else y
+@_folding
+def scale_product(match: Match) -> Tensor:
+    scale = _per_channel(_scale(match), _with_columns(match), -1)
+    y, bias = match[X] @ _scaled_weights(match, scale, -1), _scaled_bias(match, scale)
+    return y if bias is None else y + bias
 
 
 @rule(_shifted(PRODUCT + BIAS), WIDE_FLOATS)
-def shift_product(match: Match) -> Tensor | None:
-    bias = _shifted_bias(match, match[PRODUCT], -1) if match[WEIGHTS].rank > 1 else None
-    return None if bias is None else match[X] @ match[WEIGHTS] + bias
+@_folding
+def shift_product(match: Match) -> Tensor:
+    bias = _shifted_bias(match, _with_columns(match), -1, -1)
+    return match[X] @ match[WEIGHTS] + bias
+
+
+def _filter_axis(match: Match) -> int:
+    """Return the axis of a convolution's weights along which its output channels lie."""
+    return 1 if isinstance(match.node(CONVOLUTION).op, ConvTranspose) else 0
+
+
+def _with_columns(match: Match) -> Tensor:
+    if match[WEIGHTS].rank < 2:
+        raise _UnfoldableError("the weights are a vector")
+    return match[PRODUCT]
 
 
 def _scale(match: Match) -> Array:
-    with np.errstate(all="ignore"):
-        return match.array(FACTOR) if FACTOR in match else 1 / match.array(DIVISOR)
+    return match.array(FACTOR if FACTOR in match else DIVISOR)
 
 
-def _per_channel(constant: Array, y: Tensor, axis: int) -> Array | None:
-    """One number for each position along `axis` of `y`, if the constant is that, and finite."""
+def _rescaled(match: Match, parameter: Array, scale: Array) -> Array:
+    """Multiply or divide, as the graph does. A product with the reciprocal would round twice."""
+    return parameter * scale if FACTOR in match else parameter / scale
+
+
+def _per_channel(constant: Array, y: Tensor, axis: int) -> Array:
+    """Return the constant as one finite number for each position along `axis` of `y`."""
     channels, line = y.shape[axis], [1] * y.rank
     assert isinstance(channels, int)  # They are those of constant weights.
     line[axis] = channels
     if not broadcasts_to(constant.shape, line) or not np.isfinite(constant).all():
-        return None
+        raise _UnfoldableError("the constant is not one finite number for each channel")
     return np.broadcast_to(constant.ravel(), channels).copy()
 
 
-def _scaled_parameters(match: Match, for_weights: Array, for_bias: Array) -> list[Array] | None:
-    """The weights and any bias, scaled. None if that overflows, which the result need not."""
-    try:
-        with np.errstate(all="ignore", over="raise"):
-            bias = [match.array(BIAS) * for_bias] if BIAS in match else []
-            return [lasting(match.array(WEIGHTS) * for_weights), *bias]
-    except FloatingPointError:
-        return None
+def _require_inexact_sums(w: Array, filter_axis: int) -> None:
+    """Refuse weights of which a filter is mostly short numbers, such as 1, -2 or 0.25.
+
+    A number is short if it is whole or its last byte is 0. Such a filter sums masks and whole
+    numbers exactly, whereas trained weights use all their digits.
+    """
+    others = tuple(axis for axis in range(w.ndim) if axis != filter_axis % w.ndim)
+    last_bytes = w.view(f"u{w.itemsize}").astype(np.uint8)
+    long = np.count_nonzero((last_bytes != 0) & (np.rint(w) != w), others)
+    if (2 * long < np.count_nonzero(w, others)).any():
+        raise _UnfoldableError("the sums may be exact as they are written")
 
 
-def _shifted_bias(match: Match, y: Tensor, axis: int) -> Array | None:
-    shift = match.array(ADDEND) if ADDEND in match else -match.array(SUBTRAHEND)
-    bias = _per_channel(shift, y, axis)
-    if bias is None or BIAS not in match:
-        return bias
-    with np.errstate(all="ignore"):
-        bias = bias + match.array(BIAS)
-    return bias if np.isfinite(bias).all() else None
+def _scaled_weights(match: Match, scale: Array, filter_axis: int) -> Array:
+    w = match.array(WEIGHTS)
+    _require_inexact_sums(w, filter_axis)
+    if not scale.all():
+        raise _UnfoldableError("a scale of 0 would hide sums that overflow")
+    return lasting(_rescaled(match, w, scale))
+
+
+def _scaled_bias(match: Match, scale: Array) -> Array | None:
+    return _rescaled(match, match.array(BIAS), scale) if BIAS in match else None
+
+
+def _shifted_bias(match: Match, y: Tensor, axis: int, filter_axis: int) -> Array:
+    """Return the bias plus the shift. Without a bias, the shift is added just as it is written."""
+    shift = _per_channel(
+        match.array(ADDEND) if ADDEND in match else -match.array(SUBTRAHEND), y, axis
+    )
+    if BIAS not in match:
+        return shift
+    w, bias = match.array(WEIGHTS), match.array(BIAS)
+    _require_inexact_sums(w, filter_axis)
+    if not float(abs(bias).max(initial=0)) <= _DWARFS * float(abs(w).max(initial=0)):
+        raise _UnfoldableError("the bias rounds the sums off")
+    shifted: Array = bias + shift
+    return shifted

@@ -90,9 +90,16 @@ _VARIANTS: dict[str, Callable[..., Num]] = {
     "FromBfloat16": halves.from_bfloat16,
     "ToFloat16": halves.to_float16,
     "ToBfloat16": halves.to_bfloat16,
+    "RoundToFloat16": lambda x: halves.from_float16(halves.to_float16(x)),
+    "RoundToBfloat16": lambda x: halves.from_bfloat16(halves.to_bfloat16(x)),
     "BitsAsInt32": lambda x: x.bits(INT32),
 }
 _FUNCTIONS = ANY_DTYPE | FLOATS | FLOAT32_ONLY | _VARIANTS
+_FLOAT16_INSTRUCTIONS: dict[str, Callable[..., Num]] = {
+    "FromFloat16": halves.extend_float16,
+    "ToFloat16": halves.truncate_to_float16,
+    "RoundToFloat16": lambda x: halves.extend_float16(halves.truncate_to_float16(x)),
+}
 _SLOW = frozenset({*FLOAT32_ONLY, "GeluTanh", "Pow"})
 
 
@@ -112,14 +119,14 @@ class Formula(BlockRoutine):
         is_slow = any(term.function in _SLOW for term in self.terms)
         # Narrowing is cheapest where its results fill a vector.
         chains = 4 if is_slow or self.slots[0].dtype.itemsize < 4 else 1
+        converts = code.target.has("f16c") or code.target.has("neon")
+        table = _FUNCTIONS | _FLOAT16_INSTRUCTIONS if converts else _FUNCTIONS
         for index in code.range(0, rows):
             result, *inputs = block.row(index)
             for span in code.wide_spans(columns, chains):
                 values = [row[span] for row in inputs]
                 for function, dtype, arguments in self.terms:
-                    values.append(
-                        _FUNCTIONS[function](*(values[i] for i in arguments)).astype(dtype)
-                    )
+                    values.append(table[function](*(values[i] for i in arguments)).astype(dtype))
                 result[span] = values[-1]
 
 

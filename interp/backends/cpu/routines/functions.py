@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 
 from interp.backends.cpu.codegen.numbers import Num, where
-from interp.ir.dtypes import FLOAT32, FLOAT64, INT32, DType
+from interp.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType
 
 LOG2_E = math.log2(math.e)
 _LN2_HIGH = 0.693359375
@@ -55,29 +55,24 @@ def _power_of_two(biased_exponent: Num) -> Num:
     return (biased_exponent << _MANTISSA_BITS).bits(FLOAT32)
 
 
-def _exp_times_power(rest: Num, shifted: Num) -> Num:
-    """The power of two is the whole number that `ROUNDER` was added to.
-
-    It is applied in halves, which lets it overflow and underflow gradually.
-    """
+def exp(x: Num) -> Num:
+    """The power of two is applied in halves, which lets it overflow and underflow gradually."""
+    x = x.at_least(-104).at_most(89)
+    shifted = x.times_plus(LOG2_E, ROUNDER)
+    whole = shifted - ROUNDER
+    rest = whole.times_plus(-_LN2_LOW, whole.times_plus(-_LN2_HIGH, x))
     exponent = shifted.bits(INT32) - shifted.like(ROUNDER).bits(INT32)
     half = exponent >> 1
     scaled = polynomial(rest, _EXP) * _power_of_two(half + _BIAS)
     return scaled * _power_of_two(exponent - half + _BIAS)
 
 
-def exp(x: Num) -> Num:
-    x = x.at_least(-104).at_most(89)
-    shifted = x.times_plus(LOG2_E, ROUNDER)
-    whole = shifted - ROUNDER
-    return _exp_times_power(whole.times_plus(-_LN2_LOW, whole.times_plus(-_LN2_HIGH, x)), shifted)
-
-
-def exp2_of_negative(x: Num) -> Num:
-    """2 to the power of `x` ≤ 0. It is quicker than `exp`, and flushes subnormal results to 0."""
-    x = x.at_least(-_BIAS)
-    shifted = x + (ROUNDER + _BIAS)
-    rest = x - (shifted - (ROUNDER + _BIAS))
+def exp2_of_negative(x: Num, plus: int = 0) -> Num:
+    """2 to the power of `x + plus`, for `x` ≤ 0. Quicker than `exp`, it flushes subnormals to 0."""
+    bias = _BIAS + plus
+    x = x.at_least(-bias)
+    shifted = x + (ROUNDER + bias)
+    rest = x - (shifted - (ROUNDER + bias))
     return polynomial(rest, _EXP2) * _power_of_two(shifted.bits(INT32))
 
 
@@ -102,17 +97,23 @@ def log(x: Num) -> Num:
     return where((x > 0) & (x < math.inf), result, special)
 
 
+def _exp2_in_float64(x: Num) -> Num:
+    """2 to the power of a float64 of moderate size, to 11 digits."""
+    rounder = 1.5 * 2**52 + 1023
+    shifted = x + rounder
+    series = [math.log(2) ** n / math.factorial(n) for n in range(10)]
+    return polynomial(x - (shifted - rounder), series) * (shifted.bits(INT64) << 52).bits(FLOAT64)
+
+
 def power(x: Num, y: Num) -> Num:
-    """As C's `pow`. The logarithm is taken in float64, since `y` magnifies its error."""
+    """C's `pow`, computed in float64, so that a power which float32 holds is exact."""
     size, y = abs(x), y.astype(FLOAT64)
-    whole, series = _split_logarithm(size, FLOAT64, 7)
+    whole, series = _split_logarithm(size, FLOAT64, 8)
     special = where(size.equals(0), -math.inf, size).astype(FLOAT64)
     is_ordinary = (size > 0) & (size < math.inf)
     exponent = y * where(is_ordinary, series.times_plus(LOG2_E, whole), special)
     exponent = exponent.at_least(-151).at_most(129)
-    whole = exponent.intrinsic("rint")
-    rest = ((exponent - whole) * math.log(2)).astype(FLOAT32)
-    result = _exp_times_power(rest, whole.astype(FLOAT32) + ROUNDER)
+    result = _exp2_in_float64(exponent).astype(FLOAT32)
     is_whole, is_even = (each.equals(each.intrinsic("rint")) for each in (y, y * 0.5))
     result = where(is_whole & ~is_even, result.intrinsic("copysign", x), result)
     result = where(is_ordinary & (x < 0) & ~is_whole, math.nan, result)

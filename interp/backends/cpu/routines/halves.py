@@ -1,11 +1,18 @@
 """Floats of 16 bits, to and from float32. Formulas hold their bits as uint16.
 
-Integer arithmetic does it alike on every processor. Rounding is to even.
+Integer arithmetic does it on any processor, and F16C and NEON have instructions for float16.
+Rounding is to even.
 """
 
-from interp.backends.cpu.codegen.numbers import Num, where
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+
+from interp.backends.cpu.codegen.numbers import Num, ir_type, where
 from interp.ir.dtypes import FLOAT32, INT32
 
+_BITS = np.dtype(np.uint16)
 _DROPPED = 13
 """The bits of a float32's mantissa that a float16 lacks."""
 _REBIAS = (127 - 15) << 23
@@ -27,6 +34,22 @@ def to_float16(x: Num) -> Num:
     subnormal = (size + 0.5).bits(INT32) & 0x7FF
     word = where(x.equals(x), where(size < 2.0**-14, subnormal, normal), _NAN)
     return word | ((x.bits(INT32) >> 16) & 0x8000)
+
+
+def extend_float16(x: Num) -> Num:
+    """`from_float16` in one instruction."""
+    half = x.builder.bitcast(x.value, _half_type(x.lanes))
+    return Num(x.builder, x.builder.fpext(half, ir_type(FLOAT32, x.lanes)), FLOAT32)
+
+
+def truncate_to_float16(x: Num) -> Num:
+    """`to_float16` in one instruction."""
+    half = x.builder.fptrunc(x.value, _half_type(x.lanes))
+    return Num(x.builder, x.builder.bitcast(half, ir_type(_BITS, x.lanes)), _BITS)
+
+
+def _half_type(lanes: int) -> Any:
+    return ir.HalfType() if lanes == 1 else ir.VectorType(ir.HalfType(), lanes)
 
 
 def from_bfloat16(x: Num) -> Num:

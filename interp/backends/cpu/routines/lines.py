@@ -16,6 +16,9 @@ Combine: TypeAlias = Callable[[Num, Num], Num]
 _Terms: TypeAlias = Callable[[Span], list[Num]]
 _SUMMED_IN_FLOAT32 = 4096
 """Longer lines are summed in pieces of this length, whose sums are added in float64."""
+_GREATEST = (2 - 2.0**-23) * 2.0**127
+_HEADROOM = 24
+"""Softmax scales its weights by 2 to this power, so that subnormal results are not flushed to 0."""
 _OVERFLOW_UNIT = 2.0**-84
 """A line whose squares overflow is measured again times this, after which none can."""
 
@@ -74,7 +77,7 @@ class Softmax(LineRoutine):
             return value
 
         def weight(span: Span) -> list[Num]:
-            y[span] = value = exp2_of_negative((y[span] - peak) * LOG2_E)
+            y[span] = value = exp2_of_negative((y[span] - peak) * LOG2_E, _HEADROOM)
             return [value]
 
         peak = peak_of(code, count, copied)
@@ -119,9 +122,13 @@ class Normalize(LineRoutine):
         mean, drift, variance = (moment.value for moment in moments)
         # Beside vast numbers epsilon only matters to a constant line, which it saves from NaN.
         floor = where(unit.value < 1, epsilon.first().at_most(2.0**-126), epsilon.first())
-        factor = 1 / (variance + floor).intrinsic("sqrt")
+        root = (variance + floor).intrinsic("sqrt")
+        factor, finite_root = 1 / root, root.at_most(_GREATEST)
         for span in code.spans(count):
-            value = (x[span].times_plus(unit.value, -mean) - drift) * factor
+            deviation = x[span].times_plus(unit.value, -mean) - drift
+            # One Newton step makes the product a quotient: exact wherever a division would be.
+            rough = deviation * factor
+            value = rough.times_plus(-finite_root, deviation).times_plus(factor, rough)
             y[span] = value.times_plus(scale[span], bias[0][span]) if bias else value * scale[span]
 
     def _moments(self, code: Code, count: Num, read: Callable[[Span], Num]) -> list[Num]:
@@ -131,8 +138,8 @@ class Normalize(LineRoutine):
             deviation = read(span) - mean
             return [deviation * deviation, deviation]
 
-        share, zero = 1 / count.astype(FLOAT32), code.number(0, FLOAT32)
-        mean = sums(code, count, lambda span: [read(span)])[0] * share if self.centered else zero
-        square, drift = (total * share for total in sums(code, count, powers, 2))
+        size, zero = count.astype(FLOAT32), code.number(0, FLOAT32)
+        mean = sums(code, count, lambda span: [read(span)])[0] / size if self.centered else zero
+        square, drift = (total / size for total in sums(code, count, powers, 2))
         drift = drift if self.centered else zero
         return [mean, drift, (square - drift * drift).at_least(0)]

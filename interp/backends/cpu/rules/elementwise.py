@@ -12,6 +12,7 @@ from interp.ir.graph import Node, Value
 from interp.lowering.expressions import Apply, Expression
 from interp.lowering.rules import is_float32
 from interp.ops.elementwise.arithmetic import Mod
+from interp.ops.elementwise.precision import RoundTo
 
 _MAX_INPUTS = 8
 _HALVES = {"float16": "Float16", "bfloat16": "Bfloat16"}
@@ -70,8 +71,15 @@ def _converts_half(node: Node) -> bool:
 def _half(build: Builder, node: Node, x: Expression) -> Expression:
     to = node.outputs[0].tensor.dtype
     source, result = (_HALVES.get(dtype_name(dtype)) for dtype in (x.dtype, to))
+    if isinstance(x, Apply) and x.function == f"RoundTo{result}":
+        (x,) = x.arguments  # The conversion rounds alike.
     wide = Apply(f"From{source}" if source else "Cast", FLOAT32, (x,))
     return Apply(f"To{result}" if result else "Cast", to, (wide,))
+
+
+@rule("interp::RoundTo", kind="elementwise", accepts=is_float32)
+def _rounded(build: Builder, node: Node, x: Expression) -> Expression:
+    return Apply(f"RoundTo{_HALVES[dtype_name(node.op_as(RoundTo).to)]}", FLOAT32, (x,))
 
 
 @rule(*ANY_DTYPE, kind="elementwise", accepts=_all_native)

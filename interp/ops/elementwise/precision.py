@@ -1,0 +1,14 @@
+"""Rounding to the precision of a narrower float."""
+
+from interp.ir.dtypes import Array, DType
+from interp.ops.elementwise.base import FloatUnary
+
+
+class RoundTo(FloatUnary):
+    """Round to the nearest number that the dtype `to` holds, and keep the input's dtype."""
+
+    domain = "interp"
+    to: DType
+
+    def eval(self, x: Array) -> Array:
+        return x.astype(self.to).astype(x.dtype)

@@ -1,0 +1,142 @@
+"""Find the values in which a change of rounding could decide something.
+
+A comparison, Floor or a Cast to integers turns the last bit of a number into another answer. A
+value is *exposed* if it reaches such a decision with no product by real-valued weights on the way.
+The sums of that product round in an order of the kernel's choosing, so nothing exact passes it.
+No rewrite may change how an exposed value is rounded.
+"""
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from interp.ir.dtypes import is_float
+from interp.ir.graph import Graph, Node, Value
+from interp.ops.custom import CustomOperator
+from interp.ops.elementwise.cast import Cast
+from interp.ops.layout.reshape import Identity
+
+_THRESHOLDS = {
+    *("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN", "IsInf", "NonZero"),
+    *("Floor", "Ceil", "Round", "Sign", "Mod", "BitCast", "CastLike", "OneHot", "Unique"),
+    *("ThresholdedRelu", "Shrink", "Binarizer", "LabelEncoder", "OneHotEncoder"),
+    *("TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor"),
+    *("PaddleRemainder", "PaddleFloorDivide", "PaddleAll", "PaddleAny", "Expose"),
+}
+_SELECTIONS = {"ArgMax", "ArgMin", "TopK", "Hardmax", "NonMaxSuppression", "QuantizeLinear"}
+_NEED_POSITIVE, _NEED_BOUNDS = {"Sqrt", "Log"}, {"Asin", "Acos", "Acosh", "Atanh"}
+"""Just outside their domain they give NaN."""
+
+_PRODUCTS = {"MatMul", "Gemm", "Einsum", "Conv", "ConvTranspose"}
+_BARRIERS = {
+    *("DequantizedProduct", "GroupedMatMul", "DeformConv", "FusedMatMul", "FusedGemm", "FusedConv"),
+    *("MatMulNBits", "MatMulBnb4", "DynamicQuantizeMatMul", "DynamicQuantizeLinear", "Extremes"),
+    *("RNN", "GRU", "LSTM", "DynamicQuantizeLSTM", "Attention", "DotProductAttention"),
+    *("MultiHeadAttention", "GroupQueryAttention", "FlexAttention", "LinearAttention"),
+    *("QuantizeLinear", "Shape", "Size", "EyeLike", "ZerosLike"),
+}
+"""Other products, and operators whose results do not follow the last bits of their inputs."""
+
+_NEVER_NEGATIVE = {
+    *("Abs", "Relu", "Exp", "Sqrt", "Sigmoid", "Softplus", "Softmax"),
+    *("ReduceL1", "ReduceL2", "ReduceSumSquare"),
+}
+_KEEP_SIGN = {"Add", "Mul", "Div", "Cast", "ReduceSum", "ReduceMean", "PaddleAdd", "PaddleMean"}
+_MAX_DEPTH = 6
+
+
+class Expose(Identity):
+    """Give the input as it is, and stand for a decision about it outside the graph."""
+
+    domain = "interp"
+
+
+def exposed_values(graph: Graph, decides: Callable[[Node], bool]) -> set[Value]:
+    """Return the values that reach a node which `decides`.
+
+    The graph is the one as loaded: in an expansion such as LeakyRelu's, a comparison only picks
+    between branches that meet.
+    """
+    return spread(graph, (x for node in graph.nodes if decides(node) for x in _tested(node)))
+
+
+def spread(graph: Graph, exposed: Iterable[Value]) -> set[Value]:
+    """Return the `exposed` values and all that they are computed from, back to the products."""
+    found = set(exposed)
+    for node in reversed(graph.nodes) if found else ():
+        if not found.isdisjoint(node.outputs) and _passes_exactness(node):
+            found.update(node.operands)
+    return found
+
+
+def bodies_to_plan(node: Node, exposed: set[Value]) -> dict[Graph, Graph]:
+    """Map each subgraph to one that shows if its results are exposed, outside or in a next turn."""
+    planned = {}
+    for body in node.op.bodies:
+        own_inputs = body.inputs[: len(body.inputs) - getattr(node.op, "captured", 0)]
+        is_fed_back = not exposed_values(body, is_decision).isdisjoint(own_inputs)
+        if exposed.isdisjoint(node.outputs) and not is_fed_back:
+            planned[body] = body
+        else:
+            outputs = [Value() for _ in body.outputs]
+            marks = [Node(Expose(), [x], [y]) for x, y in zip(body.outputs, outputs, strict=True)]
+            planned[body] = Graph(body.inputs, [*body.nodes, *marks], outputs)
+    return planned
+
+
+def is_threshold(node: Node) -> bool:
+    """Tell whether the node's result jumps where an operand passes some number."""
+    op = node.op
+    return op.name in _THRESHOLDS or (isinstance(op, Cast) and not is_float(op.to))
+
+
+def is_decision(node: Node) -> bool:
+    """Tell whether the last bit of an operand can change the node's result by much."""
+    op = node.op
+    if op.name in _NEED_POSITIVE or (op.name == "Pow" and not _has_whole_operand(node)):
+        return not all(map(_is_never_negative, _tested(node)))
+    return (
+        is_threshold(node)
+        or op.name in _SELECTIONS
+        or op.name in _NEED_BOUNDS
+        or isinstance(op, CustomOperator)
+        or any(is_decision(inner) for body in op.bodies for inner in body.nodes)
+    )
+
+
+def _tested(node: Node) -> list[Value]:
+    """Return the operands that a decision is about."""
+    return node.operands[:1] if node.op.name in ("Pow", "CastLike") else node.operands
+
+
+def _passes_exactness(node: Node) -> bool:
+    return _has_whole_operand(node) if node.op.name in _PRODUCTS else node.op.name not in _BARRIERS
+
+
+def _has_whole_operand(node: Node) -> bool:
+    """Tell whether a product's weights, or a power's exponent, are constant whole numbers."""
+    for value in node.operands[:2]:
+        if (array := value.constant) is not None and array.dtype.kind in "iuf":
+            # Trained weights are told by their first few, and need not be read from the disk.
+            return all((np.rint(part) == part).all() for part in (array.flat[:64], array))
+    return False
+
+
+def _is_never_negative(value: Value, depth: int = 0) -> bool:
+    """Tell whether the operators behind the value rule out a negative number."""
+    if value.constant is not None:
+        return is_float(value.constant.dtype) and bool((value.constant >= 0).all())
+    if (node := value.producer) is None or depth == _MAX_DEPTH:
+        return False
+    name, operands = node.op.name, node.operands
+    if name in _NEVER_NEGATIVE or _is_square(node):
+        return True
+    terms = operands[:1] if "Reduce" in name or name == "PaddleMean" else operands
+    return name in _KEEP_SIGN and all(_is_never_negative(x, depth + 1) for x in terms)
+
+
+def _is_square(node: Node) -> bool:
+    if node.op.name not in ("Mul", "Pow") or len(node.operands) != 2:
+        return False
+    a, b = node.operands
+    return a is b if node.op.name == "Mul" else b.constant is not None and (b.constant == 2).all()
