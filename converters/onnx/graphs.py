@@ -13,7 +13,9 @@ from interp.ir.limits import NESTING, NODES
 from interp.ir.types import UNKNOWN, TensorType
 from interp.ops.attributes import make_operator
 from interp.ops.layout.reshape import Identity
+from interp.ops.paddle.ties import CLASSIC
 from interp.ops.registry import find_operator
+from interp.ops.saved_function import Definition, SavedFunction
 from interp.ops.semantics import blame, check_arity
 from interp.ops.tensor import Tensor
 from interp.ops.unreadable import Unreadable, is_tolerant
@@ -21,6 +23,7 @@ from interp.ops.unreadable import Unreadable, is_tolerant
 from .attributes import constant_of, read_attribute, with_dtypes
 from .functions import Functions
 from .loops import with_declared_ranks
+from .marks import BACKWARD, CLASSIC_TIES
 from .nodes import (
     GRADIENT,
     free_names,
@@ -151,7 +154,9 @@ class GraphReader:
         if not names:
             raise ModelError("has no output")
         if function := self._functions.called_by(node):
-            self._bind(node, names, self._inline(function, node, inputs, attributes, scope), scope)
+            has_backward = any(each.name == BACKWARD for each in function.attribute_proto)
+            call = self._with_backward if has_backward else self._inline
+            self._bind(node, names, call(function, node, inputs, attributes, scope), scope)
             return
         captured = self._captured(attributes, scope)
         values = {text(k): self._attribute(a, captured, scope) for k, a in attributes.items()}
@@ -171,6 +176,8 @@ class GraphReader:
         if results is not None and draft.attributes:
             raise UnsupportedError(f"has the unknown attribute {', '.join(draft.attributes)}")
         outputs = [t.value for t in results] if results else _build(draft, list(captured.values()))
+        if node.doc_string == CLASSIC_TIES and (made := outputs[0].producer) and not results:
+            made.op = CLASSIC.get(type(made.op), type(made.op))(**made.op.set_attributes())
         parts = nodes_behind(outputs, {*filter(None, inputs), *captured.values()})
         is_rewritten = bool(results) or draft.key != key_of(node) or len(parts) > 1
         for made in parts:
@@ -232,6 +239,31 @@ class GraphReader:
         )
         self._add_nodes(function.node, inner)
         return [inner.find(name) for name in function.output]
+
+    def _with_backward(
+        self,
+        function: pb.FunctionProto,
+        call: pb.NodeProto,
+        inputs: list[Value | None],
+        attributes: dict[str, pb.AttributeProto],
+        scope: Scope,
+    ) -> list[Value]:
+        """Add a call as one node, so that its gradient is the backward function's."""
+        formals, weights = [v and Value() for v in inputs], len(self.weights)
+        own: list[Node] = []
+        results = self._inline(function, call, formals, attributes, replace(scope, nodes=own))
+        forward = Graph([*filter(None, formals)], own, results)
+        stored = next(each for each in function.attribute_proto if each.name == BACKWARD)
+        backward: Graph | str = text(stored.s)
+        if stored.HasField("g"):
+            inner = Scope(scope.opsets | read_opsets(function.opset_import), depth=scope.depth + 1)
+            backward = self.read(stored.g, inner, is_body=True)
+        del self.weights[weights:]  # Its constants belong to the operator, not to the model.
+        op = SavedFunction(definition=Definition(key_of(call), forward, backward))
+        op.check_attributes()
+        outputs, name = [Value() for _ in results], call.name and scope.prefix + text(call.name)
+        scope.nodes.append(Node(op, filter(None, inputs), outputs, name, (label_of(call),)))
+        return outputs
 
 
 def _drop_clashing_names(graph: Graph, scope: Scope) -> None:

@@ -7,14 +7,15 @@ from itertools import count
 from typing import NamedTuple
 
 from interp.autodiff.reverse import backpropagate, may_be_float
-from interp.ir.dims import is_data_dependent, symbol, symbol_name
-from interp.ir.errors import InputError
+from interp.ir.dims import Dim, is_data_dependent, symbol, symbol_name, unknown_dim
+from interp.ir.errors import InputError, ShapeError
 from interp.ir.graph import Graph, Node, Value, nodes_behind
 from interp.ir.source import Source
 from interp.ir.types import UNKNOWN, SequenceType, TensorType, Type, without_contents
 from interp.ops.control.capturing import with_captured
 from interp.ops.layout.reshape import Identity
 from interp.ops.training.flow import Seed
+from interp.shapes.empty import infer_graph_maybe_empty
 from interp.shapes.infer import infer_graph
 
 
@@ -27,7 +28,12 @@ class GradientSource(NamedTuple):
 
 def gradient_source(source: Source, of: Sequence[Value], wrt: Sequence[Value]) -> GradientSource:
     graph = with_captured(source.graph, wrt)
-    types = infer_graph(graph, [value.type for value in graph.inputs])
+    declared = [value.type for value in graph.inputs]
+    certain = infer_graph_maybe_empty(graph, declared)
+    try:
+        types = infer_graph(graph, declared)
+    except ShapeError:  # It may yet run where a symbol is 0. If not, the run says why.
+        types = {value: _without_symbols(type_) for value, type_ in certain.items()}
     hints = dict(zip(graph.outputs, source.output_hints, strict=True))
 
     def type_of(value: Value) -> Type:
@@ -38,7 +44,10 @@ def gradient_source(source: Source, of: Sequence[Value], wrt: Sequence[Value]) -
         if not may_be_float(type_of(value)):
             raise InputError(f'"{value.name}" is {type_of(value)}, and only floats have gradients')
     taken = {value.name for value in graph.values()}
-    given = [Value(name := _gradient_name(v, taken), _declared(type_of(v), name)) for v in of]
+    given = [
+        Value(name := _gradient_name(v, taken), _declared(type_of(v), certain.get(v, v.type), name))
+        for v in of
+    ]
     seeds = [(value, _checked(seed, value)) for value, seed in zip(of, given, strict=True)]
     grads = backpropagate(graph.cut([], of).nodes, seeds, wrt, types)
     named = [
@@ -60,6 +69,12 @@ def gradient_source(source: Source, of: Sequence[Value], wrt: Sequence[Value]) -
     return GradientSource(derived, [v.name for v in given], [v.name for v in named])
 
 
+def _without_symbols(type_: Type) -> Type:
+    if not isinstance(type_, TensorType) or type_.dims is None:
+        return type_
+    return type_.with_shape(dim if isinstance(dim, int) else unknown_dim() for dim in type_.dims)
+
+
 def _gradient_name(value: Value, taken: set[str]) -> str:
     """`x@grad`, or `x@grad2` and so on where the graph has that name already."""
     names = (f"{value.name}@grad{number if number > 1 else ''}" for number in count(1))
@@ -67,19 +82,26 @@ def _gradient_name(value: Value, taken: set[str]) -> str:
     return name
 
 
-def _declared(type_: Type, name: str) -> Type:
-    """An input's dims are numbers and names, and nothing relies on those of a sequence's items."""
+def _declared(type_: Type, certain: Type, name: str) -> Type:
+    """Return the type of a seed, whose dims are numbers and names.
+
+    A number stays only if it is `certain`, which means that it holds for empty inputs too. Nothing
+    relies on the dims of a sequence's items.
+    """
     if isinstance(type_, SequenceType):
         item = type_.element
         return SequenceType(item.with_shape(None) if isinstance(item, TensorType) else item)
     if not isinstance(type_, TensorType) or type_.dims is None:
         return type_
+    proven = dict(enumerate(certain.dims or () if isinstance(certain, TensorType) else ()))
     return type_.with_shape(
-        dim
-        if isinstance(dim, int) or not is_data_dependent(symbol_name(dim) or "?")
-        else symbol(f"{name}_{axis}")
+        dim if _is_declarable(dim, proven.get(axis)) else symbol(f"{name}_{axis}")
         for axis, dim in enumerate(type_.dims)
     )
+
+
+def _is_declarable(dim: Dim, proven: Dim | None) -> bool:
+    return dim == proven if isinstance(dim, int) else not is_data_dependent(symbol_name(dim) or "?")
 
 
 def _checked(seed: Value, value: Value) -> Value:

@@ -6,7 +6,7 @@ when a plan or a run knows the ranks and what is broadcast.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -25,7 +25,7 @@ from interp.ir.types import (
 from interp.ops.gradients import Outputs, passes_gradients
 from interp.ops.layout.reshape import Identity
 from interp.ops.operator import Operator
-from interp.ops.random.base import Random
+from interp.ops.random.base import unseeded_nodes
 from interp.ops.semantics import as_list, blame
 from interp.ops.tensor import Tensor
 from interp.ops.training.flow import Accumulate, Narrow, Widen, ZerosLike, unbroadcast
@@ -129,7 +129,10 @@ def _pull_back(
     targets = [value for index, value in enumerate(node.inputs) if value and index in wanted]
     if not has_gradient(node.op) and UNKNOWN not in (types.get(v, v.type) for v in node.outputs):
         raise blame(node.label, UnsupportedError("has no gradient"))
-    _require_repeatable(node, node.op.bodies)
+    try:
+        _require_repeatable((each for body in node.op.bodies for each in body.nodes), "subgraph")
+    except UnsupportedError as error:
+        raise blame(node.label, error) from error
     if node.op.defines("decompose"):
         grads = _through_parts(node, reached, wanted)
         return [
@@ -142,15 +145,12 @@ def _pull_back(
     return _gradient_node(op, [*node.inputs, *node.outputs, *reached], targets, origins)
 
 
-def _require_repeatable(owner: Node, bodies: Sequence[Graph]) -> None:
-    """A subgraph runs again for its gradient, and must then compute what it did before."""
-    for node in (node for body in bodies for node in body.nodes):
-        _require_repeatable(owner, node.op.bodies)
-        if isinstance(node.op, Random) and node.op.draws_anew(node.inputs):
-            problem = (
-                f"has no gradient, since {node.label} in its subgraph is random and has no seed"
-            )
-            raise blame(owner.label, UnsupportedError(problem))
+def _require_repeatable(nodes: Iterable[Node], place: str) -> None:
+    """Refuse nodes that run again for a gradient, and would not compute what they did before."""
+    for node in unseeded_nodes(nodes):
+        raise UnsupportedError(
+            f"has no gradient, since {node.label} in its {place} is random and has no seed"
+        )
 
 
 def _through_parts(
@@ -244,6 +244,7 @@ class Pullback(Operator):
         nodes = nodes_behind(
             (value for value, _ in seeds), {x.value for x in operands if x is not None}
         )
+        _require_repeatable(nodes, "body")
         return dict(zip(out.wanted, map(Tensor, backpropagate(nodes, seeds, wrt, {})), strict=True))
 
 

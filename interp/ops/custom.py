@@ -10,10 +10,12 @@ import numpy as np
 from interp.ir.dims import Dim, Expr, is_data_dependent, symbol_name, unknown_dim
 from interp.ir.dtypes import Array
 from interp.ir.errors import ModelError
+from interp.ir.graph import Graph, Value, nodes_behind
 from interp.ir.types import TensorType
 from interp.ops.gradients import Outputs
 from interp.ops.literals import as_dtype
 from interp.ops.operator import Operator
+from interp.ops.random.base import drawing_nodes, unseeded_nodes
 from interp.ops.registry import custom_operators, qualified_name
 from interp.ops.semantics import as_list
 from interp.ops.tensor import Tensor, apply, as_tensor
@@ -29,7 +31,17 @@ class CustomOperator(Operator):
     def __reduce__(self) -> tuple[Any, ...]:
         """It travels by name, with the module that defines it."""
         key, module = qualified_name(self.domain, self.name), self._forward.module
-        return _arrived, (key, module, self.set_attributes())
+        if (current := custom_operators().get(key)) and not self._is_defined_as(current):
+            raise ModelError(f"{key} was defined again since the model was loaded: load it again")
+        return _arrived, (key, module, self.set_attributes(), self.defines("grad"))
+
+    def _is_defined_as(self, cls: type[Operator]) -> bool:
+        """Tell whether `cls` has the same code, as it does if a plugin was merely run twice."""
+        return all(
+            getattr(getattr(self, name, None), "code", None)
+            == getattr(getattr(cls, name, None), "code", None)
+            for name in ("_forward", "_backward")
+        )
 
     def _call(self, function: UserFunction, *arguments: object) -> Any:
         return function(arguments, self._forward.defaults | self.set_attributes())
@@ -54,21 +66,40 @@ class CustomOperator(Operator):
         return list(checked)[: len(inputs)]
 
 
-def _arrived(key: str, module: str, attributes: dict[str, Any]) -> Operator:
+def _arrived(key: str, module: str, attributes: dict[str, Any], has_backward: bool) -> Operator:
     if key not in custom_operators():
         with suppress(ImportError):
             import_module(module)
     if key not in custom_operators():
         raise ModelError(f"{key} is not defined in this process: put it in a module that imports")
-    return custom_operators()[key](**attributes)
+    if (cls := custom_operators()[key]).defines("grad") != has_backward:
+        raise ModelError(f"{key} has a backward function in only one of the two processes")
+    return cls(**attributes)
 
 
 class TensorOperator(CustomOperator):
     """Its function, written with `Tensor`, is its expansion."""
 
+    def __init__(self, **attributes: object) -> None:
+        super().__init__(**attributes)
+        self.__dict__["_draws"] = set()
+        """The kinds of random nodes that traces of its function had: seeded or unseeded."""
+
+    @property
+    def is_random(self) -> bool:
+        """Only a trace can tell, and inference makes one before any node is folded or merged."""
+        return bool(self.__dict__["_draws"])
+
+    def draws_anew(self, inputs: Sequence[Value | None]) -> bool:
+        return "unseeded" in self.__dict__["_draws"]
+
     def expand(self, *inputs: Tensor | None) -> list[Tensor]:
         results = as_list(self._call(self._forward, *inputs)) or [None]
-        return [as_tensor(_result(result, self._forward)) for result in results]
+        tensors = [as_tensor(_result(result, self._forward)) for result in results]
+        made = nodes_behind((y.value for y in tensors), {x.value for x in inputs if x is not None})
+        if drawing := drawing_nodes(Graph([], made, [])):
+            self.__dict__["_draws"].add("unseeded" if unseeded_nodes(drawing) else "seeded")
+        return tensors
 
     def by_backward(self, out: Outputs, *inputs: Tensor | None) -> tuple[Tensor | None, ...]:
         grads = self._gradients(inputs, self._backward_arguments(out, inputs))

@@ -19,7 +19,7 @@ of each of `wrt`.
 def passes_gradients(op: Operator) -> bool:
     if op.defines("grad") or op.defines("decompose"):
         return True
-    return not (op.piecewise_constant or op.is_random)
+    return not op.piecewise_constant and (op.defines("expand") or not op.is_random)
 
 
 @dataclass(frozen=True)

@@ -121,6 +121,10 @@ class Operator(_Attributes):
         """Whether two evaluations on equal inputs may differ. Such nodes are never folded."""
         return any(node.op.is_random for body in self.bodies for node in body.nodes)
 
+    def draws_anew(self, inputs: Sequence[Value | None]) -> bool:
+        """Whether a second run on these inputs may give other results, its subgraphs apart."""
+        return False
+
     @classmethod
     def defines(cls, method: str) -> bool:
         return getattr(cls, method) is not getattr(Operator, method)

@@ -28,6 +28,8 @@ class UserFunction:
     def __init__(self, function: Callable[..., Any], label: str) -> None:
         self._function, self.label = function, label
         self.module: str = getattr(function, "__module__", None) or "__main__"
+        self.code: object = getattr(function, "__code__", function)
+        """Equal for two definitions from the same source."""
         try:
             signature = inspect.signature(function)
         except (TypeError, ValueError):

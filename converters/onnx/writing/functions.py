@@ -10,10 +10,17 @@ from ..proto import pb
 
 
 class Call(Operator):
-    """A use of `op`, with its expansion for this node's types and attributes."""
+    """A use of a custom operator, with its expansion for this node's types and attributes."""
 
-    op: Operator
+    function: str
+    """The operator, as `domain::Name`."""
     body: Graph
+    backward: Graph | str | None = None
+    """The operator's own backward function, or why that cannot be written."""
+
+    @property
+    def function_domain(self) -> str:
+        return self.function.rpartition("::")[0]
 
 
 class Constant(Operator):

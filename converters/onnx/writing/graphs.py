@@ -5,7 +5,9 @@ from typing import Any
 
 from interp.ir.graph import Graph, Node, Value
 from interp.ir.types import Type
+from interp.ops.paddle.ties import ClassicTies
 
+from ..marks import BACKWARD, CLASSIC_TIES
 from ..proto import pb
 from .attributes import write_attribute
 from .functions import Call, Library
@@ -61,6 +63,8 @@ class GraphWriter:
         if domain:
             proto.domain = domain
         proto.name = self._node_names.of(node, node.name or proto.op_type)
+        if isinstance(node.op, ClassicTies):
+            proto.doc_string = CLASSIC_TIES
         proto.input.extend(map(self.name, spelling.inputs))
         proto.output.extend(map(self.name, spelling.outputs))
         for name, (value, kind) in spelling.attributes.items():
@@ -74,12 +78,21 @@ class GraphWriter:
     def _add_function(self, call: Call) -> str:
         """Its names are its own, so that equal bodies are written alike."""
         writer = GraphWriter(call.body, self._speller, self._opsets, self.library)
-        proto = pb.FunctionProto(domain=call.op.domain, name=call.op.name)
+        proto = pb.FunctionProto(
+            domain=call.function_domain, name=call.function.rpartition("::")[2]
+        )
         proto.opset_import.extend(imports(self._opsets))
         proto.input.extend(map(writer.name, call.body.inputs))
         writer.write_nodes(proto, call.body)
         proto.output.extend(map(writer.name, call.body.outputs))
-        return f"{call.op.domain}::{self.library.add(proto)}"
+        if isinstance(call.backward, Graph):
+            graph = proto.attribute_proto.add(name=BACKWARD, type=pb.AttributeProto.GRAPH).g
+            graph.name = "backward"
+            writer = GraphWriter(call.backward, self._speller, self._opsets, self.library)
+            writer._write_body(graph, call.backward)
+        elif call.backward:
+            write_attribute(proto.attribute_proto.add(name=BACKWARD), call.backward, None)
+        return f"{call.function_domain}::{self.library.add(proto)}"
 
     def _write_body(self, proto: pb.GraphProto, body: Graph) -> None:
         self.write_nodes(proto, body)

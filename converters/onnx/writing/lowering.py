@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
+from interp.autodiff.reverse import Pullback
 from interp.ir.errors import Error
 from interp.ir.graph import Graph, Node, Value, nodes_behind
 from interp.ir.types import UNKNOWN, Type, Undetermined, without_contents
@@ -15,13 +16,15 @@ from interp.ops.custom import ArrayBackward, CustomOperator
 from interp.ops.layout.reshape import Identity
 from interp.ops.operator import Operator
 from interp.ops.registry import qualified_name
+from interp.ops.saved_function import SavedFunction
 from interp.ops.semantics import as_list
 from interp.ops.tensor import Tensor
+from interp.shapes.empty import maybe_empty
 from interp.shapes.sizes import Sizes
 
 from .draft import Unfit, Unused
 from .functions import Call, self_contained
-from .inference import Inference, maybe_empty
+from .inference import Inference
 from .loops import conform_conditions, require_forward_draws
 from .opsets import Speller
 from .refusals import Refusal
@@ -49,6 +52,8 @@ class _Lowering:
     nodes: list[Node] = field(default_factory=list)
     is_traced: bool = False
     """Whether the nodes come from an expansion, which has typed them already."""
+    in_backward: bool = False
+    """Whether they belong to a backward function, which may call its own operator again."""
 
     def copy(self, nodes: list[Node], outputs: Sequence[Value]) -> list[Value]:
         read = {*outputs, *(value for node in nodes for value in node.operands)}
@@ -76,7 +81,7 @@ class _Lowering:
 
     def _add(self, node: Node, inference: Inference) -> list[Value]:
         """Add `node`, or others in its place, and return the results."""
-        if isinstance(node.op, CustomOperator | ArrayBackward):
+        if isinstance(node.op, CustomOperator | SavedFunction | ArrayBackward):
             return self._call(node)
         if rule := rewrite_of(node.op):
             with suppress(Undetermined):
@@ -122,12 +127,40 @@ class _Lowering:
             raise Unfit("it is a Python function of arrays")
         formals = [value and Value(type=without_contents(value.type)) for value in node.inputs]
         results = [Value(type=without_contents(value.type)) for value in node.outputs]
-        inner = _Lowering(self.speller, {}, self.refused)
+        inner = _Lowering(self.speller, {}, self.refused, in_backward=self.in_backward)
         use = Node(node.op, formals, results, origins=node.labels)
         found = inner._expand(use, Unfit("it is a custom operator"))
-        call = Call(op=node.op, body=self_contained(inner._graph(use.operands, found)))
+        body = self_contained(inner._graph(use.operands, found))
+        backward = self._backward(use, body) if node.op.defines("grad") else None
+        call = Call(function=_function_name(node.op), body=body, backward=backward)
         self.nodes.append(Node(call, node.operands, node.outputs, node.name, node.origins))
         return node.outputs
+
+    def _backward(self, use: Node, forward: Graph) -> Graph | str:
+        """Lower a custom operator's backward function, or say why the file cannot hold it."""
+        if self.in_backward:
+            return "it is called by another backward function"
+        inputs, outputs, grads = (
+            [value and Value(type=value.type) for value in values]
+            for values in (use.inputs, use.outputs, use.outputs)
+        )
+        wanted = tuple(index for index, value in enumerate(inputs) if value)
+        op = Pullback(op=use.op, arity=len(inputs), results=len(outputs), wanted=wanted)
+        node = Node(op, [*inputs, *outputs, *grads], [Value(type=v.type) for v in use.operands])
+        inner = _Lowering(self.speller, {}, [], in_backward=True)
+        try:
+            graph = inner._graph(
+                node.operands, inner._expand(node, Unfit("it is a Python function"))
+            )
+        except Unfit as problem:
+            return str(problem)
+        if inner.refused:
+            return f"{inner.refused[0].what}: {inner.refused[0].reason}"
+        if any(each.op.bodies and not isinstance(each.op, Call) for each in graph.nodes):
+            return "it has control flow"
+        if not self.speller.needs_no_more(graph, forward):
+            return "it needs a later opset than the model does"
+        return self_contained(graph)
 
     def _replace(self, node: Node, rule: Rule) -> list[Value] | None:
         """Add the nodes that `rule` builds in place of `node`, unless it declines."""
@@ -192,6 +225,12 @@ class _Lowering:
             outputs.append(value if value in own else self._identity(value))
             own.discard(value)
         return Graph(inputs, self.nodes, outputs)
+
+
+def _function_name(op: Operator) -> str:
+    if isinstance(op, SavedFunction):
+        return op.definition.key
+    return qualified_name(op.domain, op.name)
 
 
 def _own_inputs(node: Node) -> list[Value | None]:

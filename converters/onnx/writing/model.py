@@ -13,7 +13,7 @@ from interp.ir.types import TensorType, Type
 from interp.shapes.infer import infer_graph
 
 from ..proto import pb
-from .functions import Library
+from .functions import Call, Library
 from .graphs import GraphWriter, all_graphs, imports
 from .lowering import lower
 from .names import valid_text
@@ -22,6 +22,7 @@ from .refusals import require_none, uses_of_lod
 from .tensors import DataFile, may_be_external, stored_size, write_tensor
 from .types import dtype_of, first_ir_version
 
+_IR_WITH_FUNCTION_DEFAULTS = 9
 _LARGE = 1 << 30
 _MAX_INLINE = (1 << 31) - (1 << 24)
 """A message holds under 2 GiB, and the nodes need some of it."""
@@ -33,6 +34,7 @@ class ModelWriter:
     def __init__(self, source: Source, output_types: Sequence[Type]) -> None:
         source.files.require_unchanged()
         graph, self._metadata, self._files = source.graph, source.metadata, source.files
+        self._header = source.header
         infer_graph(graph, [value.type for value in graph.inputs])  # Explains shapes that clash.
         inputs = [*graph.inputs, *_overridable(source)]
         speller, refused = Speller(source), uses_of_lod(source)
@@ -47,6 +49,8 @@ class ModelWriter:
         types = {v: v.type for each in graphs for v in each.values() if not v.producer}
         self._weights = _weights(types | self._inputs)
         self.ir_version = _ir_version(self.opsets, [*types.values(), *self._outputs.values()])
+        if any(isinstance(n.op, Call) and n.op.backward for each in graphs for n in each.nodes):
+            self.ir_version = max(self.ir_version, _IR_WITH_FUNCTION_DEFAULTS)
         self._writer = GraphWriter(self._graph, speller, self.opsets, Library())
 
     @property
@@ -62,7 +66,11 @@ class ModelWriter:
         proto = pb.ModelProto(ir_version=self.ir_version, opset_import=imports(self.opsets))
         proto.producer_name, proto.producer_version = "interp", version
         proto.doc_string = valid_text(self._metadata.get("description", ""))
-        for key, value in self._metadata.items():
+        if self._header.domain:
+            proto.domain = valid_text(self._header.domain)
+        if self._header.version is not None:
+            proto.model_version = self._header.version
+        for key, value in {**self._metadata, **self._header.properties}.items():
             proto.metadata_props.add(key=valid_text(key), value=valid_text(value))
         with self._files.reading():
             self._write_graph(proto.graph, DataFile(*data) if data else None)
@@ -71,7 +79,9 @@ class ModelWriter:
 
     def _write_graph(self, proto: pb.GraphProto, data: DataFile | None) -> None:
         """Subgraphs share weights, so all are in the main graph."""
-        proto.name = "main"
+        proto.name = valid_text(self._header.graph_name) or "main"
+        if self._header.graph_description:
+            proto.doc_string = valid_text(self._header.graph_description)
         for infos, types in ((proto.input, self._inputs), (proto.output, self._outputs)):
             for value, type_ in types.items():
                 self._writer.declare(infos, value, type_, symbols=True)

@@ -7,7 +7,7 @@ from functools import cache
 from onnx import defs
 
 from interp.ir.errors import UnsupportedError
-from interp.ir.graph import Node
+from interp.ir.graph import Graph, Node, with_subgraphs
 from interp.ir.source import Source
 from interp.ops.registry import qualified_name
 
@@ -59,11 +59,24 @@ class Speller:
         self.spell(node, newest)
         return newest
 
+    def needs_no_more(self, graph: Graph, other: Graph) -> bool:
+        """Tell whether any opsets that serve the lowered graph `other` are late enough for this."""
+        needed, served = self._lowest_opsets(graph), self._lowest_opsets(other)
+        return all(opset <= served.get(domain, 0) for domain, opset in needed.items())
+
+    def _lowest_opsets(self, graph: Graph) -> dict[str, int]:
+        opsets = {"": OLDEST}
+        for node in (node for each in with_subgraphs(graph) for node in each.nodes):
+            if not isinstance(node.op, Call):
+                domain = domain_in_file(node)
+                opsets[domain] = max(opsets.get(domain, 0), self.lowest_opset(node))
+        return opsets
+
     def choose_opsets(self, nodes: Iterable[Node]) -> dict[str, int]:
         by_domain: defaultdict[str, list[Node]] = defaultdict(list, {"": []})
         for node in nodes:
             if isinstance(node.op, Call):
-                by_domain.setdefault(node.op.op.domain, [])
+                by_domain.setdefault(node.op.function_domain, [])
             else:
                 by_domain[domain_in_file(node)].append(node)
         return {domain: self._shared_opset(domain, found) for domain, found in by_domain.items()}

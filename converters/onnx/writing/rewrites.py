@@ -86,6 +86,7 @@ def _log_of_a_sum(op: Log1p, x: Tensor) -> Tensor:
     wide = x.widened()
     total = wide + 1
     exact = total.equals(1) | total.equals(np.inf)
+    total = where(exact, 2, total)  # A quotient of 0 by 0 would put NaN into the gradient.
     return where(exact, wide, Log()(total) * (wide / (total - 1))).astype(x.dtype)
 
 

@@ -109,7 +109,8 @@ class GatherND(Movement):
         """Gathering from the slices' own numbers turns each tuple into one index."""
         addressed = x.shape[: self.batch_dims + tuple_length(indices.type, x.rank)]
         count = product(addressed)
-        rows = self(Range()(0, count, 1).reshape(*addressed), indices)
+        numbers = Range()(0, count, 1).reshape(*addressed, 1)  # GatherND takes no scalar.
+        rows = self(numbers, indices).squeeze(-1)
         return GatherGradient()(out.grad, rows, count).reshape(*x.shape)
 
 

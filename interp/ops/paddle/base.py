@@ -5,6 +5,7 @@ from interp.ir.graph import Value
 from interp.ir.types import TensorType
 from interp.ops.operator import Operator
 from interp.ops.paddle.rules import Rules
+from interp.ops.paddle.ties import CLASSIC
 from interp.ops.semantics import as_list
 from interp.ops.tensor import Tensor
 
@@ -14,6 +15,10 @@ class RuledOperator(Operator):
 
     domain = "paddle"
     rules: Rules = Rules()
+
+    def with_ties(self, standard: type[Operator]) -> type[Operator]:
+        """Return the form of a standard operator whose gradient breaks ties by these rules."""
+        return standard if self.rules.shares_ties else CLASSIC.get(standard, standard)
 
     def track(self, *inputs: TensorType) -> list[Array | None]:
         """Paddle computes shapes with these operators, so sizes are followed through them."""

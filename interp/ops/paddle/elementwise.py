@@ -8,12 +8,10 @@ from interp.ir.types import TensorType, show_shape
 from interp.ops.elementwise.arithmetic import Max, Min, Mod
 from interp.ops.elementwise.logic import Xor
 from interp.ops.elementwise.rounding import Round
-from interp.ops.gradients import Outputs
 from interp.ops.paddle.base import RuledOperator
 from interp.ops.registry import operator
 from interp.ops.rules import broadcast_shapes, require_broadcasts_to, same_dtype
 from interp.ops.tensor import Tensor, where
-from interp.ops.training.flow import unbroadcast
 
 
 class PaddleElementwise(RuledOperator):
@@ -136,40 +134,20 @@ class PaddleDivide(PaddleElementwise):
         return x / y
 
 
-class PaddleExtreme(PaddleElementwise):
-    def beats(self, x: Tensor, y: Tensor) -> Tensor:
-        raise NotImplementedError
-
-    def grad(self, out: Outputs, x: Tensor, y: Tensor) -> list[Tensor]:
-        """In a tie, each input gets half, or Y gets all."""
-        dy, (a, b) = out.grad, (each.astype(out.grad.dtype) for each in self.lined_up(x, y))
-        first, second = self.beats(a, b), self.beats(b, a)
-        tied = (dy / 2, dy / 2) if self.rules.shares_ties else (dy.like(0), dy)
-        da = where(first, dy, where(second, 0, tied[0]))
-        db = where(first, 0, where(second, dy, tied[1]))
-        return [unbroadcast(da, a).reshape(*x.shape), unbroadcast(db, b).reshape(*y.shape)]
-
-
 @operator
-class PaddleMaximum(PaddleExtreme):
+class PaddleMaximum(PaddleElementwise):
     name = "elementwise_max"
 
-    def beats(self, x: Tensor, y: Tensor) -> Tensor:
-        return x > y
-
     def combine(self, x: Tensor, y: Tensor) -> Tensor:
-        return Max()(x, y)
+        return self.with_ties(Max)()(x, y)
 
 
 @operator
-class PaddleMinimum(PaddleExtreme):
+class PaddleMinimum(PaddleElementwise):
     name = "elementwise_min"
 
-    def beats(self, x: Tensor, y: Tensor) -> Tensor:
-        return x < y
-
     def combine(self, x: Tensor, y: Tensor) -> Tensor:
-        return Min()(x, y)
+        return self.with_ties(Min)()(x, y)
 
 
 @operator

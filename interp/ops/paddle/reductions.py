@@ -5,10 +5,8 @@ from typing import ClassVar
 from interp.ir.dtypes import BOOL, INT32, DType
 from interp.ir.errors import ShapeError
 from interp.ir.types import TensorType, Undetermined
-from interp.ops.gradients import Outputs
 from interp.ops.paddle.base import RuledOperator
 from interp.ops.reduction.reduce import (
-    ExtremeReduction,
     ReduceMax,
     ReduceMean,
     ReduceMin,
@@ -18,7 +16,7 @@ from interp.ops.reduction.reduce import (
 )
 from interp.ops.registry import operator
 from interp.ops.rules import checked_axis, require_dtype, require_integer
-from interp.ops.tensor import Operand, Tensor, as_tensor, where
+from interp.ops.tensor import Operand, Tensor
 
 
 class PaddleReduction(RuledOperator):
@@ -67,7 +65,7 @@ class PaddleReduction(RuledOperator):
         return y if y.rank else y.reshape(*self.rules.shape_without_axes)
 
     def reduce(self, x: Tensor, axes: Operand) -> Tensor:
-        reduce = self.standard(keepdims=self.keep_dim)
+        reduce = self.with_ties(self.standard)(keepdims=self.keep_dim)
         return reduce(x.astype(INT32), axes) > 0 if x.dtype == BOOL else reduce(x, axes)
 
 
@@ -83,28 +81,14 @@ class PaddleMean(PaddleReduction):
     standard = ReduceMean
 
 
-class PaddleExtremeReduction(PaddleReduction):
-    standard: ClassVar[type[ExtremeReduction]]
-
-    def grad(self, out: Outputs, x: Tensor, dim: Tensor) -> Tensor:
-        """The elements that tie share the gradient, or each gets all of it."""
-        if (axes := self.axes(x.rank, dim.type)) is None:
-            raise Undetermined
-        kept = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
-        y, dy, x = out.value.reshape(*kept), out.grad.reshape(*kept), x.astype(out.value.dtype)
-        if self.rules.shares_ties:
-            return self.standard().grad(Outputs([y], [dy], [0]), x, as_tensor(axes))
-        return where(self.standard().beaten(x, y), 0, dy)
-
-
 @operator
-class PaddleMax(PaddleExtremeReduction):
+class PaddleMax(PaddleReduction):
     name = "reduce_max"
     standard = ReduceMax
 
 
 @operator
-class PaddleMin(PaddleExtremeReduction):
+class PaddleMin(PaddleReduction):
     name = "reduce_min"
     standard = ReduceMin
 

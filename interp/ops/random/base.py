@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -26,7 +26,6 @@ class Random(Operator):
         return True
 
     def draws_anew(self, inputs: Sequence[Value | None]) -> bool:
-        """Whether a second run on these inputs may give other results."""
         return self.seed is None and self.draws(inputs)
 
     def generator(self) -> np.random.RandomState:
@@ -36,4 +35,16 @@ class Random(Operator):
 def drawing_nodes(graph: Graph) -> list[Node]:
     """Return the nodes of `graph` and of its subgraphs that may draw random numbers."""
     nodes = (node for each in with_subgraphs(graph) for node in each.nodes)
-    return [node for node in nodes if isinstance(node.op, Random) and node.op.draws(node.inputs)]
+    return [node for node in nodes if _draws(node)]
+
+
+def _draws(node: Node) -> bool:
+    if isinstance(node.op, Random):
+        return node.op.draws(node.inputs)
+    return node.op.is_random and not node.op.bodies
+
+
+def unseeded_nodes(nodes: Iterable[Node]) -> list[Node]:
+    """Return those of `nodes` and of their subgraphs that draw other numbers in each run."""
+    graphs = with_subgraphs(Graph([], list(nodes), []))
+    return [node for each in graphs for node in each.nodes if node.op.draws_anew(node.inputs)]

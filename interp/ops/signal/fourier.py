@@ -7,7 +7,7 @@ from interp.ir.dims import Dim, unknown_dim
 from interp.ir.dtypes import INT64, Array, DType
 from interp.ir.errors import ShapeError
 from interp.ir.types import TensorType, Undetermined
-from interp.ops.arrays import array_module, widen
+from interp.ops.arrays import array_module, widen, zeros_like
 from interp.ops.gradients import Outputs
 from interp.ops.layout.base import all_known
 from interp.ops.layout.gather import Gather
@@ -77,9 +77,12 @@ class DFT(Operator):
 
     def eval(self, x: Array, length: Array | None = None, axis: Array | None = None) -> Array:
         along = _signal_axis(x.ndim, None if axis is None else TensorType.of(axis))
+        assert along is not None
         name = "i" * self.inverse + "r" * self.onesided + "fft"
         transform = getattr(array_module(x).fft, name)
         points = None if length is None else int(length.item())
+        if x.shape[along] == 0:  # Pad it here: NumPy's irfft would leave its result unwritten.
+            x = zeros_like(x, [1 if i == along else size for i, size in enumerate(x.shape)])
         return _parts(transform(_numbers(x), points, along), x.dtype)
 
     def grad(

@@ -141,7 +141,9 @@ class ConvTranspose(Convolution):
 
     def grad(
         self, out: Outputs, x: Tensor, w: Tensor, bias: Tensor | None = None
-    ) -> tuple[Tensor, ...]:
+    ) -> tuple[Tensor | None, ...]:
+        if 0 in x.shape:
+            return None, None, sum_by_channel(out.grad)
         window = tuple(axis.transposed() for axis in self.window(x.type, w.type))
         dy, attributes = prepared(out.grad, window)
         dx = Conv(group=self.group, **attributes)(dy, w)

@@ -8,6 +8,7 @@ import numpy as np
 from interp.ir.graph import Graph, with_subgraphs
 from interp.ir.types import TensorType
 from interp.ops.custom import CustomOperator
+from interp.ops.saved_function import SavedFunction
 from interp.shapes.infer import infer_graph
 
 _LEAST, _MOST = -14, 15
@@ -48,7 +49,7 @@ def needs_loss_scaling(graph: Graph) -> bool:
     """
     graphs = list(with_subgraphs(graph))
     ops = (node.op for each in graphs for node in each.nodes)
-    if any(isinstance(op, CustomOperator) and op.defines("grad") for op in ops):
+    if any(isinstance(op, CustomOperator | SavedFunction) and op.defines("grad") for op in ops):
         return False
     inferred = infer_graph(graph, [value.type for value in graph.inputs])
     types = (inferred.get(value, value.type) for each in graphs for value in each.values())
