@@ -93,7 +93,7 @@ def run(
         if trace:
             _trace(model.steps(feeds.data, outputs or None), document if as_json else None)
         with showing_compilation():
-            results = model.run(feeds.data, outputs or None)
+            results = model.run(feeds.data, outputs or None, timeout=timeout)
         if check_finite:
             _require_finite(
                 model, feeds.data, outputs or None, results, document if as_json else None

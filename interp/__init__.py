@@ -12,6 +12,7 @@ from interp.ir.errors import (
     ShapeError,
     UnsupportedError,
 )
+from interp.ir.memory import reporting_shortage as _reporting_shortage
 
 if TYPE_CHECKING:
     from interp import functions
@@ -89,10 +90,11 @@ if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         """Import on first use, so that `interp --help` starts at once."""
-        if name in ("backend", "functions", "onnxruntime"):
-            return import_module(f"interp.{name}")
-        if name in _HOMES:
-            return getattr(import_module(f"interp.{_HOMES[name]}"), name)
+        with _reporting_shortage(f"importing interp.{name}"):
+            if name in ("backend", "functions", "onnxruntime"):
+                return import_module(f"interp.{name}")
+            if name in _HOMES:
+                return getattr(import_module(f"interp.{_HOMES[name]}"), name)
         raise AttributeError(f"module 'interp' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

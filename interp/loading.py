@@ -12,6 +12,7 @@ from interp.hub import HUB_SCHEME, download
 from interp.ir.errors import Error, FormatError, ModelError
 from interp.ir.folding import folding_account
 from interp.ir.mapping import collecting_mapped_files
+from interp.ir.memory import reporting_shortage
 from interp.ir.source import Source
 from interp.model import Model
 from interp.tools.origin import Origin
@@ -23,6 +24,7 @@ PADDLE_RULES = ("auto", "classic", "current")
 _LFS_POINTER = b"version https://git-lfs"
 
 
+@reporting_shortage("loading the model")
 def load(
     source: str | os.PathLike[str] | bytes | onnx.ModelProto,
     device: str = "cpu",
@@ -62,12 +64,14 @@ def _read(source: object, folder: Path | None, paddle_rules: str) -> Source:
     try:
         format_name = format_of(_head(source)) if isinstance(source, Path | bytes) else "onnx"
         options = {"rules": paddle_rules} if format_name == "paddle" else {}
-        with folding_account(), collecting_mapped_files() as files:
+        with (
+            reporting_shortage("loading it"),
+            folding_account(),
+            collecting_mapped_files() as files,
+        ):
             result: Source = converter(format_name).read_model(source, folder, **options)
     except OSError as error:
         raise ModelError(f"{name}: cannot be read: {error.strerror}") from error
-    except MemoryError as error:
-        raise ModelError(f"{name}: needs more memory than there is") from error
     except Error as error:
         raise type(error)(f"{name}: {error}") from error
     return replace(result, files=files)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +17,7 @@ from interp.ir.dtypes import is_float
 from interp.ir.errors import InputError, ShapeError
 from interp.ir.graph import Graph, Value
 from interp.ir.mapping import MappedFiles
+from interp.ir.memory import is_out_of_memory, reporting_shortage, shortage
 from interp.ir.properties import cached_property
 from interp.ir.source import Source
 from interp.ir.types import Data, Type, type_of
@@ -27,6 +29,7 @@ from interp.runtime.eager import run_eagerly
 from interp.runtime.results import owned
 from interp.runtime.shortcuts import Shortcuts
 from interp.runtime.steering import SteeredPlans
+from interp.runtime.supervision import supervised
 from interp.shapes.infer import infer_graph
 from interp.tools.writing.saving import Saved, save_model
 
@@ -93,18 +96,22 @@ class Model:
 
         `inputs` may also replace any other value, and then only what is still needed runs.
         """
-        if timeout is not None:
-            with time_limit(timeout):
-                return self.run(inputs, outputs)
         names = outputs if outputs is None or type(outputs) is tuple else as_names(outputs)
+        if timeout is not None:
+            return self._run_within(timeout, inputs, names)
         if files := self.source.files:  # Without a context manager, which takes a microsecond.
             files.require_unchanged()
         try:
             return self._shortcuts.run(inputs, names) or self._run(inputs, names)
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise InputError(shortage("the run", error)) from error
+            raise
         finally:
             if files:
                 files.require_unchanged()
 
+    @reporting_shortage("the run", InputError)
     def steps(
         self, inputs: Mapping[str, object], outputs: Iterable[str] | None = None
     ) -> Iterator[Step]:
@@ -113,6 +120,7 @@ class Model:
 
         return _checked(steps(*self.prepared(inputs, outputs)), self.source.files)
 
+    @reporting_shortage("extracting a part")
     def extract(
         self, inputs: Iterable[str] | None = None, outputs: Iterable[str] | None = None
     ) -> Model:
@@ -143,10 +151,12 @@ class Model:
         """The values that `output_grads` names, and what `backward` gives, from one run."""
         return self._differentiate(inputs, output_grads, wrt, with_values=True)
 
+    @reporting_shortage("differentiating the model")
     def gradient(self, of: Iterable[str], wrt: Iterable[str] | None = None) -> Model:
         """A model that also takes `y@grad` for each `y` of `of`, and gives `of` and `x@grad`."""
         return self._gradient(as_names(of), self._wrt(wrt))[0]
 
+    @reporting_shortage("inferring shapes")
     def infer_shapes(self, inputs: Mapping[str, object] | None = None) -> dict[str, ValueInfo]:
         """The type of every value, without running the model.
 
@@ -156,6 +166,7 @@ class Model:
         with self.source.files.reading():
             return self._interface.infer_shapes(inputs)
 
+    @reporting_shortage("saving the model")
     def save(self, path: str | os.PathLike[str], *, external_data: bool | None = None) -> Saved:
         """Write the model as standard ONNX. By default, large weights go in a file beside it."""
         if not isinstance(path, str | os.PathLike) or "\0" in (name := os.fsdecode(path)):
@@ -185,6 +196,18 @@ class Model:
     def find(self, name: str) -> Value:
         """A value of the graph as loaded."""
         return self.names.find(name)
+
+    def _run_within(
+        self, seconds: float, inputs: Mapping[str, object], names: tuple[str, ...] | None
+    ) -> dict[str, Any]:
+        """A GPU's stream belongs to the calling thread, and a brief run is not worth another."""
+        with time_limit(seconds):
+            if self.settings.device != "cpu" or self._shortcuts.is_brief(inputs, names):
+                return self.run(inputs, names)
+            start = time.perf_counter()
+            results = supervised(lambda: self.run(inputs, names))
+            self._shortcuts.note_time(inputs, names, time.perf_counter() - start)
+            return results
 
     def _run(self, inputs: Mapping[str, object], names: tuple[str, ...] | None) -> dict[str, Any]:
         graph, types, plans = self._request(inputs, names := names and as_names(names))
@@ -224,6 +247,7 @@ class Model:
         runner_for = self.backend.node_runner
         return self.backend.run(lambda inputs: run_eagerly(graph, inputs, runner_for), data)
 
+    @reporting_shortage("the run", InputError)
     def _differentiate(
         self,
         inputs: Mapping[str, object],
@@ -275,7 +299,7 @@ class Model:
 def _checked(steps: Iterator[Step], files: MappedFiles) -> Iterator[Step]:
     """Yield the steps, for as long as the weights that they read are the model's."""
     while True:
-        with files.reading():
+        with files.reading(), reporting_shortage("the run", InputError):
             step = next(steps, None)
         if step is None:
             return

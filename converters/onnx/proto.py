@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, TypeVar
 from google.protobuf.message import DecodeError, Message
 
 from interp.ir.errors import FormatError, ModelError
+from interp.ir.memory import has_headroom
 
 _GENERATED = "onnx.onnx_ml_pb2"
 _Message = TypeVar("_Message", bound=Message)
@@ -45,6 +46,8 @@ def parse(message: _Message, data: bytes, what: str) -> _Message:
     except DecodeError as error:
         if "MaxDepth" in str(error):
             raise ModelError("passes protobuf's fixed limit on nesting: 32 subgraphs") from error
+        if "alloc" in str(error) or not has_headroom(len(data)):
+            raise MemoryError("protobuf cannot hold its contents") from error
         raise FormatError(f"is not {what}, or is cut short or damaged") from error
     return message
 

@@ -1,13 +1,15 @@
 """Ending a run that takes too long."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from numbers import Real
+from typing import TypeVar
 
 from interp.ir.errors import Error, InputError
 
+_Item = TypeVar("_Item")
 _PATIENCE = 100_000_000
 """The nanoseconds that native code may work before Python gets to see a signal."""
 
@@ -22,6 +24,16 @@ class RunTimeoutError(Error, TimeoutError):
 def watching(watch: Callable[[], float]) -> Iterator[None]:
     """Runs inside call `watch` now and then. It raises, or gives the seconds that they may take."""
     token = _watches.set((*_watches.get(), watch))
+    try:
+        yield
+    finally:
+        _watches.reset(token)
+
+
+@contextmanager
+def unwatched() -> Iterator[None]:
+    """Let the work inside finish, whatever the deadline."""
+    token = _watches.set(())
     try:
         yield
     finally:
@@ -49,4 +61,13 @@ def patience() -> int:
 
 
 def check_deadline() -> None:
-    patience()
+    """Raise if the run is to stop."""
+    for watch in _watches.get():
+        watch()
+
+
+def interruptible(items: Iterable[_Item]) -> Iterator[_Item]:
+    """Yield the items, and check the deadline before each."""
+    for item in items:
+        check_deadline()
+        yield item

@@ -5,15 +5,20 @@ import os
 import sys
 import threading
 import time
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, suppress
 from traceback import walk_stack
 from typing import Any
 from weakref import WeakSet
 
 _LONGEST_WAIT = 30
-"""The seconds that a fork waits for an import, which may itself wait for the forking thread."""
+"""The seconds that a fork waits for an import or a call, which may itself wait for the fork."""
+_POLL = 0.002
 
 _reopened: WeakSet[Any] = WeakSet()
+_gate = threading.RLock()
+_calling: list[int] = []
+"""The threads that are in `call_between_forks`."""
 _awaited: list[AbstractContextManager[Any]] = []
 _held: dict[int, ExitStack] = {}
 
@@ -29,17 +34,32 @@ def hold_across_forks(lock: AbstractContextManager[Any]) -> None:
     _awaited.append(lock)
 
 
-def _before_fork() -> None:
-    """Wait until no other thread holds an awaited lock, or imports a module for interp.
+def call_between_forks(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a function that no fork may overlap. Several threads can do so at once."""
+    thread = threading.get_ident()
+    try:
+        with _gate:
+            _calling.append(thread)
+        return function(*arguments)
+    finally:
+        with suppress(ValueError):
+            _calling.remove(thread)
 
+
+def quiesce() -> None:
+    """Wait until no other thread holds an awaited lock, makes such a call or imports for interp.
+
+    Then keep them from doing so, until this thread has forked.
     interp imports much on first use. A child that needed a module which was being imported at the
     fork would wait for that import for ever.
     """
     end = time.monotonic() + _LONGEST_WAIT
     while True:
         with ExitStack() as held:
-            for lock in _awaited:
+            for lock in (*_awaited, _gate):
                 held.enter_context(lock)
+            while _calling and time.monotonic() < end:
+                time.sleep(_POLL)
             if _other_threads_in_interp():
                 _imp.acquire_lock()  # No further import can begin.
                 held.callback(_imp.release_lock)
@@ -47,7 +67,7 @@ def _before_fork() -> None:
             if not is_importing or time.monotonic() > end:
                 _held[threading.get_ident()] = held.pop_all()
                 return
-        time.sleep(0.002)
+        time.sleep(_POLL)
 
 
 def _other_threads_in_interp() -> list[set[str]]:
@@ -66,9 +86,10 @@ def _release() -> None:
 
 def _in_child() -> None:
     _release()
+    _calling.clear()
     for lock in _reopened:
         lock._at_fork_reinit()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_parent=_release, after_in_child=_in_child)
+    os.register_at_fork(before=quiesce, after_in_parent=_release, after_in_child=_in_child)

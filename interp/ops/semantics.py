@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 import numpy as np
 
 from interp.ir.conditions import require_at_least
+from interp.ir.deadline import check_deadline
 from interp.ir.dims import Dim, Expr, intricacy, is_data_dependent, unknown_dim
 from interp.ir.dtypes import Array
 from interp.ir.errors import Error, InputError, ModelError, ShapeError
@@ -214,6 +215,7 @@ def _with_entries(result: TensorType, tracked: Array | None) -> TensorType:
 
 def evaluate(op: Operator, inputs: Sequence[Data], run_body: RunBody | None = None) -> list[Data]:
     """Run the definition on inputs that the shape rule is known to accept."""
+    check_deadline()
     try:
         with np.errstate(all="ignore"):
             results = op.eval(*inputs, run=run_body) if op.bodies else op.eval(*inputs)

@@ -8,8 +8,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from interp.ir.conditions import Condition, collecting_conditions
-from interp.ir.deadline import check_deadline
-from interp.ir.errors import Error, InputError
+from interp.ir.deadline import check_deadline, unwatched
+from interp.ir.errors import Error
 from interp.ir.forking import fork_safe_lock
 from interp.ir.graph import Graph, Node, Value
 from interp.ir.types import UNKNOWN, Data, TensorType, Type, bound_symbols, join, without_contents
@@ -46,11 +46,8 @@ class Plan:
         while stage:
             check_deadline()
             given = [known[value] for value in stage.passed]
-            try:
-                variant, runner, sizes = stage.bind(given, sizes)
-                known = dict(zip(variant.segment.results, runner(given), strict=True))
-            except MemoryError as error:
-                raise out_of_memory(error) from error
+            variant, runner, sizes = stage.bind(given, sizes)
+            known = dict(zip(variant.segment.results, runner(given), strict=True))
             for step in variant.frontier:
                 step.run(known)
             stage = variant.next
@@ -74,10 +71,6 @@ class Plan:
             steps += [*variant.segment.program.steps, *(step.info for step in variant.frontier)]
             stage = variant.next
         return steps
-
-
-def out_of_memory(error: MemoryError) -> InputError:
-    return InputError(f"the run needs more memory than there is: {error}")
 
 
 class _FrontierStep:
@@ -179,7 +172,8 @@ class _Stage:
             types = [self._fitter.fit(v, self._types[v], data, sizes) for v, data in pairs]
             variant = next((each for each in self._variants if each.serves(types, sizes)), None)
             if variant is None:
-                variant = self._plan(types, sizes)
+                with unwatched():  # Else runs with a short timeout would never get a plan.
+                    variant = self._plan(types, sizes)
                 self._variants.appendleft(variant)
         return _Binding(variant, variant.segment.program.bind(sizes), sizes)
 

@@ -9,9 +9,10 @@ from interp.ir.dtypes import Array
 from interp.ir.graph import Graph
 from interp.ir.types import Data
 from interp.runtime.backend import Runner
-from interp.runtime.plan import Plan, out_of_memory
+from interp.runtime.plan import Plan
 
 _CAPACITY = 64
+_BRIEF = 0.1
 
 
 class _Shortcut(NamedTuple):
@@ -20,6 +21,7 @@ class _Shortcut(NamedTuple):
     fixed: list[tuple[str, bytes]]
     """The inputs whose contents the runner was made for."""
     outputs: list[str]
+    is_brief: bool = False
 
 
 class Shortcuts:
@@ -28,17 +30,29 @@ class Shortcuts:
 
     def run(self, inputs: Any, outputs: Hashable) -> dict[str, Array] | None:
         """None if no call like this one has been learnt."""
+        if (shortcut := self._find(inputs, outputs)) is None:
+            return None
+        runner, passed, _, names, _ = shortcut
+        return dict(zip(names, runner([inputs[name] for name in passed])))  # noqa: B905
+
+    def is_brief(self, inputs: Any, outputs: Hashable) -> bool:
+        """Return whether `run` serves this call, and `note_time` was told that it is soon done."""
+        shortcut = self._find(inputs, outputs)
+        return shortcut is not None and shortcut.is_brief
+
+    def note_time(self, inputs: Any, outputs: Hashable, seconds: float) -> None:
+        if seconds < _BRIEF and (shortcut := self._find(inputs, outputs)):
+            self._known[_signature(inputs, outputs)] = shortcut._replace(is_brief=True)
+
+    def _find(self, inputs: Any, outputs: Hashable) -> _Shortcut | None:
         try:
-            runner, passed, fixed, names = self._known[_signature(inputs, outputs)]
+            shortcut = self._known[_signature(inputs, outputs)]
         except (AttributeError, KeyError, TypeError):
             return None
-        for name, contents in fixed:
+        for name, contents in shortcut.fixed:
             if inputs[name].tobytes() != contents:
                 return None
-        try:
-            return dict(zip(names, runner([inputs[name] for name in passed])))  # noqa: B905
-        except MemoryError as error:
-            raise out_of_memory(error) from error
+        return shortcut
 
     def learn(
         self,

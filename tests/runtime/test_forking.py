@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from models import digits
+from tests.cpu.processes import ROOT
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
@@ -85,11 +86,34 @@ threading.Thread(target=hold).start()
 reached.wait()
 in_a_child(llvm.get_process_triple)
 """
+_IN_BLAS = """
+from tests.cpu.sketch import text_model
+model = interp.load(text_model("double[n, n] x", "y = MatMul(x, x)"), optimize=False)
+signal.alarm(120)
+
+def square():
+    assert model.run({"x": np.ones((400, 400))})["y"][0, 0] == 400
+    reached.set()
+
+def repeat():
+    while True:
+        square()
+
+threading.Thread(target=repeat, daemon=True).start()
+for _ in range(5):
+    reached.clear()
+    reached.wait()
+    time.sleep(0.003)
+    in_a_child(square)
+os._exit(0)
+"""
 
 
 def _statuses_of_children(script, *arguments):
     command = [sys.executable, "-W", "ignore", "-c", _PRELUDE + script, *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=600, check=False)
+    done = subprocess.run(
+        command, cwd=ROOT, capture_output=True, text=True, timeout=600, check=False
+    )
     assert done.returncode == 0, done.stderr
     return done.stdout.split()
 
@@ -105,3 +129,8 @@ def test_a_fork_during_an_import_on_first_use(module):
 
 def test_a_fork_while_a_thread_is_in_llvm():
     assert _statuses_of_children(_IN_LLVM) == ["0"]
+
+
+def test_a_fork_while_blas_works_on_several_threads(monkeypatch):
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "2")
+    assert _statuses_of_children(_IN_BLAS) == ["0"] * 5

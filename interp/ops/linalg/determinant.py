@@ -6,6 +6,7 @@ from interp.ir.conditions import may_assume, require_equal
 from interp.ir.dtypes import FLOAT64, Array
 from interp.ir.types import TensorType, Undetermined
 from interp.ops.arrays import array_module
+from interp.ops.blas import call_blas, matmul
 from interp.ops.gradients import Outputs
 from interp.ops.layout.sizes import Range
 from interp.ops.operator import Operator
@@ -23,7 +24,7 @@ class Det(Operator):
         return x.with_shape(x.shape[:-2])
 
     def eval(self, x: Array) -> Array:
-        return np.linalg.det(x.astype(FLOAT64)).astype(x.dtype)
+        return call_blas(np.linalg.det, x.astype(FLOAT64)).astype(x.dtype)
 
     def grad(self, out: Outputs, x: Tensor) -> Tensor:
         return out.grad.unsqueeze(-2, -1) * Cofactors()(x)
@@ -42,11 +43,12 @@ class Cofactors(Operator):
     def eval(self, x: Array) -> Array:
         """Those of a diagonal matrix are the products of all its other elements."""
         finite = np.isfinite(wide := x.astype(FLOAT64)).all((-2, -1), keepdims=True)
-        left, diagonal, right = np.linalg.svd(np.where(finite, wide, 0))
+        left, diagonal, right = call_blas(np.linalg.svd, np.where(finite, wide, 0))
         itself = array_module(x).eye(x.shape[-1], dtype=bool)
         others = np.where(itself, 1, diagonal[..., None, :]).prod(-1)
-        sign = np.linalg.det(left @ right)[..., None, None]
-        return np.where(finite, sign * left * others[..., None, :] @ right, np.nan).astype(x.dtype)
+        sign = call_blas(np.linalg.det, matmul(left, right))[..., None, None]
+        cofactors = matmul(sign * left * others[..., None, :], right)
+        return np.where(finite, cofactors, np.nan).astype(x.dtype)
 
     def expand(self, x: Tensor) -> Tensor:
         """Determinants with row i replaced by the unit vector j. Plans skip this n⁵ work."""

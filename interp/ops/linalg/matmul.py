@@ -8,6 +8,7 @@ from interp.ir.dtypes import FLOAT64, INT64, Array, is_integer
 from interp.ir.errors import InputError, ShapeError
 from interp.ir.types import TensorType, show_shape
 from interp.ops.arrays import array_module, in_float32
+from interp.ops.blas import matmul
 from interp.ops.gradients import Outputs
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
@@ -43,7 +44,7 @@ class MatMul(Operator):
 
     @in_float32
     def eval(self, a: Array, b: Array) -> Array:
-        return np.matmul(a, b)
+        return matmul(a, b)
 
     def grad(self, out: Outputs, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
         dy, left, right = out.grad, a, b
@@ -115,7 +116,7 @@ class GroupedMatMul(Operator):
         y: Array = array_module(x).empty((*groups.shape, matrices.shape[2]), x.dtype)
         for group in np.unique(groups).tolist():
             rows, slots = np.nonzero(groups == group)
-            y[rows, slots] = x[rows] @ matrices[group]
+            y[rows, slots] = matmul(x[rows], matrices[group])
         return y if bias is None else y + bias[groups]
 
     def grad(

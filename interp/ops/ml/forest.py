@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
+from interp.ir.deadline import interruptible
 from interp.ir.dtypes import FLOAT64, Array
 from interp.ir.errors import ModelError
 
@@ -63,7 +64,7 @@ class Forest:
         """The scores before any averaging: the loop, which a backend may replace."""
         step = max(_PAIRS_AT_ONCE // len(self.roots), 1)
         result = np.empty((len(x), self.targets))
-        for start in range(0, len(x), step):
+        for start in interruptible(range(0, len(x), step)):
             leaves = self.leaves(x[start : start + step].astype(FLOAT64))
             result[start : start + step] = self._tally(leaves, aggregate)
         return result

@@ -8,6 +8,7 @@ from interp.ir.dtypes import FLOAT32, Array
 from interp.ir.errors import ModelError
 from interp.ir.properties import cached_property
 from interp.ir.types import TensorType
+from interp.ops.blas import matmul
 from interp.ops.gradients import Outputs
 from interp.ops.ml.base import ABSENT, Tabular, as_rows, rows_and_columns
 from interp.ops.ml.scores import PostTransform, both_sides, raw_gradient, transformed
@@ -37,7 +38,7 @@ class Linear(Tabular):
         self.table("intercepts", FLOAT32, 0, len(self.weights))
 
     def scores(self, x: Array) -> Array:
-        scores = as_rows(x) @ self.weights.T
+        scores = matmul(as_rows(x), self.weights.T)
         return scores + self.table("intercepts", FLOAT32) if self.intercepts.size else scores
 
     def grad(self, out: Outputs, x: Tensor) -> Tensor:

@@ -5,10 +5,12 @@ from typing import Literal
 
 import numpy as np
 
+from interp.ir.deadline import interruptible
 from interp.ir.dtypes import FLOAT32, FLOAT64, Array
 from interp.ir.errors import ModelError, UnsupportedError
 from interp.ir.properties import cached_property
 from interp.ir.types import TensorType
+from interp.ops.blas import matmul
 from interp.ops.elementwise.functions import Exp, Tanh
 from interp.ops.gradients import Outputs
 from interp.ops.ml.base import ABSENT, Tabular, as_rows
@@ -43,7 +45,7 @@ class Machine(Tabular):
         """Each row against each vector. Distances come from products, so they need float64."""
         x, vectors = as_rows(x).astype(FLOAT64), self.vectors.astype(FLOAT64)
         gamma, offset, degree = self.kernel_params.tolist() or (0, 0, 0)
-        products = x @ vectors.T
+        products = matmul(x, vectors.T)
         match self.kernel_type if self.support_vectors.size else "LINEAR":
             case "POLY":
                 return (gamma * products + offset) ** degree
@@ -96,7 +98,7 @@ class SVMRegressor(Machine):
 
     def eval(self, x: Array) -> Array:
         kernel = self.kernel(x)
-        y = (kernel @ self.coefficients[:, None] if self.n_supports else kernel) + self.rho
+        y = (matmul(kernel, self.coefficients[:, None]) if self.n_supports else kernel) + self.rho
         return transformed(np.where(y > 0, 1.0, -1.0) if self.one_class else y, self.post_transform)
 
     def grad(self, out: Outputs, x: Tensor) -> Tensor | None:
@@ -185,7 +187,9 @@ class SVMClassifier(Machine):
         classes = len(self.labels)
         coefficients = self.coefficients.reshape(classes - 1, len(self.vectors))
         edges = pairwise([0, *np.cumsum(self.vectors_per_class)])
-        shares = np.stack([kernel[:, a:b] @ coefficients[:, a:b].T for a, b in edges], axis=1)
+        shares = np.stack(
+            [matmul(kernel[:, a:b], coefficients[:, a:b].T) for a, b in edges], axis=1
+        )
         first, second = np.triu_indices(classes, 1)
         return shares[:, first, second - 1] + shares[:, second, first] + self.rho
 
@@ -212,7 +216,7 @@ def _coupled(beats: Array) -> Array:
         unsettled = abs(_residuals(q, p)).max(axis=1) >= _TOLERANCE / classes
         if not unsettled.any():
             break
-        for i in range(classes):
+        for i in interruptible(range(classes)):
             p[:, i] -= unsettled * _residuals(q, p)[:, i] / q[:, i, i]
             p /= p.sum(axis=1, keepdims=True)
     return p

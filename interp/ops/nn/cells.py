@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from interp.ir.types import TensorType
+from interp.ops.blas import matmul
 from interp.ops.control.tracing import Numbers
 from interp.ops.nn.recurrence import Cell, Recurrence
 from interp.ops.registry import operator
@@ -23,7 +24,7 @@ class RNN(Recurrence):
         self, projected: Numbers, states: Sequence[Numbers], cell: Cell[Numbers]
     ) -> list[Numbers]:
         (f,), (hidden,) = cell.activations, states
-        return [f(projected + hidden @ cell.weights + cell.bias, self.clip)]
+        return [f(projected + matmul(hidden, cell.weights) + cell.bias, self.clip)]
 
 
 @operator
@@ -40,13 +41,13 @@ class GRU(Recurrence):
     ) -> list[Numbers]:
         (f, g), (hidden,) = cell.activations, states
         split = 2 * hidden.shape[1]
-        gated = projected[:, :split] + hidden @ cell.weights[:, :split] + cell.bias[:split]
+        gated = projected[:, :split] + matmul(hidden, cell.weights[:, :split]) + cell.bias[:split]
         update, reset = _by_gate(f(gated, self.clip), 2)
         weights, bias = cell.weights[:, split:], cell.bias[split:]
         if self.linear_before_reset:
-            recalled = reset * (hidden @ weights + bias)
+            recalled = reset * (matmul(hidden, weights) + bias)
         else:
-            recalled = (reset * hidden) @ weights + bias
+            recalled = matmul(reset * hidden, weights) + bias
         candidate = g(projected[:, split:] + recalled, self.clip)
         return [(1 - update) * candidate + update * hidden]
 
@@ -87,7 +88,7 @@ class LSTM(Recurrence):
         self, projected: Numbers, states: Sequence[Numbers], cell: Cell[Numbers]
     ) -> list[Numbers]:
         (f, g, h), (hidden, memory) = cell.activations, states
-        sums = _by_gate(projected + hidden @ cell.weights + cell.bias, 4)
+        sums = _by_gate(projected + matmul(hidden, cell.weights) + cell.bias, 4)
 
         def gate(index: int, seen: Numbers) -> Numbers:
             if cell.peepholes is None:

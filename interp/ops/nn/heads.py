@@ -7,6 +7,7 @@ from interp.ir.dims import Dim, Expr, Shape
 from interp.ir.dtypes import Array
 from interp.ir.errors import ModelError, ShapeError
 from interp.ir.types import TensorType, show_shape
+from interp.ops.blas import matmul
 from interp.ops.layout.sizes import Range
 from interp.ops.nn.attention_scores import Masks, Stages
 from interp.ops.nn.dot_product import DotProductAttention
@@ -73,7 +74,7 @@ def grouped_matmul(a: _Operand, b: _Operand) -> _Operand:
     """`a @ b`, where each head of `b` serves a run of the heads of `a`."""
     batch, heads, rows, inner = a.shape
     stacked = a.reshape(batch, b.shape[1], heads // b.shape[1] * rows, inner)
-    return (stacked @ b).reshape(batch, heads, rows, b.shape[3])
+    return matmul(stacked, b).reshape(batch, heads, rows, b.shape[3])
 
 
 def grouped_stages(core: DotProductAttention, q: Tensor, k: Tensor, masks: Masks[Tensor]) -> Stages:

@@ -10,6 +10,7 @@ from interp.ir.dtypes import Array
 from interp.ir.errors import ModelError, ShapeError
 from interp.ir.types import TensorType
 from interp.ops.arrays import array_module, widen
+from interp.ops.blas import matmul
 from interp.ops.control.tracing import Numbers, deferred, scanned
 from interp.ops.elementwise.functions import Exp
 from interp.ops.nn.heads import default_scale, head_size, settled_scale
@@ -116,7 +117,7 @@ class LinearAttention(Operator):
         for t in range(length):
             gates = (None if gate is None else gate[:, t] for gate in (kept, rates))
             state = _updated(state, k[:, t, :, None, :], v[:, t, :, None, :], *gates)
-            read[:, t] = q[:, t] @ state
+            read[:, t] = matmul(q[:, t], state)
             if self.outputs > 2:
                 states[:, t] = state
         read *= self.scale or default_scale(size)
@@ -164,7 +165,7 @@ def _updated(
     """The state after a token, whose key and value are rows."""
     if kept is not None:
         state = state * kept
-    update = value if rate is None else rate * (value - key @ state)
+    update = value if rate is None else rate * (value - matmul(key, state))
     return state + key.swapaxes(2, 3) * update
 
 

@@ -11,6 +11,7 @@ from interp.ir.dtypes import INT64, Array
 from interp.ir.errors import InputError, ModelError
 from interp.ir.types import TensorType
 from interp.ops.arrays import array_module, in_float32
+from interp.ops.blas import matmul
 from interp.ops.control.tracing import Numbers, deferred, scanned
 from interp.ops.layout.gather import ReverseSequence
 from interp.ops.layout.sizes import Range
@@ -131,7 +132,7 @@ class Recurrence(Operator):
         starts = [zeros if state is None else state.swapaxes(0, self.layout) for state in initial]
         rows, passes = x.reshape(steps * batch, size), []
         for d in range(directions):
-            projected = (rows @ w[d].T + bias[d, :width]).reshape(steps, batch, width)
+            projected = (matmul(rows, w[d].T) + bias[d, :width]).reshape(steps, batch, width)
             peephole = None if peepholes is None else peepholes[d]
             cell = Cell(r[d].T, bias[d, width:], peephole, self.activations_of(d))
             backwards = self.runs_backwards(d)

@@ -9,6 +9,7 @@ from interp.ir.dims import Dim, Shape, product
 from interp.ir.dtypes import INT64, Array
 from interp.ir.types import TensorType
 from interp.ops.arrays import array_module, in_float32
+from interp.ops.blas import matmul
 from interp.ops.control.tracing import Numbers
 from interp.ops.gradients import Outputs
 from interp.ops.registry import operator
@@ -55,7 +56,7 @@ class Convolution(Windowed):
         batch, places = columns.shape[0], columns.shape[len(w.shape) :]
         filters, depth = w.shape[0], math.prod(w.shape[1:])
         matrices = w.reshape(self.group, filters // self.group, depth)
-        y = matrices @ columns.reshape(batch, self.group, depth, math.prod(places))
+        y = matmul(matrices, columns.reshape(batch, self.group, depth, math.prod(places)))
         return y.reshape(batch, filters, *places)
 
 
@@ -135,7 +136,7 @@ class ConvTranspose(Convolution):
         window = self.window(TensorType.of(x), TensorType.of(w))
         depth = len(w) // self.group
         matrices = w.reshape(self.group, depth, math.prod(w.shape[1:])).swapaxes(1, 2)
-        columns = matrices @ x.reshape(len(x), self.group, depth, math.prod(x.shape[2:]))
+        columns = matmul(matrices, x.reshape(len(x), self.group, depth, math.prod(x.shape[2:])))
         columns = columns.reshape(len(x), w.shape[1] * self.group, *w.shape[2:], *x.shape[2:])
         return add_bias(fold(columns, tuple(axis.transposed() for axis in window)), bias)
 
@@ -176,7 +177,7 @@ class ConvWeightGradient(Convolution):
             band = dy[:, :, rows].reshape(len(x), self.group, each, places)
             seen = columns.reshape(len(x), self.group, depth, places)
             for image in range(len(x)):  # One product for the batch would hold a dw per image.
-                dw += band[image] @ seen[image].swapaxes(1, 2)
+                dw += matmul(band[image], seen[image].swapaxes(1, 2))
         return dw.reshape(shape)
 
     def expand(self, x: Tensor, dy: Tensor, w_shape: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from interp.ir.conditions import require_at_least
+from interp.ir.deadline import interruptible
 from interp.ir.dims import Dim, Shape, ceil_div, maximum, minimum
 from interp.ir.dtypes import Array
 from interp.ir.errors import ShapeError
@@ -38,7 +39,7 @@ class Axis(NamedTuple):
 
     def taps(self: Any) -> Iterator[tuple[int, slice, slice]]:
         """For concrete sizes: each tap, the windows in which it meets the input, and where."""
-        for tap in self._likely_taps():
+        for tap in interruptible(self._likely_taps()):
             offset = tap * self.dilation - self.before
             first = max(0, -(offset // self.stride))
             last = min(self.count - 1, (self.size - 1 - offset) // self.stride)
@@ -154,4 +155,5 @@ def fold(columns: Array, window: Window) -> Array:
 
 def _taps(window: Window) -> Iterator[Iterator[tuple[Any, ...]]]:
     """`Axis.taps` for all axes together."""
-    return (zip(*taps, strict=True) for taps in product(*(axis.taps() for axis in window)))
+    combinations = interruptible(product(*(axis.taps() for axis in window)))
+    return (zip(*taps, strict=True) for taps in combinations)

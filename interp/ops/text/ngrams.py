@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from interp.ir.deadline import interruptible
 from interp.ir.dtypes import FLOAT32, INT64, STRING, Array
 from interp.ir.errors import ModelError, ShapeError
 from interp.ir.properties import cached_property
@@ -86,7 +87,7 @@ class TfIdfVectorizer(Tabular):
         counts = np.zeros((len(tokens), len(self.column_weights)), FLOAT32)
         first = 0
         for length, grams in enumerate(self.grams, start=1):
-            for windows in self._windows(tokens, length):
+            for windows in interruptible(self._windows(tokens, length)):
                 found = grams.find(_as_keys(windows))
                 hits = np.nonzero(found >= 0)
                 np.add.at(counts, (hits[0], self.columns[first + found[hits]]), 1)

@@ -11,6 +11,7 @@ from interp.ir.dtypes import INT64, Array
 from interp.ir.errors import ShapeError
 from interp.ir.types import TensorType
 from interp.ops.arrays import array_module, in_float32, widen
+from interp.ops.blas import matmul
 from interp.ops.control.tracing import Numbers, deferred
 from interp.ops.gradients import Outputs
 from interp.ops.operator import Operator
@@ -128,7 +129,7 @@ class AffineGrid(Operator):
         xp, sizes = array_module(theta), size.tolist()[2:]
         lines = [(2 * xp.arange(n) + 1 - n) / max(n - self.align_corners, 1) for n in sizes]
         points = np.stack([*xp.meshgrid(*lines, indexing="ij")[::-1], xp.ones(sizes)], -1)
-        moved = points.reshape(-1, len(sizes) + 1) @ theta.swapaxes(1, 2)
+        moved = matmul(points.reshape(-1, len(sizes) + 1), theta.swapaxes(1, 2))
         return moved.reshape(len(theta), *sizes, len(sizes)).astype(theta.dtype)
 
     def grad(self, out: Outputs, theta: Tensor, size: Tensor) -> Tensor:

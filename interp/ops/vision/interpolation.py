@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from interp.ir.deadline import interruptible
 from interp.ir.dtypes import FLOAT64, INT64, Array, DType, finite_range, is_integer
 from interp.ir.types import TensorType
 from interp.ops.arrays import array_module, widen, zeros_like
@@ -97,7 +98,7 @@ def blend(x: Array, taps: Sequence[Taps]) -> Array:
     """`pick` every combination of the axes' taps, and sum them by the products of the weights."""
     by_tap = (zip(*(np.moveaxis(part, -1, 0) for part in axis), strict=True) for axis in taps)
     total = array_module(x).zeros((), x.dtype)
-    for corner in product(*by_tap):
+    for corner in interruptible(product(*by_tap)):
         indices, weights = zip(*corner, strict=True)
         total = total + pick(x, indices) * reduce(np.multiply, weights)[:, None]
     return total

@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from interp.ir.conditions import require_at_least
+from interp.ir.deadline import interruptible
 from interp.ir.dims import Dim
 from interp.ir.dtypes import FLOAT32, INT64, Array
 from interp.ir.errors import InputError, ShapeError
@@ -95,7 +96,7 @@ class RoiAlign(Operator):
         bins = (self.output_height, self.output_width)
         y = np.zeros((len(rois), x.shape[1], *bins), x.dtype)
         regions = _checked_regions(rois * self.spatial_scale, images, len(x))
-        for result, (image, spans) in zip(y, regions, strict=True):
+        for result, (image, spans) in interruptible(zip(y, regions, strict=True)):
             rows, columns = map(self._taps, spans, bins, x.shape[2:])
             if rows.indices.size and columns.indices.size:
                 left, right = columns.indices.min(), columns.indices.max()
@@ -192,7 +193,7 @@ class MaxRoiPool(Operator):
         regions = _checked_regions(
             np.trunc(corners + np.copysign(0.5, corners)), rois[:, 0], len(x)
         )
-        for result, (image, spans) in zip(y, regions, strict=True):
+        for result, (image, spans) in interruptible(zip(y, regions, strict=True)):
             (rows, tall), (columns, wide) = map(_bins, spans, self.pooled_shape, x.shape[2:])
             greatest = x[image].take(rows, 1).max(1).take(columns, 2).max(2)
             np.copyto(result, greatest, where=tall[:, None] & wide)

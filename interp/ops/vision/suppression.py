@@ -4,6 +4,7 @@ from typing import Literal
 
 import numpy as np
 
+from interp.ir.deadline import check_deadline
 from interp.ir.dims import unknown_dim
 from interp.ir.dtypes import INT64, Array
 from interp.ir.errors import InputError
@@ -94,6 +95,7 @@ class NonMaxSuppression(Operator):
 def _survivors(corners: Array, ranked: Array, most: int, threshold: float) -> list[int]:
     kept: list[int] = []
     while ranked.size and len(kept) < most:
+        check_deadline()
         kept.append(ranked[0])
         overlaps = _intersection_over_union(corners[:, ranked[:1]], corners[:, ranked[1:]])
         ranked = ranked[1:][~(overlaps > threshold)]  # Two empty boxes give NaN, and both stay.

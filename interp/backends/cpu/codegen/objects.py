@@ -12,6 +12,7 @@ import llvmlite.binding as llvm
 
 from interp.backends.cpu.target import Target
 from interp.ir.forking import hold_across_forks
+from interp.ir.memory import require_headroom
 from interp.runtime.code_cache import cached_code
 from interp.runtime.progress import report_compiling
 
@@ -26,6 +27,9 @@ class Compilable(Protocol):
 
     def llvm_ir(self, target: Target, symbol: str) -> str: ...
 
+
+_COMPILER_BYTES, _LINKER_BYTES = 48 << 20, 8 << 20
+"""LLVM aborts if an allocation fails. It needs less than this for any one kernel."""
 
 _addresses: dict[tuple[Compilable, Target], int] = {}
 _compiling = threading.RLock()
@@ -46,6 +50,7 @@ def address_of(function: Compilable, target: Target) -> int:
 
 def _compile(function: Compilable, target: Target, symbol: str) -> bytes:
     report_compiling(function.name)
+    require_headroom(_COMPILER_BYTES, "compile a kernel")
     return object_code(function, target, symbol)
 
 
@@ -85,6 +90,7 @@ def _engine() -> Any:
 
 
 def _load(code: bytes, symbol: str) -> int:
+    require_headroom(_LINKER_BYTES, "load a kernel")
     engine = _engine()
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()

@@ -39,6 +39,9 @@ class Unrolling(NamedTuple):
     """As [directions, steps, batch, hidden]: the result, the two states, which change in place, the
     projected input, the recurrent bias, the peepholes and the packed weights."""
     row_blocks: Size
+    directions: Size
+    round_steps: Size
+    """The time steps of one task. The next round of tasks goes on, so that a run can stop."""
     lengths: Words
     is_reversed: Size
     recall: Recall
@@ -52,7 +55,8 @@ class Unrolling(NamedTuple):
 @kernel
 def recurrence(u: Unrolling, task: int, scratch: int) -> int:
     grid, recall, at = u.grid, u.recall, stack()
-    direction, row_block = divmod(task, u.row_blocks)
+    round_, within = divmod(task, u.directions * u.row_blocks)
+    direction, row_block = divmod(within, u.row_blocks)
     top, bottom = share(grid.rows, u.row_blocks, row_block)
     steps, reset, last = grid.outer_extents[1], u.resets[direction], recall.gates - 1
     for row in range(top, bottom):
@@ -62,7 +66,7 @@ def recurrence(u: Unrolling, task: int, scratch: int) -> int:
             locate(grid, direction * steps, row, 0, at)
             _clear(at[_HIDDEN], grid.columns)
             _clear(at[_MEMORY], grid.columns)
-    for count in range(steps):
+    for count in range(round_ * u.round_steps, min((round_ + 1) * u.round_steps, steps)):
         step = steps - 1 - count if direction == 1 or u.is_reversed else count
         matrix = direction * steps + step
         locate(grid, matrix, top, 0, at)

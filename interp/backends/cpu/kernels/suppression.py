@@ -14,11 +14,18 @@ from interp.backends.cpu.codegen.kernel import (
     kernel,
 )
 
+UNSTARTED, FINISHED = -1, -2
+_LEAST_WORK = 1 << 21
+"""A call of the kernel compares about this many boxes, and more if the heap is dear to build."""
+_WORK_PER_BOX, _WORK_PER_CANDIDATE = 16, 32
+
 
 class Suppression(NamedTuple):
     kept: Words
     """Receives the survivors, as [images, classes, most]."""
     counts: Words
+    latest: Words
+    """For each task the last box that it looked at, `UNSTARTED` or `FINISHED`."""
     corners: Address
     """As float32 [images, boxes, 4]: the two least coordinates, then the two greatest."""
     scores: Address
@@ -32,19 +39,26 @@ class Suppression(NamedTuple):
 
 @kernel
 def suppress(s: Suppression, task: int, scratch: int) -> int:
-    """Candidates wait in a heap, in scratch memory, since few of them may ever be looked at."""
+    """Candidates wait in a heap, in scratch memory, since few of them may ever be looked at.
+
+    The work is quadratic, so a call does only a part of it, and the next goes on from `latest`.
+    """
+    latest = s.latest[task]
+    if latest == FINISHED:
+        return 0
     corners = elements(s.corners + 16 * s.boxes * (task // s.classes), np.float32)
     scores = elements(s.scores + 4 * s.boxes * task, np.float32)
     eligible = elements(s.eligible + s.boxes * task, np.uint8)
     heap, waiting = elements(scratch, np.int64), 0
     for box in range(s.boxes):
         heap[waiting] = box
-        waiting += eligible[box] != 0
+        waiting += eligible[box] != 0 and (latest == UNSTARTED or _precedes(scores, latest, box))
     for place in range(waiting // 2 - 1, -1, -1):
         _sink(heap, waiting, scores, place, heap[place])
-    first, count = task * s.most, 0
-    while waiting and count < s.most:
+    first, count, work = task * s.most, s.counts[task], _LEAST_WORK + _WORK_PER_BOX * s.boxes
+    while waiting and count < s.most and work > 0:
         box, waiting = heap[0], waiting - 1
+        latest, work = box, work - count - _WORK_PER_CANDIDATE
         _sink(heap, waiting, scores, 0, heap[waiting])
         for rival in range(first, first + count):
             if _overlap(corners, 4 * s.kept[rival], 4 * box) > s.threshold[0]:
@@ -52,7 +66,7 @@ def suppress(s: Suppression, task: int, scratch: int) -> int:
         else:
             s.kept[first + count] = box
             count += 1
-    s.counts[task] = count
+    s.counts[task], s.latest[task] = count, latest if waiting and count < s.most else FINISHED
     return 0
 
 

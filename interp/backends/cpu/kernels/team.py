@@ -50,8 +50,9 @@ _SHORT_WAVE = 10_000_000
 STAMP, AT_STEP, AT_TASK, STATUS, STARTED = range(5)
 HEAD_WORDS = 8
 """A table starts with its stamp and its progress. Then come the steps."""
-KERNEL, ARGUMENTS, TASKS, ENDED = range(4)
-STEP_WORDS = 4
+KERNEL, ARGUMENTS, TASKS, ROUND, ENDED = range(5)
+"""A step whose `ROUND` is not 0 finishes each round of so many tasks before it begins the next."""
+STEP_WORDS = 5
 DONE, PAUSED, FAILED = range(3)
 
 
@@ -104,6 +105,8 @@ def run_steps(run: Run, call_address: int, arena: int) -> int:
     while index < run.steps and status == 0 and now <= pause_at:
         step = elements(address(table) + 8 * (HEAD_WORDS + STEP_WORDS * index), np.int64)
         tasks, began = min(step[TASKS] - first, wave), now
+        if step[ROUND]:
+            tasks = min(tasks, step[ROUND] - first % step[ROUND])
         if threads > 1 and step[TASKS] > 1:  # Counting a task as done fences its streamed stores.
             status = _share_out(run.team, address(step), first, tasks, min(threads, tasks))
         else:

@@ -13,6 +13,7 @@ from interp.backends.cpu.launches.weights import Packed, pack_constant, pack_in_
 from interp.backends.cpu.routines.gates import Gates, GruGates, GruReset, LstmGates, RnnGates
 from interp.backends.cpu.routines.tiles import ProductTile
 from interp.backends.cpu.rule import rule
+from interp.backends.cpu.steps import derive
 from interp.backends.cpu.target import TILE_ROWS
 from interp.ir.dims import Dim, ceil_div, evaluate, maximum, minimum
 from interp.ir.dtypes import FLOAT32, INT32, INT64, DType
@@ -23,6 +24,10 @@ from interp.lowering.view import View
 from interp.ops.nn.cells import GRU, LSTM
 from interp.ops.nn.recurrence import Recurrence
 from interp.runtime.backend import Sizes
+
+_WEIGHTS_PER_TASK = 1 << 26
+"""A task multiplies its rows by about this many weights, which takes some milliseconds."""
+_MOST_STEPS_PER_TASK = 4096
 
 
 def _is_supported(node: Node) -> bool:
@@ -58,11 +63,15 @@ def _recurrence(build: Builder, node: Node) -> list[View]:
     row_blocks = maximum(
         ceil_div(batch, TILE_ROWS), minimum(batch, build.machine.threads // op.directions)
     )
+    lanes = directions * row_blocks
+    round_steps, tasks = derive(_rounds, 2, steps, op.gates * hidden * hidden, lanes)
     recall = _recall(build, weights, op.gates, hidden)
     routines = [_routines(op, d, has_peepholes=bool(peepholes)) for d in range(op.directions)]
     arguments = Unrolling(
         grid_of([view.narrowed(-1, 0, 1).broadcast(shape) for view in operands]),
         row_blocks,
+        directions,
+        round_steps,
         _filled(build, lengths, INT64, (batch,), steps),
         op.direction == "reverse",
         recall,
@@ -74,8 +83,14 @@ def _recurrence(build: Builder, node: Node) -> list[View]:
         return f"the sequence length {index_of(status)} is outside [0, {evaluate(steps, sizes)}]"
 
     scratch = TILE_ROWS * recall.row_pitch
-    build.launch(recurrence, arguments, directions * row_blocks, scratch=scratch, explain=explain)
+    build.launch(recurrence, arguments, tasks, scratch=scratch, explain=explain, round=lanes)
     return [view.moved(-2, 0) if op.layout else view for view in (y.moved(0, 1), *states)]
+
+
+def _rounds(steps: int, weights: int, lanes: int) -> tuple[int, int]:
+    """Return the time steps of a task, and the number of tasks."""
+    round_steps = min(1 + _WEIGHTS_PER_TASK // (weights + 1), _MOST_STEPS_PER_TASK)
+    return round_steps, lanes * max(-(-steps // round_steps), 1)
 
 
 def _filled(

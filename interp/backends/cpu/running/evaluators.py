@@ -10,7 +10,7 @@ from interp.backends.cpu.codegen.kernel import Kernel
 from interp.backends.cpu.codegen.objects import address_of
 from interp.backends.cpu.kernels.forest import NODE, PAIRS, SCRATCH_BYTES, Voting, forest
 from interp.backends.cpu.kernels.grid import ceil_div
-from interp.backends.cpu.kernels.suppression import Suppression, suppress
+from interp.backends.cpu.kernels.suppression import FINISHED, UNSTARTED, Suppression, suppress
 from interp.backends.cpu.kernels.team import ARGUMENTS, HEAD_WORDS, STEP_WORDS
 from interp.backends.cpu.running.dispatch import Dispatch
 from interp.backends.cpu.running.machine import Machine
@@ -38,7 +38,7 @@ def _launch(
     first, threads = HEAD_WORDS + STEP_WORDS, max(min(machine.threads, tasks), 1)
     blocks = np.array([8 * (first + len(arguments)), *[scratch] * threads], INT64)
     layout = machine.lay_out(blocks, np.arange(len(blocks)))
-    step = address_of(kernel, machine.target), layout.offsets[0] + 8 * first, tasks, 0
+    step = address_of(kernel, machine.target), layout.offsets[0] + 8 * first, tasks, 0, 0
     arrays = {first + i: x for i, x in enumerate(arguments) if isinstance(x, np.ndarray)}
     own = [0 if isinstance(x, np.ndarray) else x for x in arguments]
     words = np.array([*[0] * HEAD_WORDS, *step, *own], INT64)
@@ -46,8 +46,10 @@ def _launch(
     in_arrays = np.array([(position, i) for i, position in enumerate(arrays)], INT64)
     dispatch = Dispatch(machine.target, threads, layout, 1, words, in_arena, in_arrays, len(arrays))
     arena = machine.borrow_arena(layout)
-    dispatch(arena, [dense_array(x) for x in arrays.values()])
-    machine.return_arena(arena)
+    try:
+        dispatch(arena, [dense_array(x) for x in arrays.values()])
+    finally:
+        machine.return_arena(arena)
 
 
 class _NativeSuppression(NonMaxSuppression):
@@ -62,10 +64,12 @@ class _NativeSuppression(NonMaxSuppression):
             return super().select(corners, scores, eligible, most, overlap)
         images, classes, boxes = scores.shape
         most = min(max(most, 0), boxes)
-        kept, counts = np.empty((images, classes, most), INT64), np.empty((images, classes), INT64)
-        inputs = corners.swapaxes(1, 2), scores, eligible, np.array(overlap, FLOAT32)
-        arguments = Suppression(kept, counts, *inputs, classes, boxes, most)
-        _launch(self.machine, suppress, arguments, counts.size, scratch=8 * boxes)
+        kept = np.empty((images, classes, most), INT64)
+        counts, latest = np.zeros((images, classes), INT64), np.full(images * classes, UNSTARTED)
+        inputs = dense_array(corners.swapaxes(1, 2)), scores, eligible, np.array(overlap, FLOAT32)
+        arguments = Suppression(kept, counts, latest, *inputs, classes, boxes, most)
+        while (latest != FINISHED).any():
+            _launch(self.machine, suppress, arguments, counts.size, scratch=8 * boxes)
         image, kind, rank = np.nonzero(np.arange(counts.max(initial=0)) < counts[..., None])
         return np.stack([image, kind, kept[image, kind, rank]], axis=1)
 

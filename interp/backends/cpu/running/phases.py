@@ -12,7 +12,6 @@ from interp.backends.cpu.running.arena import Arena
 from interp.backends.cpu.running.dispatch import Dispatch
 from interp.backends.cpu.running.memory import dense_array
 from interp.backends.cpu.running.table import Table, evaluate_quantity
-from interp.ir.deadline import check_deadline
 from interp.ir.dtypes import DType
 from interp.ir.errors import Error, InputError, ShapeError
 from interp.ir.types import Data
@@ -75,7 +74,6 @@ class Definition(NamedTuple):
     outputs: list[Spot]
 
     def run(self, objects: list[Data], arena: Arena) -> None:
-        check_deadline()
         try:
             inputs = [spot and spot.read(objects, arena) for spot in self.inputs]
             for spot, result in zip(self.outputs, evaluate(self.step.op, inputs), strict=False):

@@ -16,6 +16,7 @@ from interp.backends.cpu.kernels.team import CURSORS, LINE, MAX_THREADS, Team, s
 from interp.backends.cpu.running.memory import aligned_bytes
 from interp.backends.cpu.target import Target
 from interp.ir.forking import fork_safe_lock
+from interp.runtime.supervision import start_thread
 
 _Entry = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
 
@@ -69,10 +70,8 @@ class Pool:
             while len(self._alarms) < workers:
                 self._alarms.append(threading.Lock())
                 arguments = native_loop, len(self._alarms), self._alarms[-1]
-                worker = threading.Thread(None, self._serve, "interp worker", arguments)
-                worker.daemon = True
-                with suppress(RuntimeError):  # The others take over from one that cannot start.
-                    worker.start()
+                # The others take over from one that cannot start.
+                start_thread("interp worker", self._serve, *arguments)
 
     def _serve(self, native_loop: Any, thread: int, alarm: threading.Lock) -> None:
         team = (ctypes.c_int64 * len(self.team))(*self.team)

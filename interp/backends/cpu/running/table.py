@@ -42,7 +42,10 @@ class Table:
         sized: list[tuple[int, int]] = []
         based: list[tuple[int, Buffer]] = []
         inner: list[int] = []
-        head = [*[0] * HEAD_WORDS, *((s.address, [s.arguments], s.tasks, 0) for s in steps)]
+        head = [
+            *[0] * HEAD_WORDS,
+            *((s.address, [s.arguments], s.tasks, s.round, 0) for s in steps),
+        ]
         blocks: deque[tuple[int | None, list[Any]]] = deque([(None, head)])
         while blocks:
             pointer, block = blocks.popleft()

@@ -24,6 +24,7 @@ from interp.ir.dtypes import FLOAT32, Array
 from interp.ir.graph import Node
 from interp.lowering.joins import channels_last
 from interp.lowering.view import Buffer, View
+from interp.ops.blas import call_blas
 from interp.ops.spatial.window import Axis
 
 _CHUNK_WEIGHTS = 1 << 13
@@ -131,7 +132,7 @@ def _transformed(build: Builder, weights: Any, work: Work) -> View:
             by_tap = part.reshape(-1, width, work.channels, to_points.shape[1]).transpose(
                 3, 0, 2, 1
             )
-            np.matmul(to_points, by_tap.reshape(len(by_tap), -1), out=chunk)
+            call_blas(np.matmul, to_points, by_tap.reshape(len(by_tap), -1), chunk)
         return packed
 
     packed = build.machine.packed(weights, work, make)
