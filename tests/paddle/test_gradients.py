@@ -161,3 +161,16 @@ def test_the_gradient_of_a_sum_needs_neither_x_nor_out():
 def test_a_gradient_operator_that_cannot_run_is_refused(operator, feeds, message):
     with pytest.raises(interp.Error, match=message):
         load(operator, feeds, "X@GRAD").run(feeds)
+
+
+@pytest.mark.parametrize(("mode", "factor"), [("upscale_in_train", 2), ("downgrade_in_infer", 1)])
+def test_dropout_keeps_its_seed_and_its_gradient_reads_its_mask(mode, factor):
+    settings = {"dropout_implementation": mode, "dropout_prob": 0.5, "fix_seed": True, "seed": 3}
+    feeds = {"X": np.ones(64, np.float32)}
+    model = load("dropout", feeds, "Out Mask", **settings)
+    y, mask = model.run(feeds).values()
+    assert 0 < mask.sum() < 64
+    assert_close([y, model.run(feeds)["Out"]], [f32(mask * factor)] * 2)
+    given = {"Mask": mask, "Out@GRAD": feeds["X"]}
+    backward = load("dropout_grad", given, "X@GRAD", **settings | {"fix_seed": False})
+    assert_close(backward.run(given)["X@GRAD"], y)

@@ -3,8 +3,10 @@
 from collections.abc import Collection, Mapping, Sequence
 
 from interp.ir.graph import Graph
+from interp.ops.control.lookups import LookupGradient, lookups_of
 from interp.ops.control.subgraphs import inlined
 from interp.ops.gradients import Differentiate, passes_gradients
+from interp.ops.layout.gather import Gather
 from interp.ops.tensor import Tensor
 from interp.ops.training.flow import Accumulate, Narrow, Widen
 
@@ -15,7 +17,7 @@ class BackwardStep:
     The sums have at least 32 bits: one in float16 would stop growing after 2,048 equal terms.
 
     Positions are those among the body's inputs and outputs. `successors` has the output that
-    replaces each input which is a state.
+    replaces each input which is a state. The `steady` inputs never change their shapes.
     """
 
     def __init__(
@@ -25,6 +27,7 @@ class BackwardStep:
         captured: int,
         reached: Collection[int],
         wanted: Collection[int],
+        steady: Collection[int],
         differentiate: Differentiate,
     ) -> None:
         influences, start = _influences(body), len(body.inputs) - captured
@@ -35,21 +38,33 @@ class BackwardStep:
         felt |= {state for state, output in successors.items() if output in reached}
         needed = sorted(varied & felt)
         self.states = [i for i in needed if i in successors]
-        self.sums = [i for i in needed if i >= start]
+        shared = [i for i in needed if i >= start]
+        self._lookups = lookups_of(body, shared, [*steady, *range(start, len(body.inputs))])
+        self.sums = [i for i in shared if i not in self._lookups.values()]
         self.slices = [i for i in needed if i < start and i not in successors]
         """The scan inputs that get a gradient."""
         self.stacks = [output for output in reached if output not in successors.values()]
         """The scan outputs that have one."""
         self._of = [successors[state] for state in self.states]
-        wrt = [*self.states, *self.sums, *self.slices]
-        self._graph = differentiate(body, [*self._of, *self.stacks], wrt)
-        read = {value for node in self._graph.nodes for value in node.operands}
+        rows = [node.outputs[0] for node in self._lookups]
+        looked_up = [*rows, *(node.operands[1] for node in self._lookups)]
+        self._looking_up = Graph(body.inputs, body.cut([], looked_up).nodes, looked_up)
+        opened = body.cut([*body.inputs, *rows], body.outputs)
+        wrt = [*self.states, *self.sums, *self.slices, *range(len(body.inputs), len(opened.inputs))]
+        self._graph = differentiate(opened, [*self._of, *self.stacks], wrt)
+        nodes = [*self._looking_up.nodes, *self._graph.nodes]
+        read = {value for node in nodes for value in node.operands}
         self.recorded = [state for state in successors if body.inputs[state] in read]
         """The states that it must be given as the forward iteration had them."""
 
     @property
     def carried(self) -> int:
         return len(self.states) + len(self.sums)
+
+    @property
+    def stacked(self) -> int:
+        """The number of scan outputs: the gradients of `slices`, and two for each lookup."""
+        return len(self.slices) + 2 * len(self._lookups)
 
     def initial(self, last: Sequence[Tensor], seeds: Mapping[int, Tensor]) -> list[Tensor]:
         """What is carried into the first step. `last` are the body's inputs once the loop ends."""
@@ -60,15 +75,21 @@ class BackwardStep:
     def __call__(
         self, inputs: Sequence[Tensor], carried: Sequence[Tensor], rows: Sequence[Tensor]
     ) -> list[Tensor]:
-        """What is carried next, and the gradients of `slices`. `rows` are those of `stacks`."""
-        split = len(self.states)
-        grads = inlined(self._graph, *inputs, *carried[:split], *rows)
+        """Return what is carried next, and the scan outputs. `rows` are those of `stacks`."""
+        split, count = len(self.states), len(self._lookups)
+        found = inlined(self._looking_up, *inputs)
+        grads = inlined(self._graph, *inputs, *found[:count], *carried[:split], *rows)
         sums = map(Accumulate(), carried[split:], grads[split:])
-        return [*grads[:split], *sums, *grads[self.carried :]]
+        return [*grads[:split], *sums, *grads[self.carried :], *found[count:]]
 
     def gradients(self, results: Sequence[Tensor], inputs: Sequence[Tensor]) -> list[Tensor | None]:
         """The backward loop's results, in the order of the forward loop's inputs."""
-        found = dict(zip([*self.states, *self.sums, *self.slices], results, strict=True))
+        found = dict(zip([*self.states, *self.sums, *self.slices], results, strict=False))
+        stacks = results[len(found) :]
+        pairs = zip(self._lookups.items(), stacks, stacks[len(self._lookups) :], strict=False)
+        for (node, index), rows, indices in pairs:
+            grad = LookupGradient(axis=node.op_as(Gather).axis)(rows, indices, inputs[index])
+            found[index] = Accumulate()(found[index], grad) if index in found else grad
         found |= {index: Narrow()(found[index], inputs[index]) for index in self.sums}
         return [found.get(index) for index in range(len(inputs))]
 

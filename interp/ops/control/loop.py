@@ -170,8 +170,8 @@ class Loop(Iterating):
         seeds = {index + 1: grad for index, grad in out.seeds.items()}
         successors = {2 + index: 1 + index for index in range(self.carried)}
         wanted = [index for index in out.wanted if index >= 2]
-        step = BackwardStep(self.body, successors, self.captured, seeds, wanted, differentiate)
-        if not step.carried:
+        step = BackwardStep(self.body, successors, self.captured, seeds, wanted, [0], differentiate)
+        if not (outputs := step.carried + step.stacked):
             return [None] * len(inputs)
         captured = self.split_captured(inputs)[1]
         count, *results = self._recording(step.recorded, inputs)
@@ -180,7 +180,7 @@ class Loop(Iterating):
         backward = Loop(
             body=self._backward_body(step), captured=len(shared), replays=not self.replays
         )
-        grads = apply(backward, count, None, *initial, *shared, outputs=step.carried)
+        grads = apply(backward, count, None, *initial, *shared, outputs=outputs)
         return step.gradients(grads, inputs)
 
     def _recording(self, recorded: list[int], inputs: Sequence[Tensor]) -> list[Tensor]:

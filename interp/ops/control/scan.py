@@ -111,8 +111,11 @@ class Scan(Iterating):
     ) -> list[Tensor | None]:
         """One run stacks the states, and another scans them and all else in reverse."""
         seeds, successors = out.seeds, {index: index for index in range(self.states)}
-        step = BackwardStep(self.body, successors, self.captured, seeds, out.wanted, differentiate)
-        if not (count := step.carried + len(step.slices)):
+        own = range(len(inputs) - self.captured)
+        step = BackwardStep(
+            self.body, successors, self.captured, seeds, out.wanted, own, differentiate
+        )
+        if not (count := step.carried + step.stacked):
             return [None] * len(inputs)
         _, sources, captured = self.parts(inputs)
         results = apply(
@@ -140,6 +143,7 @@ class Scan(Iterating):
         read = inputs + [(0, 0)] * len(step.recorded)
         read += [outputs[index - self.states] for index in step.stacks]
         written = [inputs[index - self.states] for index in step.slices]
+        written += [(0, 1)] * (step.stacked - len(written))
         return self.replace(
             body=subgraph([*own, *captured], step(given, carried, rows)),
             replays=not self.replays,

@@ -76,6 +76,8 @@ class Definition(NamedTuple):
     def run(self, objects: list[Data], arena: Arena) -> None:
         try:
             inputs = [spot and spot.read(objects, arena) for spot in self.inputs]
+            if self.outputs[0].dtype is None:  # So no item of a sequence ever lies in the arena.
+                inputs = [_detached(x, arena) for x in inputs]
             for spot, result in zip(self.outputs, evaluate(self.step.op, inputs), strict=False):
                 _require_as_planned(result, spot)
                 objects[spot.number] = _detached(result, arena)
@@ -97,7 +99,5 @@ def _require_as_planned(result: Data, spot: Spot) -> None:
 
 def _detached(data: Data, arena: Arena) -> Data:
     """A definition may return views of its inputs, whose place in the arena will be reused."""
-    if isinstance(data, list):
-        return [_detached(item, arena) for item in data]
     shared = isinstance(data, np.ndarray) and np.may_share_memory(data, arena.memory)
     return data.copy() if shared else data
