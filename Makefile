@@ -37,7 +37,8 @@ test-ray: $(VENV)/.has-test $(VENV)/.has-ray ## Run batches on a real Ray (Linux
 test-fuzz: $(VENV)/.has-fuzz ## Run a short seeded round of atheris on each reader
 	$(PYTEST) -m fuzz $(ARGS)
 
-fuzz: $(VENV)/.has-fuzz ## Mutate 100,000 models, and fuzz each reader for long
+fuzz: $(VENV)/.has-fuzz ## Check 20,000 optimised graphs, mutate 100,000 models, and fuzz each reader
+	$(BIN)/python -m fuzz compare $(ARGS)
 	INTERP_GUARD=1 $(BIN)/python -m fuzz mutate $(ARGS)
 	for reader in onnx pdmodel pir pdiparams inputs; do $(BIN)/python -m fuzz read $$reader || exit; done
 
@@ -51,7 +52,7 @@ GPU_PYTEST := $(PYTHON) -m pytest -m 'cuda and not stand_in'
 
 gpu-tree:
 	rm -rf build/gpu && mkdir -p build/gpu
-	cp -R interp tests models benchmarks pyproject.toml build/gpu
+	cp -R interp tests models benchmarks fuzz pyproject.toml build/gpu
 	cp -R converters cli build/gpu/interp
 
 test-gpu: gpu-tree ## Run the kernel tests, the conformance suite and the gradient check on a GPU

@@ -1,1 +1,1 @@
-"""Hostile models and files. `docs/limits.md` says how to run them."""
+"""Fuzzers for the optimiser and for hostile files. `docs/limits.md` says how to run them."""

@@ -1,4 +1,4 @@
-"""`python -m fuzz`: mutate models, replay one mutant, or fuzz a reader."""
+"""`python -m fuzz`: check the optimiser, mutate models, replay one mutant, or fuzz a reader."""
 
 import os
 import sys
@@ -16,7 +16,25 @@ _SEEDS_SHOWN = 6
 
 @click.group()
 def main() -> None:
-    """Look for crashes, hangs and exceptions other than interp.Error."""
+    """Look for wrong results, crashes, hangs and exceptions other than interp.Error."""
+
+
+@main.command()
+@click.option("--count", default=20_000, show_default=True, type=click.IntRange(1))
+@click.option("--seed", default=0, type=click.IntRange(0), help="That of the first graph.")
+@click.option("--workers", default=os.cpu_count(), show_default=True, type=click.IntRange(1))
+@click.option("--device", default="cpu", show_default=True)
+@click.option("--shrink", default=3, show_default=True, help="How many of the failures to shrink.")
+@click.option("--folder", type=Path, default="build/fuzz", help="Holds the shrunk cases.")
+def compare(count: int, seed: int, workers: int, device: str, shrink: int, folder: Path) -> None:
+    """Hold the optimised runs of random graphs to the graphs as written."""
+    from fuzz.differential.rounds import faults_in, report_shrunk
+
+    os.environ["INTERP_GUARD"] = "1"
+    faults = faults_in(range(seed, seed + count), workers, device)
+    for each in sorted(faults)[:shrink]:
+        report_shrunk(each, faults[each], device, folder / f"graph-{each}")
+    sys.exit(bool(faults))
 
 
 @main.command()
@@ -27,8 +45,7 @@ def main() -> None:
 def mutate(count: int, seed: int, workers: int, seconds: float) -> None:
     """Mutate small valid models, and run them."""
     from fuzz.chance import Chance
-    from fuzz.trial import Outcome, original
-    from fuzz.workers import outcomes
+    from fuzz.trial import Outcome, original, outcomes
 
     started, ends = time.monotonic(), Counter[str]()
     faults: defaultdict[str, list[Outcome]] = defaultdict(list)
@@ -56,8 +73,7 @@ def replay(seed: int, save: Path | None) -> None:
 
     import onnx.printer
 
-    from fuzz.trial import attempt, mutant
-    from fuzz.workers import apply_caps
+    from fuzz.trial import apply_caps, attempt, mutant
 
     sample = mutant(seed)
     if save:
@@ -84,7 +100,7 @@ def read(name: str, runs: int, seed: int, folder: Path, files: tuple[str, ...]) 
 
     with atheris.instrument_imports(include=["interp"]):
         from fuzz.readers import READERS
-        from fuzz.workers import apply_caps
+        from fuzz.trial import apply_caps
 
         (corpus := folder / name).mkdir(parents=True, exist_ok=True)
         for number, example in enumerate(READERS[name].examples()):

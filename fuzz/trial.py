@@ -1,9 +1,12 @@
 """One mutant, from its seed to what became of it."""
 
 import math
+import os
+import resource
 import tempfile
 import traceback
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -14,9 +17,13 @@ from fuzz.chance import Chance
 from fuzz.onnx_edits import MAX_ELEMENTS, OnnxMutant
 from fuzz.paddle_edits import PaddleMutant
 from fuzz.samples import Sample, families
+from fuzz.workers import Death, answers
 
 _SHARES = {"node": 11, "kernel": 3, "graph": 2, "paddle": 4}
 _RUN_SECONDS = 2.0
+_ADDRESS_SPACE = 4 << 30
+_LIMITS = {"INTERP_MAX_MEMORY": 1 << 25, "INTERP_MAX_FOLDING": 1 << 25}
+"""Far below the cap, so that mutants meet interp's own limits first, and stay quick."""
 _ROOT = Path(__file__).parents[1]
 
 
@@ -26,6 +33,29 @@ class Outcome(NamedTuple):
     fault: str = ""
     """What went wrong and where, in words that all mutants with that fault share."""
     detail: str = ""
+
+
+def apply_caps() -> None:
+    warnings.simplefilter("ignore")
+    resource.setrlimit(resource.RLIMIT_AS, (_ADDRESS_SPACE, _ADDRESS_SPACE))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    os.environ.update({name: str(value) for name, value in _LIMITS.items()})
+
+
+def outcomes(seeds: range, workers: int, seconds: float) -> Iterator[Outcome]:
+    """Try mutants in processes of their own, under caps on memory and processor time."""
+
+    def capped(seed: int) -> Outcome:
+        apply_caps()
+        return judged(seed)
+
+    families()  # Made before the fork, they are shared.
+    for seed, answer in answers(capped, seeds, workers, seconds):
+        if isinstance(answer, Death):
+            first, *others = answer.places
+            yield Outcome(seed, "fault", f"{answer.kind} at {first}", " < ".join(others))
+        else:
+            yield answer
 
 
 def original(chance: Chance) -> Sample:

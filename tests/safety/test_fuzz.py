@@ -11,7 +11,6 @@ from pathlib import Path
 import pytest
 
 from fuzz import trial
-from fuzz.workers import outcomes
 
 ROOT = Path(__file__).parents[2]
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
@@ -57,5 +56,7 @@ def test_crashes_hangs_and_foreign_exceptions_are_seen_and_survived(monkeypatch)
         return trial.Outcome(seed, "ran")
 
     monkeypatch.setattr(trial, "attempt", attempt)
-    found = [outcome.fault.partition(" ")[0] for outcome in outcomes(range(6), 1, seconds=0.3)]
+    found = [
+        outcome.fault.partition(" ")[0] for outcome in trial.outcomes(range(6), 1, seconds=0.3)
+    ]
     assert found == ["crash", "hang", "hang", "MemoryError", "KeyError", ""]
