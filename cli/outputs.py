@@ -69,12 +69,13 @@ def results_file(
 ) -> ResultsFile:
     """Return the file for the values `names`, or for their gradients, unless they cannot fit it."""
     from interp.ir.types import UNKNOWN
-    from interp.tools.reading.rates import output_rate
+    from interp.tools.reading.rates import model_rate
     from interp.tools.writing.results import ResultsFile
 
     if rate and out.suffix.lower() != ".wav":
         raise click.UsageError("--out-rate is for -o FILE.wav")
-    file = ResultsFile(out, rate or output_rate(model, data))
+    stated = model_rate(model, data)
+    file = ResultsFile(out, rate or (stated.hertz if stated else None))
     if out.suffix.lower() != ".npz":  # It holds anything, and inferring the types takes time.
         known = {info.name: info.type for info in (*model.inputs, *model.outputs)}
         file.require_fit({name: known.get(name, UNKNOWN) for name in names})

@@ -73,3 +73,9 @@ def test_inputs_with_a_default_and_optional_ones_may_be_left_out(shell):
         y = Mul(a, w) has = OptionalHasElement(o) }"""
     found = shell.json("run", shell.model(text, w=f32([3])), "-i", "a=2")["outputs"]
     assert (found["y"]["values"], found["has"]["values"]) == ([6], False)
+
+
+@pytest.mark.parametrize("given", [[], ["-i", "1,2"]])
+def test_options_for_images_need_an_image(shell, given):
+    model = shell.model("g (float[n] x) => (float[n] y) { y = Neg(x) }")
+    assert "-i names none" in shell.error("run", model, *given, "--mean", "0.5")

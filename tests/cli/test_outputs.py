@@ -109,10 +109,10 @@ def test_sound(shell, type_, x):
 
 
 def test_the_rate_of_sound_is_the_models(shell):
-    proto = onnx.load(shell.model("g (float[t] x, int64 sr) => (float[t] y) { y = Neg(x) }"))
-    onnx.helper.set_model_props(proto, {"sample_rate": "22050"})
-    onnx.save(proto, "m.onnx")
-    for given, rate in ((["-i", "sr=8000"], 8000), ([], 22050)):
+    for more, given, rate in ((", int64 sr", ["-i", "sr=8000"], 8000), ("", [], 22050)):
+        proto = onnx.load(shell.model(f"g (float[t] x{more}) => (float[t] y) {{ y = Neg(x) }}"))
+        onnx.helper.set_model_props(proto, {"sample_rate": "22050"})
+        onnx.save(proto, "m.onnx")
         shell("run", "m.onnx", "-i", "x=0,1", *given, "-o", "y.wav")
         assert soundfile.info("y.wav").samplerate == rate
 

@@ -11,7 +11,7 @@ import soundfile
 from PIL import Image
 
 import interp
-from tests.helpers import assert_close, f32
+from tests.helpers import assert_close, f32, parse_model
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (5, 6, 3), np.uint8)
 PLANES = f32(PIXELS.transpose(2, 0, 1)[None]) / 255
@@ -78,6 +78,9 @@ def test_channels_can_be_reversed(read):
         ("uint8[h,w,3]", (9, 7), (9, 7), (0, 0, 9, 7)),
         ("uint8[h,w,3]", 10, (12, 10), (1, 0, 11, 10)),
         ("uint8[8,8,3]", 10, (12, 10), (2, 1, 10, 9)),
+        ("uint8[7,9,3]", 10, (12, 10), (2, 2, 11, 9)),  # torchvision rounds 1.5 up,
+        ("uint8[5,7,3]", 10, (12, 10), (2, 2, 9, 7)),  # and 2.5 down.
+        ("uint8[h,w,3]", 18, (21, 18), (2, 0, 20, 18)),
     ],
 )
 def test_resizing(read, type_, resize, size, box):
@@ -134,6 +137,7 @@ def test_an_image_that_does_not_fit(read, type_, options, message):
         ("float[n,1,t]", f32([[[0.25, -0.5, 0.25]]])),
         ("float[n,t,1]", f32([[[0.25], [-0.5], [0.25]]])),
         ("float[n,2,t]", f32([STEREO.T]) / 32768),
+        ("float[n,channels,t]", f32([STEREO.T]) / 32768),
         ("int16[t,2]", STEREO),
     ],
 )
@@ -141,11 +145,33 @@ def test_sound_in_the_inputs_layout(read, type_, expected):
     assert_close(read(type_, "a.wav", wav(STEREO)), expected)
 
 
-@pytest.mark.parametrize("subtype", ["PCM_U8", "PCM_24", "PCM_32", "FLOAT"])
+@pytest.mark.parametrize("subtype", ["PCM_U8", "PCM_16", "PCM_24", "PCM_32", "FLOAT", "DOUBLE"])
 def test_every_sample_format_has_the_same_range(read, subtype):
     file = io.BytesIO()
     soundfile.write(file, [0.5, -1, 0], 8000, subtype, format="WAVEX")
     assert_close(read("float[t]", "a.wav", file.getvalue()), f32([0.5, -1, 0]))
+
+
+@pytest.mark.parametrize(
+    ("type_", "peak"), [("float[t]", 30000), ("int16[t]", 1.5), ("float[t]", np.nan)]
+)
+def test_float_sound_beyond_full_scale_is_refused(read, type_, peak):
+    file = io.BytesIO()
+    soundfile.write(file, [0.5, -peak], 8000, "FLOAT", format="WAV")
+    with pytest.raises(interp.InputError, match="full scale is 1"):
+        read(type_, "a.wav", file.getvalue())
+
+
+def test_sound_must_have_the_models_rate(tmp_path):
+    (path := tmp_path / "a.wav").write_bytes(wav(STEREO))
+    told = interp.load(parse_model("g (float[t] x, int64 sr) => (float[t] y) { y = Neg(x) }"))
+    assert interp.read_inputs(told, {"x": path, "sr": 16000})["x"].shape == (3,)
+    with pytest.raises(interp.InputError, match=r'a\.wav: has 16,000 .* "sr" says 8,000'):
+        interp.read_inputs(told, [f"x={path}", "sr=8000"])
+    proto = parse_model("g (float[t] x) => (float[t] y) { y = Neg(x) }")
+    proto.metadata_props.add(key="sample_rate", value="44100")
+    with pytest.raises(interp.InputError, match="metadata says 44,100"):
+        interp.read_inputs(interp.load(proto), path)
 
 
 @pytest.mark.parametrize("dtype", [np.float64, ml_dtypes.bfloat16])

@@ -14,10 +14,12 @@ from interp.lod import LOD_SUFFIX, LoDArray
 from interp.model import Model
 from interp.names import suggestion
 from interp.tools.reading import files
+from interp.tools.reading.audio import sample_rate
 from interp.tools.reading.files import present
 from interp.tools.reading.images import ImageOptions
 from interp.tools.reading.json_data import from_json, load_json, parse_number
 from interp.tools.reading.problems import blaming, quoted
+from interp.tools.reading.rates import model_rate
 from interp.tools.reading.tables import read_table
 
 _Inputs: TypeAlias = dict[str, Any]
@@ -46,6 +48,8 @@ def read_inputs(
 class Reader:
     def __init__(self, model: Model, images: ImageOptions) -> None:
         self.model, self._images = model, images
+        self._rates: dict[Path, int] = {}
+        self._has_read_image = False
         weights = (w for w in model.source.weights if w.name in model.source.overridable)
         self._declared = {info.name: info.type for info in model.inputs}
         self._declared |= {weight.name: weight.type for weight in weights}
@@ -67,7 +71,19 @@ class Reader:
             if name in inputs:
                 raise InputError(f'the input "{name}" is given twice')
             inputs[name] = _converted(data, self._type(name))
+        if self._rates and (rate := model_rate(self.model, inputs)):
+            for path, hertz in self._rates.items():
+                with blaming(path):
+                    rate.require(hertz)
         return inputs
+
+    def require_image_for_options(self) -> None:
+        """Refuse options for images if none was read, since they would be ignored."""
+        if self._images != ImageOptions() and not self._has_read_image:
+            raise InputError(
+                "--mean, --std, --resize and --bgr prepare image files, but -i names none. "
+                "Other data is passed on as it is: name an image, or leave the options out."
+            )
 
     def with_lods(self, inputs: _Inputs) -> _Inputs:
         """Join each `NAME@LOD` to its input."""
@@ -134,6 +150,9 @@ class Reader:
             return read_table(
                 content, {k: t for k, t in tensors.items() if isinstance(t, TensorType)}
             )
+        if format_ == "audio":
+            self._rates[path] = sample_rate(content)
+        self._has_read_image |= format_ == "image"
         name = name or self._only_input()
         return {name: files.read_value(content, format_, name, self._type(name), self._images)}
 

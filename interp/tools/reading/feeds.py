@@ -45,6 +45,7 @@ def gather_feeds(
     require_symbols(model, dims)
     model.names.matching(outputs)  # A wrong name is reported before anything is made up for it.
     data = reader.read_all(arguments)
+    reader.require_image_for_options()
     sizes = dict(dims)
     for info in model.inputs:
         if info.name in data:

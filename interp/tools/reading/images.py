@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,20 +12,19 @@ import numpy as np
 from interp.ir.dims import Dim
 from interp.ir.dtypes import BOOL, FLOAT32, STRING, Array, DType, is_integer
 from interp.ir.errors import InputError
-from interp.ir.extras import require_extra
 from interp.ir.types import TensorType
+from interp.tools.reading.pixels import decode_image
 from interp.tools.reading.problems import decoding
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
-_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
-"""Of the others that Pillow knows, some are decoded by starting a program."""
 _MODES = {3: "RGB", 1: "L", 4: "RGBA"}
 """By the number of channels, the likeliest first."""
-_WHITE = {"I": 65535, "F": 1}
+_LUMA = (0.299, 0.587, 0.114)
 _LONGEST_SIDE = 1 << 15
+_MOST_PIXELS = _LONGEST_SIDE**2
 _LARGEST_UNIT_STD = 10
 
 
@@ -82,11 +80,7 @@ def read_image(content: bytes, type_: TensorType, options: ImageOptions) -> Arra
     """The first frame, upright, with leading axes of size 1 up to the input's rank."""
     layout = _layout(type_)
     with decoding("an image"):
-        image = _resized(_in_mode(_opened(content), _MODES[layout.channels]), layout, options)
-        pixels = np.atleast_3d(np.asarray(image))
-    white = 255
-    if image.mode == "F":
-        white, pixels = 1, np.dstack([pixels] * 3 + [np.ones_like(pixels)])[..., : layout.channels]
+        pixels, white = _fitted(decode_image(content, layout.channels), layout, options)
     if options.bgr and layout.channels > 1:
         pixels = pixels[..., [2, 1, 0, 3][: layout.channels]]
     pixels = _scaled(pixels, white, type_.dtype, options)
@@ -122,31 +116,47 @@ def _layout(type_: TensorType) -> _Layout:
 def _channels(dim: Dim) -> int | None:
     if isinstance(dim, int):
         return dim
-    return 3 if "channel" in str(dim).lower() or str(dim).lower() == "c" else None
+    return 3 if names_channels(dim) else None
 
 
-def _opened(content: bytes) -> Image:
-    pillow = require_extra("PIL.Image", "images", "reading an image")
-    from PIL import ImageOps
+def names_channels(dim: object) -> bool:
+    """Return whether this is a symbolic dim that is called like an axis of channels."""
+    return "channel" in str(dim).lower() or str(dim).lower() == "c"
 
-    try:
-        return ImageOps.exif_transpose(pillow.open(io.BytesIO(content), formats=_FORMATS))
-    except pillow.UnidentifiedImageError as error:
-        raise InputError(f"is damaged, or in none of the formats {', '.join(_FORMATS)}") from error
-    except pillow.DecompressionBombError as error:
-        raise InputError(f"is too large: {error}") from error
+
+def _fitted(image: Image | Array, layout: _Layout, options: ImageOptions) -> tuple[Array, int]:
+    """Return [height, width, channels] in the input's sizes, and the value of white."""
+    from PIL.Image import fromarray
+
+    if not isinstance(image, np.ndarray):
+        image = _resized(_in_mode(image, _MODES[layout.channels]), layout, options)
+        return np.atleast_3d(np.asarray(image)), 255
+    planes = _planes(image, layout.channels)
+    return np.dstack([np.asarray(_resized(fromarray(p), layout, options)) for p in planes]), 1
 
 
 def _in_mode(image: Image, mode: str) -> Image:
-    """Grey of more than 8 bits becomes floats from 0 to 1, as a conversion would clip it."""
+    """Convert to `mode`. If that has no alpha, transparent pixels lie on white."""
     from PIL import Image
 
-    if white := _WHITE.get(image.mode[0]):
-        return Image.fromarray(np.asarray(image, FLOAT32) / white)
+    if image.mode in ("La", "LAB"):  # Pillow converts each to only one other mode.
+        image = image.convert("LA" if image.mode == "La" else "RGB")
     if image.has_transparency_data and mode != "RGBA":
         paper = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(paper, image.convert("RGBA"))
     return image.convert(mode)
+
+
+def _planes(pixels: Array, channels: int) -> list[Array]:
+    """Do for floats what `_in_mode` does, and return each channel."""
+    planes = [*np.moveaxis(pixels, -1, 0)]
+    alpha = planes.pop() if len(planes) in (2, 4) else None
+    if alpha is not None and channels != 4:
+        planes = [plane * alpha + (1 - alpha) for plane in planes]
+    if channels == 1:
+        return planes if len(planes) == 1 else [np.tensordot(_LUMA, planes, 1).astype(FLOAT32)]
+    colours = planes * (3 // len(planes))
+    return [*colours, np.ones_like(planes[0]) if alpha is None else alpha][:channels]
 
 
 def _resized(image: Image, layout: _Layout, options: ImageOptions) -> Image:
@@ -163,7 +173,10 @@ def _resized(image: Image, layout: _Layout, options: ImageOptions) -> Image:
         width, height = (side * options.resize[0] // min(image.size) for side in image.size)
     if width < kept[0] or height < kept[1]:
         raise InputError(f"is resized to {width}x{height}, but the input needs {kept[0]}x{kept[1]}")
-    left, top = (width - kept[0]) // 2, (height - kept[1]) // 2
+    if width * height > _MOST_PIXELS:
+        raise InputError(f"would be resized to {width}x{height}, which is too large")
+    # As in torchvision, half a pixel rounds to the even side.
+    left, top = round((width - kept[0]) / 2), round((height - kept[1]) / 2)
     image = image.resize((width, height), Resampling.BILINEAR)
     return image.crop((left, top, left + kept[0], top + kept[1]))
 
@@ -173,7 +186,7 @@ def _scaled(pixels: Array, white: int, dtype: DType, options: ImageOptions) -> A
         if options.mean or options.std:
             raise InputError(f"goes into {dtype}, but mean and std are for float inputs")
         brightest = 65535 if dtype == np.uint16 else 255
-        return np.rint(pixels * (brightest / white)).astype(np.int32)
+        return np.rint(pixels * (brightest / white)).clip(0, brightest).astype(np.int32)
     for name, numbers in (("mean", options.mean), ("std", options.std)):
         if len(numbers) not in (0, 1, channels := pixels.shape[2]):
             raise InputError(
