@@ -64,7 +64,7 @@ def test_a_tiff_keeps_every_bit_and_is_upright(read, samples, order, packed):
         (deep_png(2), UNIT[..., [0, 0, 0, 1]]),
         (deep_png(4), 1 - UNIT[..., 3:] * (1 - UNIT[..., :3])),
         (deep_png(3), UNIT[..., :3] @ [[0.299], [0.587], [0.114]]),
-        (deep_png(1, clear=DEEP[0, 0, 0]), np.where(DEEP == DEEP[0, 0, 0], 1, UNIT)[..., :1]),
+        (deep_png(1, clear=DEEP[0, 0, 0]), np.where(DEEP[0, 0, 0] == DEEP, 1, UNIT)[..., :1]),
         (png([bytes([0b00_01_10_11])], 4, 2, 0, clear=1), f32([[[0], [1], [2 / 3], [1]]])),
         (b"P6 4 3 65535\n" + DEEP[..., :3].astype(">u2").tobytes(), UNIT[..., :3]),
         (b"P3 1 1 1285\n1 2 1285", f32([[[1, 2, 1285]]]) / 1285),

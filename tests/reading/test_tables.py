@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 import interp
@@ -85,6 +86,8 @@ def test_the_shape_and_dtype_are_the_inputs(read, type_, content, expected):
         ("float[n,2]", "1,(3)\n", r"'\(3\)', which is not a number"),
         ("float[n,1]", "id,a\n1,2\n2,3\nTotal,5\n", "line 4: seems to hold totals"),
         ("int64[n,2]", "1,2.5\n", "2.5, where an integer belongs"),
+        ("float[n,1]", 'a\n1\n""\n2\n', 'line 3, column "a": is empty'),
+        ("string[n,2]", "red,big\nblue,small\nred,small\n", "line 1: seems to be data"),
         ("string[n]", "one\ntwo\n", 'calls its column "x"'),
         ("string[n]", "x\nGröße\n".encode("cp1252"), "line 2: is not UTF-8"),
     ],
@@ -92,6 +95,71 @@ def test_the_shape_and_dtype_are_the_inputs(read, type_, content, expected):
 def test_what_is_wrong_or_ambiguous_is_named(read, type_, content, message):
     with pytest.raises(interp.InputError, match=f"a.csv: .*{message}"):
         read(type_, "a.csv", content)
+
+
+@pytest.mark.parametrize(
+    ("type_", "content", "expected"),
+    [
+        ("float[n,3]", "0,1,2\n1.5,2.0,-3.0\n", [[1.5, 2, -3]]),
+        ("float[n,3]", "Title\n0;1;2\n1,5;2,0;-3,0\n", [[1.5, 2, -3]]),
+        ("float[n,3]", "0,1,2\n0.1234567,1e-05,0.5\n", [[0.1234567, 1e-5, 0.5]]),
+        ("float[n,3]", "0,1,2,kind\n1.5,2.0,-3.0,iris\n", [[1.5, 2, -3]]),
+        ("float[n,3]", "Unnamed: 0,0,1,2\n0,4,5,6\n", [[4, 5, 6]]),
+        ("float[n,3]", ",0,1,2\n0,4,5,6\n", [[4, 5, 6]]),
+        ("float[n,2]", ",2023,2024\nnorth,4,5\n", [[4, 5]]),
+        ("float[n,1]", ",0\n0,4\n1,5\n", [[4], [5]]),
+        ("float[n,1]", "0\n1.0\n2.5\n", [[1], [2.5]]),
+        ("float[n,8]", "0,1,2,3,4,5,6,7\n0,0,9,0,0,0,0,0\n", [[0, 0, 9, 0, 0, 0, 0, 0]]),
+        ("bool[n,2]", "0,1\nTrue,False\n", [[True, False]]),
+        ("string[n,2]", "0,1\na,b\n", [["a", "b"]]),
+        ("float[1,3]", "0,1,2\n3,4,5\n", [[3, 4, 5]]),
+        # In these the first line is data.
+        ("float[2,3]", "0,1,2\n3,4,5\n", [[0, 1, 2], [3, 4, 5]]),
+        ("float[n,3]", "0,1,2\n", [[0, 1, 2]]),
+        ("int64[n,3]", "0.0,1,2\n3,4,5\n", [[0, 1, 2], [3, 4, 5]]),
+        ("float[n,3]", "a,b,c\n0,1,2\n3.0,4.0,5.0\n", [[0, 1, 2], [3, 4, 5]]),
+        ("float[n,3]", "1,2,3\n4,5,6\n7,8,9\n", [[1, 2, 3], [4, 5, 6], [7, 8, 9]]),
+        ("string[n,2]", "good,0\nbad,1\n", [["good", "0"], ["bad", "1"]]),
+    ],
+)
+def test_a_header_of_numbers_is_told_from_data(read, type_, content, expected):
+    actual = read(type_, "a.csv", content)
+    assert actual.tolist() == np.array(expected, actual.dtype).tolist()
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "0,1,2\n3,4,5\n",
+        "0,1,2\n" + ROWS,
+        "0\n1\n0\n",
+        "0,1\n0.0998334,0.995004\n",
+        "0,1,2,3,4,5,6,7\n" * 2,
+        "400,410,420\n0.5,0.6,0.7\n0.1,0.2,0.3\n",
+    ],
+)
+def test_a_line_that_may_be_a_header_or_data_is_named(read, content):
+    with pytest.raises(interp.InputError, match=r"line 1: .* may be a header"):
+        read("float[n,k]", "a.csv", content)
+
+
+def test_a_row_that_holds_the_inputs_name_is_no_header(tmp_path):
+    (path := tmp_path / "a.csv").write_text("5,0\n6,7\n")
+    model = interp.load(parse_model('g (float[n,2] "0") => (float[n,2] y) { y = Neg("0") }'))
+    assert interp.read_inputs(model, path)["0"].tolist() == [[5, 0], [6, 7]]
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ('x\n a\n""\n\nb \n', [" a", "", "b "]),
+        ("id,x\n1, the\n2,end\n", [" the", "end"]),
+        ("id, x\n1, the\n", ["the"]),
+        ('id,x\n1, "a,b"\n', ["a,b"]),
+    ],
+)
+def test_text_keeps_its_spaces_unless_the_table_is_padded(read, content, expected):
+    assert read("string[n]", "a.csv", content).tolist() == expected
 
 
 def test_columns_go_to_the_inputs_of_their_names(tmp_path):

@@ -5,8 +5,11 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from interp.ir.errors import InputError
 from interp.tools.reading import audio, images
 from interp.tools.reading.numbers import is_missing, readings
+from interp.tools.reading.numeric_headers import is_numeric_header
+from interp.tools.reading.problems import quoted
 
 _SAMPLE_COLUMNS = 32
 _NUMBERS = re.compile(r"\[[^a-z]*\d.*|[\d ,.+-]*\d", re.DOTALL)
@@ -39,11 +42,17 @@ class Heading(NamedTuple):
     has_header: bool
 
 
-def find_heading(lines: Sequence[Line], expected: Collection[str]) -> Heading:
-    """`expected` holds names that columns may have, which tell a header from data."""
+def find_heading(lines: Sequence[Line], expected: Collection[str], size: int | None) -> Heading:
+    """Find the header, or else the first row of data.
+
+    Names that columns may have are `expected`, and `size` is the number of values that the table
+    must hold, if that is known. Both tell a header from data.
+    """
     width = _usual_width(lines)
     header = _header(lines, width, {name.casefold() for name in expected})
     end = header.number if header else _end_of_title(lines, width)
+    if not header and (header := _numeric_header([x for x in lines if x.number > end], size)):
+        end = header.number
     data = (line for line in lines if line.number > end and len(line.cells) <= width)
     used = max((line.used_width for line in data), default=0)
     if header is None:
@@ -80,17 +89,47 @@ def _header(lines: Sequence[Line], width: int, expected: Collection[str]) -> Lin
     words = _words_above(full, patterns.most_common(1)[0][0]) if patterns else full
 
     def matches(line: Line) -> int:
-        return sum(cell.strip().casefold() in expected for cell in line.cells)
+        cells = [cell.strip().casefold() for cell in line.filled]
+        names = [cell for cell in cells if cell in expected]
+        # An input may be called "0", which a row of data may hold too.
+        return len(names) if names == cells else sum(not name.isdecimal() for name in names)
 
     numbers = {line.number for line in words}
     starts = [line for line in words if line.number - 1 not in numbers]
     if matches(named := max([first, *(words if patterns else starts)], key=matches)):
         return named
-    if not first.cells[0].strip() and first.filled == [*map(str, range(used - 1))]:
-        return first  # As pandas writes columns that have no names.
     if not patterns:
+        _require_header_of_text(first, full[1:])
         return first
     return starts[-1] if starts else None
+
+
+def _require_header_of_text(first: Line, below: Sequence[Line]) -> None:
+    """Refuse a table of text whose first line holds a value that its column holds again."""
+    for line in below if len(first.cells) > 1 else ():
+        if same := [a for a, b in zip(first.cells, line.cells, strict=False) if a == b != ""]:
+            raise InputError(
+                f'line {first.number}: seems to be data, as line {line.number} holds "{same[0]}" '
+                "too, but a table of text needs a header: add a line of names above it"
+            )
+
+
+def _numeric_header(lines: Sequence[Line], size: int | None) -> Line | None:
+    """Return the first line if it is a header of numbers. Raise if it may as well be data."""
+    if not lines:
+        return None
+    first, *rest = lines
+    verdict = is_numeric_header(first.cells, [line.cells for line in rest])
+    if size in (len(rest) * first.used_width, len(lines) * first.used_width) and verdict is None:
+        verdict = size == len(rest) * first.used_width
+    if verdict is None:
+        number = next(cell.strip() for cell in first.cells if readings(cell))
+        raise InputError(
+            f"line {first.number}: {quoted(first.filled)} may be a header, as pandas writes one, "
+            "or a row of data. If it is a header, remove it (to_csv takes header=False) or name "
+            f"the columns. If it is data, add a header above it, or write {number} as {number}.0"
+        )
+    return first if verdict else None
 
 
 def _words_above(lines: Sequence[Line], pattern: tuple[int, ...]) -> list[Line]:

@@ -27,12 +27,16 @@ _LONGEST_CELL = 1 << 30
 class Sheet:
     """A table, found from its first lines, and read a line at a time."""
 
-    def __init__(self, open_file: Callable[[], BinaryIO], expected: Collection[str]) -> None:
+    def __init__(
+        self, open_file: Callable[[], BinaryIO], expected: Collection[str], size: int | None = None
+    ) -> None:
+        """`expected` and `size` help to find the header, as in `find_heading`."""
         self._open = open_file
         self._delimiter, sample = self._find_delimiter()
         if not sample:
             raise InputError("holds no rows")
-        self._start, self.columns, self.has_header = find_heading(sample, expected)
+        self._start, self.columns, self.has_header = find_heading(sample, expected, size)
+        self._is_padded = self._has_padding()
         self._first = [line for line in sample if line.number > self._start]
 
     @property
@@ -48,8 +52,11 @@ class Sheet:
             raise InputError(f'holds text, so it needs a header that calls its column "{name}"')
 
     def lines(self) -> Iterator[Line]:
-        """The rows of data. Empty ones are left out."""
-        return (line for line in self._lines(self._delimiter) if line.number > self._start)
+        """The rows of data. Empty ones are left out, but not a lone column's `""`."""
+        lines = self._lines(
+            self._delimiter, skips_spaces=self._is_padded, keeps_empty_cell=len(self.columns) == 1
+        )
+        return (line for line in lines if line.number > self._start)
 
     def text(self, line: Line, column: int) -> str:
         count, width = len(line.cells), len(self.columns)
@@ -109,22 +116,42 @@ class Sheet:
         best = best if plausibility(samples[best]) else ","
         return best, samples[best]
 
+    def _has_padding(self) -> bool:
+        """Return whether a space follows separators. Before text alone, it is part of the text."""
+        with closing(self._lines(self._delimiter, strict=False, skips_spaces=False)) as lines:
+            return any(
+                cell.startswith(" ")
+                and (line.number == self._start or cell.lstrip()[:1] == '"' or readings(cell))
+                for line in islice(lines, _SAMPLE_LINES)
+                for cell in line.cells[1:]
+                if line.number >= self._start
+            )
+
     def _sample(self, delimiter: str) -> list[Line]:
         with closing(self._lines(delimiter, strict=False)) as lines:
             return [*islice(lines, _SAMPLE_LINES)]
 
-    def _lines(self, delimiter: str, *, strict: bool = True) -> Generator[Line, None, None]:
+    def _lines(
+        self,
+        delimiter: str,
+        *,
+        strict: bool = True,
+        skips_spaces: bool = True,
+        keeps_empty_cell: bool = False,
+    ) -> Generator[Line, None, None]:
         csv.field_size_limit(_LONGEST_CELL)
         with self._open() as file:
             encoding = json.detect_encoding(file.read(4))
             file.seek(0)
             # Bytes of another encoding do no harm in a title or in a column that is not used.
             text = io.TextIOWrapper(file, encoding, "surrogateescape", newline="")
-            reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True, strict=strict)
+            reader = csv.reader(
+                text, delimiter=delimiter, skipinitialspace=skips_spaces, strict=strict
+            )
             number = 1
             try:
                 for cells in reader:
-                    if "".join(cells).strip():
+                    if "".join(cells).strip() or (keeps_empty_cell and cells == [""]):
                         yield Line(number, cells)
                     number = reader.line_num + 1
             except UnicodeError as error:

@@ -1,6 +1,7 @@
 """A whole CSV file as the inputs of one run, with a row of the batch on each line."""
 
 import io
+import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 
@@ -24,7 +25,7 @@ _TOTALS = re.compile(r"(grand )?totals?:?|sum(me)?:?", re.IGNORECASE)
 
 def read_table(content: bytes, types: Mapping[str, TensorType]) -> dict[str, Array]:
     """The inputs that have a column of their name. Failing that, a lone input takes them all."""
-    sheet = Sheet(lambda: io.BytesIO(content), [*types, ID_COLUMN])
+    sheet = Sheet(lambda: io.BytesIO(content), [*types, ID_COLUMN], _fixed_size(types))
     chosen = match_columns(sheet.columns, types, numeric=sheet.numeric_columns)
     if len(types) == 1:
         [(name, type_)] = types.items()
@@ -35,6 +36,13 @@ def read_table(content: bytes, types: Mapping[str, TensorType]) -> dict[str, Arr
         raise InputError(f"holds no data below its header, {quoted(sheet.columns)}")
     _require_no_totals(lines[-1], {column for columns in chosen.values() for column in columns})
     return {name: _read(sheet, lines, columns, types[name]) for name, columns in chosen.items()}
+
+
+def _fixed_size(types: Mapping[str, TensorType]) -> int | None:
+    """Return the number of values of a lone input, if the model fixes it."""
+    [dims, *others] = [type_.dims for type_ in types.values()] or [None]
+    sizes = [dim for dim in dims or () if isinstance(dim, int)]
+    return math.prod(sizes) if dims is not None and len(sizes) == len(dims) and not others else None
 
 
 def _require_no_totals(line: Line, used: Collection[int]) -> None:
