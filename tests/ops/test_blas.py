@@ -1,10 +1,11 @@
-"""Products in blocks."""
+"""Products and determinants in blocks."""
 
 import numpy as np
 import pytest
 
 from interp.ir.deadline import watching
 from interp.ops.blas import matmul
+from interp.ops.linalg.elimination import determinants
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int64])
@@ -36,3 +37,13 @@ def test_the_deadline_is_checked_between_blocks(monkeypatch):
     with watching(lambda: checks.append(0) or 1.0):
         matmul(np.ones((16, 8)), np.ones((8, 32)))
     assert len(checks) == 8
+
+
+@pytest.mark.parametrize("at_once", [1, 2 * 13**3], ids=["own factorisation", "two at a time"])
+def test_large_determinants_are_taken_in_pieces(monkeypatch, at_once):
+    monkeypatch.setattr("interp.ops.linalg.elimination._FMAS_AT_ONCE", at_once)
+    x = np.random.default_rng(0).normal(size=(3, 3, 13, 13))
+    x[0, 0, :, 4], x[0, 1, 2, 2], x[0, 2] = 0, np.nan, np.eye(13)[::-1]
+    x[1, 0] = np.diag([1e200] * 6 + [1e-200] * 6 + [-2])
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(determinants(x), np.linalg.det(x), rtol=1e-10)

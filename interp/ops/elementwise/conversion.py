@@ -4,6 +4,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
+from interp.ir.deadline import interruptible
 from interp.ir.dtypes import (
     BOOL,
     FLOAT32,
@@ -81,14 +82,14 @@ def _to_text(x: Array) -> Array:
     if x.dtype.kind in "iu":
         return x.astype(str).astype(STRING)
     plain = x.astype(INT8) if x.dtype == BOOL else _in_plain_dtype(x)
-    texts = [np.format_float_positional(number, trim="-") for number in plain.flat]
+    texts = [np.format_float_positional(number, trim="-") for number in interruptible(plain.flat)]
     return np.array([_SPECIAL_TEXTS.get(text, text) for text in texts], STRING).reshape(x.shape)
 
 
 def _parse(x: Array, dtype: DType) -> Array:
     """The numbers that strings spell, in the widest dtype of the same kind as `dtype`."""
     whole = is_integer(dtype)
-    numbers = [_parse_number(text, whole) for text in x.flat]
+    numbers = [_parse_number(text, whole) for text in interruptible(x.flat)]
     return np.array(numbers, np.uint64 if whole else FLOAT64).reshape(x.shape)
 
 

@@ -9,6 +9,7 @@ from interp.ops.arrays import array_module
 from interp.ops.blas import call_blas, matmul
 from interp.ops.gradients import Outputs
 from interp.ops.layout.sizes import Range
+from interp.ops.linalg.elimination import determinants
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import require_float, require_rank
@@ -24,7 +25,7 @@ class Det(Operator):
         return x.with_shape(x.shape[:-2])
 
     def eval(self, x: Array) -> Array:
-        return call_blas(np.linalg.det, x.astype(FLOAT64)).astype(x.dtype)
+        return determinants(x.astype(FLOAT64)).astype(x.dtype)
 
     def grad(self, out: Outputs, x: Tensor) -> Tensor:
         return out.grad.unsqueeze(-2, -1) * Cofactors()(x)
@@ -46,7 +47,7 @@ class Cofactors(Operator):
         left, diagonal, right = call_blas(np.linalg.svd, np.where(finite, wide, 0))
         itself = array_module(x).eye(x.shape[-1], dtype=bool)
         others = np.where(itself, 1, diagonal[..., None, :]).prod(-1)
-        sign = call_blas(np.linalg.det, matmul(left, right))[..., None, None]
+        sign = determinants(matmul(left, right))[..., None, None]
         cofactors = matmul(sign * left * others[..., None, :], right)
         return np.where(finite, cofactors, np.nan).astype(x.dtype)
 

@@ -4,6 +4,8 @@ A stream depends on the iteration's number, and not on what was drawn before. So
 state, and a backward pass that visits an iteration again gets the same numbers.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import ParamSpec, TypeVar

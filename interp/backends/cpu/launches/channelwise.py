@@ -31,6 +31,8 @@ _MAX_GROUP = 8
 _MAX_CHANNELS = 512
 """Whole pixels make long streams, which the processor prefetches by itself."""
 _MAX_STRIP_BYTES = 24 << 10
+_MAX_TASK_WORK = 1 << 26
+"""A run can only be stopped between tasks."""
 
 
 def group_sizes(node: Node) -> tuple[int, int]:
@@ -124,7 +126,8 @@ def _blocks(
 
     Each pixel of a task's line `reads` that many more of the input.
     """
-    wanted = wanted_tasks(lines * width * channels * (taps + 16), threads)
+    work = lines * width * channels * (taps + 16)
+    wanted = max(wanted_tasks(work, threads), work // _MAX_TASK_WORK)
     runs, blocks = ceil_div(width, RUN), ceil_div(channels, block)
     fitting = min(second_level_cache() // 2 // (reads + 2), _MAX_STRIP_BYTES) // (4 * block * RUN)
     fair_share = runs * lines * blocks // max(wanted, 1)
