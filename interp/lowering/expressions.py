@@ -35,19 +35,20 @@ def linearised(expression: Expression, *first: View) -> tuple[list[View], tuple[
     """The distinct views that `expression` reads, `first` first, and its terms."""
     views = dict.fromkeys(first)
     applications: dict[Apply, None] = {}
-
-    def visit(item: Expression) -> None:
-        if isinstance(item, View):
-            views[item] = None
-        elif item not in applications:
-            for argument in item.arguments:
-                visit(argument)
-            applications[item] = None
-
-    visit(expression)
+    _collect(expression, views, applications)
     index = {item: i for i, item in enumerate([*views, *applications])}
     terms = (Term(a.function, a.dtype, tuple(index[x] for x in a.arguments)) for a in applications)
     return list(views), tuple(terms)
+
+
+def _collect(item: Expression, views: dict[View, None], applications: dict[Apply, None]) -> None:
+    """Add each part of `item` after its arguments."""
+    if isinstance(item, View):
+        views[item] = None
+    elif item not in applications:
+        for argument in item.arguments:
+            _collect(argument, views, applications)
+        applications[item] = None
 
 
 def allow_in_place(result: View, operands: Sequence[View]) -> None:

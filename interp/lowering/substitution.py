@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
 
 from interp.lowering.expressions import Expression
 from interp.lowering.view import View
@@ -10,11 +9,16 @@ from interp.lowering.view import View
 
 def with_views(expression: Expression, change: Callable[[View], View]) -> Expression:
     """What occurs twice in it is still computed once."""
+    return _changed(expression, change, {})
 
-    @cache
-    def changed(item: Expression) -> Expression:
+
+def _changed(
+    item: Expression, change: Callable[[View], View], done: dict[Expression, Expression]
+) -> Expression:
+    if item not in done:
         if isinstance(item, View):
-            return change(item)
-        return replace(item, arguments=tuple(map(changed, item.arguments)))
-
-    return changed(expression)
+            done[item] = change(item)
+        else:
+            arguments = tuple(_changed(argument, change, done) for argument in item.arguments)
+            done[item] = replace(item, arguments=arguments)
+    return done[item]

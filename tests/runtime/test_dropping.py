@@ -13,6 +13,8 @@ from interp.backends.cpu.running.machine import Machine
 from interp.ir.dtypes import FLOAT32
 from interp.ir.graph import Graph, Node, Value
 from interp.ir.types import TensorType
+from interp.lowering.view import Buffer
+from interp.onnxruntime import InferenceSession
 from interp.ops.elementwise.arithmetic import Neg
 from interp.runtime.plan import Plan
 from tests.cpu.sketch import text_model
@@ -68,6 +70,16 @@ _BRANCHES = """p = MatMul(x, w); a, unread = Split<axis=1, num_outputs=2>(p); e 
     i = NonZero(z); k = Cast<to=1>(i); total = ReduceSum(k); y = Add(z, total)"""
 
 
+def _proto():
+    return text_model("float[n, 8] x, int64 trips", _BRANCHES, w=_ones(8))
+
+
+def _time_out(model, feeds):
+    model.run(feeds, timeout=1000)
+    with suppress(interp.RunTimeoutError):
+        model.run(feeds | {"trips": np.array(2**62)}, timeout=0.01)
+
+
 def _refuse(model, feeds):
     with suppress(interp.InputError):
         model.run(feeds | {"x": np.ones((2, 3))})
@@ -81,23 +93,25 @@ def _refuse(model, feeds):
         lambda model, feeds: model.extract(outputs=["e"]).run({"x": feeds["x"]}),
         lambda model, feeds: pickle.loads(pickle.dumps(model)).run(feeds),
         lambda model, feeds: str(interp.inspect(model)),
+        lambda model, feeds: InferenceSession(_proto().SerializeToString()).run(None, feeds),
         _refuse,
+        _time_out,
     ],
-    ids=["run", "backward", "extract", "pickle", "inspect", "an error"],
+    ids=["run", "backward", "extract", "pickle", "inspect", "session", "an error", "a timeout"],
 )
 @pytest.mark.parametrize("optimize", [True, False])
 def test_no_graph_or_plan_is_left_for_the_collector(use, optimize):
-    proto = text_model("float[n, 8] x, int64 trips", _BRANCHES, w=_ones(8))
+    feeds = {"x": _ones(8), "trips": np.array(2)}
     gc.collect()
-    use(interp.load(proto, optimize=optimize), {"x": _ones(8), "trips": np.array(2)})
     gc.set_debug(gc.DEBUG_SAVEALL)
     try:
+        use(interp.load(_proto(), optimize=optimize), feeds)
         gc.collect()
         kinds = {type(item) for item in gc.garbage}
     finally:
         gc.set_debug(0)
         gc.garbage.clear()
-    assert not kinds & {Value, Node, Graph, Plan, Machine}
+    assert not kinds & {Value, Node, Graph, Plan, Machine, Buffer}
 
 
 def test_an_output_that_nothing_reads_keeps_its_name_and_type():

@@ -174,3 +174,12 @@ def test_a_run_beyond_the_memory_limit_is_refused_before_it_starts(monkeypatch):
     monkeypatch.setenv("INTERP_MAX_MEMORY", "1000000")
     with pytest.raises(interp.InputError, match=r"limit of 1,000,000.*INTERP_MAX_MEMORY"):
         model.run({"x": np.zeros((1000, 1), np.float32), "z": np.zeros(1000, np.float32)})
+
+
+def test_strings_are_sorted_in_pieces(monkeypatch):
+    monkeypatch.setattr("interp.ops.layout.selection._STRINGS_PER_SORT", 3)
+    model = interp.load(text_model("string[n] x", "y, first, groups = Unique(x)", "y groups"))
+    x = np.array(list("the quick brown fox"), object)
+    expected = np.unique(x, return_inverse=True)
+    for result, wanted in zip(model.run({"x": x}).values(), expected, strict=True):
+        np.testing.assert_array_equal(result, wanted)

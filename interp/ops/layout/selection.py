@@ -1,10 +1,13 @@
 """Choosing elements by their values."""
 
+import heapq
+
 import numpy as np
 
 from interp.ir.conditions import require_at_least
+from interp.ir.deadline import interruptible
 from interp.ir.dims import unknown_dim
-from interp.ir.dtypes import BOOL, INT64, Array, is_float
+from interp.ir.dtypes import BOOL, INT64, STRING, Array, is_float
 from interp.ir.types import TensorType
 from interp.ops.arrays import array_module, checked_indices, widen
 from interp.ops.gradients import Outputs
@@ -21,6 +24,8 @@ from interp.ops.rules import (
     require_single,
 )
 from interp.ops.tensor import Tensor, apply
+
+_STRINGS_PER_SORT = 1 << 17
 
 
 @operator
@@ -66,6 +71,15 @@ class Compress(AlongAxis):
         return GatherGradient(axis=axis)(out.grad, chosen, whole.shape[axis]).reshape(*x.shape)
 
 
+def _string_ranks(x: Array) -> Array:
+    """Return each string's place among the distinct ones. One long sort would hold the GIL."""
+    distinct = list(dict.fromkeys(interruptible(x.flat)))
+    starts = interruptible(range(0, len(distinct), _STRINGS_PER_SORT))
+    merged = heapq.merge(*(sorted(distinct[i : i + _STRINGS_PER_SORT]) for i in starts))
+    ranks = {text: rank for rank, text in enumerate(interruptible(merged))}
+    return np.array([ranks[text] for text in interruptible(x.flat)], INT64)
+
+
 @operator
 class Unique(AlongAxis):
     """The distinct slices, where each first occurs, which one each slice is, and their counts."""
@@ -86,7 +100,7 @@ class Unique(AlongAxis):
 
     def _keys(self, x: Array) -> Array:
         """A vector whose elements compare as the slices do."""
-        elements = widen(x).ravel()
+        elements = _string_ranks(x) if x.dtype == STRING else widen(x).ravel()
         if self.axis is None:
             return elements
         ranks = np.unique(elements, return_inverse=True)[1].reshape(x.shape)
