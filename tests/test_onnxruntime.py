@@ -168,7 +168,8 @@ def test_options_that_take_effect(tmp_path):
     session = ort.InferenceSession(MODEL, options)
     assert session.model.settings[:3] == ("cpu", 3, False)
     assert session.run(["y"], FEED)[0].tolist() == [[0, 2], [0, 4]]
-    assert ort.InferenceSession(tmp_path / "m.onnx").run(["e"], FEED)[0] == -1
+    y, e = ort.InferenceSession(tmp_path / "m.onnx").run(["y", "e"], FEED)
+    assert (y.tolist(), e) == ([[0, 2], [0, 4]], -1)
 
 
 def test_every_plain_option_exists_with_its_default():

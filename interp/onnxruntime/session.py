@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from interp.hub import HUB_SCHEME
+from interp.inputs import convert_input
 from interp.interface import ValueInfo
 from interp.ir.deadline import watching
 from interp.ir.dtypes import STRING
@@ -23,6 +24,7 @@ from interp.onnxruntime.descriptions import ModelMetadata, NodeArg, metadata, no
 from interp.onnxruntime.options import GraphOptimizationLevel, RunOptions, SessionOptions
 from interp.onnxruntime.providers import ProviderOptions, Providers, chosen, device_of
 from interp.onnxruntime.values import OrtValue, moved
+from interp.tools.weights import with_weights
 
 _FOLDER_ENTRY = "session.model_external_initializers_file_folder_path"
 _KINDS: dict[type[Error], type[Error]] = {
@@ -64,7 +66,7 @@ class InferenceSession:
                 **device_of(self._provider_options),
             )
             if options.optimized_model_filepath:
-                self.model.save(options.optimized_model_filepath)
+                _with_initializers(self.model, options).save(options.optimized_model_filepath)
         except Error as error:
             raise _load_error(error, self._model_path) from error
         self._replaced = {name: value.data for name, value in options.initializers.items()}
@@ -200,6 +202,18 @@ class InferenceSession:
     def end_profiling(self) -> str:
         """No profile is written: `interp.profile` makes them."""
         return ""
+
+
+def _with_initializers(model: Model, options: SessionOptions) -> Model:
+    """Return `model` with the weights that `options` replace."""
+    arrays = {}
+    for name, value in options.initializers.items():
+        weight = model.find(name)
+        try:
+            arrays[weight] = np.asarray(convert_input(value.numpy(), weight.type))
+        except InputError as error:
+            raise InputError(f'the initializer "{name}" {error}') from error
+    return with_weights(model, arrays) if arrays else model
 
 
 def _load_error(error: Error, path: str | None) -> Error:

@@ -23,9 +23,10 @@ from interp.names import as_names
 from interp.ops.control.capturing import with_captured
 from interp.ops.elementwise.conversion import convert
 from interp.ops.tensor import Tensor
-from interp.shapes.tracing import Trace, copy_nodes, frozen
+from interp.shapes.tracing import Trace, frozen
 from interp.tools.training.optimizers import Optimizer
 from interp.tools.training.scaling import LossScale, needs_loss_scaling
+from interp.tools.weights import with_weights
 
 Loss = Callable[[Callable[[str], Tensor]], Tensor]
 
@@ -135,15 +136,7 @@ class Trainer:
 
     def model(self) -> Model:
         """A model like the original, with the weights as they are now."""
-        source = self._original.source
-        graph = with_captured(source.graph, self._trained)
-        copies = {v: Value.of(frozen(self._state[v.name]), v.name) for v in self._trained}
-        nodes = copy_nodes(graph.nodes, copies)
-        outputs, weights = (
-            [copies.get(v, v) for v in vs] for vs in (graph.outputs, source.weights)
-        )
-        trained = replace(source, graph=Graph(graph.inputs, nodes, outputs), weights=weights)
-        return self._original.derived(trained)
+        return with_weights(self._original, {v: self._state[v.name] for v in self._trained})
 
 
 def _trainable(model: Model, name: str) -> Value:

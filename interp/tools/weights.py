@@ -1,0 +1,21 @@
+"""A model with other weights."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from interp.ir.dtypes import Array
+from interp.ir.graph import Graph, Value
+from interp.model import Model
+from interp.ops.control.capturing import with_captured
+from interp.shapes.tracing import copy_nodes, frozen
+
+
+def with_weights(model: Model, arrays: Mapping[Value, Array]) -> Model:
+    """Return a model like `model`, in which these weights hold these arrays."""
+    source = model.source
+    graph = with_captured(source.graph, arrays)
+    copies = {weight: Value.of(frozen(array), weight.name) for weight, array in arrays.items()}
+    nodes = copy_nodes(graph.nodes, copies)
+    outputs, weights = ([copies.get(v, v) for v in vs] for vs in (graph.outputs, source.weights))
+    graph = Graph(graph.inputs, nodes, outputs)
+    return model.derived(replace(source, graph=graph, weights=weights))
