@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -78,6 +79,9 @@ def results_file(
     file = ResultsFile(out, rate or (stated.hertz if stated else None))
     if out.suffix.lower() != ".npz":  # It holds anything, and inferring the types takes time.
         known = {info.name: info.type for info in (*model.inputs, *model.outputs)}
+        if not known.keys() >= {*names}:
+            with suppress(interp.ShapeError):  # The run explains it.
+                known = {name: info.type for name, info in model.infer_shapes().items()}
         file.require_fit({name: known.get(name, UNKNOWN) for name in names})
     return file
 

@@ -123,8 +123,9 @@ def _lines(content: bytes) -> list[str]:
     except UnicodeDecodeError as error:
         raise InputError(f"is not UTF-8 at byte {error.start}: save it as UTF-8") from error
     # A label may be a space, or a character that `splitlines` would take for a line break.
-    text = text.replace("\r\n", "\n").rstrip("\n")
-    return text.split("\n") if text else []
+    text = text.replace("\r\n", "\n") if "\n" in text else text.replace("\r", "\n")
+    lines = text.rstrip("\n").split("\n")
+    return [line.rstrip(" \t") or line for line in lines] if any(lines) else []
 
 
 def _from_json(document: Any) -> list[str]:
@@ -134,5 +135,7 @@ def _from_json(document: Any) -> list[str]:
         document = [document[str(index)] for index in range(len(document))]
     if not isinstance(document, list):
         raise InputError('must hold a list of labels, or an object with the keys "0", "1", ...')
+    if None in document:
+        raise InputError(f"holds null for the label of class {document.index(None)}")
     # ImageNet's index gives each class as its synset and its name.
     return [str(item[-1] if isinstance(item, list) and item else item) for item in document]

@@ -111,7 +111,7 @@ def test_expected_failures_are_strict_and_reach_every_report(shell):
     write_case("known", expected=(0, 0))
     write_case("mended")
     write_case("other", expected=(0, 0))
-    Path("list").write_text("# Comment\n\nkno*: rounds <badly>\nmended: once: broken\n")
+    Path("list").write_text("# Comment\n\nkno*: rounds <badly>\nmended: once: broken\n", "utf-16")
     options = "conformance", "cases", "--expected-failures", "list", "--no-optimize", "-j", 1
     assert "known: rounds <badly>" in shell(*options, "-k", "KNOWN").stdout
     text = shell(*options, "-k", "known|mended", "--junit", "out.xml", status=1).stdout

@@ -76,6 +76,7 @@ def test_names_stay_text(shell, option):
         ("a.txt", "\n".join(PETS).encode()),
         ("a.txt", ("\r\n".join(PETS) + "\r\n\r\n").encode("utf-8-sig")),
         ("a.txt", "\n".join(PETS).encode("utf-16")),
+        ("a.txt", " \r".join(PETS).encode()),
         ("a.json", json.dumps(PETS).encode()),
         ("a.json", json.dumps({"id2label": dict([*enumerate(PETS)][::-1])}).encode()),
         ("a.json", json.dumps({i: [f"n{i}", pet] for i, pet in enumerate(PETS)}).encode()),
@@ -96,6 +97,7 @@ def test_the_best_classes_by_label(shell, name, content):
         ("a.txt", b"a\nb\nc\nd\ne", '5 labels, but "y" has 4 classes. One of the two may start'),
         ("a.txt", b"\n", "holds no labels"),
         ("a.txt", b"caf\xe9", "not UTF-8 at byte 3"),
+        ("a.json", b'["a", null]', "null for the label of class 1"),
         ("a.json", b'{"a": 1}', "must hold a list of labels"),
     ],
 )

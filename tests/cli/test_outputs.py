@@ -143,6 +143,12 @@ def test_what_the_types_rule_out_is_refused_before_the_run(shell, monkeypatch, o
     assert 'choose one of "y", "best"' in shell.error("run", shell.model(PAIR), "-o", out)
 
 
+def test_an_inner_value_is_refused_before_the_run_too(shell, monkeypatch):
+    model = shell.model("g (float[n] x) => (float[n] y) { t = Neg(x) y = Neg(t) }")
+    monkeypatch.delattr(interp.Model, "run")
+    assert "is not one image" in shell.error("run", model, "--output", "t", "-o", "t.png")
+
+
 def test_a_table_needs_rows_that_match(shell):
     text = "g (float[n] x) => (float[n] y, float s) { y = Neg(x) s = ReduceSum<keepdims = 0>(x) }"
     problem = shell.error("run", shell.model(text), "-i", "1,2", "-o", "y.csv")

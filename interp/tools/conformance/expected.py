@@ -1,5 +1,6 @@
 """Cases that are known to fail, each with its reason."""
 
+import json
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from importlib.metadata import version
@@ -42,7 +43,8 @@ def expected_failures(files: Iterable[Path], built_in: Mapping[str, str]) -> dic
     """Reasons by shell pattern. A file has lines of `PATTERN: reason`, and `#` starts a comment."""
     reasons = dict(built_in)
     for path in files:
-        lines = path.read_text("utf-8-sig", errors="replace").splitlines()
+        content = path.read_bytes()
+        lines = content.decode(json.detect_encoding(content), errors="replace").splitlines()
         for number, line in enumerate(map(str.strip, lines), start=1):
             if not line or line.startswith("#"):
                 continue

@@ -10,12 +10,11 @@ from interp.ir.errors import Error
 from interp.ir.graph import Graph
 from interp.ir.types import Data, type_of, without_contents
 from interp.model import Model
-from interp.tools.reading.files import FORMATS
+from interp.tools.reading.files import FILE_SUFFIXES
 
 from .extraction import source_of
 
 _MODEL, _TOLERANCES, _DATA = "model.onnx", "data.json", "test_data_set_0"
-_FILE_SUFFIXES = (".onnx", ".zip", ".tar", ".gz", ".tgz", ".html", *FORMATS)
 
 
 class Case(NamedTuple):
@@ -58,7 +57,7 @@ def require_case_folder(folder: Path) -> None:
     existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if not existing.is_dir():
         raise Error(f"{folder}: cannot be written: {existing} is not a folder")
-    if existing is not folder and folder.suffix.lower() in _FILE_SUFFIXES:
+    if existing is not folder and folder.suffix.lower() in FILE_SUFFIXES:
         raise Error(f"{folder}: names a file, but a case is a folder: leave out {folder.suffix}")
     names = {path.name for path in folder.iterdir()} if existing is folder else set()
     if names and names - {f"{_MODEL}.data"} != {_MODEL, _TOLERANCES, _DATA}:

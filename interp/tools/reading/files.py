@@ -1,5 +1,6 @@
 """A file's format, from its first bytes or else from its name, and the reader for each."""
 
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +40,11 @@ _REFUSED = {
     (".pt", ".pth", ".pkl", ".pickle"): "is a pickle, which is never loaded: save it as .npy",
     (".parquet",): "is a Parquet table, which `interp batch` reads",
 }
+FILE_SUFFIXES = frozenset(chain(FORMATS, *_REFUSED)) - {".parquet"} | {
+    *(".onnx", ".txt", ".jsonl", ".ndjson", ".xml", ".html", ".arrow", ".feather", ".orc", ".avro"),
+    *(".h5", ".hdf5", ".mat", ".db", ".sqlite", ".zip", ".tar", ".gz", ".tgz", ".xz", ".zst"),
+}
+"""What a new folder must not end in, as it promises a file. Parquet is often a folder."""
 
 
 def content_of(path: Path) -> bytes:

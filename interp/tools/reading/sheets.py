@@ -61,7 +61,10 @@ class Sheet:
     def text(self, line: Line, column: int) -> str:
         count, width = len(line.cells), len(self.columns)
         if count < width or line.used_width > width:
-            raise InputError(f"line {line.number}: has {count} cells, but others have {width}")
+            start = f"It starts with {line.cells[0][:20]!r}"
+            raise InputError(
+                f"line {line.number}: has {count} cells, but others have {width}. {start}"
+            )
         if re.search("[\ud800-\udfff]", line.cells[column]):
             raise InputError(f'line {line.number}: is not UTF-8: save the file as "CSV UTF-8"')
         return line.cells[column]
