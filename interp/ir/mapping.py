@@ -53,9 +53,16 @@ class _WatchedFile:
         pitch = (status.st_size - width) // (_SAMPLES - 1)
         self._samples: Array = np.ndarray(_SAMPLES, f"V{width}", self.mapping.pages, 0, (pitch,))
         self._sampled = self._samples.tobytes()
+        self._has_changed = False
 
     @property
     def has_changed(self) -> bool:
+        """Whether a change was ever seen. A plan may hold what it read before that was undone."""
+        if not self._has_changed and self._differs():
+            self._has_changed = True
+        return self._has_changed
+
+    def _differs(self) -> bool:
         old = self._status
         try:
             new = os.stat(self._handle)  # noqa: PTH116 - it takes a descriptor too.

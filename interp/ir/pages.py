@@ -23,7 +23,9 @@ _surviving: WeakValueDictionary[int, Mapping] = WeakValueDictionary()
 
 
 class Mapping:
-    """Python's own mapping of a file keeps a descriptor open, and a model may have more files than
+    """A file's contents as read-only `pages`.
+
+    Python's own mapping of a file keeps a descriptor open, and a model may have more files than
     a process has descriptors. So the file is mapped over anonymous pages, which own the addresses.
     """
 

@@ -17,6 +17,8 @@ from interp.ir.memory import require_headroom
 
 _Matrix = TypeVar("_Matrix")
 _BUFFER_BYTES = 40 << 20
+_FEW_FMAS = 1 << 19
+"""So small a product leaves room for BLAS's buffer when its result is allocated."""
 _BLOCK_FMAS = 1 << 32
 """What BLAS does in a fraction of a second."""
 _INTEGER_BLOCK_FMAS = 1 << 26
@@ -32,6 +34,9 @@ def matmul(a: _Matrix, b: _Matrix) -> _Matrix:
     """Return `a @ b`. NumPy's arrays are multiplied in blocks, between which a run may stop."""
     if not (isinstance(a, np.ndarray) and isinstance(b, np.ndarray)):
         return cast(Any, a) @ b
+    if a.size * b.size <= _FEW_FMAS * a.shape[-1]:
+        check_deadline()
+        return cast(_Matrix, _call(np.matmul, (a, b), 0))
     left, right = a if a.ndim > 1 else a[None], b if b.ndim > 1 else b[:, None]
     if (batch := left.shape[:-2]) != right.shape[:-2]:
         batch = np.broadcast_shapes(batch, right.shape[:-2])

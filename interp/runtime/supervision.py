@@ -7,9 +7,12 @@ thread stops at its next look at the deadline, and nothing that it holds is shar
 
 import atexit
 import math
+import os
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import copy_context
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 from interp.ir.deadline import RunTimeoutError, patience, watching
@@ -17,18 +20,56 @@ from interp.ir.forking import quiesce
 from interp.ir.memory import has_headroom
 
 _Result = TypeVar("_Result")
-_NAME = "interp run"
 _GRACE = 0.25
 """The seconds that the caller waits for the work to stop by itself."""
+_IDLE_SECONDS = 5
 _THREAD_BYTES = 32 << 20
+
+
+class _Job:
+    def __init__(self, work: Callable[[], Any]) -> None:
+        self._work, self._context = work, copy_context()
+        self.is_abandoned = False
+        self.result: Any = None
+        self.errors: list[BaseException] = []
+        self.ended = threading.Lock()
+        self.ended.acquire()
+
+    def do(self) -> None:
+        _at_work.add(self)
+        self._context.run(self._do)
+        del self._work, self._context  # The thread must not keep the model alive.
+        _at_work.discard(self)
+
+    def _do(self) -> None:
+        try:
+            with watching(self._watch):
+                self.result = self._work()
+        except BaseException as error:
+            if not self.is_abandoned:
+                self.errors.append(error)
+
+    def _watch(self) -> float:
+        if self.is_abandoned:
+            raise RunTimeoutError("the run was stopped")
+        return math.inf
+
+
+_at_work: set[_Job] = set()
+_idle: list[SimpleQueue[_Job]] = []
+"""The queue of each thread that waits for a job."""
 
 
 def supervised(work: Callable[[], _Result]) -> _Result:
     """Return `work()`, or raise at the deadline even if the work goes on."""
-    job = _Job(work)
-    if not start_thread(_NAME, copy_context().run, job.do):
-        return work()
     try:
+        jobs = _idle.pop()
+    except IndexError:
+        if not start_thread("interp run", _serve, jobs := SimpleQueue()):
+            return work()
+    job = _Job(work)
+    try:
+        jobs.put(job)
         while not job.ended.acquire(timeout=patience() / 1e9):
             pass
     except BaseException:
@@ -38,7 +79,8 @@ def supervised(work: Callable[[], _Result]) -> _Result:
         raise
     if job.errors:
         raise job.errors.pop()  # Under no name, since its traceback holds this frame.
-    return job.result
+    result: _Result = job.result
+    return result
 
 
 def start_thread(name: str, function: Callable[..., object], *arguments: object) -> bool:
@@ -55,33 +97,34 @@ def start_thread(name: str, function: Callable[..., object], *arguments: object)
     return True
 
 
-class _Job:
-    def __init__(self, work: Callable[[], Any]) -> None:
-        self._work, self.is_abandoned = work, False
-        self.result: Any = None
-        self.errors: list[BaseException] = []
-        self.ended = threading.Lock()
-        self.ended.acquire()
-
-    def do(self) -> None:
+def _serve(jobs: SimpleQueue[_Job]) -> None:
+    """Do jobs until none has come for a while."""
+    while True:
         try:
-            with watching(self._watch):
-                self.result = self._work()
-        except BaseException as error:
-            if not self.is_abandoned:
-                self.errors.append(error)
-        finally:
-            del self._work
-            self.ended.release()
-
-    def _watch(self) -> float:
-        if self.is_abandoned:
-            raise RunTimeoutError("the run was stopped")
-        return math.inf
+            job = jobs.get(timeout=_IDLE_SECONDS)
+        except Empty:
+            with suppress(ValueError):  # A caller has just taken the queue.
+                _idle.remove(jobs)
+                return
+            continue
+        job.do()
+        ended = job.ended
+        del job
+        _idle.append(jobs)
+        ended.release()
 
 
 @atexit.register
 def _stop_abandoned_work() -> None:
     """LLVM and OpenBLAS free their memory at exit, and must not be at work then."""
-    if any(thread.name == _NAME for thread in threading.enumerate()):
+    if _at_work:
         quiesce()
+
+
+def _forget_threads() -> None:
+    _at_work.clear()
+    _idle.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_threads)

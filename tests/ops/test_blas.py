@@ -8,6 +8,11 @@ from interp.ops.blas import matmul
 from interp.ops.linalg.elimination import determinants
 
 
+@pytest.fixture(autouse=True)
+def _no_product_is_small(monkeypatch):
+    monkeypatch.setattr("interp.ops.blas._FEW_FMAS", -1)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.int64])
 @pytest.mark.parametrize(
     ("left", "right"),

@@ -127,6 +127,16 @@ def test_all_that_reads_weights_checks_their_file(data, as_if_large, use):
     assert sorted(path.name for path in data.parent.iterdir()) == ["m.onnx", data.name]
 
 
+def test_a_change_that_was_seen_cannot_be_undone(data, as_if_large):
+    model, contents, status = interp.load(data.parent), data.read_bytes(), data.stat()
+    _rewrite(data)
+    for _ in range(2):
+        with pytest.raises(interp.ModelError, match=data.name):
+            model.run(FEEDS)
+        data.write_bytes(contents)
+        os.utime(data, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
 def test_a_change_between_two_steps(data, as_if_large):
     steps = interp.load(data.parent).steps(FEEDS)
     _rewrite(data)

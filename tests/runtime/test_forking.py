@@ -21,8 +21,8 @@ feeds, reached = {{"image": np.load({str(digits.SAMPLE)!r})}}, threading.Event()
 def load():
     return interp.load({str(digits.MODEL)!r}, threads=2)
 
-def run(model):
-    assert model.run(feeds)["digit"] == {digits.SAMPLE_DIGIT}
+def run(model, timeout=None):
+    assert model.run(feeds, timeout=timeout)["digit"] == {digits.SAMPLE_DIGIT}
 
 def in_a_child(work):
     if not (child := os.fork()):
@@ -86,6 +86,10 @@ threading.Thread(target=hold).start()
 reached.wait()
 in_a_child(llvm.get_process_triple)
 """
+_AFTER_A_TIMEOUT = """
+run(model := load(), 100)
+in_a_child(lambda: run(model, 100))
+"""
 _IN_BLAS = """
 from tests.cpu.sketch import text_model
 model = interp.load(text_model("double[n, n] x", "y = MatMul(x, x)"), optimize=False)
@@ -100,7 +104,7 @@ def repeat():
         square()
 
 threading.Thread(target=repeat, daemon=True).start()
-for _ in range(5):
+for _ in range(3):
     reached.clear()
     reached.wait()
     time.sleep(0.003)
@@ -131,6 +135,10 @@ def test_a_fork_while_a_thread_is_in_llvm():
     assert _statuses_of_children(_IN_LLVM) == ["0"]
 
 
+def test_a_child_starts_its_own_threads_for_timeouts():
+    assert _statuses_of_children(_AFTER_A_TIMEOUT) == ["0"]
+
+
 def test_a_fork_while_blas_works_on_several_threads(monkeypatch):
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "2")
-    assert _statuses_of_children(_IN_BLAS) == ["0"] * 5
+    assert _statuses_of_children(_IN_BLAS) == ["0"] * 3

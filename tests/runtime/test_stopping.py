@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import interp
+from interp.runtime import supervision
 from interp.runtime.segment import plan_segment
 from tests.cpu.sketch import text_model
 from tests.helpers import normal
@@ -67,7 +68,7 @@ CASES = pytest.mark.parametrize("case", _CASES.values(), ids=_CASES)
 
 
 def _runs_left_behind():
-    return [thread for thread in threading.enumerate() if thread.name == "interp run"]
+    return [job.ended for job in supervision._at_work.copy()]
 
 
 @CASES
@@ -77,8 +78,8 @@ def test_a_timeout_stops_the_run_and_leaves_the_model_usable(case):
     with pytest.raises(interp.RunTimeoutError, match=r"timeout of 0\.05 s"):
         model.run(long, timeout=0.05)
     np.testing.assert_array_equal(model.run(short, timeout=1000)["y"], expected)
-    for thread in _runs_left_behind():
-        thread.join(10)
+    for ended in _runs_left_behind():
+        ended.acquire(timeout=10)
     assert not _runs_left_behind()
 
 

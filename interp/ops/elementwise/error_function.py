@@ -11,6 +11,7 @@ from functools import cache
 import numpy as np
 
 from interp.ir.dtypes import FLOAT32, FLOAT64, Array
+from interp.ops.blas import call_blas
 
 _CENTRE_DEGREE = {FLOAT32: 6, FLOAT64: 12}
 _TAIL_DEGREE = {FLOAT32: 9, FLOAT64: 22}
@@ -65,4 +66,5 @@ def _approximate(function: Callable[[float], float], degree: int, u: Array) -> A
 @cache
 def _coefficients(function: Callable[[float], float], degree: int) -> list[float]:
     points = np.cos(np.pi * (np.arange(degree + 1) + 0.5) / (degree + 1))
-    return list(np.linalg.solve(np.vander(points), [function(u) for u in points]).tolist())
+    values = np.array([function(u) for u in points])
+    return list(call_blas(np.linalg.solve, np.vander(points), values).tolist())
