@@ -8,6 +8,7 @@ import numpy as np
 
 from fuzz.differential.sketch import Sketch
 from fuzz.differential.steps import axes, continued, scaled
+from interp.ir.dtypes import FLOAT64, INT8, UINT8, Array
 
 
 def _operand(s: Sketch, *shape: int) -> str:
@@ -49,6 +50,26 @@ def gemm(s: Sketch) -> str:
     alpha, beta = (s.choice((1.0, 1.0, 0.5, 1 / depth, 3.0)) for _ in range(2))
     bias = _optional_bias(s, columns)
     return s.node("Gemm", x, w, *bias, alpha=alpha, beta=beta, transA=turns_x, transB=turns_w)
+
+
+def dequantized(s: Sketch) -> str:
+    """The scales are powers of two, so that sums of codes are as exact as those of floats."""
+    if s.dtype == FLOAT64:
+        return matmul(s)
+
+    def real(codes: str, zero: Array) -> str:
+        return s.node("DequantizeLinear", codes, s.choice((1, 0.5, 2**-6)), zero)
+
+    depth, columns, side = s.size(), s.size(33), s.size(9)
+    op = s.choice(("MatMul", "MatMul", "Gemm", "Conv"))
+    shape = (1, depth, side, side) if op == "Conv" else (side, depth)
+    if s.one_in(3):
+        x = _operand(s, *shape)
+    else:
+        x = real(s.feed(s.whole(shape, 0, 255).astype(UINT8)), np.array(s.choice((0, 128)), UINT8))
+    codes = s.whole((columns, depth, 1, 1) if op == "Conv" else (depth, columns), -127, 127)
+    w = real(s.constant(codes.astype(INT8)), np.array(0, INT8))
+    return s.node(op, x, w, *([] if op == "MatMul" else _optional_bias(s, columns)))
 
 
 def long_sum(s: Sketch) -> str:
@@ -146,13 +167,13 @@ def _heads(s: Sketch, heads: int, shared: int) -> tuple[str, str, str]:
     return q, k, _operand(s, batch, shared, keys, s.choice((size, s.size(17))))
 
 
-def _visible(s: Sketch, q: str, k: str) -> np.ndarray[Any, Any]:
+def _visible(s: Sketch, q: str, k: str) -> Array:
     queries, keys = s.shape(q)[2], s.shape(k)[2]
     causal, padded = np.tri(queries, keys, dtype=bool), np.arange(keys)[None] <= s.randrange(keys)
     return s.choice((causal, padded, ~s.mask((queries, keys))))
 
 
-def _additive(s: Sketch, visible: np.ndarray[Any, Any]) -> str:
+def _additive(s: Sketch, visible: Array) -> str:
     return s.feed(np.where(visible, 0, s.choice((-math.inf, -1e4))))
 
 
@@ -181,6 +202,7 @@ ANCHORS: dict[Callable[[Sketch], str], int] = {
     elementwise: 30,
     matmul: 24,
     gemm: 10,
+    dequantized: 6,
     long_sum: 1,
     conv: 24,
     wide_conv: 14,

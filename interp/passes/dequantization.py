@@ -8,12 +8,13 @@ threshold is left. One that is only ranked or quantised again is what quantised 
 from copy import copy
 
 from interp.ir.graph import Graph, Node, Value
+from interp.ir.types import TensorType
 from interp.ops.layout.reshape import Transpose
 from interp.ops.linalg.matmul import Gemm, MatMul
 from interp.ops.quantization.dequantized import DequantizedProduct
 from interp.ops.quantization.linear import DequantizeLinear
 from interp.ops.spatial.conv import Conv
-from interp.passes.exposure import exposed_values, is_threshold
+from interp.passes.exposure import exposed_values, is_decision, is_threshold
 
 
 def with_dequantized_products(graph: Graph) -> Graph:
@@ -21,12 +22,17 @@ def with_dequantized_products(graph: Graph) -> Graph:
     if not any(isinstance(node.op, DequantizeLinear) for node in graph.nodes):
         return graph
     makers: dict[Value | None, Node] = {node.outputs[0]: node for node in graph.nodes}
-    exposed = exposed_values(graph, is_threshold)
-    nodes = [n if n.outputs[0] in exposed else _joined(n, makers) or n for n in graph.nodes]
+    exposed, decided = (exposed_values(graph, each) for each in (is_threshold, is_decision))
+    nodes = [
+        node
+        if node.outputs[0] in exposed
+        else _joined(node, makers, node.outputs[0] in decided) or node
+        for node in graph.nodes
+    ]
     return Graph(graph.inputs, nodes, graph.outputs).cut(graph.inputs, graph.outputs)
 
 
-def _joined(node: Node, makers: dict[Value | None, Node]) -> Node | None:
+def _joined(node: Node, makers: dict[Value | None, Node], is_decided: bool) -> Node | None:
     if not isinstance(product := node.op, MatMul | Gemm | Conv):
         return None
     x, w, *bias = node.inputs
@@ -37,6 +43,12 @@ def _joined(node: Node, makers: dict[Value | None, Node]) -> Node | None:
     if not (right and isinstance(right.op, DequantizeLinear)):
         return None
     left = left if left and isinstance(left.op, DequantizeLinear) else None
+    if _gives_halves(right):
+        # Only the weights may go unrounded: a bias would round the sums twice, and the other
+        # factor may have more readers.
+        if is_decided or any(bias) or getattr(product, "alpha", 1) != 1:
+            return None
+        left = None
     joined = copy(node)  # A new node would become the producer of the shared values.
     joined.op = DequantizedProduct(
         product=product, left=left.op_as(DequantizeLinear) if left else None, right=right.op
@@ -44,6 +56,14 @@ def _joined(node: Node, makers: dict[Value | None, Node]) -> Node | None:
     joined.inputs = [*_three(left.inputs if left else [x]), *_three(right.inputs), *bias]
     joined.origins = tuple(label for n in (left, right, turn, node) if n for label in n.labels)
     return joined
+
+
+def _gives_halves(node: Node) -> bool:
+    """Tell whether a DequantizeLinear is known to round its result to 16 bits."""
+    dtype, scale = node.op_as(DequantizeLinear).output_dtype, node.inputs[1:2]
+    if dtype is None and scale and scale[0] and isinstance(scale[0].type, TensorType):
+        dtype = scale[0].type.dtype
+    return dtype is not None and dtype.itemsize == 2
 
 
 def _three(inputs: list[Value | None]) -> list[Value | None]:

@@ -31,6 +31,7 @@ _PRODUCTS = {"MatMul", "Gemm", "Einsum", "Conv", "ConvTranspose"}
 _BARRIERS = {
     *("DequantizedProduct", "GroupedMatMul", "DeformConv", "FusedMatMul", "FusedGemm", "FusedConv"),
     *("MatMulNBits", "MatMulBnb4", "DynamicQuantizeMatMul", "DynamicQuantizeLinear", "Extremes"),
+    *("IntegerProduct", "MatMulInteger", "ConvInteger", "MatMulIntegerToFloat", "QAttention"),
     *("RNN", "GRU", "LSTM", "DynamicQuantizeLSTM", "Attention", "DotProductAttention"),
     *("MultiHeadAttention", "GroupQueryAttention", "FlexAttention", "LinearAttention"),
     *("QuantizeLinear", "Shape", "Size", "EyeLike", "ZerosLike"),

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import interp
+from tests.cpu.native import Native
 from tests.cpu.sketch import text_model
 from tests.helpers import assert_close, f32, normal
 from tests.passes.planning import recognised
@@ -130,6 +131,26 @@ def test_a_dequantised_mask_is_counted_exactly():
         y = Equal(p, count)"""
     codes = np.full((8, 8), 10, np.uint8)
     assert as_written(body, codes, w=codes, scale=0.1, count=8.0).all()
+
+
+@pytest.mark.parametrize("product", ["Gemm(x, b, c)", "Conv(x, b, c)"])
+def test_a_dequantised_product_of_16_bits_adds_its_bias_before_it_rounds(product):
+    ends = (1,) * ("Conv" in product)
+    x, w = (
+        np.float16([2048, 1]).reshape(1, 2, *ends),
+        np.ones((1, 2, 1) if ends else (2, 1), np.int8),
+    )
+    body = f"b = DequantizeLinear(w, scale); y = {product}"
+    assert as_written(body, x, w=w, scale=np.float16(1), c=np.float16([-2048])) == 1
+
+
+def test_a_decision_behind_an_integer_product_leaves_the_fusions_before_it():
+    body = """p = Mul(x, x); m = ReduceMean(p, axes); r = Sqrt(m); n = Div(x, r);
+        q, scale, zero = DynamicQuantizeLinear(n); i = MatMulInteger(q, w, zero);
+        f = Cast<to=1>(i); s = Mul(f, scale); y = ArgMax(s)"""
+    native = Native(text_model("float[4, 8] x", body, axes=[1], w=np.ones((8, 3), np.int8)))
+    native({"x": normal(4, 8)})
+    assert "normalize" in native.kernels
 
 
 def test_powers_that_float32_holds_are_exact():
