@@ -33,6 +33,8 @@ class Builder(ABC):
         self.result: Value | None = None
         """What those nodes compute."""
         self.joins = Joins()
+        self.operators: set[type[Operator]] = set()
+        """Those of all the nodes, for a rule that leaves something behind for a later one."""
         self._outputs = set(outputs)
         self._sizes = typical
         # A size that is 1 in this run would hide which of two axes is the slower.

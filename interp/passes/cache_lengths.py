@@ -27,7 +27,9 @@ def with_cache_lengths_as_sizes(graph: Graph) -> Graph:
 
 
 def _total(node: Node) -> Value | None:
-    has_total = node.op.name == "GroupQueryAttention" and len(node.inputs) > _TOTAL
+    """A pullback takes the inputs of its operator first."""
+    op = getattr(node.op, "op", node.op) if node.op.name == "Pullback" else node.op
+    has_total = op.name == "GroupQueryAttention" and len(node.inputs) > _TOTAL
     return node.inputs[_TOTAL] if has_total else None
 
 

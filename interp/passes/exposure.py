@@ -34,6 +34,7 @@ _BARRIERS = {
     *("IntegerProduct", "MatMulInteger", "ConvInteger", "MatMulIntegerToFloat", "QAttention"),
     *("RNN", "GRU", "LSTM", "DynamicQuantizeLSTM", "Attention", "DotProductAttention"),
     *("MultiHeadAttention", "GroupQueryAttention", "FlexAttention", "LinearAttention"),
+    "DotProductAttentionGradient",
     *("QuantizeLinear", "Shape", "Size", "EyeLike", "ZerosLike"),
 }
 """Other products, and operators whose results do not follow the last bits of their inputs."""

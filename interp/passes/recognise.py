@@ -5,9 +5,10 @@ includes that an intermediate value which is no longer computed cannot overflow 
 No rule changes the rounding of a value that is exposed: see `exposure`.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Collection
 
-from interp.ir.graph import Graph, Value
+from interp.ir.graph import Graph, Node, Value
+from interp.passes.attention_gradients import with_attention_gradients
 from interp.passes.narrowing import narrowed
 from interp.passes.rewrite import rewrite
 from interp.passes.rules import attention, gelu, normalization, products, softmax, views, weights
@@ -33,6 +34,7 @@ _RULES = (
 )
 
 
-def recognise(graph: Graph, exposed: Iterable[Value]) -> Graph:
+def recognise(graph: Graph, exposed: Collection[Value], keeps: Callable[[Node], bool]) -> Graph:
     """Rewrite a typed and simplified graph, which the caller gives up."""
+    graph = with_attention_gradients(graph, exposed, keeps)
     return narrowed(rewrite(graph, _RULES, exposed))

@@ -65,7 +65,8 @@ def plan_segment(
         results = [value for value in read if value in typed]
         outputs = [typed[value] for value in results]
         note_stage("simplified", simplified := Graph(inputs, nodes_behind(outputs), outputs))
-        note_stage("recognised", recognised := ordered(recognise(simplified, exposed)))
+        recognised = ordered(recognise(simplified, exposed, simplifier.keeps))
+        note_stage("recognised", recognised)
         program = backend.lower(recognised, sizes)
     kept = {value: known[value] for value in (*read, *rest.inputs)}
     decided = exposed_values(graph, is_decision) if frontier else set()

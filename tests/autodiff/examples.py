@@ -264,6 +264,7 @@ NETWORKS = [
     example("interp::LegacyBatchNormalization", CUBE, X, Y, X, positive(3, 4), spatial=False),
     example("interp::BroadcastMaskAttention", *HEADS, normal(3, 1)),
     example("interp::DotProductAttention", *HEADS, normal(3, 3), scale=0.5),
+    example("interp::DotProductAttentionGradient", HEADS[0], *HEADS, normal(3, 3), scale=0.5),
     example("interp::ConvWeightGradient", IMAGE, normal(1, 3, 4, 5), i64([3, 2, 2, 2])),
     example("interp::MaxPoolGradient", IMAGE, normal(1, 2, 4, 5), kernel_shape=(2, 2)),
 ]

@@ -5,12 +5,13 @@ from contextlib import contextmanager
 import pytest
 
 from interp.backends.cpu.kernels import team
-from interp.backends.cpu.launches import blocked, channelwise, products, sweeps
+from interp.backends.cpu.launches import attention, blocked, channelwise, products, sweeps
 from interp.backends.cpu.rules import gather
 from interp.backends.cpu.running.pool import POOL
 
 _THRESHOLDS = (
     (products, "_MIN_TASK_WORK", 1),
+    (attention, "_MIN_TASK_WORK", 1),
     (sweeps, "_TASK_ELEMENTS", 1),
     (gather, "_GATHERED_PER_TASK", 1),
 )

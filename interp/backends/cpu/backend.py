@@ -12,9 +12,11 @@ from interp.backends.cpu.running.machine import Machine
 from interp.backends.cpu.running.program import CpuProgram
 from interp.backends.cpu.running.schedule import Schedule
 from interp.backends.cpu.target import host_target, usable_cores
+from interp.ir.dtypes import FLOAT64
 from interp.ir.graph import Graph, Node
 from interp.ir.types import Data
 from interp.lowering.lower import lower
+from interp.ops.nn.attention_scores import AttentionScores
 from interp.passes.widening import widened
 from interp.runtime.backend import Backend, Program, Runner, Settings, Sizes
 from interp.runtime.eager import NodeRunner
@@ -28,6 +30,9 @@ class CpuBackend:
         self._machine = machine
 
     def keeps(self, node: Node) -> bool:
+        """The definition of attention goes by blocks, where its expansion would hold all scores."""
+        if isinstance(node.op, AttentionScores) and node.outputs[0].tensor.dtype == FLOAT64:
+            return True
         return RULES.find(node) is not None
 
     def lower(self, graph: Graph, typical: Sizes) -> Program:

@@ -45,7 +45,7 @@ class Builder(builder.Builder):
         scratch: Dim | Derived = 0,
         name: str | None = None,
         explain: Callable[[int, Sizes], str] | None = None,
-        round: Dim = 0,
+        round: Dim | Derived = 0,
     ) -> None:
         info = StepInfo(name or kernel.name, self.labels)
         address = address_of(kernel, self.machine.target)

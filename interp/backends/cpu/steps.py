@@ -38,7 +38,7 @@ class KernelStep:
     """The bytes that each thread needs."""
     explain: Callable[[int, Sizes], str] | None
     """Words for a status other than 0."""
-    round: Dim = 0
+    round: Dim | Derived = 0
     """Unless 0, tasks run in rounds of this many, and a round sees what the earlier ones wrote."""
 
     @property

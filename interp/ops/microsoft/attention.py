@@ -149,7 +149,8 @@ class MultiHeadAttention(PaddedAttention):
         masks = self.masks(shape, past, padding, attention_bias)
         results = [self.attend(q, k, v, masks), k, v]
         if self.outputs > 3:
-            *_, scores, _, is_read = self.scores(q, k, masks)
+            stages = self.scores(q, k, masks)
+            scores, is_read = stages.masked, stages.is_read
             scores = scores if is_read is None else where(is_read, scores, finite_range(FLOAT32)[0])
             results.append(scores.astype(q.dtype))
         return results

@@ -94,9 +94,9 @@ class GroupQueryAttention(ContribAttention):
         y = self.attend(q, k, v, masks)
         if not self.qk_output:
             return [y, k, v]
-        *_, scores, weights, is_read = self.scores(q, k, masks)
-        assert is_read is not None
-        shown = where(is_read, scores if self.qk_output == 1 else weights, 0)
+        stages = self.scores(q, k, masks)
+        assert stages.is_read is not None
+        shown = where(stages.is_read, stages.masked if self.qk_output == 1 else stages.weights, 0)
         return [y, k, v, Gather(axis=3)(shown, indices(total)).astype(y.dtype)]
 
     def core(self, scale: float, masks: Masks[Tensor]) -> DotProductAttention:

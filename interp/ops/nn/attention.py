@@ -129,7 +129,7 @@ class Attention(Operator):
         y = grouped_attention(core, q, k, v, *masks)
         if self.outputs < 4:
             return [y]
-        return [y, grouped_stages(core, q, k, masks)[self.qk_matmul_output_mode]]
+        return [y, grouped_stages(core, q, k, masks)[:4][self.qk_matmul_output_mode]]
 
 
 def _after(past: Tensor | None, new: Tensor, name: str) -> Tensor:

@@ -14,6 +14,8 @@ from interp.ops.nn.attention_scores import AttentionScores, Masks
 from interp.ops.nn.softmax import Softmax
 
 _BLOCK_SCORES = 1 << 20
+_MIN_BLOCK_QUERIES = 32
+"""Products of fewer rows wait for memory. The scores of so many are no larger than the keys."""
 
 
 class QueryBlock(NamedTuple):
@@ -25,6 +27,7 @@ class QueryBlock(NamedTuple):
     capped: Array
     """The scores before any mask."""
     weights: Array
+    sink_weights: Array
     is_read: Array | None
 
 
@@ -33,7 +36,7 @@ def query_blocks(
 ) -> Iterator[QueryBlock]:
     """The blocks that cover all queries, less those that read no key."""
     count, matrices = k.shape[-2], math.prod(np.broadcast_shapes(q.shape[:-2], k.shape[:-2]))
-    height = max(_BLOCK_SCORES // max(matrices * count, 1), 1)
+    height = max(_BLOCK_SCORES // max(matrices * count, 1), _MIN_BLOCK_QUERIES)
     for top in range(0, q.shape[-2] if matrices else 0, height):
         check_deadline()
         queries, keys, is_read = slice(top, top + height), slice(0, count), None
@@ -44,11 +47,16 @@ def query_blocks(
             is_read = (positions >= starts) & (positions < ends)
         if keys.start < keys.stop:
             own = _parts(masks, queries, keys)
-            scores = MatMul().eval(q[..., queries, :], k[..., keys, :].swapaxes(-1, -2)) * op.scale
+            products = MatMul().eval(q[..., queries, :], k[..., keys, :].swapaxes(-1, -2))
+            scores = _rounded(op, _rounded(op, products) * op.scale)
             capped = np.tanh(scores / op.softcap) * op.softcap if op.softcap else scores
-            yield QueryBlock(
-                queries, keys, own, capped, _weights(op, capped, own, is_read), is_read
-            )
+            weights, width = _weights(op, capped, own, is_read), keys.stop - keys.start
+            shares = weights[..., :width], weights[..., width:]
+            yield QueryBlock(queries, keys, own, capped, *shares, is_read)
+
+
+def _rounded(op: AttentionScores, x: Array) -> Array:
+    return x if op.score_dtype is None else x.astype(op.score_dtype).astype(x.dtype)
 
 
 def _parts(masks: Masks[Array], queries: slice, keys: slice) -> Masks[Array]:
@@ -63,16 +71,17 @@ def _parts(masks: Masks[Array], queries: slice, keys: slice) -> Masks[Array]:
 def _weights(
     op: AttentionScores, scores: Array, masks: Masks[Array], is_read: Array | None
 ) -> Array:
-    *leading, keys = scores.shape
+    """Return the weights of the keys, and after them that of the sink if there is one."""
+    leading = scores.shape[:-1]
     if masks.visible is not None:
         scores = np.where(masks.visible, scores, 0)
     if masks.mask is not None:
-        scores = scores + masks.mask
+        scores = _rounded(op, scores + masks.mask)
     if is_read is not None:
         scores = np.where(is_read, scores, -math.inf)
     if masks.sinks is not None:
         scores = np.concatenate([scores, np.broadcast_to(masks.sinks, (*leading, 1))], -1)
-    weights: Array = Softmax().eval(scores)[..., :keys]
+    weights: Array = Softmax().eval(scores)
     if op.zero_masked_rows:
         weights = np.where(scores.max(-1, keepdims=True) == -math.inf, 0, weights)
     return np.where(np.isnan(weights), 0, weights) if op.zero_nan_rows else weights

@@ -3,6 +3,7 @@
 import math
 from typing import Generic, NamedTuple, TypeVar
 
+from interp.ir.dtypes import DType
 from interp.ops.elementwise.functions import Tanh
 from interp.ops.layout.sizes import Range
 from interp.ops.nn.softmax import Softmax
@@ -31,6 +32,7 @@ class Stages(NamedTuple):
     capped: Tensor
     masked: Tensor
     weights: Tensor
+    sink_weights: Tensor | None
     is_read: Tensor | None
     """Which keys lie in each query's range, if queries have ranges."""
 
@@ -46,20 +48,29 @@ class AttentionScores(Operator):
     """Whether a row whose scores are all -inf has weights of 0 rather than NaN."""
     zero_nan_rows: bool = False
     """Whether all rows of weights that are NaN become zeros, as in PyTorch's exports."""
+    score_dtype: DType | None = None
+    """A float of 16 bits that the products, the scaled and the masked scores are rounded to.
+
+    A graph that spells attention out in that dtype rounds them so, and its masks rely on it.
+    """
 
     def stages(self, products: Tensor, masks: Masks[Tensor]) -> Stages:
-        scaled = products * self.scale
+        scaled = self._rounded(self._rounded(products) * self.scale)
         capped = Tanh()(scaled / self.softcap) * self.softcap if self.softcap else scaled
         masked = capped if masks.visible is None else where(masks.visible, capped, 0)
-        masked = masked if masks.mask is None else masked + masks.mask.widened()
+        masked = masked if masks.mask is None else self._rounded(masked + masks.mask.widened())
         is_read = None
         if masks.starts is not None and masks.ends is not None:
             positions = Range()(0, products.shape[-1], 1).unsqueeze(0)
             is_read = (positions >= masks.starts) & (positions < masks.ends)
             masked = where(is_read, masked, -math.inf)
-        return Stages(scaled, capped, masked, self._weights(masked, masks.sinks), is_read)
+        return Stages(scaled, capped, masked, *self._weights(masked, masks.sinks), is_read)
 
-    def _weights(self, scores: Tensor, sinks: Tensor | None) -> Tensor:
+    def _rounded(self, x: Tensor) -> Tensor:
+        return x if self.score_dtype is None else x.astype(self.score_dtype).astype(x.dtype)
+
+    def _weights(self, scores: Tensor, sinks: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        """Return the weights of the keys, and those of the sinks."""
         *leading, keys = scores.shape
         if sinks is not None:
             scores = concat([scores, sinks.widened().broadcast_to(*leading, 1)], -1)
@@ -68,7 +79,9 @@ class AttentionScores(Operator):
             weights = where(scores.max(-1, keepdims=True).equals(-math.inf), 0, weights)
         if self.zero_nan_rows:
             weights = where(weights.equals(weights), weights, 0)
-        return weights if sinks is None else weights.narrow(-1, 0, keys).reshape(*leading, keys)
+        if sinks is None:
+            return weights, None
+        return weights.narrow(-1, 0, keys).reshape(*leading, keys), weights.take([-1], -1)
 
 
 def matmul_within(is_read: Tensor | None, weights: Tensor, values: Tensor) -> Tensor:

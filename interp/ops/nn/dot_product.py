@@ -7,8 +7,10 @@ from interp.ir.dtypes import BOOL, INT64, Array
 from interp.ir.errors import ModelError
 from interp.ir.types import TensorType
 from interp.ops.arrays import in_float32, zeros_like
+from interp.ops.gradients import Outputs
 from interp.ops.linalg.matmul import MatMul
 from interp.ops.nn.attention_blocks import array_matmul_within, query_blocks
+from interp.ops.nn.attention_gradient import DotProductAttentionGradient
 from interp.ops.nn.attention_scores import AttentionScores, Masks, matmul_within
 from interp.ops.registry import operator
 from interp.ops.rules import (
@@ -19,7 +21,9 @@ from interp.ops.rules import (
     require_rank,
     same_dtype,
 )
-from interp.ops.tensor import Tensor
+from interp.ops.tensor import Tensor, apply
+
+_MASK_INPUT = 3
 
 
 @operator
@@ -84,3 +88,17 @@ class DotProductAttention(AttentionScores):
     def expand(self, q: Tensor, k: Tensor, v: Tensor, *masks: Tensor | None) -> Tensor:
         scores = self.stages(q.widened() @ k.widened().swapaxes(-1, -2), Masks(*masks))
         return matmul_within(scores.is_read, scores.weights, v.widened()).astype(q.dtype)
+
+    def grad(
+        self, out: Outputs, q: Tensor, k: Tensor, v: Tensor, *masks: Tensor | None
+    ) -> list[Tensor | None]:
+        return self.gradients(out.grad, q, k, v, Masks(*masks), of_mask=_MASK_INPUT in out.wanted)
+
+    def gradients(
+        self, dy: Tensor, q: Tensor, k: Tensor, v: Tensor, masks: Masks[Tensor], *, of_mask: bool
+    ) -> list[Tensor | None]:
+        """Return a gradient for each input, not yet summed over the axes that it broadcasts."""
+        op = DotProductAttentionGradient(**self.set_attributes(), of_mask=of_mask)
+        dq, dk, dv, *others = apply(op, dy, q, k, v, *masks)
+        dmask, dsinks = others[0] if of_mask else None, None if masks.sinks is None else others[-1]
+        return [dq, dk, dv, *Masks(mask=dmask, sinks=dsinks)]

@@ -7,7 +7,7 @@ from interp.ir.errors import ModelError, ShapeError
 from interp.ir.graph import Graph
 from interp.ir.types import UNKNOWN, Data, TensorType, Type, type_of
 from interp.ops.control.subgraphs import inlined
-from interp.ops.control.tracing import deferred
+from interp.ops.control.tracing import Deferred, deferred
 from interp.ops.nn.dot_product import DotProductAttention
 from interp.ops.nn.heads import (
     checked_scores_shape,
@@ -68,6 +68,9 @@ class FlexAttention(Operator):
     ) -> Array:
         # An eager run leaves the checks of an operator with subgraphs to the operator.
         self.infer(TensorType.of(q), TensorType.of(k), TensorType.of(v), *map(type_of, captured))
+        if self._is_plain(q.dtype):
+            y: Array = Deferred(function=self._fused).eval(q, k, v)[0]
+            return y
         precision = self._precision(q.dtype)
         wide = FLOAT64 if FLOAT64 in (q.dtype, precision) else FLOAT32
         scale = default_scale(q.shape[3]) if self.scale is None else self.scale
@@ -78,12 +81,22 @@ class FlexAttention(Operator):
         return grouped_matmul(weights.astype(wide), v.astype(wide)).astype(q.dtype)
 
     def simplify(self, q: Tensor, k: Tensor, v: Tensor, *captured: Tensor) -> Tensor | None:
-        if self.bodies or self._precision(q.dtype) != q.dtype:
-            return None
-        q, scale = settled_scale(q, self.scale)
-        return grouped_attention(DotProductAttention(scale=scale), q, k, v)
+        return self._fused(q, k, v) if self._is_plain(q.dtype) else None
+
+    def _is_plain(self, dtype: DType) -> bool:
+        """Tell whether nothing sees the scores, and nothing rounds them."""
+        wide = FLOAT64 if dtype == FLOAT64 else FLOAT32
+        return not self.bodies and self._precision(dtype) in (wide, FLOAT64)
+
+    def _fused(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        dtype = self._precision(q.dtype)
+        wide, scale = settled_scale(q.astype(dtype), self.scale)
+        core = DotProductAttention(scale=scale)
+        return grouped_attention(core, wide, k.astype(dtype), v.astype(dtype)).astype(q.dtype)
 
     def decompose(self, q: Tensor, k: Tensor, v: Tensor, *captured: Tensor) -> list[Tensor]:
+        if not self.bodies and self.softmax_precision in (None, FLOAT64):
+            return deferred(self._fused, q, k, v)
         (scores,) = deferred(self._scores, q, k)
         (scores,) = inlined(self.score_mod, scores, *captured) if self.score_mod else [scores]
         weights = Softmax()(scores)

@@ -1,10 +1,12 @@
 """Scaled dot-product attention."""
 
 import math
+from typing import NamedTuple
 
-from interp.ir.dtypes import finite_range
+from interp.ir.dtypes import finite_range, is_narrow_float
 from interp.ops.elementwise.logic import Equal, IsNaN, Not, Where
 from interp.ops.layout.reshape import Expand, Reshaping, Transpose
+from interp.ops.nn.attention_scores import Masks
 from interp.ops.nn.dot_product import DotProductAttention
 from interp.ops.nn.heads import grouped_attention
 from interp.ops.nn.softmax import Softmax
@@ -40,24 +42,53 @@ BIASED = SCORES + BIAS | SCORES
 SELECTED = Either(Op(Where, VISIBLE, BIASED, FILL), Op(Where, HIDDEN, FILL, BIASED), BIASED)
 WEIGHTS = Op(Softmax, SELECTED | SELECTED + MASK)
 GUARDED = Op(Where, Op(IsNaN, WEIGHTS) | Op(Not, Op(Equal, WEIGHTS, WEIGHTS)), 0, WEIGHTS)
+SHARES = WEIGHTS | GUARDED
+ATTENTION = SHARES @ V
 
 
-@rule((WEIGHTS | GUARDED) @ V, FLOATS)
+class Fused(NamedTuple):
+    """The operator and the inputs that compute a match of `ATTENTION`."""
+
+    op: DotProductAttention
+    q: Tensor
+    k: Tensor
+    v: Tensor
+    masks: Masks[Tensor]
+
+    def result(self) -> Tensor:
+        return self.op(self.q, self.k, self.v, *self.masks)
+
+
+@rule(ATTENTION, FLOATS)
 def attention(match: Match) -> Tensor | Declined:
+    found = fused(match)
+    return found if isinstance(found, Declined) else found.result()
+
+
+def fused(match: Match) -> Fused | Declined:
+    """Scores of 16 bits are rounded as written: a mask may swamp them, or make them overflow."""
     q, k, v = match[Q], match[K], match[V]
+    is_narrow = is_narrow_float(q.dtype)
+    if is_narrow and any(part.scale(match) != 1 for part in (QUERIES, KEYS, COLUMNS)):
+        return Declined("scaled queries and keys are rounded to 16 bits")
     scale = math.prod(part.scale(match) for part in (QUERIES, KEYS, COLUMNS, SCALED))
     _, greatest = finite_range(q.dtype)
     if not 1 / greatest < abs(scale) < greatest:
         return Declined("the scale is zero or not finite")
     if objection := _objection_to_shapes(match):
         return Declined(objection)
-    if RUN_FACTOR in match:
-        q = q * match[RUN_FACTOR]
-    if RUN_DIVISOR in match:
-        q = q / match[RUN_DIVISOR]
+    q = times_run_scale(match, q)
     order = match.op(MOVED_KEYS).order(k.rank) if MOVED_KEYS in match else range(k.rank)
     k = transposed(k, [*order[:-2], order[-1], order[-2]])
-    return DotProductAttention(scale=scale, zero_nan_rows=GUARDED in match)(q, k, v, *_masks(match))
+    op = DotProductAttention(scale=scale, zero_nan_rows=GUARDED in match)
+    return Fused(op.replace(score_dtype=q.dtype) if is_narrow else op, q, k, v, _masks(match))
+
+
+def times_run_scale(match: Match, x: Tensor) -> Tensor:
+    """Return `x` scaled as the products are, if only the run knows their scale."""
+    if RUN_FACTOR in match:
+        return x * match[RUN_FACTOR]
+    return x / match[RUN_DIVISOR] if RUN_DIVISOR in match else x
 
 
 def _objection_to_shapes(match: Match) -> str | None:
@@ -74,14 +105,14 @@ def _objection_to_shapes(match: Match) -> str | None:
     return None
 
 
-def _masks(match: Match) -> list[Tensor]:
+def _masks(match: Match) -> Masks[Tensor]:
     """All that is added to the products, and which of those count if a Where hides some."""
     mask, visible = match.get(BIAS), ~match[HIDDEN] if HIDDEN in match else match.get(VISIBLE)
     if visible is not None:
         mask = where(visible, 0 if mask is None else mask, match[FILL])
     if MASK in match:
         mask = match[MASK] if mask is None else mask + match[MASK]
-    return [each for each in (mask, visible) if each is not None]
+    return Masks(mask, visible)
 
 
 CORE = Op(DotProductAttention, Q, *(Op(Reshaping, Op(Expand, x)) for x in (K, V)))

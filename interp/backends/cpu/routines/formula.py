@@ -119,7 +119,7 @@ class Formula(BlockRoutine):
         is_slow = any(term.function in _SLOW for term in self.terms)
         # Narrowing is cheapest where its results fill a vector.
         chains = 4 if is_slow or self.slots[0].dtype.itemsize < 4 else 1
-        converts = code.target.has("f16c") or code.target.has("neon")
+        converts = halves.has_float16_instructions(code.target)
         table = _FUNCTIONS | _FLOAT16_INSTRUCTIONS if converts else _FUNCTIONS
         for index in code.range(0, rows):
             result, *inputs = block.row(index)

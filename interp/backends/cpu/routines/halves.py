@@ -10,6 +10,7 @@ import numpy as np
 from llvmlite import ir
 
 from interp.backends.cpu.codegen.numbers import Num, ir_type, where
+from interp.backends.cpu.target import Target
 from interp.ir.dtypes import FLOAT32, INT32
 
 _BITS = np.dtype(np.uint16)
@@ -46,6 +47,10 @@ def truncate_to_float16(x: Num) -> Num:
     """`to_float16` in one instruction."""
     half = x.builder.fptrunc(x.value, _half_type(x.lanes))
     return Num(x.builder, x.builder.bitcast(half, ir_type(_BITS, x.lanes)), _BITS)
+
+
+def has_float16_instructions(target: Target) -> bool:
+    return target.has("f16c") or target.has("neon")
 
 
 def _half_type(lanes: int) -> Any:

@@ -3,18 +3,27 @@
 Keys and values are read one element at a time, so they need no packing, and heads may have any
 size. Each lane has a softmax of its own, so nothing is summed across lanes.
 
-A panel's scores are [keys, width] and its sums [value size, width]. It also has a row of peaks, one
-of totals, and one of the factors by which the latest block of keys shrinks the sums.
+A block's scores are [keys, width]. Its sums are [1 + value size, width], and their first row has
+the totals of the weights. A panel has two rows of ranges, which are each query's start and end, a
+row of running peaks, and one of the factors by which the latest block shrinks the sums.
 """
 
+import math
 from dataclasses import dataclass
 
-from interp.backends.cpu.codegen.emit import Code, Routine, Span, Variable
+from interp.backends.cpu.codegen.emit import Code, Routine, Span, Variable, across_lanes
 from interp.backends.cpu.codegen.numbers import Num, where
 from interp.backends.cpu.routines.block import Block, Row, Slot
-from interp.backends.cpu.routines.scores import FIRST_PEAK, Weighting, score, weight
+from interp.backends.cpu.routines.scores import (
+    FIRST_PEAK,
+    Scorer,
+    Scoring,
+    is_finite,
+    raised,
+    weight,
+)
 from interp.backends.cpu.target import TILE_ROWS
-from interp.ir.dtypes import FLOAT32
+from interp.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64
 
 _LOW_TILE = 4
 _CHAINS = 4
@@ -22,9 +31,10 @@ _CHAINS = 4
 
 @dataclass(frozen=True)
 class StridedTiles(Routine):
-    """`sums = matrix @ panel`, plus the old sums times `shrinkage` unless that is 0."""
+    """`sums = matrix @ panel`, or `sums += matrix @ panel` if it `adds`. Pitches are in bytes."""
 
     vectors: int
+    adds: bool = False
 
     def emit(
         self,
@@ -35,24 +45,23 @@ class StridedTiles(Routine):
         depth: Num,
         depth_stride: Num,
         panel: Num,
+        panel_pitch: Num,
         sums: Num,
-        shrinkage: Num,
+        sums_pitch: Num,
     ) -> None:
         width = self.vectors * code.lanes
 
         def tile(indices: list[Num]) -> None:
-            places = [sums + index * (4 * width) for index in indices]
             totals = [Variable(code.number(0, FLOAT32, width)) for _ in indices]
-            with code.when(shrinkage > 0):
-                factor = code.load(shrinkage, FLOAT32, 0, width)
-                for total, place in zip(totals, places, strict=True):
-                    total.value = code.load(place, FLOAT32, 0, width) * factor
             sources = [matrix + index * row_stride for index in indices]
             for k in code.range(0, depth):  # Unrolled, it would run out of address registers.
-                right = code.load(panel, FLOAT32, k * (4 * width), width)
+                right = code.load(panel, FLOAT32, k * panel_pitch, width)
                 for source, total in zip(sources, totals, strict=True):
                     left = code.load(source, FLOAT32, k * depth_stride)
                     total.value = right.times_plus(left, total.value)
+            places = [sums + index * sums_pitch for index in indices]
+            for total, place in zip(totals, places, strict=True) if self.adds else ():
+                total.value += code.load(place, FLOAT32, 0, width)
             for total, place in zip(totals, places, strict=True):
                 code.store(total.value, place)
 
@@ -66,17 +75,23 @@ class StridedTiles(Routine):
             tile([(top + row).at_most(rows - 1) for row in range(_LOW_TILE)])
 
 
+def panel_term(row: Row, used: Span) -> Num:
+    """Read a whole panel of a term. Spare lanes become 0: they may hold slow subnormal numbers."""
+    whole = Span(used.code, used.start, used.lanes)
+    return row[whole] if row.slot.access == "repeated" else used.masked(row[whole], 0)
+
+
 @dataclass(frozen=True)
 class Weighing(Routine):
-    """Turns a block of products into weights, and brings the panel's three rows up to date.
+    """Turns a block of products into weights and their totals, and updates the panel's rows.
 
-    The terms of the scores are given as to a `BlockRoutine`, with a row for each key. They can be
-    read across the whole panel.
+    The mask, what is visible and the sinks are given as to a `BlockRoutine`, with a row for each
+    key. They can be read across the whole panel.
     """
 
     vectors: int
     slots: tuple[Slot, ...]
-    weighting: Weighting
+    scoring: Scoring
 
     def emit(
         self,
@@ -84,36 +99,46 @@ class Weighing(Routine):
         origins: Num,
         key_strides: Num,
         query_strides: Num,
+        numbers: Num,
+        first_key: Num,
         keys: Num,
         queries: Num,
         scores: Num,
-        peaks: Num,
         totals: Num,
+        ranges: Num,
+        peaks: Num,
         shrinkage: Num,
-        resume: Num,
+        is_first: Num,
     ) -> None:
-        width = self.vectors * code.lanes
+        width, scoring = self.vectors * code.lanes, self.scoring
         terms = Block(code, self.slots, origins, key_strides, query_strides)
-        whole, used = (Span(code, code.number(0), width, count) for count in (None, queries))
-        old_peak, old_total = (
-            where(resume > 0, whole.load(row, FLOAT32), first)
-            for row, first in ((peaks, FIRST_PEAK), (totals, 0))
+        scorer, used = Scorer(code, scoring, numbers), Span(code, code.number(0), width, queries)
+        starts, ends = (
+            code.load(ranges, INT32, row * 4 * width, width) - first_key.astype(INT32)
+            for row in range(2)
         )
-
-        def term(row: Row) -> Num:
-            """Spare lanes may hold subnormal numbers, which are slow."""
-            return row[whole] if row.slot.access == "repeated" else used.masked(row[whole], 0)
-
-        peak = Variable(old_peak)
+        old_peak = where(is_first > 0, FIRST_PEAK, code.load(peaks, FLOAT32, 0, width))
+        highest = Variable(old_peak)
         for key in code.range(0, keys):
-            place = scores + key * (4 * width)
-            value = score(whole.load(place, FLOAT32), *map(term, terms.row(key)))
-            whole.store(value, place)
-            peak.value = peak.value.at_least(value)
-        factor, added = weight(old_peak, peak.value), self._weigh(code, scores, keys, peak.value)
-        whole.store(peak.value, peaks)
-        whole.store(old_total.times_plus(factor, added), totals)
-        whole.store(self.weighting.usable(factor), shrinkage)
+            place, (mask, visible, _) = scores + key * (4 * width), terms.row(key)
+            product = code.load(place, FLOAT32, 0, width)
+            score = scorer.score(product, panel_term(mask, used), panel_term(visible, used))
+            if scoring.has_ranges:
+                index = key.astype(INT32)
+                score = where((starts <= index) & (ends > index), score, -math.inf)
+            code.store(score, place)
+            highest.value = highest.value.at_least(score)
+        if scoring.has_sinks:
+            sinks = panel_term(terms.row(0)[2], used)
+            highest.value = highest.value.at_least(sinks)
+        peak = raised(old_peak, highest.value)
+        total = self._weigh(code, scores, keys, peak)
+        if scoring.has_sinks:
+            share = where(is_first > 0, weight(sinks, peak), 0)
+            total += where(starts < ends, share, 0) if scoring.has_ranges else share
+        code.store(total, totals)
+        code.store(peak, peaks)
+        code.store(scoring.usable(weight(old_peak, peak)), shrinkage)
 
     def _weigh(self, code: Code, scores: Num, keys: Num, peak: Num) -> Num:
         """Returns the total. Several keys at a time hide the latency of the polynomial."""
@@ -124,25 +149,67 @@ class Weighing(Routine):
             for key in code.range(start, stop, step):
                 place = scores + key * (4 * width)
                 weights = weight(code.load(place, FLOAT32, 0, step * width), peaks)
-                code.store(self.weighting.usable(weights), place)
+                code.store(self.scoring.usable(weights), place)
                 for first in range(0, step * width, width):
                     total.value += weights.shuffle(weights, [*range(first, first + width)])
         return total.value
 
 
 @dataclass(frozen=True)
+class Accumulating(Routine):
+    """Adds a block's sums to the running ones, in float64, so that many blocks do not drift.
+
+    After the last block, the block's own rows receive the whole sums.
+    """
+
+    def emit(
+        self,
+        code: Code,
+        sums: Num,
+        running: Num,
+        shrinkage: Num,
+        rows: Num,
+        pitch: Num,
+        is_first: Num,
+        is_last: Num,
+    ) -> None:
+        lanes, end = code.lanes, rows * pitch
+        with code.when(is_first > 0):
+            for at in code.range(0, end, 4 * lanes):
+                code.store(code.load(sums, FLOAT32, at, lanes).astype(FLOAT64), running, 2 * at)
+        for column in code.range(0, where(is_first > 0, 0, pitch), 4 * lanes):
+            factor = code.load(shrinkage, FLOAT32, column, lanes).astype(FLOAT64)
+            for at in code.range(column, end, pitch):
+                added = code.load(sums, FLOAT32, at, lanes).astype(FLOAT64)
+                old = code.load(running, FLOAT64, 2 * at, lanes)
+                code.store(old.times_plus(factor, added), running, 2 * at)
+        with code.when(is_last > 0):
+            for at in code.range(0, end, 4 * lanes):
+                code.store(code.load(running, FLOAT64, 2 * at, lanes).astype(FLOAT32), sums, at)
+
+
+@dataclass(frozen=True)
 class Settling(Routine):
-    """Divides the sums of a panel by its totals."""
+    """Divides the sums of a panel by its totals, and puts their reciprocals in the totals' place.
+
+    It sets the word `flag` if a query with proper weights has a sum that is not finite.
+    """
 
     vectors: int
-    weighting: Weighting
+    scoring: Scoring
 
-    def emit(self, code: Code, totals: Num, sums: Num, rows: Num) -> None:
+    def emit(self, code: Code, totals: Num, rows: Num, flag: Num) -> None:
         width = self.vectors * code.lanes
-        factor = self.weighting.factor(code.load(totals, FLOAT32, 0, width))
-        for row in code.range(0, rows):
-            place = sums + row * (4 * width)
-            code.store(code.load(place, FLOAT32, 0, width) * factor, place)
+        factor = self.scoring.reciprocal(code.load(totals, FLOAT32, 0, width))
+        code.store(factor, totals)
+        greatest = Variable(code.number(0, INT32, width))
+        for row in code.range(1, rows + 1):
+            place = totals + row * (4 * width)
+            result = code.load(place, FLOAT32, 0, width) * factor
+            code.store(result, place)
+            greatest.value = greatest.value.at_least(abs(result).bits(INT32))
+        is_suspect = is_finite(factor) & ~is_finite(greatest.value.bits(FLOAT32))
+        code.store(across_lanes(is_suspect.astype(INT32), Num.__or__).astype(INT64), flag)
 
 
 @dataclass(frozen=True)

@@ -6,47 +6,94 @@ from dataclasses import dataclass
 from functools import reduce
 
 from interp.backends.cpu.codegen.emit import Code, Span, Variable, across_lanes
-from interp.backends.cpu.codegen.numbers import Num
+from interp.backends.cpu.codegen.numbers import Num, where
 from interp.backends.cpu.routines.block import Block, BlockRoutine
-from interp.backends.cpu.routines.scores import FIRST_PEAK, Weighting, score, weight
-from interp.ir.dtypes import FLOAT32
+from interp.backends.cpu.routines.scores import (
+    FIRST_PEAK,
+    OVERFLOW_UNIT,
+    Scorer,
+    Scoring,
+    is_finite,
+    key_range,
+    raised,
+    weight,
+)
+from interp.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, DType
+
+_BLOCK_KEYS = 128
+"""So many keys are summed in float32. The sums of such blocks are added in float64."""
 
 
 @dataclass(frozen=True)
 class SingleQuery(BlockRoutine):
     """Rows are queries and columns are keys.
 
-    The operands are the result, the queries, the keys and the values, whose elements are the starts
-    of adjacent vectors; then the terms of the scores.
+    The first operands are the result, the queries, the keys and the values, whose elements are the
+    starts of adjacent vectors. Then come the starts, the ends, the mask, what is visible, the sinks
+    and the numbers of a `Scorer`.
     """
 
     key_size: int
     value_size: int
-    weighting: Weighting
+    scoring: Scoring
 
     def sweep(self, code: Code, block: Block, rows: Num, columns: Num) -> None:
-        key_stride, value_stride = block.column_strides[2:4]
-        key_parts, value_parts = _parts(code, self.key_size), _parts(code, self.value_size)
+        """Results that are not finite are computed a second time, in case a sum overflowed."""
+        parts = _parts(code, self.value_size)
         for row in code.range(0, rows):
-            y, q, k, v = (block.origins[i] + row * block.row_strides[i] for i in range(4))
-            query, terms = [part.load(q, FLOAT32) for part in key_parts], block.row(row)[4:]
-            peak = Variable(code.number(FIRST_PEAK, FLOAT32))
-            total, *sums = (
-                Variable(code.number(0, FLOAT32, code.lanes)) for _ in range(1 + len(value_parts))
-            )
-            for span in code.spans(columns):
+            y = block.origins[0] + row * block.row_strides[0]
+            is_suspect = Variable(code.number(True, BOOL))
+            for attempt in code.range(0, 2):
+                with code.when(is_suspect.value):
+                    unit = where(attempt > 0, OVERFLOW_UNIT, code.number(1, FLOAT32))
+                    total, *sums = self._sums(code, block, row, columns, unit)
+                    factor = self.scoring.reciprocal(across_lanes(total, operator.add))
+                    factor *= where(attempt > 0, 1 / OVERFLOW_UNIT, unit)
+                    results = [each * factor for each in sums]
+                    for part, result in zip(parts, results, strict=True):
+                        old = part.load(y, FLOAT32)
+                        part.store(where(is_finite(old) & (attempt > 0), old, result), y)
+                    are_finite = reduce(operator.and_, map(is_finite, results)).astype(INT32)
+                    is_suspect.value = across_lanes(are_finite, operator.and_).equals(0)
+
+    def _sums(self, code: Code, block: Block, row: Num, columns: Num, unit: Num) -> list[Num]:
+        """Return the lanes of the total weight, and the weighted sums of values times `unit`."""
+        scoring, (key_stride, value_stride) = self.scoring, block.column_strides[2:4]
+        key_parts, value_parts = _parts(code, self.key_size), _parts(code, self.value_size)
+        q, k, v = (block.origins[i] + row * block.row_strides[i] for i in range(1, 4))
+        starts, ends, mask, visible, sinks, _ = block.row(row)[4:]
+        scorer = Scorer(code, scoring, block.origins[-1])
+        query = [part.load(q, FLOAT32) for part in key_parts]
+        first, last = key_range(starts, ends, columns)
+        peak = Variable(code.number(FIRST_PEAK, FLOAT32))
+        total, *sums = _zeros(code, FLOAT32, 1 + len(value_parts))
+        if scoring.has_sinks:
+            peak.value = peak.value.at_least(sinks.first())
+            total.value = where(first < last, weight(sinks.first(), peak.value), 0) / code.lanes
+        is_long, running = last - first > _BLOCK_KEYS, _zeros(code, FLOAT64, 1 + len(sums))
+        for start in code.range(first, last, _BLOCK_KEYS):
+            block_peak = peak.value
+            for span in code.spans(last.at_most(start + _BLOCK_KEYS), start=start):
                 products = _products(span, query, key_parts, k, key_stride)
-                scores = span.masked(score(products, *(term[span] for term in terms)), -math.inf)
+                scores = span.masked(scorer.score(products, mask[span], visible[span]), -math.inf)
                 old_peak = peak.value
-                peak.value = across_lanes(old_peak.at_least(scores), Num.at_least)
-                shrinkage, weights = weight(old_peak, peak.value), weight(scores, peak.value)
+                peak.value = raised(old_peak, across_lanes(old_peak.at_least(scores), Num.at_least))
+                shrinkage = scoring.usable(weight(old_peak, peak.value))
+                weights = weight(scores, peak.value)
                 total.value = total.value.times_plus(shrinkage, weights)
                 for each in sums:
-                    each.value *= self.weighting.usable(shrinkage)
-                _mix(span, self.weighting.usable(weights), value_parts, v, value_stride, sums)
-            factor = self.weighting.factor(across_lanes(total.value, operator.add))
-            for part, each in zip(value_parts, sums, strict=True):
-                part.store(each.value * factor, y)
+                    each.value *= shrinkage
+                _mix(span, scoring.usable(weights) * unit, value_parts, v, value_stride, sums)
+            with code.when(is_long):
+                shrinkage = scoring.usable(weight(block_peak, peak.value)).astype(FLOAT64)
+                for whole, part in zip(running, (total, *sums), strict=True):
+                    whole.value = whole.value.times_plus(shrinkage, part.value.astype(FLOAT64))
+                    part.value = where(start + _BLOCK_KEYS < last, 0, whole.value.astype(FLOAT32))
+        return [each.value for each in (total, *sums)]
+
+
+def _zeros(code: Code, dtype: DType, count: int) -> list[Variable]:
+    return [Variable(code.number(0, dtype, code.lanes)) for _ in range(count)]
 
 
 def _parts(code: Code, size: int) -> list[Span]:

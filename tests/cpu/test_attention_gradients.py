@@ -1,0 +1,175 @@
+"""The backward pass of attention, whose kernel computes the scores again."""
+
+import numpy as np
+import onnx
+import pytest
+
+import interp
+from tests.autodiff.node_checks import assert_passes
+from tests.cpu.native import TARGETS, Native
+from tests.cpu.sketch import text_model
+from tests.cpu.threaded import run_threaded
+from tests.helpers import assert_close, f32, i64, normal, ort_model
+from tests.passes.planning import Definitions, planned
+
+HEADS = "float[b, 4, s, 19] q, float[b, 2, t, 19] k, float[b, 2, t, 5] v"
+OPERANDS = "float[b, 2, s, 8] q, float[b, 2, t, 8] k, float[b, 2, t, 5] v"
+PRODUCT = "r = Transpose<perm=[0, 1, 3, 2]>(k); p = MatMul(q, r);"
+FINISH = "w = Softmax(x); y = MatMul(w, v)"
+GUARDED = "w = Softmax(x); n = IsNaN(w); g = Where(n, zero, w); y = MatMul(g, v)"
+
+
+def _gradient(inputs, body, wrt="qkv", **options):
+    proto = text_model(inputs, body, c=0.3, zero=0.0)
+    return interp.load(proto, **options).gradient(["y"], list(wrt))
+
+
+def _feeds(model, queries, keys):
+    sizes = {"b": 2, "s": queries, "t": keys}
+    feeds = {}
+    for seed, info in enumerate(model.inputs):
+        x = normal(*(sizes.get(str(dim), dim) for dim in info.shape), seed=seed)
+        feeds[info.name] = x > -1 if info.dtype == bool else np.asarray(x).astype(info.dtype)
+    return feeds
+
+
+def _check(model, feeds, tolerance=2e-5):
+    """Hold the kernels, the definition and the expansion together. Return the kernels' names."""
+    written = interp.Model(model.source, "cpu", None, optimize=False).run(feeds)
+    expected, options = list(written.values()), {"rtol": tolerance, "atol": tolerance}
+    assert_close(planned(model, Definitions())(feeds), expected, **options)
+    for target in TARGETS.values():
+        native = Native(model, target)
+        assert_close(native(feeds), expected, **options)
+    return native.kernels
+
+
+@pytest.mark.parametrize(
+    ("attributes", "mask", "queries", "keys"),
+    [
+        ("is_causal=1", "[1, t]", 270, 270),
+        ("left_window_size=30, softcap=1.5", "[s, t]", 70, 300),
+        ("scale=0.2", "[b, 1, 1, t]", 300, 1),
+    ],
+)
+def test_the_kernel(attributes, mask, queries, keys):
+    body = f"y = Attention<{attributes}>(q, k, v, m)"
+    model = _gradient(f"{HEADS}, float{mask} m", body, "qkvm")
+    kernels = _check(model, _feeds(model, queries, keys), 1e-4)
+    assert [kernels.count(name) for name in ("attention", "attention_gradient")] == [1, 1]
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(800, 520), (520, 800)])
+def test_the_same_bits_on_any_number_of_threads(queries, keys):
+    inputs = "float[1, 1, s, 4] q, float[1, 1, t, 4] k, float[1, 1, t, 4] v"
+    model = _gradient(inputs, "y = Attention<is_causal=1>(q, k, v)")
+    feeds = _feeds(model, queries, keys)
+    expected = Native(model)(feeds)
+    for threads in (2, 5):
+        for found in zip(
+            run_threaded(Native(model, threads=threads), feeds), expected, strict=True
+        ):
+            np.testing.assert_array_equal(*found)
+
+
+@pytest.mark.parametrize("optimize", [True, False])
+def test_gradients_stay_among_the_tokens_that_meet(optimize):
+    body = "y = Attention<is_causal=1, left_window_size=9>(q, k, v, , , , n)"
+    model = _gradient(f"{OPERANDS}, int64[b] n", body, optimize=optimize)
+    clean = _feeds(model, 90, 100) | {"n": i64([90, 90])}
+    expected = model.run(clean)
+    for name in ("q", "k", "v", "y@grad"):
+        feeds = {key: x.copy() for key, x in clean.items()}
+        feeds["k"][:, :, 90:] = feeds["v"][:, :, 90:] = feeds[name][0, 1, 50, 2] = np.nan
+        results = model.run(feeds)
+        assert np.isnan(results["q@grad"][0, 1, 50]).all()
+        for key, found in results.items():
+            found[0, 1, 41:60] = expected[key][0, 1, 41:60]
+            np.testing.assert_array_equal(found, expected[key])
+
+
+@pytest.mark.parametrize(
+    ("others", "body", "wrt"),
+    [
+        ("", f"{PRODUCT} x = Div(p, c); {FINISH}", "qkv"),
+        ("", f"{PRODUCT} x = Mul(p, c); {FINISH}", "v"),
+        ("", f"a = Mul(q, c); {PRODUCT.replace('(q', '(a')} x = Identity(p); {FINISH}", "q"),
+        (", float f", f"{PRODUCT} x = Mul(p, f); {FINISH}", "qkv"),
+        (", float[b, 1, 1, t] m", f"{PRODUCT} x = Add(p, m); {GUARDED}", "qkvm"),
+        (", float[s, t] m", f"{PRODUCT} x = Add(m, p); {FINISH}", "km"),
+        (", bool[s, t] f", f"{PRODUCT} u = Mul(p, c); x = Where(f, u, c); {GUARDED}", "qkv"),
+    ],
+)
+def test_attention_that_is_spelled_out(others, body, wrt):
+    model = _gradient(OPERANDS + others, body, wrt)
+    kernels = _check(model, _feeds(model, 20, 30))
+    assert [name for name in kernels if "attention" in name or name == "softmax"] == [
+        "attention",
+        "attention_gradient",
+    ]
+
+
+@pytest.mark.parametrize("finish", [FINISH, GUARDED])
+def test_rows_that_are_wholly_masked(finish):
+    """One has no weights and is used, one has none and is not, and one is at the lowest float."""
+    model = _gradient(f"{OPERANDS}, float[b, 1, s, 1] m", f"{PRODUCT} x = Add(p, m); {finish}")
+    feeds = _feeds(model, 20, 30)
+    feeds["m"][:, 0, 3], feeds["m"][1, 0, 4] = -np.inf, np.finfo(np.float32).min
+    feeds["y@grad"][1, :, 3] = 0
+    assert "attention_gradient" in _check(model, feeds)
+
+
+@pytest.mark.parametrize(
+    ("others", "body", "wrt"),
+    [
+        (", float f", f"{PRODUCT} x = Mul(p, f); {FINISH}", "qf"),
+        ("", f"{PRODUCT} w = Softmax<axis=2>(p); y = MatMul(w, v)", "qkv"),
+        ("", f"{PRODUCT} w = Softmax(p); z = MatMul(w, v); e = ReduceMax(w); y = Mul(z, e)", "qk"),
+        (
+            ", float[b, 2, s, 5] a",
+            f"""{PRODUCT} w = Softmax(p); e = Transpose<perm=[0, 1, 3, 2]>(w); u = MatMul(e, a);
+            y = MatMul(w, u)""",
+            "q",
+        ),
+    ],
+    ids=["a trained scale", "another axis", "weights read elsewhere", "values made from weights"],
+)
+def test_near_misses(others, body, wrt):
+    model = _gradient(OPERANDS + others, body, wrt)
+    assert "attention_gradient" not in _check(model, _feeds(model, 6, 7), 1e-4)
+
+
+def test_float16():
+    body = f"{PRODUCT} h = Cast<to=10>(c); x = Mul(p, h); {FINISH}"
+    model = _gradient(OPERANDS.replace("float", "float16"), body)
+    assert "attention_gradient" in _check(model, _feeds(model, 20, 30), 5e-3)
+
+
+def test_a_mask_that_only_takes_its_dtype_from_the_queries_needs_no_gradient():
+    body = "e = CastLike(m, q); y = Attention(q, k, v, e)"
+    backend = Definitions()
+    backend.keeps = lambda node: node.op.name.startswith("DotProductAttention")
+    model = _gradient(f"{OPERANDS}, float[s, t] m", body)
+    planned(model, backend)(_feeds(model, 3, 4))
+    nodes = backend.graphs[0].nodes
+    assert [len(n.outputs) for n in nodes if n.op.name == "DotProductAttentionGradient"] == [3]
+
+
+def test_sinks():
+    layer = "com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=1>"
+    body = f"y, a, e = {layer}(q, k, v, , , last, total, , , , , h)"
+    inputs = "float[2, s, 16] q, float[2, s, 8] k, float[2, s, 8] v, float[2] h, int32[2] last"
+    model = _gradient(f"{inputs}, int32 total", body, "qkvh")
+    lengths = {"last": np.int32([69, 40]), "total": np.array(70, np.int32)}
+    feeds = {"q": normal(2, 70, 16), "k": normal(2, 70, 8), "v": normal(2, 70, 8, seed=1)}
+    feeds |= {"h": f32([2, -1]), "y@grad": normal(2, 70, 16, seed=1)}
+    assert "attention_gradient" in _check(model, feeds | lengths)
+
+
+def test_the_gradient_is_saved_and_has_a_gradient_of_its_own(tmp_path):
+    model = _gradient(OPERANDS, "y = Attention<is_causal=1, softcap=2.0>(q, k, v)")
+    feeds = _feeds(model, 5, 5)
+    model.save(tmp_path / "gradient.onnx")
+    saved = ort_model(onnx.load(tmp_path / "gradient.onnx"), feeds)
+    assert_close(saved, list(model.run(feeds).values()))
+    assert_passes(model, feeds)
