@@ -6,6 +6,7 @@ import pytest
 import interp
 from interp.backends.cpu.launches.winograd import costs
 from interp.backends.cpu.launches.winograd.schemes import scheme
+from interp.ops.spatial.conv import Conv
 from tests.cpu.native import Native, check
 from tests.cpu.sketch import Sketch, seeded, text_model
 from tests.helpers import node_model
@@ -98,15 +99,94 @@ def test_error(x, w):
     assert np.linalg.norm(actual - expected) < 5e-6 * np.linalg.norm(expected)
 
 
-@pytest.mark.parametrize("odd", [np.nan, np.inf])
-def test_what_is_not_finite_stays_so_and_stays_near(odd):
-    x = _normal(2, 32, 40, 40)
-    x[0, 3, 20, 20] = odd
-    actual, expected, kernels = _run(x, _filters(32, 32, 3, 3), pads=[1] * 4)
+def _relative_error(x, w, **attributes):
+    """Return the greatest error, in units of the sum of that output's own products' sizes."""
+    actual, _, kernels = _run(x, w, **attributes)
+    conv, x, w = Conv(**{k: tuple(v) for k, v in attributes.items()}), np.float64(x), np.float64(w)
+    sizes = conv.eval(abs(x), abs(w))
+    assert not actual[sizes == 0].any()
+    return (abs(actual - conv.eval(x, w))[sizes > 0] / sizes[sizes > 0]).max(), kernels
+
+
+GEOMETRIES = {
+    "3x3": ((40, 40), (3, 3), {"pads": [1] * 4}),
+    "strided": ((41, 43), (5, 5), {"strides": [2, 2]}),
+    "dilated line": ((900,), (5,), {"dilations": [3], "pads": [6, 6]}),
+}
+
+
+@pytest.mark.parametrize("odd", [np.nan, np.inf, -3e38, 1e9])
+@pytest.mark.parametrize("geometry", GEOMETRIES)
+@pytest.mark.usefixtures("_always")
+def test_an_odd_pixel_reaches_only_the_windows_that_hold_it(geometry, odd):
+    sizes, kernel, attributes = GEOMETRIES[geometry]
+    x = _normal(2, 21, *sizes)
+    x[0, 3].flat[::101] = odd
+    actual, expected, kernels = _run(x, _filters(37, 21, *kernel), **attributes)
     assert "winograd" in kernels
-    assert not np.isfinite(actual[~np.isfinite(expected)]).any()
-    actual[0, :, 12:29, 12:29] = expected[0, :, 12:29, 12:29]
-    np.testing.assert_allclose(actual, expected, **CLOSE)
+    np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=5e-5)
+
+
+@pytest.mark.parametrize("height", [1, 0.3, 1e-30, 1e30])
+def test_a_window_of_zeros_gives_exactly_the_bias(height):
+    x = np.float32(height * (_normal(1, 1, 56, 56) > 1.64)).repeat(32, axis=1)
+    body = "a = Conv<pads=[1, 1, 1, 1]>(x, w); y = Greater(a, zero); r = Sqrt(a); b = Conv(x, w, c)"
+    w, bias = np.full((32, 32, 3, 3), 1 / 9, np.float32), _normal(32)
+    proto = text_model("float[1, 32, 56, 56] x", body, "y r b", w=w, c=bias, zero=0.0)
+    (mask, roots, biased), kernels = check(proto, {"x": x})
+    assert kernels.count("winograd") == 2
+    assert 0.3 < mask.mean() < 0.5
+    assert (roots >= 0).all()
+    assert (biased == bias[:, None, None])[~mask[..., 1:-1, 1:-1]].all()
+
+
+@pytest.mark.parametrize("weights", ["random", "positive", "scaled", "a faint tap", "a zero"])
+def test_errors_are_relative_to_an_outputs_own_window(weights):
+    x, w, scales = abs(_normal(8, 32, 24, 24)), _filters(32, 32, 3, 3), 1e3 ** _normal(32, 1, 1)
+    heights = np.float32([10, 30, 100, 1e3, 1e4, 1e5, 1e7, 1e-4]).reshape(8, 1, 1, 1)
+    spots = _normal(24, 24) > 2
+    spikes = x + heights * spots * (np.arange(32) == 1)[:, None, None]
+    x = np.concatenate([spikes, x * heights**spots, x * heights ** (np.arange(24) % 9 < 3)])
+    if weights == "scaled":
+        x, w = x * scales, w / scales
+    w[3, ..., 0] *= 1e-6 if weights == "a faint tap" else 1
+    w[3, 1, 1] *= weights != "a zero"
+    error, kernels = _relative_error(np.float32(x), abs(w) if weights == "positive" else w)
+    assert "winograd" in kernels
+    assert error < 3e-5
+
+
+@pytest.mark.parametrize("ignored", [np.s_[:, :, 0], np.s_[::2, :16], np.s_[:, 5, 1, 1]])
+def test_filters_that_ignore_inputs_are_summed_directly(ignored):
+    w = _filters(32, 32, 3, 3)
+    w[ignored] = 0
+    assert "winograd" not in _run(_normal(1, 32, 40, 40), w)[2]
+
+
+def test_a_mask_picks_weights_exactly():
+    """Each window holds a single 1, so no window is blank."""
+    x = np.zeros((1, 32, 40, 40), np.float32)
+    x[0, 7, ::3, ::3] = 1
+    actual, expected, kernels = _run(x, _filters(32, 32, 3, 3))
+    assert "winograd" in kernels
+    np.testing.assert_array_equal(actual, expected)
+
+
+@pytest.mark.parametrize("unit", [1 / 2, 1 / 256, 2**-20])
+def test_weights_of_few_bits_give_exact_sums(unit):
+    w, x = np.rint(9 * _normal(32, 32, 3, 3)), np.rint(9 * _normal(1, 32, 40, 40)) / 4096
+    actual, expected, _ = _run(x, np.float32(unit) * np.where(w == 0, 1, w))
+    np.testing.assert_array_equal(actual, expected)
+
+
+def test_cancelling_products_leave_no_noise():
+    """Two channels hold the same image, and one filter takes their difference."""
+    x, w = _normal(1, 32, 40, 40), _filters(32, 32, 3, 3)
+    x[:, 1:] = 0
+    x[:, 1], w[4, 1] = x[:, 0] * 2, w[4, 0] / -2
+    actual, _, kernels = _run(x, w)
+    assert "winograd" in kernels
+    assert not actual[:, 4].any()
 
 
 @pytest.mark.parametrize("weight", [3, np.inf])

@@ -28,16 +28,21 @@ class Patches(NamedTuple):
 
     travel: Travel
     dilation: Size
+    taps: Size
     inputs: Size
     outputs: Size
     count: Size
 
 
 class Workspace(NamedTuple):
-    """How tasks split the work, and where things lie in their scratch memory."""
+    """How tasks split the work, and where things lie in their scratch memory.
+
+    It starts with a record for each patch, which `routines/screening.py` describes.
+    """
 
     patch_blocks: Size
     chunk_blocks: Size
+    record_pitch: Size
     corners: Size
     """The image, y and x of each patch's first output."""
     wanted: Size
@@ -67,6 +72,10 @@ class Winograd(NamedTuple):
     channels: Size
     weights: Address
     """As [chunk, point, panel, channel, filter of a panel]."""
+    direct_weights: Address
+    """As [filter, tap, channel]."""
+    gains: Address
+    floors: Address
     chunk_width: Size
     panel_width: Size
     tile_height: Size
@@ -74,8 +83,10 @@ class Winograd(NamedTuple):
     """Whether they stay in the cache, which leaves the tiles free to prefetch the images."""
     space: Workspace
     to_points: Address
+    screen: Address
     tile: Address
     to_outputs: Address
+    mend: Address
     epilogue: Address
 
 
@@ -90,9 +101,13 @@ def winograd(w: Winograd, task: int, scratch: int) -> int:
     for i in range(last - first):
         y, x = _first_output(w.y, row), _first_output(w.x, column)
         corners[3 * i], corners[3 * i + 1], corners[3 * i + 2] = image, y, x
-        _fill_table(w, image, y, x, elements(scratch, np.int64))
+        record = scratch + space.record_pitch * i
+        _fill_table(w, image, y, x, elements(record, np.int64))
         inputs = scratch + space.inputs + 4 * w.channels * i
-        call(w.to_points, inputs, space.input_pitch, scratch, ahead, w.channels)
+        call(w.to_points, inputs, space.input_pitch, record, ahead, w.channels)
+        call(
+            w.screen, record, _outputs_inside(w.y, y), _outputs_inside(w.x, x), w.channels, w.gains
+        )
         row, column = (row, column + 1) if column + 1 < w.x.count else (row + 1, 0)
         image, row = (image, row) if row < w.y.count else (image + 1, 0)
     begin, end = share(ceil_div(w.grid.columns, w.chunk_width), space.chunk_blocks, chunk_block)
@@ -190,13 +205,16 @@ def _multiply(
 def _finish(w: Winograd, left: int, patches: int, corners: Words, scratch: int) -> None:
     grid, space, addresses = w.grid, w.space, stack()
     pitch, columns = 4 * w.chunk_width, min(w.chunk_width, grid.columns - left)
-    outputs = scratch + space.outputs
+    outputs, floors = scratch + space.outputs, w.floors + 4 * left
+    weights = w.direct_weights + 4 * left * w.y.taps * w.x.taps * w.channels
     for i in range(patches):
         image, y, x = corners[3 * i], corners[3 * i + 1], corners[3 * i + 2]
         sums = scratch + space.sums + pitch * i
         call(w.to_outputs, outputs, pitch, sums, space.sum_pitch, w.chunk_width)
-        pixels = _outputs_inside(w.x, x)
-        for j in range(_outputs_inside(w.y, y)):
+        rows, pixels = _outputs_inside(w.y, y), _outputs_inside(w.x, x)
+        record = scratch + space.record_pitch * i
+        call(w.mend, outputs, record, floors, rows, pixels, columns, weights, w.channels)
+        for j in range(rows):
             locate(grid, image * w.y.travel.count + y + j * w.y.dilation, x, left, addresses)
             addresses[1] = outputs + j * w.x.outputs * pitch
             call(w.epilogue, addresses, w.pixel_strides, grid.column_strides, pixels, columns)

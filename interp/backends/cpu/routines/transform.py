@@ -45,8 +45,7 @@ class Transform(Routine):
             def pixel(index: int, offset: Num = offset) -> Num:
                 if self.has_table:
                     code.prefetch(address := code.word(source, index), offset + source_pitch)
-                    x = code.load(address, FLOAT32, offset, code.lanes)
-                    return x if self.slope == 1 else x.at_least(x * self.slope)
+                    return leaky(code.load(address, FLOAT32, offset, code.lanes), self.slope)
                 return code.load(source + offset, FLOAT32, source_pitch * index, code.lanes)
 
             columns = [
@@ -57,6 +56,11 @@ class Transform(Routine):
                 values = _applied(self.across, line)
                 for index, value in enumerate(values, y * len(values)):
                     code.store(value, result + offset, result_pitch * index)
+
+
+def leaky(x: Num, slope: float) -> Num:
+    """Return LeakyRelu of `x`, for a slope above 0 and up to 1."""
+    return x if slope == 1 else x.at_least(x * slope)
 
 
 def operations(stages: Stages) -> int:

@@ -101,8 +101,8 @@ def convolve(build: Builder, node: Node, finish: Finish) -> View:
     if has_small_groups(node, build.machine.target.lanes):
         weights = _packed(build, w, 1, build.machine.target.lanes).view
         return launch_channelwise(build, node, "weighted", with_bias, weights)
-    if groups == 1 and (work := plan_winograd(build, node)):
-        return launch_winograd(build, node, work, with_bias)
+    if groups == 1 and (plan := plan_winograd(build, node)):
+        return launch_winograd(build, node, *plan, with_bias)
     contraction = direct_contraction(build, node, groups, may_be_narrow=True)
     return launch_product(build, contraction, with_bias, "conv")
 

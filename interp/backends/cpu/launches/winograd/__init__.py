@@ -1,6 +1,13 @@
 """Convolutions with fewer multiplications, by Winograd's minimal filtering.
 
-The outputs of a patch share their intermediate values. So rounding errors are relative to the
-patch, and a NaN or an infinity among its inputs may turn all of its outputs into NaN. So may inputs
-that are within a few powers of ten of overflowing.
+The outputs of a patch share their intermediate values, so each carries rounding noise in proportion
+to the whole patch, and to inputs that its window does not hold. It is kept only where that noise is
+of the size of its own window's, and otherwise it is summed directly.
+
+- A patch's energy is the sum of its squares, with each channel counted by the size of its weights.
+  The patch is unsafe if a window has far less than its share: it is blank, or beside an outlier.
+  So it is if the energy is not finite or underflows, or if all inputs are whole or nearly so.
+- In a safe patch, an output must reach a floor, which is a small part of the size that the energy
+  and the filter lead one to expect. So noise never decides its sign, or stands in for a 0.
+- Weights that can give exact sums, or that mostly ignore a part of their window, are never used.
 """

@@ -132,17 +132,19 @@ def blocks(work: Work, patches: int, threads: int) -> tuple[int, ...]:
     patch_blocks, chunk_blocks = min(splits, key=duration)
     most = ceil_div(patches, patch_blocks)
     input_pitch, sum_pitch = (_odd_lines(4 * most * n) for n in (work.channels, work.chunk_width))
+    down, across = work.down, work.across
+    record_pitch = 8 * (down.inputs * across.inputs + 1)
     corners, wanted, inputs, sums, outputs, end = itertools.accumulate(
         [
-            _odd_lines(8 * work.down.inputs * work.across.inputs),
+            _odd_lines(record_pitch * most),
             _odd_lines(24 * most),
             _odd_lines(8 * work.points),
             work.points * input_pitch,
             work.points * sum_pitch,
-            4 * work.down.outputs * work.across.outputs * work.chunk_width,
+            4 * down.outputs * across.outputs * work.chunk_width,
         ]
     )
-    places = corners, wanted, inputs, input_pitch, sums, sum_pitch, outputs
+    places = record_pitch, corners, wanted, inputs, input_pitch, sums, sum_pitch, outputs
     return patch_blocks * chunk_blocks, end, patch_blocks, chunk_blocks, *places
 
 

@@ -1,7 +1,6 @@
 """Steps of the Winograd kernel."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -15,30 +14,34 @@ from interp.backends.cpu.launches.winograd.classes import fastest_in_class
 from interp.backends.cpu.launches.winograd.costs import Work, blocks
 from interp.backends.cpu.launches.winograd.rectifiers import rectified
 from interp.backends.cpu.launches.winograd.schemes import Scheme, scheme
+from interp.backends.cpu.launches.winograd.weights import Filters, packed_filters
+from interp.backends.cpu.routines.screening import Footprint, MendOutputs, ScreenInputs
 from interp.backends.cpu.routines.tiles import ProductTile
 from interp.backends.cpu.routines.transform import Transform
-from interp.backends.cpu.running.memory import aligned_bytes
 from interp.backends.cpu.steps import derive
 from interp.ir.dims import Dim, minimum
-from interp.ir.dtypes import FLOAT32, Array
+from interp.ir.dtypes import FLOAT32
 from interp.ir.graph import Node
 from interp.lowering.joins import channels_last
-from interp.lowering.view import Buffer, View
-from interp.ops.blas import call_blas
+from interp.lowering.view import View
 from interp.ops.spatial.window import Axis
 
 _CHUNK_WEIGHTS = 1 << 13
 """At one point. A chunk has several panels only while they stay in the first-level cache."""
 _MAX_CHUNK_WIDTH = 64
+_MAX_CHANNELS = 2048
+"""They are summed in one run, whose error grows with its length."""
 
 
-def plan_winograd(build: Builder, node: Node) -> Work | None:
+def plan_winograd(build: Builder, node: Node) -> tuple[Work, Filters] | None:
     """How to compute a Conv of one group, if this way pays."""
     weights, window, lanes = node.operands[1].constant, window_of(node), build.machine.target.lanes
     if weights is None or len(window) > 2 or weights[0, 0].size == 1:
         return None
     filters, channels = weights.shape[:2]
-    if channels < lanes or 2 * filters <= lanes or any(a.stride > 1 < a.dilation for a in window):
+    if not lanes <= channels <= _MAX_CHANNELS or 2 * filters <= lanes:
+        return None
+    if any(axis.stride > 1 < axis.dilation for axis in window):
         return None
     width = filter_panel_width(build, filters)
     if width == 4 * lanes and width * channels > _CHUNK_WEIGHTS:
@@ -57,15 +60,20 @@ def plan_winograd(build: Builder, node: Node) -> Work | None:
         lanes,
     )
     work = fastest_in_class(build, node.operands[0].tensor.shape[0], window, model)
-    return None if work is None or _must_be_exact(weights) else work
+    packed = work and packed_filters(build, weights, work)
+    return (work, packed) if work and packed else None
 
 
-def launch_winograd(build: Builder, node: Node, work: Work, finish: Finish) -> View:
+def launch_winograd(
+    build: Builder, node: Node, work: Work, filters: Filters, finish: Finish
+) -> View:
     x, slope = rectified(build, node.operands[0])
     x, shape = as_image(build, x), node.outputs[0].tensor.shape
     window, width = window_of(node), work.panel_width
     down, across = (
-        Patches(travel, axis.dilation, each.inputs, each.outputs, _patch_count(axis, each))
+        Patches(
+            travel, axis.dilation, each.taps, each.inputs, each.outputs, _patch_count(axis, each)
+        )
         for travel, axis, each in zip(
             travels(x, window)[1:], in_space(window)[1:], (work.down, work.across), strict=True
         )
@@ -75,7 +83,10 @@ def launch_winograd(build: Builder, node: Node, work: Work, finish: Finish) -> V
     pixel_strides = [view.strides[-2] * across.dilation for view in views]
     pixel_strides[1] = pitch
     patches = shape[0] * down.count * across.count
-    tasks, scratch, *space = derive(partial(blocks, work), 11, patches, build.machine.threads)
+    tasks, scratch, *space = derive(
+        partial(blocks, work), 2 + len(Workspace._fields), patches, build.machine.threads
+    )
+    footprints = _footprint(down), _footprint(across)
     arguments = Winograd(
         grid_of(views),
         pixel_strides,
@@ -87,7 +98,10 @@ def launch_winograd(build: Builder, node: Node, work: Work, finish: Finish) -> V
         patches=patches,
         points=work.points,
         channels=work.channels,
-        weights=_transformed(build, node.operands[1].constant, work),
+        weights=filters.transformed,
+        direct_weights=filters.direct,
+        gains=filters.gains,
+        floors=filters.floors,
         chunk_width=work.chunk_width,
         panel_width=width,
         tile_height=work.tile_height,
@@ -96,19 +110,20 @@ def launch_winograd(build: Builder, node: Node, work: Work, finish: Finish) -> V
         to_points=build.routine(
             Transform(work.down.input_stages, work.across.input_stages, True, slope)
         ),
+        screen=build.routine(ScreenInputs(*footprints, slope)),
         tile=build.routine(ProductTile(width // work.lanes, height=work.tile_height)),
         to_outputs=build.routine(
             Transform(work.down.output_stages, work.across.output_stages, False)
         ),
+        mend=build.routine(MendOutputs(*footprints, slope, work.chunk_width)),
         epilogue=epilogue,
     )
     build.launch(winograd, arguments, tasks, scratch=scratch)
     return result
 
 
-def _must_be_exact(weights: Array) -> bool:
-    """Whole numbers may stand for integers. Infinity and NaN would reach other taps."""
-    return not np.isfinite(weights.sum()) or all(np.array_equal(w, np.rint(w)) for w in weights)
+def _footprint(axis: Patches) -> Footprint:
+    return Footprint(axis.outputs, axis.taps, axis.travel.step)
 
 
 def _patch_count(axis: Axis, each: Scheme) -> Dim:
@@ -116,24 +131,3 @@ def _patch_count(axis: Axis, each: Scheme) -> Dim:
     if axis.dilation == 1:
         return (axis.count + span - 1) // span
     return axis.count // span * axis.dilation + minimum(axis.count % span, axis.dilation)
-
-
-def _transformed(build: Builder, weights: Any, work: Work) -> View:
-    width = work.panel_width
-
-    def make() -> Array:
-        to_points = np.kron(work.down.of_taps, work.across.of_taps).astype(FLOAT32)
-        size = 4 * work.chunks * work.points * work.channels * work.chunk_width
-        packed = aligned_bytes(size).view(FLOAT32).reshape(work.chunks, work.points, -1)
-        for index, chunk in enumerate(packed):
-            part = weights[index * work.chunk_width :][: work.chunk_width]
-            if spare := work.chunk_width - len(part):
-                part = np.concatenate([part, np.zeros((spare, *part.shape[1:]), FLOAT32)])
-            by_tap = part.reshape(-1, width, work.channels, to_points.shape[1]).transpose(
-                3, 0, 2, 1
-            )
-            call_blas(np.matmul, to_points, by_tap.reshape(len(by_tap), -1), chunk)
-        return packed
-
-    packed = build.machine.packed(weights, work, make)
-    return View.dense(Buffer("constant", array=packed), FLOAT32, packed.shape)

@@ -31,6 +31,10 @@ class Scheme:
         return self.of_inputs.shape[1]
 
     @property
+    def taps(self) -> int:
+        return self.of_taps.shape[1]
+
+    @property
     def points(self) -> int:
         return len(self.of_taps)
 
@@ -42,7 +46,7 @@ class Scheme:
     def error_growth(self) -> float:
         """How much larger rounding errors are than in a direct sum, for unrelated numbers."""
         spreads = (self.of_inputs**2).sum(1) * (self.of_taps**2).sum(1)
-        return math.sqrt((self.to_outputs**2 @ spreads).mean() / self.of_taps.shape[1])
+        return math.sqrt((self.to_outputs**2 @ spreads).mean() / self.taps)
 
     @cached_property
     def operations(self) -> tuple[int, int]:
