@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 import numpy as np
 
 from interp.ir.dims import Dim
-from interp.ir.dtypes import FLOAT32, STRING, Array, is_narrow_float
+from interp.ir.dtypes import FLOAT32, FLOAT64, STRING, Array, DType, is_narrow_float
 from interp.ir.errors import InputError
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
+_SHORT_SUM = 64
 
 
 def array_module(x: Array) -> Any:
@@ -33,6 +34,11 @@ def zeros_like(x: Array, shape: Sequence[Dim]) -> Array:
 def widen(x: Array) -> Array:
     """In float32, if `x` is a narrower float."""
     return x.astype(FLOAT32) if is_narrow_float(x.dtype) else x
+
+
+def sum_dtype(dtype: DType, terms: int) -> DType:
+    """Return the dtype in which that many terms can be added one by one without drifting."""
+    return FLOAT64 if dtype == FLOAT32 and terms > _SHORT_SUM else dtype
 
 
 def in_float32(definition: _Method) -> _Method:

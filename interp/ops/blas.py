@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from interp.ir.deadline import check_deadline
-from interp.ir.dtypes import Array
+from interp.ir.dtypes import FLOAT32, FLOAT64, Array
 from interp.ir.forking import call_between_forks
 from interp.ir.memory import require_headroom
 
@@ -23,6 +23,8 @@ _BLOCK_FMAS = 1 << 32
 """What BLAS does in a fraction of a second."""
 _INTEGER_BLOCK_FMAS = 1 << 26
 """NumPy multiplies other dtypes in plain loops."""
+_BLOCK_DEPTH = 1024
+"""Longer float32 sums are taken in blocks, whose results are added in float64."""
 
 
 def call_blas(function: Callable[..., Any], *arrays: Array) -> Any:
@@ -49,16 +51,27 @@ def matmul(a: _Matrix, b: _Matrix) -> _Matrix:
 
 
 def _multiply(a: Array, b: Array, y: Array, most: int) -> None:
-    """Halve `y` until a block takes at most `most` multiplications. No sum is split."""
+    """Halve `y` until a block takes at most `most` multiplications."""
     if y.size * a.shape[-1] <= most or y.size == 1:
-        check_deadline()
-        _call(np.matmul, (a, b, y), 0)
+        _multiply_block(a, b, y)
         return
     axis = int(np.argmax(y.shape[:-2] if y.size > y.shape[-2] * y.shape[-1] else y.shape))
     lefts = (a, a) if axis == y.ndim - 1 else np.array_split(a, 2, axis)
     rights = (b, b) if axis == y.ndim - 2 else np.array_split(b, 2, axis)
     for left, right, block in zip(lefts, rights, np.array_split(y, 2, axis), strict=True):
         _multiply(left, right, block, most)
+
+
+def _multiply_block(a: Array, b: Array, y: Array) -> None:
+    check_deadline()
+    if y.dtype != FLOAT32 or a.shape[-1] <= _BLOCK_DEPTH:
+        _call(np.matmul, (a, b, y), 0)
+        return
+    total = np.zeros(y.shape, FLOAT64)
+    for start in range(0, a.shape[-1], _BLOCK_DEPTH):
+        part = slice(start, start + _BLOCK_DEPTH)
+        total += _call(np.matmul, (a[..., part], b[..., part, :], y), 0)
+    y[...] = total
 
 
 def _call(function: Callable[..., Any], arrays: tuple[Array, ...], workspace: int) -> Any:

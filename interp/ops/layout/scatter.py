@@ -8,7 +8,7 @@ from interp.ir.conditions import require_at_least
 from interp.ir.dtypes import FLOAT64, INT64, Array, is_float, is_integer
 from interp.ir.errors import InputError, ShapeError
 from interp.ir.types import TensorType, Undetermined
-from interp.ops.arrays import array_module, open_grid, put_rows, widen
+from interp.ops.arrays import array_module, open_grid, put_rows, sum_dtype, widen
 from interp.ops.elementwise.arithmetic import Mod
 from interp.ops.gradients import Outputs
 from interp.ops.layout.gather import (
@@ -46,8 +46,12 @@ class Scattering(Operator):
             result = rows.copy()
             put_rows(result, offsets, updates)
             return result
-        result = widen(rows).copy()
-        getattr(array_module(rows), _COMBINERS[self.reduction]).at(result, offsets, widen(updates))
+        dtype = sum_dtype(widen(updates).dtype, len(offsets) if self.reduction == "add" else 0)
+        result, combine = (
+            rows.astype(dtype),
+            getattr(array_module(rows), _COMBINERS[self.reduction]),
+        )
+        combine.at(result, offsets, updates.astype(dtype, copy=False))
         return result.astype(rows.dtype, copy=False)
 
     def read(self, x: Tensor, indices: Tensor) -> Tensor:

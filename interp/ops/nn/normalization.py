@@ -153,10 +153,9 @@ class BatchNormalization(Operator):
         wide = x.widened()
         scale, bias = per_channel(scale, wide, "the scale"), per_channel(bias, wide, "the bias")
         if not self.training_mode:
-            # Both factors come from the parameters alone, so they fold.
-            factor = self._factor(scale, variance, wide)
-            shift = bias - per_channel(mean, wide, "the mean") * factor
-            return [(wide * factor + shift).astype(x.dtype)]
+            # Scaling before a large mean is taken off would round the difference away.
+            centered = wide - per_channel(mean, wide, "the mean")
+            return [(centered * self._factor(scale, variance, wide) + bias).astype(x.dtype)]
         batch_mean, batch_variance = channel_moments(wide)
         centered = wide - per_channel(batch_mean, wide, "the mean")
         y = centered * self._factor(scale, batch_variance, wide) + bias

@@ -7,7 +7,7 @@ import numpy as np
 
 from interp.ir.conditions import assume_at_least
 from interp.ir.dims import Dim
-from interp.ir.dtypes import FLOAT64, Array, finite_range
+from interp.ir.dtypes import FLOAT64, Array, DType, finite_range, is_float
 from interp.ir.types import TensorType, Undetermined
 from interp.ops.arrays import in_float32
 from interp.ops.elementwise.arithmetic import Max
@@ -51,13 +51,20 @@ class Cumulative(Operator):
         terms, totals = (np.moveaxis(y, along, 0)[::step] for y in (x, result))
         if self.exclusive:
             terms, totals = terms[:-1], totals[1:]
-        totals[...] = type(self).accumulate(terms, 0, x.dtype)
+        totals[...] = type(self).accumulate(terms, 0, self.total_dtype(x.dtype))
         return result
+
+    def total_dtype(self, dtype: DType) -> DType:
+        return dtype
 
 
 @operator
 class CumSum(Cumulative):
     accumulate, neutral = np.cumsum, 0
+
+    def total_dtype(self, dtype: DType) -> DType:
+        """In float32, a long run of small terms would each be rounded away."""
+        return FLOAT64 if is_float(dtype) else dtype
 
     def grad(self, out: Outputs, x: Tensor, axis: Tensor) -> Tensor:
         return self.replace(reverse=not self.reverse)(out.grad, axis)

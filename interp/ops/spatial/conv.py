@@ -6,7 +6,7 @@ from typing import Any
 
 from interp.ir.conditions import require_at_least, require_divisible, require_equal
 from interp.ir.dims import Dim, Shape, product
-from interp.ir.dtypes import INT64, Array
+from interp.ir.dtypes import FLOAT64, INT64, Array
 from interp.ir.types import TensorType
 from interp.ops.arrays import array_module, in_float32
 from interp.ops.blas import matmul
@@ -171,14 +171,14 @@ class ConvWeightGradient(Convolution):
     def eval(self, x: Array, dy: Array, w_shape: Array) -> Array:
         filters, *rest = shape = w_shape.tolist()
         each, depth = filters // self.group, math.prod(rest)
-        dw: Array = array_module(x).zeros((self.group, each, depth), x.dtype)
+        dw: Array = array_module(x).zeros((self.group, each, depth), FLOAT64)
         for rows, columns in _bands(x, self.window(TensorType.of(x), TensorType.of(w_shape))):
             places = math.prod(columns.shape[x.ndim :])
             band = dy[:, :, rows].reshape(len(x), self.group, each, places)
             seen = columns.reshape(len(x), self.group, depth, places)
             for image in range(len(x)):  # One product for the batch would hold a dw per image.
                 dw += matmul(band[image], seen[image].swapaxes(1, 2))
-        return dw.reshape(shape)
+        return dw.reshape(shape).astype(x.dtype)
 
     def expand(self, x: Tensor, dy: Tensor, w_shape: Tensor) -> Tensor:
         """A Conv by `dy`. Images and channels trade places, as do strides and dilations."""

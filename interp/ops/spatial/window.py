@@ -1,5 +1,6 @@
 """The geometry that convolutions and pools share."""
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -11,7 +12,7 @@ from interp.ir.deadline import interruptible
 from interp.ir.dims import Dim, Shape, ceil_div, maximum, minimum
 from interp.ir.dtypes import Array
 from interp.ir.errors import ShapeError
-from interp.ops.arrays import zeros_like
+from interp.ops.arrays import array_module, sum_dtype, zeros_like
 from interp.ops.operator import Operator
 
 
@@ -147,10 +148,11 @@ def unfold(x: Array, window: Window) -> Array:
 def fold(columns: Array, window: Window) -> Array:
     """The transpose of `unfold`: add each tap of each window to the place that it lies on."""
     sizes = (axis.size for axis in window)
-    image = zeros_like(columns, (*columns.shape[:2], *sizes))
+    dtype = sum_dtype(columns.dtype, math.prod(columns.shape[2 : 2 + len(window)]))
+    image: Array = array_module(columns).zeros((*columns.shape[:2], *sizes), dtype)
     for tap, windows, places in _taps(window):
         image[..., *places] += columns[..., *tap, *windows]
-    return image
+    return image.astype(columns.dtype, copy=False)
 
 
 def _taps(window: Window) -> Iterator[Iterator[tuple[Any, ...]]]:

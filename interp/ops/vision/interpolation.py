@@ -11,7 +11,7 @@ import numpy as np
 from interp.ir.deadline import interruptible
 from interp.ir.dtypes import FLOAT64, INT64, Array, DType, finite_range, is_integer
 from interp.ir.types import TensorType
-from interp.ops.arrays import array_module, widen, zeros_like
+from interp.ops.arrays import array_module, sum_dtype, widen, zeros_like
 from interp.ops.rules import require_number
 
 FAR = 2.0**40
@@ -34,6 +34,23 @@ class Taps(NamedTuple):
     def normalized(self) -> "Taps":
         total = self.weights.sum(-1, keepdims=True)
         return Taps(self.indices, self.weights / np.where(total == 0, 1, total))
+
+    def without_zeros(self) -> "Taps":
+        """Return the same samples with no weight of 0, which would turn an infinity into NaN.
+
+        The taps that had one read the heaviest tap's element instead, and share its weight.
+        """
+        heaviest = abs(self.weights).argmax(-1, keepdims=True)
+        index, weight = (np.take_along_axis(part, heaviest, -1) for part in self)
+        joins = (self.weights == 0) | (np.arange(self.weights.shape[-1]) == heaviest)
+        share = weight / joins.sum(-1, keepdims=True)
+        return Taps(np.where(joins, index, self.indices), np.where(joins, share, self.weights))
+
+    def weighted_sum(self, x: Array, axis: int) -> Array:
+        """Replace `axis` by the samples."""
+        terms = self.weigh(x, axis)
+        total: Array = terms.sum(axis, sum_dtype(x.dtype, terms.shape[axis]))
+        return total.astype(x.dtype, copy=False)
 
     def weigh(self, x: Array, axis: int) -> Array:
         """Replace `axis` by two, taps and samples, which hold the terms of each sample."""

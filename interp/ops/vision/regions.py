@@ -96,16 +96,17 @@ class RoiAlign(Operator):
         bins = (self.output_height, self.output_width)
         y = np.zeros((len(rois), x.shape[1], *bins), x.dtype)
         regions = _checked_regions(rois * self.spatial_scale, images, len(x))
+        padded = np.pad(x, [(0, 0), (0, 0), (0, 1), (0, 1)])
         for result, (image, spans) in interruptible(zip(y, regions, strict=True)):
             rows, columns = map(self._taps, spans, bins, x.shape[2:])
             if rows.indices.size and columns.indices.size:
                 left, right = columns.indices.min(), columns.indices.max()
-                part = self._pool(x[image, :, :, left : right + 1], rows, 1)
+                part = self._pool(padded[image, :, :, left : right + 1], rows, 1)
                 result[...] = self._pool(part, Taps(columns.indices - left, columns.weights), 2)
         return y
 
     def _taps(self, span: Array, bins: int, size: int) -> Taps:
-        """For each bin, the two neighbours of each of its samples."""
+        """For each bin, the two neighbours of each of its samples. The index `size` reads a 0."""
         if self.coordinate_transformation_mode == "half_pixel":
             start, end = span - 0.5
             extent = end - start
@@ -120,12 +121,12 @@ class RoiAlign(Operator):
         needed = inside.any(axis=0)
         needed[:1] = needed[-1:] = True
         indices, weights = linear_taps(positions[:, needed].clip(0, size - 1)).clamped(size)
-        weights = weights * inside[:, needed, None] / (samples if self.mode == "avg" else 1)
+        indices = np.where(inside[:, needed, None], indices, size)
+        weights = weights / (samples if self.mode == "avg" else 1)
         return Taps(indices.reshape(bins, -1), weights.reshape(bins, -1))
 
     def _pool(self, x: Array, taps: Taps, axis: int) -> Array:
-        terms = taps.weigh(x, axis)
-        return terms.sum(axis) if self.mode == "avg" else terms.max(axis)
+        return taps.weighted_sum(x, axis) if self.mode == "avg" else taps.weigh(x, axis).max(axis)
 
     def decompose(self, x: Tensor, rois: Tensor, images: Tensor) -> list[Tensor]:
         rows, columns = (
@@ -170,6 +171,7 @@ class RoiAlign(Operator):
         )
         share = where((positions >= -1) & (positions <= size), share, 0)
         indices, weights = stencil(clipped(positions, 0, size - 1)).clamped(size)
+        indices = where(share.equals(0).unsqueeze(-1), -1, indices)
         shape = (*positions.shape[:2], 2 * positions.shape[2])
         return Stencil(indices.reshape(*shape), (weights * share.unsqueeze(-1)).reshape(*shape))
 

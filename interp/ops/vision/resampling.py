@@ -93,7 +93,7 @@ class Resampling(Operator):
             taps = cubic_taps(positions, self.cubic_coeff_a, blur)
         if self.exclude_outside:
             taps = Taps(taps.indices, taps.weights * taps.inside(stretch.size))
-        return taps.normalized()
+        return taps.normalized().without_zeros()
 
     def _positions(self, stretch: Stretch) -> Array:
         """Where each result lies in the input. Only the division rounds, so ties are exact."""

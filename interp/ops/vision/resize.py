@@ -108,7 +108,7 @@ class Resize(Resampling):
             if self.mode == "nearest":
                 y = y.take(xp.asarray(taps.indices[:, 0]), axis)
             else:
-                y = taps.weigh(y, axis).sum(axis)
+                y = taps.weighted_sum(y, axis)
         if self.mode != "nearest":
             y = saturated(np.rint(y) if is_integer(x.dtype) else y, x.dtype)
         for axis, table in tables.items():

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from interp.ir.dims import Dim, product
-from interp.ir.dtypes import INT64
+from interp.ir.dtypes import BOOL, INT64
 from interp.ops.elementwise.arithmetic import Clip
 from interp.ops.elementwise.logic import IsNaN
 from interp.ops.elementwise.rounding import Floor, Round
@@ -29,7 +29,7 @@ _POLYNOMIALS = {
 
 
 class Stencil(NamedTuple):
-    """`Taps`, as tensors."""
+    """`Taps`, as tensors. The index -1 reads a 0: a weight of 0 would turn an infinity into NaN."""
 
     indices: Tensor
     weights: Tensor
@@ -39,7 +39,7 @@ class Stencil(NamedTuple):
 
     def with_zeros_outside(self, size: Dim) -> "Stencil":
         inside = (self.indices >= 0) & (self.indices < size)
-        return Stencil(self.indices, where(inside, self.weights, 0)).clamped(size)
+        return Stencil(where(inside, self.indices, -1), self.weights)
 
 
 def clipped(x: Tensor, least: Dim | float, most: Dim | float | None = None) -> Tensor:
@@ -63,14 +63,15 @@ def weighted_terms(x: Tensor, stencils: Sequence[Stencil], images: Tensor | None
     batch, channels, *sizes = x.shape
     images = Range()(0, batch, 1) if images is None else images.astype(INT64)
     indices = images.unsqueeze(*range(1, stencils[0].indices.rank))
-    weights = full(indices.shape, 1, x.dtype)
+    weights, inside = full(indices.shape, 1, x.dtype), full(indices.shape, True, BOOL)
     for (along, shares), size in zip(stencils, sizes, strict=True):
-        indices = _merged(indices.unsqueeze(-1) * size + along.unsqueeze(-2))
+        indices = _merged(indices.unsqueeze(-1) * size + clipped(along, 0).unsqueeze(-2))
+        inside = _merged(inside.unsqueeze(-1) & (along >= 0).unsqueeze(-2))
         weights = _merged(weights.unsqueeze(-1) * shares.astype(x.dtype).unsqueeze(-2))
     if 0 in sizes:
         return full((*indices.shape, channels), 0, x.dtype)
     pixels = x.transpose(0, *range(2, x.rank), 1).reshape(batch * product(sizes), channels)
-    return pixels.take(indices, 0) * weights.unsqueeze(-1)
+    return where(inside.unsqueeze(-1), pixels.take(indices, 0), 0) * weights.unsqueeze(-1)
 
 
 def _merged(x: Tensor) -> Tensor:

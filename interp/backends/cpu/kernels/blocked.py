@@ -5,10 +5,12 @@ from typing import NamedTuple
 from interp.backends.cpu.codegen.kernel import Address, Size, call, helper, kernel, stack
 from interp.backends.cpu.kernels.grid import Grid, ceil_div, locate
 from interp.backends.cpu.kernels.product import share
+from interp.backends.cpu.kernels.totals import CHUNKS_PER_CARRY, carry, settle
 from interp.backends.cpu.target import TILE_ROWS
 
 CHUNK = 256
 """The depth that is unpacked at a time."""
+DEPTH_PER_CARRY = CHUNKS_PER_CARRY * CHUNK
 
 
 class Blocked(NamedTuple):
@@ -43,12 +45,20 @@ def blocked(p: Blocked, task: int, scratch: int) -> int:
     x, weights = addresses[grid.operands - 2], addresses[grid.operands - 1]
     stride, pitch = grid.row_strides[grid.operands - 2], grid.row_strides[1]
     sums = scratch + 4 * CHUNK * p.columns
-    if grid.rows <= p.most_direct_rows:
-        for index in range(ceil_div(columns, p.panel_width)):
-            panel, strip = weights + index * p.blocks * p.block_bytes, 4 * index * p.panel_width
-            call(p.code_tile, panel, p.blocks, p.length, x, stride, rows, sums + strip, pitch)
-    else:
-        _multiply_unpacked(p, weights, x, stride, rows, columns, scratch, sums)
+    totals, most, done = sums + rows * pitch, DEPTH_PER_CARRY // p.length, 0
+    while done < p.blocks:
+        if done:
+            carry(sums, totals, pitch, rows, columns, done == most)
+        blocks = min(most, p.blocks - done)
+        if grid.rows <= p.most_direct_rows:
+            for index in range(ceil_div(columns, p.panel_width)):
+                panel, strip = weights + index * p.blocks * p.block_bytes, 4 * index * p.panel_width
+                call(p.code_tile, panel, blocks, p.length, x, stride, rows, sums + strip, pitch)
+        else:
+            _multiply_unpacked(p, weights, blocks, x, rows, columns, scratch, sums)
+        weights, x, done = weights + most * p.block_bytes, x + 4 * DEPTH_PER_CARRY, done + most
+    if p.blocks > most:
+        settle(sums, totals, pitch, rows, columns)
     addresses[1] = sums
     call(p.epilogue, addresses, grid.row_strides, grid.column_strides, rows, columns)
     return 0
@@ -56,12 +66,12 @@ def blocked(p: Blocked, task: int, scratch: int) -> int:
 
 @helper
 def _multiply_unpacked(
-    p: Blocked, weights: int, x: int, stride: int, rows: int, columns: int, floats: int, sums: int
+    p: Blocked, weights: int, count: int, x: int, rows: int, columns: int, floats: int, sums: int
 ) -> None:
     table, pitch, tiles = stack(), p.grid.row_strides[1], ceil_div(rows, TILE_ROWS)
-    done = 0
-    while done < p.blocks:
-        blocks = min(CHUNK // p.length, p.blocks - done)
+    stride, done = p.grid.row_strides[p.grid.operands - 2], 0
+    while done < count:
+        blocks = min(CHUNK // p.length, count - done)
         depth = blocks * p.length
         for index in range(ceil_div(columns, p.panel_width)):
             panel = weights + (index * p.blocks + done) * p.block_bytes

@@ -14,6 +14,7 @@ from interp.backends.cpu.codegen.kernel import (
     stack,
 )
 from interp.backends.cpu.kernels.grid import Grid, ceil_div, locate
+from interp.backends.cpu.kernels.totals import CHUNKS_PER_CARRY, carry, settle
 from interp.backends.cpu.kernels.windows import Windows, fill_table, shift_table
 from interp.backends.cpu.target import BYTES_PER_PREFETCH, TILE_ROWS
 
@@ -29,6 +30,8 @@ class Blocking(NamedTuple):
     depth: Size
     batch: Size
     """The epilogue waits for at least this many rows."""
+    totals: Size
+    """The bytes from the sums to their float64 totals, or 0 if they are never carried."""
 
 
 class Product(NamedTuple):
@@ -64,12 +67,15 @@ def product(p: Product, task: int, scratch: int) -> int:
     panel_stride = total * row_bytes
     is_chunked = block.taps * block.depth < total
     ahead_step = prefetch_step(tiles)
-    done = 0
+    done, chunk, totals = 0, 0, sums + block.totals
     while done < total:
         tap, k = divmod(done, p.depth)
         taps, depth = min(block.taps, p.windows.taps - tap), min(block.depth, p.depth - k)
         weights, length = panels + done * row_bytes, taps * depth
         is_last = done + length == total
+        carries, resume = divmod(chunk, CHUNKS_PER_CARRY) if block.totals else (0, chunk)
+        if carries and not resume:
+            carry(sums, totals, pitch, bottom - top, columns, carries == 1)
         successor = length * row_bytes
         if is_last:  # The next task has the next columns, or the first ones for further rows.
             wraps = left + columns == grid.columns and bottom < grid.rows
@@ -88,14 +94,16 @@ def product(p: Product, task: int, scratch: int) -> int:
             call(
                 p.tile,
                 table, taps, depth, rows, columns, weights, panel_stride,
-                strip + (row - finished) * pitch, pitch, done, ahead, ahead_step,
+                strip + (row - finished) * pitch, pitch, resume, ahead, ahead_step,
             )  # fmt: skip
             row += rows
             if is_last and (row - finished >= block.batch or row == bottom):
                 locate(grid, matrix, finished, left, addresses)
+                if carries:
+                    settle(strip, totals + 2 * (strip - sums), pitch, row - finished, columns)
                 addresses[1], rows, finished = strip, row - finished, row
                 call(p.epilogue, addresses, grid.row_strides, grid.column_strides, rows, columns)
-        done += length
+        done, chunk = done + length, chunk + 1
     return 0
 
 

@@ -42,24 +42,47 @@ class Scattering(NamedTuple):
 
 @kernel
 def scatter_add(s: Scattering, task: int, scratch: int) -> int:
+    """Link the positions that name each row into a list, and sum each list in float64.
+
+    Scratch memory has a word for each element of a row, each position and each row of the band.
+    """
     outer, band = divmod(task, s.bands)
     top, bottom = share(s.size, s.bands, band)
-    result, source = (
-        s.result + 4 * outer * s.size * s.length,
-        s.source + 4 * outer * s.count * s.length,
-    )
-    _clear(elements(result + 4 * top * s.length, np.float32), (bottom - top) * s.length)
+    source = s.source + 4 * outer * s.count * s.length
+    following = elements(scratch + 8 * s.length, np.int64)
+    firsts = elements(scratch + 8 * (s.length + s.count), np.int64)
+    for row in range(bottom - top):
+        firsts[row] = -1
     for position in range(s.count):
         index = s.indices[position]
         if not -s.size <= index < s.size:
             return status_of(index)
         index += s.size if index < 0 else 0
         if top <= index < bottom:
-            total = elements(result + 4 * index * s.length, np.float32)
-            part = elements(source + 4 * position * s.length, np.float32)
-            for i in range(s.length):
-                total[i] += part[i]
+            following[position], firsts[index - top] = firsts[index - top], position
+    for row in range(top, bottom):
+        result = elements(s.result + 4 * (outer * s.size + row) * s.length, np.float32)
+        if firsts[row - top] < 0:
+            _clear(result, s.length)
+        else:
+            _sum_list(result, source, s.length, firsts[row - top], following, scratch)
     return 0
+
+
+@helper
+def _sum_list(
+    result: Floats, source: int, length: int, position: int, following: Words, scratch: int
+) -> None:
+    total = elements(scratch, np.float64)
+    for i in range(length):
+        total[i] = 0
+    while position >= 0:
+        part = elements(source + 4 * position * length, np.float32)
+        for i in range(length):
+            total[i] += part[i]
+        position = following[position]
+    for i in range(length):
+        result[i] = total[i]
 
 
 class Unpooling(NamedTuple):

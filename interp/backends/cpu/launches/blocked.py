@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from interp.backends.cpu.builder import Builder
-from interp.backends.cpu.kernels.blocked import CHUNK, Blocked, blocked
+from interp.backends.cpu.kernels.blocked import CHUNK, DEPTH_PER_CARRY, Blocked, blocked
 from interp.backends.cpu.kernels.grid import ceil_div
 from interp.backends.cpu.launches.epilogues import Finish, finishing
 from interp.backends.cpu.launches.products import wanted_tasks
@@ -104,7 +104,9 @@ def _tasks(rows: int, columns: int, depth: int, width: int, threads: int) -> tup
     wide = _MOST_COLUMNS
     while (tasks := row_blocks * ceil_div(columns, wide)) < wanted and wide > width:
         wide //= 2
-    return tasks, 4 * CHUNK * wide + ceil_div(rows, row_blocks) * _PITCH, row_blocks, wide
+    sum_bytes = ceil_div(rows, row_blocks) * _PITCH
+    total_bytes = 2 * sum_bytes if depth > DEPTH_PER_CARRY else 0
+    return tasks, 4 * CHUNK * wide + sum_bytes + total_bytes, row_blocks, wide
 
 
 def _panels(build: Builder, weights: BlockedWeights, tile: CodeTile, block: int) -> Array:

@@ -14,7 +14,7 @@ from interp.backends.cpu.launches.epilogues import Finish, finishing
 from interp.backends.cpu.launches.images import as_image, in_space, travels, window_of
 from interp.backends.cpu.launches.products import even_share, wanted_tasks
 from interp.backends.cpu.launches.sweeps import grid_of
-from interp.backends.cpu.routines.slide import RUN, Kind, Slide
+from interp.backends.cpu.routines.slide import RUN, Kind, Slide, accumulator_dtype
 from interp.backends.cpu.running.memory import ALIGNMENT
 from interp.backends.cpu.steps import derive
 from interp.backends.cpu.target import second_level_cache
@@ -33,6 +33,8 @@ _MAX_CHANNELS = 512
 _MAX_STRIP_BYTES = 24 << 10
 _MAX_TASK_WORK = 1 << 26
 """A run can only be stopped between tasks."""
+_MAX_TERMS = 256
+"""A longer window's products are summed in blocks of at most this many."""
 
 
 def group_sizes(node: Node) -> tuple[int, int]:
@@ -60,11 +62,16 @@ def launch_channelwise(
     channels = _block_width(shape[1], lanes)
     inputs = channels // group[1] * group[0]
     order = channels_last(len(shape))
-    result, views, epilogue = finishing(build, finish, shape, order, lambda v: v, 4 * channels, [x])
+    dtype = accumulator_dtype(kind)
+    pitch, terms = dtype.itemsize * channels, taps * group[0]
+    block = _MAX_TERMS // terms if weights and terms * len(strands) > _MAX_TERMS else 0
+    result, views, epilogue = finishing(
+        build, finish, shape, order, lambda view: view, pitch, [x], dtype=dtype
+    )
     grid, (z, y, across) = grid_of(merged(views, keep=2)), travels(x, window)
     lines_read = len({strand[:2] for strand in strands})
     table_bytes = ceil_div(24 * len(strands), ALIGNMENT) * ALIGNMENT
-    extents = grid.matrices, grid.rows, grid.columns, channels, len(strands) * taps * group[0]
+    extents = grid.matrices, grid.rows, grid.columns, channels, pitch, len(strands) * terms
     tasks, scratch, pixels, bands = derive(
         _blocks, 4, *extents, lines_read * across.step, table_bytes, build.machine.threads
     )
@@ -86,7 +93,7 @@ def launch_channelwise(
         channels=channels,
         pixels=pixels,
         bands=bands,
-        slide=build.routine(Slide(kind, taps, across.step, *group)),
+        slide=build.routine(Slide(kind, taps, across.step, *group, block)),
         epilogue=epilogue,
     )
     build.launch(
@@ -117,6 +124,7 @@ def _blocks(
     width: int,
     channels: int,
     block: int,
+    pitch: int,
     taps: int,
     reads: int,
     table_bytes: int,
@@ -129,9 +137,9 @@ def _blocks(
     work = lines * width * channels * (taps + 16)
     wanted = max(wanted_tasks(work, threads), work // _MAX_TASK_WORK)
     runs, blocks = ceil_div(width, RUN), ceil_div(channels, block)
-    fitting = min(second_level_cache() // 2 // (reads + 2), _MAX_STRIP_BYTES) // (4 * block * RUN)
+    fitting = min(second_level_cache() // 2 // (reads + 2), _MAX_STRIP_BYTES) // (pitch * RUN)
     fair_share = runs * lines * blocks // max(wanted, 1)
     pixels = even_share(runs, max(min(fitting, fair_share), 1)) * RUN
     in_band = ceil_div(width, pixels) * blocks
     bands = min(max(ceil_div(wanted, in_band), min(wanted, threads), 1), lines)
-    return bands * in_band, table_bytes + 4 * pixels * block, pixels, bands
+    return bands * in_band, table_bytes + pixels * pitch, pixels, bands

@@ -8,7 +8,7 @@ from interp.backends.cpu.builder import Builder
 from interp.backends.cpu.launches.sweeps import slots_of
 from interp.backends.cpu.routines.epilogue import Epilogue
 from interp.ir.dims import Dim
-from interp.ir.dtypes import FLOAT32
+from interp.ir.dtypes import FLOAT32, DType
 from interp.lowering.expressions import Expression, Term, allow_in_place, linearised
 from interp.lowering.view import Buffer, View, merged
 
@@ -34,20 +34,21 @@ def finishing(
     pitch: int,
     reads: Sequence[View],
     may_flatten: bool = False,
+    dtype: DType = FLOAT32,
 ) -> Finishing:
-    """The result has its axes in `order`, and the rows of the sums lie `pitch` bytes apart.
+    """The result has its axes in `order`, and the rows of `dtype` sums lie `pitch` bytes apart.
 
     `arrange` turns a view of the result's shape, in that order, into [*outer, rows, columns].
     What the kernel `reads` for its sums is never overwritten. A kernel that `may_flatten` keeps
     short rows whole and consecutive, so that the epilogue can take several as one.
     """
-    sums = View(Buffer("arena"), FLOAT32, (), ())
+    sums = View(Buffer("arena"), dtype, (), ())
     expression = finish(sums)
     (_, *operands), terms = linearised(expression, sums)
     result = build.empty_result(expression.dtype, shape, order)
     target, *operands = (arrange(v.broadcast(shape).transposed(order)) for v in (result, *operands))
     assert target.buffer is result.buffer
-    strip = replace(target, dtype=FLOAT32, strides=(*[0] * (target.rank - 2), pitch, 4))
+    strip = replace(target, dtype=dtype, strides=(*[0] * (target.rank - 2), pitch, dtype.itemsize))
     kept = {view.buffer for view in reads}
     allow_in_place(target, [view for view in operands if view.buffer not in kept])
     views = [target, strip, *operands]

@@ -4,6 +4,8 @@ import itertools
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from interp.backends.cpu.builder import Builder
 from interp.backends.cpu.kernels.windows import Travel, Windows
 from interp.backends.cpu.launches.products import matrix_rows
@@ -44,6 +46,12 @@ def fits_kernel(node: Node) -> bool:
         and isinstance(taps, int)
         and taps <= _MAX_TAPS
     )
+
+
+def has_non_finite_weights(node: Node) -> bool:
+    """Return whether a weight is known to be NaN or infinite, so that a product with 0 shows."""
+    weights = node.operands[1].constant
+    return weights is not None and not np.isfinite(weights).all()
 
 
 def as_image(build: Builder, x: View) -> View:

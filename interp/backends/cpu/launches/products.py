@@ -14,6 +14,7 @@ from interp.backends.cpu.kernels.product import (
     product,
     table_bytes,
 )
+from interp.backends.cpu.kernels.totals import CHUNKS_PER_CARRY
 from interp.backends.cpu.kernels.windows import Travel, Windows
 from interp.backends.cpu.launches.epilogues import SHORT_ROW, Finish, finishing
 from interp.backends.cpu.launches.sweeps import grid_of
@@ -54,6 +55,8 @@ class Contraction:
     """Takes the place of `tile` in a run in which `FEW_ROWS` rows at most meet each weight."""
     stores_in_order: bool = False
     """Whether the tile only writes its sums, row by row. Spare columns may then overlap a row."""
+    rounds: bool = True
+    """Whether its sums are floats."""
 
 
 def matrix_rows(stride: Dim) -> Windows:
@@ -69,7 +72,7 @@ def launch_product(build: Builder, c: Contraction, finish: Finish, name: str) ->
     grid = grid_of(merged([*views, *(view.broadcast(views[0].shape) for view in factors)], keep=2))
     height, threads = tile_height(build, width), build.machine.threads
     extents = grid.matrices, grid.rows, grid.columns, c.windows.taps, c.depth
-    tasks, scratch, *blocking = derive(_blocks, 7, *extents, width, pitch, threads)
+    tasks, scratch, *blocking = derive(_blocks, 8, *extents, width, pitch, c.rounds, threads)
     tiles = build.routine(c.tile), build.routine(c.few_rows_tile or c.tile)
     # The tiles round differently, so it must not matter whether a batch was made one tall matrix.
     shares_weights = all(dim == 1 for dim in c.weights.view.shape[:-2])
@@ -107,11 +110,12 @@ def _blocks(
     depth: int,
     width: int,
     pitch: int,
+    rounds: bool,
     threads: int,
 ) -> tuple[int, ...]:
     """The number of tasks, each thread's scratch bytes, and the fields of `Blocking`."""
     chunk_depth = even_share(depth, _MAX_CHUNK)
-    chunk_taps = even_share(taps, max(_MAX_CHUNK // depth, 1)) if depth > 1 else taps
+    chunk_taps = even_share(taps, max(_MAX_CHUNK // depth, 1))
     chunk_bytes = 4 * chunk_taps * chunk_depth * width
     # Half of the cache holds all weights, or else this chunk and the next one.
     room = second_level_cache() // 2
@@ -136,8 +140,11 @@ def _blocks(
             break
     batch = max(_BATCH_BYTES // min(4 * block_panels * width, pitch), 1)
     strips = (ceil_div(rows, row_blocks) if is_chunked else batch) + TILE_ROWS
-    scratch = table_bytes(chunk_taps) + strips * pitch + 4 * width
-    return tasks, scratch, row_blocks, block_panels * width, chunk_taps, chunk_depth, batch
+    sum_bytes = strips * pitch + 4 * width
+    chunks = ceil_div(taps, chunk_taps) * ceil_div(depth, chunk_depth)
+    totals = sum_bytes if rounds and chunks > CHUNKS_PER_CARRY else 0
+    scratch = table_bytes(chunk_taps) + sum_bytes + 2 * totals
+    return tasks, scratch, row_blocks, block_panels * width, chunk_taps, chunk_depth, batch, totals
 
 
 def even_share(total: int, most: int) -> int:

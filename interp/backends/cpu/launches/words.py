@@ -100,7 +100,8 @@ class WordProduct:
         width, lanes = plain.weights.width, build.machine.target.lanes
         tile = DotTile(width // lanes, height=tile_height(build, width), dot=self._dot)
         name = f"{product.name.lower()} of {self._dot.name}"
-        return launch_product(build, replace(plain, tile=tile), finish, name)
+        contraction = replace(plain, tile=tile, rounds=self._dot.total == FLOAT32)
+        return launch_product(build, contraction, finish, name)
 
 
 def in_words(

@@ -5,7 +5,7 @@ Each lane of a total gains the products of the numbers in that lane's word of tw
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from llvmlite import ir
@@ -37,6 +37,8 @@ class Dot:
     instructions: tuple[_Instruction, ...] = field(repr=False, compare=False)
     """The best first."""
 
+    total: ClassVar[DType] = INT32
+
     def is_offered(self, target: Target) -> bool:
         return any(
             each.lanes == target.lanes
@@ -59,6 +61,8 @@ class Dot:
 
 
 class _FloatDot(Dot):
+    total = FLOAT32
+
     def _spelled_out(self, total: Num, x: Num, weight: Num) -> Num:
         """The upper pair comes first, and subnormal numbers count as 0 throughout."""
         total = _flushed(total)
@@ -152,3 +156,6 @@ class DotTile(ProductTile):
     def multiply_add(self, code: Code, x: Num, weight: Num, total: Num) -> Num:
         total, x, weight = (each.bits(INT32) for each in (total, x, weight))
         return self.dot.add_to(total, x, weight, code.target).bits(FLOAT32)
+
+    def add(self, total: Num, earlier: Num) -> Num:
+        return (total.bits(self.dot.total) + earlier.bits(self.dot.total)).bits(FLOAT32)

@@ -39,11 +39,11 @@ class FewRowsTile(Routine):
                 for column in code.range(0, columns, width):
                     places = [sums + column * 4 + pitch * row for row in range(height)]
                     totals = [Variable(code.number(0, FLOAT32, width)) for _ in places]
-                    with code.when(resume > 0):
-                        for total, place in zip(totals, places, strict=True):
-                            total.value = code.load(place, FLOAT32, 0, width)
                     panel = weights + column / width * panel_stride
                     _accumulate(code, sources, panel, depth, totals)
+                    with code.when(resume > 0):
+                        for total, place in zip(totals, places, strict=True):
+                            total.value += code.load(place, FLOAT32, 0, width)
                     for total, place in zip(totals, places, strict=True):
                         code.store(total.value, place)
 

@@ -10,17 +10,16 @@ from interp.backends.cpu.codegen.emit import Code, Span, Variable, across_lanes
 from interp.backends.cpu.codegen.numbers import Num, where
 from interp.backends.cpu.routines.block import Block, BlockRoutine, Row
 from interp.backends.cpu.routines.functions import LOG2_E, exp2_of_negative, log1p
-from interp.ir.dtypes import FLOAT32, FLOAT64
+from interp.ir.dtypes import FLOAT32, FLOAT64, DType
 
 Combine: TypeAlias = Callable[[Num, Num], Num]
 _Terms: TypeAlias = Callable[[Span], list[Num]]
-_SUMMED_IN_FLOAT32 = 4096
+_SUMMED_IN_FLOAT32 = 1024
 """Longer lines are summed in pieces of this length, whose sums are added in float64."""
-_GREATEST = (2 - 2.0**-23) * 2.0**127
 _HEADROOM = 24
 """Softmax scales its weights by 2 to this power, so that subnormal results are not flushed to 0."""
-_OVERFLOW_UNIT = 2.0**-84
-"""A line whose squares overflow is measured again times this, after which none can."""
+_LEAST_SQUARE = 2.0**-100
+"""A smaller mean of squares may have lost terms to underflow."""
 
 
 def line_lanes(code: Code) -> int:
@@ -53,6 +52,15 @@ def sums(code: Code, count: Num, terms: _Terms, how_many: int = 1) -> list[Num]:
         for total, part in zip(totals, parts, strict=True):
             total.value += across_lanes(part.value, operator.add).astype(FLOAT64)
     return [total.value.astype(FLOAT32) for total in totals]
+
+
+def wide_sums(code: Code, count: Num, terms: _Terms, how_many: int = 1) -> list[Num]:
+    """As `sums`, but in float64 throughout."""
+    totals = [Variable(code.number(0, FLOAT64, code.lanes)) for _ in range(how_many)]
+    for span in code.spans(count):
+        for total, term in zip(totals, terms(span), strict=True):
+            total.value += span.masked(term, 0).astype(FLOAT64)
+    return [across_lanes(total.value, operator.add) for total in totals]
 
 
 @dataclass(frozen=True)
@@ -105,41 +113,48 @@ class LogSoftmax(LineRoutine):
 
 @dataclass(frozen=True)
 class Normalize(LineRoutine):
-    """LayerNormalization if `centered`, else RMSNormalization."""
+    """LayerNormalization if `centered`, else RMSNormalization.
+
+    A line whose variance overflows, underflows or cancels in float32 is computed in float64.
+    """
 
     centered: bool
 
     def line(
         self, code: Code, count: Num, y: Row, x: Row, epsilon: Row, scale: Row, *bias: Row
     ) -> None:
-        read, unit = x.__getitem__, Variable(code.number(1, FLOAT32))
-        moments = [Variable(each) for each in self._moments(code, count, read)]
-        with code.when(~(moments[-1].value < math.inf)):
-            unit.value = code.number(_OVERFLOW_UNIT, FLOAT32)
-            again = self._moments(code, count, lambda span: x[span] * _OVERFLOW_UNIT)
-            for moment, value in zip(moments, again, strict=True):
-                moment.value = value
-        mean, drift, variance = (moment.value for moment in moments)
-        # Beside vast numbers epsilon only matters to a constant line, which it saves from NaN.
-        floor = where(unit.value < 1, epsilon.first().at_most(2.0**-126), epsilon.first())
-        root = (variance + floor).intrinsic("sqrt")
-        factor, finite_root = 1 / root, root.at_most(_GREATEST)
-        for span in code.spans(count):
-            deviation = x[span].times_plus(unit.value, -mean) - drift
-            # One Newton step makes the product a quotient: exact wherever a division would be.
-            rough = deviation * factor
-            value = rough.times_plus(-finite_root, deviation).times_plus(factor, rough)
-            y[span] = value.times_plus(scale[span], bias[0][span]) if bias else value * scale[span]
+        mean, drift, variance = self._moments(code, count, x, FLOAT32)
+        square = variance + epsilon.first()
+        is_sound = (square >= _LEAST_SQUARE) & (square < math.inf) & (drift * drift <= square)
+        with code.when(is_sound):
+            root = square.intrinsic("sqrt")
+            factor = 1 / root
+            for span in code.spans(count):
+                deviation = x[span] - mean - drift
+                # One Newton step makes the product a quotient: exact wherever a division would be.
+                rough = deviation * factor
+                z = rough.times_plus(-root, deviation).times_plus(factor, rough)
+                y[span] = z.times_plus(scale[span], bias[0][span]) if bias else z * scale[span]
+        with code.when(~is_sound):
+            mean, drift, variance = self._moments(code, count, x, FLOAT64)
+            root = (variance + epsilon.first().astype(FLOAT64)).intrinsic("sqrt")
+            for span in code.spans(count):
+                z = ((x[span].astype(FLOAT64) - mean - drift) / root).astype(FLOAT32)
+                y[span] = z.times_plus(scale[span], bias[0][span]) if bias else z * scale[span]
 
-    def _moments(self, code: Code, count: Num, read: Callable[[Span], Num]) -> list[Num]:
-        """The mean, what rounding left of it, and the variance."""
+    def _moments(self, code: Code, count: Num, x: Row, dtype: DType) -> list[Num]:
+        """Return the mean, what rounding left of it, and the variance."""
+
+        def read(span: Span) -> list[Num]:
+            return [x[span].astype(dtype)]
 
         def powers(span: Span) -> list[Num]:
-            deviation = read(span) - mean
+            deviation = read(span)[0] - mean
             return [deviation * deviation, deviation]
 
-        size, zero = count.astype(FLOAT32), code.number(0, FLOAT32)
-        mean = sums(code, count, lambda span: [read(span)])[0] / size if self.centered else zero
-        square, drift = (total / size for total in sums(code, count, powers, 2))
+        add_up = sums if dtype == FLOAT32 else wide_sums
+        size, zero = count.astype(dtype), code.number(0, dtype)
+        mean = add_up(code, count, read)[0] / size if self.centered else zero
+        square, drift = (total / size for total in add_up(code, count, powers, 2))
         drift = drift if self.centered else zero
         return [mean, drift, (square - drift * drift).at_least(0)]

@@ -6,24 +6,29 @@ from dataclasses import dataclass
 from interp.backends.cpu.codegen.emit import Code, Routine, Span, Variable
 from interp.backends.cpu.codegen.numbers import Num
 from interp.backends.cpu.routines.block import Block, BlockRoutine
-from interp.ir.dtypes import DType
+from interp.ir.dtypes import FLOAT64, DType, is_float
 
 
 @dataclass(frozen=True)
 class RunningSum(BlockRoutine):
-    """Down each column. An `exclusive` sum leaves out the element at its own position."""
+    """Down each column. An `exclusive` sum leaves out the element at its own position.
+
+    Floats are summed in float64.
+    """
 
     exclusive: bool
     has_one_column: bool
 
     def sweep(self, code: Code, block: Block, rows: Num, columns: Num) -> None:
+        dtype = self.slots[0].dtype
+        wide = FLOAT64 if is_float(dtype) else dtype
         for span in column_spans(code, columns, self.has_one_column):
-            total = Variable(code.number(0, self.slots[0].dtype, span.lanes))
+            total = Variable(code.number(0, wide, span.lanes))
             for index in code.range(0, rows):
                 result, x = block.row(index)
                 before = total.value
-                total.value = before + x[span]
-                result[span] = before if self.exclusive else total.value
+                total.value = before + x[span].astype(wide)
+                result[span] = (before if self.exclusive else total.value).astype(dtype)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,7 @@
-"""Sums, maxima and minima of the rows or of the columns of a block."""
+"""Sums, maxima and minima of the rows or of the columns of a block.
+
+Sums are taken in float64, as in the definitions. So the mean of equal numbers is that number.
+"""
 
 import math
 import operator
@@ -11,7 +14,7 @@ import numpy as np
 from interp.backends.cpu.codegen.emit import Code, Span, Variable, across_lanes
 from interp.backends.cpu.codegen.numbers import Num, maximum, minimum, where
 from interp.backends.cpu.routines.block import Block, BlockRoutine, Row
-from interp.backends.cpu.routines.lines import Combine, LineRoutine, extremes, line_lanes, sums
+from interp.backends.cpu.routines.lines import Combine, LineRoutine, extremes, line_lanes, wide_sums
 from interp.ir.dtypes import FLOAT32, FLOAT64
 
 Kind: TypeAlias = Literal["sum", "max", "min"]
@@ -40,14 +43,14 @@ class ReduceAlong(BlockRoutine):
             band = [block.row((top + part * i).at_most(rows - 1)) for i in range(STREAMS)]
             totals = self._totals(code, columns, [x for _, x, *_ in band])
             for (y, _, *divisor), total in zip(band, totals, strict=True):
-                y.fill(total / divisor[0].first() if divisor else total)
+                y.fill((total / divisor[0].first() if divisor else total).astype(y.slot.dtype))
 
     def _totals(self, code: Code, count: Num, lines: list[Row]) -> list[Num]:
         def read(span: Span) -> list[Num]:
             return [line[span] for line in lines]
 
         if self.kind == "sum":
-            return sums(code, count, read, len(lines))
+            return wide_sums(code, count, read, len(lines))
         return extremes(code, count, read, *_COMBINE[self.kind], len(lines))
 
 
@@ -74,13 +77,12 @@ class ReduceAcross(BlockRoutine):
                 for turn in code.range(0, part):
                     band = [block.row(done + turn * step + gap * i)[1] for i in range(streams)]
                     for span in spans():
-                        new = reduce(combine, (row[span] for row in band)).astype(dtype)
+                        new = reduce(combine, (row[span].astype(dtype) for row in band))
                         _whole(span).store(combine(_whole(span).load(totals, dtype), new), totals)
                 done += part * streams
             for span in spans():
                 total = _whole(span).load(totals, dtype)
-                result = total / divisor[0].first().astype(dtype) if divisor else total
-                y[span] = result.astype(FLOAT32)
+                y[span] = (total / divisor[0].first() if divisor else total).astype(y.slot.dtype)
 
 
 def _whole(span: Span) -> Span:

@@ -40,14 +40,17 @@ class PoolSamples(Routine):
             total = Variable(neutral.splat(span.lanes))
             for row in code.range(0, rows):
                 line, row_weight = tap(down, row)
+                part = Variable(zero.splat(span.lanes))
                 for column in code.range(0, columns):
                     offset, column_weight = tap(across, column)
                     x = span.load(image + line + offset, FLOAT32)
                     weight = row_weight * column_weight
                     if self.averages:
-                        total.value = x.times_plus(weight, total.value)
+                        part.value = x.times_plus(weight, part.value)
                     else:
                         total.value = maximum(total.value, x * weight)
+                if self.averages:
+                    total.value += part.value
             span.store(total.value, result)
 
 

@@ -20,7 +20,7 @@ from interp.ir.dtypes import BOOL, FLOAT32
 
 _LEAST_SHARE = 1 / 8
 """The part of its even share of the patch's energy that a window must hold."""
-_SPIKE, _SPIKE_MARGIN = 1 / 4, 2.0**8
+_SPIKE, _SPIKE_MARGIN = 1 / 4, 2.0**9
 """One lane of one pixel with that part of the energy raises the floors by this factor, since an
 output that gives it a small weight is far smaller than its noise suggests."""
 _LEAST_ENERGY = 2.0**-80
@@ -187,7 +187,7 @@ class MendOutputs(PatchRoutine):
                     mend(result, corner, some)
 
     def _direct_sums(self, code: Code, corner: Num, filters: list[Num], channels: Num) -> list[Num]:
-        """Return each filter's product with the window whose first address is stored at `corner`."""
+        """Return each filter's product with the window that begins at `corner` of the record."""
         zero = code.number(0, FLOAT32, code.lanes)
         totals = [Variable(zero) for _ in filters]
         for i in code.range(0, self.down.taps):

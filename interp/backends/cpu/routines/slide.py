@@ -6,15 +6,20 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from interp.backends.cpu.codegen.emit import Code, Routine, Span, Variable
+from interp.backends.cpu.codegen.emit import Code, Index, Routine, Span, Variable
 from interp.backends.cpu.codegen.numbers import Num, maximum, where
-from interp.ir.dtypes import FLOAT32
+from interp.ir.dtypes import FLOAT32, FLOAT64, DType
 
 Kind: TypeAlias = Literal["weighted", "sum", "max"]
 
 _UNSIGNED = np.dtype(np.uint64)
 RUN = 8
 """The outputs that are in registers together. They share each input that is loaded."""
+
+
+def accumulator_dtype(kind: Kind) -> DType:
+    """Return the dtype of the sums. In float64, the mean of equal numbers is that number."""
+    return FLOAT64 if kind == "sum" else FLOAT32
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,8 @@ class Slide(Routine):
     group_channels: int = 1
     group_filters: int = 1
     """A vector of results is that of whole groups."""
+    block_strands: int = 0
+    """If not 0, each block of this many strands is summed by itself."""
 
     def emit(
         self,
@@ -49,10 +56,10 @@ class Slide(Routine):
         sums: Num,
         pitch: Num,
     ) -> None:
-        def run(span: Span, pixel: Num, may_leave: bool) -> None:
-            neutral = code.number(-math.inf if self.kind == "max" else 0, FLOAT32, span.lanes)
+        def combined(span: Span, pixel: Num, may_leave: bool, begin: Index, end: Num) -> list[Num]:
+            neutral = code.number(-math.inf if self.kind == "max" else 0, dtype, span.lanes)
             totals = [Variable(neutral) for _ in range(RUN)]
-            for strand in code.range(0, strands):
+            for strand in code.range(begin, end):
                 line, panel, start = (code.word(table, strand * 3 + i) for i in range(3))
                 start += pixel * self.step
                 places = {i: line + start * stride + stride * i for i in self._uses()}
@@ -62,19 +69,32 @@ class Slide(Routine):
                 for channel in range(self.group_channels):
                     weights = self._weights(code, panel + span.start * weight_stride, channel)
                     for position, uses in self._uses().items():
-                        x = self._input(span, places[position], channel)
+                        x = self._input(span, places[position], channel).astype(dtype)
                         for output, tap in uses:
                             total = totals[output]
                             total.value = self._combined(total.value, x, weights[tap:])
-            for output, total in enumerate(totals):
-                code.store(total.value, sums + (pixel + output) * pitch, span.start * 4)
+            return [total.value for total in totals]
 
+        def run(span: Span, pixel: Num, may_leave: bool) -> None:
+            places = [sums + (pixel + i) * pitch + span.start * dtype.itemsize for i in range(RUN)]
+            block = self.block_strands
+            totals = combined(
+                span, pixel, may_leave, 0, strands.at_most(block) if block else strands
+            )
+            for place, total in zip(places, totals, strict=True):
+                code.store(total, place)
+            for begin in code.range(block, strands, block) if block else ():
+                totals = combined(span, pixel, may_leave, begin, strands.at_most(begin + block))
+                for place, total in zip(places, totals, strict=True):
+                    code.store(code.load(place, dtype, 0, span.lanes) + total, place)
+
+        dtype = accumulator_dtype(self.kind)
         for pixel in code.range(0, pixels, RUN):
             left = first + pixel * self.step
             leaves = (left < 0) | (left + (RUN - 1) * self.step + reach >= size)
             for may_leave, condition in ((True, leaves), (False, ~leaves)):
                 with code.when(condition):
-                    for span in code.spans(channels):
+                    for span in code.spans(channels, 4 * code.lanes // dtype.itemsize):
                         run(span, pixel, may_leave)
 
     def _uses(self) -> dict[int, list[tuple[int, int]]]:

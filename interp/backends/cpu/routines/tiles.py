@@ -19,6 +19,7 @@ _UNROLL = 4
 class ProductTile(Routine):
     """Writes `rows` × `columns` sums, rounded up to whole panels, or with `resume` adds to them.
 
+    It always sums from 0, so that a chunk's small terms are not rounded to a large total.
     On the way it prefetches each panel's successor, `ahead` bytes on, in steps of `ahead_step`.
     """
 
@@ -49,17 +50,20 @@ class ProductTile(Routine):
                     panel = weights + column / width * panel_stride
                     places = [sums + column * 4 + pitch * row for row in range(height)]
                     tile = _Registers(code, self, height, panel, panel + ahead, ahead_step)
-                    with code.when(resume > 0):
-                        tile.load(places)
                     for tap in code.range(0, taps):
                         tile.accumulate(
                             [code.word(table, tap * TILE_ROWS + r) for r in range(height)], depth
                         )
+                    with code.when(resume > 0):
+                        tile.add(places)
                     tile.store(places)
 
     def multiply_add(self, code: Code, x: Num, weight: Num, total: Num) -> Num:
-        """Nothing else does arithmetic on the words, so a subclass may give them other meanings."""
+        """With `add`, it is all the arithmetic, so a subclass may give words other meanings."""
         return x.times_plus(weight, total)
+
+    def add(self, total: Num, earlier: Num) -> Num:
+        return total + earlier
 
 
 class _Registers:
@@ -73,10 +77,11 @@ class _Registers:
         zero = code.number(0, FLOAT32, code.lanes)
         self._sums = [[Variable(zero) for _ in range(vectors)] for _ in range(rows)]
 
-    def load(self, places: list[Num]) -> None:
+    def add(self, places: list[Num]) -> None:
         for place, sums in zip(places, self._sums, strict=True):
             for offset, total in zip(self._offsets, sums, strict=True):
-                total.value = self._code.load(place, FLOAT32, offset, self._code.lanes)
+                earlier = self._code.load(place, FLOAT32, offset, self._code.lanes)
+                total.value = self._tile.add(total.value, earlier)
 
     def store(self, places: list[Num]) -> None:
         for place, sums in zip(places, self._sums, strict=True):

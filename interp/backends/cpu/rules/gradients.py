@@ -150,7 +150,6 @@ def _gather_gradient(build: Builder, node: Node) -> View:
     arguments = Scattering(
         result, dense(build, grad), dense_indices(build, indices), size, indices.size, length, bands
     )
-    build.launch(
-        scatter_add, arguments, product(result.shape[:axis]) * bands, explain=index_error(size)
-    )
+    tasks, scratch = product(result.shape[:axis]) * bands, 8 * (length + indices.size + size)
+    build.launch(scatter_add, arguments, tasks, scratch=scratch, explain=index_error(size))
     return result

@@ -10,7 +10,7 @@ from interp.backends.cpu.routines.reductions import Kind, ReduceAcross, ReduceAl
 from interp.backends.cpu.rule import rule
 from interp.backends.cpu.rules.lines import as_lines
 from interp.ir.dims import at_least, evaluate, product
-from interp.ir.dtypes import FLOAT32, INT32, INT64
+from interp.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, is_float
 from interp.ir.graph import Node
 from interp.lowering.copies import reshaped
 from interp.lowering.view import View, merged
@@ -44,7 +44,7 @@ def _reduction(build: Builder, node: Node) -> View:
     lines = as_lines(build, x, kept, along)
     count, totals = lines.shape[-1], as_lines(build, result, kept, along)
     totals, lines = merged([totals.broadcast(lines.shape), lines], keep=1)
-    divisor = [build.sized(FLOAT32, (), lambda sizes: np.array(evaluate(count, sizes)))]
+    divisor = [build.sized(FLOAT64, (), lambda sizes: np.array(evaluate(count, sizes)))]
     operands = [_pieces_reduced(build, kind, lines), *divisor[: node.op.name == "ReduceMean"]]
     _reduce(build, kind, totals.narrowed(-1, 0, 1), *operands)
     return reshaped(build, result, node.outputs[0].tensor.shape)
@@ -64,11 +64,11 @@ def _pieces_reduced(build: Builder, kind: Kind, lines: View) -> View:
         are_many = not at_least(_ENOUGH_LINES, product(kept))
     else:
         are_many = at_least(product(kept), _ENOUGH_COLUMNS)
-    if lines.dtype != FLOAT32 or at_least(2 * piece, count) or are_many:
+    if not is_float(lines.dtype) or at_least(2 * piece, count) or are_many:
         return lines
     whole, last = (count - 1) // piece, len(kept)
     order = None if is_along else [*range(last - 1), last, last - 1]
-    totals = build.empty(FLOAT32, (*kept, whole + 1), order)
+    totals = build.empty(FLOAT64 if kind == "sum" else FLOAT32, (*kept, whole + 1), order)
     *strides, step = lines.strides
     # Pieces that take turns along dense rows join up into long rows.
     take_turns = not is_along and step == strides[-1] * kept[-1]
@@ -83,9 +83,9 @@ def _pieces_reduced(build: Builder, kind: Kind, lines: View) -> View:
 
 def _reduce(build: Builder, kind: Kind, result: View, lines: View, *divisor: View) -> None:
     views = merged([view.broadcast(lines.shape) for view in (result, lines, *divisor)], keep=1)
-    if lines.dtype != FLOAT32 or _runs_along(lines):
+    if not is_float(lines.dtype) or _runs_along(lines):
         views = as_matrices(views, keep=1)
-        routine = ReduceAlong if lines.dtype == FLOAT32 else ReduceIntegers
+        routine = ReduceAlong if is_float(lines.dtype) else ReduceIntegers
         launch_sweep(build, routine(slots_of(views), kind), views, whole_rows=True)
     else:
         views = [view.moved(-2, -1) for view in views]

@@ -15,7 +15,7 @@ import numpy as np
 
 from interp.backends.cpu.builder import Builder
 from interp.backends.cpu.launches.epilogues import Finish
-from interp.backends.cpu.launches.images import as_image, fits_kernel
+from interp.backends.cpu.launches.images import as_image, fits_kernel, has_non_finite_weights
 from interp.backends.cpu.launches.products import Contraction, launch_product, matrix_rows
 from interp.backends.cpu.launches.weights import filter_panel_width, pack_constant, tile_height
 from interp.backends.cpu.routines.tiles import ProductTile
@@ -60,9 +60,14 @@ def _window(node: Node) -> Any:
 
 
 def _is_supported(node: Node) -> bool:
-    return fits_kernel(node) and all(
-        a.dilation == 1 and isinstance(a.before, int) and isinstance(a.after, int)
-        for a in _window(node)
+    """The convolutions multiply weights by padding, which the definition does not have."""
+    return (
+        fits_kernel(node)
+        and not has_non_finite_weights(node)
+        and all(
+            a.dilation == 1 and isinstance(a.before, int) and isinstance(a.after, int)
+            for a in _window(node)
+        )
     )
 
 

@@ -11,6 +11,7 @@ from interp.backends.cpu.launches.epilogues import Finish
 from interp.backends.cpu.launches.images import (
     as_image,
     fits_kernel,
+    has_non_finite_weights,
     window_of,
     windows_over,
     with_joined_taps,
@@ -27,7 +28,7 @@ from interp.backends.cpu.launches.winograd.launch import launch_winograd, plan_w
 from interp.backends.cpu.routines.tiles import NarrowTile, ProductTile
 from interp.backends.cpu.rule import rule
 from interp.ir.dims import evaluate, product
-from interp.ir.dtypes import FLOAT32, Array
+from interp.ir.dtypes import FLOAT32, FLOAT64, Array
 from interp.ir.graph import Node, Value
 from interp.lowering.copies import reshaped
 from interp.lowering.expressions import Apply, Expression
@@ -98,7 +99,7 @@ def convolve(build: Builder, node: Node, finish: Finish) -> View:
             sums = Apply("Add", FLOAT32, (sums, reshaped(build, build.view(value), shape)))
         return finish(sums)
 
-    if has_small_groups(node, build.machine.target.lanes):
+    if has_small_groups(node, build.machine.target.lanes) and not has_non_finite_weights(node):
         weights = _packed(build, w, 1, build.machine.target.lanes).view
         return launch_channelwise(build, node, "weighted", with_bias, weights)
     if groups == 1 and (plan := plan_winograd(build, node)):
@@ -120,7 +121,8 @@ def _average_pool(build: Builder, node: Node, finish: Finish) -> View:
         concrete = [Axis(*(evaluate(dim, sizes) for dim in axis)) for axis in window]
         return op.divisors(tuple(concrete))
 
-    divisors = build.sized(FLOAT32, counts(window), make)
-    return launch_channelwise(
-        build, node, "sum", lambda sums: finish(Apply("Div", FLOAT32, (sums, divisors)))
-    )
+    def averaged(sums: Expression) -> Expression:
+        return finish(Apply("Cast", FLOAT32, (Apply("Div", FLOAT64, (sums, divisors)),)))
+
+    divisors = build.sized(FLOAT64, counts(window), make)
+    return launch_channelwise(build, node, "sum", averaged)
