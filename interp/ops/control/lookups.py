@@ -27,7 +27,8 @@ def lookups_of(body: Graph, tables: Collection[int], steady: Collection[int]) ->
     iteration, and a Gather counts only if its indices then do too.
     """
     stackable = _steady_values(body, [body.inputs[index] for index in steady])
-    readers, found = body.consumers(), {}
+    readers = body.consumers()
+    found: dict[Node, int] = {}
     for index in tables:
         table = body.inputs[index]
         nodes = [node for node in readers[table] if passes_gradients(node.op)]
