@@ -166,10 +166,14 @@ class ConvInteger(Windowed):
         require_bytes(x, "X")
         require_bytes(w, "W")
         require_rank(w.type, 3, "W", or_more=True)
-        x_zero = x.like(0) if x_zero is None else scalar(x_zero, "the zero point of X")
+        x_zero = x.like(0) if x_zero is None else self.image_zero(x, x_zero)
         w_zero = w.like(0) if w_zero is None else w_zero
         w_zero = _per_filter(w_zero, w, "the zero point of W", w.rank - 1)
         return IntegerProduct(product=Conv(**self.set_attributes()))(x, w, x_zero, w_zero)
+
+    def image_zero(self, x: Tensor, zero_point: Tensor) -> Tensor:
+        """Return the zero point of `x`, shaped to broadcast against it."""
+        return scalar(zero_point, "the zero point of X")
 
 
 @operator

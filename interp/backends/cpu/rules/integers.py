@@ -36,7 +36,7 @@ def _fits(node: Node) -> bool:
 
 @rule("interp::IntegerProduct", kind="anchor", accepts=_fits)
 def _integer_product(build: Builder, node: Node, finish: Finish) -> View:
-    _, w, x_zero, w_zero = node.operands
+    _, w, _, w_zero = node.operands
     product, shape = node.op_as(IntegerProduct).product, node.outputs[0].tensor.shape
 
     def from_bits(sums: Expression) -> Expression:
@@ -47,10 +47,10 @@ def _integer_product(build: Builder, node: Node, finish: Finish) -> View:
         steps = np.subtract(w.constant, w_zero.constant, dtype=INT16)
         if dot := _dot_of_bytes(build, product, steps):
             return _multiply_bytes(build, node, dot, steps, finish)
-    left = WordProduct(build, node, product, dots.SHORTS, _centered(build, x_zero))
+    left = WordProduct(build, node, product, dots.SHORTS, _centered(_left_zero(build, node)))
     if steps is not None:
         return left.times(steps, shape, from_bits)
-    return left.times_view(build.view(w), _centered(build, w_zero), shape, from_bits)
+    return left.times_view(build.view(w), _centered(build.view(w_zero)), shape, from_bits)
 
 
 def _is_scaled_integer_product(node: Node) -> bool:
@@ -95,8 +95,15 @@ def _as_int32(sums: Expression) -> Expression:
     return Apply("BitsAsInt32", INT32, (sums,))
 
 
-def _centered(build: Builder, zero: Value) -> Convert:
-    return lambda x: Apply("Sub", INT16, (_cast(x, INT16), _cast(build.view(zero), INT16)))
+def _left_zero(build: Builder, node: Node) -> View:
+    """Return the left factor's zero point, for images as `WordProduct` sees them: in groups."""
+    zero = build.view(node.operands[2])
+    is_image = isinstance(node.op_as(IntegerProduct).product, Conv)
+    return reshaped(build, zero, (*zero.shape, 1)) if is_image and zero.rank else zero
+
+
+def _centered(zero: View) -> Convert:
+    return lambda x: Apply("Sub", INT16, (_cast(x, INT16), _cast(zero, INT16)))
 
 
 def _cast(x: Expression, dtype: DType) -> Expression:
@@ -142,7 +149,8 @@ def _multiply_bytes(build: Builder, node: Node, dot: Dot, steps: Array, finish: 
 
     is_zero = x_zero.constant is not None and not (x_zero.constant - _shift(x, dot.left)).any()
     zero = None if is_zero else as_left(build.view(x_zero))
-    left = WordProduct(build, node, op.product, dot, as_left, zero)
+    padding = zero and as_left(_left_zero(build, node))
+    left = WordProduct(build, node, op.product, dot, as_left, padding)
     excess = row_sums = None
     if not _within(steps, -128, 127):
         assert w_zero.constant is not None
