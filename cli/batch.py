@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import logging
 import sys
 import time
-from collections.abc import Callable, Sequence
-from contextlib import redirect_stdout
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
 from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -91,7 +92,7 @@ def batch(
         raise click.UsageError("--workers and --address are for --engine ray")
     with showing_compilation():
         model = interp.load(source, **options)
-    with spinner() as say, redirect_stdout(sys.stderr):  # Ray prints there when a worker dies.
+    with spinner() as say, _noting(), redirect_stdout(sys.stderr):  # Ray prints to stdout.
         say(f"Opening {data}")
         chosen = _by_input(model, columns)
         report = interp.run_batch(model, data, out, columns=chosen, progress=_showing(say), **job)
@@ -103,6 +104,22 @@ def batch(
         _summarise(report)
     if report.failed:
         sys.exit(1)
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        note(f"Note: {record.getMessage()}.")
+
+
+@contextmanager
+def _noting() -> Iterator[None]:
+    """Print what a job logs."""
+    logger, handler = logging.getLogger("interp"), _Notes()
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
 
 
 def _by_input(model: interp.Model, columns: Sequence[str]) -> dict[str, list[str]]:

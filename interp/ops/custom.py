@@ -43,6 +43,12 @@ class CustomOperator(Operator):
             for name in ("_forward", "_backward")
         )
 
+    @classmethod
+    def user_functions(cls) -> list[UserFunction]:
+        """Return the function that defines it, and its shape rule and backward if it has them."""
+        names = "_forward", "_shapes", "_backward"
+        return [getattr(cls, name) for name in names if hasattr(cls, name)]
+
     def _call(self, function: UserFunction, *arguments: object) -> Any:
         return function(arguments, self._forward.defaults | self.set_attributes())
 

@@ -68,7 +68,7 @@ class Operator(_Attributes):
 
         An operator with subgraphs is also handed `infer`, an `InferBody`.
         """
-        tensors = [t and Tensor(Value(type=_without_large_contents(t))) for t in inputs]
+        tensors = [t and Tensor(Value(type=without_large_contents(t))) for t in inputs]
         return [result.value.type for result in as_list(self.expand(*tensors))]
 
     def eval(self, *inputs: Any, **stage: Any) -> Any:
@@ -162,7 +162,7 @@ def _run(graph: Graph, inputs: Sequence[Data]) -> list[Data]:
     return [known.get(value, value.constant) for value in graph.outputs]
 
 
-def _without_large_contents(type_: Type) -> Type:
+def without_large_contents(type_: Type) -> Type:
     """Keep an expansion that is traced only for its shapes from computing on weights."""
     if isinstance(type_, TensorType) and type_.value is not None:
         return type_ if type_.value.size <= MAX_PROPAGATED else type_.without_contents()

@@ -26,7 +26,7 @@ class UserFunction:
     """Positional parameters are inputs, and keyword-only ones are attributes."""
 
     def __init__(self, function: Callable[..., Any], label: str) -> None:
-        self._function, self.label = function, label
+        self.function, self.label = function, label
         self.module: str = getattr(function, "__module__", None) or "__main__"
         self.code: object = getattr(function, "__code__", function)
         """Equal for two definitions from the same source."""
@@ -65,7 +65,7 @@ class UserFunction:
     def __call__(self, arguments: Sequence[object], settings: Mapping[str, object]) -> Any:
         keywords = {k: v for k, v in settings.items() if self._takes_any or k in self.attributes}
         try:
-            return self._function(*arguments, **keywords)
+            return self.function(*arguments, **keywords)
         except (Error, Undetermined, MemoryError):
             raise
         except Exception as error:

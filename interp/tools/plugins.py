@@ -1,16 +1,16 @@
 """Import the Python code that defines a user's operators."""
 
 import importlib
-import importlib.machinery
-import importlib.util
 import os
 import sys
 from pathlib import Path
+from types import ModuleType
 
 from interp.ir.errors import Error
 from interp.ops.user_functions import failure
 
-PLUGIN_PREFIX = "interp_plugin_"
+_PREFIX = "interp_plugin_"
+_sources: dict[Path, bytes] = {}
 
 
 def load_plugin(name: str) -> None:
@@ -23,7 +23,7 @@ def load_plugin(name: str) -> None:
         if is_module:
             importlib.import_module(name)
         else:
-            _run_file(path)
+            run_plugin(path.absolute(), path.read_bytes())
     except Error as error:
         raise type(error)(f"the plugin {name}: {error}") from error
     except (Exception, SystemExit) as error:
@@ -33,11 +33,17 @@ def load_plugin(name: str) -> None:
         raise Error(f"the plugin {name} {failure(error)}") from error
 
 
-def _run_file(path: Path) -> None:
-    """Under a name that no real module has, since a plugin may well be called `operator.py`."""
-    name = PLUGIN_PREFIX + path.stem
-    loader = importlib.machinery.SourceFileLoader(name, str(path))
-    spec = importlib.util.spec_from_file_location(name, path, loader=loader)
-    assert spec
-    sys.modules[name] = importlib.util.module_from_spec(spec)
-    loader.exec_module(sys.modules[name])
+def plugin_sources() -> dict[Path, bytes]:
+    """Return the files that were run as plugins, each with what it held then."""
+    return dict(_sources)
+
+
+def run_plugin(path: Path, source: bytes) -> None:
+    """Run the source of a file as a module.
+
+    Cached bytecode is not used, as Python misses an edit that keeps a file's size and second. The
+    module gets a name that no real one has, since a plugin may well be called `operator.py`.
+    """
+    module = ModuleType(name := _PREFIX + path.stem)
+    module.__file__, sys.modules[name], _sources[path] = str(path), module, source
+    exec(compile(source, path, "exec", dont_inherit=True), vars(module))

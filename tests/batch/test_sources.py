@@ -1,10 +1,12 @@
 import io
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import soundfile
 from PIL import Image
 
 import interp
@@ -153,7 +155,7 @@ def test_a_cell_holds_a_file_or_its_path(run, tmp_path, cell):
         ("(float[t] x) => (float[t] y) { y = Neg(x) }", 1, -X),
         ("(float[] x) => (float y) { y = ReduceSum<keepdims=0>(x) }", 1, X.sum(1)),
         ("(float[n,2] x) => (float y) { y = ReduceSum<keepdims=0>(x) }", 1, X.sum(1)),
-        ("(float[n,2] x) => (float[2,n] y) { y = Transpose(x) }", 1, X[..., None]),
+        ("(float[n,2] x) => (float[2,n] y) { y = Transpose(x) }", 32, X[..., None]),
         ("(float[n,2] x) => (float[n,2] y) { y = Softmax<axis=0>(x) }", 1, X / X),
         ("(float[n,2] x) => (float[n,2] y) { m = ReduceMax(x)  y = Div(x, m) }", 1, X / X[:, 1:]),
         ("(float[n,2] x) => (float16[n,2] y) { y = Cast<to=10>(x) }", 32, X),
@@ -235,3 +237,31 @@ def test_a_source_that_cannot_serve_leaves_nothing_behind(run, tmp_path, source,
     with pytest.raises(interp.InputError, match=message):
         run(NEGATE, source, **options)
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "npy", "json"])
+@pytest.mark.parametrize(
+    ("source", "rows"),
+    [("_in", [0, 1]), ("_in/**/*", [0, 1]), ("_in/_*/*/*", [2]), ("_in/_c*", [3])],
+)
+def test_names_that_start_with_an_underscore_or_a_dot_are_passed_over(run, suffix, source, rows):
+    for i, name in enumerate(["a", "b/a", "_temporary/0/a", "_c", "b/_a", "b/.a", "b/.d/a"]):
+        path = Path(f"_in/{name}.{suffix}")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if suffix == "parquet":
+            pq.write_table(pa.table({"x": [[i, 0]]}), path)
+        elif suffix == "npy":
+            np.save(path, [i, 0])
+        else:
+            path.write_text(f"[{i}, 0]")
+    assert run(NEGATE, source)["y"] == [[-i, 0] for i in rows]
+    assert [note[:23] for note in run.report.notes] == ["3 files are passed over"] * (0 in rows)
+
+
+def test_sound_of_another_rate_than_the_model_is_told_is_a_bad_row(run, tmp_path):
+    for rate in (16000, 8000):
+        soundfile.write(tmp_path / f"{rate}.wav", [0.5, 0.25], rate)
+    text = "g (float[n,t] x, int64 sr) => (float[n,t] y) { y = Neg(x) }"
+    found = run(text, tmp_path, inputs=["sr=16000"])
+    assert found["y"] == [[-0.5, -0.25], None]
+    assert "has 8,000 samples a second" in found["error"][1]

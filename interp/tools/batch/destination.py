@@ -13,13 +13,19 @@ import pyarrow as pa
 
 from interp.ir.errors import Error
 from interp.tools.batch.parts import Tally, read_tally
+from interp.tools.batch.provenance import Provenance
 from interp.tools.reading.files import FORMATS
 from interp.tools.writing.files import DRAFT_PREFIX, replacing
 
 # Readers of Parquet folders pass over names that start with "_" or ".".
 _NOTE, _LOCK = "_job.json", ".lock"
 _PART = re.compile(r"part-(\d{8})\.parquet")
-_DIFFERENCES = {"model": "another model", "source": "other data: the source has changed"}
+_DIFFERENCES = {
+    "model": "another model",
+    "types": "another model: it declares other types",
+    "source": "other data: the source has changed",
+}
+_ADVICE = "Name another folder, or start again with --overwrite."
 
 
 class Destination:
@@ -57,30 +63,53 @@ class Destination:
                     draft.unlink()
             yield
 
-    def clear(self) -> None:
+    def clear(self, kept: int = 0) -> None:
+        """Delete all parts but the first `kept`."""
         with self._writing():
-            for path in self._parts().values():
-                path.unlink()
+            for number, path in self._parts().items():
+                if number >= kept:
+                    path.unlink()
 
-    def claim(self, job: Mapping[str, Any], part_size: int) -> int:
-        """Begin this job, or check that it is the one begun. Gives the rows that a part holds."""
+    def note(self) -> dict[str, Any] | None:
+        """Return what the job is that has left parts here, or None if there are none."""
         if not self._parts():
-            self._write(_NOTE, json.dumps({**job, "part_size": part_size}, indent=1).encode())
-            return part_size
-        advice = "Name another folder, or start again with --overwrite."
+            return None
         try:
-            begun = json.loads((self.folder / _NOTE).read_bytes())
-            part_size = begun["part_size"]
-            if not (isinstance(part_size, int) and part_size > 0):
+            note: dict[str, Any] = json.loads((self.folder / _NOTE).read_bytes())
+            if not (isinstance(part_size := note["part_size"], int) and part_size > 0):
                 raise ValueError(part_size)
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise Error(f"{self.folder}: its {_NOTE} is damaged. {advice}") from error
+            note["adopted"] = {
+                int(number): verdict if isinstance(verdict, str) else Provenance(*verdict)
+                for number, verdict in note.get("adopted", {}).items()
+            }
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+            raise Error(f"{self.folder}: its {_NOTE} is damaged. {_ADVICE}") from error
+        return note
+
+    def write_note(self, note: Mapping[str, Any]) -> None:
+        self._write(_NOTE, json.dumps(note, indent=1).encode())
+
+    def begun(self) -> int:
+        """Return when the note was written, in nanoseconds."""
+        return (self.folder / _NOTE).stat().st_mtime_ns
+
+    def require_same(self, note: Mapping[str, Any], job: Mapping[str, Any]) -> None:
         for key, value in json.loads(json.dumps(job)).items():
-            if begun.get(key) != value:
-                other = f"other options: {key} was {begun.get(key)}, but is {value}"
+            if note.get(key) != value:
+                other = f"other options: {key} was {note.get(key)}, but is {value}"
                 difference = _DIFFERENCES.get(key, other)
-                raise Error(f"{self.folder}: holds the results of {difference}. {advice}")
-        return part_size
+                raise Error(f"{self.folder}: holds the results of {difference}. {_ADVICE}")
+
+    def claim(self, job: Mapping[str, Any], part_size: int) -> dict[str, Any]:
+        """Begin this job, or check that it is the one begun. Return its note."""
+        if note := self.note():
+            self.require_same(note, job)
+        else:
+            self.write_note(note := {**job, "part_size": part_size, "adopted": {}})
+        return note
+
+    def path(self, number: int) -> Path:
+        return self.folder / f"part-{number:08}.parquet"
 
     def finished(self) -> dict[int, Tally]:
         """By their numbers. A part that has been damaged since is not among them."""
@@ -91,7 +120,7 @@ class Destination:
         return tallies
 
     def add(self, number: int, content: Any) -> Tally:
-        self._write(f"part-{number:08}.parquet", content)
+        self._write(self.path(number).name, content)
         return read_tally(pa.BufferReader(content))
 
     def _parts(self) -> dict[int, Path]:

@@ -1,15 +1,20 @@
 """A digest of what a model computes, which is the same in every process."""
 
 import hashlib
+import re
 from collections.abc import Iterator, Mapping
+from dataclasses import is_dataclass
 
 import numpy as np
 
 from interp.ir.dtypes import STRING
-from interp.ir.graph import Graph, Value
+from interp.ir.graph import Graph, Value, with_subgraphs
+from interp.ir.types import TensorType
 from interp.ops.operator import Operator
 
 _LENGTH = 16
+_UNKNOWN_DIM = re.compile(r"\?\d+")
+"""Each process numbers them in its own way."""
 
 
 def digest_of(item: object) -> str:
@@ -18,6 +23,16 @@ def digest_of(item: object) -> str:
     for piece in _pieces(item):
         digest.update(piece)
     return digest.hexdigest()[:_LENGTH]
+
+
+def digest_of_types(graph: Graph) -> str:
+    """Return a digest of what `digest_of` leaves out: declared types, and structured attributes."""
+    graphs = [*with_subgraphs(graph)]
+    attributes = (x for g in graphs for node in g.nodes for x in node.op.set_attributes().values())
+    structured = [x for x in attributes if isinstance(x, TensorType) or is_dataclass(x)]
+    declared = [value.type for each in graphs for value in each.inputs]
+    texts = (repr(x) for x in (*declared, *structured) if not isinstance(x, Graph))
+    return digest_of([_UNKNOWN_DIM.sub("?", text) for text in texts])
 
 
 def _pieces(item: object) -> Iterator[bytes | memoryview]:

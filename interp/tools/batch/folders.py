@@ -5,6 +5,7 @@ import hashlib
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -28,19 +29,35 @@ A photo or a recording that cannot be read makes a bad row, so that it is not lo
 """
 
 
-def open_source(name: str, wanted: Wanted, destination: Path) -> Source:
+def open_source(name: str, wanted: Wanted, destination: Path, hidden: str = "._") -> Source:
+    """Open a table, a folder or a glob. Names that start with one of `hidden` are passed over."""
     path = Path(os.path.expanduser(name)).absolute()  # noqa: PTH111 - it never raises.
     if not name or path.is_file():
         return _open_file(path, wanted)
-    folder, found = _listing(path)
+    folder, pattern, found = _listing(path)
     results = f"{os.path.abspath(destination)}{os.sep}"  # noqa: PTH100 - it keeps links.
     found = [file for file in found if not os.path.normpath(folder / file).startswith(results)]
+    passed_over = {file for file in found if _is_hidden(file, pattern, hidden)}
     for kind in _KINDS:
-        if files := sorted(file for file in found if Path(file).suffix.lower() in kind):
+        of_kind = sorted(file for file in found if Path(file).suffix.lower() in kind)
+        if files := [file for file in of_kind if file not in passed_over]:
+            source: Source
             if kind is _PARQUET:
-                return ParquetTable([folder / file for file in files], wanted)
-            return Files(folder, files, wanted)
-    raise InputError(f"holds no file of the formats {', '.join([*FORMATS, *_PARQUET])}")
+                source = ParquetTable([folder / file for file in files], wanted)
+            else:
+                source = Files(folder, files, wanted)
+            source.passed_over = [file for file in of_kind if file in passed_over]
+            return source
+    formats = ", ".join([*FORMATS, *_PARQUET])
+    names = '. Names that start with "_" or "." are passed over' if passed_over else ""
+    raise InputError(f"holds no file of the formats {formats}{names}")
+
+
+def _is_hidden(file: str, pattern: str, hidden: str) -> bool:
+    """Return whether a name on the way to `file` is hidden, unless the pattern asks for it."""
+    asked = [part for part in Path(pattern).parts if part[0] in hidden]
+    names = (name for name in Path(file).parts if name[0] in hidden)
+    return any(not any(fnmatchcase(name, part) for part in asked) for name in names)
 
 
 def _open_file(path: Path, wanted: Wanted) -> Source:
@@ -58,21 +75,21 @@ def _open_file(path: Path, wanted: Wanted) -> Source:
     raise InputError("is not a folder, a glob, or a .parquet, .csv, .tsv, .npz or .npy file")
 
 
-def _listing(path: Path) -> tuple[Path, list[str]]:
-    """The longest part of `path` that is a folder, and the visible files that the rest matches."""
+def _listing(path: Path) -> tuple[Path, str, list[str]]:
+    """Return the longest part of `path` that is a folder, the rest, and the files that match it."""
     folder = next(each for each in (path, *path.parents) if each.is_dir())
     pattern = "**" if folder == path else str(path.relative_to(folder))
     found = glob.glob(pattern, root_dir=folder, recursive=True)  # noqa: PTH207 - it hides dots.
     if not found and folder != path:
         raise InputError("there is no such file or folder, and no file matches it")
-    return folder, [file for file in found if not (folder / file).is_dir()]
+    return folder, pattern, [file for file in dict.fromkeys(found) if not (folder / file).is_dir()]
 
 
 class Files(Source):
     """A row's id is its file's path. For several inputs, each file names its arrays."""
 
     id_type = pa.string()
-    decodes_files = True
+    decodes_files = names_files = True
 
     def __init__(self, folder: Path, files: Sequence[str], wanted: Wanted) -> None:
         if wanted.columns or wanted.id_column:
@@ -94,7 +111,10 @@ class Files(Source):
     def records(self, start: int) -> Iterator[Record]:
         for file in map(self._files.__getitem__, range(start, self.count)):
             name = os.fsencode(file).decode(errors="backslashreplace")
-            yield Record(name, partial(self._value, file, {}))
+            yield Record(name, partial(self._value, file, {}), partial(self._paths, file))
+
+    def _paths(self, file: str, _: str) -> list[Path]:
+        return [self._folder / file]
 
     def require_unchanged(self) -> None:
         self._folder.stat()

@@ -3,15 +3,19 @@
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from interp.ir.errors import InputError
 from interp.model import Model
+from interp.tools.batch.digest import digest_of
 from interp.tools.batch.parts import Encoder
+from interp.tools.batch.provenance import Provenance, content_digest, stamps_of
 from interp.tools.batch.source import Record, Source
 from interp.tools.batch.stacking import Outcome, Row, Stacking
+from interp.tools.batch.user_code import digest_of_code
 from interp.tools.reading.columns import unflattened, with_rank
 from interp.tools.reading.problems import blaming
 
@@ -28,6 +32,7 @@ class Chunk(NamedTuple):
     ids: list[object]
     rows: list[Row | str]
     """A row's inputs, or why it has none."""
+    provenance: Provenance
 
 
 class Job:
@@ -42,68 +47,105 @@ class Job:
         outputs: Sequence[str],
         batch_size: int,
     ) -> None:
-        self.model, self._name, self._source = model, name, source
+        self.model, self._name, self.source = model, name, source
         self._cursor: tuple[int, Iterator[Record]] | None = None
+        self.code = digest_of_code(model.source.graph)  # Before a run can fill the code's caches.
         sample = self._sample()
         self.stacking = Stacking(model, source.wanted.types, constants, outputs, sample, batch_size)
-        outcomes = [x for x in self.stacking.run(model, sample) if not isinstance(x, str)]
-        if outcomes:
-            self.stacking.settle(outcomes[0])
+        outcomes = self.stacking.try_out(sample)
         self._encoder = Encoder(source.id_type, self.stacking.types)
+        self._schema = digest_of([f"{field.name}: {field.type}" for field in self._encoder.schema])
         self.part_size = _fitting_part_size(sample, outcomes, self.stacking.size)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_cursor": None}
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.use(self.model)
+
+    def use(self, model: Model) -> None:
+        """Run on `model`, which has the job's graph and other settings."""
+        self.model = model
+        self.stacking.use(model)
+
+    @property
+    def parts(self) -> int:
+        return -(-self.source.count // self.part_size)
+
     def rows_of(self, part: int) -> range:
-        return range(self._source.count)[part * self.part_size : (part + 1) * self.part_size]
+        return range(self.source.count)[part * self.part_size : (part + 1) * self.part_size]
 
     def read(self, rows: range) -> Chunk:
-        with blaming(self._name):
-            records = self._records(rows)
-            self._source.require_unchanged()
-        if self._source.decodes_files:
-            with ThreadPoolExecutor(_DECODERS) as pool:
-                read = [*pool.map(self._row, records)]
-        else:
-            read = [*map(self._row, records)]
-        return Chunk(rows.start, [record.id for record in records], read)
+        return self.decode(rows.start, self.records(rows))
+
+    def decode(self, start: int, records: Sequence[Record]) -> Chunk:
+        """Files are digested first, so one that changes meanwhile counts as changed later."""
+        files = self.source.files_of(records)
+        provenance = Provenance(self.code, self._schema, stamps_of(files), _contents_of(files))
+        return Chunk(start, [record.id for record in records], self._rows(records), provenance)
+
+    def change_since(self, part: int, then: Provenance) -> str | None:
+        """Return why a finished part no longer holds, or None if it does."""
+        if then.code != self.code:
+            return "the code of the custom operators has changed"
+        if then.schema != self._schema:
+            return "the types of the outputs have changed"
+        if then.stamps != stamps_of(()):
+            files = self.source.files_of(self.records(self.rows_of(part)))
+            if then.stamps != stamps_of(files) and then.contents != _contents_of(files):
+                return "files that the rows point to have changed"
+        return None
 
     def run(self, chunk: Chunk) -> list[Outcome]:
-        return self.stacking.run(self.model, chunk.rows)
+        return self.stacking.run(chunk.rows)
 
     def encode(self, chunk: Chunk, outcomes: Sequence[Outcome]) -> Any:
-        return self._encoder.encode(chunk.start, chunk.ids, outcomes)
+        making = chunk.provenance, self.stacking.obstacle
+        return self._encoder.encode(chunk.start, chunk.ids, outcomes, *making)
 
-    def _records(self, rows: range) -> list[Record]:
+    def records(self, rows: range) -> list[Record]:
         """Parts are mostly asked for in order, so the source is kept open."""
         position, records = self._cursor or (rows.stop, iter(()))
-        if position > rows.start or (position < rows.start and self._source.can_seek):
-            position, records = rows.start, self._source.records(rows.start)
-        self._cursor = None
-        found = [*islice(records, rows.start - position, rows.stop - position)]
+        with blaming(self._name):
+            if position > rows.start or (position < rows.start and self.source.can_seek):
+                position, records = rows.start, self.source.records(rows.start)
+            self._cursor = None
+            found = [*islice(records, rows.start - position, rows.stop - position)]
+            self.source.require_unchanged()
         self._cursor = rows.stop, records
         return found
 
+    def _rows(self, records: Sequence[Record]) -> list[Row | str]:
+        if not self.source.decodes_files:
+            return [*map(self._row, records)]
+        with ThreadPoolExecutor(_DECODERS) as pool:
+            return [*pool.map(self._row, records)]
+
     def _row(self, record: Record) -> Row | str:
         try:
-            arrays = self._source.arrays(record)
+            arrays = self.source.arrays(record)
         except InputError as error:
             return str(error)
-        for name, type_ in self._source.wanted.types.items():
+        for name, type_ in self.source.wanted.types.items():
             if arrays[name].ndim < len(type_.dims or ()):
                 arrays[name] = with_rank(unflattened(arrays[name][None], type_), type_)
         return arrays
 
     def _sample(self) -> list[Row]:
         """The first few rows that can be read."""
-        first, sample = range(min(self._source.count, _MOST_SAMPLED)), []
+        first, sample = range(min(self.source.count, _MOST_SAMPLED)), []
         for start in first[::_SAMPLE_ROWS]:
-            chunk = self.read(first[start : start + _SAMPLE_ROWS])
-            sample += [row for row in chunk.rows if not isinstance(row, str)]
+            rows = self._rows(self.records(first[start : start + _SAMPLE_ROWS]))
+            sample += [row for row in rows if not isinstance(row, str)]
             if len(sample) >= _SAMPLE_ROWS:
                 break
         return sample
+
+
+def _contents_of(files: Sequence[Path]) -> str:
+    with ThreadPoolExecutor(_DECODERS) as pool:
+        return digest_of([*pool.map(content_digest, files)])
 
 
 def _fitting_part_size(inputs: Sequence[Row], outputs: Sequence[Row], batch_size: int) -> int:

@@ -2,9 +2,8 @@
 
 import logging
 import re
-import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,7 +17,7 @@ from interp.model import Model
 from interp.tools.batch.job import Job
 from interp.tools.batch.local import Keep
 from interp.tools.batch.own_ray import own_ray
-from interp.tools.plugins import PLUGIN_PREFIX, load_plugin
+from interp.tools.plugins import plugin_sources, run_plugin
 
 _QUIET = {"log_to_driver": False, "logging_level": logging.ERROR}
 _RESULT = pa.schema({"part": pa.int64(), "content": pa.large_binary(), "error": pa.string()})
@@ -108,13 +107,12 @@ def _results(job: Job, parts: Sequence[int], workers: int | None) -> Any:
         raise DeviceError(f"Ray has {gpus} GPUs, too few for {workers} worker(s)")
     nodes = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
     pool = pool_for(nodes, workers, settings.threads)
-    plugins = _plugin_files()
     numbers = ray.data.from_items([{"part": n} for n in parts], override_num_blocks=len(parts))
     numbers.context.enable_progress_bars = False
     numbers.context.print_on_execution_start = False
     return numbers.map_batches(
         _Worker,
-        fn_constructor_args=(plugins, [ray.put(job)]),
+        fn_constructor_args=(plugin_sources(), [ray.put(job)]),
         batch_size=None,
         batch_format="pyarrow",
         compute=ray.data.ActorPoolStrategy(size=min(pool.workers, len(parts))),
@@ -124,16 +122,10 @@ def _results(job: Job, parts: Sequence[int], workers: int | None) -> Any:
     )
 
 
-def _plugin_files() -> list[str]:
-    """Unlike plugins that are modules, these cannot be imported by name."""
-    modules = [module for name, module in [*sys.modules.items()] if name.startswith(PLUGIN_PREFIX)]
-    return [str(Path(str(module.__file__)).absolute()) for module in modules]
-
-
 class _Worker:
     """Its errors travel as results, since Ray would wrap them in tracebacks and try again."""
 
-    def __init__(self, plugins: Sequence[str], references: Sequence[Any]) -> None:
+    def __init__(self, plugins: Mapping[Path, bytes], references: Sequence[Any]) -> None:
         self._plugins, [self._reference] = plugins, references
 
     @cached_property
@@ -141,12 +133,12 @@ class _Worker:
         """It comes by reference, as a model cannot arrive before its custom operators do."""
         import ray
 
-        for plugin in self._plugins:
-            load_plugin(plugin)
+        for path, source in self._plugins.items():
+            run_plugin(path, source)
         job: Job = ray.get(self._reference)
         granted = ray.get_runtime_context().get_assigned_resources().get("CPU", 1)
         settings = job.model.settings._replace(threads=max(int(granted), 1))
-        job.model = Model(job.model.source, **settings._asdict())
+        job.use(Model(job.model.source, **settings._asdict()))
         return job
 
     def __call__(self, numbers: Any) -> Iterator[Any]:

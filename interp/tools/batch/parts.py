@@ -11,11 +11,12 @@ import pyarrow.parquet as pq
 from interp.ir.dtypes import FLOAT32, STRING, DType, in_numpy_dtype
 from interp.ir.errors import UnsupportedError
 from interp.ir.types import MapType, OptionalType, SequenceType, TensorType, Type
+from interp.tools.batch.provenance import Provenance
 from interp.tools.batch.stacking import Outcome
 
 MOST_EXAMPLES = 5
 _OWN_COLUMNS = ("row", "id", "error")
-_TALLY_KEY = b"interp"
+_TALLY_KEY, _MAKING_KEY = b"interp", b"interp.making"
 
 
 class Failure(NamedTuple):
@@ -28,13 +29,19 @@ class Tally(NamedTuple):
     rows: int
     failed: int
     examples: list[Failure]
+    provenance: Provenance | None
+    """None in the parts of a version that did not record it."""
+    obstacle: str | None
+    """Why rows had run one at a time, up to this part."""
 
 
 def read_tally(file: object) -> Tally:
     """From the footer, so that a resumed job need not read its rows."""
     metadata = pq.read_metadata(file)
     failed, examples = json.loads(metadata.metadata[_TALLY_KEY])
-    return Tally(metadata.num_rows, failed, [Failure(*example) for example in examples])
+    digests, obstacle = json.loads(metadata.metadata.get(_MAKING_KEY, "[null, null]"))
+    failures = [Failure(*example) for example in examples]
+    return Tally(metadata.num_rows, failed, failures, digests and Provenance(*digests), obstacle)
 
 
 class Encoder:
@@ -48,7 +55,14 @@ class Encoder:
             fields.append((column, _arrow_type(type_, name)))
         self.schema = pa.schema([*fields, ("error", pa.string())])
 
-    def encode(self, start: int, ids: Sequence[object], outcomes: Sequence[Outcome]) -> Any:
+    def encode(
+        self,
+        start: int,
+        ids: Sequence[object],
+        outcomes: Sequence[Outcome],
+        provenance: Provenance,
+        obstacle: str | None,
+    ) -> Any:
         """The content of a part's file, as an Arrow buffer."""
         errors = [_printable(x) if isinstance(x, str) else None for x in outcomes]
         columns = [pa.array(range(start, start + len(ids))), pa.array(ids, self.schema[1].type)]
@@ -57,7 +71,8 @@ class Encoder:
             columns.append(_column(values, type_, field.type))
         failures = [(start + i, str(ids[i]), x) for i, x in enumerate(errors) if x is not None]
         tally = json.dumps([len(failures), failures[:MOST_EXAMPLES]])
-        schema = self.schema.with_metadata({_TALLY_KEY: tally})
+        making = json.dumps([provenance, obstacle])
+        schema = self.schema.with_metadata({_TALLY_KEY: tally, _MAKING_KEY: making})
         table = pa.table([*columns, pa.array(errors, pa.string())], schema=schema)
         pa.default_memory_pool().release_unused()  # Arrow would keep earlier parts' buffers.
         sink = pa.BufferOutputStream()

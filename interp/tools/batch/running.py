@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -16,12 +18,14 @@ from interp.ir.extras import require_extra
 from interp.ir.types import OptionalType, TensorType
 from interp.model import Model
 from interp.names import as_names, suggestion
-from interp.tools.batch.digest import digest_of
+from interp.tools.batch.digest import digest_of, digest_of_types
+from interp.tools.batch.provenance import Provenance
 from interp.tools.reading.arguments import Given, Reader
 from interp.tools.reading.feeds import needed_inputs
 from interp.tools.reading.files import as_tensor
 from interp.tools.reading.images import ImageOptions
 from interp.tools.reading.problems import blaming
+from interp.tools.reading.rates import model_rate
 
 if TYPE_CHECKING:
     from interp.tools.batch.job import Job
@@ -33,7 +37,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class BatchReport:
-    """Where a job stands. All but `resumed` and the times include what earlier runs did."""
+    """Where a job stands. The counts of rows that are done or failed include earlier runs."""
 
     destination: Path
     rows: int
@@ -43,6 +47,8 @@ class BatchReport:
     failed: int = 0
     first_failures: tuple[Failure, ...] = ()
     seconds: float = 0.0
+    notes: tuple[str, ...] = ()
+    """What was logged: why rows run singly, why parts are made again, what is left out."""
 
     @property
     def rows_per_second(self) -> float:
@@ -76,6 +82,7 @@ def run_batch(
     recorded, and counted in the report. `docs/batch.md` has the details.
     """
     require_extra("pyarrow.parquet", "batch", "a batch")
+    from interp.tools.batch.adoption import adopt
     from interp.tools.batch.destination import Destination
     from interp.tools.batch.folders import open_source
     from interp.tools.batch.job import Job
@@ -93,50 +100,85 @@ def run_batch(
     values = model.names.matching(as_names(outputs)) if outputs else model.source.graph.outputs
     names = [*dict.fromkeys(value.name for value in values)]
     chosen = {name: [*as_names(given)] for name, given in (columns or {}).items()}
-    wanted = Wanted(_row_inputs(model, constants, chosen, names), chosen, id_column, images)
+    types = _row_inputs(model, constants, chosen, names)
+    wanted = Wanted(types, chosen, id_column, images, model_rate(model, constants))
+    open_rows = partial(open_source, os.fspath(source), wanted, results.folder)
     with blaming(source):
-        rows = open_source(os.fspath(source), wanted, results.folder)
-        if not rows.count:
+        if not (rows := open_rows()).count:
             raise InputError("holds no rows")
     job = Job(model, os.fspath(source), rows, constants, names, batch_size)
-    identity = {
-        "model": digest_of(model.source.graph),
-        "source": rows.digest,
-        "outputs": names,
-        "columns": chosen,
-        "id": id_column,
-        "inputs": {name: digest_of(value) for name, value in constants.items()},
-        "precision": model.settings.precision,
-        **asdict(images),
-    }
+    with model.source.files.reading():
+        identity = {
+            "model": digest_of(model.source.graph),
+            "types": digest_of_types(model.source.graph),
+            "source": rows.digest,
+            "outputs": names,
+            "columns": chosen,
+            "id": id_column,
+            "inputs": {name: digest_of(value) for name, value in constants.items()},
+            "precision": model.settings.precision,
+            **asdict(images),
+        }
     with results.locked():
         if overwrite:
             results.clear()
-        job.part_size = results.claim(identity, part_size or job.part_size)
+        adopt(results, job, identity, partial(open_rows, hidden="."))
+        note = results.claim(identity, part_size or job.part_size)
+        job.part_size = note["part_size"]
         report = BatchReport(results.folder, rows.count, job.stacking.size)
-        return _complete(job, results.finished(), report, run_parts, results.add, progress)
+        if files := rows.passed_over:
+            cause = 'as a name that starts with "_" marks what is not data'
+            example = f"such as {files[0]}" if len(files) > 1 else files[0]
+            report = _told(
+                report, f"{_counted(len(files), 'file')} passed over, {cause}: {example}"
+            )
+        report, lacking = _resumed(job, results.finished(), note["adopted"], report)
+        report = _complete(job, lacking, report, run_parts, results.add, progress)
+        results.clear(kept=job.parts)
+        return report
+
+
+def _resumed(
+    job: Job,
+    finished: Mapping[int, Tally],
+    adopted: Mapping[int, Provenance | str],
+    report: BatchReport,
+) -> tuple[BatchReport, list[int]]:
+    """Return the report of the finished parts that still hold, and the numbers of all others."""
+    lacking, changes = [], Counter[str]()
+    for part in range(job.parts):
+        tally = finished.get(part)
+        then = tally and (tally.provenance or adopted.get(part))
+        change = job.change_since(part, then) if isinstance(then, Provenance) else then
+        if tally and then and not change and tally.rows == len(job.rows_of(part)):
+            report = _with_part(report, tally)
+        else:
+            lacking.append(part)
+            changes.update([change] if change else [])
+    for change, count in changes.items():
+        report = _told(report, f"{_counted(count, 'finished part')} computed again: {change}")
+    return replace(report, resumed=report.done), lacking
 
 
 def _complete(
     job: Job,
-    finished: Mapping[int, Tally],
+    lacking: Sequence[int],
     report: BatchReport,
     run_parts: _Engine,
     write: Callable[[int, Any], Tally],
     progress: Callable[[BatchReport], None] | None,
 ) -> BatchReport:
-    lacking = []
-    for part in range(-(-report.rows // job.part_size)):
-        if part in finished and finished[part].rows == len(job.rows_of(part)):
-            report = _with_part(report, finished[part])
-        else:
-            lacking.append(part)
-    report, start = replace(report, resumed=report.done), time.perf_counter()
+    start, obstacle = time.perf_counter(), job.stacking.obstacle
+    if obstacle and lacking and report.rows > 1:
+        which = "rows" if job.stacking.size == 1 else "some rows"
+        report = _told(report, f"{which} run one at a time: {obstacle}")
 
     def keep(part: int, content: Any) -> None:
-        nonlocal report
+        nonlocal report, obstacle
         tally = write(part, content)
         report = replace(_with_part(report, tally), seconds=time.perf_counter() - start)
+        if not obstacle and (obstacle := tally.obstacle):
+            report = _told(report, f"some rows run one at a time: {obstacle}")
         if progress:
             progress(report)
 
@@ -145,6 +187,15 @@ def _complete(
     if lacking:
         run_parts(job, lacking, keep)
     return report
+
+
+def _told(report: BatchReport, note: str) -> BatchReport:
+    logging.getLogger("interp").warning(note)
+    return replace(report, notes=(*report.notes, note))
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"1 {noun} is" if count == 1 else f"{count:,} {noun}s are"
 
 
 def _with_part(report: BatchReport, part: Tally) -> BatchReport:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from interp.ir.dtypes import Array
 from interp.ir.errors import InputError
 from interp.ir.types import TensorType
+from interp.tools.reading.audio import sample_rate
 from interp.tools.reading.columns import (
     ID_COLUMN,
     find_column,
@@ -21,6 +22,7 @@ from interp.tools.reading.columns import (
 from interp.tools.reading.files import content_of, format_of, read_value
 from interp.tools.reading.images import ImageOptions
 from interp.tools.reading.problems import blaming, quoted
+from interp.tools.reading.rates import Rate
 
 
 @dataclass(frozen=True)
@@ -31,9 +33,13 @@ class Wanted:
     columns: Mapping[str, Sequence[str]]
     id_column: str | None
     images: ImageOptions
+    rate: Rate | None
+    """The sample rate that sound must have."""
 
     def from_content(self, name: str, content: bytes, suffix: str = "") -> Any:
-        return read_value(content, format_of(content, suffix), name, self.types[name], self.images)
+        if (format_ := format_of(content, suffix)) == "audio" and self.rate:
+            self.rate.require(sample_rate(content))
+        return read_value(content, format_, name, self.types[name], self.images)
 
     def from_file(self, name: str, folder: Path, relative: str) -> Any:
         with blaming(relative):
@@ -44,6 +50,8 @@ class Record(NamedTuple):
     id: object
     value: Callable[[str], Any]
     """Reads an input, by its name. It raises if the row is bad."""
+    files: Callable[[str], Sequence[Path | bytes]] = lambda _: ()
+    """Gives the path or the content of each file that an input is read from."""
 
 
 class Source(ABC):
@@ -57,6 +65,10 @@ class Source(ABC):
     """Whether starting at a later row is cheaper than reading up to it."""
     decodes_files = False
     """Whether rows are costly enough to be read by several threads."""
+    names_files = False
+    """Whether a row may name a file."""
+    passed_over: Sequence[str] = ()
+    """The files that would hold rows, but for a name that starts with "_"."""
 
     @abstractmethod
     def records(self, start: int) -> Iterator[Record]: ...
@@ -64,6 +76,12 @@ class Source(ABC):
     def require_unchanged(self) -> None:
         """Raise if the rows are no longer those that `digest` stands for."""
         return
+
+    def files_of(self, records: Sequence[Record]) -> list[Path]:
+        """Return the files that these rows name, each once."""
+        names = self.wanted.types if self.names_files else ()
+        files = (file for record in records for name in names for file in record.files(name))
+        return [*dict.fromkeys(file for file in files if isinstance(file, Path))]
 
     def arrays(self, record: Record) -> dict[str, Array]:
         arrays = {}

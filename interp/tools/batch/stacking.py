@@ -1,14 +1,14 @@
-"""Running rows together, where the model's shapes show that each row keeps its own result."""
+"""Running rows together, where a proof shows that each then gets what it gets alone."""
 
+import errno
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from itertools import chain
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from interp.ir.dims import Dim, Expr, symbol, symbols_of
-from interp.ir.dtypes import STRING, Array
+from interp.ir.dims import Dim, Expr, symbol
+from interp.ir.dtypes import Array
 from interp.ir.errors import DeviceError, Error, InputError, ShapeError, UnsupportedError
 from interp.ir.types import (
     MapType,
@@ -21,13 +21,14 @@ from interp.ir.types import (
     without_contents,
 )
 from interp.model import Model
+from interp.runtime.cache import Recent
+from interp.tools.batch.batching import Batching, Prover
 
 Row: TypeAlias = dict[str, Array]
 Outcome: TypeAlias = dict[str, Any] | str
 """A row's outputs, or why it has none."""
 _ROWS = symbol("rows of the batch")
-_MOST_CHANGE = 0.4
-"""Relative to a row's result. Sharing a quantiser's scale changes a transformer's by a sixth."""
+_MOST_SHAPES = 4096
 
 
 class Stacking:
@@ -46,124 +47,186 @@ class Stacking:
         fitting = sum(all(x.shape[:1] in ((), (1,)) for x in row.values()) for row in sample)
         firsts = {name: type_.shape[0] for name, type_ in types.items() if type_.dims}
         self._stacked = firsts if 2 * fitting >= len(sample) else {}
-        """The inputs that have the rows on their first axis."""
-        self._fixed = max((n for n in self._stacked.values() if isinstance(n, int)), default=0)
-        self._repeated = _constants_by_row(model, constants, self._stacked)
-        self._rows = self._fixed or _ROWS
-        inferred = self._infer(model, {}) or _output_types(model, {}, outputs)
-        self._split = {k for k, t in inferred.items() if self._stacked and _has_rows(t, self._rows)}
+        """The inputs whose first axis has size 1 in a row."""
+        fixed = max((n for n in self._stacked.values() if isinstance(n, int)), default=0)
+        repeated = _constants_by_row(model, constants, self._stacked)
+        self._copies = max(fixed, 1)
+        """How often a row that runs alone is repeated, to fill a fixed batch size."""
+        self._batched = [*types, *(repeated if fixed != 1 else ())]
+
+        rows = fixed or _ROWS
+        inferred = self._infer(model, [*self._stacked, *repeated], rows)
+        self._split = {k for k, t in inferred.items() if self._stacked and _has_rows(t, rows)}
+        """The outputs that are stored without their first axis."""
         self.types = {k: _of_a_row(t) if k in self._split else t for k, t in inferred.items()}
         """The type of each output for one row."""
         self._ranks: dict[str, int] = {}
 
-        are_apart = self._stacked.keys() == types.keys() and self._are_apart(
-            model, inferred, sample
-        )
-        if self._fixed > 1 and not are_apart:
+        is_all = len(self._stacked) == len(types) and self._split == {*inferred}
+        self.is_batch_first = is_all and fixed != 1
+        """Whether the first axis of every input and output can have the size of a batch."""
+        if fixed > 1 and not self.is_batch_first:
             raise UnsupportedError(
-                f"the model takes {self._fixed} rows at once, but has no output for each of them"
+                f"the model takes {fixed} rows at once, but has no output for each of them"
             )
-        self.size = self._fixed or (batch_size if are_apart else 1)
-        if not self._fixed and self._mixes_rows(model, sample):
-            self.size = 1
+        self.size = fixed if fixed > 1 else batch_size
+        """The most rows in a run."""
+        self.obstacle: str | None = None
+        """Why the first rows that had to run one at a time could not share a run."""
+        self._largest = max(self.size, 2)
+        self.use(model)
 
-    def settle(self, outcome: Mapping[str, Any]) -> None:
+    def use(self, model: Model) -> None:
+        """Run on `model`, which has the graph that this was made for."""
+        is_fixed = self._copies > 1
+        self._prover = Prover(model, self._batched, self._outputs, self._largest, is_fixed=is_fixed)
+        self._batchings: Recent[Batching | str] = Recent(_MOST_SHAPES)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Proofs and plans do not travel: `use` makes them again."""
+        return vars(self) | {"_prover": None, "_batchings": None}
+
+    def try_out(self, sample: Sequence[Row]) -> list[dict[str, Any]]:
+        """Return the outputs of the good rows. If none of those can share a run, none will."""
+        pairs = zip(sample, self.run(sample), strict=True)
+        good = [(row, outcome) for row, outcome in pairs if not isinstance(outcome, str)]
+        if good:
+            self._settle(good[0][1])
+        if good and self.size > 1:
+            batchings = [self.batching(row) for row, _ in good]
+            if all(isinstance(each, str) for each in batchings):
+                self.size, self.obstacle = 1, str(batchings[0])
+        return [outcome for _, outcome in good]
+
+    def _settle(self, outcome: Mapping[str, Any]) -> None:
         """Take the types that inference leaves open from one row's outputs."""
         for name in (name for name, type_ in self.types.items() if not _is_settled(type_)):
             self.types[name] = found = without_contents(type_of(outcome[name]))
             if isinstance(found, TensorType):
                 self._ranks[name] = found.rank
 
-    def _infer(self, model: Model, row: Row) -> dict[str, Type]:
-        """The outputs' types for a batch of rows like this one, or none if such rows do not fit."""
+    def _infer(self, model: Model, names: Collection[str], rows: Dim) -> dict[str, Type]:
+        """Return the outputs' types, where these inputs have `rows` on their first axis."""
         declared = {info.name: info.shape or () for info in model.inputs}
-        shapes = declared | {name: x.shape for name, x in row.items()}
         given = {name: x for name, x in self._constants.items() if name in declared}
-        given |= {k: (self._rows, *shapes[k][1:]) for k in (*self._stacked, *self._repeated)}
+        given |= {name: (rows, *declared[name][1:]) for name in names}
         try:
             return _output_types(model, given, self._outputs)
         except (ShapeError, InputError):
-            return {}
+            return _output_types(model, {}, self._outputs)
 
-    def _are_apart(self, model: Model, inferred: Mapping[str, Type], sample: Sequence[Row]) -> bool:
-        """A size that inference leaves open may follow from a row's sizes, not from its data."""
-        own = symbols_of(dim for info in model.inputs for dim in info.shape or ())
-        unlike = {_shapes(row): row for row in sample}.values()
-        attempts = chain([inferred], (self._infer(model, row) for row in unlike))
-        return len(self._split) == len(inferred) and any(
-            all(_keeps_rows_apart(type_, self._rows, own) for type_ in types.values())
-            for types in filter(None, attempts)
+    def batching(self, row: Row) -> Batching | str:
+        """Return how rows of this one's shapes can share a run, or else why they cannot."""
+
+        def find() -> Batching | str:
+            found = self._prover.batching(self._inputs([row], self._alone().inputs))
+            if self._copies > 1 and not isinstance(found, str) and {*found.outputs.values()} != {0}:
+                return "the first axis of an output is not the batch"
+            return found
+
+        return self._batchings.get(shapes_of(row), find)
+
+    def is_independent_as_written(self, row: Row) -> bool:
+        """Return whether the user's own model keeps such rows apart, joined on their first axis."""
+        found = self.batching(row)
+        return not isinstance(found, str) and found == (
+            self._prover.model,
+            dict.fromkeys(self._batched, 0),
+            dict.fromkeys(self._outputs, 0),
         )
 
-    def _mixes_rows(self, model: Model, sample: Sequence[Row]) -> bool:
-        """Shapes do not show a Softmax over the batch, so a row is run with company and without."""
-        for row in sample if self.size > 1 else ():
-            if isinstance(alone := self._isolating(model, [row])[0], dict):
-                company = [each for each in sample if _shapes(each) == _shapes(row)]
-                among = self._isolating(model, [row, *company[1 - self.size :]])[0]
-                return isinstance(among, dict) and any(_differ(alone[k], among[k]) for k in alone)
-        return False
+    def _alone(self) -> Batching:
+        """Return how a row runs by itself: as written, among copies if the model needs more."""
+        if self._copies == 1:
+            return Batching(self._prover.model, {}, dict.fromkeys(self._outputs))
+        axes = dict.fromkeys(self._batched, 0), dict.fromkeys(self._outputs, 0)
+        return Batching(self._prover.model, *axes)
 
-    def run(self, model: Model, rows: Sequence[Row | str]) -> list[Outcome]:
-        """The outcome of each row, in their order. Rows of equal shapes share a run."""
+    def run(self, rows: Sequence[Row | str]) -> list[Outcome]:
+        """Return the outcome of each row, in their order. Rows of equal shapes share a run."""
         outcomes: dict[int, Outcome] = {}
         groups: defaultdict[object, dict[int, Row]] = defaultdict(dict)
         for index, row in enumerate(rows):
             if isinstance(row, str):
                 outcomes[index] = row
             else:
-                groups[_shapes(row)][index] = row
+                groups[shapes_of(row)][index] = row
         for group in groups.values():
-            alike = [*group.values()]
-            batches = (alike[i : i + self.size] for i in range(0, len(alike), self.size))
-            found = (outcome for batch in batches for outcome in self._isolating(model, batch))
-            outcomes.update(zip(group, found, strict=True))
+            outcomes.update(zip(group, self._run_alike([*group.values()]), strict=True))
         return [outcomes[index] for index in range(len(rows))]
 
-    def _isolating(self, model: Model, rows: Sequence[Row]) -> list[Outcome]:
-        """A batch that fails is halved, until each bad row is alone."""
+    def _run_alike(self, rows: Sequence[Row]) -> list[Outcome]:
+        for name in self._stacked:
+            if (shape := rows[0][name].shape)[:1] != (1,):
+                problem = f'the input "{name}" is {show_shape(shape)}, which is not one row'
+                return [problem] * len(rows)
+        batching = self.batching(rows[0]) if min(self.size, len(rows)) > 1 else None
+        if isinstance(batching, Batching):
+            batches = (rows[i : i + self.size] for i in range(0, len(rows), self.size))
+            return [outcome for batch in batches for outcome in self._isolating(batch, batching)]
+        outcomes = [outcome for row in rows for outcome in self._isolating([row], self._alone())]
+        if not all(isinstance(outcome, str) for outcome in outcomes):
+            self.obstacle = self.obstacle or batching
+        return outcomes
+
+    def _isolating(self, rows: Sequence[Row], batching: Batching) -> list[Outcome]:
+        """Run a batch, and halve one that fails until each bad row is alone."""
         try:
-            return self._run(model, rows)
+            return self._run(rows, batching if len(rows) > 1 else self._alone())
         except (Error, MemoryError) as error:
+            self._prover.model.source.files.require_unchanged()
             if len(rows) == 1:
-                if isinstance(error, DeviceError | MemoryError):
+                if _is_machines_fault(error):
                     raise  # It is not the row's fault, so a later run should try again.
                 return [str(error)]
         half = len(rows) // 2
-        return self._isolating(model, rows[:half]) + self._isolating(model, rows[half:])
+        return self._isolating(rows[:half], batching) + self._isolating(rows[half:], batching)
 
-    def _run(self, model: Model, rows: Sequence[Row]) -> list[Outcome]:
-        padded = [*rows, *[rows[0]] * (self._fixed - len(rows))]
+    def _inputs(self, rows: Sequence[Row], axes: Mapping[str, int]) -> dict[str, Any]:
+        padded = [*rows, *[rows[0]] * (self._copies - len(rows))]
         inputs = {**self._constants, **rows[0]}
-        for name in self._stacked:
-            if (shape := rows[0][name].shape)[:1] != (1,):
-                raise InputError(f'the input "{name}" is {show_shape(shape)}, which is not one row')
-            inputs[name] = np.concatenate([row[name] for row in padded])
-        for name in self._repeated:
-            inputs[name] = np.repeat(inputs[name], len(padded), 0)
-        results = model.run(inputs, self._outputs)
-        for name, rank in self._ranks.items():
-            if (found := np.ndim(results[name])) != rank:
+        for name, axis in axes.items():
+            inputs[name] = np.concatenate([row.get(name, inputs[name]) for row in padded], axis)
+        return inputs
+
+    def _run(self, rows: Sequence[Row], batching: Batching) -> list[Outcome]:
+        results = batching.model.run(self._inputs(rows, batching.inputs), self._outputs)
+        count, columns = max(len(rows), self._copies), []
+        for name, result in results.items():
+            shares = _divided(result, batching.outputs[name], count)[: len(rows)]
+            if name in self._split:
+                if (found := len(shares[0])) != 1:
+                    raise ShapeError(f'the output "{name}" has {found} rows, not 1')
+                shares = [share[0] for share in shares]
+            if name in self._ranks and (found := np.ndim(shares[0])) != (rank := self._ranks[name]):
                 raise ShapeError(f'the output "{name}" has rank {found}, but {rank} in other rows')
-        for name in self._split:
-            if (count := len(results[name])) != len(padded):
-                raise ShapeError(f'the output "{name}" has {count} rows, not {len(padded)}')
-        return [
-            {name: x[index] if name in self._split else x for name, x in results.items()}
-            for index in range(len(rows))
-        ]
+            columns.append(shares)
+        return [dict(zip(results, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
-def _shapes(row: Row) -> tuple[tuple[int, ...], ...]:
+def _is_machines_fault(error: BaseException | None) -> bool:
+    """Return whether a device or a lack of memory is behind `error`."""
+    is_memory = isinstance(error, OSError) and error.errno == errno.ENOMEM
+    if is_memory or isinstance(error, DeviceError | MemoryError):
+        return True
+    return error is not None and _is_machines_fault(error.__cause__)
+
+
+def shapes_of(row: Row) -> tuple[tuple[int, ...], ...]:
     return tuple(x.shape for x in row.values())
 
 
-def _differ(a: object, b: object) -> bool:
-    if not isinstance(a, np.ndarray | np.generic) or a.dtype == STRING:
-        return False
-    x, y = np.asarray(a, np.complex128), np.asarray(b, np.complex128)
-    with np.errstate(all="ignore"):
-        return x.shape != y.shape or bool(np.linalg.norm(x - y) > _MOST_CHANGE * np.linalg.norm(x))
+def _divided(result: Any, axis: int | None, count: int) -> list[Any]:
+    """Return each row's share of a tensor, of a sequence of tensors, or of a map for each row."""
+    if axis is None:
+        return [result] * count
+    if isinstance(result, list):
+        if result and isinstance(result[0], dict):
+            return [[each] for each in result]
+        items = [_divided(item, axis, count) for item in result]
+        return [[item[row] for item in items] for row in range(count)]
+    before, size = (slice(None),) * axis, result.shape[axis] // count
+    return [result[*before, row * size : (row + 1) * size] for row in range(count)]
 
 
 def _output_types(
@@ -200,12 +263,6 @@ def _is_maps(type_: Type) -> bool:
 def _has_rows(type_: Type, rows: Dim) -> bool:
     if isinstance(type_, TensorType) and type_.dims:
         return type_.dims[0] == rows or (isinstance(rows, Expr) and type_.dims[0] == 1)
-    return _is_maps(type_)
-
-
-def _keeps_rows_apart(type_: Type, rows: Dim, own: frozenset[str]) -> bool:
-    if isinstance(type_, TensorType) and type_.dims:
-        return type_.dims[0] == rows and symbols_of(type_.dims[1:]) <= own
     return _is_maps(type_)
 
 

@@ -1,6 +1,7 @@
 """Parquet and CSV tables. A cell holds a value, a list, a file's path or a file's content."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import chain, islice, pairwise
 from pathlib import Path
@@ -36,21 +37,24 @@ def _open(path: Path) -> BinaryIO:
 
 class CsvTable(Table):
     can_seek = False
+    names_files = True
 
     def __init__(self, path: Path, wanted: Wanted) -> None:
         named = [*chain.from_iterable(wanted.columns.values()), wanted.id_column or ID_COLUMN]
         names = [each for name in named for each in name.replace("..", ",").split(",")]
         expected = [*wanted.types, *(name for name in names if not name.isdecimal())]
-        self._sheet = Sheet(partial(_open, path), expected)
-        super().__init__([path], self._sheet.columns, wanted, self._sheet.numeric_columns)
+        self.sheet = Sheet(partial(_open, path), expected)
+        super().__init__([path], self.sheet.columns, wanted, self.sheet.numeric_columns)
         for name in self.chosen.keys() - wanted.columns.keys():
-            self._sheet.require_named(name, self.chosen[name], wanted.types[name])
-        self.count = sum(1 for _ in self._sheet.lines())
+            self.sheet.require_named(name, self.chosen[name], wanted.types[name])
+        self.count = sum(1 for _ in self.sheet.lines())
         self.id_type = pa.int64() if self.id_column is None else pa.string()
 
     def records(self, start: int) -> Iterator[Record]:
-        for position, line in enumerate(islice(self._sheet.lines(), start, None), start):
-            yield Record(self._id(position, line), partial(self._value, line))
+        for position, line in enumerate(islice(self.sheet.lines(), start, None), start):
+            yield Record(
+                self._id(position, line), partial(self._value, line), partial(self._files, line)
+            )
 
     def _id(self, position: int, line: Line) -> object:
         if self.id_column is None:
@@ -58,12 +62,23 @@ class CsvTable(Table):
         cell = "".join(line.cells[self.id_column : self.id_column + 1])
         return cell.encode(errors="surrogateescape").decode(errors="backslashreplace") or None
 
+    def _path(self, line: Line, name: str) -> str | None:
+        """Return the cell of an input, if that names a file."""
+        first, *others = self.chosen[name]
+        if others or self.wanted.types[name].dtype == STRING:
+            return None
+        cell = "".join(line.cells[first : first + 1]).strip()
+        return cell if _is_path(cell) else None
+
+    def _files(self, line: Line, name: str) -> list[Path]:
+        return [self.paths[0].parent / path] if (path := self._path(line, name)) else []
+
     def _value(self, line: Line, name: str) -> Any:
-        columns, type_ = self.chosen[name], self.wanted.types[name]
-        cell = self._sheet.text(line, columns[0]).strip()
-        if len(columns) == 1 and type_.dtype != STRING and _is_path(cell):
-            return self.wanted.from_file(name, self.paths[0].parent, cell)
-        return self._sheet.values(line, columns, type_)
+        columns = self.chosen[name]
+        self.sheet.text(line, columns[0])  # It refuses a line of another width.
+        if path := self._path(line, name):
+            return self.wanted.from_file(name, self.paths[0].parent, path)
+        return self.sheet.values(line, columns, self.wanted.types[name])
 
 
 class ParquetTable(Table):
@@ -83,26 +98,30 @@ class ParquetTable(Table):
                         )
                     groups = map(file.metadata.row_group, range(file.num_row_groups))
                     self._groups.append([group.num_rows for group in groups])
-        self.count = sum(map(sum, self._groups))
+        self.counts = [*map(sum, self._groups)]
+        """The rows in each file."""
+        self.count = sum(self.counts)
         self.id_type = pa.int64() if self.id_column is None else schema[self.id_column].type
         if pa.types.is_dictionary(self.id_type):
             self.id_type = self.id_type.value_type
-        self.decodes_files = not all(
+        self.decodes_files = self.names_files = not all(
             pa.types.is_primitive(schema[i].type) or hasattr(schema[i].type, "value_type")
             for i in chain.from_iterable(self.chosen.values())
         )
 
     def records(self, start: int) -> Iterator[Record]:
         position = start
-        for batch in self._batches(start):
+        for folder, batch in self._batches(start):
             arrays = {i: _plain(batch[self.columns[i]]) for i in self.used_columns}
             cells = {i: _cells(array) for i, array in arrays.items()}
             ids = range(position, position + len(batch))
             for row, id_ in enumerate(ids if self.id_column is None else arrays[self.id_column]):
-                yield Record(id_, partial(self._value, cells, row))
+                place = folder, cells, row
+                yield Record(id_, partial(self._value, *place), partial(self._files, *place))
             position += len(batch)
 
-    def _batches(self, skipped: int) -> Iterator[Any]:
+    def _batches(self, skipped: int) -> Iterator[tuple[Path, Any]]:
+        """Yield the rows after the first `skipped`, with the folder that their paths start from."""
         names = [self.columns[i] for i in self.used_columns]
         for path, groups in zip(self.paths, self._groups, strict=True):
             first = 0
@@ -116,31 +135,49 @@ class ParquetTable(Table):
                 rest = range(first, len(groups))
                 for batch in file.iter_batches(_ROWS_PER_READ, rest, names, use_threads=False):
                     if skipped < len(batch):
-                        yield batch.slice(skipped)
+                        yield path.parent, batch.slice(skipped)
                     skipped = max(skipped - len(batch), 0)
 
-    def _value(self, cells: dict[int, Any], row: int, name: str) -> Any:
+    def _files(
+        self, folder: Path, cells: dict[int, Any], row: int, name: str
+    ) -> list[Path | bytes]:
+        files: list[Path | bytes] = []
+        for column in self.chosen[name] if self.wanted.types[name].dtype != STRING else ():
+            if isinstance(cell := cells[column][row], pa.Scalar) and not isinstance(
+                cell, pa.ListScalar
+            ):
+                with suppress(InputError):
+                    if isinstance(value := _unwrapped(_from_arrow(cell)), bytes):
+                        files.append(value)
+                    elif isinstance(value, str) and _is_path(value):
+                        files.append(folder / value)
+        return files
+
+    def _value(self, folder: Path, cells: dict[int, Any], row: int, name: str) -> Any:
         values = []
         for column in self.chosen[name]:
             value = cells[column][row]
             if type(value) not in (int, float, np.ndarray):
                 with blaming(f'the column "{self.columns[column]}"'):
-                    value = self._decoded(_from_arrow(value), name)
+                    value = self._decoded(folder, _unwrapped(_from_arrow(value)), name)
             values.append(value)
         return values if len(values) > 1 else values[0]
 
-    def _decoded(self, value: Any, name: str) -> Any:
+    def _decoded(self, folder: Path, value: Any, name: str) -> Any:
         type_ = self.wanted.types[name]
-        if isinstance(value, dict):  # As Hugging Face's data sets hold images and sound.
-            value = value.get("bytes") or value.get("path") or value
         if type_.dtype == STRING or not isinstance(value, str | bytes):
             return value
         if isinstance(value, bytes):
             return self.wanted.from_content(name, value)
         if _is_path(value):
-            return self.wanted.from_file(name, self.paths[0].parent, value)
+            return self.wanted.from_file(name, folder, value)
         is_list = value.lstrip().startswith("[")
         return from_json(load_json(value), type_) if is_list else read_number(value, ".")
+
+
+def _unwrapped(value: Any) -> Any:
+    """Return the content or the path in a struct, as Hugging Face's data sets hold media."""
+    return (value.get("bytes") or value.get("path") or value) if isinstance(value, dict) else value
 
 
 def _plain(array: Any) -> Any:

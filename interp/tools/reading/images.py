@@ -26,6 +26,8 @@ _LUMA = (0.299, 0.587, 0.114)
 _LONGEST_SIDE = 1 << 15
 _MOST_PIXELS = _LONGEST_SIDE**2
 _LARGEST_UNIT_STD = 10
+_Size = tuple[int, int]
+"""A width and a height."""
 
 
 @dataclass(frozen=True)
@@ -167,10 +169,7 @@ def _resized(image: Image, layout: _Layout, options: ImageOptions) -> Image:
         scale = next((wanted / side for wanted, side in fixed if wanted), 1)
         width, height = (wanted or max(round(side * scale), 1) for wanted, side in fixed)
         return image.resize((width, height), Resampling.BILINEAR)
-    kept = layout.width or options.resize[0], layout.height or options.resize[-1]
-    width, height = options.resize[0], options.resize[-1]
-    if len(options.resize) == 1:
-        width, height = (side * options.resize[0] // min(image.size) for side in image.size)
+    (width, height), kept = _resized_and_kept(image.size, layout, options.resize)
     if width < kept[0] or height < kept[1]:
         raise InputError(f"is resized to {width}x{height}, but the input needs {kept[0]}x{kept[1]}")
     if width * height > _MOST_PIXELS:
@@ -179,6 +178,22 @@ def _resized(image: Image, layout: _Layout, options: ImageOptions) -> Image:
     left, top = round((width - kept[0]) / 2), round((height - kept[1]) / 2)
     image = image.resize((width, height), Resampling.BILINEAR)
     return image.crop((left, top, left + kept[0], top + kept[1]))
+
+
+def _resized_and_kept(size: _Size, layout: _Layout, resize: Sequence[int]) -> tuple[_Size, _Size]:
+    """Return an image's size after `resize`, and that of the part that the input takes."""
+    kept = layout.width or resize[0], layout.height or resize[-1]
+    if len(resize) == 2:
+        return (resize[0], resize[1]), kept
+    return (size[0] * resize[0] // min(size), size[1] * resize[0] // min(size)), kept
+
+
+def crop_margins(size: _Size, type_: TensorType, options: ImageOptions) -> _Size:
+    """Return how many columns and rows the centre crop takes off an upright image of this size."""
+    if not options.resize:
+        return 0, 0
+    resized, kept = _resized_and_kept(size, _layout(type_), options.resize)
+    return resized[0] - kept[0], resized[1] - kept[1]
 
 
 def _scaled(pixels: Array, white: int, dtype: DType, options: ImageOptions) -> Array:

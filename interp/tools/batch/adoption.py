@@ -1,0 +1,179 @@
+"""Which parts to keep, of a job that was begun before parts recorded their provenance.
+
+That version of interp joined rows on the evidence of a sample, took names that start with "_" for
+data, and read some images, sounds and CSV files otherwise. A part is kept if none of this can have
+touched its rows.
+"""
+
+import io
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from interp.ir.errors import InputError
+from interp.ir.types import TensorType
+from interp.tools.batch.destination import Destination
+from interp.tools.batch.job import Chunk, Job
+from interp.tools.batch.provenance import Provenance
+from interp.tools.batch.source import Record, Source
+from interp.tools.batch.stacking import shapes_of
+from interp.tools.batch.tables import CsvTable, ParquetTable
+from interp.tools.reading.files import format_of
+from interp.tools.reading.images import ImageOptions, crop_margins, names_channels
+from interp.tools.reading.pixels import decode_image
+
+_MIXED = "an earlier interp may have let rows of one batch change each other's results"
+_MISREAD = "an earlier interp read the rows differently"
+_UNCHECKED = "an earlier interp did not record the code of the custom operators"
+_CHANGED = "files that the rows point to may have changed"
+_NEW_KEYS = ("types",)
+_WHITE = {"I": 65535, "F": 1}
+"""By the first letter of Pillow's mode."""
+
+
+def adopt(
+    results: Destination,
+    job: Job,
+    identity: Mapping[str, Any],
+    earlier_source: Callable[[], Source],
+) -> None:
+    """Bring an earlier version's note up to date, with a verdict on each part. No part is touched.
+
+    `earlier_source` opens the source with the files that that version saw.
+    """
+    note = results.note()
+    if note is None or all(key in note for key in _NEW_KEYS):
+        return
+    source = earlier = job.source
+    if note.get("source") != source.digest:
+        with suppress(InputError, OSError):
+            earlier = earlier_source()
+    then = {key: identity[key] for key in identity if key not in _NEW_KEYS}
+    results.require_same(note, then | {"source": earlier.digest})
+    job.part_size, begun, unmoved = note["part_size"], results.begun(), _unmoved(earlier, source)
+    verdicts: dict[int, Provenance | str] = {}
+    for part in sorted(results.finished()):
+        rows = job.rows_of(part)
+        is_moved = not rows or rows.stop > unmoved
+        verdicts[part] = _MISREAD if is_moved else _verdict(job, rows, results.path(part), begun)
+    results.write_note({**identity, "part_size": job.part_size, "adopted": verdicts})
+
+
+def _unmoved(earlier: Source, source: Source) -> int:
+    """Return how many of the first rows had the positions that they have now."""
+    if type(earlier) is not type(source):
+        return 0
+    if isinstance(earlier, ParquetTable) and isinstance(source, ParquetTable):
+        pairs = enumerate(zip(earlier.paths, source.paths, strict=False))
+        same = next((index for index, (a, b) in pairs if a != b), len(source.paths))
+        return sum(source.counts[:same])
+    if isinstance(source, CsvTable):
+        return _unmoved_lines(source)
+    return source.count  # The ids of a folder's rows tell.
+
+
+def _unmoved_lines(table: CsvTable) -> int:
+    """Numbers were a header only beside pandas' index. Empty lines and leading spaces were lost."""
+    names = [*table.columns] if table.sheet.has_header else [*table.wanted.types]
+    if any(map(str.isdecimal, names)) and names != ["", *map(str, range(len(names) - 1))]:
+        return 0
+    used = table.used_columns
+    for position, line in enumerate(table.sheet.lines()):
+        cells = (line.cells[column] for column in used if column < len(line.cells))
+        if not line.filled or any(cell.startswith(" ") for cell in cells):
+            return position
+    return table.count
+
+
+def _verdict(job: Job, rows: range, path: Path, begun: int) -> Provenance | str:
+    """Return the provenance of a part that holds, or else why it may not."""
+    if job.code:
+        return _UNCHECKED
+    records = job.records(rows)
+    chunk = job.decode(rows.start, records)
+    if _may_be_mixed(job, chunk):
+        return _MIXED
+    if not _has_same_rows(job, chunk, path):
+        return _MISREAD
+    if isinstance(job.source, CsvTable | ParquetTable):
+        files = job.source.files_of(records)
+        if any(_time_of_change(file) >= begun for file in files):
+            return _CHANGED
+        if files and len({table.parent for table in job.source.paths}) > 1:
+            return _MISREAD  # All paths were taken from the first table's folder.
+    pairs = zip(records, chunk.rows, strict=True)
+    if any(_is_misread(job.source, record) for record, row in pairs if not isinstance(row, str)):
+        return _MISREAD
+    return chunk.provenance
+
+
+def _may_be_mixed(job: Job, chunk: Chunk) -> bool:
+    seen = set()
+    for row in chunk.rows if job.stacking.is_batch_first else ():
+        if not isinstance(row, str):
+            if shapes_of(row) in seen and not job.stacking.is_independent_as_written(row):
+                return True
+            seen.add(shapes_of(row))
+    return False
+
+
+def _has_same_rows(job: Job, chunk: Chunk, path: Path) -> bool:
+    """Return whether a part has the columns, ids and bad rows that it would have now."""
+    try:
+        with pq.ParquetFile(path) as file:
+            schema, table = file.schema_arrow, file.read(["id", "error"])
+    except (OSError, pa.ArrowException):
+        return False
+    now = pq.read_table(pa.BufferReader(job.encode(chunk, [""] * len(chunk.ids))))
+    if not (schema.equals(now.schema) and table["id"].equals(now["id"])):
+        return False
+    failed = table["error"].is_valid().to_pylist()
+    pairs = [*zip(chunk.rows, failed, strict=True)]
+    outcomes = job.stacking.run([row for row, has_failed in pairs if has_failed])
+    is_bad_now = any(isinstance(row, str) for row, has_failed in pairs if not has_failed)
+    return not is_bad_now and all(isinstance(outcome, str) for outcome in outcomes)
+
+
+def _time_of_change(file: Path) -> int:
+    """Return 0 for a file that is missing, whose row has failed then as now."""
+    with suppress(OSError, ValueError):
+        return max(file.stat().st_ctime_ns, file.lstat().st_ctime_ns)
+    return 0
+
+
+def _is_misread(source: Source, record: Record) -> bool:
+    for name, type_ in source.wanted.types.items():
+        for file in record.files(name):
+            try:
+                content = file.read_bytes() if isinstance(file, Path) else file
+                format_ = format_of(content, file.suffix if isinstance(file, Path) else "")
+                if format_ == "image" and _is_image_misread(content, type_, source.wanted.images):
+                    return True
+            except (InputError, OSError):
+                return True
+            if format_ == "csv" or (
+                format_ == "audio" and any(map(names_channels, type_.dims or ()))
+            ):
+                return True
+    return False
+
+
+def _is_image_misread(content: bytes, type_: TensorType, options: ImageOptions) -> bool:
+    """Return whether Pillow's mode misled as to the depth, or the crop was a pixel off."""
+    from PIL import Image, ImageOps
+
+    then, now = ImageOps.exif_transpose(Image.open(io.BytesIO(content))), decode_image(content, 3)
+    if isinstance(now, np.ndarray):
+        white = _WHITE.get(then.mode[0])
+        if not (white and np.array_equal(np.atleast_3d(np.asarray(then, now.dtype) / white), now)):
+            return True
+    elif then.info.get("transparency") != now.info.get("transparency"):
+        return True
+    return any(
+        margin // 2 != round(margin / 2) for margin in crop_margins(then.size, type_, options)
+    )

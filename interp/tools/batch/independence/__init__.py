@@ -1,0 +1,1 @@
+"""Prove from a graph that each row of a batch gets the result that it gets alone."""
