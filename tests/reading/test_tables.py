@@ -105,6 +105,7 @@ def test_what_is_wrong_or_ambiguous_is_named(read, type_, content, message):
         ("float[n,3]", "0,1,2\n0.1234567,1e-05,0.5\n", [[0.1234567, 1e-5, 0.5]]),
         ("float[n,3]", "0,1,2,kind\n1.5,2.0,-3.0,iris\n", [[1.5, 2, -3]]),
         ("float[n,3]", "Unnamed: 0,0,1,2\n0,4,5,6\n", [[4, 5, 6]]),
+        ("float[n,k]", "index,0,1,2\n0,4,5,6\n", [[4, 5, 6]]),
         ("float[n,3]", ",0,1,2\n0,4,5,6\n", [[4, 5, 6]]),
         ("float[n,2]", ",2023,2024\nnorth,4,5\n", [[4, 5]]),
         ("float[n,1]", ",0\n0,4\n1,5\n", [[4], [5]]),

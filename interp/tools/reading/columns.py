@@ -70,10 +70,11 @@ def match_columns(
 def data_columns(columns: Sequence[str], taken: Collection[int | None] = ()) -> list[int]:
     """All that are not taken, and do not merely number or name the rows."""
     ignored = (ID_COLUMN, *_INDEX_COLUMNS)
+    has_index = [*columns[:1]] == [""] or [*columns[:2]] == ["index", "0"]  # As pandas writes it.
     return [
         i
         for i, name in enumerate(columns)
-        if i not in taken and name.casefold() not in ignored and (i or name)
+        if i not in taken and name.casefold() not in ignored and (i or not has_index)
     ]
 
 
