@@ -8,7 +8,7 @@ import numpy as np
 
 from fuzz.differential.sketch import Sketch
 from fuzz.differential.steps import axes, continued, scaled
-from interp.ir.dtypes import FLOAT64, INT8, UINT8, Array
+from interp.ir.dtypes import FLOAT32, FLOAT64, INT8, UINT8, Array
 
 
 def _operand(s: Sketch, *shape: int) -> str:
@@ -150,6 +150,14 @@ def pool(s: Sketch) -> str:
     return s.node(op, x, ceil_mode=int(s.one_in(4)), **window)
 
 
+def upsampling(s: Sketch) -> str:
+    x = _operand(s, s.size(2), s.size(33), s.size(9), s.size(9))
+    sizes = (s.choice((2 * size, 2 * size, s.size(17))) for size in s.shape(x)[2:])
+    return s.node(
+        "Resize", x, np.zeros(0, FLOAT32), np.zeros(0, FLOAT32), axes(*s.shape(x)[:2], *sizes)
+    )
+
+
 def reduction(s: Sketch) -> str:
     shape = s.choice((s.sizes(2), s.sizes(3), [s.size(5), 1100], [700, s.size(17)]))
     x, reduced = _operand(s, *shape), s.sample(range(len(shape)), s.choice((1, 1, 2)))
@@ -208,6 +216,7 @@ ANCHORS: dict[Callable[[Sketch], str], int] = {
     wide_conv: 14,
     conv_transpose: 18,
     pool: 16,
+    upsampling: 3,
     reduction: 16,
     attention: 8,
     spelled_attention: 8,

@@ -11,7 +11,7 @@ from fuzz.differential.cases import Node, as_written
 from interp.ir.dtypes import BOOL, FLOAT64, Array, is_float
 
 FUNCTIONS = {"Exp", "Log", "Sigmoid", "Tanh", "Erf", "Pow"}
-MOVEMENTS = {"Transpose", "Reshape", "Concat", "Gather", "Slice"}
+MOVEMENTS = {"Transpose", "Reshape", "Concat", "Gather", "Slice", "Resize"}
 EXTREMES = {"MaxPool", "ReduceMax", "ReduceMin"}
 RANKINGS = {"TopK", "ArgMax", "ArgMin"}
 

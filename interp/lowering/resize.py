@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from interp.ir.conditions import assume_at_least
 from interp.ir.dims import Dim, evaluate
 from interp.ir.dtypes import FLOAT32, INT64
 from interp.ir.graph import Node, Value
@@ -42,9 +43,15 @@ def lower_resize(
     if all(factor == 1 or (factor and op.repeats(factor)) for factor in factors):
         return _repeated(build, x, [factor or 1 for factor in factors], finish)
     y, taps = x.transposed(order), _taps(node)
-    changed = [axis for axis in order[::-1] if factors[axis] != 1]
-    # Axes that shrink go first, which leaves less work for the others.
-    for axis in sorted(changed, key=lambda a: build.nominal(shape[a] - x.shape[a]) > 0):
+
+    def grows(axis: int) -> bool:
+        """A blend takes the axes in the definition's order, so as to round alike."""
+        if op.mode == "nearest":
+            return build.nominal(shape[axis] - x.shape[axis]) > 0
+        return not assume_at_least(x.shape[axis], shape[axis])
+
+    changed = [axis for axis in reversed(range(x.rank)) if factors[axis] != 1]
+    for axis in sorted(changed, key=grows) if len(changed) > 1 else changed:
         table = _table(build, taps, axis, (shape[axis], _TAPS[op.mode]))
         y = resampled(build, y, order.index(axis), *table)
     y = y.transposed([order.index(axis) for axis in range(x.rank)])

@@ -153,6 +153,17 @@ def test_a_decision_behind_an_integer_product_leaves_the_fusions_before_it():
     assert "normalize" in native.kernels
 
 
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+@pytest.mark.parametrize("source", ["Identity(x)", "Transpose<perm=[0, 1, 3, 2]>(x)"])
+def test_a_resized_image_is_truncated_to_the_same_bytes(mode, source):
+    body = f'i = {source}; r = Resize<mode="{mode}">(i, , , sizes); y = Cast<to=2>(r)'
+    proto = text_model("float[1, 3, h, w] x", body, sizes=[1, 3, 20, 21])
+    models = [interp.load(proto, optimize=flag) for flag in (True, False)]
+    for sizes in ((17, 13), (17, 43), (43, 17), (29, 31)):
+        y, expected = (model.run({"x": 255 * ones(1, 3, *sizes)})["y"] for model in models)
+        assert_close(y, expected, rtol=0, atol=0)
+
+
 def test_powers_that_float32_holds_are_exact():
     powers = [(b, e) for b in range(-40, 300) for e in range(25) if abs(b) ** e <= 2**24]
     cases = [(b, e, b**e) for b, e in powers] + [(b**4, 0.75, b**3) for b in range(64)]

@@ -38,8 +38,8 @@ def next_up(x):
 
 
 def test_random_graphs_pass_and_most_results_are_held_exactly():
-    output = fuzz("compare", "--count", 80, "--workers", 1)
-    assert "80 of 80 graphs passed" in output
+    output = fuzz("compare", "--count", 120, "--workers", 1)
+    assert "120 of 120 graphs passed" in output
     assert int(re.search(r"(\d+)% exactly", output)[1]) > 60
 
 

@@ -102,8 +102,8 @@ class Resize(Resampling):
         tables = self.tables(x.shape, roi, scales, sizes)
         xp = array_module(x)
         y = x if self.mode == "nearest" else blendable(x)
-        # Axes that shrink go first, which leaves less work for the others.
-        for axis in sorted(tables, key=lambda axis: len(tables[axis].outside) > x.shape[axis]):
+        # Axes that shrink go first, which leaves less work for the others. Kernels keep this order.
+        for axis in sorted(tables, key=lambda a: (len(tables[a].outside) > x.shape[a], -a)):
             taps = tables[axis].taps
             if self.mode == "nearest":
                 y = y.take(xp.asarray(taps.indices[:, 0]), axis)
