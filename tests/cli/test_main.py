@@ -84,7 +84,7 @@ def test_wrong_usage_is_status_2(shell, words):
     ],
 )
 def test_failures_from_outside_are_messages(shell, monkeypatch, error, message):
-    def fail(*_):
+    def fail(*_, **__):
         raise error
 
     monkeypatch.setattr(interp.Model, "run", fail)

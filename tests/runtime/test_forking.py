@@ -54,7 +54,7 @@ for _ in range(stops):
 os._exit(0)
 """
 _IN_IMPORTS = """
-modules = ["interp.model", "interp.ops.linalg.matmul", "llvmlite.binding"]
+modules = ["interp.model", "llvmlite.binding"]
 
 class Slow:
     def find_spec(self, name, *_):
@@ -74,7 +74,7 @@ assert reached.wait(120)
 in_a_child(lambda: run(load()))
 """
 _IN_LLVM = """
-run(load())
+import interp.backends.cpu.codegen.objects
 import llvmlite.binding as llvm
 
 def hold():
@@ -126,7 +126,7 @@ def test_a_fork_at_each_stage_of_the_first_plan():
     assert _statuses_of_children(_IN_PLANNING) == ["0"] * 6
 
 
-@pytest.mark.parametrize("module", range(3), ids=["interp", "operators", "llvmlite"])
+@pytest.mark.parametrize("module", range(2), ids=["interp", "llvmlite"])
 def test_a_fork_during_an_import_on_first_use(module):
     assert _statuses_of_children(_IN_IMPORTS, module) == ["0"]
 
