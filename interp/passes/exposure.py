@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from interp.ir.dtypes import is_float
+from interp.ir.dtypes import Array, is_float
 from interp.ir.graph import Graph, Node, Value
 from interp.ops.custom import CustomOperator
 from interp.ops.elementwise.cast import Cast
@@ -21,7 +21,7 @@ _THRESHOLDS = {
     *("Floor", "Ceil", "Round", "Sign", "Mod", "BitCast", "CastLike", "OneHot", "Unique"),
     *("ThresholdedRelu", "Shrink", "Binarizer", "LabelEncoder", "OneHotEncoder"),
     *("TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor"),
-    *("PaddleRemainder", "PaddleFloorDivide", "PaddleAll", "PaddleAny", "Expose"),
+    *("elementwise_mod", "elementwise_floordiv", "reduce_all", "reduce_any", "Expose"),
 }
 _SELECTIONS = {"ArgMax", "ArgMin", "TopK", "Hardmax", "NonMaxSuppression", "QuantizeLinear"}
 _NEED_POSITIVE, _NEED_BOUNDS = {"Sqrt", "Log"}, {"Asin", "Acos", "Acosh", "Atanh"}
@@ -32,10 +32,10 @@ _BARRIERS = {
     *("DequantizedProduct", "GroupedMatMul", "DeformConv", "FusedMatMul", "FusedGemm", "FusedConv"),
     *("MatMulNBits", "MatMulBnb4", "DynamicQuantizeMatMul", "DynamicQuantizeLinear", "Extremes"),
     *("IntegerProduct", "MatMulInteger", "ConvInteger", "MatMulIntegerToFloat", "QAttention"),
+    *("PerRowQuantize", "PerRowQuantizeMatMul", "PerRowConvInteger"),
     *("RNN", "GRU", "LSTM", "DynamicQuantizeLSTM", "Attention", "DotProductAttention"),
     *("MultiHeadAttention", "GroupQueryAttention", "FlexAttention", "LinearAttention"),
-    "DotProductAttentionGradient",
-    *("QuantizeLinear", "Shape", "Size", "EyeLike", "ZerosLike"),
+    *("DotProductAttentionGradient", "QuantizeLinear", "Shape", "Size", "EyeLike", "ZerosLike"),
 }
 """Other products, and operators whose results do not follow the last bits of their inputs."""
 
@@ -43,8 +43,10 @@ _NEVER_NEGATIVE = {
     *("Abs", "Relu", "Exp", "Sqrt", "Sigmoid", "Softplus", "Softmax"),
     *("ReduceL1", "ReduceL2", "ReduceSumSquare"),
 }
-_KEEP_SIGN = {"Add", "Mul", "Div", "Cast", "ReduceSum", "ReduceMean", "PaddleAdd", "PaddleMean"}
-_MAX_DEPTH = 6
+_COPIES = {"Identity", "Cast", "CastLike", "Reshape", "Squeeze", "Unsqueeze"}
+_KEEP_SIGN_OF_FIRST = {*_COPIES, "Max", "ReduceSum", "ReduceMean", "reduce_mean"}
+_KEEP_SIGNS_OF_ALL = {"Add", "Mul", "Div", "elementwise_add"}
+_MAX_DEPTH = 8
 
 
 class Expose(Identity):
@@ -118,7 +120,7 @@ def _passes_exactness(node: Node) -> bool:
 def _has_whole_operand(node: Node) -> bool:
     """Tell whether a product's weights, or a power's exponent, are constant whole numbers."""
     for value in node.operands[:2]:
-        if (array := value.constant) is not None and array.dtype.kind in "iuf":
+        if (array := _constant(value)) is not None and array.dtype.kind in "iuf":
             # Trained weights are told by their first few, and need not be read from the disk.
             return all((np.rint(part) == part).all() for part in (array.flat[:64], array))
     return False
@@ -133,12 +135,20 @@ def _is_never_negative(value: Value, depth: int = 0) -> bool:
     name, operands = node.op.name, node.operands
     if name in _NEVER_NEGATIVE or _is_square(node):
         return True
-    terms = operands[:1] if "Reduce" in name or name == "PaddleMean" else operands
-    return name in _KEEP_SIGN and all(_is_never_negative(x, depth + 1) for x in terms)
+    terms = operands if name in _KEEP_SIGNS_OF_ALL else operands[: name in _KEEP_SIGN_OF_FIRST]
+    return bool(terms) and all(_is_never_negative(x, depth + 1) for x in terms)
 
 
 def _is_square(node: Node) -> bool:
     if node.op.name not in ("Mul", "Pow") or len(node.operands) != 2:
         return False
     a, b = node.operands
-    return a is b if node.op.name == "Mul" else b.constant is not None and (b.constant == 2).all()
+    return a is b if node.op.name == "Mul" else bool(np.all(_constant(b) == 2))
+
+
+def _constant(value: Value) -> Array | None:
+    """Return the constant that a value is, before any casts and reshapes that exporters add."""
+    for _ in range(_MAX_DEPTH):
+        if (node := value.producer) and node.op.name in _COPIES and node.operands:
+            value = node.operands[0]
+    return value.constant

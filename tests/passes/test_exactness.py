@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 
 import interp
+from interp.ops.operator import Operator
+from interp.ops.registry import all_operators
+from interp.passes import exposure
 from tests.cpu.native import Native
 from tests.cpu.sketch import text_model
 from tests.helpers import assert_close, f32, normal
@@ -84,6 +87,10 @@ def test_adding_and_taking_off_a_large_number_rounds_to_whole_numbers():
         ("s = Softmax(d); y = Hardmax(s)", False),
         ("q = MatMul(d, whole); y = Floor(q)", False),
         ("s = Mul(d, d); a = Add(s, n); y = Sqrt(a)", True),
+        (
+            "e = Cast<to=1>(two); s = Pow(d, e); c = CastLike(n, s); a = Add(s, c); y = Sqrt(a)",
+            True,
+        ),
         ("y, scale, zero = DynamicQuantizeLinear(d)", True),
         ("q = MatMul(d, w); y = Floor(q)", True),
     ],
@@ -91,8 +98,17 @@ def test_adding_and_taking_off_a_large_number_rounds_to_whole_numbers():
 def test_trained_weights_take_a_scale_unless_a_decision_could_tell(rest, is_folded):
     body = f"p = MatMul(x, w); d = Div(p, n); {rest}"
     w = normal(4, 4)
-    product, *_ = recognised(body, "float[6, 4] x", w=w, whole=np.rint(w), n=3.0).nodes
+    product, *_ = recognised(body, "float[6, 4] x", w=w, whole=np.rint(w), two=2, n=3.0).nodes
     assert (product.inputs[1].constant == (w / 3 if is_folded else w)).all()
+
+
+def test_exposure_names_only_operators_that_exist():
+    def names(kind):
+        return {getattr(kind, "name", "")}.union(*map(names, kind.__subclasses__()))
+
+    all_operators()
+    listed = [each for each in vars(exposure).values() if isinstance(each, set)]
+    assert not set().union(*listed) - names(Operator)
 
 
 def test_the_tail_of_a_spelled_out_gelu_is_zero_to_a_comparison():
