@@ -139,6 +139,13 @@ def test_near_misses(others, body, wrt):
     assert "attention_gradient" not in _check(model, _feeds(model, 6, 7), 1e-4)
 
 
+@pytest.mark.parametrize(("queries", "keys"), [(1, 300), (60, 5), (0, 4), (4, 0)])
+def test_few_queries_or_keys(queries, keys):
+    """With rows of whole vectors, few queries add to the gradients of the keys in place."""
+    model = _gradient(HEADS.replace("19]", "16]").replace("5]", "32]"), "y = Attention(q, k, v)")
+    _check(model, _feeds(model, queries, keys), 1e-4)
+
+
 def test_float16():
     body = f"{PRODUCT} h = Cast<to=10>(c); x = Mul(p, h); {FINISH}"
     model = _gradient(OPERANDS.replace("float", "float16"), body)

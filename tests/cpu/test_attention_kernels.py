@@ -5,8 +5,9 @@ from functools import partial
 import numpy as np
 import pytest
 
-from tests.cpu.native import check
+from tests.cpu.native import Native, check
 from tests.cpu.sketch import Sketch, quarters, seeded, text_model
+from tests.cpu.threaded import run_threaded
 from tests.helpers import f32, node_model, normal
 
 LOWEST = np.finfo(np.float32).min
@@ -58,6 +59,21 @@ def test_shared_heads_and_rows_that_are_all_masked(queries, keys):
     (y,), kernels = check(*node_model("Attention", [q, k, v, mask], symbolic=True), atol=1e-5)
     assert "attention" in kernels
     assert not y[:, :, 0].any()
+
+
+@pytest.mark.parametrize("is_causal", [0, 1])
+@pytest.mark.parametrize(("queries", "kernel"), [(1, "singlequery"), (300, "attention")])
+def test_the_same_bits_on_any_number_of_threads(queries, kernel, is_causal):
+    """Attention is the only step, so it is what runs threaded. A NaN makes it repair some rows."""
+    q, k, v = normal(1, 3, queries, 16), normal(1, 3, 700, 16), normal(1, 3, 700, 16, seed=1)
+    v[0, 1, 200, 3] = np.nan
+    proto, feeds = node_model("Attention", [q, k, v], is_causal=is_causal)
+    alone = Native(proto)
+    (expected,) = alone(feeds)
+    assert alone.kernels == [kernel]
+    for threads in (2, 5):
+        (y,) = run_threaded(Native(proto, threads=threads), feeds)
+        assert y.tobytes() == expected.tobytes()
 
 
 def _bands(queries, keys):

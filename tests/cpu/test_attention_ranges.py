@@ -79,6 +79,16 @@ def test_vast_values_do_not_overflow_before_they_are_averaged(queries):
     np.testing.assert_allclose(y[0, :2, :, :2] / f32([3e38, 1e-35]), 1, rtol=1e-5)
 
 
+@pytest.mark.parametrize("queries", [1, 20])
+@pytest.mark.parametrize("place", [0, 299])
+def test_a_subnormal_weight_counts(place, queries):
+    q, k = np.ones((1, 1, queries, 1), np.float32), np.zeros((1, 1, 300, 1), np.float32)
+    k[..., 150, :], v = 90, np.zeros((1, 1, 300, 2), np.float32)
+    v[..., place, :] = 1e38, np.inf
+    (y,), _ = check(*node_model("Attention", [q, k, v]), rtol=1e-4)
+    assert_close(y[0, 0, 0], f32([1e38 * np.exp(-90), np.inf]))
+
+
 @pytest.mark.parametrize("queries", [1, 5])
 @pytest.mark.parametrize("slope", [0, 3])
 def test_a_million_keys_do_not_drift(queries, slope):

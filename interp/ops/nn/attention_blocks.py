@@ -14,6 +14,7 @@ from interp.ops.nn.attention_scores import AttentionScores, Masks
 from interp.ops.nn.softmax import Softmax
 
 _BLOCK_SCORES = 1 << 20
+_DEVICE_BLOCK_SCORES = 1 << 26
 _MIN_BLOCK_QUERIES = 32
 """Products of fewer rows wait for memory. The scores of so many are no larger than the keys."""
 
@@ -36,7 +37,8 @@ def query_blocks(
 ) -> Iterator[QueryBlock]:
     """The blocks that cover all queries, less those that read no key."""
     count, matrices = k.shape[-2], math.prod(np.broadcast_shapes(q.shape[:-2], k.shape[:-2]))
-    height = max(_BLOCK_SCORES // max(matrices * count, 1), _MIN_BLOCK_QUERIES)
+    most = _BLOCK_SCORES if array_module(q) is np else _DEVICE_BLOCK_SCORES
+    height = max(most // max(matrices * count, 1), _MIN_BLOCK_QUERIES)
     for top in range(0, q.shape[-2] if matrices else 0, height):
         check_deadline()
         queries, keys, is_read = slice(top, top + height), slice(0, count), None

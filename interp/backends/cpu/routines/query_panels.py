@@ -20,6 +20,7 @@ from interp.backends.cpu.routines.scores import (
     Scoring,
     is_finite,
     raised,
+    rescaling,
     weight,
 )
 from interp.backends.cpu.target import TILE_ROWS
@@ -138,7 +139,7 @@ class Weighing(Routine):
             total += where(starts < ends, share, 0) if scoring.has_ranges else share
         code.store(total, totals)
         code.store(peak, peaks)
-        code.store(scoring.usable(weight(old_peak, peak)), shrinkage)
+        code.store(scoring.usable(rescaling(old_peak, peak)), shrinkage)
 
     def _weigh(self, code: Code, scores: Num, keys: Num, peak: Num) -> Num:
         """Returns the total. Several keys at a time hide the latency of the polynomial."""

@@ -21,7 +21,9 @@ FIRST_PEAK = float(np.finfo(FLOAT32).min)
 _HIDDEN = 1e30
 """A key whose mask is this far below its row's highest has no weight, if scores are moderate."""
 MODERATE_SCORE = 2.0**90
-OVERFLOW_UNIT = 2.0**-34
+_LIFT = 24
+"""Weights are 2 to this power times as large, which keeps the least of them from being flushed."""
+OVERFLOW_UNIT = 2.0**-58
 """Sums that overflow before they are divided by the total are taken again, times this."""
 
 
@@ -89,7 +91,12 @@ class Scorer:
 
 
 def weight(score: Num, peak: Num) -> Num:
-    return exp2_of_negative((score - peak) * LOG2_E)
+    return exp2_of_negative((score - peak) * LOG2_E, _LIFT)
+
+
+def rescaling(old_peak: Num, peak: Num) -> Num:
+    """Return what the weights so far are multiplied by when the peak rises."""
+    return weight(old_peak, peak) * 2.0**-_LIFT
 
 
 def raised(peak: Num, highest: Num) -> Num:

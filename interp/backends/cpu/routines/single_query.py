@@ -16,6 +16,7 @@ from interp.backends.cpu.routines.scores import (
     is_finite,
     key_range,
     raised,
+    rescaling,
     weight,
 )
 from interp.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, DType
@@ -52,7 +53,8 @@ class SingleQuery(BlockRoutine):
                     results = [each * factor for each in sums]
                     for part, result in zip(parts, results, strict=True):
                         old = part.load(y, FLOAT32)
-                        part.store(where(is_finite(old) & (attempt > 0), old, result), y)
+                        stays = (is_finite(old) | ~result.equals(result)) & (attempt > 0)
+                        part.store(where(stays, old, result), y)
                     are_finite = reduce(operator.and_, map(is_finite, results)).astype(INT32)
                     is_suspect.value = across_lanes(are_finite, operator.and_).equals(0)
 
@@ -78,14 +80,14 @@ class SingleQuery(BlockRoutine):
                 scores = span.masked(scorer.score(products, mask[span], visible[span]), -math.inf)
                 old_peak = peak.value
                 peak.value = raised(old_peak, across_lanes(old_peak.at_least(scores), Num.at_least))
-                shrinkage = scoring.usable(weight(old_peak, peak.value))
+                shrinkage = scoring.usable(rescaling(old_peak, peak.value))
                 weights = weight(scores, peak.value)
                 total.value = total.value.times_plus(shrinkage, weights)
                 for each in sums:
                     each.value *= shrinkage
                 _mix(span, scoring.usable(weights) * unit, value_parts, v, value_stride, sums)
             with code.when(is_long):
-                shrinkage = scoring.usable(weight(block_peak, peak.value)).astype(FLOAT64)
+                shrinkage = scoring.usable(rescaling(block_peak, peak.value)).astype(FLOAT64)
                 for whole, part in zip(running, (total, *sums), strict=True):
                     whole.value = whole.value.times_plus(shrinkage, part.value.astype(FLOAT64))
                     part.value = where(start + _BLOCK_KEYS < last, 0, whole.value.astype(FLOAT32))
