@@ -95,7 +95,7 @@ def _result(node: Node, operands: Sequence[Bounds], *, unrounded: bool) -> Bound
     if op in sums.PRODUCTS:
         return _affine(node, operands)
     if op in sums.SUMS:
-        return sums.summed(node, operands)
+        return sums.summed(node, operands, is_fused=unrounded)
     if op in pointwise.FUNCTIONS:
         return pointwise.function(node, operands)
     if op in pointwise.MOVEMENTS:

@@ -28,8 +28,11 @@ def sum_error(terms: int, dtype: DType) -> float:
     return (min(terms, _LONGEST_RUN) + 8) * ulp(dtype) * (1 if dtype == FLOAT64 else 0.5)
 
 
-def summed(node: Node, operands: Sequence[Bounds]) -> Bounds:
-    """Bound the unrounded result of an operator that is linear in each of its float operands."""
+def summed(node: Node, operands: Sequence[Bounds], *, is_fused: bool = False) -> Bounds:
+    """Bound the unrounded result of an operator that is linear in each of its float operands.
+
+    A fused norm may correct a mean that rounded by a second sum, of the deviations from it.
+    """
     count = 2 if node.op in PRODUCTS else 1
     factors, wide = operands[:count], computed_in(operands[0].dtype)
     steering = [x.low.astype(x.dtype) for x in operands[count:]]
@@ -53,6 +56,8 @@ def summed(node: Node, operands: Sequence[Bounds]) -> Bounds:
         size = larger
     total, is_unsure = size * terms if node.op in MEANS else size, reached(lambda x: ~x.pinned)
     is_exact = (size == 0) | (~is_unsure & (total < _exact_up_to(factors, wide)))
+    if is_fused and node.op in MEANS:
+        is_exact &= center.astype(wide) == center
     error = spread + size * sum_error(terms, wide) + terms * tiniest(wide)
     error = np.where(is_exact | ~np.isfinite(center), 0, error)
     may_overflow = ~(total < greatest(wide) / 2)
