@@ -20,9 +20,9 @@ from interp.ir.dtypes import BOOL, FLOAT32
 
 _LEAST_SHARE = 1 / 8
 """The part of its even share of the patch's energy that a window must hold."""
-_SPIKE, _SPIKE_MARGIN = 1 / 4, 2.0**9
-"""One lane of one pixel with that part of the energy raises the floors by this factor, since an
-output that gives it a small weight is far smaller than its noise suggests."""
+_SPIKE, _LEAST_REST = 1 / 8, 1 / 64
+"""A lane of a pixel with that part of the energy is a spike. The rest must hold this part, or an
+output that gives the spikes small weights would be far smaller than its noise suggests."""
 _LEAST_ENERGY = 2.0**-80
 """A smaller sum of squares may have lost terms to underflow."""
 _GRID = 2.0**8
@@ -58,7 +58,7 @@ class PatchRoutine(Routine):
         return self.down.inputs * self.across.inputs
 
     def magnitude(self, record: Num) -> Num:
-        """Return the address of the patch's magnitude: as a rule, the root of its energy."""
+        """Return the address of the patch's magnitude: the root of its energy."""
         return record + 8 * self.inputs
 
 
@@ -86,10 +86,9 @@ class ScreenInputs(PatchRoutine):
             for y, window in enumerate(self.down.window_sums(list(column))):
                 is_spare = (rows <= y) | (columns <= x)
                 is_safe &= is_spare | (across_lanes(window, operator.add) >= least)
-        peak = _tree(Num.at_least, [energy for line in lines for energy in line])
-        root = total.intrinsic("sqrt")
-        magnitude = where(_any([peak > total * _SPIKE]), root * _SPIKE_MARGIN, root)
-        code.store(where(is_safe, magnitude, math.nan), self.magnitude(record))
+        rest = _sum(where(each < total * _SPIKE, each, 0) for line in lines for each in line)
+        is_safe &= across_lanes(rest, operator.add) >= total * _LEAST_REST
+        code.store(where(is_safe, total.intrinsic("sqrt"), math.nan), self.magnitude(record))
 
     def _energies(
         self, code: Code, record: Num, pixels: range, channels: Num, gains: Num
