@@ -31,6 +31,12 @@ MODELS = {
             c, s, z = DynamicQuantizeLinear(x)  y = DequantizeLinear(c, s, z) }""",
         "c16c6b50cb616536",
     ),
+    "loop": (
+        """g (float[1,2] x) => (float[1,2] y) { n = Constant<value_int=2>()
+            y = Loop<body = b (int64[1] i, bool go, float[] v) => (bool on, float[] w) {
+                on = Identity(go)  w = Add(v, v) }>(n, , x) }""",
+        "ae104f868442f8c4",
+    ),
     "pixels": ("g (float[n,1,2,2] x) => (float[n,4] y) { y = Flatten(x) }", "8365beb6f51d32e7"),
 }
 """Each with the digest that that version gave it."""
@@ -71,7 +77,7 @@ def leave_job(name, source_digest, rows, ids=None, resize=()):
     note |= {"id": None, "inputs": {}, "precision": "float32", "mean": [], "std": []}
     note |= {"resize": resize, "bgr": False, "part_size": PART}
     Path("out/_job.json").write_text(json.dumps(note, indent=1))
-    model, size = load(name), 1 if name == "one by one" else PART
+    model, size = load(name), 1 if name in ("one by one", "loop") else PART
     ys = [y for i in range(0, len(rows), size) for y in model.run({"x": rows[i : i + size]})["y"]]
     for part in range(len(rows) // PART):
         span = slice(part * PART, (part + 1) * PART)
@@ -127,6 +133,12 @@ def test_parts_that_neighbours_may_have_changed_are_computed_again_also_in_two_g
     kept, [note] = resume(name, "t.parquet")
     assert kept == 2
     assert note.startswith("2 finished parts are computed again: an earlier interp may have let")
+
+
+def test_a_model_whose_loop_is_now_read_otherwise_is_still_the_same_model():
+    write_table("t.parquet", ROWS)
+    leave_job("loop", of_tables("t.parquet"), ROWS[:4])
+    assert resume("loop", "t.parquet")[0] == 0
 
 
 def test_another_job_is_still_refused_and_its_folder_untouched():

@@ -114,6 +114,18 @@ def test_a_model_that_declares_other_sizes_is_another_model():
         interp.run_batch(load(NEGATE.replace("[n,1] x", "[n,1,1] x")), "in", "out")
 
 
+def test_a_saved_custom_operator_counts_by_what_it_computes():
+    for factor in (2, 3):
+        scale = interp.custom_op("test::Saved")(lambda x, k=factor: x * k)
+        scale.backward(lambda x, y, dy: dy)
+        proto = parse_model(NEGATE.replace("Neg", "test.Saved"))
+        proto.opset_import.add(domain="test", version=1)
+        interp.load(proto).save(f"{factor}.onnx")
+    interp.run_batch(interp.load("2.onnx"), "in", "out")
+    with pytest.raises(interp.Error, match="another model"):
+        interp.run_batch(interp.load("3.onnx"), "in", "out")
+
+
 def test_changed_external_weights_stop_a_job_and_refuse_its_resumption(tmp_path, monkeypatch):
     def change_weights(report):
         if report.done:

@@ -16,8 +16,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from interp.ir.errors import InputError
+from interp.ir.graph import Graph, with_subgraphs
 from interp.ir.types import TensorType
+from interp.ops.control.iteration import Iterating
 from interp.tools.batch.destination import Destination
+from interp.tools.batch.digest import LOOP_RANKS, digest_of
 from interp.tools.batch.job import Chunk, Job
 from interp.tools.batch.provenance import Provenance
 from interp.tools.batch.source import Record, Source
@@ -31,7 +34,7 @@ _MIXED = "an earlier interp may have let rows of one batch change each other's r
 _MISREAD = "an earlier interp read the rows differently"
 _UNCHECKED = "an earlier interp did not record the code of the custom operators"
 _CHANGED = "files that the rows point to may have changed"
-_NEW_KEYS = ("types",)
+_OTHER_LOOPS = "an earlier interp ran the model's loops differently"
 _WHITE = {"I": 65535, "F": 1}
 """By the first letter of Pillow's mode."""
 
@@ -47,21 +50,30 @@ def adopt(
     `earlier_source` opens the source with the files that that version saw.
     """
     note = results.note()
-    if note is None or all(key in note for key in _NEW_KEYS):
+    if note is None or "adopted" in note:
         return
     source = earlier = job.source
     if note.get("source") != source.digest:
         with suppress(InputError, OSError):
             earlier = earlier_source()
-    then = {key: identity[key] for key in identity if key not in _NEW_KEYS}
-    results.require_same(note, then | {"source": earlier.digest})
+    graph = job.model.source.graph
+    then = {"model": digest_of(graph, as_earlier=True), "source": earlier.digest}
+    results.require_same(note, {**identity, **then})
     job.part_size, begun, unmoved = note["part_size"], results.begun(), _unmoved(earlier, source)
+    against_all = _UNCHECKED if job.code else _OTHER_LOOPS if _has_changed_loops(graph) else None
     verdicts: dict[int, Provenance | str] = {}
     for part in sorted(results.finished()):
         rows = job.rows_of(part)
-        is_moved = not rows or rows.stop > unmoved
-        verdicts[part] = _MISREAD if is_moved else _verdict(job, rows, results.path(part), begun)
+        against = against_all or (_MISREAD if not rows or rows.stop > unmoved else None)
+        verdicts[part] = against or _verdict(job, rows, results.path(part), begun)
     results.write_note({**identity, "part_size": job.part_size, "adopted": verdicts})
+
+
+def _has_changed_loops(graph: Graph) -> bool:
+    """Return whether a loop's counter has a rank, or a loop draws numbers, which were repeated."""
+    ops = (node.op for each in with_subgraphs(graph) for node in each.nodes)
+    loops = (op for op in ops if isinstance(op, Iterating))
+    return any(op.is_random or LOOP_RANKS & op.set_attributes().keys() for op in loops)
 
 
 def _unmoved(earlier: Source, source: Source) -> int:
@@ -78,7 +90,10 @@ def _unmoved(earlier: Source, source: Source) -> int:
 
 
 def _unmoved_lines(table: CsvTable) -> int:
-    """Numbers were a header only beside pandas' index. Empty lines and leading spaces were lost."""
+    """Return how many of the first lines were read alike.
+
+    Numbers were a header only beside pandas' index, and empty lines and leading spaces were lost.
+    """
     names = [*table.columns] if table.sheet.has_header else [*table.wanted.types]
     if any(map(str.isdecimal, names)) and names != ["", *map(str, range(len(names) - 1))]:
         return 0
@@ -92,8 +107,6 @@ def _unmoved_lines(table: CsvTable) -> int:
 
 def _verdict(job: Job, rows: range, path: Path, begun: int) -> Provenance | str:
     """Return the provenance of a part that holds, or else why it may not."""
-    if job.code:
-        return _UNCHECKED
     records = job.records(rows)
     chunk = job.decode(rows.start, records)
     if _may_be_mixed(job, chunk):

@@ -22,7 +22,6 @@ _NOTE, _LOCK = "_job.json", ".lock"
 _PART = re.compile(r"part-(\d{8})\.parquet")
 _DIFFERENCES = {
     "model": "another model",
-    "types": "another model: it declares other types",
     "source": "other data: the source has changed",
 }
 _ADVICE = "Name another folder, or start again with --overwrite."
@@ -71,17 +70,21 @@ class Destination:
                     path.unlink()
 
     def note(self) -> dict[str, Any] | None:
-        """Return what the job is that has left parts here, or None if there are none."""
+        """Return what the job is that has left parts here, or None if there are none.
+
+        "adopted" holds the verdicts on an earlier version's parts. That version's notes lack it.
+        """
         if not self._parts():
             return None
         try:
             note: dict[str, Any] = json.loads((self.folder / _NOTE).read_bytes())
             if not (isinstance(part_size := note["part_size"], int) and part_size > 0):
                 raise ValueError(part_size)
-            note["adopted"] = {
-                int(number): verdict if isinstance(verdict, str) else Provenance(*verdict)
-                for number, verdict in note.get("adopted", {}).items()
-            }
+            if "adopted" in note:
+                note["adopted"] = {
+                    int(number): verdict if isinstance(verdict, str) else Provenance(*verdict)
+                    for number, verdict in note["adopted"].items()
+                }
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise Error(f"{self.folder}: its {_NOTE} is damaged. {_ADVICE}") from error
         return note

@@ -18,7 +18,7 @@ from interp.ir.extras import require_extra
 from interp.ir.types import OptionalType, TensorType
 from interp.model import Model
 from interp.names import as_names, suggestion
-from interp.tools.batch.digest import digest_of, digest_of_types
+from interp.tools.batch.digest import digest_of
 from interp.tools.batch.provenance import Provenance
 from interp.tools.reading.arguments import Given, Reader
 from interp.tools.reading.feeds import needed_inputs
@@ -110,7 +110,6 @@ def run_batch(
     with model.source.files.reading():
         identity = {
             "model": digest_of(model.source.graph),
-            "types": digest_of_types(model.source.graph),
             "source": rows.digest,
             "outputs": names,
             "columns": chosen,
