@@ -177,6 +177,13 @@ def test_a_case_is_no_file(shell):
     assert "a case is a folder" in shell.error("compare", "absent.onnx", "--case", "case.zip")
 
 
+@pytest.mark.parametrize("name", ["out.csv", "out.xlsx", "out.jsonl"])
+def test_a_batchs_results_are_no_file(shell, name):
+    np.save("x.npy", X)
+    assert "a folder of Parquet" in shell.error("batch", shell.model(PAIR), "x.npy", "-o", name)
+    assert shell.files() == ["m.onnx", "x.npy"]
+
+
 def test_python_refuses_other_formats_too(shell):
     model = interp.load(shell.model(PAIR), optimize=False)
     profile = interp.profile(model, {"x": X}, runs=1)

@@ -14,7 +14,7 @@ import pyarrow as pa
 from interp.ir.errors import Error
 from interp.tools.batch.parts import Tally, read_tally
 from interp.tools.batch.provenance import Provenance
-from interp.tools.reading.files import FORMATS
+from interp.tools.reading.files import FILE_SUFFIXES
 from interp.tools.writing.files import DRAFT_PREFIX, replacing
 
 # Readers of Parquet folders pass over names that start with "_" or ".".
@@ -35,7 +35,7 @@ class Destination:
         """Nothing is ever written among other people's files."""
         with self._writing():
             if not self.folder.exists():
-                if self.folder.suffix.lower() in FORMATS:
+                if self.folder.suffix.lower() in FILE_SUFFIXES:
                     raise Error(f"{self.folder}: names a file, but results are a folder of Parquet")
                 return
             if not self.folder.is_dir():

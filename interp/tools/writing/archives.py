@@ -32,7 +32,7 @@ def write_npy(file: BinaryIO, values: Mapping[str, Data]) -> None:
 
 def write_json(file: BinaryIO, values: Mapping[str, Data]) -> None:
     """Write an object of values by name, as `-i` reads it."""
-    document = {}
+    document: dict[str, object] = {}
     for name, data in values.items():
         is_cut = isinstance(data, LoDArray)
         document |= {name: data.data, name + LOD_SUFFIX: data.lod} if is_cut else {name: data}
