@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import interp
 from interp.ir.deadline import RunTimeoutError, watching
+from interp.tools.conformance.expected import built_in_failures
 from tests.helpers import assert_close, f32, i64, node_model, ort_node, run_node
 
 
@@ -89,6 +90,7 @@ def test_the_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "re2", None)
     with pytest.raises(interp.UnsupportedError, match=r"pip install '\.\[regex\]'"):
         run_node("RegexFullMatch", SAMPLES, pattern="never compiled before")
+    assert "[regex]" in built_in_failures("cpu", optimize=True)["test_regex_full_match*"]
 
 
 @pytest.mark.parametrize("length", [60, 3_000_000])

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 
 from interp.backends import require_device
@@ -28,6 +29,7 @@ _SINCE_ONNX_1_24 = {
     ),
 }
 BUILT_IN = _ALWAYS | (_IN_ONNX_1_23 if version("onnx").startswith("1.23.") else _SINCE_ONNX_1_24)
+_WITHOUT_RE2 = {"test_regex_full_match*": "it needs an extra: pip install '.[regex]'"}
 
 ATTEMPTS = 8
 """How often in a row an expected failure must pass to count: a random draw can match by luck."""
@@ -36,7 +38,8 @@ ATTEMPTS = 8
 def built_in_failures(device: str, *, optimize: bool) -> dict[str, str]:
     """Whether a device that is named exists is for the engine to say."""
     is_widened = optimize and (require_device(device) if device == "auto" else device) == "cpu"
-    return BUILT_IN if is_widened else BUILT_IN | _ROUNDING_EACH_STEP
+    reasons = BUILT_IN if is_widened else BUILT_IN | _ROUNDING_EACH_STEP
+    return reasons if find_spec("re2") else reasons | _WITHOUT_RE2
 
 
 def expected_failures(files: Iterable[Path], built_in: Mapping[str, str]) -> dict[str, str]:
