@@ -28,9 +28,10 @@ def main() -> None:
 @click.option("--folder", type=Path, default="build/fuzz", help="Holds the shrunk cases.")
 def compare(count: int, seed: int, workers: int, device: str, shrink: int, folder: Path) -> None:
     """Hold the optimised runs of random graphs to the graphs as written."""
-    from fuzz.differential.rounds import faults_in, report_shrunk
+    from fuzz.differential.rounds import faults_in, report_shrunk, require_device
 
     os.environ["INTERP_GUARD"] = "1"
+    require_device(device)
     faults = faults_in(range(seed, seed + count), workers, device)
     for each in sorted(faults)[:shrink]:
         report_shrunk(each, faults[each], device, folder / f"graph-{each}")

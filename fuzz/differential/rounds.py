@@ -7,8 +7,9 @@ from pathlib import Path
 from statistics import fmean
 
 import click
+import numpy as np
 
-from fuzz.differential.cases import Case
+from fuzz.differential.cases import Case, Node
 from fuzz.differential.generation import random_case
 from fuzz.differential.shrinking import shrunk
 from fuzz.differential.trial import Verdict, judge, judge_seed
@@ -17,6 +18,15 @@ from fuzz.workers import Death, Worker, answers
 _HANG_SECONDS = 300.0
 """Of processor time, in which a worker may have to compile its kernels."""
 _SHRINKING_SECONDS = 30.0
+
+
+def require_device(device: str) -> None:
+    """Refuse a device that cannot be opened. A worker tries, since CUDA does not survive a fork."""
+    case = Case("", (Node("Neg", ("x",), ("y",)),), {"x": np.ones(1, np.float32)}, {}, ("y",))
+    with Worker(partial(judge, device=device), _HANG_SECONDS) as worker:
+        worker.ask(case)
+        if (verdict := _verdict(worker.answer())).fault:
+            raise click.ClickException(f"{verdict.fault}: {verdict.detail}")
 
 
 def faults_in(seeds: range, workers: int, device: str) -> dict[int, str]:

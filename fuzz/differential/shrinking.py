@@ -27,12 +27,13 @@ def shrunk(case: Case, fails: Callable[[Case], bool], seconds: float) -> Case:
 
 
 def _values(case: Case) -> dict[str, Array]:
-    """Return what each node gives as written, or nothing if an edit made the graph invalid."""
+    """Return each node's results, or nothing if an edit made the graph invalid or empty."""
     names = [name for node in case.nodes for name in node.outputs]
     try:
-        return interp.load(case.model(), optimize=False).run(case.feeds, names) if names else {}
+        values = interp.load(case.model(), optimize=False).run(case.feeds, names)
     except interp.Error:
         return {}
+    return values if all(x.size for x in values.values()) else {}
 
 
 def _fewer_nodes(case: Case) -> Iterator[Case]:

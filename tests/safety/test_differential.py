@@ -3,6 +3,7 @@
 import ctypes
 import re
 
+import click
 import numpy as np
 import onnx
 import pytest
@@ -41,6 +42,11 @@ def test_random_graphs_pass_and_most_results_are_held_exactly():
     output = fuzz("compare", "--count", 120, "--workers", 1)
     assert "120 of 120 graphs passed" in output
     assert int(re.search(r"(\d+)% exactly", output)[1]) > 60
+
+
+def test_a_device_that_is_missing_is_refused_at_once():
+    with pytest.raises(click.ClickException, match="abacus"):
+        rounds.require_device("abacus")
 
 
 def test_a_seed_always_gives_the_same_case():
