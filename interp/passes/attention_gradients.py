@@ -133,9 +133,8 @@ def _spelled_out(softmax: Node, readers: _Readers) -> Iterator["_Found"]:
     products = _next_products(softmax, readers)
     for node in products if len(products) > 1 else ():
         for match in matches(forward.ATTENTION, node.outputs[0]):
-            # The backward pass reads the factors of the product, so their scales stay outside.
-            operands = [match[forward.Q].value, match[forward.K].value]
-            is_bare = operands == match.node(forward.PRODUCT).operands
+            # The backward pass reads the factors of the product, so a scale of the keys stays.
+            is_bare = match[forward.K].value is match[forward.COLUMNS].value
             if is_bare and match.node(forward.WEIGHTS) is softmax and match[forward.V].rank > 1:
                 found = _Found(match, products)
                 if found.gradients:

@@ -79,6 +79,16 @@ def test_vast_values_do_not_overflow_before_they_are_averaged(queries):
     np.testing.assert_allclose(y[0, :2, :, :2] / f32([3e38, 1e-35]), 1, rtol=1e-5)
 
 
+def test_scales_before_the_product_keep_it_from_overflowing():
+    body = """t = Transpose<perm=[0, 2, 1]>(x); a = Mul(x, c); e = Mul(t, c); p = MatMul(a, e);
+        w = Softmax(p); y = MatMul(w, x)"""
+    x = normal(1, 9, 4)
+    x[0, 3, 1] = 4e19
+    (y,), kernels = check(text_model("float[1, 9, 4] x", body, c=0.25), {"x": x}, atol=1e-5)
+    assert "attention" in kernels
+    assert np.isfinite(y).all()
+
+
 @pytest.mark.parametrize("queries", [1, 20])
 @pytest.mark.parametrize("place", [0, 299])
 def test_a_subnormal_weight_counts(place, queries):

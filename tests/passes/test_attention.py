@@ -27,9 +27,6 @@ def rewritten(body, outputs="y", shapes=(), **constants):
         PLAIN,
         MASKED,
         f"{KEYS} s = MatMul(q, t); {FINISH}",
-        f"{KEYS} a = Div(q, c); s = MatMul(a, t); {FINISH}",
-        f"{KEYS} a = Mul(q, c); e = Mul(c, t); p = MatMul(a, e); s = Add(p, mask); {FINISH}",
-        f"e = Mul(k, c); t = Transpose<perm=[0, 1, 3, 2]>(e); s = MatMul(q, t); {FINISH}",
         PLAIN.replace("Softmax", "Softmax<axis=3>"),
         f"{PRODUCT} m = ReduceMax(p, last); d = Sub(p, m); e = Exp(d); z = ReduceSum(e, last);"
         "w = Div(e, z); y = MatMul(w, v)",
@@ -37,6 +34,27 @@ def rewritten(body, outputs="y", shapes=(), **constants):
 )
 def test_spellings(body):
     assert operators(rewritten(body, last=i64([-1]))) == "DotProductAttention"
+
+
+@pytest.mark.parametrize(
+    ("body", "before"),
+    [
+        (f"{KEYS} a = Div(q, c); s = MatMul(a, t); {FINISH}", "Div"),
+        (f"{KEYS} a = Mul(q, c); e = Mul(c, t); s = MatMul(a, e); {FINISH}", "Mul Mul"),
+        (f"e = Mul(k, c); t = Transpose<perm=[0, 1, 3, 2]>(e); s = MatMul(q, t); {FINISH}", "Mul"),
+    ],
+)
+def test_scales_before_the_product_go_to_the_queries(body, before):
+    """There they still keep the product from overflowing."""
+    graph = rewritten(body)
+    assert operators(graph) == f"{before} DotProductAttention"
+    assert graph.nodes[-1].op.scale == 1
+    assert graph.nodes[-1].inputs[1] in graph.inputs
+
+
+def test_a_scale_that_enlarges_the_keys_stays_with_them():
+    graph = rewritten(f"{KEYS} e = Div(t, c); s = MatMul(q, e); {FINISH}")
+    assert operators(graph) == "Transpose Div Transpose DotProductAttention"
 
 
 def test_keys_that_come_as_columns_are_transposed():
@@ -66,9 +84,9 @@ def test_a_degenerate_scale_stays_outside(body, factor):
     assert rewritten(body, c=factor).nodes[-1].op.scale == 1
 
 
-def test_scaled_queries_that_are_read_elsewhere_stay_outside():
-    graph = rewritten(f"{KEYS} a = Mul(q, c); s = MatMul(a, t); {FINISH}", "y a")
-    assert operators(graph) == "Mul DotProductAttention"
+def test_scaled_keys_that_are_read_elsewhere_stay_outside():
+    body = f"e = Mul(k, c); t = Transpose<perm=[0, 1, 3, 2]>(e); s = MatMul(q, t); {FINISH}"
+    assert operators(rewritten(body, "y e")) == "Mul DotProductAttention"
 
 
 @pytest.mark.parametrize("body", [MASKED, GUARDED])

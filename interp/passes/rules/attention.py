@@ -15,6 +15,8 @@ from interp.passes.patterns import Either, Match, Number, Op, Pattern, Single, V
 from interp.passes.rewrite import FLOATS, Declined, rule
 from interp.passes.rules.forms import broadcasts_to, transposed
 
+_LEAST_KEY_SCALE = 2.0**-5
+
 
 class _Scaled(Either):
     """`x`, which may be multiplied or divided by a number."""
@@ -30,10 +32,10 @@ class _Scaled(Either):
 
 Q, K, V = Var(), Var(), Var()
 RUN_FACTOR, RUN_DIVISOR = Single(), Single()
-QUERIES, KEYS = _Scaled(Q), _Scaled(K)
+KEYS = _Scaled(K)
 MOVED_KEYS = Op(Transpose, KEYS)
 COLUMNS = _Scaled(MOVED_KEYS | K)
-PRODUCT = QUERIES @ COLUMNS
+PRODUCT = Q @ COLUMNS
 SCALED = _Scaled(PRODUCT)
 SCORES = Either(SCALED, PRODUCT * RUN_FACTOR, PRODUCT / RUN_DIVISOR)
 
@@ -66,22 +68,27 @@ def attention(match: Match) -> Tensor | Declined:
 
 
 def fused(match: Match) -> Fused | Declined:
-    """Scores of 16 bits are rounded as written: a mask may swamp them, or make them overflow."""
+    """Scores of 16 bits are rounded as written: a mask may swamp them, or make them overflow.
+
+    A scale of the keys moves to the queries, which spares a pass over a cache. It cannot wait
+    until after the product, which it may be there to keep from overflowing.
+    """
     q, k, v = match[Q], match[K], match[V]
-    is_narrow = is_narrow_float(q.dtype)
-    if is_narrow and any(part.scale(match) != 1 for part in (QUERIES, KEYS, COLUMNS)):
-        return Declined("scaled queries and keys are rounded to 16 bits")
-    scale = math.prod(part.scale(match) for part in (QUERIES, KEYS, COLUMNS, SCALED))
+    scale, key_scale = SCALED.scale(match), KEYS.scale(match) * COLUMNS.scale(match)
+    if not all(_LEAST_KEY_SCALE <= abs(part.scale(match)) <= 1 for part in (KEYS, COLUMNS)):
+        return Declined("the scale of the keys could make the queries overflow or underflow")
     _, greatest = finite_range(q.dtype)
     if not 1 / greatest < abs(scale) < greatest:
         return Declined("the scale is zero or not finite")
     if objection := _objection_to_shapes(match):
         return Declined(objection)
-    q = times_run_scale(match, q)
+    q = times_run_scale(match, q if key_scale == 1 else q * q.like(key_scale))
     order = match.op(MOVED_KEYS).order(k.rank) if MOVED_KEYS in match else range(k.rank)
     k = transposed(k, [*order[:-2], order[-1], order[-2]])
     op = DotProductAttention(scale=scale, zero_nan_rows=GUARDED in match)
-    return Fused(op.replace(score_dtype=q.dtype) if is_narrow else op, q, k, v, _masks(match))
+    return Fused(
+        op.replace(score_dtype=q.dtype) if is_narrow_float(q.dtype) else op, q, k, v, _masks(match)
+    )
 
 
 def times_run_scale(match: Match, x: Tensor) -> Tensor:
@@ -98,7 +105,7 @@ def _objection_to_shapes(match: Match) -> str | None:
         return "an operand is a vector"
     if match.op(WEIGHTS).axis not in (-1, scores.rank - 1):
         return "the softmax is not over the keys"
-    if (match[QUERIES].rank, match[COLUMNS].rank) != (match[Q].rank, match[K].rank) or not all(
+    if match[COLUMNS].rank != match[K].rank or not all(
         broadcasts_to(each.shape, scores.shape) for each in (match[WEIGHTS], *masks)
     ):
         return "a scale or a mask enlarges the scores"
