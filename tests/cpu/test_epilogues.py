@@ -32,6 +32,13 @@ def _dequantized(s, dtype):
     return s.node("MatMul", s.input(quarters(5, 32, dtype=dtype), True), weights)
 
 
+def _winograd(s, dtype):
+    """Its weights are not exact in sums, so the image has one pixel for each window."""
+    x, w = np.zeros((1, 32, 30, 30), dtype), np.random.default_rng(0).normal(size=(32, 32, 3, 3))
+    x[0, 5, ::3, ::3] = 1
+    return s.node("Conv", s.input(x, True), w.astype(dtype))
+
+
 def _integers(s, dtype):
     x, w = s.input(quarters(5, 12, dtype=np.int8), True), quarters(12, 9, dtype=np.int8)
     return s.node("CastLike", s.node("MatMulInteger", x, w), np.zeros(1, dtype))
@@ -46,6 +53,8 @@ ANCHORS = {
     "one tap each": _convolution("ConvTranspose", (1, 4, 3, 3), (4, 16, 2, 2), strides=[2, 2]),
     "direct": _convolution("Conv", (1, 3, 6, 6), (5, 3, 3, 3)),
     "depthwise": _convolution("Conv", (1, 9, 6, 6), (9, 1, 3, 3), group=9),
+    "winograd": _winograd,
+    "narrow": _convolution("Conv", (1, 40, 5, 5), (2, 40, 3, 3)),
     "matmul": _convolution("MatMul", (7, 9), (9, 5)),
     "one row": _convolution("MatMul", (1, 9), (9, 5)),
     "dequantized": _dequantized,
@@ -59,11 +68,13 @@ ENDINGS = {
     "as it is": lambda s, y, dtype: y,
     "bool": lambda s, y, dtype: s.node("Greater", y, np.asarray(0.1, dtype)),
     "bytes": lambda s, y, dtype: s.node("QuantizeLinear", y, np.asarray(0.5, dtype)),
+    "float64": lambda s, y, dtype: s.node("Cast", y, to=TensorProto.DOUBLE),
     "int64": lambda s, y, dtype: s.node("Cast", y, to=TensorProto.INT64),
 }
 _CASES = [
-    *((np.float32, ending) for ending in ("bool", "bytes", "int64")),
+    *((np.float32, ending) for ending in ("bool", "bytes", "int64", "float64")),
     (np.float16, "as it is"),
+    (np.float16, "bool"),
 ]
 
 
@@ -76,4 +87,6 @@ def test_a_skip_input_and_a_change_of_dtype(anchor, dtype, ending):
     y = s.node("Add", y, s.input(quarters(*shape, seed=1, dtype=dtype), True))
     model = interp.load(s.model(ENDINGS[ending](s, y, dtype)), optimize=False)
     [expected] = model.run(s.feeds).values()
-    np.testing.assert_array_equal(Native(model)(s.feeds)[0], expected, strict=True)
+    native = Native(model)
+    np.testing.assert_array_equal(native(s.feeds)[0], expected, strict=True)
+    assert ("winograd" in native.kernels) == (anchor == "winograd")

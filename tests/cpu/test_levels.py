@@ -79,10 +79,10 @@ def test_routines_of_convolutions_compile(target, monkeypatch):
     body = """a = Conv<pads=[9, 9, 9, 9]>(x, w); b = Conv(a, square); c = Conv(b, single);
         d = CumSum(c, last); y = ScatterND(d, first, d)"""
     weights = {"w": (32, 3, 3, 3), "square": (32, 32, 3, 3), "single": (1, 32, 3, 3)}
-    constants = {name: quarters(*shape) for name, shape in weights.items()}
+    constants = {name: quarters(*shape) + 0.1 for name, shape in weights.items()}
     model = text_model("float[2, 3, 7, 7] x", body, last=-1, first=[[1], [0]], **constants)
     routines = _routines(target.level, monkeypatch, model)
-    names = "interleave transform narrowtile epilogue runningsum placerows"
+    names = "interleave transform screeninputs mendoutputs narrowtile epilogue runningsum placerows"
     assert {routine.name for routine in routines} >= set(names.split())
     for routine in routines:
         _assert_compiles(routine, target)

@@ -27,7 +27,7 @@ _LEAST_ENERGY = 2.0**-80
 """A smaller sum of squares may have lost terms to underflow."""
 _GRID = 2.0**8
 """Masks, counts and fixed-point pixels are whole numbers after they are multiplied by this."""
-_PIXELS_AT_ONCE, _FILTERS_AT_ONCE = 10, 4
+_PIXELS_AT_ONCE, _FILTERS_AT_ONCE = 10, 8
 
 
 class Footprint(NamedTuple):
@@ -80,7 +80,7 @@ class ScreenInputs(PatchRoutine):
         ]
         total = across_lanes(_sum(map(_sum, lines)), operator.add)
         is_measured = (total >= _LEAST_ENERGY) & (total < math.inf)
-        is_safe = is_measured & self._leaves_the_grid(code, record, channels)
+        is_safe = is_measured & self._has_input(code, record, channels, _is_off_the_grid)
         least = total * (_LEAST_SHARE * self.down.taps * self.across.taps / self.inputs)
         for x, column in enumerate(zip(*map(self.across.window_sums, lines), strict=True)):
             for y, window in enumerate(self.down.window_sums(list(column))):
@@ -89,6 +89,9 @@ class ScreenInputs(PatchRoutine):
         rest = _sum(where(each < total * _SPIKE, each, 0) for line in lines for each in line)
         is_safe &= across_lanes(rest, operator.add) >= total * _LEAST_REST
         code.store(where(is_safe, total.intrinsic("sqrt"), math.nan), self.magnitude(record))
+        with code.when(total.equals(0)):  # A patch of zeros has no noise.
+            is_blank = ~self._has_input(code, record, channels, lambda x: ~x.equals(0))
+            code.store(where(is_blank, total, math.nan), self.magnitude(record))
 
     def _energies(
         self, code: Code, record: Num, pixels: range, channels: Num, gains: Num
@@ -107,19 +110,15 @@ class ScreenInputs(PatchRoutine):
             energies += [total.value for total in totals]
         return energies
 
-    def _leaves_the_grid(self, code: Code, record: Num, channels: Num) -> Num:
-        """Return whether some input has a finer fraction. Most patches tell at the first look."""
-
-        def is_fine(x: Num) -> Num:
-            return _any([~(x * _GRID).intrinsic("rint").equals(x * _GRID)])
-
+    def _has_input(self, code: Code, record: Num, channels: Num, test: Callable[[Num], Num]) -> Num:
+        """Return whether some input passes `test`. Most patches tell at the first look."""
         middle = self.down.inputs // 2 * self.across.inputs + self.across.inputs // 2
-        found = Variable(is_fine(code.load(code.word(record, middle), FLOAT32, 0, code.lanes)))
+        found = Variable(_any([test(code.load(code.word(record, middle), FLOAT32, 0, code.lanes))]))
         with code.when(~found.value):
             for pixel in code.range(0, self.inputs):
                 with code.when(~found.value):
                     for span in code.spans(channels):
-                        found.value |= is_fine(span.load(code.word(record, pixel), FLOAT32))
+                        found.value |= _any([test(span.load(code.word(record, pixel), FLOAT32))])
         return found.value
 
 
@@ -180,9 +179,9 @@ class MendOutputs(PatchRoutine):
                         with code.when(size(result, index * 4, 1) < floor(index * 4, 1)):
                             mend(result, corner, [index])
         with code.when(~magnitude.equals(magnitude)):
-            for result, corner in pixels():
-                for left in code.range(0, filters, _FILTERS_AT_ONCE):
-                    some = [(left + i).at_most(filters - 1) for i in range(_FILTERS_AT_ONCE)]
+            for left in code.range(0, filters, _FILTERS_AT_ONCE):
+                some = [(left + i).at_most(filters - 1) for i in range(_FILTERS_AT_ONCE)]
+                for result, corner in pixels():
                     mend(result, corner, some)
 
     def _direct_sums(self, code: Code, corner: Num, filters: list[Num], channels: Num) -> list[Num]:
@@ -201,6 +200,10 @@ class MendOutputs(PatchRoutine):
                 for total, part in zip(totals, parts, strict=True):
                     total.value += part.value
         return [across_lanes(total.value, operator.add) for total in totals]
+
+
+def _is_off_the_grid(x: Num) -> Num:
+    return ~(x * _GRID).intrinsic("rint").equals(x * _GRID)
 
 
 def _sum(values: Iterable[Num]) -> Num:

@@ -48,11 +48,13 @@ def packed_filters(build: Builder, weights: Array, work: Work) -> Filters | None
         return None
     transformed = packed(weights, work, lambda: _transformed(weights, work))
     direct = packed(weights, "by tap", lambda: _by_tap(weights))
-    views = [
-        View.dense(Buffer("constant", array=array), FLOAT32, array.shape)
-        for array in (transformed, direct, measures)
-    ]
-    return Filters(*views, views[2].narrowed(0, work.channels, measures.size - work.channels))
+    gains = _view(measures)
+    floors = gains.narrowed(0, work.channels, measures.size - work.channels)
+    return Filters(_view(transformed), _view(direct), gains, floors)
+
+
+def _view(array: Array) -> View:
+    return View.dense(Buffer("constant", array=array), FLOAT32, array.shape)
 
 
 def _measures(weights: Array, work: Work) -> Array:
