@@ -35,6 +35,8 @@ class Builder(ABC):
         self.joins = Joins()
         self.operators: set[type[Operator]] = set()
         """Those of all the nodes, for a rule that leaves something behind for a later one."""
+        self.read: set[Value] = set()
+        """The values that a node or the caller reads. A rule need not compute its other results."""
         self._outputs = set(outputs)
         self._sizes = typical
         # A size that is 1 in this run would hide which of two axes is the slower.

@@ -31,6 +31,7 @@ def lower(graph: Graph, build: Builder, rules: Rules) -> Lowered:
     build.places.update(zip(graph.inputs, inputs, strict=True))
     build.joins = Joins(graph.nodes if build.joins_in_place else (), graph.outputs)
     build.operators = {type(node.op) for node in graph.nodes}
+    build.read = {*graph.outputs, *(value for node in graph.nodes for value in node.operands)}
     formulas: dict[int, Buffer] = {}
     for group in fuse(graph, rules):
         labels = (label for node, _ in reversed(group.members) for label in node.labels)

@@ -6,16 +6,17 @@ anything as large as the scores.
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import NamedTuple
 
 from interp.ir.graph import Graph, Node, Value, nodes_behind
 from interp.ops.elementwise.cast import Cast
 from interp.ops.elementwise.logic import And, Equal, IsNaN, Where
 from interp.ops.layout.reshape import Transpose
 from interp.ops.linalg.matmul import MatMul
-from interp.ops.nn.attention_gradient import DotProductAttentionGradient, is_shared_by_queries
+from interp.ops.nn.attention_gradient import is_shared_by_queries
 from interp.ops.nn.softmax import Softmax
 from interp.ops.reduction.reduce import ReduceSum
-from interp.ops.tensor import Tensor, apply
+from interp.ops.tensor import Tensor
 from interp.passes.exposure import spread
 from interp.passes.journal import note_fusion
 from interp.passes.patterns import Match, Op, Pattern, Var, matches
@@ -25,39 +26,38 @@ from interp.passes.rules.forms import broadcasts_to
 
 _Readers = Mapping[Value, list[Node]]
 _RULE = "attention and its gradient"
-_DMASK = 3
+
+
+class _Context(NamedTuple):
+    graph: Graph
+    readers: _Readers
+    exposed: set[Value]
+    keeps: Callable[[Node], bool]
+    fused_gradients: set[Node]
+    """The nodes of the backward pass that have been replaced."""
 
 
 def with_attention_gradients(
     graph: Graph, exposed: Collection[Value], keeps: Callable[[Node], bool]
 ) -> Graph:
     """Rewrite a typed graph, which the caller gives up, if the backend `keeps` the fused node."""
+    if not (softmaxes := [node for node in graph.nodes if isinstance(node.op, Softmax)]):
+        return graph
     readers: defaultdict[Value, list[Node]] = defaultdict(list)
     for node in graph.nodes:
         for value in node.operands:
             readers[value].append(node)
+    context = _Context(graph, readers, spread(graph, exposed), keeps, set())
     replaced: dict[Value, Value] = {}
-    for node in graph.nodes:
-        if isinstance(node.op, DotProductAttentionGradient) and node.op.of_mask:
-            if not readers[node.outputs[_DMASK]] and node.outputs[_DMASK] not in graph.outputs:
-                replaced |= _without_mask_gradient(node)
-        elif isinstance(node.op, Softmax):
-            for found in _spelled_out(node, readers):
-                made = found.replacements(graph, exposed, readers, keeps)
-                note_fusion(_RULE, found.nodes, made.reason if isinstance(made, Declined) else None)
-                if not isinstance(made, Declined):
-                    replaced |= made
-                    break
+    for softmax in softmaxes:
+        for found in _spelled_out(softmax, readers):
+            made = found.replacements(context)
+            note_fusion(_RULE, found.nodes, made.reason if isinstance(made, Declined) else None)
+            if not isinstance(made, Declined):
+                replaced |= made
+                context.fused_gradients.update(found.roots)
+                break
     return _substituted(graph, replaced) if replaced else graph
-
-
-def _without_mask_gradient(node: Node) -> dict[Value, Value]:
-    """A mask that only takes its dtype from the queries seems to need a gradient."""
-    inputs = (Tensor(value) if value else None for value in node.inputs)
-    made = [y.value for y in apply(node.op.replace(of_mask=False), *inputs)]
-    assert made[0].producer
-    made[0].producer.origins = node.labels
-    return dict(zip([*node.outputs[:_DMASK], *node.outputs[_DMASK + 1 :]], made, strict=False))
 
 
 def _substituted(graph: Graph, replaced: Mapping[Value, Value]) -> Graph:
@@ -110,6 +110,7 @@ class _Backward:
         self.dq = dproducts @ _Swapped(match[forward.K])
         self.dcolumns = _Swapped(match[forward.Q]) @ dproducts
         self.dv = Op(Transpose, _Is(match[forward.SHARES])) @ self.dy
+        self.gradients: tuple[Pattern, ...] = self.dq, self.dcolumns, self.dv
 
 
 def _through_selection(match: Match, grad: Pattern) -> Pattern:
@@ -160,7 +161,7 @@ class _Found:
     def __init__(self, match: Match, products: list[Node]) -> None:
         self.match, self.backward = match, _Backward(match)
         self.gradients: dict[Pattern, Match] = {}
-        for pattern in (self.backward.dq, self.backward.dcolumns, self.backward.dv):
+        for pattern in self.backward.gradients:
             found = (each for node in products for each in matches(pattern, node.outputs[0]))
             if first := next(filter(self._fits, found), None):
                 self.gradients[pattern] = first
@@ -169,6 +170,10 @@ class _Found:
     def nodes(self) -> list[Node]:
         found = (self.match, *self.gradients.values())
         return list(dict.fromkeys(node for match in found for node in match.nodes))
+
+    @property
+    def roots(self) -> list[Node]:
+        return [match.node(part) for part, match in self.gradients.items()]
 
     def _fits(self, match: Match) -> bool:
         """Check what patterns cannot: the axes, the dtypes, and that there is one `dy`."""
@@ -184,54 +189,44 @@ class _Found:
             is_right &= match[b.mean].dtype.itemsize >= 4
         return is_right and _is_alike(dy, y)
 
-    def replacements(
-        self,
-        graph: Graph,
-        exposed: Collection[Value],
-        readers: _Readers,
-        keeps: Callable[[Node], bool],
-    ) -> dict[Value, Value] | Declined:
-        b, match, nodes = self.backward, self.match, self.nodes
+    def replacements(self, context: _Context) -> dict[Value, Value] | Declined:
+        """Return a new value for the result, for each gradient, and for the scores' if need be."""
+        b, match = self.backward, self.match
         if isinstance(fused := forward.fused(match), Declined):
             return fused
         old = [match[forward.ATTENTION], *(m[part] for part, m in self.gradients.items())]
-        first = next(iter(self.gradients.values()))
+        first, shared = next(iter(self.gradients.values())), self._shared(context, old)
         dy, dscores = first[b.dy], first.get(b.dscores)
-        needed = {
-            value: outside
-            for value in {node.outputs[0] for node in nodes} - {x.value for x in old}
-            if (outside := [n for n in readers[value] if n not in nodes]) or value in graph.outputs
-        }
-        of_mask = dscores is not None and dscores.value in needed
-        if (
-            dscores is not None
-            and of_mask
-            and _can_serve(fused, needed[dscores.value], dscores, graph)
-        ):
-            del needed[dscores.value]
+        if dscores is not None and list(shared) == [dscores.value]:
+            if not _mask_gradient_serves(fused, shared[dscores.value], dscores.rank):
+                return Declined("the gradient of the scores is also needed elsewhere")
             old.append(dscores)
-        if needed:
+        elif shared:
             return Declined("the scores, the weights or their gradients are also needed elsewhere")
-        if not spread(graph, exposed).isdisjoint(x.value for x in old):
+        if not context.exposed.isdisjoint(x.value for x in old):
             return Declined("a comparison, a selection or the like could tell the difference")
-        inputs = nodes_behind([dy.value, fused.v.value])
-        if not {x.value.producer for x in old[1:]}.isdisjoint(inputs):
-            return Declined("the values or the result's gradient are made from the weights")
-        dq, dk, dv, dmask, *_ = fused.op.gradients(dy, *fused[1:], of_mask=of_mask)
+        if not context.fused_gradients.union(self.roots).isdisjoint(nodes_behind([fused.v.value])):
+            return Declined("the values are made from what would be computed from them")
+        dq, dk, dv, dmask, *_ = fused.op.gradients(dy, *fused[1:], of_mask=bool(shared))
         assert dq is not None and dk is not None and dv is not None
-        if not (dq.value.producer and keeps(dq.value.producer)):
+        if not (dq.value.producer and context.keeps(dq.value.producer)):
             return Declined("the device has no kernel for it")
-        made: dict[Pattern, Tensor] = {
-            b.dq: forward.times_run_scale(match, dq),
-            b.dcolumns: dk.swapaxes(-1, -2),
-            b.dv: dv,
-        }
+        grads = forward.times_run_scale(match, dq), dk.swapaxes(-1, -2), dv
+        made = dict(zip(b.gradients, grads, strict=True))
         new = [fused.result(), *(made[part] for part in self.gradients)]
         if not all(map(_is_alike, new, old)):
             return Declined("an operand broadcasts the result to a larger shape")
         values = [x.value for x in (*new, dmask) if x is not None]
-        self._label(values, {*readers, *graph.outputs})
+        self._label(values, {*context.readers, *context.graph.outputs})
         return dict(zip((x.value for x in old), values, strict=True))
+
+    def _shared(self, context: _Context, results: list[Tensor]) -> dict[Value, list[Node | None]]:
+        """Return who else reads each value inside the match. None stands for the caller."""
+        nodes, found = set(self.nodes), {}
+        for value in {node.outputs[0] for node in nodes} - {x.value for x in results}:
+            others: list[Node | None] = [n for n in context.readers[value] if n not in nodes]
+            found[value] = others + [None] * (value in context.graph.outputs)
+        return {value: others for value, others in found.items() if others}
 
     def _label(self, values: list[Value], known: set[Value]) -> None:
         """Give the new nodes the labels of those that they replace. The first value is forward."""
@@ -242,13 +237,12 @@ class _Found:
             node.origins = tuple(dict.fromkeys(label for n in replaced for label in n.labels))
 
 
-def _can_serve(fused: forward.Fused, readers: list[Node], dscores: Tensor, graph: Graph) -> bool:
+def _mask_gradient_serves(fused: forward.Fused, readers: list[Node | None], rank: int) -> bool:
     """Tell whether the mask's gradient will do for those who read the gradient of the scores."""
     mask = fused.masks.mask
     if mask is None or not is_shared_by_queries(mask.shape):
         return mask is not None
-    sum_queries = all(dscores.rank - 2 in _summed_axes(node) for node in readers)
-    return sum_queries and dscores.value not in graph.outputs
+    return all(node and rank - 2 in _summed_axes(node) for node in readers)
 
 
 def _summed_axes(node: Node) -> set[int]:

@@ -146,6 +146,19 @@ def test_few_queries_or_keys(queries, keys):
     _check(model, _feeds(model, queries, keys), 1e-4)
 
 
+@pytest.mark.parametrize(("queries", "keys"), [(500_000, 2), (1, 500_000)])
+def test_long_sums_do_not_drift(queries, keys):
+    """Equal scores make each term of each gradient known."""
+    inputs = "float[1, 1, s, 1] q, float[1, 1, t, 1] k, float[1, 1, t, 1] v"
+    model = _gradient(inputs, "y = Attention(q, k, v)")
+    signs, dy = (
+        f32(np.arange(keys) % 2 * 2 - 1).reshape(1, 1, -1, 1),
+        np.full((1, 1, queries, 1), f32(0.1)),
+    )
+    _, dq, _, dv = Native(model)({"q": dy * 0, "k": signs, "v": signs, "y@grad": dy})
+    assert_close([dq, dv], [dy, abs(signs) * f32(0.1 * queries / keys)], rtol=2e-5, atol=0)
+
+
 def test_float16():
     body = f"{PRODUCT} h = Cast<to=10>(c); x = Mul(p, h); {FINISH}"
     model = _gradient(OPERANDS.replace("float", "float16"), body)
@@ -153,13 +166,22 @@ def test_float16():
 
 
 def test_a_mask_that_only_takes_its_dtype_from_the_queries_needs_no_gradient():
-    body = "e = CastLike(m, q); y = Attention(q, k, v, e)"
-    backend = Definitions()
-    backend.keeps = lambda node: node.op.name.startswith("DotProductAttention")
-    model = _gradient(f"{OPERANDS}, float[s, t] m", body)
-    planned(model, backend)(_feeds(model, 3, 4))
-    nodes = backend.graphs[0].nodes
-    assert [len(n.outputs) for n in nodes if n.op.name == "DotProductAttentionGradient"] == [3]
+    """The steps that clear the gradients tell how many there are."""
+    counts = []
+    for body in ("y = Attention(q, k, v, m)", "e = CastLike(m, q); y = Attention(q, k, v, e)"):
+        model = _gradient(f"{OPERANDS}, float[s, t] m", body)
+        kernels = _check(model, _feeds(model, 9, 4))
+        counts.append(kernels.index("attention_gradient"))
+    assert counts[0] == counts[1]
+
+
+def test_two_attentions_whose_values_are_made_from_each_other_s_weights():
+    swap = "Transpose<perm=[0, 1, 3, 2]>"
+    body = f"""{PRODUCT} w = Softmax(p); e = {swap}(q); f = MatMul(k, e); u = Softmax(f);
+        wt = {swap}(w); ut = {swap}(u); a = MatMul(wt, q); g = MatMul(ut, k);
+        h = MatMul(w, g); i = MatMul(u, a); y = Add(h, i)"""
+    model = interp.load(text_model("float[b, 2, s, 8] q, float[b, 2, s, 8] k", body))
+    _check(model, _feeds(model, 6, 6), 1e-4)
 
 
 def test_sinks():

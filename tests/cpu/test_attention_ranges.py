@@ -109,6 +109,7 @@ def test_a_million_keys_do_not_drift(queries, slope):
     weights = np.exp(slope * ramp.astype(np.float64))
     expected = np.broadcast_to(f32(weights @ v / weights.sum()), (1, 1, queries, 2))
     assert_close(Native(proto)(feeds), [expected], rtol=1e-5, atol=0)
+    assert_close(interp.load(proto, optimize=False).run(feeds)["y0"], expected, rtol=1e-4, atol=0)
 
 
 @pytest.mark.parametrize(

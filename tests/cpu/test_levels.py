@@ -89,6 +89,17 @@ def test_routines_of_convolutions_compile(target, monkeypatch):
 
 
 @pytest.mark.parametrize("target", [AVX512, NEON], ids=lambda target: target.level.name)
+def test_routines_of_attention_gradients_compile(target, monkeypatch):
+    proto = text_model("float[1, 2, 7, 9] x", "y = Attention<is_causal=1, softcap=2.0>(x, x, x)")
+    feeds = dict.fromkeys(("x", "y@grad"), quarters(1, 2, 7, 9))
+    routines = _routines(target.level, monkeypatch, interp.load(proto).gradient(["y"]), feeds)
+    names = "accumulating querystate scoregradients adding"
+    assert {routine.name for routine in routines} >= set(names.split())
+    for routine in routines:
+        _assert_compiles(routine, target)
+
+
+@pytest.mark.parametrize("target", [AVX512, NEON], ids=lambda target: target.level.name)
 def test_routines_of_transformers_compile(target, monkeypatch):
     body = """p = MatMul(x, w); a = Attention(p, p, p, m); y = Relu(a); n = Cast<to=7>(m);
         z = ReduceSum(n); u, v = Split<axis=1, num_outputs=2>(zipped)"""

@@ -56,6 +56,15 @@ class Packing(NamedTuple):
     as_columns: Address
 
 
+class Needs(NamedTuple):
+    """Which gradients to compute."""
+
+    dq: Size
+    dk: Size
+    dv: Size
+    dmask: Size
+
+
 class AttentionGradient(NamedTuple):
     grid: Grid
     """Its own operands are the gradients: that of the result, and then those to add to."""
@@ -66,8 +75,9 @@ class AttentionGradient(NamedTuple):
     values: Heads
     numbers: Address
     has_ranges: Size
+    needs: Needs
     sums_mask_gradient: Size
-    """Whether there is one, with a single row for all queries."""
+    """Whether the mask's gradient is needed, and has a single row for all queries."""
     query_band: Size
     key_band: Size
     diagonal_tasks: Size
@@ -180,8 +190,8 @@ def _tile(a: AttentionGradient, matrix: int, top: int, band: int, scratch: int) 
     for row in range(top, bottom, GROUP_QUERIES):
         _group(a, s, own, matrix, row, min(GROUP_QUERIES, bottom - row))
     if not is_in_place:
-        sweep_pair(a.add, (dk[0], dk[1], 4), (s.dk, s.key_pitch, 4), keys, k.size)
-        sweep_pair(a.add, (dv[0], dv[1], 4), (s.dv, s.value_pitch, 4), keys, v.size)
+        sweep_pair(a.add, (dk[0], dk[1], 4), (s.dk, s.key_pitch, 4), keys * a.needs.dk, k.size)
+        sweep_pair(a.add, (dv[0], dv[1], 4), (s.dv, s.value_pitch, 4), keys * a.needs.dv, v.size)
     sweep_pair(a.add, (at[_DMASK], 0, 4), (s.dmask, 0, 4), a.sums_mask_gradient, keys)
 
 
@@ -205,7 +215,10 @@ def _group(
         _multiply(
             a, a.tiles, key_block, (s.query_columns, _PITCH), weights, (keys, k.size, queries)
         )
-        _multiply(a, a.tiles, value_block, (s.dy_columns, _PITCH), grads, (keys, v.size, queries))
+        if a.needs.dq or a.needs.dk or a.needs.dmask:
+            _multiply(
+                a, a.tiles, value_block, (s.dy_columns, _PITCH), grads, (keys, v.size, queries)
+            )
         dmask = s.dmask + 4 * offset if a.sums_mask_gradient else at[_DMASK]
         call(
             a.score_gradients,
@@ -213,13 +226,17 @@ def _group(
             start, keys, queries, s.weights, s.grads, s.ranges, s.state, _PITCH,
             dmask, grid.column_strides[_DMASK],
         )  # fmt: skip
-        dy, dv = (s.dy_rows, s.value_pitch), _from_row(band.dv, offset)
-        _multiply(a, a.adding_tiles, (s.weights, _PITCH, 4), dy, dv, (keys, queries, v.size))
-        q, dk = (s.query_rows, s.key_pitch), _from_row(band.dk, offset)
-        _multiply(a, a.adding_tiles, (s.grads, _PITCH, 4), q, dk, (keys, queries, k.size))
-        rows, dq = _from_row(band.keys, offset), (s.dq, s.key_pitch)
-        _multiply(a, a.adding_tiles, (s.grads, 4, _PITCH), rows, dq, (queries, keys, k.size))
-    sweep_pair(a.add, (at[_DQ], grid.row_strides[_DQ], 4), (s.dq, s.key_pitch, 4), queries, k.size)
+        if a.needs.dv:
+            dy, dv = (s.dy_rows, s.value_pitch), _from_row(band.dv, offset)
+            _multiply(a, a.adding_tiles, (s.weights, _PITCH, 4), dy, dv, (keys, queries, v.size))
+        if a.needs.dk:
+            q, dk = (s.query_rows, s.key_pitch), _from_row(band.dk, offset)
+            _multiply(a, a.adding_tiles, (s.grads, _PITCH, 4), q, dk, (keys, queries, k.size))
+        if a.needs.dq:
+            rows, dq = _from_row(band.keys, offset), (s.dq, s.key_pitch)
+            _multiply(a, a.adding_tiles, (s.grads, 4, _PITCH), rows, dq, (queries, keys, k.size))
+    result = at[_DQ], grid.row_strides[_DQ], 4
+    sweep_pair(a.add, result, (s.dq, s.key_pitch, 4), queries * a.needs.dq, k.size)
 
 
 @helper

@@ -9,6 +9,7 @@ from interp.backends.cpu.builder import Builder
 from interp.backends.cpu.kernels.attention_gradient import (
     GROUP_QUERIES,
     AttentionGradient,
+    Needs,
     Packing,
     attention_gradient,
     scratch_layout,
@@ -46,18 +47,22 @@ _PRODUCTS = 3
 
 
 def launch_gradient(
-    build: Builder, o: Operands, dy: View, shapes: Sequence[Shape], *, of_mask: bool
+    build: Builder, o: Operands, dy: View, shapes: Sequence[Shape | None], *, of_mask: bool
 ) -> list[View]:
-    """Return the results of `DotProductAttentionGradient`, which have these shapes."""
+    """Return the results of `DotProductAttentionGradient`. One without a shape is not computed."""
     forward = launch_forward(build, o, for_gradient=True)
-    pairs = zip((o.q, o.k, o.v), shapes, strict=False)
-    dq, dk, dv = (_zeroed(build, empty_like(build, *pair)) for pair in pairs)
-    others = [_zeroed(build, _with_adjacent_queries(build, shape)) for shape in shapes[3:]]
-    dmask = others[0] if of_mask else o.numbers
+    shapes, unused = [*shapes, *[None] * 5], o.numbers
+    dq, dk, dv = (
+        _zeroed(build, empty_like(build, model, shape)) if shape else unused
+        for model, shape in zip((o.q, o.k, o.v), shapes, strict=False)
+    )
+    dmask = dsinks = unused
     mask_gradient: MaskGradient = None
-    if of_mask:
+    if of_mask and shapes[3]:
+        dmask = _zeroed(build, _with_adjacent_queries(build, shapes[3]))
         mask_gradient = "by key" if dmask.shape[-2] == 1 else "by query"
-    dsinks = others[-1] if o.scoring.has_sinks else o.numbers
+    if o.scoring.has_sinks:
+        dsinks = _zeroed(build, _with_adjacent_queries(build, (*dy.shape[:-1], 1)))
     own = by_query(dy), by_query(dq), by_key(dk), by_key(dv), dmask, dsinks
     views = o.on_grid(*panel_operands(build, o, forward), *own)
     g, (*slots, sinks), counts = grid_of(views), term_slots(views), vector_counts(build)
@@ -74,6 +79,7 @@ def launch_gradient(
         values=heads_of(build, o.v),
         numbers=o.numbers,
         has_ranges=o.scoring.has_ranges,
+        needs=Needs(*(x is not unused for x in (dq, dk, dv, dmask))),
         sums_mask_gradient=mask_gradient == "by key",
         query_band=query_band,
         key_band=key_band,
@@ -87,7 +93,7 @@ def launch_gradient(
         add=build.routine(Adding()),
     )
     build.launch(attention_gradient, arguments, tasks, scratch=scratch, round=per_round)
-    return [dq, dk, dv, *others]
+    return [dq, dk, dv, *[dmask] * of_mask, dsinks]
 
 
 def _with_adjacent_queries(build: Builder, shape: Shape) -> View:

@@ -1,7 +1,5 @@
 """Attention and its gradient, neither of which stores the scores."""
 
-from typing import Any
-
 from interp.backends.cpu.builder import Builder
 from interp.backends.cpu.launches.attention import launch_forward, operands_of
 from interp.backends.cpu.launches.attention_gradient import launch_gradient
@@ -32,6 +30,5 @@ def _attention_gradient(build: Builder, node: Node) -> list[View]:
     op, dy = node.op_as(DotProductAttentionGradient), build.view(node.operands[0])
     inputs = [build.view(value) if value else None for value in node.inputs[1:]]
     o = operands_of(build, op, dy.shape[:-2], inputs)
-    types: Any = [value and value.tensor for value in node.inputs]
-    shapes = [y.shape for y in op.infer(*types)]
+    shapes = [value.tensor.shape if value in build.read else None for value in node.outputs]
     return launch_gradient(build, o, dy, shapes, of_mask=op.of_mask)
