@@ -79,12 +79,13 @@ class SingleQuery(BlockRoutine):
                 products = _products(span, query, key_parts, k, key_stride)
                 scores = span.masked(scorer.score(products, mask[span], visible[span]), -math.inf)
                 old_peak = peak.value
-                peak.value = raised(old_peak, across_lanes(old_peak.at_least(scores), Num.at_least))
-                shrinkage = scoring.usable(rescaling(old_peak, peak.value))
+                new_peak = raised(old_peak, across_lanes(old_peak.at_least(scores), Num.at_least))
+                with code.when(new_peak > old_peak):
+                    peak.value, shrinkage = new_peak, scoring.usable(rescaling(old_peak, new_peak))
+                    for each in (total, *sums):
+                        each.value *= shrinkage
                 weights = weight(scores, peak.value)
-                total.value = total.value.times_plus(shrinkage, weights)
-                for each in sums:
-                    each.value *= shrinkage
+                total.value += weights
                 _mix(span, scoring.usable(weights) * unit, value_parts, v, value_stride, sums)
             with code.when(is_long):
                 shrinkage = scoring.usable(rescaling(block_peak, peak.value)).astype(FLOAT64)
