@@ -212,6 +212,7 @@ RECIPES = [
     lambda m, x: m.add(m.one_of("Add Mul"), x, m.cast(m.size(m.pick()), "f")),
     lambda m, x: m.add("Add", x, m.cast(m.add("Size", m.pick()), "f")),
     lambda m, x: m.count(x),
+    lambda m, x: m.add("Expand", x, m.add("Shape", m.add("Max", m.count(x), m.count(m.pick())))),
     lambda m, x: m.add(m.one_of(_REDUCTIONS), x, i64([m.axis(x)]), keepdims=m.coin()),
     lambda m, x: m.add(m.one_of("Softmax Hardmax LpNormalization Flatten"), x, axis=m.axis(x)),
     lambda m, x: m.add("LayerNormalization", x, m.operand(x), axis=m.axis(x)),

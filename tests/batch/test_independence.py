@@ -55,6 +55,14 @@ INDEPENDENT = {
     "causal attention": """h = Unsqueeze(x, one)  y = Attention<is_causal=1>(h, h, h)""",
     "two views in one batch": """m = Neg(x)  both = Concat<axis=0>(x, m)  e = Exp(both)
         a, b = Split<num_outputs=2>(e)  y = Max(a, b)""",
+    "each row's own position, as PyTorch exports it": """n = Shape<end=1>(x)  e = Squeeze(n)
+        step = Squeeze(one)  all = Range(first, e, step)  r = Unsqueeze(all, one)
+        f = Flatten(x)  i = ArgMax<axis=1>(f)  wide = Max(r, i)  s = Shape(wide)  j = Expand(i, s)
+        at = Concat<axis=1>(r, j)  y = GatherND(f, at)""",
+    "a sequence that a loop fills": """none = SequenceEmpty()  items = Loop<
+        body = b (int64 i, bool go, seq(float[]) s) => (bool on, seq(float[]) longer) {
+            on = Identity(go)  g = Gather<axis=1>(x, i)  longer = SequenceInsert(s, g) }
+        >(three, yes, none)  y = ConcatFromSequence<axis=1, new_axis=1>(items)""",
     "a branch that all rows take": "c = Not(yes) " + branches("t = Softmax<axis=0>(x)"),
     "a loop": f"y = Loop<{LOOP} next = MatMul(v, w) }}>(three, yes, x)",
     "a scan along a row": f"""h = ReduceMax<keepdims=0>(x, one)

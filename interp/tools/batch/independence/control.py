@@ -43,7 +43,7 @@ def _loop(step: Step) -> list[Role | None]:
     op, steering = step.op, [*step.inputs, None, None][:2]
     require(all(fact is None or fact.role is SHARED for fact in steering))
     initial, captured = op.split_captured(step.inputs[2:])
-    carried = [*map(_in_any_iteration, initial)]
+    carried = [x if is_empty_sequence(x) else _in_any_iteration(x) for x in initial]
     own = [Fact(without_contents(type_), SHARED) for type_ in op.steering_types()]
     goes_on, *results = step.follow(op.body, [*own, *carried, *captured])
     if any(map(is_empty_sequence, initial)):
@@ -87,7 +87,7 @@ def _iterated(
     if stops := [fact.role for fact in results if isinstance(fact.role, Mixed)]:
         return [stops[0]] * len(results)
     for before, after in zip(carried, results, strict=False):
-        require((before.type, before.role) == (after.type, after.role))
+        require((before.type, before.role) == (_in_any_iteration(after).type, after.role))
     stacks = map(_stacked, results[len(carried) :], axes)
     return [*(fact.role for fact in carried), *stacks]
 

@@ -58,7 +58,7 @@ class Padded:
 
 @dataclass(frozen=True)
 class Mixed:
-    """Nothing is proved of the value. `label` names the node at which the proof stopped."""
+    """Nothing is proved of the contents. `label` names the node at which the proof stopped."""
 
     label: str
 

@@ -83,7 +83,7 @@ class Follower:
 
     def node(self, node: Node, inputs: Sequence[Fact | None], label: str) -> list[Fact]:
         stop = next((f.role for f in inputs if f and isinstance(f.role, Mixed)), None)
-        if stop is None:
+        if stop is None or (isinstance(node.op, Shape | Size) and _has_known_shape(inputs[0])):
             unproved = suppress(Unproved, Undetermined, Error)
             with unproved, collecting_conditions(self._sizes) as assumed:
                 results = self._results(node, inputs, label)
@@ -174,6 +174,13 @@ def inputs_of(node: Node, facts: Mapping[Value, Fact]) -> list[Fact | None]:
 
 def _reads_only_sizes(op: Operator, inputs: Sequence[Fact | None]) -> bool:
     return isinstance(op, Shape | Size) or are_whole(inputs)
+
+
+def _has_known_shape(fact: Fact | None) -> bool:
+    """Return whether the inputs' sizes give its shape, whatever is known of its contents."""
+    if not (fact and isinstance(fact.type, TensorType) and fact.type.dims is not None):
+        return False
+    return not any(map(is_data_dependent, symbols_of(fact.type.dims)))
 
 
 def _has_known_contents(type_: Type) -> bool:

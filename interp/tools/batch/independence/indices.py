@@ -96,7 +96,9 @@ def with_numbered(step: Step, rule: Rule) -> Sequence[Role | None]:
     if name == "Mul":
         counting = 0 if steps[0] else 1
         return [Numbered(rows, steps[counting] * _only_value(operands[1 - counting]))]
-    require(name == "Concat" and step.op.axis in (-1, step.result.rank - 1))
+    if name != "Concat":
+        return [None]
+    require(step.op.axis in (-1, step.result.rank - 1))
     require(steps[0] == 1 and not any(steps[1:]) and operands[0].tensor.shape[-1] == 1)
     require(operands[0].bounds == (0, 0))
     return [Coordinates(rows)]

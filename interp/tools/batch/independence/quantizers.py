@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from interp.ir.dims import Dim
 from interp.ir.graph import Graph, Node, Value
-from interp.ir.types import Type
+from interp.ir.types import UNKNOWN, Type
 from interp.ops.elementwise.base import Elementwise
 from interp.ops.microsoft.recurrence import PerRowQuantizeLSTM
 from interp.ops.operator import Operator
@@ -20,7 +20,7 @@ from interp.ops.quantization.per_row import (
 )
 from interp.ops.registry import qualified_name
 from interp.shapes.infer import infer_node, infer_outputs
-from interp.tools.batch.independence.facts import Fact, Mixed, Rows, require
+from interp.tools.batch.independence.facts import Fact, Rows, require
 
 _PARAMETERS = {
     "MatMulInteger": {2, 3},
@@ -71,7 +71,7 @@ class Quantizers:
     def check(self, node: Node, inputs: Sequence[Fact | None], results: Sequence[Fact]) -> None:
         """Require that `node` has the results as written, but for parameters that are broadcast."""
         is_source, places = _name(node) == "DynamicQuantizeLinear", self._broadcast_inputs(node)
-        if not (places or is_source) or all(isinstance(fact.role, Mixed) for fact in results):
+        if not (places or is_source) or all(fact.type == UNKNOWN for fact in results):
             return
         is_elementwise = isinstance(node.op, Elementwise)
         require(is_elementwise or places <= _PARAMETERS.get(_name(node), set()))
