@@ -193,11 +193,13 @@ class Stacking:
         results = batching.model.run(self._inputs(rows, batching.inputs), self._outputs)
         count, columns = max(len(rows), self._copies), []
         for name, result in results.items():
-            shares = _divided(result, batching.outputs[name], count)[: len(rows)]
-            if name in self._split:
-                if (found := len(shares[0])) != 1:
-                    raise ShapeError(f'the output "{name}" has {found} rows, not 1')
-                shares = [share[0] for share in shares]
+            axis = batching.outputs[name]
+            if name in self._split and axis == 0 and len(result) == count:
+                shares = [*result[: len(rows)]]
+            else:
+                shares = _divided(result, axis, count)[: len(rows)]
+                if name in self._split:
+                    shares = [_only_row(share, name) for share in shares]
             if name in self._ranks and (found := np.ndim(shares[0])) != (rank := self._ranks[name]):
                 raise ShapeError(f'the output "{name}" has rank {found}, but {rank} in other rows')
             columns.append(shares)
@@ -214,6 +216,12 @@ def _is_machines_fault(error: BaseException | None) -> bool:
 
 def shapes_of(row: Row) -> tuple[tuple[int, ...], ...]:
     return tuple(x.shape for x in row.values())
+
+
+def _only_row(result: Any, name: str) -> Any:
+    if len(result) != 1:
+        raise ShapeError(f'the output "{name}" has {len(result)} rows, not 1')
+    return result[0]
 
 
 def _divided(result: Any, axis: int | None, count: int) -> list[Any]:
