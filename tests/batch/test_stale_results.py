@@ -83,6 +83,9 @@ def test_each_table_of_a_folder_points_from_where_it_lies():
         ("", "FACTOR"),
         ("K = {'k': [FACTOR], 'names': {'a', 'b'}}", "K['k'][0]"),
         ("K = np.load('in/k.npy')", "K[0]"),
+        ("", "np.load('in/k.npy')[0]"),
+        ("k = functools.cache(lambda: np.load('in/k.npy'))", "k()[0]"),
+        ("def k():\n    with open('log', 'a') as log: log.write('.')\n    return FACTOR", "k()"),
         ("@functools.cache\ndef k(n=FACTOR): return n", "k()"),
         ("k = functools.partial(max, FACTOR)", "k(0)"),
         ("class K:\n    @property\n    def k(self): return FACTOR\nk = K()", "k.k"),
@@ -105,7 +108,7 @@ def test_changed_code_is_run_again_and_the_same_code_is_not(monkeypatch, setup, 
         report = interp.run_batch(interp.load(proto, optimize=False), "t.csv", "out")
         sys.modules.pop("stale_helper", None)
         assert (report.resumed, results("out")["y"]) == (resumed, [[value]])
-    assert "the code of the custom operators has changed" in report.notes[0]
+    assert "custom operator" in report.notes[0]
 
 
 def test_a_model_that_declares_other_sizes_is_another_model():

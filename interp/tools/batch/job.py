@@ -11,11 +11,12 @@ import numpy as np
 from interp.ir.errors import InputError
 from interp.model import Model
 from interp.tools.batch.digest import digest_of
+from interp.tools.batch.opened_files import file_digest, take_readings, watch
 from interp.tools.batch.parts import Encoder
-from interp.tools.batch.provenance import Provenance, content_digest, stamps_of
+from interp.tools.batch.provenance import Provenance, Reading, content_digest, stamps_of
 from interp.tools.batch.source import Record, Source
 from interp.tools.batch.stacking import Outcome, Row, Stacking
-from interp.tools.batch.user_code import digest_of_code
+from interp.tools.batch.user_code import digest_of_code, user_functions
 from interp.tools.reading.columns import unflattened, with_rank
 from interp.tools.reading.problems import blaming
 
@@ -49,7 +50,11 @@ class Job:
     ) -> None:
         self.model, self._name, self.source = model, name, source
         self._cursor: tuple[int, Iterator[Record]] | None = None
-        self.code = digest_of_code(model.source.graph)  # Before a run can fill the code's caches.
+        self._functions = user_functions(model.source.graph)
+        self.code = digest_of_code(self._functions)  # Before a run can fill the code's caches.
+        self._readings: dict[int, list[Reading]] = {}
+        """For each chunk between its run and its encoding, by its first row."""
+        watch(self._functions)
         sample = self._sample()
         self.stacking = Stacking(model, source.wanted.types, constants, outputs, sample, batch_size)
         outcomes = self.stacking.try_out(sample)
@@ -58,7 +63,7 @@ class Job:
         self.part_size = _fitting_part_size(sample, outcomes, self.stacking.size)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_cursor": None}
+        return vars(self) | {"_cursor": None, "_functions": []}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -66,7 +71,8 @@ class Job:
 
     def use(self, model: Model) -> None:
         """Run on `model`, which has the job's graph and other settings."""
-        self.model = model
+        self.model, self._functions = model, user_functions(model.source.graph)
+        watch(self._functions)
         self.stacking.use(model)
 
     @property
@@ -89,6 +95,8 @@ class Job:
         """Return why a finished part no longer holds, or None if it does."""
         if then.code != self.code:
             return "the code of the custom operators has changed"
+        if any(file_digest(path) != digest for path, digest in then.readings):
+            return "a file that a custom operator reads has changed"
         if then.schema != self._schema:
             return "the types of the outputs have changed"
         if then.stamps != stamps_of(()):
@@ -98,10 +106,13 @@ class Job:
         return None
 
     def run(self, chunk: Chunk) -> list[Outcome]:
-        return self.stacking.run(chunk.rows)
+        outcomes = self.stacking.run(chunk.rows)
+        self._readings[chunk.start] = take_readings(self._functions)
+        return outcomes
 
     def encode(self, chunk: Chunk, outcomes: Sequence[Outcome]) -> Any:
-        making = chunk.provenance, self.stacking.obstacle
+        readings = self._readings.pop(chunk.start, ())
+        making = chunk.provenance._replace(readings=readings), self.stacking.obstacle
         return self._encoder.encode(chunk.start, chunk.ids, outcomes, *making)
 
     def records(self, rows: range) -> list[Record]:

@@ -2,11 +2,14 @@
 
 import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from interp.tools.batch.digest import digest_of
+
+Reading: TypeAlias = tuple[str, str | None]
+"""A file's path, and the digest of what it held when it was read."""
 
 
 class Provenance(NamedTuple):
@@ -19,6 +22,8 @@ class Provenance(NamedTuple):
     """Of the sizes and times of the files that the rows name. While it holds, they are not read."""
     contents: str
     """Of what those files hold."""
+    readings: Sequence[Reading] = ()
+    """The files that custom operators opened."""
 
 
 def stamps_of(files: Iterable[Path]) -> str:

@@ -9,7 +9,7 @@ import re
 import sys
 import sysconfig
 import uuid
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
@@ -20,6 +20,7 @@ import numpy as np
 
 from interp.ir.graph import Graph, with_subgraphs
 from interp.ops.custom import ArrayBackward, CustomOperator
+from interp.ops.user_functions import UserFunction
 from interp.tools.batch.digest import digest_of
 
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
@@ -27,12 +28,16 @@ _LIBRARIES = Path(sysconfig.get_path("stdlib")), Path(__file__).parents[2]
 _PLAIN = str | bytes | int | float | np.generic | np.dtype | None
 
 
-def digest_of_code(graph: Graph) -> str:
-    """Return the digest for the custom operators of `graph`, or "" if it has none."""
+def user_functions(graph: Graph) -> list[UserFunction]:
+    """Return the functions behind the custom operators of `graph`."""
     ops = (node.op for each in with_subgraphs(graph) for node in each.nodes)
     forward = (op.op if isinstance(op, ArrayBackward) else op for op in ops)
     classes = dict.fromkeys(type(op) for op in forward if isinstance(op, CustomOperator))
-    functions = [function for cls in classes for function in cls.user_functions()]
+    return [function for cls in classes for function in cls.user_functions()]
+
+
+def digest_of_code(functions: Sequence[UserFunction]) -> str:
+    """Return the digest of these functions, or "" if there are none."""
     describer = _Describer({function.module.partition(".")[0] for function in functions})
     try:
         described = [describer.describe(each.function) for each in functions]
