@@ -33,15 +33,15 @@ _ERF = (
 )
 """erf(x) / x, in x², up to x = 1."""
 _LOG2_TAIL = (
-    -0.999999584,
-    -1.15112735,
-    -0.459022131,
-    -0.0530584862,
-    0.00785061678,
-    -7.01808079e-4,
-    2.60724193e-5,
+    -1,
+    -1.15112591,
+    -0.45901324,
+    -0.0530842233,
+    0.007869613,
+    -7.05607513e-4,
+    2.59151465e-5,
 )
-"""log2 of the normal distribution's mass beyond x. It falls until that is 0, at x = 14."""
+"""log2 of the normal distribution's mass beyond x. It falls from exactly 1/2 to 0, at x = 14."""
 
 
 def polynomial(x: Num, coefficients: Sequence[float]) -> Num:
