@@ -36,7 +36,7 @@ def matmul(a: _Matrix, b: _Matrix) -> _Matrix:
     """Return `a @ b`. NumPy's arrays are multiplied in blocks, between which a run may stop."""
     if not (isinstance(a, np.ndarray) and isinstance(b, np.ndarray)):
         return cast(Any, a) @ b
-    if a.size * b.size <= _FEW_FMAS * a.shape[-1]:
+    if a.shape[-1] <= _BLOCK_DEPTH and a.size * b.size <= _FEW_FMAS * a.shape[-1]:
         check_deadline()
         return cast(_Matrix, _call(np.matmul, (a, b), 0))
     left, right = a if a.ndim > 1 else a[None], b if b.ndim > 1 else b[:, None]

@@ -30,6 +30,7 @@ SUMS = {
     "gemm": (LONG, "MatMul", lambda n: [_tenths(8, n), _ones(n, 2)], {}),
     "gemv": (LONG, "MatMul", lambda n: [_tenths(1, n), _ones(n, 3)], {}),
     "dot": (LONG, "MatMul", lambda n: [_tenths(n), _ones(n)], {}),
+    "shorter dot": (500_000, "MatMul", lambda n: [_tenths(n), _ones(n)], {}),
     "transposed": (LONG, "Gemm", lambda n: [_tenths(n, 2), _ones(n, 2)], {"transA": 1}),
     "einsum": (LONG, "Einsum", lambda n: [_tenths(n, 2), _ones(n)], {"equation": "ij,i->j"}),
     "channels": (900_000, "Conv", lambda n: [_tenths(1, n // 3, 4), _ones(2, n // 3, 3)], {}),

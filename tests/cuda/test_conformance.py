@@ -16,8 +16,6 @@ from interp.tools.conformance.runner import run_cases, select_cases
 pytestmark = [pytest.mark.cuda, pytest.mark.usefixtures("cupy")]
 
 _SHARES = 4
-_MAY_DIFFER = 10
-"""Stored outputs have one library's rounding, which the tightest cases leave no room around."""
 
 
 def _failures(cases, settings):
@@ -52,7 +50,6 @@ def test_the_suites_pass_on_a_gpu(options):
     cases = select_cases(["node", "simple"], pattern="^(?!.*_expanded)" if options else "")
     cases = differentiable(cases) if settings.gradients else cases
     jobs = min(os.cpu_count(), 8)  # Compiling takes the time, and other tests run meanwhile.
-    results = list(run_cases(cases, settings, built_in_failures("cuda", optimize=True), jobs=jobs))
+    results = list(run_cases(cases, settings, built_in_failures(optimize=True), jobs=jobs))
     failed = {each.name: each.message for each in results if each.status == Status.FAILED}
-    print(f"{len(failed)} of {len(results)} cases fail", *failed.items(), sep="\n")
-    assert len(failed) <= _MAY_DIFFER
+    assert failed == {}

@@ -90,7 +90,7 @@ def test_the_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "re2", None)
     with pytest.raises(interp.UnsupportedError, match=r"pip install '\.\[regex\]'"):
         run_node("RegexFullMatch", SAMPLES, pattern="never compiled before")
-    assert "[regex]" in built_in_failures("cpu", optimize=True)["test_regex_full_match*"]
+    assert "[regex]" in built_in_failures(optimize=True)["test_regex_full_match*"]
 
 
 @pytest.mark.parametrize("length", [60, 3_000_000])

@@ -115,3 +115,9 @@ def test_softmax_near_misses(body, outputs, axes):
 def test_the_logarithm_of_a_probability_that_underflows_is_infinite():
     body = "s = Mul(x, large); p = Softmax(s); y = Log(p)"
     assert operators(recognised(body, "float[4] x", large=1e4)) == "Mul Softmax Log"
+
+
+@pytest.mark.parametrize(("flags", "expected"), [([1, 1], "Neg"), ([0, 1], "Neg Where")])
+def test_a_where_that_always_chooses_alike_is_dropped(flags, expected):
+    graph = recognised("n = Neg(x); y = Where(c, n, x)", "float[2] x", c=np.array(flags, bool))
+    assert operators(graph) == expected

@@ -9,7 +9,7 @@ from interp.ir.conditions import assume_at_least
 from interp.ir.dims import Dim, at_least, differ
 from interp.ir.dtypes import BOOL, Array
 from interp.ir.types import TensorType, Undetermined
-from interp.ops.elementwise.base import Elementwise, is_all, track_each
+from interp.ops.elementwise.base import Elementwise, track_each
 from interp.ops.gradients import Outputs
 from interp.ops.registry import operator
 from interp.ops.rules import (
@@ -20,6 +20,9 @@ from interp.ops.rules import (
     same_dtype,
 )
 from interp.ops.tensor import Tensor, full, where
+
+_MOST_FLAGS = 1 << 16
+"""A constant condition of up to this size is examined for whether it always chooses alike."""
 
 
 class Comparison(Elementwise):
@@ -166,10 +169,11 @@ class Where(Elementwise):
         return None, where(condition, out.grad, 0), where(condition, 0, out.grad)
 
     def simplify(self, condition: Tensor, yes: Tensor, no: Tensor) -> Tensor | None:
-        for truth, chosen in ((True, yes), (False, no)):
-            if is_all(condition.constant, truth):
-                return chosen.broadcast_to(*self.infer(condition.type, yes.type, no.type).shape)
-        return None
+        flags = condition.constant
+        if flags is None or not 0 < flags.size <= _MOST_FLAGS or flags.any() != flags.all():
+            return None
+        chosen = yes if flags.flat[0] else no
+        return chosen.broadcast_to(*self.infer(condition.type, yes.type, no.type).shape)
 
     def track(self, condition: TensorType, yes: TensorType, no: TensorType) -> Array:
         choices: list[Any] = [yes.entries, no.entries]

@@ -8,7 +8,7 @@ from interp.ops.nn.softmax import AlongAxis, LogSoftmax, Softmax
 from interp.ops.reduction.reduce import ReduceMax, ReduceSum
 from interp.ops.tensor import Tensor
 from interp.passes.patterns import Match, Op, Var
-from interp.passes.rewrite import WIDE_FLOATS, Declined, rule
+from interp.passes.rewrite import FLOATS, WIDE_FLOATS, Declined, rule
 from interp.passes.rules.forms import reciprocal, reduced_axes
 
 X = Var()
@@ -23,7 +23,7 @@ def softmax(match: Match) -> Tensor | Declined:
     return _along_reduced_axis(match, Softmax)
 
 
-@rule(SHIFTED - Op(Log, TOTAL) | X - (Op(Log, TOTAL) + PEAK), WIDE_FLOATS)
+@rule(SHIFTED - Op(Log, TOTAL) | X - (Op(Log, TOTAL) + PEAK), FLOATS)
 def log_softmax(match: Match) -> Tensor | Declined:
     return _along_reduced_axis(match, LogSoftmax)
 

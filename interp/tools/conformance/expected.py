@@ -7,7 +7,6 @@ from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
-from interp.backends import require_device
 from interp.ir.errors import Error
 
 _ALWAYS = {
@@ -18,7 +17,7 @@ _ROUNDING_EACH_STEP = {
         "the stored output has the error of a Softmax that rounds to float16 after every step"
     ),
 }
-"""Only plans for the CPU compute float16 in float32 from end to end."""
+"""Fused attention does not round its weights, and comes close enough."""
 _IN_ONNX_1_23 = {
     "test_maxunpool_export_with_output_shape": "onnx 1.24 corrects this case's indices",
     "test_resize_downsample_scales_*_align_corners": "onnx 1.24 corrects this case's output",
@@ -35,10 +34,9 @@ ATTEMPTS = 8
 """How often in a row an expected failure must pass to count: a random draw can match by luck."""
 
 
-def built_in_failures(device: str, *, optimize: bool) -> dict[str, str]:
-    """Whether a device that is named exists is for the engine to say."""
-    is_widened = optimize and (require_device(device) if device == "auto" else device) == "cpu"
-    reasons = BUILT_IN if is_widened else BUILT_IN | _ROUNDING_EACH_STEP
+def built_in_failures(*, optimize: bool) -> dict[str, str]:
+    """Return why each case fails that interp is known to fail, by shell pattern."""
+    reasons = BUILT_IN if optimize else BUILT_IN | _ROUNDING_EACH_STEP
     return reasons if find_spec("re2") else reasons | _WITHOUT_RE2
 
 
