@@ -40,7 +40,7 @@ class Program(Protocol):
 
     @property
     def is_self_contained(self) -> bool:
-        """Whether it takes the caller's NumPy arrays as they are, and gives new ones only."""
+        """Whether `Backend.direct` serves its runners."""
 
     def bind(self, sizes: Sizes) -> Runner:
         """Work out sizes and offsets. The runner may be called from several threads at once."""
@@ -61,3 +61,9 @@ class Backend(Protocol):
 
     def run(self, runner: Runner, inputs: Sequence[Data]) -> list[Data]:
         """One whole run, whose results belong to the caller and lie where the inputs do."""
+
+    def direct(self, runner: Runner) -> Runner:
+        """Return the quickest form of `run` for a self-contained program's runner.
+
+        It takes the caller's arrays as they are, and gives no results if it has to decline them.
+        """

@@ -27,7 +27,7 @@ _MAX_BINDINGS = 64
 
 
 class Direct(NamedTuple):
-    """One runner that does all the work, for NumPy arrays of certain dtypes and shapes."""
+    """One runner that does all the work, for arrays of certain dtypes and shapes."""
 
     runner: Runner
     passed: list[Value]
@@ -36,7 +36,7 @@ class Direct(NamedTuple):
 
 class Plan:
     def __init__(self, graph: Graph, types: Sequence[Type], backend: Backend) -> None:
-        self._graph = graph
+        self._graph, self._backend = graph, backend
         self._first = _Stage(graph, dict(zip(graph.inputs, types, strict=True)), backend)
 
     def __call__(self, inputs: Sequence[Data]) -> list[Data]:
@@ -59,9 +59,9 @@ class Plan:
         variant, runner, _ = stage.bind([known[value] for value in stage.passed], {})
         segment = variant.segment
         is_all = segment.results == self._graph.outputs and not segment.frontier
-        return (
-            Direct(runner, stage.passed) if is_all and segment.program.is_self_contained else None
-        )
+        if not (is_all and segment.program.is_self_contained):
+            return None
+        return Direct(self._backend.direct(runner), stage.passed)
 
     def steps(self) -> list[StepInfo]:
         """The steps of the segments that were planned last."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from interp.ir.dtypes import Array
 from interp.ir.graph import Graph
-from interp.ir.types import Data
+from interp.ir.types import Data, is_array
 from interp.runtime.backend import Runner
 from interp.runtime.plan import Plan
 
@@ -29,7 +29,7 @@ class Shortcuts:
         self._known: dict[Hashable, _Shortcut] = {}
 
     def run(self, inputs: Any, outputs: Hashable) -> dict[str, Array] | None:
-        """None if no call like this one has been learnt."""
+        """Nothing if no call like this one has been learnt, or if its runner declines."""
         if (shortcut := self._find(inputs, outputs)) is None:
             return None
         runner, passed, _, names, _ = shortcut
@@ -80,9 +80,6 @@ def _signature(inputs: Mapping[str, Any], outputs: Hashable) -> Hashable:
 
 
 def _needs_no_conversion(given: object, data: Data) -> bool:
-    return (
-        type(given) is np.ndarray
-        and isinstance(data, np.ndarray)
-        and given.dtype == data.dtype
-        and not given.dtype.hasobject
-    )
+    if not isinstance(data, np.ndarray):
+        return given is data and is_array(data)  # It is on a GPU.
+    return type(given) is np.ndarray and given.dtype == data.dtype and not given.dtype.hasobject

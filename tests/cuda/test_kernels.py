@@ -78,6 +78,45 @@ def test_attention_treats_masked_and_broken_rows_as_its_definition_does(dtype, z
     assert check(*attention_model([q, k, v, mask, visible], scale=0.5, **zeroed)) == ["attention"]
 
 
+@pytest.mark.parametrize("dtype", SINGLES, ids=str)
+def test_attention_reads_no_key_or_value_outside_a_querys_range(dtype):
+    q, k, v = (data(dtype, count, 8, seed=seed) for seed, count in enumerate((90, 140, 140)))
+    k[5], k[120:], v[30, 1], v[70, 2], v[72, 2], v[120:] = NAN, NAN, NAN, INF, -INF, NAN
+    starts = np.arange(-10, 80)[:, None]
+    ends = np.where(starts == 50, 0, starts + 20)
+    model = attention_model([q, k, v, None, None, starts, ends], scale=0.5, zero_masked_rows=1)
+    assert check(*model) == ["attention"]
+
+
+@pytest.mark.parametrize("dtype", SINGLES, ids=str)
+def test_an_infinite_value_stays_infinite_in_attention(dtype):
+    q, k, v = (data(dtype, 5, 8, seed=seed) for seed in range(3))
+    v[1, 2], v[3, 4] = INF, -INF
+    assert check(*attention_model([q, k, v], scale=0.25)) == ["attention"]
+
+
+def test_a_mask_swamps_scores_that_are_rounded_to_float16():
+    q, k, v = (data(np.dtype(np.float16), 5, 8, seed=seed) for seed in range(3))
+    mask = np.full((5, 5), -60000, np.float16)
+    model = attention_model([q, k, v, mask], scale=0.25, score_dtype=mask.dtype)
+    assert check(*model) == ["attention"]
+
+
+@pytest.mark.parametrize("op", ["ReduceSum", "Softmax"])
+def test_a_long_sum_across_lines_does_not_drift(op):
+    x = np.full((100_000, 16), 0.1, np.float32)
+    x[0] = 2.4
+    options = {"axis": 0} if op == "Softmax" else {"constants": [1]}
+    y = _run(op, *[x, i64([0])][: 1 + (op == "ReduceSum")], **options)
+    assert_close(y.sum(0, float), np.full(16, 1.0 if op == "Softmax" else 10_002.3), rtol=1e-5)
+
+
+def test_a_window_of_very_many_taps_does_not_drift():
+    x = np.full((1, 1, 200_000), 0.1, np.float32)
+    assert_close(_run("AveragePool", x, kernel_shape=[200_000]), f32([[[0.1]]]), rtol=1e-5, atol=0)
+    assert_close(_run("Conv", x, np.ones_like(x)), f32([[[20_000]]]), rtol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("op", "inputs", "message"),
     [

@@ -38,6 +38,16 @@ def test_a_narrow_gemm_is_not_widened_first(dtype):
     assert check(*node_model("Gemm", inputs, **options)) == ["cublas", "formula"]
 
 
+@pytest.mark.parametrize("batch", [(), (2,)], ids=str)
+@pytest.mark.parametrize(("dtype", "depth"), [(np.float32, 300_001), (np.float16, 1 << 17)])
+def test_a_long_product_is_summed_in_blocks(batch, dtype, depth):
+    inputs = [np.full((*batch, 3, depth), 0.1, dtype), np.ones((*batch, depth, 2), dtype)]
+    proto, feeds = node_model("MatMul", inputs, symbolic=True)
+    model, expected = interp.load(proto, "cuda"), depth * float(dtype(0.1))
+    assert "reduce" in kernels_of(model, feeds)
+    assert_close(model.run(feeds)["y0"], np.full((*batch, 3, 2), expected, dtype), rtol=1e-4)
+
+
 def _with_gradients(proto, feeds):
     """A model that also gives the gradients of all inputs, on both devices, and its feeds."""
     plain = interp.load(proto, optimize=False)
@@ -72,13 +82,23 @@ def test_convolutions_in_all_directions(convolver, dtype, op, x, w, attributes):
     assert kernels.count(convolver) == 3 and not {"cupy", "host"} & {*kernels}
 
 
+@pytest.mark.parametrize("op", ["Conv", "ConvTranspose"])
+@pytest.mark.parametrize("constants", [[], [1, 2]], ids=str)
+def test_a_narrow_convolution_is_rounded_only_after_its_bias(convolver, op, constants):
+    x, w = np.zeros((1, 8, 1, 1), np.float16), np.ones((8, 8, 3, 3), np.float16)
+    x[0, :2, 0, 0] = 2048, 1
+    inputs = [x, w, np.full(8, -2048, np.float16)]
+    proto, feeds = node_model(op, inputs, constants=constants, pads=[1] * 4)
+    assert interp.load(proto, "cuda").run(feeds)["y0"].ravel().tolist() == [1] * 8
+
+
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 def test_one_plan_convolves_images_of_any_size(convolver, dtype):
     inputs = [data(dtype, 2, 3, 6, 7), data(dtype, 4, 3, 3, 3), data(dtype, 4)]
-    options = {"constants": [1, 2], "symbolic": True, "strides": [2, 2], "auto_pad": "SAME_UPPER"}
-    proto, _ = node_model("Conv", inputs, **options)
+    options = {"constants": [2], "symbolic": True, "strides": [2, 2], "auto_pad": "SAME_UPPER"}
+    proto, feeds = node_model("Conv", inputs, **options)
     shapes = [(2, 3, 6, 7), (1, 3, 1, 1), (3, 3, 8, 4), (2, 3, 5, 5)]
-    assert convolver in check(proto, *({"x0": data(dtype, *shape)} for shape in shapes))
+    assert convolver in check(proto, *(feeds | {"x0": data(dtype, *shape)} for shape in shapes))
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,8 @@
 
 import gc
 import json
+import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
@@ -111,7 +113,7 @@ def test_a_repeated_run_is_a_graph_and_neither_waits_nor_copies(cupy, machine):
     machine.counts.clear()
     model.run(feeds)
     # The steps that read the input and write the result have new addresses each time.
-    assert machine.counts == {"graph": 1, "launch": 2, "allocation": 1, "wait": 1, "event": 1}
+    assert machine.counts == {"graph": 1, "launch": 2, "allocation": 1, "event": 2}
 
 
 @pytest.mark.stand_in
@@ -137,12 +139,36 @@ def test_a_model_that_is_dropped_frees_its_memory(machine):
 
 
 @pytest.mark.stand_in
+def test_the_arena_of_one_large_run_is_given_back(machine, monkeypatch):
+    monkeypatch.setattr(machine, "runs_work", False)
+    model, before = interp.load(LAYERS, "cuda"), set(machine.live)
+    for x in np.zeros((1 << 20, 8), np.float32), *[X] * 100:
+        model.run({"x": x})
+    assert machine.counts["release"] == 1
+    assert all(end - start < 1 << 20 for start, end in machine.live.items() if start not in before)
+
+
+@pytest.mark.stand_in
+def test_a_temporary_input_is_held_until_the_gpu_has_read_it(cupy, machine, monkeypatch):
+    model, x, dropped = interp.load(LAYERS, "cuda"), cupy.asarray(X), threading.Event()
+    weakref.finalize(x.data.mem, dropped.set)
+    with monkeypatch.context() as patch:
+        patch.setattr(machine, "is_busy", True)
+        model.run({"x": Foreign(x)})
+        del x
+        gc.collect()
+        assert not dropped.is_set()
+    assert dropped.wait(30)
+
+
+@pytest.mark.stand_in
 def test_a_second_card_has_memory_of_its_own(cupy):
     with cupy.cuda.Device(1):
         x = cupy.asarray(X)
     assert interp.load(LAYERS, "cuda:1").run({"x": x})["y"].device.id == 1
+    (model := interp.load(LAYERS, "auto")).run({"x": cupy.asarray(X)})
     with pytest.raises(interp.InputError, match="is on cuda:1, but the model is on cuda:0"):
-        interp.load(LAYERS, "auto").run({"x": x})
+        model.run({"x": x})
     with pytest.raises(interp.DeviceError, match=r"there is no cuda:2.* only cuda:0 to cuda:1"):
         interp.load(LAYERS, "cuda:2")
 

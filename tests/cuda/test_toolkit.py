@@ -35,7 +35,7 @@ def _sources(machine, monkeypatch, make):
 
 @pytest.mark.stand_in
 @pytest.mark.parametrize("family", FAMILIES)
-def test_each_kernel_compiles_for_ampere_and_hopper(machine, monkeypatch, family):
+def test_each_kernel_compiles_for_turing_ampere_and_hopper(machine, monkeypatch, family):
     """Together they take half the time. The first is compiled just as it is."""
     from tests.cuda.stand_in.builds import set_apart
 
@@ -45,7 +45,7 @@ def test_each_kernel_compiles_for_ampere_and_hopper(machine, monkeypatch, family
     text = "".join([first, *map(set_apart, others)])
     entries = re.findall(r"__launch_bounds__\(\d+\) (\w+)", text)
     assert entries[0] == ENTRY and len(set(entries)) == 1 + len(others)
-    for capability in ("80", "90"):
+    for capability in ("75", "80", "90"):
         code = _compiler(capability)(text)
         assert code.startswith(b"\x7fELF") and all(name.encode() in code for name in entries)
 
@@ -54,7 +54,7 @@ def test_each_kernel_compiles_for_ampere_and_hopper(machine, monkeypatch, family
 def test_the_cases_leave_out_no_kernel(machine, monkeypatch):
     text = "".join(chain(*(_sources(machine, monkeypatch, each[0]) for each in FAMILIES.values())))
     own = "".join(path.read_text("utf-8") for path in KERNELS.glob("*.cu"))
-    structs = re.split(r"\bstruct ", own)[1:]
+    structs = re.split(r"(?m)^(?:template .*)?struct ", own)[1:]
     offered = {s.split()[0] for s in structs if re.search(r"void (run|store)\(|N> load\(", s)}
     assert len(offered) > 10
     assert {name for name in offered if f"{name}<" not in text} == set()
@@ -116,7 +116,6 @@ def test_cudnn_takes_its_operands_and_numbers_its_algorithms_as_we_do(direction)
     listed = re.search(rf"{{([^{{}}]*)}}\s*cudnnConvolution{short}Algo_t", text)[1]
     names = {int(number): name for name, number in re.findall(r"ALGO_(\w+)\s*=\s*(\d+)", listed)}
     assert all(re.fullmatch(r"\w*GEMM|\d", names[number]) for number in direction.sums)
-    assert all(names[number].startswith("WINOGRAD") for number in direction.winograd)
     fields = re.search(rf"{{([^{{}}]*)}}\s*cudnnConvolution{short}AlgoPerf_t", text)[1]
     assert re.findall(r"(\w+)(?:\[3\])?;", fields) == [
         name for name, _ in cudnn.Performance._fields_

@@ -47,6 +47,9 @@ class CpuBackend:
     def run(self, runner: Runner, inputs: Sequence[Data]) -> list[Data]:
         return owned(runner(inputs))
 
+    def direct(self, runner: Runner) -> Runner:
+        return runner
+
 
 def make_backend(settings: Settings) -> Backend:
     threads = min(settings.threads or usable_cores(), MAX_THREADS)

@@ -1,6 +1,6 @@
 """A GPU, as plans see it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,22 +13,27 @@ from interp.backends.cuda.definitions import CudaNodeRunner
 from interp.backends.cuda.memory import Store, allocation_of, each_array, fetched
 from interp.backends.cuda.rule import RULES
 from interp.backends.cuda.schedule import Schedule
-from interp.ir.dims import evaluate
+from interp.ir.conditions import assume_at_least
+from interp.ir.dims import evaluate, product
 from interp.ir.dtypes import STRING
 from interp.ir.graph import Graph, Node, Value
 from interp.ir.types import Data, TensorType
 from interp.lowering.lower import lower
 from interp.lowering.view import Buffer
+from interp.ops.nn.attention_gradient import DotProductAttentionGradient
+from interp.ops.nn.attention_scores import AttentionScores
 from interp.passes.simplify import is_fully_known
 from interp.runtime.backend import Backend, Program, Runner, Settings, Sizes, StepInfo
 from interp.runtime.eager import NodeRunner
 from interp.runtime.results import owned
 
+_MANY_SCORES = 1 << 27
+
 
 @dataclass(frozen=True)
 class CudaProgram:
     schedule: Schedule
-    is_self_contained = False
+    is_self_contained = True
 
     @property
     def steps(self) -> Sequence[StepInfo]:
@@ -45,7 +50,7 @@ class CudaBackend:
         self._card, self._store, self._tf32 = card, Store(card), precision == "tf32"
 
     def keeps(self, node: Node) -> bool:
-        return RULES.find(node) is not None
+        return RULES.find(node) is not None or _has_many_scores(node)
 
     def lower(self, graph: Graph, typical: Sizes) -> Program:
         build = Builder(self._card, self._tf32, typical, graph.outputs)
@@ -71,13 +76,33 @@ class CudaBackend:
 
         with card.turn():
             results = runner(given)
-            return owned(each_array(results, unshared) if taken else fetched(card, results))
+            if not taken:
+                return owned(fetched(card, results))
+            results = owned(each_array(results, unshared))
+            card.hold(given)
+            return results
+
+    def direct(self, runner: Runner) -> Runner:
+        def run(inputs: Sequence[Data]) -> list[Data]:
+            return [] if any(map(self._card.is_foreign, inputs)) else self.run(runner, inputs)
+
+        return run
 
 
-def _arrays(data: Data) -> list[Data]:
-    found: list[Data] = []
-    each_array(data, found.append)
-    return found
+def _has_many_scores(node: Node) -> bool:
+    """Attention's expansions are faster than its definitions, but hold all scores at once."""
+    if not isinstance(node.op, AttentionScores):
+        return False
+    rows, keys = (
+        node.outputs[0],
+        node.operands[1 + isinstance(node.op, DotProductAttentionGradient)],
+    )
+    return assume_at_least(product(rows.tensor.shape[:-1]) * keys.tensor.shape[-2], _MANY_SCORES)
+
+
+def _arrays(items: list[Data]) -> Iterator[Data]:
+    for item in items:
+        yield from _arrays(item) if isinstance(item, list) else [item]
 
 
 def _left_on_host(build: Builder, value: Value) -> Value:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from interp.backends.cuda.card import DeviceArray, Memory, Stream
-from interp.backends.cuda.memory import detached
+from interp.backends.cuda.memory import run_detached
 from interp.backends.cuda.schedule import Phase, Schedule
 from interp.backends.cuda.steps import Call, DeviceStep, Size
 from interp.ir.deadline import check_deadline
@@ -65,7 +65,7 @@ class Binding:
         outputs = (place for place in schedule.lowered.outputs if isinstance(place, View))
         self.results = {view.buffer: view for view in outputs}
         self.graphs: dict[range, Any] = {}
-        self.is_warm = False
+        self.is_warm, self._is_status_clear = False, True
         self._start: int | None = None
         self._addresses: dict[Buffer, int] = {}
 
@@ -82,8 +82,9 @@ class Binding:
             self._start, self.graphs = arena.ptr, {}
         run = _Run(self, arena, self._addresses.copy(), inputs)
         status = self.uploaded[self.schedule.status] if self.schedule.status else None
-        if status is not None:
+        if status is not None and not self._is_status_clear:
             status.fill(0)
+        self._is_status_clear = False
         if recording := current_recording():
             run.record(recording)
         else:
@@ -91,7 +92,8 @@ class Binding:
                 run.perform(phase)
         self.is_warm = True
         if status is not None:
-            self._require_good_data(self.card.download(status))
+            self._require_good_data(self.card.download_at_checkpoint(status))
+        self._is_status_clear = True
         return [run.read(place) for place in self.schedule.lowered.outputs]
 
     def _require_good_data(self, status: Array) -> None:
@@ -138,6 +140,8 @@ class _Run:
             for buffer in phase.floating:
                 self._addresses[buffer] = self._on_device(buffer).data.ptr
             self._enqueue(phase.steps, self._stream)
+        if self._schedule.last_check in phase.steps:
+            self._card.checkpoint()
         for buffer in phase.dying:
             del self._objects[buffer]
             self._dense.pop(buffer, None)
@@ -215,14 +219,16 @@ class _Run:
         step = self._schedule.lowered.steps[number]
         assert isinstance(step, DefinitionStep)
         inputs = [place and self.read(place) for place in step.inputs]
+
+        def compute(given: Sequence[Data]) -> list[Data]:
+            return self._schedule.placements[number].run(_evaluated, [*given], run_eagerly)
+
         try:
-            results = self._schedule.placements[number].run(_evaluated, inputs, run_eagerly)
+            results = run_detached(self._card, compute, inputs, [self._arena.mem.ptr])
             for place, result in zip(step.outputs, results, strict=False):
                 if isinstance(place, View):
                     self._require_type(place, result)
-                self._objects[buffer_of(place)] = detached(
-                    self._card, result, [self._arena.mem.ptr]
-                )
+                self._objects[buffer_of(place)] = result
         except Error as error:
             raise blame(" + ".join(step.info.labels), error) from error
 

@@ -38,10 +38,13 @@ class Builder(builder.Builder):
     def add_step(self, name: str, views: list[View], bind: Callable[[Size], Call]) -> None:
         self.steps.append(DeviceStep(StepInfo(name, self.labels), views, bind))
 
-    def launch(self, name: str, kernel: Struct, blocks: Dim, threads: int) -> None:
+    def launch(
+        self, name: str, kernel: Struct, blocks: Dim, threads: int, shared_bytes: int = 0
+    ) -> None:
         function = self.card.function(source_of(kernel, threads))
         views = [word for word in kernel.words if isinstance(word, View)]
-        self.add_step(name, views, partial(kernel_call, function, kernel.words, blocks, threads))
+        bind = partial(kernel_call, function, kernel.words, blocks, threads, shared_bytes)
+        self.add_step(name, views, bind)
 
     @cached_property
     def status_words(self) -> View:

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from interp.backends.cuda.borrowing import Borrowed
 from interp.backends.cuda.compiler import ENTRY, Compiler
 from interp.backends.cuda.libraries.cublas import WORKSPACE_BYTES, Cublas
 from interp.backends.cuda.libraries.cudnn import Cudnn
@@ -26,6 +27,8 @@ Stream: TypeAlias = Any
 ALIGNMENT = 16
 """What kernels may assume of the start of every buffer."""
 _MAX_BYTES = 1 << 48
+_PER_THREAD_STREAM = 2
+"""The handle that stands for another stream in each thread."""
 _NO_DRIVER, _NO_DEVICE = 35, 100
 _opening = threading.Lock()
 
@@ -76,19 +79,23 @@ def _failures(cupy: Any) -> tuple[type[Exception], ...]:
     )
 
 
+def _reword(cupy: Any, error: BaseException | None) -> None:
+    """Raise CuPy's failure as a `DeviceError`, also where a stage took it for the host's."""
+    cause = error
+    while cause and not isinstance(cause, DeviceError):
+        if isinstance(cause, cupy.cuda.memory.OutOfMemoryError):
+            raise DeviceError(f"the GPU has too little memory. {cause}") from None
+        if isinstance(cause, _failures(cupy)):
+            raise DeviceError(f"CUDA failed: {cause}") from error
+        cause = cause.__cause__
+
+
 @contextmanager
 def _reworded(cupy: Any) -> Iterator[None]:
-    """CuPy's failures as `DeviceError`s, also where a stage took one for the host's."""
     try:
         yield
     except Exception as error:
-        cause: BaseException | None = error
-        while cause and not isinstance(cause, DeviceError):
-            if isinstance(cause, cupy.cuda.memory.OutOfMemoryError):
-                raise DeviceError(f"the GPU has too little memory. {cause}") from None
-            if isinstance(cause, _failures(cupy)):
-                raise DeviceError(f"CUDA failed: {cause}") from error
-            cause = cause.__cause__
+        _reword(cupy, error)
         raise
 
 
@@ -97,7 +104,7 @@ def _bytes_of(array: Array) -> Array:
 
 
 class Card:
-    """Runs take turns on it. All methods but `turn` and `adopt` are for use within a turn."""
+    """A GPU, on which runs take turns. But for `adopt`, what touches it is for use in a turn."""
 
     def __init__(self, cupy: Any, ordinal: int) -> None:
         self._cupy, self._cuda, self._ordinal = cupy, cupy.cuda, ordinal
@@ -111,6 +118,9 @@ class Card:
             self._own_stream = cupy.cuda.Stream(non_blocking=True)
             self._workspace = self.reserve(WORKSPACE_BYTES)
             self.cublas = Cublas(self._workspace.ptr)
+            self._checked = cupy.cuda.Event(disable_timing=True)
+        self._last_stream: Stream = None
+        self._borrowed = Borrowed()
 
     @cached_property
     def cudnn(self) -> Cudnn | None:
@@ -121,20 +131,26 @@ class Card:
     @contextmanager
     def turn(self) -> Iterator[None]:
         """Work goes to the caller's stream, behind the turn before, whose memory it uses."""
-        with self._lock, _reworded(self._cupy), self._device:
-            stream = self.stream
-            stream.wait_event(self._finished)
-            try:
-                yield
-            finally:
-                self._finished.record(stream)
+        try:
+            with self._lock, self._device:
+                stream = self.stream
+                if stream is not self._last_stream or stream.ptr == _PER_THREAD_STREAM:
+                    stream.wait_event(self._finished)
+                try:
+                    yield
+                finally:
+                    self._finished.record(stream)
+                    self._last_stream = stream
+        except Exception as error:
+            _reword(self._cupy, error)
+            raise
 
     @property
     def stream(self) -> Stream:
         return self._cuda.get_current_stream()
 
     def function(self, source: str) -> Any:
-        """It is called with a grid, a block, its arguments, 0 and a stream."""
+        """It is called with a grid, a block, its arguments, its shared bytes and a stream."""
         if source not in self._functions:
             module = self._cuda.Module()
             module.load(self._compile(source))
@@ -155,6 +171,21 @@ class Card:
         """An event behind the work so far."""
         return self.stream.record()
 
+    def hold(self, arrays: object) -> None:
+        """Keep a caller's arrays alive until the work so far is done."""
+        (event := self._cuda.Event(disable_timing=True)).record(self.stream)
+        self._borrowed.hold(arrays, event)
+
+    def checkpoint(self) -> None:
+        """Note how far the work has come, for `download_at_checkpoint`."""
+        self._checked.record(self.stream)
+
+    def download_at_checkpoint(self, array: DeviceArray) -> Array:
+        """Fetch an array that nothing after the checkpoint writes. It waits only until there."""
+        with self._own_stream:
+            self._own_stream.wait_event(self._checked)
+            return self.download(array)
+
     def seconds(self, start: Any, end: Any) -> float:
         end.synchronize()
         return self._cuda.get_elapsed_time(start, end) / 1000
@@ -173,6 +204,10 @@ class Card:
         with self._own_stream:
             return self.allocate(size)
 
+    def release_unused(self) -> None:
+        """Give the driver back what was reserved and then dropped, which CuPy's pool keeps."""
+        self._cupy.get_default_memory_pool().free_all_blocks(self._own_stream)
+
     def array(
         self, memory: Memory, dtype: DType, shape: Sequence[int], strides: Any = None
     ) -> DeviceArray:
@@ -181,6 +216,10 @@ class Card:
 
     def holds(self, data: object) -> bool:
         return isinstance(data, self._cupy.ndarray)
+
+    def is_foreign(self, data: Any) -> bool:
+        """Whether it is an array on another card."""
+        return self.holds(data) and data.data.device_id != self._ordinal
 
     def upload(self, array: Array) -> DeviceArray:
         return self.array(self._cupy.asarray(_bytes_of(array)).data, array.dtype, array.shape)

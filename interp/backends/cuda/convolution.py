@@ -13,7 +13,7 @@ from interp.backends.cuda.maps import Source, filled
 from interp.backends.cuda.products import multiply_into
 from interp.backends.cuda.steps import Call, Size
 from interp.backends.cuda.structs import PACK_BYTES, wide
-from interp.backends.cuda.windows import Walker, channels_last, padded, unfolded, windowed
+from interp.backends.cuda.windows import ONE_TAP, Walker, channels_last, padded, unfolded, windowed
 from interp.ir.conditions import assume_at_least, assume_equal
 from interp.ir.dims import Dim, Shape, product
 from interp.ir.dtypes import FLOAT32, DType, is_narrow_float
@@ -21,7 +21,7 @@ from interp.ir.errors import DeviceError
 from interp.ir.graph import Value
 from interp.lowering.copies import dense_copy, reshaped
 from interp.lowering.view import View
-from interp.ops.spatial.window import Axis, Window, counts
+from interp.ops.spatial.window import Window, counts
 
 _MAX_CUDNN_ELEMENTS = (1 << 31) - 1
 
@@ -34,6 +34,9 @@ class Convolving:
     filters: Shape
     window: Window
     groups: int
+    narrow_bias: View | None = None
+    """A narrow result must not be rounded before its bias is added. So cuDNN starts its sums from
+    this bias, and cuBLAS gives float32 sums without it."""
 
     @property
     def features(self) -> Shape:
@@ -43,7 +46,7 @@ class Convolving:
         if result := self._by_cudnn_with_any_pads(FORWARD, image, filters):
             return result
         order = channels_last(len(self.image))
-        result = self.build.empty(self.dtype, self.features, order)
+        result = self.build.empty(FLOAT32 if self.narrow_bias else self.dtype, self.features, order)
         weights = self._filter_rows(self._laid_out(filters, order).transposed(order))
         columns = self._columns(image)
         multiply_into(self.build, self._feature_rows(result), columns, weights.moved(1, 2))
@@ -153,6 +156,8 @@ class Convolving:
         result = build.empty(self.dtype, shape, order)
         views = [self._laid_out(value, order) for value in operands]
         views.insert(direction.roles[2], result)
+        if self.narrow_bias:
+            build.compute(result, self.narrow_bias)
 
         def bind(size: Size) -> Call:
             ready = cudnn.prepare(problem(size))
@@ -164,9 +169,10 @@ class Convolving:
     def _problem(self, direction: Direction) -> Callable[[Size], Problem]:
         """cuDNN wants two spatial axes or three, so a single one gets another in front."""
         extra = len(self.window) == 1
-        window = (Axis(1, 1, 1, 1, 0, 0, 1),) * extra + self.window
+        window = (ONE_TAP,) * extra + self.window
         shapes = [(*s[:2], *[1] * extra, *s[2:]) for s in (self.image, self.filters, self.features)]
-        dtype, modes = self.dtype, (self.groups, self._uses_tensor_cores, self.build.tf32)
+        dtype, accumulates = self.dtype, self.narrow_bias is not None
+        modes = self.groups, self._uses_tensor_cores, self.build.tf32, accumulates
         return lambda size: Problem(
             direction,
             dtype,

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from interp.backends.cuda.card import Card
-from interp.backends.cuda.memory import Resident, allocation_of, detached, fetched, uploaded
+from interp.backends.cuda.memory import Resident, allocation_of, fetched, run_detached, uploaded
 from interp.backends.cuda.structs import is_computable
 from interp.ir.dtypes import Array, DType
 from interp.ir.errors import Error
@@ -91,13 +91,11 @@ class Placement:
 
     def _run_on_device(self, compute: Compute, inputs: list[Data], run_body: RunBody) -> list[Data]:
         card = self._card
-        results = compute(
-            [self._placed(index, data) for index, data in enumerate(inputs)],
-            run_body if self._is_control else _then(run_body, partial(uploaded, card)),
-            _NodeByNode(original=self._op, card=card) if self._expands else self._op,
-        )
+        placed = [self._placed(index, data) for index, data in enumerate(inputs)]
+        body = run_body if self._is_control else _then(run_body, partial(uploaded, card))
+        op = _NodeByNode(original=self._op, card=card) if self._expands else self._op
         kept = {allocation_of(resident.copy) for _, resident in self._uploads.values()}
-        return detached(card, results, kept) if kept else results
+        return run_detached(card, lambda given: compute([*given], body, op), placed, kept)
 
     def _placed(self, index: int, data: Data) -> Data:
         if index in self._steering:

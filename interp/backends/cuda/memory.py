@@ -1,12 +1,14 @@
 """What a model keeps on the device between runs."""
 
-from collections.abc import Callable, Container, Hashable
+from collections.abc import Callable, Container, Hashable, Sequence
 from typing import Any
 from weakref import WeakValueDictionary
 
 from interp.backends.cuda.card import Card, DeviceArray, Memory
 from interp.ir.dtypes import Array
 from interp.ir.types import Data, is_array, is_sequence
+from interp.runtime.backend import Runner
+from interp.runtime.retention import LEAST_RELEASED, Retention
 
 
 class Resident:
@@ -23,7 +25,7 @@ class Store:
         self.card = card
         self._residents: WeakValueDictionary[Hashable, Resident] = WeakValueDictionary()
         self._arena: Memory = None
-        self._capacity = -1
+        self._capacity, self._retention = -1, Retention()
 
     def resident(self, array: Array) -> Resident:
         """It lasts as long as someone holds it."""
@@ -33,9 +35,11 @@ class Store:
         return found
 
     def arena(self, size: int) -> Memory:
-        """It only moves to grow. The old one goes first, so that its memory can be part of it."""
-        if size > self._capacity:
-            self._arena, self._capacity = None, -1
+        """Return the arena, which moves to grow, and to shrink after a streak of small runs."""
+        if self._retention.should_release(self._capacity, size) or size > self._capacity:
+            dropped, self._arena, self._capacity = self._capacity, None, -1
+            if dropped >= LEAST_RELEASED:
+                self.card.release_unused()
             self._arena, self._capacity = self.card.reserve(size), size
         return self._arena
 
@@ -52,11 +56,20 @@ def allocation_of(array: DeviceArray) -> int:
     return array.data.mem.ptr
 
 
-def detached(card: Card, data: Data, allocations: Container[int]) -> Data:
-    """`data`, with a copy in place of each array that lies in one of these allocations."""
-    return each_array(
-        data, lambda x: card.copy(x) if card.holds(x) and allocation_of(x) in allocations else x
-    )
+def run_detached(
+    card: Card, compute: Runner, inputs: Sequence[Data], allocations: Container[int]
+) -> list[Data]:
+    """Return `compute(inputs)`, with no array that lies in one of these allocations.
+
+    A sequence holds none, and may be long. So beside one, the tensors are copied on the way in.
+    """
+
+    def detached(x: Data) -> Data:
+        return card.copy(x) if card.holds(x) and allocation_of(x) in allocations else x
+
+    if any(map(is_sequence, inputs)):
+        return compute([*map(detached, inputs)])
+    return each_array(compute(inputs), detached)
 
 
 def fetched(card: Card, data: Data) -> Data:

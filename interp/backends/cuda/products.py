@@ -5,12 +5,19 @@ from typing import NamedTuple
 
 from interp.backends.cuda.builder import Builder
 from interp.backends.cuda.libraries.cublas import Matrices, Product
+from interp.backends.cuda.maps import converted
+from interp.backends.cuda.reducing import reduce_into
 from interp.backends.cuda.steps import Call, Size
 from interp.ir.conditions import assume_at_least
 from interp.ir.dims import Dim, product
-from interp.ir.dtypes import DType
+from interp.ir.dtypes import FLOAT32, DType
 from interp.lowering.copies import dense_copy, reshaped
+from interp.lowering.expressions import Apply, Expression
 from interp.lowering.view import View
+
+_BLOCKS = {4: 1 << 12, 2: 1 << 14}
+"""By the size of an item, how many terms of a long sum cuBLAS gets at a time."""
+_MIN_BLOCKS = 4
 
 
 class _Operand(NamedTuple):
@@ -43,7 +50,38 @@ def _operand(build: Builder, view: View) -> _Operand:
 
 
 def multiply_into(build: Builder, result: View, left: View, right: View) -> None:
-    """All three are [count, rows, columns], and the result lies by rows."""
+    """Multiply matrices. All three are [count, rows, columns], and the result lies by rows."""
+    block = _BLOCKS.get(left.dtype.itemsize)
+    if block and assume_at_least(left.shape[2], _MIN_BLOCKS * block + 1):
+        _multiply_in_blocks(build, result, left, right, block)
+    else:
+        _multiply_at_once(build, result, left, right)
+
+
+def _multiply_in_blocks(build: Builder, result: View, left: View, right: View, block: int) -> None:
+    """cuBLAS may add up each result in one run, whose error grows in step with its length."""
+    (count, rows, depth), columns = left.shape, right.shape[2]
+    blocks = depth // block
+    whole, rest = blocks * block, depth - blocks * block
+    a = reshaped(build, left.narrowed(2, 0, whole), (count, rows, blocks, block)).moved(2, 1)
+    a = reshaped(build, a, (count * blocks, rows, block))
+    b = reshaped(build, right.narrowed(1, 0, whole), (count * blocks, block, columns))
+    parts = build.empty(FLOAT32, (count * blocks, rows, columns))
+    _multiply_at_once(build, parts, a, b)
+    sums = build.empty(FLOAT32, result.shape)
+    parts = reshaped(build, parts, (count, blocks, rows, columns))
+    reduce_into(build, "Sum", sums, parts.moved(1, -1), 1)
+    total: Expression = sums
+    if assume_at_least(rest, 1):
+        tail = build.empty(FLOAT32, result.shape)
+        _multiply_at_once(
+            build, tail, left.narrowed(2, whole, rest), right.narrowed(1, whole, rest)
+        )
+        total = Apply("Add", FLOAT32, (sums, tail))
+    build.compute(result, converted(total, result.dtype))
+
+
+def _multiply_at_once(build: Builder, result: View, left: View, right: View) -> None:
     operands = [_as_it_is(result), _operand(build, left), _operand(build, right)]
     assert operands[0] and not operands[0].by_columns
     y, a, b = filter(None, operands)

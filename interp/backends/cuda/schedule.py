@@ -29,6 +29,9 @@ class Schedule:
     def __init__(self, lowered: Lowered, build: Builder, store: Store) -> None:
         self.lowered, self.store, self.checks = lowered, store, build.checks
         self.status = build.status_words.buffer if build.checks else None
+        checking = (n for n, step in enumerate(lowered.steps) if self.status in step.buffers)
+        self.last_check = max(checking, default=-1)
+        """The number of the last step that may report bad data."""
         launched = (step for step in lowered.steps if isinstance(step, DeviceStep))
         addressed = dict.fromkeys(buffer for step in launched for buffer in step.buffers)
         self.weights = {b: store.resident(b.array) for b in addressed if b.array is not None}

@@ -51,7 +51,7 @@ class Check(NamedTuple):
 
 
 def kernel_call(
-    function: Any, words: Sequence[Word], blocks: Dim, threads: int, size: Size
+    function: Any, words: Sequence[Word], blocks: Dim, threads: int, shared_bytes: int, size: Size
 ) -> Call:
     count = size(blocks)
     if not fit_int(count):
@@ -62,7 +62,7 @@ def kernel_call(
 
     def enqueue(stream: Stream, addresses: list[int]) -> None:
         values[places] = [address & _ALL_BITS for address in addresses[:-1]]
-        function((count,), (threads,), arguments, 0, stream)
+        function((count,), (threads,), arguments, shared_bytes, stream)
 
     return Call(enqueue, blocks=count)
 

@@ -6,11 +6,14 @@ from typing import NamedTuple
 from interp.backends.cuda.maps import Source, restrided
 from interp.backends.cuda.structs import NOTHING, Struct, counter
 from interp.ir.conditions import assume_at_least
-from interp.ir.dims import Dim
+from interp.ir.dims import Dim, product
 from interp.ir.dtypes import DType
 from interp.lowering.view import View
-from interp.ops.spatial.window import Window, counts
+from interp.ops.spatial.window import Axis, Window, counts
 
+ONE_TAP = Axis(1, 1, 1, 1, 0, 0, 1)
+"""A window along an axis of one element."""
+_MANY_TAPS = 1024
 _MAX_POSITION = (1 << 31) - 1
 
 
@@ -63,6 +66,9 @@ def windowed(
     """What `taker`, of `kernels/windows.cu`, makes of each window: [batch, channels, *counts]."""
     rank, walkers = len(window), [x, other] if other else [x]
     shape = (*x.view.shape[:2], *counts(window))
+    taps = product(axis.kernel for axis in window)
+    if taker in ("Summed", "Weighted") and assume_at_least(taps, _MANY_TAPS):
+        taker += "InBlocks"
     still = [
         restrided(view, (*view.shape[:2], *[1] * rank), (*view.strides[:2], *[0] * rank))
         for view, _, _ in walkers

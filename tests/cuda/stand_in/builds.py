@@ -66,7 +66,7 @@ def _shim():
     path = _built(_folder() / "shim.so", "-O2", "-shared", _HERE / "shim.cpp")
     shim = ctypes.CDLL(path, ctypes.RTLD_GLOBAL)
     pointer, count = ctypes.c_void_p, ctypes.c_uint
-    shim.launch.argtypes = [pointer, pointer, count, count, pointer, ctypes.c_size_t]
+    shim.launch.argtypes = [pointer, pointer, count, count, count, pointer, ctypes.c_size_t]
     shim.launch.restype = ctypes.c_char_p
     return shim
 
@@ -96,10 +96,10 @@ def _kernel(source):
     return ctypes.CDLL(_library(source))[f"call_{_entry(source)}"]
 
 
-def launch(source, words, blocks, threads, ranges):
+def launch(source, words, blocks, threads, shared_bytes, ranges):
     """`ranges` holds the start and the end of each allocation, in rising order."""
     assert f"__launch_bounds__({threads})" in source
     fault = _shim().launch(
-        _kernel(source), words.ctypes.data, blocks, threads, ranges.ctypes.data, len(ranges)
+        _kernel(source), words, blocks, threads, shared_bytes, ranges.ctypes.data, len(ranges)
     )
     assert not fault, f"{fault.decode()} of\n{source}"

@@ -22,6 +22,8 @@ class Machine:
     capacity = 1 << 32
     runs_work = True
     """Without it kernels and libraries do nothing, so that large models only lower and bind."""
+    is_busy = False
+    """Whether events are still to come."""
     counts = Counter()
     """Of launches, graph launches, uploads and synchronisations."""
     live = {}
@@ -82,6 +84,7 @@ class _Memory:
 class MemoryPointer:
     def __init__(self, mem, offset):
         self.mem, self.ptr = mem, mem.ptr + offset
+        self.device_id = mem.device_id
 
     def __add__(self, offset):
         return MemoryPointer(self.mem, self.ptr - self.mem.ptr + offset)
@@ -91,6 +94,12 @@ class MemoryPointer:
 def alloc(size):
     assert type(size) is int
     return MemoryPointer(_Memory(size), 0)
+
+
+@like("cuda.MemoryPool")
+class MemoryPool:
+    def free_all_blocks(self, stream):
+        outside_capture("release")
 
 
 @like("cuda.Device")
@@ -115,6 +124,10 @@ class Event:
     def record(self, stream):
         outside_capture("event")
         self._time = time.perf_counter()
+
+    @property
+    def done(self):
+        return not Machine.is_busy
 
     def synchronize(self):
         outside_capture("synchronisation")
@@ -183,11 +196,11 @@ class _Function:
 
     def __call__(self, grid, block, args, shared_mem, stream):
         assert self._device == Machine.devices[-1], "the kernel was loaded for another card"
-        assert type(grid) is type(block) is tuple and grid[0] > 0 and shared_mem == 0
+        assert type(grid) is type(block) is tuple and grid[0] > 0 and shared_mem <= 48 << 10
         (argument,) = args
         assert isinstance(argument, np.ndarray) and argument.size == 1 and argument.nbytes <= 4096
-        words = argument.copy()
-        submit(stream.ptr, lambda: builds.launch(self._source, words, *grid, *block, _ranges()))
+        words, sizes = argument.tobytes(), (*grid, *block, shared_mem)
+        submit(stream.ptr, lambda: builds.launch(self._source, words, *sizes, _ranges()))
 
 
 @like("cuda.Module")

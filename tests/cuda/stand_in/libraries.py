@@ -55,9 +55,12 @@ def _strided(address, dtype, shape, strides):
     return np.ndarray(shape, dtype, memory, 0, [stride * itemsize for stride in strides])
 
 
-def _require_one_and_zero(alpha, beta, dtype):
+def _accumulates(alpha, beta, dtype):
+    """Whether the result is added to what is there. It is never scaled."""
     number = ctypes.c_double if dtype == np.float64 else ctypes.c_float
-    assert (number.from_address(alpha).value, number.from_address(beta).value) == (1, 0)
+    factors = number.from_address(alpha).value, number.from_address(beta).value
+    assert factors in ((1, 0), (1, 1))
+    return factors[1] == 1
 
 
 def _operand(values, *, tf32):
@@ -114,7 +117,7 @@ class Cublas(_Library):
     ):
         assert (compute, a[1], c[1]) in self._ALLOWED and a[1] == b[1] and algorithm == -1
         assert self._objects[handle].workspace is not None
-        _require_one_and_zero(alpha, beta, self._TYPES[c[1]])
+        assert not _accumulates(alpha, beta, self._TYPES[c[1]])
 
         def matrices(described, rows, columns, turn=0):
             if turn:
@@ -209,7 +212,7 @@ class Cudnn(_Library):
     def _convolve(self, roles, handle, alpha, first, a, second, b, geometry, algorithm, *rest):
         workspace, size, beta, result, c = rest
         described, geometry = self._described(roles, first, second, geometry, result)
-        _require_one_and_zero(alpha, beta, described["x"].dtype)
+        accumulates = _accumulates(alpha, beta, described["x"].dtype)
         assert algorithm in (0, 1) and size >= self._WORKSPACE and a % 16 == b % 16 == c % 16 == 0
         if algorithm == 0:
             return _NOT_SUPPORTED
@@ -221,7 +224,8 @@ class Cudnn(_Library):
                 for (role, each), address in zip(described.items(), (a, b, c), strict=True)
             }
             with np.errstate(all="ignore"):
-                arrays[roles[2]][...] = _convolved(arrays, roles[2], geometry)
+                start = arrays[roles[2]].astype(float) if accumulates else 0
+                arrays[roles[2]][...] = start + _convolved(arrays, roles[2], geometry)
 
         Machine.counts["cudnn"] += 1
         return submit(self._objects[handle].stream, work)

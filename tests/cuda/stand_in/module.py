@@ -213,6 +213,10 @@ class _Function:
         return lambda *arguments, **options: _computed(method, arguments, options)
 
 
+def get_default_memory_pool():
+    return cuda.MemoryPool()
+
+
 def from_dlpack(array):
     """Another library's array is anything that holds one of ours as `shared`."""
     require_accepted("from_dlpack", array)

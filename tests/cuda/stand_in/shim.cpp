@@ -6,6 +6,8 @@
 #include <stdio.h>
 #include <ucontext.h>
 
+#include <deque>
+
 #include "shim.h"
 
 Coordinate threadIdx, blockIdx, blockDim;
@@ -16,10 +18,13 @@ constexpr unsigned WARP = 32, MAX_THREADS = 1024, STACK = 1 << 17;
 enum State { AT_WARP, AT_BLOCK, DONE };
 struct Range { uintptr_t start, end; };
 
+struct Copy { void* to; const void* from; unsigned group; };
+
 struct Thread {
   ucontext_t context;
   State state;
-  unsigned exchanges;
+  unsigned exchanges, votes, groups;
+  std::deque<Copy> copies;
   char stack[STACK];
 } threads[MAX_THREADS];
 
@@ -29,6 +34,9 @@ void (*entry)(const void*);
 const void* arguments;
 const Range *allocations, *allocations_end, *last_hit;
 char offers[2][WARP][32], fault[200];
+alignas(16) char shared[1 << 16];
+unsigned shared_size;
+int votes[3];
 
 void fail(const char* problem) {
   if (*fault) return;
@@ -50,7 +58,8 @@ void prepare(unsigned number) {
   Thread& thread = threads[number];
   getcontext(&thread.context);
   thread.context.uc_stack = {thread.stack, 0, STACK};
-  thread.exchanges = 0;
+  thread.exchanges = thread.votes = thread.groups = 0;
+  thread.copies.clear();
   makecontext(&thread.context, begin, 0);
 }
 
@@ -71,6 +80,8 @@ State run_warp(unsigned first, unsigned skipped) {
 }
 
 void run_block() {
+  memset(shared, 0xff, shared_size);
+  votes[0] = 0;
   in_coroutines = true;
   prepare(0);
   if (resume(0) == DONE) {  // Threads that never wait are much faster as plain calls.
@@ -99,15 +110,49 @@ float narrow_to_float(unsigned pair, unsigned half, bool bfloat) {
 
 // Gives words for what went wrong, or an empty text. `ranges` are all live allocations.
 extern "C" const char* launch(void (*kernel)(const void*), const void* words, unsigned blocks,
-                              unsigned threads_per_block, const Range* ranges, size_t count) {
+                              unsigned threads_per_block, unsigned shared_bytes,
+                              const Range* ranges, size_t count) {
   entry = kernel, arguments = words, *fault = 0;
   allocations = last_hit = ranges, allocations_end = ranges + count;
-  blockDim.x = threads_per_block;
+  blockDim.x = threads_per_block, shared_size = shared_bytes;
+  if (shared_bytes) memset(shared, 0, sizeof shared);
   for (blockIdx.x = 0; blockIdx.x < blocks && !*fault; ++blockIdx.x) run_block();
+  for (size_t i = shared_bytes; shared_bytes && i < sizeof shared; ++i)
+    if (shared[i]) fail("a write past the shared memory of the launch");
   return fault;
 }
 
 void __syncthreads() { wait(AT_BLOCK); }
+
+// Three tallies take turns, so that one can be cleared while another is still being read.
+int __syncthreads_or(int condition) {
+  const unsigned turn = threads[threadIdx.x].votes++;
+  votes[turn % 3] |= condition;
+  votes[(turn + 1) % 3] = 0;
+  wait(AT_BLOCK);
+  return votes[turn % 3];
+}
+
+char* shared_memory() { return shared; }
+
+void copy_chunk(void* to, const void* from, bool exists) {
+  Thread& thread = threads[threadIdx.x];
+  if (uintptr_t(to) % 16) fail("a misaligned copy");
+  memset(to, 0xff, 16);
+  const bool is_read = exists && is_accessible(from, 16, 16);
+  thread.copies.push_back({to, is_read ? from : nullptr, thread.groups});
+}
+
+void commit_copies() { ++threads[threadIdx.x].groups; }
+
+void complete_copies(unsigned pending) {
+  auto& copies = threads[threadIdx.x].copies;
+  const unsigned groups = threads[threadIdx.x].groups;
+  for (; !copies.empty() && copies.front().group + pending < groups; copies.pop_front()) {
+    const Copy& copy = copies.front();
+    copy.from ? memcpy(copy.to, copy.from, 16) : memset(copy.to, 0, 16);
+  }
+}
 
 // Two sets of slots take turns, since a lane goes on to its next offer before the others have read.
 const char* exchange(const void* offered, size_t size) {

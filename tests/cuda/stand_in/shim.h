@@ -14,6 +14,13 @@ struct Coordinate { unsigned x; };
 extern "C" {
 extern Coordinate threadIdx, blockIdx, blockDim;
 void __syncthreads();
+int __syncthreads_or(int condition);
+// It starts out as NaN in each block.
+char* shared_memory();
+void copy_chunk(void* to, const void* from, bool exists);
+void commit_copies();
+// Copies take effect only here, so a missing wait gives a wrong result.
+void complete_copies(unsigned pending);
 // Waits for the whole warp, and gives what each lane has offered, 32 bytes apart.
 const char* exchange(const void* offered, size_t size);
 // Whether memory is allocated and aligned. If not, the launch fails.
@@ -40,6 +47,28 @@ template <class T> void write(void* address, const T& value) {
 
 template <bool BFLOAT> void mma(float (&c)[4], const unsigned (&a)[4], const unsigned (&b)[2]) {
   multiply_fragments(c, a, b, BFLOAT);
+}
+
+inline float fast_exp2(float x) { return x < -126 ? 0 : exp2f(x); }
+template <int PENDING> void await_copies() { complete_copies(PENDING); }
+
+template <bool BFLOAT> unsigned narrow_pair(float first, float second) {
+  const auto bits = [](float x) -> unsigned {
+    unsigned wide;
+    memcpy(&wide, &x, sizeof x);
+    return !BFLOAT ? half_bits(x) : x != x ? 0x7fff : (wide + 0x7fff + (wide >> 16 & 1)) >> 16;
+  };
+  return bits(first) | bits(second) << 16;
+}
+
+template <bool TRANSPOSED> void load_matrices(unsigned (&pairs)[4], const void* row) {
+  const auto rows = (const unsigned short(*)[16])exchange(row, 16);
+  const unsigned g = threadIdx.x % 32 / 4, t = threadIdx.x % 4 * 2;
+  for (unsigned i = 0; i < 4; ++i) {
+    const auto matrix = rows + 8 * i;
+    pairs[i] = TRANSPOSED ? matrix[t][g] | unsigned(matrix[t + 1][g]) << 16
+                          : matrix[g][t] | unsigned(matrix[g][t + 1]) << 16;
+  }
 }
 
 template <class T> T __shfl_sync(unsigned, T value, int lane) {

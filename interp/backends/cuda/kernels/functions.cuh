@@ -133,3 +133,23 @@ struct Greatest {
   }
   template <class T> __device__ static T of(T a, T b) { return Max(a, b); }
 };
+
+// Combines many numbers in turn. A sum of floats is set aside after each block of terms, in
+// double precision, so that its error does not grow with its length.
+template <class Combine, class T> struct Running {
+  static constexpr bool IN_BLOCKS = SAME<Combine, Sum> && SAME<T, float>;
+  static constexpr int BLOCK = 64;
+  T part = Combine::template neutral<T>();
+  double earlier = 0;
+  int count = 0;
+
+  __device__ void take(T x) { part = Combine::of(part, x); }
+
+  // Called after each pack of terms.
+  __device__ void end_group() {
+    if constexpr (IN_BLOCKS)
+      if (++count % BLOCK == 0) earlier += part, part = 0;
+  }
+
+  __device__ T total() const { return IN_BLOCKS && count >= BLOCK ? T(earlier + part) : part; }
+};

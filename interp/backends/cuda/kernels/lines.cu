@@ -23,12 +23,13 @@ template <class Team, int N, int RANK, class Result, class X> struct Lines {
   }
 
   template <class Combine, class Term> __device__ T combined(Term term) const {
-    T total = Combine::template neutral<T>();
+    Running<Combine, T> running;
     each([&](const Index<RANK>&, const auto& pack) {
 #pragma unroll
-      for (int k = 0; k < N; ++k) total = Combine::of(total, term(widen(pack[k])));
+      for (int k = 0; k < N; ++k) running.take(term(widen(pack[k])));
+      running.end_group();
     });
-    return Team::template combined<Combine>(total);
+    return Team::template combined<Combine>(running.total());
   }
 
   // `change(index, values)` turns a pack of the line into one of the result.
@@ -77,15 +78,15 @@ template <bool CENTERED, int N, class Lines, class Scale, class Bias> struct Nor
   // Numbers far from 0 that lie close together lose their differences in a sum, so the mean is
   // taken of their distances from a first estimate.
   __device__ void run() const {
-    const T share = T(1) / lines.length;
+    const T count = lines.length;
     T guess = 0, rest = 0;
-    if constexpr (CENTERED) guess = lines.template combined<Sum>([](T x) { return x; }) * share;
+    if constexpr (CENTERED) guess = lines.template combined<Sum>([](T x) { return x; }) / count;
     const T squares = lines.template combined<Sum>([&](T x) {
       rest += x - guess;
       return (x - guess) * (x - guess);
     });
-    rest = CENTERED ? Lines::Threads::template combined<Sum>(rest) * share : 0;
-    const T inverse = 1 / sqrt(Max(squares * share - rest * rest, T(0)) + T(epsilon));
+    rest = CENTERED ? Lines::Threads::template combined<Sum>(rest) / count : 0;
+    const T inverse = 1 / sqrt(Max(squares / count - rest * rest, T(0)) + T(epsilon));
     lines.fill([&](const auto& index, Pack<T, N>& x) {
       const auto factors = scale.template load<N>(index);
 #pragma unroll

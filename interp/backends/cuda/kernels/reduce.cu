@@ -19,7 +19,7 @@ struct Reduce {
     const Index<KEPT> place = kept.locate(Team::number());
     Index<KEPT + ALONG> index = kept.template locate<KEPT + ALONG>(Team::number());
     const int64 stride = kept.extents[0].size * Team::LANES, end = is_idle ? 0 : along.count;
-    T total = Combine::template neutral<T>();
+    Running<Combine, T> running;
 #pragma unroll 4
     for (int64 n = place.at[0] * Team::LANES + Team::lane(); n < end; n += stride) {
       const Index<ALONG> inner = along.locate(n);
@@ -28,9 +28,10 @@ struct Reduce {
       index.at[KEPT + ALONG - 1] *= N;
       const auto pack = x.template load<N>(index);
 #pragma unroll
-      for (int k = 0; k < N; ++k) total = Combine::of(total, T(widen(pack[k])));
+      for (int k = 0; k < N; ++k) running.take(widen(pack[k]));
+      running.end_group();
     }
-    total = Team::template combined<Combine>(total);
+    T total = Team::template combined<Combine>(running.total());
     if constexpr (IS_FLOAT<T>) total /= divisor;
     if (!is_idle && Team::lane() == 0)
       result.template store<1>(place, {as<typename Result::Item>(total)});

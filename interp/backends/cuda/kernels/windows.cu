@@ -38,6 +38,26 @@ template <class T, int N> struct Weighted {
   }
 };
 
+// A sum over very many taps, which is set aside after each block so that it does not drift.
+template <class Sums, int N> struct InBlocks {
+  Sums block;
+  decltype(block.result) result = block.result;
+  double earlier[N] = {};
+  int count = 0;
+
+  template <class X, class Load> __device__ void take(const X& x, Load load) {
+    block.take(x, load);
+    const bool is_full = ++count % 64 == 0;
+#pragma unroll
+    for (int k = 0; k < N; ++k) {
+      if (is_full) earlier[k] += block.result[k], block.result[k] = 0;
+      result[k] = earlier[k] + block.result[k];
+    }
+  }
+};
+template <class T, int N> using SummedInBlocks = InBlocks<Summed<T, N>, N>;
+template <class T, int N> using WeightedInBlocks = InBlocks<Weighted<T, N>, N>;
+
 // The label of the first greatest element, or of the first NaN. An empty window has -1.
 template <class T, int N> struct PeakLabel {
   Pack<int64, N> result = Pack<int64, N>::of(-1);

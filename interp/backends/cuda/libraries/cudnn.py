@@ -26,26 +26,22 @@ _TYPES = {
 _MAX_WORKSPACE = 1 << 30
 _MAX_ALGORITHMS = 32
 _MAX_PLANS = 4096
-_WINOGRAD_CHANNELS = 32
-"""Winograd's method rounds more than plain sums do, and gains nothing with fewer channels."""
 
 
 class Direction(NamedTuple):
-    """Which of the image, the filters and the features is computed from the other two.
-
-    The algorithms that go through Fourier transforms are never taken: they spread one NaN all over.
-    """
+    """Which of the image, the filters and the features is computed from the other two."""
 
     name: str
     roles: tuple[int, int, int]
     """The two operands and the result, counted in that order."""
     sums: tuple[int, ...]
-    winograd: tuple[int, ...]
+    """The algorithms that add up plain products. Winograd's and Fourier's are never taken: they
+    carry a NaN, or an outlier's rounding error, to outputs whose windows do not hold it."""
 
 
-FORWARD = Direction("Forward", (0, 1, 2), sums=(0, 1, 2), winograd=(6, 7))
-TO_IMAGE = Direction("BackwardData", (1, 2, 0), sums=(0, 1), winograd=(4, 5))
-TO_FILTERS = Direction("BackwardFilter", (0, 2, 1), sums=(0, 1, 3), winograd=(5,))
+FORWARD = Direction("Forward", (0, 1, 2), sums=(0, 1, 2))
+TO_IMAGE = Direction("BackwardData", (1, 2, 0), sums=(0, 1))
+TO_FILTERS = Direction("BackwardFilter", (0, 2, 1), sums=(0, 1, 3))
 
 SIGNATURES = {
     "cudnnCreate": "*",
@@ -93,6 +89,8 @@ class Problem(NamedTuple):
     groups: int
     channels_last: bool
     tf32: bool
+    accumulates: bool
+    """Whether to add to what the result holds."""
 
 
 class Cudnn:
@@ -131,7 +129,7 @@ class Convolution:
             )
         self.workspace = self._algorithms[0][1]
         number = ctypes.c_double if problem.dtype == FLOAT64 else ctypes.c_float
-        self._one, self._zero = ctypes.pointer(number(1)), ctypes.pointer(number(0))
+        self._alpha, self._beta = (ctypes.pointer(number(x)) for x in (1, problem.accumulates))
 
     def enqueue(self, stream: int, addresses: Sequence[int]) -> None:
         """The addresses are those of the image, the filters, the features and the workspace.
@@ -142,10 +140,10 @@ class Convolution:
         function = f"cudnnConvolution{self._problem.direction.name}"
         first, second, geometry, result = self._descriptors
         a, b, y = (addresses[role] for role in self._problem.direction.roles)
-        head = self._cudnn.handle, self._one, first, a, second, b, geometry
+        head = self._cudnn.handle, self._alpha, first, a, second, b, geometry
         for algorithm, size in self._algorithms:
             if size <= self.workspace:
-                tail = algorithm, addresses[3], size, self._zero, result, y
+                tail = algorithm, addresses[3], size, self._beta, result, y
                 if not (status := self._library.functions[function](*head, *tail)):
                     return
         self._library.require_success(function, status)
@@ -153,8 +151,6 @@ class Convolution:
     def _offered(self) -> Iterator[tuple[int, int]]:
         """Each algorithm with its workspace. The math type stays ours: cuDNN's may allow TF32."""
         direction, handle = self._problem.direction, self._cudnn.handle
-        is_wide = self._problem.shapes[1][1] >= _WINOGRAD_CHANNELS
-        allowed = direction.sums + direction.winograd * is_wide
         found, count = (Performance * _MAX_ALGORITHMS)(), ctypes.c_int()
         getter = f"cudnnGetConvolution{direction.name}"
         self._library.call(
@@ -162,7 +158,9 @@ class Convolution:
         )
         measure, size = self._library.functions[f"{getter}WorkspaceSize"], ctypes.c_size_t()
         ranked = (each.algo for each in found[: count.value] if each.status == 0)
-        for algorithm in filter(allowed.__contains__, dict.fromkeys([*ranked, *direction.sums])):
+        for algorithm in filter(
+            direction.sums.__contains__, dict.fromkeys([*ranked, *direction.sums])
+        ):
             refusal = measure(handle, *self._descriptors, algorithm, byref(size))
             if not refusal and size.value <= _MAX_WORKSPACE:
                 yield algorithm, size.value

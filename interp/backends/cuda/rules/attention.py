@@ -1,34 +1,37 @@
-"""Attention as one kernel. What it declines is expanded into products and a softmax."""
+"""Attention as one kernel. What it declines is expanded, or left to its definition if large."""
 
 from interp.backends.cuda.builder import Builder
 from interp.backends.cuda.maps import restrided
 from interp.backends.cuda.rule import on_floats, rule
 from interp.backends.cuda.structs import NOTHING, PACK_BYTES, Struct, space, tensor, wide
+from interp.ir.conditions import assume_at_least
 from interp.ir.dims import ceil_div, product
 from interp.ir.dtypes import FLOAT32
 from interp.ir.graph import Node
 from interp.lowering.view import View, merged
 from interp.ops.nn.dot_product import DotProductAttention
 
-_MAX_HEAD = 128
-_SHARED_BYTES = 48 << 10
-"""What a block may use without asking."""
+_MAX_HEAD_BYTES = 512
+_MAX_KEYS = 1 << 30
+_SHARED_BYTES = 47 << 10
+"""What the tiles may take without asking the driver for more."""
 _BLOCKS = ((128, 64), (128, 32), (64, 32), (64, 16))
 """Threads, of which two stand for a query, and the keys that they take at a time."""
 
 
 def _is_supported(node: Node) -> bool:
-    q, _, v = (value.tensor for value in node.operands[:3])
-    heads_fit = all(isinstance(x.shape[-1], int) and x.shape[-1] <= _MAX_HEAD for x in (q, v))
-    is_plain = len(node.inputs) <= 5 and not node.op_as(DotProductAttention).softcap
-    return on_floats(node) and wide(q.dtype) == FLOAT32 and heads_fit and is_plain
+    q, k, v = (value.tensor for value in node.operands[:3])
+    most = _MAX_HEAD_BYTES // q.dtype.itemsize
+    heads_fit = all(isinstance(x.shape[-1], int) and x.shape[-1] <= most for x in (q, v))
+    is_single = on_floats(node) and wide(q.dtype) == FLOAT32
+    return is_single and heads_fit and assume_at_least(_MAX_KEYS, k.shape[-2])
 
 
-def _block(depth: int, width: int, itemsize: int) -> tuple[int, int]:
-    """The largest whose tiles fit."""
+def _block(depth: int, width: int, itemsize: int) -> tuple[int, int, int]:
+    """Return the threads, keys and shared bytes of the largest block whose tiles fit."""
     key, value = (-(-size // 16) * 16 * itemsize + 16 for size in (depth, width))
-    fitting = ((t, k) for t, k in _BLOCKS if (t // 2 + k) * key + k * value <= _SHARED_BYTES)
-    return next(fitting)
+    blocks = ((t, k, (t // 2 + k) * key + k * value) for t, k in _BLOCKS)
+    return next(block for block in blocks if block[2] <= _SHARED_BYTES)
 
 
 def _batched(views: list[View]) -> list[View]:
@@ -50,7 +53,7 @@ def _attention(build: Builder, node: Node) -> View:
     )
     last, keys = len(shape) - 1, k.shape[-2]
     result = build.empty(q.dtype, shape, [*(axis for axis in build.order(q) if axis != last), last])
-    optional = (*node.inputs, None, None)[3:5]
+    optional = (*node.inputs, *[None] * 5)[3:8]
     given = [build.view(value).broadcast((*outer, queries, keys)) for value in optional if value]
     y, q, k, v, *given = _batched([result, q, k, v, *given])
     masks = [tensor(given.pop(0)) if value else NOTHING for value in optional]
@@ -60,11 +63,13 @@ def _attention(build: Builder, node: Node) -> View:
         PACK_BYTES // q.dtype.itemsize,
     )
     pack = pack if depth % pack == width % pack == 0 else 1
-    threads, keys_at_once = _block(depth, width, q.dtype.itemsize)
+    threads, keys_at_once, shared_bytes = _block(depth, width, q.dtype.itemsize)
     operands = [tensor(y, min(pack, 2)), *(tensor(view, pack) for view in (q, k, v)), *masks]
     blocks = (*y.shape[:-2], ceil_div(queries, threads // 2))
     zeroed = "NAN_ROWS" if op.zero_nan_rows else "MASKED_ROWS" if op.zero_masked_rows else "NO_ROWS"
-    types = [threads, keys_at_once, depth, width, pack, zeroed, y.rank, *operands]
-    kernel = Struct("Attention", types, space(blocks), queries, keys, float(op.scale), operands)
-    build.launch("attention", kernel, product(blocks), threads)
+    types = [threads, keys_at_once, depth, width, pack, zeroed, bool(op.softcap), y.rank]
+    types += [FLOAT32 if op.score_dtype is None else op.score_dtype, *operands]
+    factors = float(op.scale), float(op.softcap)
+    kernel = Struct("Attention", types, space(blocks), queries, keys, factors, operands)
+    build.launch("attention", kernel, product(blocks), threads, shared_bytes)
     return result

@@ -5,7 +5,14 @@ from interp.backends.cuda.convolution import Convolving
 from interp.backends.cuda.maps import Source, converted, filled
 from interp.backends.cuda.rule import Finish, finished, on_floats, rule
 from interp.backends.cuda.structs import wide
-from interp.backends.cuda.windows import Walker, channels_last, fits_kernel, order_like, windowed
+from interp.backends.cuda.windows import (
+    Walker,
+    channels_last,
+    fits_kernel,
+    order_like,
+    windowed,
+)
+from interp.ir.dtypes import is_narrow_float
 from interp.ir.graph import Node
 from interp.lowering.copies import reshaped
 from interp.lowering.expressions import Apply, Expression
@@ -27,14 +34,25 @@ def _is_depthwise(node: Node) -> bool:
     return node.operands[1].tensor.shape[:2] == (groups, 1) and _is_supported(node)
 
 
+def _bias(build: Builder, node: Node) -> View | None:
+    """Return the bias, in a shape that broadcasts to the result."""
+    _, channels, *places = node.outputs[0].tensor.shape
+    if len(node.operands) < 3:
+        return None
+    return reshaped(build, build.view(node.operands[2]), (channels, *[1] * len(places)))
+
+
+def _narrow_bias(build: Builder, node: Node) -> View | None:
+    return _bias(build, node) if is_narrow_float(node.outputs[0].tensor.dtype) else None
+
+
 def _with_bias(build: Builder, node: Node, finish: Finish) -> Finish:
-    type_ = node.outputs[0].tensor
+    """Put the bias and the rounding before `finish`. Sums that are narrow already have both."""
 
     def biased(sums: Expression) -> Expression:
-        for value in node.operands[2:]:
-            bias = reshaped(build, build.view(value), (type_.shape[1], *[1] * (type_.rank - 2)))
+        if not is_narrow_float(sums.dtype) and (bias := _bias(build, node)):
             sums = Apply("Add", sums.dtype, (sums, converted(bias, sums.dtype)))
-        return finish(converted(sums, type_.dtype))
+        return finish(converted(sums, node.outputs[0].tensor.dtype))
 
     return biased
 
@@ -57,16 +75,19 @@ def _depthwise(build: Builder, node: Node, finish: Finish) -> View:
 @rule("Conv", kind="anchor", accepts=_is_supported)
 def _conv(build: Builder, node: Node, finish: Finish) -> View:
     x, w = node.operands[:2]
-    groups, dtype = node.op_as(Convolution).group, x.tensor.dtype
-    convolving = Convolving(build, dtype, x.tensor.shape, w.tensor.shape, _window(node), groups)
-    return finished(build, convolving.forward(x, w), _with_bias(build, node, finish))
+    groups, dtype, window = node.op_as(Convolution).group, x.tensor.dtype, _window(node)
+    finish = _with_bias(build, node, finish)
+    shapes = x.tensor.shape, w.tensor.shape
+    convolving = Convolving(build, dtype, *shapes, window, groups, _narrow_bias(build, node))
+    return finished(build, convolving.forward(x, w), finish)
 
 
 @rule("ConvTranspose", kind="anchor", accepts=_is_supported)
 def _conv_transpose(build: Builder, node: Node, finish: Finish) -> View:
     (x, w), y, groups = node.operands[:2], node.outputs[0].tensor, node.op_as(Convolution).group
     window = tuple(axis.transposed() for axis in _window(node))
-    sums = Convolving(build, y.dtype, y.shape, w.tensor.shape, window, groups).to_image(w, x)
+    bias = _narrow_bias(build, node)
+    sums = Convolving(build, y.dtype, y.shape, w.tensor.shape, window, groups, bias).to_image(w, x)
     finish = _with_bias(build, node, finish)
     if isinstance(sums.buffer, Source):
         return filled(build, finish(sums), y.shape, channels_last(y.rank))
