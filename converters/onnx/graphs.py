@@ -168,6 +168,8 @@ class GraphReader:
 
             self._bind(node, names, gradients(inputs, values, scope.nodes, scope.find_own), scope)
             return
+        if key_of(node) == "Loop":  # Captured values must not take the place of an omitted input.
+            inputs += [None] * (2 - len(inputs))
         if key_of(node) in ("Loop", "Scan"):
             values = with_declared_ranks(key_of(node), values, attributes)
         tensors = [None if value is None else Tensor(value) for value in inputs]

@@ -195,3 +195,14 @@ def test_two_calls_of_a_function_are_two_nodes_with_one_seed():
 def test_a_backward_loop_that_draws_is_not_saved(tmp_path, loop):
     with pytest.raises(interp.UnsupportedError, match="random numbers of the forward pass"):
         interp.load(drawing(loop)).gradient(["y"]).save(tmp_path / "gradient.onnx")
+
+
+def test_a_captured_value_is_not_taken_for_an_omitted_condition():
+    proto = parse_model("""g (int64 n, bool stop) => (y) {
+        y = Loop(n) <body = step (int64 i, bool go) => (bool more, row) {
+            more = Identity(go)
+            row = Not(stop)
+        }>
+    }""")
+    feeds = {"n": np.int64(2), "stop": np.array(False)}
+    assert interp.load(proto).run(feeds)["y"].tolist() == [True, True]
