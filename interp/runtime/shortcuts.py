@@ -30,9 +30,13 @@ class Shortcuts:
 
     def run(self, inputs: Any, outputs: Hashable) -> dict[str, Array] | None:
         """Nothing if no call like this one has been learnt, or if its runner declines."""
-        if (shortcut := self._find(inputs, outputs)) is None:
+        try:
+            runner, passed, fixed, names, _ = self._known[_signature(inputs, outputs)]
+        except (AttributeError, KeyError, TypeError):
             return None
-        runner, passed, _, names, _ = shortcut
+        for name, contents in fixed:
+            if inputs[name].tobytes() != contents:
+                return None
         return dict(zip(names, runner([inputs[name] for name in passed])))  # noqa: B905
 
     def is_brief(self, inputs: Any, outputs: Hashable) -> bool:
@@ -45,6 +49,7 @@ class Shortcuts:
             self._known[_signature(inputs, outputs)] = shortcut._replace(is_brief=True)
 
     def _find(self, inputs: Any, outputs: Hashable) -> _Shortcut | None:
+        """Return the shortcut that `run` takes. That spells this out, to spare a call."""
         try:
             shortcut = self._known[_signature(inputs, outputs)]
         except (AttributeError, KeyError, TypeError):

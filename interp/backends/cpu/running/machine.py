@@ -33,6 +33,8 @@ class Machine:
         self._arenas: list[Arena] = []
         self._caches: set[weakref.ref[Cache]] = set()
         self._retention = Retention()
+        self.has_run_large = False
+        """Whether any run has needed enough memory for `trim` to matter."""
         self._packed: dict[Hashable, tuple[weakref.ref[Array], weakref.ref[Array]]] = {}
 
     def lay_out(self, sizes: Array, slots: Array) -> Layout:

@@ -21,7 +21,7 @@ from interp.lowering.view import Buffer, View
 from interp.runtime.backend import Runner, Sizes, StepInfo
 from interp.runtime.recording import Recording, StepRecord, current_recording
 
-_LARGE_TABLES = 1 << 20
+_LARGE_TABLES = _LARGE_RUN = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -90,6 +90,7 @@ class Binding:
         self._bytes = self.layout.total + result_bytes
         self.made_bytes = sum(evaluate(buffer.size, sizes) for buffer in schedule.made)
         RUN_MEMORY.require(self._bytes + self.made_bytes + self._peak_of_definitions())
+        machine.has_run_large |= self._bytes + self.made_bytes >= _LARGE_RUN
         self._recycles = schedule.is_self_contained and result_bytes >= RECYCLED_BYTES
 
         for buffer in schedule.made:
@@ -100,7 +101,8 @@ class Binding:
     def __call__(self, inputs: Sequence[Data]) -> list[Data]:
         machine, objects, recording = self._machine, self._objects.copy(), current_recording()
         objects[: len(inputs)] = inputs
-        machine.trim(self._bytes + self.made_bytes)
+        if machine.has_run_large:
+            machine.trim(self._bytes + self.made_bytes)
         if self._recycles:
             results = machine.results.arrays(self._result_types)
         else:
