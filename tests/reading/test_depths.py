@@ -89,6 +89,12 @@ def test_deep_colour_is_resized_as_eight_bits_are(read):
     assert_close(deep, expected, atol=1 / 255)
 
 
+def imagej_stack():
+    file = io.BytesIO()
+    Image.new("L", (2, 2)).save(file, "TIFF", description="ImageJ=1.54\nimages=12\nslices=12")
+    return file.getvalue() + bytes(44)
+
+
 def stack():
     file, page = io.BytesIO(), Image.new("L", (2, 2))
     page.save(file, "TIFF", save_all=True, append_images=[page])
@@ -108,6 +114,7 @@ def stack():
         (tiff(DEEP[..., :3], {PLANAR: 2}), "separate planes"),
         (tiff(DEEP, {EXTRA_SAMPLES: 0}), "neither a colour nor alpha"),
         (stack(), "several pages"),
+        (imagej_stack(), "several pages"),
     ],
     ids=lambda _: "",
 )

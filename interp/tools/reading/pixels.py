@@ -7,6 +7,7 @@ becomes floats from 0 to 1, by the depth that its header states.
 from __future__ import annotations
 
 import io
+import re
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -27,9 +28,11 @@ _OVERSHOOT = 0.25
 
 # TIFF's tags, and their values.
 _SUBFILE_TYPE, _BITS, _PHOTOMETRIC, _SAMPLES, _PLANAR = 254, 258, 262, 277, 284
-_EXTRA_SAMPLES, _SAMPLE_FORMAT = 338, 339
+_DESCRIPTION, _EXTRA_SAMPLES, _SAMPLE_FORMAT = 270, 338, 339
 _WHITE_IS_ZERO, _NOT_ALPHA, _SEPARATE_PLANES, _SIGNED, _FLOAT = 0, 0, 2, 2, 3
 _PREVIEW_OR_MASK = 0b101
+_IMAGEJ_STACK = re.compile(r"ImageJ=.*\nimages=(?!1\b)\d", re.DOTALL)
+"""ImageJ may store a whole stack behind one page, and count its images in the description."""
 
 
 def decode_image(content: bytes, channels: int) -> Image | Array:
@@ -90,10 +93,12 @@ def _netpbm(image: Any, content: bytes) -> Image | Array:
 
 def _require_one_page(image: Any) -> None:
     """Refuse a TIFF of several pages. Previews and masks are not pages."""
+    is_stack = bool(_IMAGEJ_STACK.match(str(image.tag_v2.get(_DESCRIPTION, ""))))
     for page in range(1, image.n_frames):
         image.seek(page)
-        if not image.tag_v2.get(_SUBFILE_TYPE, 0) & _PREVIEW_OR_MASK:
-            raise InputError("has several pages: save each as a file, or the stack as .npy")
+        is_stack = is_stack or not image.tag_v2.get(_SUBFILE_TYPE, 0) & _PREVIEW_OR_MASK
+    if is_stack:
+        raise InputError("has several pages: save each as a file, or the stack as .npy")
 
 
 def _require_readable(tags: Any, channels: int) -> None:
