@@ -3,6 +3,7 @@ from pathlib import Path
 import onnx
 import pytest
 
+from interp.ops import registry
 from interp.ops.registry import all_operators
 
 PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
@@ -45,7 +46,8 @@ def test_names_narrow_the_table(shell):
     assert "no operator's name contains Frobnicate" in shell.error("ops", "Frobnicate")
 
 
-def test_the_table_in_the_docs_is_current(shell):
+def test_the_table_in_the_docs_is_current(shell, monkeypatch):
+    monkeypatch.setattr(registry, "_custom", {})  # Other tests define operators of their own.
     introduction, _, table = PAGE.read_text("utf-8").rpartition("\n\n")
     version = ".".join(onnx.__version__.split(".")[:2])
     if f"onnx {version}" not in introduction:
