@@ -112,11 +112,6 @@ def _node(op, *inputs, **options):
     return make
 
 
-def _convolution(dtype):
-    inputs = [data(dtype, 2, 3, 6, 5), data(dtype, 8, 3, 3, 2), data(dtype, 8)]
-    return node_model("Conv", inputs, constants=[1, 2], **_POOL)
-
-
 def attention_model(inputs, **attributes):
     """Files cannot name this operator."""
     feeds = {f"x{i}": x for i, x in enumerate(inputs) if x is not None}
@@ -177,7 +172,6 @@ _TABLE = [
         FLOATS,
         _node("ConvTranspose", (2, 3, 4, 5), (3, 1, 3, 2), group=3, **_POOL),
     ),
-    ("implicit gemm", "gemm", SINGLES, _convolution),
     ("unfold", "unfold", FLOATS, _node("Conv", (2, 4, 5, 6), (6, 2, 2, 3), group=2, **_UNEVEN)),
     (
         "fold",
@@ -217,7 +211,8 @@ _TABLE = [
     ),
     ("attention", "attention", SINGLES, _attention((2, 70, 32), (2, 67, 32), (2, 67, 32), (1, 67))),
     ("attention of odd heads", "attention", SINGLES, _attention((2, 3, 5), (9, 5), (9, 11))),
-    ("attention of wide heads", "attention", SINGLES, _attention((3, 256), (35, 256), (35, 128))),
+    ("attention of wide heads", "attention", SINGLES, _attention((3, 128), (35, 128), (35, 128))),
+    ("attention of the widest heads", "attention", NARROW, _attention(*[(35, 256)] * 3)),
     ("attention in windows", "attention", SINGLES, _windowed_attention),
 ]
 

@@ -12,7 +12,7 @@ pytestmark = [pytest.mark.cuda, pytest.mark.models, pytest.mark.stand_in]
 
 
 @pytest.mark.parametrize(
-    ("network", "kernel", "count"), [("resnet50", "gemm", 54), ("encoder", "attention", 6)]
+    ("network", "kernel", "count"), [("resnet50", "cudnn", 20), ("encoder", "attention", 6)]
 )
 def test_the_networks_lower_in_float16(machine, monkeypatch, network, kernel, count):
     from benchmarks.gpu.engines import Workload

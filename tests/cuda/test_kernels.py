@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import interp
-from interp.backends import card_for
 from tests.cpu.sketch import Sketch, seeded
 from tests.cuda.cases import SINGLES, attention_model, data, every_case
 from tests.cuda.checks import check
@@ -17,8 +16,6 @@ INF, NAN = np.inf, np.nan
 @every_case
 @pytest.mark.parametrize("convolver", ["cublas"], indirect=True)
 def test_each_kernel_agrees_with_its_definition(convolver, kernel, make):
-    if kernel == "gemm" and not card_for("cuda").is_hopper:
-        kernel = "cublas"
     assert kernel in check(*make())
 
 
@@ -118,16 +115,6 @@ def test_a_window_of_very_many_taps_does_not_drift():
     x = np.full((1, 1, 200_000), 0.1, np.float32)
     assert_close(_run("AveragePool", x, kernel_shape=[200_000]), f32([[[0.1]]]), rtol=1e-5, atol=0)
     assert_close(_run("Conv", x, np.ones_like(x)), f32([[[20_000]]]), rtol=1e-5)
-
-
-def test_gelu_is_within_one_place_of_every_float16():
-    x = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
-    proto, feeds = node_model("Gelu", [x.astype(float)])
-    expected = interp.load(proto, optimize=False).run(feeds)["y0"].astype(np.float16)
-    actual, is_number = _run("Gelu", x), ~np.isnan(expected)
-    np.testing.assert_array_equal(np.isnan(actual), ~is_number)
-    np.testing.assert_array_max_ulp(actual[is_number], expected[is_number], 1)
-    assert np.mean(actual[is_number] != expected[is_number]) < 0.01
 
 
 @pytest.mark.parametrize(

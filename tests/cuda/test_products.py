@@ -20,7 +20,7 @@ def test_matmul_takes_any_layout(seed):
     left = sketch.choice([[*batch, rows, depth]] * 4 + [[depth]])
     right = sketch.choice([[*sketch.stretchable(batch), depth, columns]] * 4 + [[depth]])
     y = sketch.node("MatMul", sketch.operand(left), sketch.weights(right))
-    assert {"cublas", "gemm"} & {*check(sketch.model(y), sketch.feeds)}
+    assert "cublas" in check(sketch.model(y), sketch.feeds)
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)

@@ -13,7 +13,6 @@ import pytest
 from click.testing import CliRunner
 
 import interp
-from interp.backends import card_for
 from interp.cli.main import commands
 from interp.runtime.recording import recording
 from tests.cpu.sketch import text_model
@@ -240,7 +239,7 @@ def test_a_recording_times_each_step():
     with recording() as record:
         model.run({"x": X})
     kernels = [step.info.kernel for step in record.steps]
-    assert kernels == ["gemm", "gemm", "softmax", "gemm"] or not card_for("cuda").is_hopper
+    assert kernels == ["cublas", "formula", "cublas", "softmax", "cublas"]
     assert all(step.seconds > 0 and step.bytes >= 2 * X.nbytes for step in record.steps)
     assert sorted(starts := [step.start for step in record.steps]) == starts
     assert record.peak_memory >= 2 * X.nbytes

@@ -12,7 +12,7 @@ import pytest
 import interp
 from interp.backends import card_for
 from interp.backends.cuda.compiler import ENTRY, KERNELS, Compiler
-from interp.backends.cuda.libraries import cublas, cudnn, driver, nvrtc
+from interp.backends.cuda.libraries import cublas, cudnn, nvrtc
 from tests.cuda.cases import FAMILIES
 from tests.cuda.checks import loaded
 
@@ -43,9 +43,9 @@ def test_each_kernel_compiles_for_turing_ampere_and_hopper(machine, monkeypatch,
     assert all(needed)
     first, *others = dict.fromkeys(chain(*needed))
     text = "".join([first, *map(set_apart, others)])
-    entries = re.findall(r"__launch_bounds__\(.*?\) (\w+)", text)
+    entries = re.findall(r"__launch_bounds__\(\d+\) (\w+)", text)
     assert entries[0] == ENTRY and len(set(entries)) == 1 + len(others)
-    for capability in ("90",) if "Gemm<" in text else ("75", "80", "90"):
+    for capability in ("75", "80", "90"):
         code = _compiler(capability)(text)
         assert code.startswith(b"\x7fELF") and all(name.encode() in code for name in entries)
 
@@ -80,7 +80,7 @@ def _headers(*patterns):
 
 
 def _kind(parameter):
-    if re.search(r"[*\[]|Handle_t|Descriptor_t|Stream_t|nvrtcProgram|CUfunction ", parameter):
+    if re.search(r"[*\[]|Handle_t|Descriptor_t|Stream_t|nvrtcProgram", parameter):
         return "*"
     return "size" if "size_t" in parameter else "long" if "long long" in parameter else "int"
 
@@ -89,18 +89,17 @@ def _kind(parameter):
     ("module", "headers"),
     [
         (nvrtc, ["nvrtc.h"]),
-        (driver, ["cuda.h"]),
         (cublas, ["cublas_api.h", "library_types.h"]),
         (cudnn, ["cudnn_cnn.h", "cudnn_ops.h", "cudnn_graph.h"]),
     ],
-    ids=["nvrtc", "driver", "cublas", "cudnn"],
+    ids=["nvrtc", "cublas", "cudnn"],
 )
 def test_signatures_and_constants_are_those_of_the_headers(module, headers):
     text = _headers(*headers)
     for function, signature in module.SIGNATURES.items():
         parameters = re.search(rf"\b{function}\((.*?)\)", text, re.DOTALL)[1].split(",")
         assert " ".join(map(_kind, parameters)) == signature, function
-    for name in filter(re.compile("CU(|DA|BLAS|DNN)_").match, vars(module)):
+    for name in filter(re.compile("CU(DA|BLAS|DNN)_").match, vars(module)):
         assert int(re.search(rf"\b{name}\s*=\s*(-?\d+)", text)[1]) == getattr(module, name), name
 
 

@@ -1,12 +1,12 @@
 """What rules write a program of device steps with."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
 from interp.backends.cuda.card import Card
 from interp.backends.cuda.compiler import source_of
-from interp.backends.cuda.libraries.driver import Grid
 from interp.backends.cuda.maps import launch_map
 from interp.backends.cuda.steps import Call, Check, DeviceStep, Size, kernel_call
 from interp.backends.cuda.structs import Struct
@@ -43,12 +43,7 @@ class Builder(builder.Builder):
     ) -> None:
         function = self.card.function(source_of(kernel, threads))
         views = [word for word in kernel.words if isinstance(word, View)]
-        card = self.card
-
-        def bind(size: Size) -> Call:
-            grid = Grid(size(blocks), threads, shared_bytes)
-            return kernel_call(card, function, kernel.words, grid, size)
-
+        bind = partial(kernel_call, function, kernel.words, blocks, threads, shared_bytes)
         self.add_step(name, views, bind)
 
     @cached_property

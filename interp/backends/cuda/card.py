@@ -11,10 +11,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from interp.backends.cuda.borrowing import Borrowed
-from interp.backends.cuda.compiler import ENTRY, HOPPER, Compiler
+from interp.backends.cuda.compiler import ENTRY, Compiler
 from interp.backends.cuda.libraries.cublas import WORKSPACE_BYTES, Cublas
 from interp.backends.cuda.libraries.cudnn import Cudnn
-from interp.backends.cuda.libraries.driver import Driver
 from interp.backends.cuda.libraries.library import INSTALL_ADVICE
 from interp.ir.dtypes import UINT8, Array, DType
 from interp.ir.errors import DeviceError, InputError
@@ -27,8 +26,6 @@ Stream: TypeAlias = Any
 
 ALIGNMENT = 16
 """What kernels may assume of the start of every buffer."""
-MAX_SPLIT_TILES = 1024
-"""How many tiles of a split-K GEMM the card has counters for."""
 _MAX_BYTES = 1 << 48
 _PER_THREAD_STREAM = 2
 """The handle that stands for another stream in each thread."""
@@ -114,19 +111,13 @@ class Card:
         self._device = cupy.cuda.Device(ordinal)
         self.failures = _failures(cupy)
         self._lock = threading.RLock()
-        self._modules: dict[str, tuple[Any, int]] = {}
+        self._functions: dict[str, Any] = {}
         with self._device:
-            capability = self._device.compute_capability
-            self.is_hopper = capability == HOPPER
-            self.multiprocessors: int = self._device.attributes["MultiProcessorCount"]
-            self.driver = Driver(int(capability), self._cuda.runtime.driverGetVersion())
-            self._compile = Compiler(capability)
+            self._compile = Compiler(self._device.compute_capability)
             self._finished = cupy.cuda.Event(disable_timing=True)
             self._own_stream = cupy.cuda.Stream(non_blocking=True)
             self._workspace = self.reserve(WORKSPACE_BYTES)
             self.cublas = Cublas(self._workspace.ptr)
-            self.arrivals = self.keep(np.zeros(MAX_SPLIT_TILES, np.uint32))
-            self._finished.record(self.stream)
             self._checked = cupy.cuda.Event(disable_timing=True)
         self._last_stream: Stream = None
         self._borrowed = Borrowed()
@@ -158,13 +149,13 @@ class Card:
     def stream(self) -> Stream:
         return self._cuda.get_current_stream()
 
-    def function(self, source: str) -> int:
-        """Compile and load a kernel, once, and return the driver's handle of it."""
-        if source not in self._modules:
+    def function(self, source: str) -> Any:
+        """It is called with a grid, a block, its arguments, its shared bytes and a stream."""
+        if source not in self._functions:
             module = self._cuda.Module()
             module.load(self._compile(source))
-            self._modules[source] = module, module.get_function(ENTRY).ptr
-        return self._modules[source][1]
+            self._functions[source] = module.get_function(ENTRY)
+        return self._functions[source]
 
     def capture(self, enqueue: Callable[[Stream], None]) -> Any:
         """A graph of the work that `enqueue` puts on a stream. None of it runs now."""

@@ -9,25 +9,18 @@ from interp.backends.cuda.structs import Struct
 from interp.runtime.code_cache import cached_code
 
 ENTRY = "interp_kernel"
-HOPPER = "90"
-"""The compute capability of the H100 and the H200."""
 KERNELS = Path(__file__).with_name("kernels")
 _OPTIONS = ["--std=c++17", "--device-as-default-execution-space", "--fmad=false"]
 """A product is rounded before it is added, as in the definitions, unless a kernel says `fma`."""
 
 
-def source_of(kernel: Struct, threads: int, resident: int | None = None) -> str:
-    """Return the C++ for a kernel: a struct with a method `run`, which the launch passes by value.
-
-    Registers are rationed so that a multiprocessor can hold `resident` blocks.
-    """
-    bounds = f"{threads}, {resident}" if resident else threads
+def source_of(kernel: Struct, threads: int) -> str:
+    """A kernel is a struct with a method `run`, which the launch passes by value."""
     includes = "".join(f'#include "{name}"\n' for name in _files() if name.endswith(".cu"))
     return f"""{includes}{kernel.prelude}
 using Kernel = {kernel.type};
 static_assert(sizeof(Kernel) == {8 * len(kernel.words)}, "the host fills in other fields");
-extern "C" __global__ void __launch_bounds__({bounds}) {ENTRY}(const Kernel kernel) {{
-  if constexpr (!AWAITS_BY_ITSELF<Kernel>) await_earlier_kernels();
+extern "C" __global__ void __launch_bounds__({threads}) {ENTRY}(const Kernel kernel) {{
   kernel.run();
 }}
 """
@@ -37,8 +30,7 @@ class Compiler:
     def __init__(self, capability: str) -> None:
         """For cards of one compute capability, such as "90"."""
         self._nvrtc = Nvrtc()
-        target = "90a" if capability == HOPPER else capability  # Only that target has `wgmma`.
-        self._options = [*_OPTIONS, f"--gpu-architecture=sm_{target}"]
+        self._options = [*_OPTIONS, f"--gpu-architecture=sm_{capability}"]
         self._context = repr((self._nvrtc.version, self._options, _files()))
 
     def __call__(self, source: str) -> bytes:

@@ -71,7 +71,7 @@ def launch_map(build: Builder, result: View, expression: Expression) -> View:
     )
     width = pack_width(target) if all(view.strides[-1] == 0 for view in guides) else 1
     stored, *loaded = (_struct(s, views, width) for s, views in zip(sources, walked, strict=True))
-    source = formula(build, target.rank, loaded, terms)
+    source = _formula(build, target.rank, loaded, terms)
     packs = (*target.shape[:-1], target.shape[-1] // width)
     kernel = Struct("Map", [target.rank, width, stored, source], space(packs), stored, source)
     name = next((s.name for s in sources if s.name), "formula" if terms else "copy")
@@ -119,14 +119,14 @@ def _crosswise_axis(build: Builder, views: list[View]) -> int | None:
 def _launch_transpose(build: Builder, views: list[View], terms: tuple[Term, ...]) -> None:
     rank, (*outer, rows, columns) = views[0].rank, views[0].shape
     stored, *loaded = map(tensor, views)
-    source = formula(build, rank, loaded, terms)
+    source = _formula(build, rank, loaded, terms)
     squares = (*outer, ceil_div(rows, _SIDE), ceil_div(columns, _SIDE))
     fields = space(squares), rows, columns, stored, source
     kernel = Struct("Transpose", [rank, THREADS, stored, source], *fields)
     build.launch("transpose", kernel, product(squares), THREADS)
 
 
-def formula(build: Builder, rank: int, operands: list[Struct], terms: tuple[Term, ...]) -> Struct:
+def _formula(build: Builder, rank: int, operands: list[Struct], terms: tuple[Term, ...]) -> Struct:
     """A source that applies the functions of `kernels/functions.cuh`."""
     if not terms:
         return operands[0]

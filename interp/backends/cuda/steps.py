@@ -1,15 +1,15 @@
 """The steps that put work on a stream: our kernels, and calls of libraries."""
 
-import ctypes
 import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-from interp.backends.cuda.card import Card, Stream
-from interp.backends.cuda.libraries.driver import Grid
+import numpy as np
+
+from interp.backends.cuda.card import Stream
 from interp.backends.cuda.libraries.library import fit_int
-from interp.backends.cuda.structs import WORKSPACE, Reciprocal, Word
+from interp.backends.cuda.structs import Reciprocal, Word
 from interp.ir.dims import Dim
 from interp.ir.errors import DeviceError
 from interp.lowering.view import Buffer, View
@@ -50,21 +50,21 @@ class Check(NamedTuple):
     """Words for the number that the kernel blames."""
 
 
-def kernel_call(card: Card, function: int, words: Sequence[Word], grid: Grid, size: Size) -> Call:
-    """Return the launch of one of our kernels. A view of the workspace may be its last word."""
-    if not fit_int(grid.blocks):
-        raise DeviceError(f"a kernel cannot be launched with {grid.blocks:,} blocks")
-    values = (ctypes.c_uint64 * len(words))(*(_value(word, size) for word in words))
-    places = [index for index, word in enumerate(words) if isinstance(word, View)]
-    assert WORKSPACE not in words[:-1]
-    launch = card.driver.prepare(function, grid, values)
+def kernel_call(
+    function: Any, words: Sequence[Word], blocks: Dim, threads: int, shared_bytes: int, size: Size
+) -> Call:
+    count = size(blocks)
+    if not fit_int(count):
+        raise DeviceError(f"a kernel cannot be launched with {count:,} blocks")
+    values = np.array([_value(word, size) & _ALL_BITS for word in words], np.uint64)
+    places = np.array([i for i, word in enumerate(words) if isinstance(word, View)], np.intp)
+    arguments = (values.view(f"V{values.nbytes}"),)  # CuPy passes an array of one item by value.
 
     def enqueue(stream: Stream, addresses: list[int]) -> None:
-        for place, address in zip(places, addresses, strict=False):
-            values[place] = address
-        launch(stream.ptr)
+        values[places] = [address & _ALL_BITS for address in addresses[:-1]]
+        function((count,), (threads,), arguments, shared_bytes, stream)
 
-    return Call(enqueue, blocks=grid.blocks)
+    return Call(enqueue, blocks=count)
 
 
 def _value(word: Word, size: Size) -> int:

@@ -9,15 +9,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from interp.ir.dims import Dim, product
-from interp.ir.dtypes import FLOAT32, FLOAT64, INT64, UINT8, DType, is_float, is_narrow_float
+from interp.ir.dtypes import FLOAT32, FLOAT64, INT64, DType, is_float, is_narrow_float
 from interp.lowering.view import Buffer, View
 
 PACK_BYTES = 16
 """The most that a thread moves with one instruction."""
 COUNTING = Buffer("constant")
 """No memory: each element of a view of it is its own offset."""
-WORKSPACE = View(Buffer("arena"), UINT8, (), ())
-"""Stands for the address of the scratch memory that a step asks for when it is bound."""
 
 
 @dataclass(frozen=True)

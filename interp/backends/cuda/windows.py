@@ -116,19 +116,6 @@ def padded(x: View, margins: Sequence[tuple[Dim, Dim]]) -> View:
     return _bounded("pad", x, positions)
 
 
-def zero_extended(x: View, length: int) -> View:
-    """Return a source: `x`, with zeros after its last axis up to `length`."""
-    shape = (*x.shape[:-1], length)
-    position = _position(shape, {x.rank - 1: 1})
-
-    def struct(rank: int, image: Struct, counted: Struct) -> Struct:
-        return Struct("Extended", [rank, image], image, counted, x.shape[-1])
-
-    seen = restrided(x, shape, x.strides)
-    source = Source("given", name="pad", views=[seen, position], struct=struct)
-    return source.as_view(x.dtype, shape)
-
-
 def _position(shape: Sequence[Dim], moves: Mapping[int, int], start: Dim = 0) -> View:
     """A position on a spatial axis, which some axes of `shape` move by so much."""
     return counter(shape, [moves.get(axis, 0) for axis in range(len(shape))], start)

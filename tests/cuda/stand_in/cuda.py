@@ -51,7 +51,7 @@ def submit(stream, work):
         Machine.captured.append(work)
 
 
-def ranges():
+def _ranges():
     return np.array(sorted(Machine.live.copy().items()), np.uint64)
 
 
@@ -105,7 +105,6 @@ class MemoryPool:
 @like("cuda.Device")
 class Device:
     compute_capability = "90"
-    attributes = {"MultiProcessorCount": 132}
 
     def __init__(self, device):
         self.id = device
@@ -191,14 +190,17 @@ def get_current_stream():
     return _streams.entered[-1]
 
 
-class Function:
-    loaded = {}
-    """By their handles."""
-
+class _Function:
     def __init__(self, source):
-        self.source, self.device, self.shared_limit = source, Machine.devices[-1], 48 << 10
-        self.ptr = id(self)
-        self.loaded[self.ptr] = self
+        self._source, self._device = source, Machine.devices[-1]
+
+    def __call__(self, grid, block, args, shared_mem, stream):
+        assert self._device == Machine.devices[-1], "the kernel was loaded for another card"
+        assert type(grid) is type(block) is tuple and grid[0] > 0 and shared_mem <= 48 << 10
+        (argument,) = args
+        assert isinstance(argument, np.ndarray) and argument.size == 1 and argument.nbytes <= 4096
+        words, sizes = argument.tobytes(), (*grid, *block, shared_mem)
+        submit(stream.ptr, lambda: builds.launch(self._source, words, *sizes, _ranges()))
 
 
 @like("cuda.Module")
@@ -211,7 +213,7 @@ class Module:
 
     def get_function(self, name):
         assert f" {name}(" in self._source
-        return Function(self._source)
+        return _Function(self._source)
 
 
 compiler = SimpleNamespace(CompileException=real("cuda.compiler.CompileException"))
@@ -219,6 +221,5 @@ driver = SimpleNamespace(CUDADriverError=real("cuda.driver.CUDADriverError"))
 memory = SimpleNamespace(OutOfMemoryError=real("cuda.memory.OutOfMemoryError"))
 runtime = SimpleNamespace(
     CUDARuntimeError=real("cuda.runtime.CUDARuntimeError"),
-    driverGetVersion=like("cuda.runtime.driverGetVersion")(lambda: 13000),
     getDeviceCount=like("cuda.runtime.getDeviceCount")(lambda: Machine.cards),
 )

@@ -1,20 +1,18 @@
-"""The driver, cuBLAS and cuDNN as C functions, which compute by the words of NVIDIA's manuals."""
+"""cuBLAS and cuDNN as C functions, which compute by the words of NVIDIA's manuals."""
 
 # ruff: noqa: N802
 
 import ctypes
 import itertools
-import re
 from functools import partial, partialmethod
 from types import SimpleNamespace
 
 import ml_dtypes
 import numpy as np
 
-from interp.backends.cuda.libraries import cublas, cudnn, driver
+from interp.backends.cuda.libraries import cublas, cudnn
 from interp.backends.cuda.libraries.library import TYPES
-from tests.cuda.stand_in import builds
-from tests.cuda.stand_in.cuda import Function, Machine, bytes_at, ranges, submit
+from tests.cuda.stand_in.cuda import Machine, bytes_at, submit
 
 _NOT_SUPPORTED = 3000
 
@@ -47,26 +45,6 @@ class _Library:
         made = SimpleNamespace(stream=None, workspace=None)
         self._objects[id(made)] = made
         ctypes.c_void_p.from_address(address).value = id(made)
-
-
-class Driver(_Library):
-    def __init__(self):
-        super().__init__(driver.SIGNATURES, "cuGetErrorString")
-
-    def cuFuncSetAttribute(self, handle, attribute, value):
-        assert attribute == 8 and value <= 227 << 10
-        Function.loaded[handle].shared_limit = value
-
-    def cuLaunchKernelEx(self, address, handle, parameters, extra):
-        config, function = driver.LaunchConfig.from_address(address), Function.loaded[handle]
-        assert function.device == Machine.devices[-1], "the kernel was loaded for another card"
-        assert config.gridDim[0] > 0 and config.gridDim[1:] == config.blockDim[1:] == [1, 1]
-        assert config.sharedMemBytes <= function.shared_limit and extra is None
-        size = int(re.search(r"sizeof\(Kernel\) == (\d+)", function.source)[1])
-        assert size <= 4096
-        words = ctypes.string_at(ctypes.c_void_p.from_address(parameters).value, size)
-        grid = config.gridDim[0], config.blockDim[0], config.sharedMemBytes
-        submit(config.hStream or 0, lambda: builds.launch(function.source, words, *grid, ranges()))
 
 
 def _strided(address, dtype, shape, strides):
@@ -291,4 +269,4 @@ def _convolved(arrays, wanted, geometry):
     return results[wanted].reshape(arrays[wanted].shape)
 
 
-STAND_INS = {"cuda": Driver, "cublas": Cublas, "cudnn": Cudnn}
+STAND_INS = {"cublas": Cublas, "cudnn": Cudnn}

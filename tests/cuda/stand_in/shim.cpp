@@ -34,7 +34,7 @@ void (*entry)(const void*);
 const void* arguments;
 const Range *allocations, *allocations_end, *last_hit;
 char offers[2][WARP][32], fault[200];
-alignas(1024) char shared[1 << 18];
+alignas(16) char shared[1 << 16];
 unsigned shared_size;
 int votes[3];
 
@@ -151,20 +151,6 @@ void complete_copies(unsigned pending) {
   for (; !copies.empty() && copies.front().group + pending < groups; copies.pop_front()) {
     const Copy& copy = copies.front();
     copy.from ? memcpy(copy.to, copy.from, 16) : memset(copy.to, 0, 16);
-  }
-}
-
-// wgmma over 64 of K. The 128-byte swizzle flips bits 4 to 6 of an address by bits 7 to 9.
-void multiply_stages(float* c, unsigned count, const char* a, const char* b, bool bfloat) {
-  const auto item = [=](const char* matrix, unsigned line, unsigned k) {
-    const uintptr_t address = uintptr_t(matrix) + 128 * line + 2 * k;
-    return narrow_to_float(*(const unsigned short*)(address ^ (address >> 3 & 0x70)), 0, bfloat);
-  };
-  const unsigned warp = threadIdx.x / WARP % 4, lane = threadIdx.x % WARP;
-  for (unsigned i = 0; i < count; ++i) {
-    const unsigned row = 16 * warp + lane / 4 + i / 2 % 2 * 8;
-    const unsigned column = i / 4 * 8 + lane % 4 * 2 + i % 2;
-    for (unsigned k = 0; k < 64; ++k) c[i] += item(a, row, k) * item(b, column, k);
   }
 }
 

@@ -5,7 +5,7 @@
 
 #define __device__
 #define __global__
-#define __launch_bounds__(...)
+#define __launch_bounds__(threads)
 #define __shared__ static  // Blocks run one after the other.
 
 struct Coordinate { unsigned x; };
@@ -21,7 +21,6 @@ void copy_chunk(void* to, const void* from, bool exists);
 void commit_copies();
 // Copies take effect only here, so a missing wait gives a wrong result.
 void complete_copies(unsigned pending);
-void multiply_stages(float* c, unsigned count, const char* a, const char* b, bool bfloat);
 // Waits for the whole warp, and gives what each lane has offered, 32 bytes apart.
 const char* exchange(const void* offered, size_t size);
 // Whether memory is allocated and aligned. If not, the launch fails.
@@ -50,15 +49,8 @@ template <bool BFLOAT> void mma(float (&c)[4], const unsigned (&a)[4], const uns
   multiply_fragments(c, a, b, BFLOAT);
 }
 
-inline void await_earlier_kernels() {}
-inline void prefetch(const void* address) { is_accessible(address, 1, 1); }
 inline float fast_exp2(float x) { return x < -126 ? 0 : exp2f(x); }
-template <int PENDING, bool> void await_copies() { complete_copies(PENDING); }
-
-inline bool arrives_last(unsigned* counter, unsigned count) {
-  unsigned& arrivals = *in_global_memory<unsigned>(counter);
-  return (arrivals = (arrivals + 1) % count) == 0;
-}
+template <int PENDING> void await_copies() { complete_copies(PENDING); }
 
 template <bool BFLOAT> unsigned narrow_pair(float first, float second) {
   const auto bits = [](float x) -> unsigned {
@@ -78,11 +70,6 @@ template <bool TRANSPOSED> void load_matrices(unsigned (&pairs)[4], const void* 
                           : matrix[g][t] | unsigned(matrix[g][t + 1]) << 16;
   }
 }
-
-template <bool BFLOAT, int COUNT> void start_wgmma(float (&c)[COUNT], const char* a, const char* b) {
-  multiply_stages(c, COUNT, a, b, BFLOAT);
-}
-template <int COUNT> void finish_wgmma(float (&)[COUNT]) {}
 
 template <class T> T __shfl_sync(unsigned, T value, int lane) {
   memcpy(&value, exchange(&value, sizeof value) + 32 * lane, sizeof value);

@@ -116,7 +116,7 @@ struct Attention {
     tiles.keys.template fill<N, THREADS>(k, index, first, end);
     float sums[SUMS][4] = {};
     for (; first < end; first += KEYS) {
-      await_copies<0, false>();
+      await_copies<0>();
       __syncthreads();
       tiles.values.template fill<N, THREADS>(v, index, first, end);
       float scores[SCORES][4] = {};
@@ -126,7 +126,7 @@ struct Attention {
         adjust(scores, half, rows[half], first);
         weigh(scores, half, rows[half]);
       }
-      await_copies<0, false>();
+      await_copies<0>();
       const bool reads_all = rows[0].reads_all(first) && rows[1].reads_all(first);
       const bool is_ragged = __syncthreads_or(!reads_all);
       if (first + KEYS < end) tiles.keys.template fill<N, THREADS>(k, index, first + KEYS, end);
@@ -134,7 +134,7 @@ struct Attention {
         mix_non_finite(sums, scores, rows, tiles.values, first);
       mix(sums, scores, rows, tiles.values);
     }
-    await_copies<0, false>();
+    await_copies<0>();
 #pragma unroll
     for (int half = 0; half < 2; ++half)
       store(sums, half, rows[half], top + row() + 8 * half < query_count);

@@ -15,31 +15,9 @@ template <class T> __device__ void write(void* address, const T& value) {
   *in_global_memory<T>(address) = value;
 }
 
-// From Hopper on, a kernel starts while the one before it still runs (programmatic dependent
-// launch). It must call this before it touches global memory, which lets the next one start too.
-__device__ inline void await_earlier_kernels() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
-#endif
-}
-
-// Bring 128 bytes into the L2 cache.
-__device__ inline void prefetch(const void* address) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-}
-
-// Count a block in, and tell whether it is the last of `count`, which sets the counter to 0 again.
-// That one sees all that the others wrote before their last barrier.
-__device__ inline bool arrives_last(unsigned* counter, unsigned count) {
-  unsigned earlier;
-  asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
-               : "=r"(earlier) : "l"(counter), "r"(count - 1) : "memory");
-  return earlier == count - 1;
-}
-
 // The bytes that the launch asked for.
 __device__ inline char* shared_memory() {
-  extern __shared__ __align__(1024) char bytes[];
+  extern __shared__ __align__(16) char bytes[];
   return bytes;
 }
 
@@ -65,9 +43,8 @@ __device__ inline void commit_copies() {
 }
 
 // Wait for all groups but the latest PENDING.
-template <int PENDING, bool FOR_WGMMA> __device__ void await_copies() {
+template <int PENDING> __device__ void await_copies() {
   if constexpr (HAS_MMA) asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
-  if constexpr (FOR_WGMMA) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
 __device__ inline float half_to_float(unsigned short bits) {
@@ -129,48 +106,6 @@ __device__ void mma(float (&c)[4], const unsigned (&a)[4], const unsigned (&b)[2
   if constexpr (BFLOAT) MMA("bf16");
   else MMA("f16");
 #undef MMA
-}
-
-// Four warps start to add a [64, 64] times the transpose of b [2 COUNT, 64] to c, on Hopper's tensor
-// cores. Both lie in shared memory, in swizzled lines of 128 bytes. Each warp has 16 rows of the
-// result, and every four numbers of c are 8 columns of them, as for `mma`.
-template <bool BFLOAT, int COUNT>
-__device__ void start_wgmma(float (&c)[COUNT], const void* a, const void* b) {
-#define C4(n) "+f"(c[n]), "+f"(c[n + 1]), "+f"(c[n + 2]), "+f"(c[n + 3])
-#define C16(n) C4(n), C4(n + 4), C4(n + 8), C4(n + 12)
-#define FIRST_16 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
-#define FIRST_32 FIRST_16 ", %16, %17, %18, %19, %20, %21, %22, %23" \
-                          ", %24, %25, %26, %27, %28, %29, %30, %31"
-#define FIRST_64 FIRST_32 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42" \
-                          ", %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, %53" \
-                          ", %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-#define TYPED(TYPE, N, SUMS, OPERANDS, ...)                                              \
-  asm volatile("wgmma.mma_async.sync.aligned.m64n" #N "k16.f32." TYPE "." TYPE " {" SUMS \
-               "}, " OPERANDS ", 1, 1, 1, 0, 0;"                                         \
-               : __VA_ARGS__ : "l"(layout | (left + step)), "l"(layout | (right + step)) : "memory")
-#define WGMMA(...)                                    \
-  {                                                   \
-    if constexpr (BFLOAT) TYPED("bf16", __VA_ARGS__); \
-    else TYPED("f16", __VA_ARGS__);                   \
-  }
-  // A descriptor counts in 16 bytes. This part says: the 128-byte swizzle, and 8 lines per 1024.
-  constexpr unsigned long long layout = 1ull << 62 | 64ull << 32 | 1 << 16;
-  const unsigned left = shared_address(a) / 16 % 0x4000, right = shared_address(b) / 16 % 0x4000;
-  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-#pragma unroll
-  for (int step = 0; step < 8; step += 2) {
-    if constexpr (COUNT == 16) WGMMA(32, FIRST_16, "%16, %17", C16(0))
-    if constexpr (COUNT == 32) WGMMA(64, FIRST_32, "%32, %33", C16(0), C16(16))
-    if constexpr (COUNT == 64) WGMMA(128, FIRST_64, "%64, %65", C16(0), C16(16), C16(32), C16(48))
-  }
-  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
-}
-
-// Wait for it. Naming the sums keeps the compiler from reading them any sooner.
-template <int COUNT> __device__ void finish_wgmma(float (&c)[COUNT]) {
-  asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
-#pragma unroll
-  for (int n = 0; n < COUNT; ++n) asm volatile("" : "+f"(c[n])::"memory");
 }
 
 #endif

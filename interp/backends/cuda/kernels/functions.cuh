@@ -72,17 +72,6 @@ TERM Sigmoid(T x) {
 // Its limit at -∞ is 0, where the product has none.
 TERM gated(T x, T share) { return share == 0 ? T(-0.0) : x * share; }
 TERM Gelu(T x) { return gated(x, T(0.5) * erfc(x * T(-0.70710678118654752))); }
-// Within a hundredth of float16's last place, in a third of the instructions. The polynomial is the
-// minimax fit to log₂ of the normal distribution's tail from 0 to 6, and only falls after that.
-__device__ inline float GeluForHalves(float x) {
-  constexpr float terms[] = {6.07251987e-5f, -9.23180944e-4f, 8.47683897e-3f, -5.38909401e-2f,
-                             -0.458541569f,  -1.15121438f,    -1};
-  float power = -1.79371504e-6f;
-#pragma unroll
-  for (const float term : terms) power = fma(power, fabs(x), term);
-  const float tail = fast_exp2(power);
-  return gated(x, x < 0 ? tail : 1 - tail);
-}
 TERM GeluTanh(T x) {
   return gated(x, Sigmoid(T(1.5957691216057308) * (x + T(0.044715) * x * x * x)));
 }

@@ -20,14 +20,6 @@ struct Extent {
     n = quotient + (rest >= size);
     return rest >= size ? rest - size : rest;
   }
-
-  // The same in three instructions, where both numbers are below 2¹⁶.
-  __device__ uint32 short_remainder(uint32& n) const {
-    const uint32 quotient = (uint64(n) * uint32(reciprocal >> 32) + n) >> 32;
-    const uint32 rest = n - quotient * uint32(size);
-    n = quotient;
-    return rest;
-  }
 };
 
 template <int RANK> struct Space {
@@ -95,9 +87,6 @@ template <class T, int RANK, Walk WALK> struct Tensor {
     }
   }
 };
-
-// Whether a kernel calls `await_earlier_kernels` itself. Otherwise its entry does so first.
-template <class Kernel> constexpr bool AWAITS_BY_ITSELF = false;
 
 // Stands for an operand that is left out.
 struct Nothing {

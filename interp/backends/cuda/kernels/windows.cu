@@ -134,22 +134,6 @@ template <int RANK, int AXES, class X> struct Bounded {
   }
 };
 
-// `x` where the position along the last axis is below `length`, and zeros after it.
-template <int RANK, class X> struct Extended {
-  using Item = typename X::Item;
-  X x;
-  Counter<RANK> position;
-  int64 length;
-
-  template <int N> __device__ Pack<Item, N> load(const Index<RANK>& index) const {
-    Pack<Item, N> pack;
-#pragma unroll
-    for (int k = 0; k < N; ++k)
-      pack[k] = position.at(index) + k < length ? x.template load<1>(index, k * x.step())[0] : Item{};
-    return pack;
-  }
-};
-
 // One axis of a resize: the sum of TAPS elements, whose places and weights are rows of two tables.
 template <int TAPS, int RANK, class X, class Places, class Weights> struct Resampled {
   using Item = Wide<typename X::Item>;

@@ -32,6 +32,7 @@ class Library:
             self._explain = getattr(library, explain)
         except AttributeError as error:
             raise DeviceError(f"NVIDIA's library {name} is too old: {error}") from error
+        self._explain.argtypes, self._explain.restype = [ctypes.c_int], ctypes.c_char_p
         for function, signature in signatures.items():
             self.functions[function].argtypes = [TYPES[word] for word in signature.split()]
 
@@ -40,11 +41,7 @@ class Library:
 
     def require_success(self, function: str, status: int) -> None:
         if status:
-            raise DeviceError(f"{function} failed: {self.explained(status)}")
-
-    def explained(self, status: int) -> str:
-        self._explain.restype = ctypes.c_char_p
-        return self._explain(status).decode()
+            raise DeviceError(f"{function} failed: {self._explain(status).decode()}")
 
     def create(self, function: str, *arguments: object) -> ctypes.c_void_p:
         """The handle that `function` makes."""
@@ -73,8 +70,6 @@ def load_library(name: str) -> Any:
 
 def _candidates(name: str) -> Iterator[str]:
     """First the copy that CuPy uses. Not every version of its finder knows every library."""
-    if name == "cuda":  # The driver's, which CuPy has loaded.
-        yield "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
     with suppress(ImportError, RuntimeError, ValueError):
         if path := import_module("cuda.pathfinder").load_nvidia_dynamic_lib(name).abs_path:
             yield path

@@ -11,17 +11,18 @@ from interp.ir.graph import Node
 from interp.lowering.view import View, merged
 from interp.ops.nn.dot_product import DotProductAttention
 
-_MAX_HEAD = 256
+_MAX_HEAD_BYTES = 512
 _MAX_KEYS = 1 << 30
-_SHARED_BYTES = 63 << 10
-"""What the tiles may take on every card."""
-_BLOCKS = ((128, 64), (128, 32), (64, 32), (64, 16), (32, 16))
+_SHARED_BYTES = 47 << 10
+"""What the tiles may take without asking the driver for more."""
+_BLOCKS = ((128, 64), (128, 32), (64, 32), (64, 16))
 """Threads, of which two stand for a query, and the keys that they take at a time."""
 
 
 def _is_supported(node: Node) -> bool:
     q, k, v = (value.tensor for value in node.operands[:3])
-    heads_fit = all(isinstance(x.shape[-1], int) and x.shape[-1] <= _MAX_HEAD for x in (q, v))
+    most = _MAX_HEAD_BYTES // q.dtype.itemsize
+    heads_fit = all(isinstance(x.shape[-1], int) and x.shape[-1] <= most for x in (q, v))
     is_single = on_floats(node) and wide(q.dtype) == FLOAT32
     return is_single and heads_fit and assume_at_least(_MAX_KEYS, k.shape[-2])
 

@@ -2,26 +2,23 @@
 
 from interp.backends.cuda.builder import Builder
 from interp.backends.cuda.convolution import Convolving
-from interp.backends.cuda.gemm import Windows, fused_gemm, is_addressable, serves, whole_packs
 from interp.backends.cuda.maps import Source, converted, filled
 from interp.backends.cuda.rule import Finish, finished, on_floats, rule
-from interp.backends.cuda.structs import PACK_BYTES, has_packs, wide
+from interp.backends.cuda.structs import wide
 from interp.backends.cuda.windows import (
-    ONE_TAP,
     Walker,
     channels_last,
     fits_kernel,
     order_like,
     windowed,
-    zero_extended,
 )
-from interp.ir.dtypes import Array, is_narrow_float
-from interp.ir.graph import Node, Value
+from interp.ir.dtypes import is_narrow_float
+from interp.ir.graph import Node
 from interp.lowering.copies import reshaped
 from interp.lowering.expressions import Apply, Expression
 from interp.lowering.view import View
 from interp.ops.spatial.conv import Convolution, ConvTranspose, ConvWeightGradient
-from interp.ops.spatial.window import Window, counts
+from interp.ops.spatial.window import Window
 
 
 def _window(node: Node) -> Window:
@@ -80,33 +77,9 @@ def _conv(build: Builder, node: Node, finish: Finish) -> View:
     x, w = node.operands[:2]
     groups, dtype, window = node.op_as(Convolution).group, x.tensor.dtype, _window(node)
     finish = _with_bias(build, node, finish)
-    if groups == 1 and (result := _by_our_gemm(build, x, w.constant, window, finish)):
-        return result
     shapes = x.tensor.shape, w.tensor.shape
     convolving = Convolving(build, dtype, *shapes, window, groups, _narrow_bias(build, node))
     return finished(build, convolving.forward(x, w), finish)
-
-
-def _by_our_gemm(
-    build: Builder, x: Value, filters: Array | None, window: Window, epilogue: Finish
-) -> View | None:
-    """Convolve along one or two axes with constant filters. The result has its channels last."""
-    dtype, order = x.tensor.dtype, channels_last(x.tensor.rank)
-    if filters is None or len(window) > 2 or not serves(build, dtype, filters.transpose(order)):
-        return None
-    image = build.view(x).transposed(order)
-    channels = whole_packs(filters.shape[1], dtype)
-    if not has_packs(image, PACK_BYTES // dtype.itemsize):
-        source = zero_extended(image, channels) if channels != filters.shape[1] else image
-        image = filled(build, source, source.shape)
-    if not is_addressable(image):
-        return None
-    shape = (image.shape[0], len(filters), *counts(window))
-    if len(window) == 1:
-        image, window = image.broadcast((1, *image.shape)).moved(0, 1), (ONE_TAP, *window)
-    return fused_gemm(
-        build, Windows(image, window), filters.transpose(order), shape, order, epilogue
-    )
 
 
 @rule("ConvTranspose", kind="anchor", accepts=_is_supported)

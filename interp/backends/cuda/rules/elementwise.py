@@ -2,8 +2,6 @@
 
 from functools import reduce
 
-import numpy as np
-
 from interp.backends.cuda.builder import Builder
 from interp.backends.cuda.rule import on_floats, on_numbers, rule
 from interp.ir.dtypes import is_integer
@@ -48,8 +46,7 @@ def _extreme(build: Builder, node: Node, *arguments: Expression) -> Expression:
 
 @rule("Gelu", kind="elementwise", accepts=on_floats)
 def _gelu(build: Builder, node: Node, x: Expression) -> Expression:
-    exact = "GeluForHalves" if x.dtype == np.float16 else "Gelu"
-    return _applied("GeluTanh" if node.op_as(Gelu).approximate == "tanh" else exact, node, x)
+    return _applied("GeluTanh" if node.op_as(Gelu).approximate == "tanh" else "Gelu", node, x)
 
 
 @rule("BitShift", kind="elementwise", accepts=on_numbers)
