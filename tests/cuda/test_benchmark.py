@@ -1,6 +1,7 @@
 """`make bench-gpu`, as far as it goes with PyTorch on the CPU."""
 
 from functools import partial
+from itertools import pairwise
 
 import pytest
 
@@ -21,7 +22,8 @@ def test_the_networks_lower_in_float16(machine, monkeypatch, network, kernel, co
     work = Workload(network, 1, "float16", device="cpu")
     kernels = kernels_of(interp.load(work.exported, "cuda"), {"x": work.input.numpy()})
     assert kernels.count(kernel) == count and not {"cupy", "host"} & {*kernels}
-    assert "copy" not in kernels[1:]
+    # Past the input, the only copies are the biases from which cuDNN starts its sums.
+    assert all((a == "copy") == (b == "cudnn") for a, b in pairwise(kernels[1:]))
 
 
 def test_only_engines_with_the_right_output_are_timed(monkeypatch):
