@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.process import EngineError, EngineProcess
 from benchmarks.workloads import Workload
-from interp.runtime.folders import cache_folder
+from interp.support.folders import cache_folder
 
 _STARTS = 3
 

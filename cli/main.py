@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 import interp
-from interp.ir.printable import printable
+from interp.support.printable import printable
 
 from .batch import batch
 from .bench import bench

@@ -114,7 +114,7 @@ def run(
 
 
 def _within(seconds: float | None) -> AbstractContextManager[None]:
-    from interp.ir.deadline import time_limit
+    from interp.support.deadline import time_limit
 
     return nullcontext() if seconds is None else time_limit(seconds)
 

@@ -10,8 +10,8 @@ from contextlib import ExitStack, contextmanager
 
 import click
 
-from interp.ir.printable import one_line as one_line
-from interp.ir.printable import printable
+from interp.support.printable import one_line as one_line
+from interp.support.printable import printable
 
 
 def show(text: str = "") -> None:
@@ -69,7 +69,7 @@ def spinner() -> Iterator[Callable[[str], None]]:
 
 @contextmanager
 def showing_compilation() -> Iterator[None]:
-    from interp.runtime.progress import reporting
+    from interp.support.progress import reporting
 
     with spinner() as say, reporting(lambda name: say(f"Compiling {name}, once for this machine")):
         yield

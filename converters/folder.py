@@ -6,9 +6,9 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 
 from interp.ir.dtypes import Array, DType
-from interp.ir.errors import ModelError
-from interp.ir.folding import charge, credit
-from interp.ir.mapping import weights_in
+from interp.support.errors import ModelError
+from interp.support.folding import charge, credit
+from interp.support.mapping import weights_in
 
 _HUB_STORE_MARKER = ".huggingface-shared-blobs"
 _LARGE_FILE = 1 << 28

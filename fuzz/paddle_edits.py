@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fuzz.chance import Chance
-from interp.formats import converter
+from interp.formats.converters import converter
 
 _TYPES = ("f16", "f32", "f64", "bf16", "i8", "ui8", "i32", "i64", "bool", "c64")
 

@@ -16,10 +16,10 @@ from PIL import Image
 
 import interp
 from fuzz.samples import Sample, families
-from interp.inputs import convert_input
 from interp.ir.dims import symbol
 from interp.ir.dtypes import BOOL, FLOAT32, INT64, STRING, UINT8
 from interp.ir.types import UNKNOWN, MapType, OptionalType, SequenceType, TensorType, Type
+from interp.model.inputs import convert_input
 from interp.tools.reading import files
 from interp.tools.reading.images import ImageOptions
 from interp.tools.reading.problems import blaming

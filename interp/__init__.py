@@ -3,8 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from interp.ir import forking as _forking  # noqa: F401 - it guards the imports below.
-from interp.ir.errors import (
+from interp.support import forking as _forking  # noqa: F401 - it guards the imports below.
+from interp.support.errors import (
     DeviceError,
     Error,
     InputError,
@@ -12,18 +12,18 @@ from interp.ir.errors import (
     ShapeError,
     UnsupportedError,
 )
-from interp.ir.memory import reporting_shortage as _reporting_shortage
+from interp.support.memory import reporting_shortage as _reporting_shortage
 
 if TYPE_CHECKING:
     from interp import functions
-    from interp.building import build
-    from interp.custom import custom_op
-    from interp.interface import ValueInfo
-    from interp.ir.deadline import RunTimeoutError
-    from interp.loading import load
-    from interp.lod import LoDArray
-    from interp.model import Model
+    from interp.model.building import build
+    from interp.model.custom import custom_op
+    from interp.model.interface import ValueInfo
+    from interp.model.loading import load
+    from interp.model.lod import LoDArray
+    from interp.model.model import Model
     from interp.ops.tensor import Tensor, full
+    from interp.support.deadline import RunTimeoutError
     from interp.tools.batch.running import run_batch
     from interp.tools.classes import top_classes
     from interp.tools.debugging.comparing import compare
@@ -65,15 +65,15 @@ __all__ = [
 ]
 
 _HOMES = {
-    "load": "loading",
-    "LoDArray": "lod",
-    "Model": "model",
-    "ValueInfo": "interface",
-    "RunTimeoutError": "ir.deadline",
+    "load": "model.loading",
+    "LoDArray": "model.lod",
+    "Model": "model.model",
+    "ValueInfo": "model.interface",
+    "RunTimeoutError": "support.deadline",
     "Tensor": "ops.tensor",
     "full": "ops.tensor",
-    "custom_op": "custom",
-    "build": "building",
+    "custom_op": "model.custom",
+    "build": "model.building",
     "read_inputs": "tools.reading.arguments",
     "inspect": "tools.inspection.findings",
     "profile": "tools.profiling.profile",

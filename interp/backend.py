@@ -9,9 +9,9 @@ import onnx.backend.base
 from onnx import helper
 
 from interp.backends import require_device
-from interp.ir.errors import DeviceError, InputError, UnsupportedError
-from interp.loading import load
-from interp.model import Model
+from interp.model.loading import load
+from interp.model.model import Model
+from interp.support.errors import DeviceError, InputError, UnsupportedError
 
 
 class BackendRep(onnx.backend.base.BackendRep):

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from interp.ir.errors import Error, UnsupportedError
 from interp.ops.attributes import operator_from_python
 from interp.ops.registry import find_operator
 from interp.ops.semantics import blame
 from interp.ops.tensor import Operand, Tensor, apply, as_tensor, concat, full, matched, where
+from interp.support.errors import Error, UnsupportedError
 
 __all__ = [
     "as_tensor",

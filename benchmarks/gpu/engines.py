@@ -11,7 +11,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import interp
 from benchmarks.gpu.networks import NETWORKS
-from interp.ir.properties import cached_property
+from interp.support.properties import cached_property
 
 Run = Callable[[], Any]
 """It need not wait for the GPU. Its result speaks DLPack."""

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from interp.ir.dtypes import FLOAT32, INT64, STRING, Array, DType
-from interp.ir.errors import ModelError
 from interp.ops.attributes import attribute_types
 from interp.ops.operator import Operator
+from interp.support.errors import ModelError
 
 from .proto import pb, text
 from .tensors import TensorReader

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from interp.ir.errors import ModelError, UnsupportedError
-from interp.ir.folding import charge
-from interp.ir.limits import NESTING, NODES
 from interp.ops.registry import find_operator
 from interp.ops.unreadable import is_tolerant
+from interp.support.errors import ModelError, UnsupportedError
+from interp.support.folding import charge
+from interp.support.limits import NESTING, NODES
 
 from .nodes import GRADIENT, domain_of, key_of, opset_of, read_opsets
 from .proto import pb, text

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 
 from interp.autodiff.reverse import backpropagate
-from interp.ir.errors import ModelError, UnsupportedError
 from interp.ir.graph import Graph, Node, Value, nodes_behind
 from interp.ops.control.capturing import with_captured
 from interp.ops.control.subgraphs import inlined
 from interp.ops.layout.reshape import Identity
 from interp.ops.tensor import Tensor
+from interp.support.errors import ModelError, UnsupportedError
 
 
 def gradients(

@@ -7,9 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from interp.ir.dtypes import Array
-from interp.ir.errors import Error, ModelError, UnsupportedError
 from interp.ir.graph import Graph, Node, Value, nodes_behind
-from interp.ir.limits import NESTING, NODES
 from interp.ir.types import UNKNOWN, TensorType
 from interp.ops.attributes import make_operator
 from interp.ops.layout.reshape import Identity
@@ -19,6 +17,8 @@ from interp.ops.saved_function import Definition, SavedFunction
 from interp.ops.semantics import blame, check_arity
 from interp.ops.tensor import Tensor
 from interp.ops.unreadable import Unreadable, is_tolerant
+from interp.support.errors import Error, ModelError, UnsupportedError
+from interp.support.limits import NESTING, NODES
 
 from .attributes import constant_of, read_attribute, with_dtypes
 from .functions import Functions

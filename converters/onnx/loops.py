@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from interp.ir.errors import UnsupportedError
-from interp.ir.limits import RANK
+from interp.support.errors import UnsupportedError
+from interp.support.limits import RANK
 
 from .proto import pb
 

@@ -3,8 +3,8 @@
 from collections import Counter
 from pathlib import Path
 
-from interp.ir.errors import FormatError, ModelError
-from interp.ir.source import Header, Source
+from interp.formats.source import Header, Source
+from interp.support.errors import FormatError, ModelError
 
 from ..folder import ModelFolder, is_inside_folder
 from .functions import Functions

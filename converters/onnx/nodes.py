@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 
-from interp.ir.errors import ModelError
 from interp.ir.graph import node_label
 from interp.ops.registry import qualified_name
+from interp.support.errors import ModelError
 
 from .proto import pb, text
 

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, TypeVar
 
 from google.protobuf.message import DecodeError, Message
 
-from interp.ir.errors import FormatError, ModelError
-from interp.ir.memory import has_headroom
+from interp.support.errors import FormatError, ModelError
+from interp.support.memory import has_headroom
 
 _GENERATED = "onnx.onnx_ml_pb2"
 _Message = TypeVar("_Message", bound=Message)

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from interp.ir.dtypes import BOOL, STRING, UINT8, Array, DType, bit_width, dtype_name
-from interp.ir.errors import Error, ModelError
-from interp.ir.folding import charge
 from interp.ir.types import require_possible
+from interp.support.errors import Error, ModelError
+from interp.support.folding import charge
 
 from ..folder import ModelFolder, array_in
 from .proto import pb, text

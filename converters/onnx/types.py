@@ -2,9 +2,9 @@
 
 from interp.ir.dims import Dim, symbol, unknown_dim
 from interp.ir.dtypes import DType, dtype_named
-from interp.ir.errors import UnsupportedError
-from interp.ir.limits import RANK
 from interp.ir.types import UNKNOWN, MapType, OptionalType, SequenceType, TensorType, Type
+from interp.support.errors import UnsupportedError
+from interp.support.limits import RANK
 
 from .proto import pb, text
 

@@ -11,8 +11,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from interp.ir.dtypes import INT64, DType
-from interp.ir.errors import ModelError
 from interp.ops.tensor import Tensor, as_tensor
+from interp.support.errors import ModelError
 
 
 @dataclass

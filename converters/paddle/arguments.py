@@ -22,8 +22,8 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from interp.ir.dtypes import INT64, DType
-from interp.ir.errors import ModelError, UnsupportedError
 from interp.ops.tensor import Tensor, as_tensor, concat
+from interp.support.errors import ModelError, UnsupportedError
 
 from .context import Context
 from .dtypes import is_unset, read_dtype

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, replace
 
+from interp.formats.source import LodOrigin
 from interp.ir.dtypes import Array
-from interp.ir.errors import UnsupportedError
 from interp.ir.graph import Value
-from interp.ir.source import LodOrigin
 from interp.ops.paddle.rules import Rules, Stored
 from interp.ops.tensor import Tensor
+from interp.support.errors import UnsupportedError
 
 from .program import Operation
 from .scope import Scope

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from interp.ir.dtypes import BOOL, FLOAT32, INT64
-from interp.ir.errors import ModelError
 from interp.ir.graph import Graph, Node, Value
 from interp.ir.types import UNKNOWN, SequenceType, TensorType, Type, join, without_contents
 from interp.ops.containers.sequences import SequenceEmpty
@@ -17,6 +16,7 @@ from interp.ops.control.branch import If
 from interp.ops.control.iteration import settle
 from interp.ops.control.loop import Loop
 from interp.ops.tensor import Tensor
+from interp.support.errors import ModelError
 
 from .program import Block, Operation
 from .scope import Scope

@@ -1,12 +1,12 @@
 """Users' own operators. Paddle's names have no domain, so the type alone finds one."""
 
-from interp.ir.errors import ModelError
 from interp.ir.graph import Value
 from interp.ops.attributes import make_operator
 from interp.ops.operator import Operator
 from interp.ops.registry import custom_operators
 from interp.ops.semantics import parameters
 from interp.ops.tensor import Tensor, apply
+from interp.support.errors import ModelError
 
 from .ignored import MODES
 from .program import Operation

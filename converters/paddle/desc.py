@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from interp.ir.errors import ModelError, UnsupportedError
-from interp.ir.limits import NESTING
 from interp.ops.paddle.rules import Stored
+from interp.support.errors import ModelError, UnsupportedError
+from interp.support.limits import NESTING
 
 from .dtypes import read_dtype
 from .ignored import IGNORED

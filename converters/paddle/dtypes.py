@@ -1,7 +1,7 @@
 """Paddle's element types."""
 
 from interp.ir.dtypes import DType, dtype_named
-from interp.ir.errors import UnsupportedError
+from interp.support.errors import UnsupportedError
 
 _BY_CODE = {
     **dict(enumerate(("bool", "int16", "int32", "int64", "float16", "float32", "float64"))),

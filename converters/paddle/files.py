@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from interp.ir.errors import ModelError
+from interp.support.errors import ModelError
 
 _OLD_PROGRAM = "__model__"
 _OLD_PARAMETERS = ("__params__", "params")

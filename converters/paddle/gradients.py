@@ -6,13 +6,13 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
 from interp.autodiff.reverse import backpropagate, may_be_float
-from interp.ir.errors import ModelError, UnsupportedError
 from interp.ir.graph import Node, Value, nodes_behind
 from interp.ir.types import without_contents
 from interp.ops.layout.reshape import Identity
 from interp.ops.paddle.reductions import PaddleReduction
 from interp.ops.tensor import Tensor
 from interp.ops.training.flow import Seed
+from interp.support.errors import ModelError, UnsupportedError
 
 from .pairing import GRAD, SUFFIX, find_forward, rebuilt, seed_slots
 from .program import Format, Forward, Operation

@@ -3,11 +3,11 @@
 from collections import Counter
 from pathlib import Path
 
+from interp.formats.source import Source
 from interp.ir.dtypes import Array
-from interp.ir.errors import Error, ModelError
-from interp.ir.limits import NODES
-from interp.ir.source import Source
 from interp.ops.paddle.rules import Choice
+from interp.support.errors import Error, ModelError
+from interp.support.limits import NODES
 
 from ..folder import ModelFolder
 from .desc import read_desc

@@ -6,7 +6,7 @@ then the gradient operation itself holds all that is needed to rebuild it.
 
 from collections.abc import Sequence
 
-from interp.ir.errors import ModelError
+from interp.support.errors import ModelError
 
 from .arguments import leading_tensors
 from .ignored import MODES

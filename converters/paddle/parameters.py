@@ -3,9 +3,9 @@
 import math
 
 from interp.ir.dtypes import BOOL, UINT8, Array, dtype_name
-from interp.ir.errors import Error, ModelError
 from interp.ir.types import require_possible, show_shape
 from interp.ops.paddle.rules import Stored
+from interp.support.errors import Error, ModelError
 
 from ..folder import ModelFolder, array_in
 from .desc import stored_type

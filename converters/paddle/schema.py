@@ -10,7 +10,7 @@ from typing import Any
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
-from interp.ir.errors import ModelError
+from interp.support.errors import ModelError
 
 _PACKAGE = "interp.paddle"
 _MESSAGES = {  # number: "type name", where `*` marks a repeated field

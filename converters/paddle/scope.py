@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from interp.formats.source import LodOrigin
 from interp.ir.dims import symbol
 from interp.ir.dtypes import INT64
-from interp.ir.errors import ModelError
 from interp.ir.graph import Node, Value
-from interp.ir.source import LodOrigin
 from interp.ir.types import TensorType, without_contents
+from interp.support.errors import ModelError
 
 from .program import Forward
 

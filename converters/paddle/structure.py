@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Iterable
 from itertools import islice
 
-from interp.ir.errors import ModelError, UnsupportedError
+from interp.support.errors import ModelError, UnsupportedError
 
 from .program import Block, Operation
 

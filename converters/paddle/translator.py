@@ -9,18 +9,18 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import count
 
+from interp.formats.source import LodOrigin
 from interp.ir.dims import symbol, symbols_of, unknown_dim
 from interp.ir.dtypes import Array, is_float
-from interp.ir.errors import Error, ModelError, ShapeError, UnsupportedError
 from interp.ir.graph import Graph, Node, Value, nodes_behind
-from interp.ir.limits import RANK
-from interp.ir.source import LodOrigin
 from interp.ir.types import UNKNOWN, SequenceType, TensorType, Type, Undetermined, is_known
 from interp.ops.layout.reshape import Identity
 from interp.ops.layout.sizes import Dims
 from interp.ops.paddle.rules import Choice, Rules
 from interp.ops.semantics import as_list, blame
 from interp.ops.unreadable import Unreadable, is_tolerant
+from interp.support.errors import Error, ModelError, ShapeError, UnsupportedError
+from interp.support.limits import RANK
 
 from .arguments import bind
 from .context import Context

@@ -7,16 +7,16 @@ from itertools import count
 from typing import NamedTuple
 
 from interp.autodiff.reverse import backpropagate, may_be_float
+from interp.formats.source import Source
 from interp.ir.dims import Dim, is_data_dependent, symbol, symbol_name, unknown_dim
-from interp.ir.errors import InputError, ShapeError
 from interp.ir.graph import Graph, Node, Value, nodes_behind
-from interp.ir.source import Source
 from interp.ir.types import UNKNOWN, SequenceType, TensorType, Type, without_contents
 from interp.ops.control.capturing import with_captured
 from interp.ops.layout.reshape import Identity
 from interp.ops.training.flow import Seed
 from interp.shapes.empty import infer_graph_maybe_empty
 from interp.shapes.infer import infer_graph
+from interp.support.errors import InputError, ShapeError
 
 
 class GradientSource(NamedTuple):

@@ -11,7 +11,6 @@ from functools import cache
 from typing import NamedTuple
 
 from interp.ir.dtypes import is_float, is_narrow_float
-from interp.ir.errors import UnsupportedError
 from interp.ir.graph import Graph, Node, Value, nodes_behind
 from interp.ir.types import (
     UNKNOWN,
@@ -29,6 +28,7 @@ from interp.ops.random.base import unseeded_nodes
 from interp.ops.semantics import as_list, blame
 from interp.ops.tensor import Tensor
 from interp.ops.training.flow import Accumulate, Narrow, Widen, ZerosLike, unbroadcast
+from interp.support.errors import UnsupportedError
 
 
 def may_be_float(type_: Type) -> bool:

@@ -6,8 +6,8 @@ from numbers import Integral
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from interp.ir.errors import DeviceError
 from interp.runtime.backend import Backend, Settings
+from interp.support.errors import DeviceError
 
 if TYPE_CHECKING:
     from interp.backends.cuda.card import Card

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from typing import Literal, NamedTuple, TypeAlias
 
-from interp.ir.limits import SIZE_TERMS
+from interp.support.limits import SIZE_TERMS
 
 _FUNCTIONS: dict[str, Callable[[int, int], int]] = {"//": operator.floordiv, "min": min, "max": max}
 _UNKNOWN_PREFIX = "?"

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import ref
 
 from interp.ir.dtypes import Array
-from interp.ir.forking import fork_safe_lock
 from interp.ir.types import UNKNOWN, TensorType, Type
+from interp.support.forking import fork_safe_lock
 
 if TYPE_CHECKING:
     from interp.ops.operator import Operator

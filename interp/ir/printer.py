@@ -7,8 +7,8 @@ import numpy as np
 
 from interp.ir.dtypes import dtype_name
 from interp.ir.graph import Graph, Node, Value
-from interp.ir.printable import one_line
 from interp.ir.types import UNKNOWN, TensorType, Type
+from interp.support.printable import one_line
 
 _MAX_SHOWN = 8
 

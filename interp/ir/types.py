@@ -11,9 +11,9 @@ import numpy as np
 
 from interp.ir.dims import Dim, Expr, Shape, product, symbols_of, unknown_dim
 from interp.ir.dtypes import FLOAT32, INT64, STRING, Array, DType, dtype_name
-from interp.ir.errors import InputError, ShapeError
-from interp.ir.limits import RANK
-from interp.ir.persistent import PersistentList
+from interp.support.errors import InputError, ShapeError
+from interp.support.limits import RANK
+from interp.support.persistent import PersistentList
 
 MAX_TRACKED = 64
 """Integer tensors of up to this many elements have their contents tracked as dims."""

@@ -9,7 +9,6 @@ import numpy as np
 
 from interp.ir.dims import Dim, evaluate, product
 from interp.ir.dtypes import Array, DType
-from interp.ir.folding import lasting
 from interp.ir.graph import Value
 from interp.lowering.expressions import Expression
 from interp.lowering.joins import Joins, has_channels_last
@@ -17,6 +16,7 @@ from interp.lowering.steps import Place, Step
 from interp.lowering.view import Buffer, View
 from interp.ops.operator import Operator
 from interp.runtime.backend import Sizes
+from interp.support.folding import lasting
 
 _LARGE = 1 << 12
 

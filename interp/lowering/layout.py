@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from interp.ir.conditions import assume_at_least, assume_equal
 from interp.ir.dims import Dim, evaluate
 from interp.ir.dtypes import INT32, INT64
 from interp.ir.graph import Node
+from interp.ir.guards import assume_at_least, assume_equal
 from interp.lowering.builder import Builder
 from interp.lowering.copies import reshaped
 from interp.lowering.margins import pad_into

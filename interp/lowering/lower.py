@@ -4,7 +4,6 @@ from collections import Counter
 from typing import NamedTuple
 
 from interp.ir.graph import Graph, Node, Value
-from interp.ir.limits import RUN_MEMORY
 from interp.ir.types import TensorType, least_bytes
 from interp.lowering.builder import Builder
 from interp.lowering.copies import dense_copy
@@ -16,6 +15,7 @@ from interp.lowering.slots import assign_slots
 from interp.lowering.steps import DefinitionStep, Place, Step, buffer_of
 from interp.lowering.view import Buffer, View
 from interp.runtime.backend import StepInfo
+from interp.support.limits import RUN_MEMORY
 
 
 class Lowered(NamedTuple):

@@ -6,10 +6,10 @@ from typing import TypeVar
 
 import numpy as np
 
-from interp.ir.conditions import assume_at_least
 from interp.ir.dims import Dim, evaluate
 from interp.ir.dtypes import FLOAT32, INT64
 from interp.ir.graph import Node, Value
+from interp.ir.guards import assume_at_least
 from interp.lowering.builder import Builder
 from interp.lowering.copies import reshaped
 from interp.lowering.expressions import Expression

@@ -6,13 +6,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
-from interp.ir.conditions import assume_at_least, assume_equal
 from interp.ir.dtypes import FLOAT32, STRING
 from interp.ir.graph import Node, Value
-from interp.ir.properties import cached_property
+from interp.ir.guards import assume_at_least, assume_equal
 from interp.ir.types import TensorType
 from interp.ops.operator import Operator
 from interp.ops.registry import qualified_name
+from interp.support.properties import cached_property
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 

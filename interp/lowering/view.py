@@ -8,9 +8,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from interp.ir.conditions import require_equal
 from interp.ir.dims import Dim, Shape, product
 from interp.ir.dtypes import Array, DType
+from interp.ir.guards import require_equal
 from interp.runtime.backend import Sizes
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from interp.ir.errors import InputError
 from interp.onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 from interp.onnxruntime.values import OrtValue, at_address, moved
+from interp.support.errors import InputError
 
 
 class IOBinding:

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from interp.interface import ValueInfo
+from interp.formats.source import Header
 from interp.ir.dtypes import DType, dtype_name
-from interp.ir.source import Header
 from interp.ir.types import MapType, OptionalType, SequenceType, TensorType, Type
-from interp.model import Model
+from interp.model.interface import ValueInfo
+from interp.model.model import Model
 
 VERSION = "1.32.0"
 """The release whose interface is followed, since libraries compare it."""

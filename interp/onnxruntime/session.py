@@ -8,22 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from interp.hub import HUB_SCHEME
-from interp.inputs import convert_input
-from interp.interface import ValueInfo
-from interp.ir.deadline import watching
 from interp.ir.dtypes import STRING
-from interp.ir.errors import DeviceError, Error, FormatError, InputError, UnsupportedError
 from interp.ir.types import OptionalType
-from interp.loading import load
-from interp.model import Model
-from interp.names import suggestion
+from interp.model.hub import HUB_SCHEME
+from interp.model.inputs import convert_input
+from interp.model.interface import ValueInfo
+from interp.model.loading import load
+from interp.model.model import Model
+from interp.model.names import suggestion
 from interp.onnxruntime.binding import IOBinding
 from interp.onnxruntime.capi import onnxruntime_pybind11_state as errors
 from interp.onnxruntime.descriptions import ModelMetadata, NodeArg, metadata, node_args
 from interp.onnxruntime.options import GraphOptimizationLevel, RunOptions, SessionOptions
 from interp.onnxruntime.providers import ProviderOptions, Providers, chosen, device_of
 from interp.onnxruntime.values import OrtValue, moved
+from interp.support.deadline import watching
+from interp.support.errors import DeviceError, Error, FormatError, InputError, UnsupportedError
 from interp.tools.weights import with_weights
 
 _FOLDER_ENTRY = "session.model_external_initializers_file_folder_path"

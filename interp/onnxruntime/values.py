@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from interp.backends import require_device
-from interp.formats import converter
+from interp.formats.converters import converter
 from interp.ir.dtypes import DType, dtype_name, dtype_named
-from interp.ir.errors import InputError
 from interp.ir.types import TensorType, type_of
 from interp.onnxruntime.descriptions import type_name
+from interp.support.errors import InputError
 
 _DLPACK_CPU = 1
 

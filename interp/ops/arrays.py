@@ -9,7 +9,7 @@ import numpy as np
 
 from interp.ir.dims import Dim
 from interp.ir.dtypes import FLOAT32, FLOAT64, STRING, Array, DType, is_narrow_float
-from interp.ir.errors import InputError
+from interp.support.errors import InputError
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 _SHORT_SUM = 64

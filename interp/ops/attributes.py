@@ -9,9 +9,9 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 
 from interp.ir.dtypes import DType
-from interp.ir.errors import ModelError, UnsupportedError
 from interp.ops.literals import as_dtype
 from interp.ops.operator import Operator
+from interp.support.errors import ModelError, UnsupportedError
 
 _Op = TypeVar("_Op", bound=Operator)
 

@@ -10,10 +10,10 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from interp.ir.deadline import check_deadline
 from interp.ir.dtypes import FLOAT32, FLOAT64, Array
-from interp.ir.forking import call_between_forks
-from interp.ir.memory import require_headroom
+from interp.support.deadline import check_deadline
+from interp.support.forking import call_between_forks
+from interp.support.memory import require_headroom
 
 _Matrix = TypeVar("_Matrix")
 _BUFFER_BYTES = 40 << 20

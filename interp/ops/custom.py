@@ -9,7 +9,6 @@ import numpy as np
 
 from interp.ir.dims import Dim, Expr, is_data_dependent, symbol_name, unknown_dim
 from interp.ir.dtypes import Array
-from interp.ir.errors import ModelError
 from interp.ir.graph import Graph, Value, nodes_behind
 from interp.ir.types import TensorType
 from interp.ops.gradients import Outputs
@@ -20,6 +19,7 @@ from interp.ops.registry import custom_operators, qualified_name
 from interp.ops.semantics import as_list
 from interp.ops.tensor import Tensor, apply, as_tensor
 from interp.ops.user_functions import UserFunction
+from interp.support.errors import ModelError
 
 _NUMERIC = np.ndarray | np.generic | int | float
 

@@ -17,7 +17,7 @@ from interp.ir.dtypes import (
     finite_range,
     is_integer,
 )
-from interp.ir.errors import ShapeError
+from interp.support.errors import ShapeError
 
 
 def as_dtype(given: Any) -> DType:

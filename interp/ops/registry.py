@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from interp.ir.errors import ModelError
+from interp.support.errors import ModelError
 
 if TYPE_CHECKING:
     from interp.ops.operator import Operator

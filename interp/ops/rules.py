@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 
-from interp.ir.conditions import may_assume, require_equal
 from interp.ir.dims import Dim, Shape, at_least, differ, maximum, unknown_dim
 from interp.ir.dtypes import BOOL, STRING, DType, dtype_name, is_float
-from interp.ir.errors import ShapeError
+from interp.ir.guards import may_assume, require_equal
 from interp.ir.types import TensorType, show_shape
+from interp.support.errors import ShapeError
 
 
 def checked_axis(axis: int, rank: int, name: str = "axis") -> int:

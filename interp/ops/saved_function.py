@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from interp.ir.errors import ModelError, UnsupportedError
 from interp.ir.graph import Graph, Value
 from interp.ops.gradients import Outputs
 from interp.ops.operator import Operator
 from interp.ops.random.base import drawing_nodes, unseeded_nodes
 from interp.ops.semantics import require_results
 from interp.ops.tensor import Tensor, apply
+from interp.support.errors import ModelError, UnsupportedError
 
 
 @dataclass(frozen=True, eq=False)

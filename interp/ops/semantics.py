@@ -12,14 +12,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
-from interp.ir.conditions import require_at_least
-from interp.ir.deadline import check_deadline
 from interp.ir.dims import Dim, Expr, intricacy, is_data_dependent, unknown_dim
 from interp.ir.dtypes import Array
-from interp.ir.errors import Error, InputError, ModelError, ShapeError
-from interp.ir.folding import charge, lasting
 from interp.ir.graph import Node
-from interp.ir.limits import RUN_MEMORY
+from interp.ir.guards import require_at_least
 from interp.ir.types import (
     UNKNOWN,
     Data,
@@ -35,6 +31,10 @@ from interp.ir.types import (
     require_possible,
     type_of,
 )
+from interp.support.deadline import check_deadline
+from interp.support.errors import Error, InputError, ModelError, ShapeError
+from interp.support.folding import charge, lasting
+from interp.support.limits import RUN_MEMORY
 
 if TYPE_CHECKING:
     from interp.ops.operator import InferBody, Operator, RunBody

@@ -8,8 +8,8 @@ import numpy as np
 
 from interp.ir.dims import Expr
 from interp.ir.dtypes import is_integer
-from interp.ir.errors import ShapeError
 from interp.ir.types import show_shape
+from interp.support.errors import ShapeError
 
 if TYPE_CHECKING:
     from interp.ops.tensor import Tensor

@@ -9,13 +9,13 @@ import numpy as np
 
 from interp.ir.dims import Dim, Shape
 from interp.ir.dtypes import FLOAT32, INT64, Array, DType, is_float, is_integer, is_narrow_float
-from interp.ir.errors import ShapeError
 from interp.ir.graph import Node, Value
 from interp.ir.types import UNKNOWN, TensorType, Undetermined
 from interp.ops.literals import as_dtype, exact_array, holds_symbols, natural_array
 from interp.ops.registry import find_operator
 from interp.ops.semantics import check_arity, infer_contents, infer_types
 from interp.ops.subscripts import subscript
+from interp.support.errors import ShapeError
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike

@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NoReturn
 
-from interp.ir.errors import Error
 from interp.ir.types import Data, Type
 from interp.ops.operator import Operator
+from interp.support.errors import Error
 
 _tolerant = ContextVar("tolerant", default=False)
 is_tolerant = _tolerant.get

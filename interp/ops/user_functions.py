@@ -13,11 +13,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from interp.ir.conditions import may_assume
 from interp.ir.dtypes import DType
-from interp.ir.errors import Error, ModelError
+from interp.ir.guards import may_assume
 from interp.ir.types import TensorType, Undetermined, bound_symbols
 from interp.ops.tensor import Tensor
+from interp.support.errors import Error, ModelError
 
 _PACKAGE = Path(__file__).parent.parent
 

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
-from interp.ir.conditions import assume_equal
 from interp.ir.dtypes import dtype_name
 from interp.ir.graph import Graph, Node, Value, nodes_behind
+from interp.ir.guards import assume_equal
 from interp.ir.types import TensorType
 from interp.ops.operator import Operator
 from interp.ops.tensor import Tensor

@@ -3,10 +3,9 @@
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 
-from interp.ir.conditions import Conditions
 from interp.ir.dims import symbols_of
-from interp.ir.errors import Error
 from interp.ir.graph import Node, Value, nodes_behind
+from interp.ir.guards import Guards
 from interp.ir.types import MAX_TRACKED, UNKNOWN, TensorType, Type, Undetermined
 from interp.ops.operator import Operator
 from interp.ops.semantics import (
@@ -18,6 +17,7 @@ from interp.ops.semantics import (
     require_results,
 )
 from interp.ops.tensor import Tensor, symbolic_constant
+from interp.support.errors import Error
 
 
 def is_fully_known(type_: Type) -> bool:
@@ -33,7 +33,7 @@ class Simplifier:
     """Builds typed nodes for the user's nodes, which are fed to it in running order."""
 
     keeps: Callable[[Node], bool]
-    conditions: Conditions
+    conditions: Guards
     _results: dict[Hashable, list[Value]] = field(default_factory=dict)
     _constants: dict[Hashable, Value] = field(default_factory=dict)
     _values: set[Value] = field(default_factory=set)

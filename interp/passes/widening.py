@@ -12,7 +12,6 @@ from typing import TypeAlias
 import numpy as np
 
 from interp.ir.dtypes import FLOAT32, DType, is_narrow_float
-from interp.ir.errors import Error
 from interp.ir.graph import Graph, Node, Value, nodes_behind
 from interp.ir.types import TensorType, Type
 from interp.ops.elementwise.activations import Relu
@@ -26,6 +25,7 @@ from interp.ops.semantics import infer_contents, infer_types
 from interp.ops.spatial.pool import MaxPool
 from interp.passes.order import ordered
 from interp.passes.simplify import Simplifier
+from interp.support.errors import Error
 
 Keeps: TypeAlias = Callable[[Node], bool]
 

@@ -3,15 +3,15 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from interp.ir.deadline import check_deadline
-from interp.ir.errors import Error
 from interp.ir.graph import Graph, Node, Value, last_uses
-from interp.ir.limits import RUN_MEMORY
 from interp.ir.types import Data
 from interp.ops.operator import Operator, RunBody
 from interp.ops.semantics import blame, check_inputs, evaluate, require_results
 from interp.runtime.backend import StepInfo
 from interp.runtime.recording import recorded
+from interp.support.deadline import check_deadline
+from interp.support.errors import Error
+from interp.support.limits import RUN_MEMORY
 
 
 class NodeRunner:

@@ -7,20 +7,20 @@ from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from interp.ir.conditions import Condition, collecting_conditions
-from interp.ir.deadline import check_deadline, unwatched
-from interp.ir.errors import Error
-from interp.ir.forking import fork_safe_lock
 from interp.ir.graph import Graph, Node, Value
+from interp.ir.guards import Guard, collecting_guards
 from interp.ir.types import UNKNOWN, Data, TensorType, Type, bound_symbols, join, without_contents
 from interp.ops.semantics import infer_types
 from interp.passes.simplify import is_fully_known
 from interp.runtime.backend import Backend, Runner, Sizes, StepInfo
-from interp.runtime.cache import Recent
 from interp.runtime.recording import recorded
 from interp.runtime.segment import Segment, plan_segment
 from interp.runtime.signature import Fitter, conditions_of, ladder, with_sizes
 from interp.shapes.infer import infer_outputs
+from interp.support.cache import LruCache
+from interp.support.deadline import check_deadline, unwatched
+from interp.support.errors import Error
+from interp.support.forking import fork_safe_lock
 
 _MAX_VARIANTS = 16
 _MAX_BINDINGS = 64
@@ -117,7 +117,7 @@ def _body_inputs(node: Node, types: Mapping[Value, Type]) -> dict[Graph, list[Ty
         return infer_outputs(body, inputs)
 
     if node.op.bodies:
-        with suppress(Error), collecting_conditions():
+        with suppress(Error), collecting_guards():
             infer_types(node.op, [types[v] if v else None for v in node.inputs], infer)
     return {body: expected.get(body, [UNKNOWN] * len(body.inputs)) for body in node.op.bodies}
 
@@ -126,7 +126,7 @@ class _Variant(NamedTuple):
     """A segment, and the inputs that it serves."""
 
     types: list[Type]
-    conditions: list[Condition]
+    conditions: list[Guard]
     segment: Segment
     frontier: list[_FrontierStep]
     next: _Stage | None
@@ -151,7 +151,7 @@ class _Stage:
         self._symbols = sorted(frozenset().union(*map(bound_symbols, self._types.values())))
         self._fitter = Fitter()
         self._variants: deque[_Variant] = deque(maxlen=_MAX_VARIANTS)
-        self._bindings: Recent[_Binding] = Recent(_MAX_BINDINGS)
+        self._bindings: LruCache[_Binding] = LruCache(_MAX_BINDINGS)
         self._planning = fork_safe_lock()
 
     def bind(self, given: list[Data], earlier: Sizes) -> _Binding:

@@ -3,10 +3,8 @@
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 
-from interp.ir.conditions import Condition, collecting_conditions
-from interp.ir.errors import Error
-from interp.ir.folding import credit, folding_account
 from interp.ir.graph import Graph, Node, Value, nodes_behind
+from interp.ir.guards import Guard, collecting_guards
 from interp.ir.types import UNKNOWN, Type, least_bytes, without_contents
 from interp.ops.control.base import known_truth
 from interp.ops.control.branch import If
@@ -21,15 +19,17 @@ from interp.passes.recognise import recognise
 from interp.passes.simplify import Simplifier, is_fully_known
 from interp.passes.widening import WideningSimplifier
 from interp.runtime.backend import Backend, Program, Sizes
-from interp.runtime.folders import cache_folder
 from interp.shapes.infer import infer_outputs
+from interp.support.errors import Error
+from interp.support.folders import cache_folder
+from interp.support.folding import credit, folding_account
 
 
 @dataclass(frozen=True)
 class Segment:
     """Its values are those of the graph as loaded, so what is left over can be planned afresh."""
 
-    conditions: tuple[Condition, ...]
+    conditions: tuple[Guard, ...]
     """What sizes must meet for this segment to be right."""
     program: Program
     results: list[Value]
@@ -48,7 +48,7 @@ def plan_segment(
     graph: Graph, types: Mapping[Value, Type], passed: list[Value], sizes: Sizes, backend: Backend
 ) -> Segment:
     """Plan `graph` for inputs of these types. Those that are not `passed` are fully known."""
-    with collecting_conditions(sizes) as conditions, folding_account(cache_folder()):
+    with collecting_guards(sizes) as conditions, folding_account(cache_folder()):
         kind = WideningSimplifier if backend.widens_halves else Simplifier
         simplifier = kind(backend.keeps, conditions)
         typed = {value: _given(types[value], simplifier) for value in graph.inputs}
@@ -145,7 +145,7 @@ def _settle(
 def _expected_types(node: Node, known: Mapping[Value, Type]) -> dict[Value, Type]:
     """Only a hint: the next segment checks it against the data."""
     try:
-        with collecting_conditions():
+        with collecting_guards():
             types = infer_types(
                 node.op, [known[v] if v else None for v in node.inputs], infer_outputs
             )

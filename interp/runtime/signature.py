@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from interp.ir.conditions import Condition
 from interp.ir.dims import Dim, substitute, symbol, symbol_name, unknown_dim
 from interp.ir.dtypes import Array
 from interp.ir.graph import Value
+from interp.ir.guards import Guard
 from interp.ir.types import UNKNOWN, Data, TensorType, Type, is_array
 
 
@@ -45,7 +45,7 @@ class Fitter:
 def _bind(dim: Dim, size: int, sizes: dict[str, int]) -> bool:
     if name := symbol_name(dim):
         return sizes.setdefault(name, size) == size
-    return Condition(dim - size, exact=True).holds(sizes)
+    return Guard(dim - size, exact=True).holds(sizes)
 
 
 def ladder(sizes: Mapping[str, int]) -> Iterator[dict[str, int]]:
@@ -57,10 +57,10 @@ def ladder(sizes: Mapping[str, int]) -> Iterator[dict[str, int]]:
             yield (tried := fixed)
 
 
-def conditions_of(fixed: Mapping[str, int], sizes: Mapping[str, int]) -> list[Condition]:
+def conditions_of(fixed: Mapping[str, int], sizes: Mapping[str, int]) -> list[Guard]:
     """That the fixed symbols have their sizes, and that the ladder would not fix the others."""
     least = 2 if 1 in fixed.values() else 1
-    return [Condition(symbol(name) - fixed.get(name, least), exact=name in fixed) for name in sizes]
+    return [Guard(symbol(name) - fixed.get(name, least), exact=name in fixed) for name in sizes]
 
 
 def with_sizes(type_: Type, fixed: Mapping[str, int]) -> Type:

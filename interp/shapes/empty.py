@@ -6,13 +6,13 @@ second chance, so here each size is a symbol less 1, and nothing is concluded th
 
 from collections.abc import Sequence
 
-from interp.ir.conditions import collecting_conditions
 from interp.ir.dims import substitute, symbol
-from interp.ir.errors import InputError, ShapeError
 from interp.ir.graph import Graph, Value
+from interp.ir.guards import collecting_guards
 from interp.ir.types import TensorType, Type, bound_symbols
 from interp.ops.operator import InferBody, Operator
 from interp.ops.semantics import infer_contents, infer_types
+from interp.support.errors import InputError, ShapeError
 
 
 def maybe_empty(types: Sequence[Type], known: Sequence[Type | None] = ()) -> list[Type]:
@@ -51,7 +51,7 @@ def infer_graph_maybe_empty(
         inside = infer_graph_maybe_empty(body, own, given)
         return [inside.get(value, value.type) for value in body.outputs]
 
-    with collecting_conditions():
+    with collecting_guards():
         for node in graph.nodes:
             given = [types.get(v, v.type) if v else None for v in node.inputs]
             results = infer_maybe_empty(node.op, given, infer_body) or []

@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from interp.ir.dims import Dim
 from interp.ir.dtypes import is_integer
-from interp.ir.errors import ShapeError
 from interp.ir.graph import Node, Value, nodes_behind
 from interp.ir.types import TensorType, Type, show_shape
+from interp.support.errors import ShapeError
 
 _MAX_LISTED = 6
 _MAX_SIZES = 8

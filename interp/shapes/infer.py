@@ -2,19 +2,19 @@
 
 from collections.abc import Sequence
 
-from interp.ir.conditions import collecting_conditions
-from interp.ir.errors import Error, ShapeError
 from interp.ir.graph import Graph, Node, Value
+from interp.ir.guards import collecting_guards
 from interp.ir.types import UNKNOWN, Type
 from interp.ops.operator import InferBody
 from interp.ops.semantics import blame, infer_contents, infer_types, require_results
 from interp.shapes.explain import explain
+from interp.support.errors import Error, ShapeError
 
 
 def infer_graph(graph: Graph, inputs: Sequence[Type]) -> dict[Value, Type]:
     """Each value's type, for inputs of these types. Nothing is assumed of their symbols."""
     types = dict(zip(graph.inputs, inputs, strict=True))
-    with collecting_conditions():
+    with collecting_guards():
         for node in graph.nodes:
             try:
                 given = [types.get(v, v.type) if v else None for v in node.inputs]

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
-from interp.ir.errors import Error, ModelError, UnsupportedError
 from interp.ir.graph import Node, Value, nodes_behind
 from interp.ir.types import Type, Undetermined, without_contents
 from interp.ops.layout.reshape import Identity
 from interp.ops.semantics import blame
 from interp.ops.tensor import Operand, Tensor, as_tensor
 from interp.shapes.sizes import Sizes
+from interp.support.errors import Error, ModelError, UnsupportedError
 
 
 class Trace:

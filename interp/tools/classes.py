@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from interp.ir.dtypes import FLOAT64, Array, is_float
-from interp.ir.errors import InputError
 from interp.ir.types import Data, type_of
-from interp.lod import without_lod
+from interp.model.lod import without_lod
+from interp.support.errors import InputError
 from interp.tools.reading.json_data import load_json
 
 

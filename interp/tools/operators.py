@@ -6,10 +6,10 @@ from typing import Literal, TypeAlias
 
 from interp.autodiff.reverse import has_gradient
 from interp.backends import native_operators
-from interp.formats import converter
-from interp.ir.errors import UnsupportedError
+from interp.formats.converters import converter
 from interp.ops.operator import Operator
 from interp.ops.registry import find_operator
+from interp.support.errors import UnsupportedError
 
 Gradient: TypeAlias = Literal["rule", "expansion", "zero"]
 

@@ -6,8 +6,8 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
-from interp.ir.errors import Error
 from interp.ops.user_functions import failure
+from interp.support.errors import Error
 
 _PREFIX = "interp_plugin_"
 _sources: dict[Path, bytes] = {}

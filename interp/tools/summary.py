@@ -8,7 +8,7 @@ import numpy as np
 
 from interp.ir.dtypes import BOOL, STRING, UINT8, Array, dtype_name, in_numpy_dtype, is_float
 from interp.ir.types import Data, TensorType, Type, type_of
-from interp.lod import LoDArray
+from interp.model.lod import LoDArray
 from interp.tools.debugging.elements import arrays_in
 
 _MAX_ELEMENTS = 12

@@ -6,8 +6,8 @@ import numpy as np
 import onnx.parser
 
 import interp
+from interp.formats.source import Source
 from interp.ir.graph import Graph, Node, Value
-from interp.ir.source import Source
 from interp.ir.types import UNKNOWN, TensorType
 from interp.ops.registry import find_operator
 from tests.helpers import f32, i64, node_model, normal

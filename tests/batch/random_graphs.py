@@ -6,9 +6,9 @@ from contextlib import suppress
 import numpy as np
 
 import interp
+from interp.formats.source import Source
 from interp.ir.dims import symbol
 from interp.ir.graph import Graph, Node, Value
-from interp.ir.source import Source
 from interp.ir.types import TensorType
 from interp.ops.registry import find_operator
 from interp.ops.semantics import check_arity, check_inputs, evaluate

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import interp
-from interp.ir import mapping
+from interp.support import mapping
 from interp.tools.plugins import load_plugin
 from tests.batch.jobs import TABLE, load, results, write_job
 from tests.helpers import f32, parse_model

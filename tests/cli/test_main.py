@@ -119,7 +119,7 @@ def on_a_terminal(script):
 def test_progress_is_drawn_on_a_terminal():
     drawn = on_a_terminal("""
 from interp.cli.terminal import progress_bar, showing_compilation
-from interp.runtime.progress import report_compiling
+from interp.support.progress import report_compiling
 with showing_compilation():
     report_compiling("[matmul]")
 with progress_bar(2) as advance:

@@ -5,7 +5,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import interp
 from interp.converters.onnx import external_files
-from interp.ir.mapping import COPIED_BYTES
+from interp.support.mapping import COPIED_BYTES
 from tests.helpers import assert_close, f32, i64, normal, parse_model, run_model
 
 CODES = {name: code for name, code in TensorProto.DataType.items() if code}

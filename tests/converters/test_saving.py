@@ -6,11 +6,11 @@ import pytest
 
 import interp
 from interp.converters.onnx import read_value
+from interp.formats.source import Source
 from interp.ir.dims import maximum, minimum, symbol
 from interp.ir.graph import Graph, Node, Value
-from interp.ir.source import Source
 from interp.ir.types import UNKNOWN, TensorType
-from interp.model import Model
+from interp.model.model import Model
 from interp.ops.layout.selection import NonZero
 from interp.ops.operator import Operator
 from interp.ops.tensor import as_tensor, full

@@ -16,7 +16,7 @@ from interp.ir.graph import Graph, Value, nodes_behind
 from interp.ir.types import TensorType
 from interp.ops.tensor import Tensor
 from interp.runtime.plan import Plan
-from interp.runtime.progress import reporting
+from interp.support.progress import reporting
 
 x = Value(type=TensorType(np.dtype(np.float32), [symbol("n")]))
 y = (Tensor(x) * 2.0 + 1.0).value

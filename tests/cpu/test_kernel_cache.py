@@ -9,8 +9,8 @@ import pytest
 from interp.backends.cpu.codegen import objects
 from interp.backends.cpu.routines.tiles import ProductTile
 from interp.backends.cpu.target import LEVELS, host_target
-from interp.runtime import code_cache
-from interp.runtime.progress import reporting
+from interp.support import code_cache
+from interp.support.progress import reporting
 from tests.cpu.processes import start, words_of
 
 _REPORT = "run(); print(*compiled, *{'numba', 'onnx', 'ml_dtypes'}.intersection(sys.modules))"
@@ -134,7 +134,7 @@ def test_a_full_disk_only_costs_time(tmp_path):
 import resource, signal
 signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
 resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
-from interp.runtime.code_cache import cached_code
+from interp.support.code_cache import cached_code
 print(len(cached_code("large.o", lambda: bytes(1000))))
 """
     assert words_of(start(script, tmp_path)) == ["1000"]

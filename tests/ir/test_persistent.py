@@ -3,7 +3,7 @@
 import random
 from operator import add
 
-from interp.ir.persistent import PersistentList
+from interp.support.persistent import PersistentList
 
 
 def test_edits_agree_with_a_list_and_leave_earlier_versions_alone():

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import interp
-from interp.ir.conditions import collecting_conditions
 from interp.ir.dims import evaluate, product, symbol
 from interp.ir.dtypes import INT64
+from interp.ir.guards import collecting_guards
 from interp.lowering.view import Buffer, View, merged
 
 N, M = symbol("n"), symbol("m")
@@ -73,7 +73,7 @@ def test_axes_that_a_transposition_parts_cannot_be_joined():
 def test_a_view_never_grows_past_its_memory_unnoticed(change):
     with pytest.raises(interp.ShapeError):
         change(_dense(2, 3), [4, 3])
-    with collecting_conditions() as conditions:
+    with collecting_guards() as conditions:
         change(_dense(N, 3), [M, 3])
     (condition,) = conditions.found
     assert [condition.holds(sizes) for sizes in SIZES] == [True, False, False]

@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks.process import EngineProcess
 from benchmarks.workloads import WORKLOADS
-from interp.runtime.folders import cache_folder
+from interp.support.folders import cache_folder
 from models.agreement import disagreements
 from models.inputs import PAGE
 

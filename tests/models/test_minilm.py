@@ -5,7 +5,7 @@ import pytest
 
 import interp
 from benchmarks.workloads import WORKLOADS
-from interp.runtime.progress import reporting
+from interp.support.progress import reporting
 from models.inputs import sentences
 from tests.models.engines import checked_run, ours
 

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from interp.ir.deadline import watching
 from interp.ops.blas import matmul
 from interp.ops.linalg.elimination import determinants
+from interp.support.deadline import watching
 
 
 @pytest.fixture(autouse=True)

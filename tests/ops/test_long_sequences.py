@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import interp
-from interp.ir import persistent
-from interp.ir.limits import RUN_MEMORY
 from interp.ir.types import TensorType
 from interp.ops.training.flow import Accumulate, ZerosLike
+from interp.support import persistent
+from interp.support.limits import RUN_MEMORY
 from tests.helpers import assert_close, i64, normal, parse_model
 
 SPLIT = "s0 = SplitToSequence <keepdims = 0> (x)"

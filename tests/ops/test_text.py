@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import interp
-from interp.ir.deadline import RunTimeoutError, watching
+from interp.support.deadline import RunTimeoutError, watching
 from interp.tools.conformance.expected import built_in_failures
 from tests.helpers import assert_close, f32, i64, node_model, ort_node, run_node
 

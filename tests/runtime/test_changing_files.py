@@ -26,7 +26,7 @@ def data(tmp_path):
 
 @pytest.fixture
 def as_if_large(monkeypatch):
-    monkeypatch.setattr("interp.ir.mapping.COPIED_BYTES", 0)
+    monkeypatch.setattr("interp.support.mapping.COPIED_BYTES", 0)
 
 
 def _truncate(path):
@@ -90,7 +90,7 @@ def test_a_large_file_that_is_written_to_is_named(data, as_if_large, change, run
 @pytest.mark.parametrize("has_descriptor", [True, False])
 def test_a_large_file_may_be_replaced(data, as_if_large, monkeypatch, change, has_descriptor):
     if not has_descriptor:
-        monkeypatch.setattr("interp.ir.mapping._spare_descriptor", lambda file: None)
+        monkeypatch.setattr("interp.support.mapping._spare_descriptor", lambda file: None)
     model = interp.load(data.parent)
     change(data)
     np.testing.assert_array_equal(model.run(FEEDS)["y"], EXPECTED)
@@ -159,8 +159,8 @@ def test_paddles_parameter_file(tmp_path, as_if_large):
 
 
 _PRELUDE = """
-import mmap, os, sys, numpy as np, interp, interp.ir.mapping
-interp.ir.mapping.COPIED_BYTES = 0
+import mmap, os, sys, numpy as np, interp, interp.support.mapping
+interp.support.mapping.COPIED_BYTES = 0
 data, ids = sys.argv[1], np.arange(400_000) % 4096
 model = interp.load(os.path.dirname(data), threads=3, optimize=sys.argv[2] == "True")
 """

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import interp
-from interp.ir.conditions import assume_at_least, assume_equal, collecting_conditions
 from interp.ir.dims import symbol
+from interp.ir.guards import assume_at_least, assume_equal, collecting_guards
 from tests.cpu.sketch import text_model
 
 
@@ -72,7 +72,7 @@ def test_any_order_of_shapes_gives_the_same_bits(inputs, body, constants, shapes
 @pytest.mark.parametrize("first", [2, 3, 4])
 def test_conditions_hold_where_a_bet_has_the_same_outcome(bet, first):
     def placed(size):
-        with collecting_conditions({"n": size}) as conditions:
+        with collecting_guards({"n": size}) as conditions:
             return bet(symbol("n"), 3), conditions.found
 
     outcome, conditions = placed(first)

@@ -5,7 +5,7 @@ import pytest
 
 import interp
 from interp.backends.cpu.backend import CpuBackend
-from interp.runtime.progress import reporting
+from interp.support.progress import reporting
 from tests.cpu.native import Native
 from tests.cpu.sketch import quarters, text_model
 from tests.helpers import assert_close, f32

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import interp
-from interp.runtime.retention import Retention
+from interp.support.retention import Retention
 from tests.cpu.sketch import text_model
 
 LARGE, SMALL = 1 << 30, 1 << 10
@@ -44,7 +44,7 @@ def test_sizes_that_differ_little_release_nothing():
 
 def test_a_few_small_runs_release_if_they_are_far_apart(monkeypatch):
     clock = iter(range(0, 1000, 6))
-    monkeypatch.setattr("interp.runtime.retention.time.monotonic", lambda: next(clock))
+    monkeypatch.setattr("interp.support.retention.time.monotonic", lambda: next(clock))
     assert _releases([LARGE] + [SMALL] * 5) == [3]
 
 

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import interp
-from interp.runtime import supervision
 from interp.runtime.segment import plan_segment
+from interp.support import supervision
 from tests.cpu.sketch import text_model
 from tests.helpers import normal
 
@@ -157,7 +157,7 @@ def test_ctrl_c_stops_the_run_and_leaves_the_model_usable(case):
 
 @pytest.mark.parametrize("threads", [1, 3])
 def test_a_run_that_pauses_after_every_wave_does_each_task_once(monkeypatch, threads):
-    monkeypatch.setattr("interp.ir.deadline._PATIENCE", 0)
+    monkeypatch.setattr("interp.support.deadline._PATIENCE", 0)
     body = "a = Add(x, one); b = Softmax(a); c = Add(b, one); y = Transpose(c)"
     model = interp.load(text_model("float[n, n] x", body, one=1.0), threads=threads)
     assert (model.run({"x": np.zeros((2048, 2048), np.float32)})["y"] == 1 + 1 / 2048).all()

@@ -11,9 +11,9 @@ from onnx import helper, numpy_helper
 import interp
 from interp.converters.paddle.schema import message_class
 from interp.converters.paddle.writer import write_operation
-from interp.ir import limits
 from interp.ir.dtypes import FLOAT32
 from interp.ops.paddle.rules import Stored
+from interp.support import limits
 from tests.helpers import assert_close, f32, i64, parse_model
 
 DOMAIN = '<domain: "my", opset_import: ["": 23, "my": 1]>'

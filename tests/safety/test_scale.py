@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks import scale
 from interp.converters import folder
-from interp.ir import folding
+from interp.support import folding
 
 X = {"v0": np.ones((3, 4), np.float32)}
 

@@ -8,7 +8,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from interp.autodiff.reverse import Pullback
-from interp.ir.errors import Error
 from interp.ir.graph import Graph, Node, Value, nodes_behind
 from interp.ir.types import UNKNOWN, Type, Undetermined, without_contents
 from interp.ops.control.loop import Loop
@@ -21,6 +20,7 @@ from interp.ops.semantics import as_list
 from interp.ops.tensor import Tensor
 from interp.shapes.empty import maybe_empty
 from interp.shapes.sizes import Sizes
+from interp.support.errors import Error
 
 from .draft import Unfit, Unused
 from .functions import Call, self_contained

@@ -5,12 +5,12 @@ from typing import BinaryIO
 
 from onnx import helper
 
+from interp.formats.source import Source
 from interp.ir.dtypes import Array
-from interp.ir.errors import UnsupportedError
 from interp.ir.graph import Graph, Value
-from interp.ir.source import Source
 from interp.ir.types import TensorType, Type
 from interp.shapes.infer import infer_graph
+from interp.support.errors import UnsupportedError
 
 from ..proto import pb
 from .functions import Call, Library

@@ -6,10 +6,10 @@ from functools import cache
 
 from onnx import defs
 
-from interp.ir.errors import UnsupportedError
+from interp.formats.source import Source
 from interp.ir.graph import Graph, Node, with_subgraphs
-from interp.ir.source import Source
 from interp.ops.registry import qualified_name
+from interp.support.errors import UnsupportedError
 
 from .draft import Unfit
 from .functions import Call

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from interp.ir.errors import UnsupportedError
-from interp.ir.source import Source
+from interp.formats.source import Source
+from interp.support.errors import UnsupportedError
 
 
 class Refusal(NamedTuple):

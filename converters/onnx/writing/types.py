@@ -4,8 +4,8 @@ import re
 
 from interp.ir.dims import Dim, is_data_dependent, symbols_of
 from interp.ir.dtypes import DType, dtype_name
-from interp.ir.errors import UnsupportedError
 from interp.ir.types import UNKNOWN, MapType, OptionalType, SequenceType, TensorType, Type
+from interp.support.errors import UnsupportedError
 
 from ..proto import pb
 from ..types import DTYPE_NAMES, read_dtype

@@ -5,7 +5,6 @@ from typing import Literal
 
 import numpy as np
 
-from interp.ir.errors import ModelError
 from interp.ops.elementwise.activations import Sigmoid
 from interp.ops.elementwise.arithmetic import Clip, Max, Min
 from interp.ops.elementwise.functions import Exp, Log
@@ -13,6 +12,7 @@ from interp.ops.layout.gather import Gather
 from interp.ops.layout.reshape import Expand
 from interp.ops.rules import require_rank, require_shape
 from interp.ops.tensor import Tensor, as_tensor, concat, where
+from interp.support.errors import ModelError
 
 from ..arguments import Floats, Ints
 from ..positions import positions

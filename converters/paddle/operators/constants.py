@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from interp.ir.dtypes import FLOAT32, INT32, Array, DType, finite_range, is_integer
-from interp.ir.errors import ModelError
 from interp.ops.layout.reshape import Expand
 from interp.ops.tensor import Tensor, as_tensor
+from interp.support.errors import ModelError
 
 from ..arguments import IntArray, Ints, Scalar
 from ..context import Context

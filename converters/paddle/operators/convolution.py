@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Literal, TypeAlias
 
-from interp.ir.errors import ShapeError
 from interp.ops.elementwise.arithmetic import Max
 from interp.ops.layout.slicing import Slice
 from interp.ops.spatial.conv import Conv, ConvTranspose
 from interp.ops.tensor import Tensor, as_tensor
+from interp.support.errors import ShapeError
 
 from ..arguments import IntArray, Ints
 from ..sizes import shape_of

@@ -6,7 +6,6 @@ import numpy as np
 
 from interp.ir.dims import differ
 from interp.ir.dtypes import FLOAT32, FLOAT64, INT64
-from interp.ir.errors import ModelError
 from interp.ops.elementwise.arithmetic import Max, Min
 from interp.ops.layout.gather import Gather
 from interp.ops.layout.reshape import Expand
@@ -14,6 +13,7 @@ from interp.ops.layout.slicing import Slice
 from interp.ops.rules import require_rank, require_shape
 from interp.ops.tensor import Tensor, as_tensor, concat, where
 from interp.ops.vision.resize import Resize
+from interp.support.errors import ModelError
 
 from ..arguments import Floats, IntArray
 from ..channels import Layout, channels_back, channels_first

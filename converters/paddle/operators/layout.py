@@ -1,8 +1,7 @@
 """Reshaping, cutting and joining."""
 
-from interp.ir.conditions import require_at_least
 from interp.ir.dims import differ
-from interp.ir.errors import ShapeError
+from interp.ir.guards import require_at_least
 from interp.ir.types import SequenceType
 from interp.ops.containers.sequences import SequenceAt
 from interp.ops.layout.reshape import Flatten, Reshape, Squeeze
@@ -11,6 +10,7 @@ from interp.ops.paddle.unstack import Unstack
 from interp.ops.reduction.reduce import ReduceProd
 from interp.ops.rules import checked_axis
 from interp.ops.tensor import Tensor, apply, as_tensor, concat, where
+from interp.support.errors import ShapeError
 
 from ..arguments import IntArray, Ints
 from ..context import Context

@@ -2,12 +2,12 @@
 
 import math
 
-from interp.ir.errors import UnsupportedError
 from interp.ops.elementwise.functions import Sqrt
 from interp.ops.layout.reshape import Expand
 from interp.ops.nn.normalization import RMSNormalization
 from interp.ops.nn.standardization import GroupNormalization, InstanceNormalization
 from interp.ops.tensor import Tensor
+from interp.support.errors import UnsupportedError
 
 from ..arguments import Ints
 from ..channels import Layout, channels_back, channels_first

@@ -3,7 +3,6 @@
 from typing import Literal
 
 from interp.ir.dtypes import INT32
-from interp.ir.errors import ShapeError, UnsupportedError
 from interp.ops.elementwise.arithmetic import Min, Mod
 from interp.ops.layout.gather import Gather, GatherElements
 from interp.ops.paddle.pool import Pool
@@ -12,6 +11,7 @@ from interp.ops.reduction.reduce import ReduceProd
 from interp.ops.rules import require_rank, require_shape
 from interp.ops.spatial.pool import AveragePool, GlobalAveragePool, GlobalMaxPool, MaxPool
 from interp.ops.tensor import Tensor, apply, where
+from interp.support.errors import ShapeError, UnsupportedError
 
 from ..arguments import IntArray, Ints
 from ..channels import Layout, channels_back, channels_first

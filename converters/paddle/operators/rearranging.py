@@ -1,6 +1,5 @@
 """Repeating, reversing and shuffling elements."""
 
-from interp.ir.errors import ShapeError
 from interp.ops.elementwise.arithmetic import Max, Mod
 from interp.ops.layout.blocks import DepthToSpace, Tile
 from interp.ops.layout.gather import Gather
@@ -9,6 +8,7 @@ from interp.ops.layout.reshape import Expand
 from interp.ops.layout.slicing import Slice
 from interp.ops.rules import checked_axis, require_rank, require_shape
 from interp.ops.tensor import Tensor, where
+from interp.support.errors import ShapeError
 
 from ..arguments import IntArray, Ints
 from ..channels import Layout, channels_back, channels_first

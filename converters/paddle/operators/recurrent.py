@@ -3,12 +3,12 @@
 from typing import Literal, NamedTuple
 
 from interp.ir.dtypes import INT32
-from interp.ir.errors import ModelError, UnsupportedError
 from interp.ops.layout.gather import Gather
 from interp.ops.layout.reshape import Reshape
 from interp.ops.nn.cells import GRU, LSTM, RNN
 from interp.ops.nn.recurrence import Recurrence
 from interp.ops.tensor import Tensor, apply, concat, where
+from interp.support.errors import ModelError, UnsupportedError
 
 from ..table import desc, pir
 

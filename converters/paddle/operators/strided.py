@@ -1,13 +1,13 @@
 """Slices with steps, and assignment to slices."""
 
 from interp.ir.dtypes import DType
-from interp.ir.errors import ModelError
 from interp.ops.elementwise.arithmetic import Max
 from interp.ops.layout.reshape import Expand
 from interp.ops.layout.scatter import ScatterElements
 from interp.ops.layout.slicing import Slice
 from interp.ops.rules import checked_axes, require_shape
 from interp.ops.tensor import Tensor, where
+from interp.support.errors import ModelError
 
 from ..arguments import IntArray, Ints
 from ..context import Context

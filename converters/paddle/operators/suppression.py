@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from interp.ir.dtypes import FLOAT32, INT32
-from interp.ir.errors import UnsupportedError
 from interp.ops.elementwise.arithmetic import Max, Min, Mod
 from interp.ops.layout.gather import Gather, GatherND
 from interp.ops.layout.reshape import Expand
@@ -20,6 +19,7 @@ from interp.ops.paddle.suppression import MatrixDecay
 from interp.ops.rules import require_rank, require_shape
 from interp.ops.tensor import Tensor, apply, concat, where
 from interp.ops.vision.suppression import NonMaxSuppression
+from interp.support.errors import UnsupportedError
 
 from ..context import Context
 from ..positions import positions

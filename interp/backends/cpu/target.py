@@ -8,7 +8,7 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
-from interp.ir.errors import DeviceError
+from interp.support.errors import DeviceError
 
 TILE_ROWS = 6
 """Every level has the registers for this many rows of sums, their operands included."""

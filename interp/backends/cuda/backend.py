@@ -13,10 +13,10 @@ from interp.backends.cuda.definitions import CudaNodeRunner
 from interp.backends.cuda.memory import Store, allocation_of, each_array, fetched
 from interp.backends.cuda.rule import RULES
 from interp.backends.cuda.schedule import Schedule
-from interp.ir.conditions import assume_at_least
 from interp.ir.dims import evaluate, product
 from interp.ir.dtypes import STRING
 from interp.ir.graph import Graph, Node, Value
+from interp.ir.guards import assume_at_least
 from interp.ir.types import Data, TensorType
 from interp.lowering.lower import lower
 from interp.lowering.view import Buffer

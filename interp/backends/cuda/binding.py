@@ -13,11 +13,8 @@ from interp.backends.cuda.card import DeviceArray, Memory, Stream
 from interp.backends.cuda.memory import run_detached
 from interp.backends.cuda.schedule import Phase, Schedule
 from interp.backends.cuda.steps import Call, DeviceStep, Size
-from interp.ir.deadline import check_deadline
 from interp.ir.dims import evaluate as evaluate_dim
 from interp.ir.dtypes import UINT8, Array
-from interp.ir.errors import DeviceError, Error, InputError, ShapeError
-from interp.ir.properties import cached_property
 from interp.ir.types import Data, is_array
 from interp.lowering.steps import DefinitionStep, Place, buffer_of
 from interp.lowering.view import Buffer, View
@@ -26,6 +23,9 @@ from interp.ops.semantics import blame, evaluate
 from interp.runtime.backend import Sizes
 from interp.runtime.eager import run_eagerly
 from interp.runtime.recording import Recording, StepRecord, current_recording
+from interp.support.deadline import check_deadline
+from interp.support.errors import DeviceError, Error, InputError, ShapeError
+from interp.support.properties import cached_property
 
 _GRANULE = 256
 """Buffers in the arena start at multiples of this, which suits every kernel of the libraries."""

@@ -13,11 +13,11 @@ from interp.backends.cuda.structs import Struct
 from interp.ir.dims import Dim
 from interp.ir.dtypes import INT64, Array
 from interp.ir.graph import Value
-from interp.ir.properties import cached_property
 from interp.lowering import builder
 from interp.lowering.expressions import Expression
 from interp.lowering.view import Buffer, View
 from interp.runtime.backend import Sizes, StepInfo
+from interp.support.properties import cached_property
 
 
 class Builder(builder.Builder):

@@ -16,8 +16,8 @@ from interp.backends.cuda.libraries.cublas import WORKSPACE_BYTES, Cublas
 from interp.backends.cuda.libraries.cudnn import Cudnn
 from interp.backends.cuda.libraries.library import INSTALL_ADVICE
 from interp.ir.dtypes import UINT8, Array, DType
-from interp.ir.errors import DeviceError, InputError
-from interp.ir.properties import cached_property
+from interp.support.errors import DeviceError, InputError
+from interp.support.properties import cached_property
 
 DeviceArray: TypeAlias = Any
 Memory: TypeAlias = Any

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from interp.backends.cuda.libraries.nvrtc import Nvrtc
 from interp.backends.cuda.structs import Struct
-from interp.runtime.code_cache import cached_code
+from interp.support.code_cache import cached_code
 
 ENTRY = "interp_kernel"
 KERNELS = Path(__file__).with_name("kernels")

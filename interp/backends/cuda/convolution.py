@@ -14,14 +14,14 @@ from interp.backends.cuda.products import multiply_into
 from interp.backends.cuda.steps import Call, Size
 from interp.backends.cuda.structs import PACK_BYTES, wide
 from interp.backends.cuda.windows import ONE_TAP, Walker, channels_last, padded, unfolded, windowed
-from interp.ir.conditions import assume_at_least, assume_equal
 from interp.ir.dims import Dim, Shape, product
 from interp.ir.dtypes import FLOAT32, DType, is_narrow_float
-from interp.ir.errors import DeviceError
 from interp.ir.graph import Value
+from interp.ir.guards import assume_at_least, assume_equal
 from interp.lowering.copies import dense_copy, reshaped
 from interp.lowering.view import View
 from interp.ops.spatial.window import Window, counts
+from interp.support.errors import DeviceError
 
 _MAX_CUDNN_ELEMENTS = (1 << 31) - 1
 

@@ -9,12 +9,12 @@ from interp.backends.cuda.card import Card
 from interp.backends.cuda.memory import Resident, allocation_of, fetched, run_detached, uploaded
 from interp.backends.cuda.structs import is_computable
 from interp.ir.dtypes import Array, DType
-from interp.ir.errors import Error
 from interp.ir.graph import Graph, Node
 from interp.ir.types import MAX_TRACKED, Data, TensorType, is_array
 from interp.ops.operator import Operator, RunBody
 from interp.runtime.backend import StepInfo
 from interp.runtime.eager import NodeRunner, run_eagerly, run_node
+from interp.support.errors import Error
 
 _STEERING: dict[str, Sequence[int]] = {
     **dict.fromkeys(("Reshape", "Squeeze", "Unsqueeze", "Expand", "Tile", "Slice"), range(1, 5)),

@@ -8,7 +8,7 @@ from interp.backends.cuda.card import Card, DeviceArray, Memory
 from interp.ir.dtypes import Array
 from interp.ir.types import Data, is_array, is_sequence
 from interp.runtime.backend import Runner
-from interp.runtime.retention import LEAST_RELEASED, Retention
+from interp.support.retention import LEAST_RELEASED, Retention
 
 
 class Resident:

@@ -8,9 +8,9 @@ from interp.backends.cuda.libraries.cublas import Matrices, Product
 from interp.backends.cuda.maps import converted
 from interp.backends.cuda.reducing import reduce_into
 from interp.backends.cuda.steps import Call, Size
-from interp.ir.conditions import assume_at_least
 from interp.ir.dims import Dim, product
 from interp.ir.dtypes import FLOAT32, DType
+from interp.ir.guards import assume_at_least
 from interp.lowering.copies import dense_copy, reshaped
 from interp.lowering.expressions import Apply, Expression
 from interp.lowering.view import View

@@ -3,8 +3,8 @@
 from interp.backends.cuda.builder import Builder
 from interp.backends.cuda.structs import Struct, pack_width, space, tensor, total_of
 from interp.backends.cuda.teams import FULL_CARD, THREADS, team_for
-from interp.ir.conditions import assume_at_least
 from interp.ir.dims import Dim, ceil_div, minimum, product
+from interp.ir.guards import assume_at_least
 from interp.lowering.view import View
 
 _PACKS_PER_LANE = 16

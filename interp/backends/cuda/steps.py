@@ -11,9 +11,9 @@ from interp.backends.cuda.card import Stream
 from interp.backends.cuda.libraries.library import fit_int
 from interp.backends.cuda.structs import Reciprocal, Word
 from interp.ir.dims import Dim
-from interp.ir.errors import DeviceError
 from interp.lowering.view import Buffer, View
 from interp.runtime.backend import StepInfo
+from interp.support.errors import DeviceError
 
 Size: TypeAlias = Callable[[Dim], int]
 """A dim's value in the run."""

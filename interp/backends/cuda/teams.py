@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from interp.backends.cuda.structs import Struct
-from interp.ir.conditions import assume_at_least
 from interp.ir.dims import Dim, ceil_div
+from interp.ir.guards import assume_at_least
 
 THREADS = 256
 FULL_CARD = 1 << 17

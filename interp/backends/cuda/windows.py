@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from interp.backends.cuda.maps import Source, restrided
 from interp.backends.cuda.structs import NOTHING, Struct, counter
-from interp.ir.conditions import assume_at_least
 from interp.ir.dims import Dim, product
 from interp.ir.dtypes import DType
+from interp.ir.guards import assume_at_least
 from interp.lowering.view import View
 from interp.ops.spatial.window import Axis, Window, counts
 

@@ -2,7 +2,7 @@
 
 # ruff: noqa: N818
 
-from interp.ir.errors import Error
+from interp.support.errors import Error
 
 
 class Fail(Error):

@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from interp.formats import converter
+from interp.formats.converters import converter
 from interp.ir.dtypes import DType, dtype_name, dtype_named
 from interp.ir.types import TensorType
 from interp.onnxruntime.descriptions import type_name

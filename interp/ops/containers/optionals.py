@@ -3,12 +3,12 @@
 import numpy as np
 
 from interp.ir.dtypes import BOOL, Array
-from interp.ir.errors import InputError, ModelError
 from interp.ir.types import Data, OptionalType, TensorType, Type, without_contents
 from interp.ops.gradients import Outputs
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.tensor import Tensor
+from interp.support.errors import InputError, ModelError
 
 
 @operator

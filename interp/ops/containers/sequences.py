@@ -3,9 +3,6 @@
 import numpy as np
 
 from interp.ir.dtypes import FLOAT32, INT64, Array, DType
-from interp.ir.errors import InputError, ShapeError
-from interp.ir.limits import ARRAY_BYTES, RUN_MEMORY
-from interp.ir.persistent import PersistentList
 from interp.ir.types import (
     UNKNOWN,
     Data,
@@ -22,6 +19,9 @@ from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import require_integer, require_single, same_dtype
 from interp.ops.tensor import Tensor, where
+from interp.support.errors import InputError, ShapeError
+from interp.support.limits import ARRAY_BYTES, RUN_MEMORY
+from interp.support.persistent import PersistentList
 
 _MAX_FOLLOWED = 256
 """An edit keeps the type of each item up to this many, as a chain of edits copies them all."""

@@ -7,11 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from interp.ir.conditions import require_at_least, require_equal
 from interp.ir.dims import Dim, unknown_dim
 from interp.ir.dtypes import Array
-from interp.ir.errors import ShapeError
-from interp.ir.limits import ARRAY_BYTES, RUN_MEMORY
+from interp.ir.guards import require_at_least, require_equal
 from interp.ir.types import SequenceType, TensorType, Type, Undetermined, sequence_of, show_shape
 from interp.ops.containers.sequences import checked_sequence
 from interp.ops.control.subgraphs import mapped
@@ -22,6 +20,8 @@ from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import checked_axis, require_integer, require_shape, same_dtype
 from interp.ops.tensor import Tensor
+from interp.support.errors import ShapeError
+from interp.support.limits import ARRAY_BYTES, RUN_MEMORY
 
 _MAX_FOLLOWED = 4096
 """Equal parts are followed one by one up to this many."""

@@ -7,7 +7,6 @@ import numpy as np
 
 from interp.ir.dims import Dim, is_data_dependent, symbols_of, unknown_dim
 from interp.ir.dtypes import BOOL, DType, dtype_name
-from interp.ir.errors import InputError, ModelError, ShapeError
 from interp.ir.graph import Graph
 from interp.ir.types import (
     Data,
@@ -20,6 +19,7 @@ from interp.ir.types import (
 )
 from interp.ops.operator import Operator
 from interp.ops.rules import require_dtype, require_single
+from interp.support.errors import InputError, ModelError, ShapeError
 
 _Item = TypeVar("_Item")
 

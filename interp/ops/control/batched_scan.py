@@ -5,7 +5,6 @@ from typing import Literal
 import numpy as np
 
 from interp.ir.dtypes import INT64, STRING, Array
-from interp.ir.errors import InputError
 from interp.ir.graph import Graph
 from interp.ir.types import Data, TensorType, Type, type_of
 from interp.ops.control.base import Control
@@ -19,6 +18,7 @@ from interp.ops.random.streams import in_iteration
 from interp.ops.registry import operator
 from interp.ops.rules import require_integer, require_shape
 from interp.ops.tensor import Tensor, apply, concat
+from interp.support.errors import InputError
 
 
 @operator

@@ -1,6 +1,5 @@
 """Choosing between two subgraphs."""
 
-from interp.ir.errors import ModelError
 from interp.ir.graph import Graph
 from interp.ir.types import Data, Type, join
 from interp.ops.control.base import BODY_ERRORS, Control, Outside, known_truth, truth_of
@@ -8,6 +7,7 @@ from interp.ops.gradients import Differentiate, Outputs
 from interp.ops.operator import InferBody, RunBody
 from interp.ops.registry import operator
 from interp.ops.tensor import Tensor, apply
+from interp.support.errors import ModelError
 
 
 @operator

@@ -4,13 +4,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from interp.ir.conditions import collecting_conditions
 from interp.ir.dims import Dim
 from interp.ir.dtypes import FLOAT32, Array
-from interp.ir.errors import ShapeError
 from interp.ir.graph import Graph
-from interp.ir.limits import ARRAY_BYTES, RUN_MEMORY
-from interp.ir.persistent import PersistentList
+from interp.ir.guards import collecting_guards
 from interp.ir.types import UNKNOWN, Data, SequenceType, TensorType, Type, as_plain, join, type_of
 from interp.ops.arrays import on_one_device
 from interp.ops.control.base import BODY_ERRORS, Control, Outside
@@ -18,6 +15,9 @@ from interp.ops.operator import RunBody
 from interp.ops.random.streams import in_iteration
 from interp.ops.rules import checked_axis
 from interp.ops.semantics import infer_contents, infer_types
+from interp.support.errors import ShapeError
+from interp.support.limits import ARRAY_BYTES, RUN_MEMORY
+from interp.support.persistent import PersistentList
 
 _MAX_PASSES = 12
 _MAX_COPIED = 32
@@ -105,7 +105,7 @@ def empty_stacks(body: Graph, inputs: Sequence[Type], axes: Sequence[int]) -> li
 
     With no result to look at, the shape rules say what one would be. A size they leave open is 0.
     """
-    with collecting_conditions():
+    with collecting_guards():
         items = _would_give(body, inputs)[len(body.outputs) - len(axes) :]
     return [_empty(stacked_type(item, 0, axis)) for item, axis in zip(items, axes, strict=True)]
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from interp.ir.dims import Dim, at_least, maximum, unknown_dim
 from interp.ir.dtypes import INT64, Array
-from interp.ir.errors import ModelError
 from interp.ir.graph import Graph
 from interp.ir.types import UNKNOWN, Data, TensorType, Type, join, lazy_type_of, without_contents
 from interp.ops.containers.sequences import Record, SequenceAt
@@ -36,6 +35,7 @@ from interp.ops.gradients import Differentiate, Outputs
 from interp.ops.operator import InferBody, RunBody
 from interp.ops.registry import operator
 from interp.ops.tensor import Tensor, apply, as_tensor
+from interp.support.errors import ModelError
 
 _ONE = np.broadcast_to(np.int64(1), ())
 _ENDLESS = 2**63

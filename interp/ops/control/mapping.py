@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sized
 from functools import reduce
 
-from interp.ir.errors import ShapeError
 from interp.ir.graph import Graph
 from interp.ir.types import (
     UNKNOWN,
@@ -26,6 +25,7 @@ from interp.ops.random.streams import in_iteration
 from interp.ops.registry import operator
 from interp.ops.tensor import Tensor, apply, full
 from interp.ops.training.flow import Accumulate, Narrow, Widen, ZerosLike
+from interp.support.errors import ShapeError
 
 
 @operator

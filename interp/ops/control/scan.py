@@ -6,9 +6,8 @@ from typing import Literal, Self, TypeVar
 
 import numpy as np
 
-from interp.ir.conditions import require_equal
 from interp.ir.dims import Dim, at_least, unknown_dim
-from interp.ir.errors import ModelError, ShapeError
+from interp.ir.guards import require_equal
 from interp.ir.types import UNKNOWN, Data, SequenceType, TensorType, Type, type_of
 from interp.ops.control.backward_step import BackwardStep
 from interp.ops.control.base import BODY_ERRORS, Outside
@@ -28,6 +27,7 @@ from interp.ops.operator import InferBody, RunBody
 from interp.ops.registry import operator
 from interp.ops.rules import checked_axis
 from interp.ops.tensor import Tensor, apply
+from interp.support.errors import ModelError, ShapeError
 
 _Item = TypeVar("_Item")
 

@@ -1,11 +1,11 @@
 """Broadcasting from a given axis, as it was before ONNX's opset 7."""
 
-from interp.ir.errors import ShapeError
 from interp.ir.types import show_shape
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import checked_axis
 from interp.ops.tensor import Tensor
+from interp.support.errors import ShapeError
 
 
 @operator

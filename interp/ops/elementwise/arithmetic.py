@@ -5,10 +5,9 @@ from functools import reduce
 
 import numpy as np
 
-from interp.ir.conditions import assume_at_least
 from interp.ir.dims import Dim, maximum, minimum
 from interp.ir.dtypes import Array, finite_range, is_float, is_integer
-from interp.ir.errors import InputError
+from interp.ir.guards import assume_at_least
 from interp.ir.types import TensorType
 from interp.ops.arrays import in_float32, widen
 from interp.ops.elementwise.base import Binary, Elementwise, Unary, is_all, track_each
@@ -18,6 +17,7 @@ from interp.ops.gradients import Outputs
 from interp.ops.registry import operator
 from interp.ops.rules import broadcast_shapes, require_number, require_single, same_dtype
 from interp.ops.tensor import Tensor, where
+from interp.support.errors import InputError
 
 
 def _unchanged(x: Tensor, other: Tensor, neutral: float) -> Tensor | None:

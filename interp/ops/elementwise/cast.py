@@ -1,6 +1,5 @@
 """Conversions between dtypes."""
 
-from interp.ir.conditions import assume_at_least, may_assume
 from interp.ir.dims import Dim, at_least, differ
 from interp.ir.dtypes import (
     BOOL,
@@ -14,7 +13,7 @@ from interp.ir.dtypes import (
     dtype_name,
     finite_range,
 )
-from interp.ir.errors import ShapeError
+from interp.ir.guards import assume_at_least, may_assume
 from interp.ir.types import TensorType
 from interp.ops.elementwise.base import Elementwise, track_each
 from interp.ops.elementwise.conversion import RoundMode, convert
@@ -22,6 +21,7 @@ from interp.ops.gradients import Outputs
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.tensor import Tensor
+from interp.support.errors import ShapeError
 
 __all__ = ["BitCast", "Cast", "CastLike", "convert"]
 

@@ -4,7 +4,6 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from interp.ir.deadline import interruptible
 from interp.ir.dtypes import (
     BOOL,
     FLOAT32,
@@ -21,8 +20,9 @@ from interp.ir.dtypes import (
     is_float,
     is_integer,
 )
-from interp.ir.errors import InputError
 from interp.ops.arrays import widen
+from interp.support.deadline import interruptible
+from interp.support.errors import InputError
 
 RoundMode: TypeAlias = Literal["up", "down", "nearest"]
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from interp.ir.conditions import assume_at_least
 from interp.ir.dims import Dim, at_least, differ
 from interp.ir.dtypes import BOOL, Array
+from interp.ir.guards import assume_at_least
 from interp.ir.types import TensorType, Undetermined
 from interp.ops.elementwise.base import Elementwise, track_each
 from interp.ops.gradients import Outputs

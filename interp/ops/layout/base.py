@@ -7,9 +7,9 @@ import numpy as np
 
 from interp.ir.dims import Dim, unknown_dim
 from interp.ir.dtypes import STRING, Array, DType
-from interp.ir.limits import RANK
 from interp.ir.types import TensorType, Undetermined
 from interp.ops.operator import Operator
+from interp.support.limits import RANK
 
 
 class Movement(Operator):

@@ -4,9 +4,9 @@ from typing import Literal
 
 import numpy as np
 
-from interp.ir.conditions import require_at_least, require_divisible, require_equal
 from interp.ir.dims import Dim, unknown_dim
 from interp.ir.dtypes import Array
+from interp.ir.guards import require_at_least, require_divisible, require_equal
 from interp.ir.types import TensorType
 from interp.ops.layout.base import Movement, all_known
 from interp.ops.operator import Operator

@@ -4,10 +4,9 @@ import math
 
 import numpy as np
 
-from interp.ir.conditions import assume_at_least, require_at_least, require_equal
 from interp.ir.dims import Dim, at_least, product
 from interp.ir.dtypes import Array
-from interp.ir.errors import InputError, ShapeError
+from interp.ir.guards import assume_at_least, require_at_least, require_equal
 from interp.ir.types import TensorType, Undetermined
 from interp.ops.arrays import array_module, checked_indices, open_grid
 from interp.ops.gradients import Outputs
@@ -18,6 +17,7 @@ from interp.ops.layout.sizes import Range
 from interp.ops.registry import operator
 from interp.ops.rules import checked_axis, require_integer, require_rank, require_shape
 from interp.ops.tensor import Tensor
+from interp.support.errors import InputError, ShapeError
 
 
 @operator

@@ -2,10 +2,9 @@
 
 import math
 
-from interp.ir.conditions import require_at_least, require_equal
 from interp.ir.dims import Dim, unknown_dim
 from interp.ir.dtypes import INT64, DType, is_integer
-from interp.ir.errors import ShapeError
+from interp.ir.guards import require_at_least, require_equal
 from interp.ir.types import TensorType
 from interp.ops.layout.base import zero_of
 from interp.ops.layout.gather import Gather
@@ -20,6 +19,7 @@ from interp.ops.rules import (
     require_single,
 )
 from interp.ops.tensor import Tensor, where
+from interp.support.errors import ShapeError
 
 
 def _diagonals(rows: Dim, columns: Dim) -> Tensor:

@@ -4,9 +4,9 @@ from typing import Literal
 
 import numpy as np
 
-from interp.ir.conditions import assume_at_least, require_at_least, require_equal
 from interp.ir.dims import Dim, maximum, minimum, unknown_dim
 from interp.ir.dtypes import Array
+from interp.ir.guards import assume_at_least, require_at_least, require_equal
 from interp.ir.types import TensorType
 from interp.ops.arrays import array_module
 from interp.ops.gradients import Outputs

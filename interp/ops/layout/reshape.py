@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from interp.ir.conditions import assume_at_least, may_assume, require_divisible, require_equal
 from interp.ir.dims import Dim, Expr, at_least, differ, product, unknown_dim
 from interp.ir.dtypes import Array
-from interp.ir.errors import ShapeError
+from interp.ir.guards import assume_at_least, may_assume, require_divisible, require_equal
 from interp.ir.types import Data, TensorType, Type, Undetermined, show_shape
 from interp.ops.gradients import Outputs
 from interp.ops.layout.base import Movement, unknown_dims
@@ -13,6 +12,7 @@ from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import broadcast_shapes, checked_axes, require_integer, require_rank
 from interp.ops.tensor import Tensor
+from interp.support.errors import ShapeError
 
 
 @operator

@@ -4,9 +4,8 @@ from typing import Literal
 
 import numpy as np
 
-from interp.ir.conditions import require_at_least
 from interp.ir.dtypes import FLOAT64, INT64, Array, is_float, is_integer
-from interp.ir.errors import InputError, ShapeError
+from interp.ir.guards import require_at_least
 from interp.ir.types import TensorType, Undetermined
 from interp.ops.arrays import array_module, open_grid, put_rows, sum_dtype, widen
 from interp.ops.elementwise.arithmetic import Mod
@@ -24,6 +23,7 @@ from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import checked_axis, require_integer, require_shape, same_dtype
 from interp.ops.tensor import Tensor, full, where
+from interp.support.errors import InputError, ShapeError
 
 _COMBINERS = {"add": "add", "mul": "multiply", "max": "maximum", "min": "minimum"}
 

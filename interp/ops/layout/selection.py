@@ -4,10 +4,9 @@ import heapq
 
 import numpy as np
 
-from interp.ir.conditions import require_at_least
-from interp.ir.deadline import interruptible
 from interp.ir.dims import unknown_dim
 from interp.ir.dtypes import BOOL, INT64, STRING, Array, is_float
+from interp.ir.guards import require_at_least
 from interp.ir.types import TensorType
 from interp.ops.arrays import array_module, checked_indices, widen
 from interp.ops.gradients import Outputs
@@ -24,6 +23,7 @@ from interp.ops.rules import (
     require_single,
 )
 from interp.ops.tensor import Tensor, apply
+from interp.support.deadline import interruptible
 
 _STRINGS_PER_SORT = 1 << 17
 

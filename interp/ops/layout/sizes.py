@@ -4,10 +4,9 @@ import math
 
 import numpy as np
 
-from interp.ir.conditions import assume_at_least
 from interp.ir.dims import Dim, ceil_div, maximum, unknown_dim
 from interp.ir.dtypes import FLOAT32, INT64, Array, DType, is_integer, is_narrow_float
-from interp.ir.errors import ShapeError
+from interp.ir.guards import assume_at_least
 from interp.ir.types import TensorType, Undetermined
 from interp.ops.arrays import array_module
 from interp.ops.gradients import Outputs
@@ -17,6 +16,7 @@ from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import require_integer, require_real, require_single, same_dtype
 from interp.ops.tensor import Tensor, as_tensor
+from interp.support.errors import ShapeError
 
 
 @operator

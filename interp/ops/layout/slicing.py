@@ -5,10 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from interp.ir.conditions import assume_at_least, require_at_least, require_equal
 from interp.ir.dims import Dim, at_least, ceil_div, maximum, minimum, unknown_dim
 from interp.ir.dtypes import Array
-from interp.ir.errors import ShapeError
+from interp.ir.guards import assume_at_least, require_at_least, require_equal
 from interp.ir.types import TensorType, Undetermined, show_shape
 from interp.ops.gradients import Outputs
 from interp.ops.layout.base import Movement
@@ -17,6 +16,7 @@ from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import checked_axes, checked_axis, require_integer, require_rank, same_dtype
 from interp.ops.tensor import Tensor, concat
+from interp.support.errors import ShapeError
 
 _ENDLESS = 2**31 - 1
 """Exporters write "to the end" as this or more."""

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from interp.ir.conditions import may_assume, require_equal
 from interp.ir.dtypes import FLOAT64, Array
+from interp.ir.guards import may_assume, require_equal
 from interp.ir.types import TensorType, Undetermined
 from interp.ops.arrays import array_module
 from interp.ops.blas import call_blas, matmul

@@ -7,9 +7,8 @@ from collections.abc import Collection, Iterable, Sequence
 from itertools import combinations
 from typing import NamedTuple
 
-from interp.ir.conditions import require_equal
 from interp.ir.dims import Dim, differ, product
-from interp.ir.errors import ShapeError
+from interp.ir.guards import require_equal
 from interp.ir.types import TensorType
 from interp.ops.layout.gather import Gather
 from interp.ops.layout.sizes import Range
@@ -18,6 +17,7 @@ from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import broadcast_shapes, require_number, same_dtype
 from interp.ops.tensor import Tensor
+from interp.support.errors import ShapeError
 
 _TYPICAL_SIZE = 64
 """What a symbolic size counts as when the order of the products is chosen."""

@@ -5,9 +5,9 @@
 
 import numpy as np
 
-from interp.ir.deadline import interruptible
 from interp.ir.dtypes import Array
 from interp.ops.blas import call_blas, matmul
+from interp.support.deadline import interruptible
 
 _FMAS_AT_ONCE = 1 << 32
 """In units of a matrix's order cubed: what LAPACK does in a fraction of a second."""

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from interp.ir.errors import ModelError, ShapeError
+from interp.support.errors import ModelError, ShapeError
 
 Labels: TypeAlias = tuple[str, ...]
 """A name for each axis. Those under an ellipsis are numbered from its end: "-1" is the last."""

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from interp.ir.conditions import require_equal
 from interp.ir.dims import differ, product
 from interp.ir.dtypes import FLOAT64, INT64, Array, is_integer
-from interp.ir.errors import InputError, ShapeError
+from interp.ir.guards import require_equal
 from interp.ir.types import TensorType, show_shape
 from interp.ops.arrays import array_module, in_float32
 from interp.ops.blas import matmul
@@ -23,6 +22,7 @@ from interp.ops.rules import (
     same_dtype,
 )
 from interp.ops.tensor import Tensor, full
+from interp.support.errors import InputError, ShapeError
 
 
 @operator

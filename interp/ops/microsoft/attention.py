@@ -3,10 +3,9 @@
 from itertools import accumulate, pairwise
 from typing import Literal
 
-from interp.ir.conditions import require_at_least, require_divisible, require_equal
 from interp.ir.dims import Dim
 from interp.ir.dtypes import FLOAT32, finite_range
-from interp.ir.errors import ModelError, UnsupportedError
+from interp.ir.guards import require_at_least, require_divisible, require_equal
 from interp.ops.microsoft.base import common_dtype, with_bias
 from interp.ops.microsoft.integer_products import MatMulIntegerToFloat
 from interp.ops.microsoft.scores import PaddedAttention
@@ -14,6 +13,7 @@ from interp.ops.nn.heads import checked_scores_shape, split_heads
 from interp.ops.registry import operator
 from interp.ops.rules import require_rank, require_shape
 from interp.ops.tensor import Tensor, concat, where
+from interp.support.errors import ModelError, UnsupportedError
 
 
 def _pieces(x: Tensor, sizes: list[Dim], name: str) -> list[Tensor]:

@@ -4,10 +4,9 @@ from typing import Literal
 
 import numpy as np
 
-from interp.ir.conditions import require_at_least, require_equal
 from interp.ir.dims import Dim, ceil_div, product
 from interp.ir.dtypes import FLOAT32, INT64, UINT8, is_float
-from interp.ir.errors import ModelError
+from interp.ir.guards import require_at_least, require_equal
 from interp.ops.layout.gather import Gather
 from interp.ops.microsoft.base import Contrib, common_dtype, with_bias
 from interp.ops.operator import Operator
@@ -22,6 +21,7 @@ from interp.ops.rules import (
     require_rank,
 )
 from interp.ops.tensor import Tensor, as_tensor, concat, full, where
+from interp.support.errors import ModelError
 
 _FP4 = (0, 1 / 192, 2 / 3, 1, 1 / 3, 1 / 2, 1 / 6, 1 / 4)
 _NF4 = (

@@ -2,7 +2,6 @@
 
 from typing import Literal, TypeAlias
 
-from interp.ir.errors import ModelError
 from interp.ops.attributes import make_operator
 from interp.ops.elementwise import activations
 from interp.ops.elementwise.arithmetic import Clip
@@ -13,6 +12,7 @@ from interp.ops.rules import require_float, require_rank, require_shape
 from interp.ops.spatial.conv import Conv
 from interp.ops.spatial.window import Windowed
 from interp.ops.tensor import Tensor
+from interp.support.errors import ModelError
 
 _Activation: TypeAlias = Literal[
     "",

@@ -2,10 +2,9 @@
 
 from typing import Literal
 
-from interp.ir.conditions import require_at_least, require_equal
 from interp.ir.dims import Dim, Shape
 from interp.ir.dtypes import INT64
-from interp.ir.errors import ModelError
+from interp.ir.guards import require_at_least, require_equal
 from interp.ops.elementwise.arithmetic import Max, Min
 from interp.ops.layout.gather import Gather
 from interp.ops.microsoft.base import common_dtype
@@ -20,6 +19,7 @@ from interp.ops.quantization.linear import scalar
 from interp.ops.registry import operator
 from interp.ops.rules import require_broadcasts_to, require_rank, require_shape
 from interp.ops.tensor import Tensor, as_tensor, concat, full, where
+from interp.support.errors import ModelError
 
 
 @operator

@@ -1,13 +1,13 @@
 """Integer matrix products with their scaling built in."""
 
 from interp.ir.dtypes import INT32
-from interp.ir.errors import ModelError
 from interp.ops.microsoft.base import Contrib, common_dtype, with_bias
 from interp.ops.quantization.linear import DynamicQuantizeLinear
 from interp.ops.quantization.products import MatMulInteger, product_scale, requantize
 from interp.ops.registry import operator
 from interp.ops.rules import require_broadcasts_to, require_dtype, require_rank
 from interp.ops.tensor import Tensor, apply
+from interp.support.errors import ModelError
 
 
 @operator

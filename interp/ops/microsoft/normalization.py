@@ -2,9 +2,8 @@
 
 from typing import Literal
 
-from interp.ir.conditions import require_at_least
 from interp.ir.dtypes import FLOAT32, INT32, DType
-from interp.ir.errors import ModelError
+from interp.ir.guards import require_at_least
 from interp.ops.elementwise.functions import Sqrt
 from interp.ops.layout.gather import Gather
 from interp.ops.microsoft.base import Contrib, common_dtype, with_bias
@@ -13,6 +12,7 @@ from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import require_broadcasts_to, require_rank, require_shape
 from interp.ops.tensor import Tensor, full
+from interp.support.errors import ModelError
 
 
 def _inverse_rms(x: Tensor, axis: int, epsilon: float) -> Tensor:

@@ -2,7 +2,6 @@
 
 from interp.ir.dims import product
 from interp.ir.dtypes import FLOAT32
-from interp.ir.errors import ModelError
 from interp.ops.elementwise.activations import LeakyRelu, Sigmoid
 from interp.ops.microsoft.base import Contrib, common_dtype
 from interp.ops.nn.softmax import Softmax
@@ -13,6 +12,7 @@ from interp.ops.registry import operator
 from interp.ops.rules import checked_axis, require_dtype, require_rank
 from interp.ops.spatial.pool import AveragePool, Pool
 from interp.ops.tensor import Tensor, concat, where
+from interp.support.errors import ModelError
 
 
 @operator

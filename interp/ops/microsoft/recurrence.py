@@ -7,7 +7,6 @@ from typing import ClassVar, Literal, cast
 import numpy as np
 
 from interp.ir.dtypes import Array
-from interp.ir.errors import ModelError
 from interp.ops.control.tracing import Numbers, deferred
 from interp.ops.elementwise.arithmetic import Max, Min
 from interp.ops.elementwise.rounding import Round
@@ -19,6 +18,7 @@ from interp.ops.quantization.products import require_bytes
 from interp.ops.registry import operator
 from interp.ops.rules import require_float, require_rank, require_shape
 from interp.ops.tensor import Tensor, apply, where
+from interp.support.errors import ModelError
 
 
 def _rounded(x: Numbers, axes: tuple[int, ...] | None) -> Numbers:

@@ -1,7 +1,6 @@
 """ONNX Runtime's spelling of rotary embeddings."""
 
-from interp.ir.conditions import require_divisible
-from interp.ir.errors import ModelError, UnsupportedError
+from interp.ir.guards import require_divisible
 from interp.ops.microsoft.base import Contrib
 from interp.ops.microsoft.scores import indices
 from interp.ops.nn import rotary
@@ -9,6 +8,7 @@ from interp.ops.quantization.linear import scalar
 from interp.ops.registry import operator
 from interp.ops.rules import require_rank
 from interp.ops.tensor import Tensor
+from interp.support.errors import ModelError, UnsupportedError
 
 
 @operator

@@ -1,9 +1,8 @@
 """What the attention operators share. Heads are [batch, heads, length, size]; masks are added."""
 
-from interp.ir.conditions import require_at_least, require_divisible
 from interp.ir.dims import Dim, Shape
 from interp.ir.dtypes import INT64
-from interp.ir.errors import ShapeError
+from interp.ir.guards import require_at_least, require_divisible
 from interp.ir.types import show_shape
 from interp.ops.layout.sizes import Range
 from interp.ops.microsoft.base import Contrib
@@ -18,6 +17,7 @@ from interp.ops.nn.heads import (
 )
 from interp.ops.rules import require_broadcasts_to, require_integer, require_shape
 from interp.ops.tensor import Operand, Tensor, as_tensor, concat, where
+from interp.support.errors import ShapeError
 
 
 def indices(count: Operand) -> Tensor:

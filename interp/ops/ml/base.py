@@ -6,11 +6,11 @@ import numpy as np
 
 from interp.ir.dims import Dim
 from interp.ir.dtypes import FLOAT32, INT64, STRING, Array, DType, dtype_name
-from interp.ir.errors import ModelError, ShapeError
-from interp.ir.properties import cached_property
 from interp.ir.types import TensorType, show_shape
 from interp.ops.operator import Operator
 from interp.ops.rules import require_number
+from interp.support.errors import ModelError, ShapeError
+from interp.support.properties import cached_property
 
 ABSENT: Array = np.empty(0)
 """The default of a table. Files do not tell an empty list from a missing one."""

@@ -3,13 +3,13 @@
 import numpy as np
 
 from interp.ir.dtypes import FLOAT32, INT64, STRING, Array, DType, dtype_name, is_float, is_integer
-from interp.ir.errors import InputError, ModelError, ShapeError
-from interp.ir.properties import cached_property
 from interp.ir.types import TensorType
 from interp.ops.ml.base import ABSENT, Tabular
 from interp.ops.ml.vocabulary import Vocabulary
 from interp.ops.registry import operator
 from interp.ops.rules import require_dtype, require_integer, require_number
+from interp.support.errors import InputError, ModelError, ShapeError
+from interp.support.properties import cached_property
 
 
 def _kind(dtype: DType) -> tuple[bool, bool]:

@@ -5,9 +5,9 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from interp.ir.deadline import interruptible
 from interp.ir.dtypes import FLOAT64, Array
-from interp.ir.errors import ModelError
+from interp.support.deadline import interruptible
+from interp.support.errors import ModelError
 
 Aggregate: TypeAlias = Literal["AVERAGE", "SUM", "MIN", "MAX"]
 """In the order of TreeEnsemble's codes."""

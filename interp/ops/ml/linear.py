@@ -2,11 +2,9 @@
 
 import numpy as np
 
-from interp.ir.conditions import require_equal
 from interp.ir.dims import Dim
 from interp.ir.dtypes import FLOAT32, Array
-from interp.ir.errors import ModelError
-from interp.ir.properties import cached_property
+from interp.ir.guards import require_equal
 from interp.ir.types import TensorType
 from interp.ops.blas import matmul
 from interp.ops.gradients import Outputs
@@ -14,6 +12,8 @@ from interp.ops.ml.base import ABSENT, Tabular, as_rows, rows_and_columns
 from interp.ops.ml.scores import PostTransform, both_sides, raw_gradient, transformed
 from interp.ops.registry import operator
 from interp.ops.tensor import Tensor
+from interp.support.errors import ModelError
+from interp.support.properties import cached_property
 
 
 def rows_fitting(x: TensorType, vectors: Array) -> Dim:

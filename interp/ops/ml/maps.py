@@ -4,15 +4,15 @@ from typing import Any, Literal
 
 import numpy as np
 
-from interp.ir.conditions import require_equal
 from interp.ir.dims import unknown_dim
 from interp.ir.dtypes import FLOAT32, INT64, STRING, Array, DType, dtype_name
-from interp.ir.errors import InputError, ShapeError
-from interp.ir.properties import cached_property
+from interp.ir.guards import require_equal
 from interp.ir.types import MapType, SequenceType, TensorType, Type, type_of
 from interp.ops.ml.base import ABSENT, Tabular, rows_and_columns
 from interp.ops.ml.vocabulary import Vocabulary
 from interp.ops.registry import operator
+from interp.support.errors import InputError, ShapeError
+from interp.support.properties import cached_property
 
 _CASTS = {"TO_FLOAT": FLOAT32, "TO_INT64": INT64, "TO_STRING": STRING}
 

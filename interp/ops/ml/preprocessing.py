@@ -6,11 +6,9 @@ from typing import Literal
 
 import numpy as np
 
-from interp.ir.conditions import require_equal
 from interp.ir.dims import product
 from interp.ir.dtypes import FLOAT32, FLOAT64, Array, is_float
-from interp.ir.errors import ModelError, ShapeError
-from interp.ir.properties import cached_property
+from interp.ir.guards import require_equal
 from interp.ir.types import TensorType
 from interp.ops.arrays import checked_indices
 from interp.ops.elementwise.logic import IsNaN
@@ -23,6 +21,8 @@ from interp.ops.reduction.reduce import ReduceMax
 from interp.ops.registry import operator
 from interp.ops.rules import require_integer, require_number, require_rank
 from interp.ops.tensor import Tensor, where
+from interp.support.errors import ModelError, ShapeError
+from interp.support.properties import cached_property
 
 
 def _per_feature(table: Array, x: TensorType, name: str) -> Array:

@@ -5,10 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from interp.ir.deadline import interruptible
 from interp.ir.dtypes import FLOAT32, FLOAT64, Array
-from interp.ir.errors import ModelError, UnsupportedError
-from interp.ir.properties import cached_property
 from interp.ir.types import TensorType
 from interp.ops.blas import matmul
 from interp.ops.elementwise.functions import Exp, Tanh
@@ -18,6 +15,9 @@ from interp.ops.ml.linear import rows_fitting
 from interp.ops.ml.scores import PostTransform, both_sides, logistic, raw_gradient, transformed
 from interp.ops.registry import operator
 from interp.ops.tensor import Tensor
+from interp.support.deadline import interruptible
+from interp.support.errors import ModelError, UnsupportedError
+from interp.support.properties import cached_property
 
 _LEAST_PROBABILITY = 1e-7
 _MAX_SWEEPS = 100

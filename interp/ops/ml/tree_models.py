@@ -3,8 +3,6 @@
 import numpy as np
 
 from interp.ir.dtypes import FLOAT32, FLOAT64, INT64, STRING, Array
-from interp.ir.errors import ModelError
-from interp.ir.properties import cached_property
 from interp.ir.types import TensorType
 from interp.ops.ml.base import ABSENT
 from interp.ops.ml.forest import MODES, Aggregate, Forest, link_table, starts_of
@@ -12,6 +10,8 @@ from interp.ops.ml.scores import PostTransform, both_sides, transformed
 from interp.ops.ml.trees import MAX_INDEX, Trees
 from interp.ops.ml.vocabulary import Vocabulary
 from interp.ops.registry import operator
+from interp.support.errors import ModelError
+from interp.support.properties import cached_property
 
 _MODE_NAMES = [*(name for name in MODES if name != "BRANCH_MEMBER"), "LEAF"]
 

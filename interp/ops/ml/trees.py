@@ -5,17 +5,17 @@ from typing import Literal, Self, get_args
 
 import numpy as np
 
-from interp.ir.conditions import require_at_least
 from interp.ir.dims import Dim
 from interp.ir.dtypes import FLOAT64, INT64, Array
-from interp.ir.errors import ModelError
-from interp.ir.properties import cached_property
+from interp.ir.guards import require_at_least
 from interp.ir.types import TensorType
 from interp.ops.ml.base import ABSENT, Tabular, rows_and_columns
 from interp.ops.ml.forest import MODES, Aggregate, Forest, link_table, starts_of
 from interp.ops.ml.scores import PostTransform, transformed
 from interp.ops.registry import operator
 from interp.ops.rules import require_float
+from interp.support.errors import ModelError
+from interp.support.properties import cached_property
 
 MAX_INDEX = 2**31 - 1
 """No real model has this many features or targets."""

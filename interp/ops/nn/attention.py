@@ -3,10 +3,9 @@
 import math
 from typing import Literal
 
-from interp.ir.conditions import assume_equal, require_at_least
 from interp.ir.dims import Dim, Shape
 from interp.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType
-from interp.ir.errors import ModelError
+from interp.ir.guards import assume_equal, require_at_least
 from interp.ops.elementwise.arithmetic import Min
 from interp.ops.nn.attention_scores import Masks
 from interp.ops.nn.dot_product import DotProductAttention
@@ -24,6 +23,7 @@ from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import require_broadcasts_to, require_integer, require_rank, require_shape
 from interp.ops.tensor import Tensor, as_tensor, concat, full, where
+from interp.support.errors import ModelError
 
 _UNBOUNDED = 1 << 62
 """A window this wide hides nothing, and positions that it is added to could overflow."""

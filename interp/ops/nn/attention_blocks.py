@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from interp.ir.deadline import check_deadline
 from interp.ir.dtypes import Array
 from interp.ops.arrays import array_module
 from interp.ops.linalg.matmul import MatMul
 from interp.ops.nn.attention_scores import AttentionScores, Masks
 from interp.ops.nn.softmax import Softmax
+from interp.support.deadline import check_deadline
 
 _BLOCK_SCORES = 1 << 20
 _DEVICE_BLOCK_SCORES = 1 << 26

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from interp.ir.conditions import require_equal
 from interp.ir.dtypes import BOOL, INT64, Array
-from interp.ir.errors import ModelError
+from interp.ir.guards import require_equal
 from interp.ir.types import TensorType
 from interp.ops.arrays import in_float32, zeros_like
 from interp.ops.gradients import Outputs
@@ -22,6 +21,7 @@ from interp.ops.rules import (
     same_dtype,
 )
 from interp.ops.tensor import Tensor, apply
+from interp.support.errors import ModelError
 
 _MASK_INPUT = 3
 

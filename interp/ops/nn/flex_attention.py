@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from interp.ir.dtypes import FLOAT32, FLOAT64, Array, DType
-from interp.ir.errors import ModelError, ShapeError
 from interp.ir.graph import Graph
 from interp.ir.types import UNKNOWN, Data, TensorType, Type, type_of
 from interp.ops.control.subgraphs import inlined
@@ -22,6 +21,7 @@ from interp.ops.operator import InferBody, Operator, RunBody
 from interp.ops.registry import operator
 from interp.ops.rules import require_dtype, require_shape, same_dtype
 from interp.ops.tensor import Tensor
+from interp.support.errors import ModelError, ShapeError
 
 
 @operator

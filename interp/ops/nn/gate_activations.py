@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from interp.ir.errors import UnsupportedError
 from interp.ops.control.tracing import Numbers
 from interp.ops.elementwise import activations as ops
 from interp.ops.elementwise.arithmetic import Clip
 from interp.ops.elementwise.functions import Tanh
 from interp.ops.tensor import Tensor, where
+from interp.support.errors import UnsupportedError
 
 
 class _Kind(NamedTuple):

@@ -2,10 +2,9 @@
 
 from typing import TypeVar
 
-from interp.ir.conditions import require_at_least, require_divisible, require_equal
 from interp.ir.dims import Dim, Expr, Shape
 from interp.ir.dtypes import Array
-from interp.ir.errors import ModelError, ShapeError
+from interp.ir.guards import require_at_least, require_divisible, require_equal
 from interp.ir.types import TensorType, show_shape
 from interp.ops.blas import matmul
 from interp.ops.layout.sizes import Range
@@ -13,6 +12,7 @@ from interp.ops.nn.attention_scores import Masks, Stages
 from interp.ops.nn.dot_product import DotProductAttention
 from interp.ops.rules import require_float, require_rank, require_shape, same_dtype
 from interp.ops.tensor import Tensor
+from interp.support.errors import ModelError, ShapeError
 
 _Operand = TypeVar("_Operand", Tensor, Array)
 

@@ -4,10 +4,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from interp.ir.conditions import require_at_least, require_divisible, require_equal
 from interp.ir.dims import Dim, Shape, differ, product
 from interp.ir.dtypes import Array
-from interp.ir.errors import ModelError, ShapeError
+from interp.ir.guards import require_at_least, require_divisible, require_equal
 from interp.ir.types import TensorType
 from interp.ops.arrays import array_module, widen
 from interp.ops.blas import matmul
@@ -18,6 +17,7 @@ from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import require_float, require_rank, require_shape, same_dtype
 from interp.ops.tensor import Tensor, full
+from interp.support.errors import ModelError, ShapeError
 
 
 @operator

@@ -5,7 +5,6 @@ from typing import Literal
 import numpy as np
 
 from interp.ir.dtypes import FLOAT64, INT64, Array
-from interp.ir.errors import InputError
 from interp.ir.types import TensorType
 from interp.ops.arrays import array_module
 from interp.ops.gradients import Outputs
@@ -21,6 +20,7 @@ from interp.ops.rules import (
     same_dtype,
 )
 from interp.ops.tensor import Tensor, full, where
+from interp.support.errors import InputError
 
 
 class Loss(Operator):

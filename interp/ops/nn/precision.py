@@ -1,7 +1,7 @@
 """Attributes that name the dtype which a step is computed in."""
 
 from interp.ir.dtypes import DType, dtype_name, is_float
-from interp.ir.errors import ModelError
+from interp.support.errors import ModelError
 
 
 def require_precision(dtype: DType, attribute: str) -> None:

@@ -6,9 +6,8 @@ from typing import Any, ClassVar, Generic, Literal, NamedTuple
 
 import numpy as np
 
-from interp.ir.conditions import require_equal
 from interp.ir.dtypes import INT64, Array
-from interp.ir.errors import InputError, ModelError
+from interp.ir.guards import require_equal
 from interp.ir.types import TensorType
 from interp.ops.arrays import array_module, in_float32
 from interp.ops.blas import matmul
@@ -25,6 +24,7 @@ from interp.ops.rules import (
     same_dtype,
 )
 from interp.ops.tensor import Tensor, as_tensor, concat, full, where
+from interp.support.errors import InputError, ModelError
 
 
 class Cell(NamedTuple, Generic[Numbers]):

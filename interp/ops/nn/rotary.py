@@ -1,7 +1,7 @@
 """Positions encoded as rotations."""
 
-from interp.ir.conditions import require_at_least, require_divisible, require_equal
 from interp.ir.dims import Dim
+from interp.ir.guards import require_at_least, require_divisible, require_equal
 from interp.ops.layout.gather import Gather
 from interp.ops.nn.heads import head_size, split_heads
 from interp.ops.operator import Operator

@@ -2,9 +2,9 @@
 
 from typing import Literal
 
-from interp.ir.conditions import require_at_least, require_divisible
 from interp.ir.dims import Dim, product
 from interp.ir.dtypes import FLOAT32, DType
+from interp.ir.guards import require_at_least, require_divisible
 from interp.ops.elementwise.functions import Sqrt
 from interp.ops.nn.normalization import LayerNormalization, per_channel
 from interp.ops.operator import Operator

@@ -1,9 +1,8 @@
 """Paddle's elementwise operators, which line their inputs up at an axis."""
 
-from interp.ir.conditions import require_equal
 from interp.ir.dims import Shape, differ
 from interp.ir.dtypes import BOOL, FLOAT32, DType, is_float
-from interp.ir.errors import ShapeError
+from interp.ir.guards import require_equal
 from interp.ir.types import TensorType, show_shape
 from interp.ops.elementwise.arithmetic import Max, Min, Mod
 from interp.ops.elementwise.logic import Xor
@@ -12,6 +11,7 @@ from interp.ops.paddle.base import RuledOperator
 from interp.ops.registry import operator
 from interp.ops.rules import broadcast_shapes, require_broadcasts_to, same_dtype
 from interp.ops.tensor import Tensor, where
+from interp.support.errors import ShapeError
 
 
 class PaddleElementwise(RuledOperator):

@@ -2,9 +2,9 @@
 
 from typing import Literal
 
-from interp.ir.conditions import assume_at_least, assume_equal, require_at_least
 from interp.ir.dims import maximum
 from interp.ir.dtypes import finite_range
+from interp.ir.guards import assume_at_least, assume_equal, require_at_least
 from interp.ir.types import TensorType
 from interp.ops.elementwise.arithmetic import Clip
 from interp.ops.layout.pad import Pad

@@ -3,7 +3,6 @@
 from typing import ClassVar
 
 from interp.ir.dtypes import BOOL, INT32, DType
-from interp.ir.errors import ShapeError
 from interp.ir.types import TensorType, Undetermined
 from interp.ops.paddle.base import RuledOperator
 from interp.ops.reduction.reduce import (
@@ -17,6 +16,7 @@ from interp.ops.reduction.reduce import (
 from interp.ops.registry import operator
 from interp.ops.rules import checked_axis, require_dtype, require_integer
 from interp.ops.tensor import Operand, Tensor
+from interp.support.errors import ShapeError
 
 
 class PaddleReduction(RuledOperator):

@@ -1,8 +1,7 @@
 """Taking a tensor apart along an axis."""
 
-from interp.ir.conditions import require_equal
 from interp.ir.dtypes import dtype_name
-from interp.ir.errors import ShapeError
+from interp.ir.guards import require_equal
 from interp.ir.types import TensorType
 from interp.ops.gradients import Outputs
 from interp.ops.paddle.base import RuledOperator
@@ -10,6 +9,7 @@ from interp.ops.paddle.rules import CLASSIC_UNSTACK_DTYPES
 from interp.ops.registry import operator
 from interp.ops.rules import checked_axis
 from interp.ops.tensor import Tensor, concat
+from interp.support.errors import ShapeError
 
 
 @operator

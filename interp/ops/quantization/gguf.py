@@ -9,15 +9,15 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from interp.ir.conditions import require_at_least, require_divisible
 from interp.ir.dims import product
 from interp.ir.dtypes import FLOAT32, UINT8, Array, DType
-from interp.ir.errors import UnsupportedError
+from interp.ir.guards import require_at_least, require_divisible
 from interp.ir.types import TensorType
 from interp.ops.operator import Operator
 from interp.ops.quantization.packing import bit_fields
 from interp.ops.registry import operator
 from interp.ops.rules import require_dtype, require_float, require_rank, require_shape
+from interp.support.errors import UnsupportedError
 
 _Decoder: TypeAlias = Callable[..., Array]
 _HALF = "<f2"

@@ -1,6 +1,5 @@
 """Linear quantisation: `real = (code - zero point) * scale`."""
 
-from interp.ir.conditions import require_at_least, require_equal
 from interp.ir.dims import ceil_div
 from interp.ir.dtypes import (
     FLOAT32,
@@ -13,7 +12,7 @@ from interp.ir.dtypes import (
     is_float,
     is_integer,
 )
-from interp.ir.errors import ShapeError
+from interp.ir.guards import require_at_least, require_equal
 from interp.ops.elementwise.arithmetic import Clip, Max, Min
 from interp.ops.elementwise.cast import Cast
 from interp.ops.elementwise.rounding import Round
@@ -27,6 +26,7 @@ from interp.ops.rules import (
     require_single,
 )
 from interp.ops.tensor import Tensor, apply, where
+from interp.support.errors import ShapeError
 
 
 def scalar(parameter: Tensor, name: str) -> Tensor:

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from interp.ir.conditions import require_at_least, require_equal
 from interp.ir.dims import Dim, ceil_div
 from interp.ir.dtypes import INT64, UINT8, Array, DType, dtype_name
-from interp.ir.errors import InputError, ModelError, ShapeError
+from interp.ir.guards import require_at_least, require_equal
 from interp.ir.types import TensorType
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import checked_axis, require_dtype, require_single
+from interp.support.errors import InputError, ModelError, ShapeError
 
 
 def bit_fields(x: Array, bits: int) -> Array:

@@ -6,7 +6,6 @@ import numpy as np
 
 from interp.ir.dims import Dim, at_least, product
 from interp.ir.dtypes import FLOAT32, FLOAT64, INT8, INT32, INT64, UINT8, dtype_name, is_float
-from interp.ir.errors import ShapeError
 from interp.ops.linalg.matmul import MatMul
 from interp.ops.operator import Operator
 from interp.ops.quantization.linear import centered, scalar, to_codes
@@ -21,6 +20,7 @@ from interp.ops.rules import (
 from interp.ops.spatial.conv import Conv
 from interp.ops.spatial.window import Windowed
 from interp.ops.tensor import Tensor
+from interp.support.errors import ShapeError
 
 _CODE_SPAN = 255
 _EXACT_IN_FLOAT32 = 1 << 24

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from interp.ir.conditions import require_at_least
 from interp.ir.dtypes import FLOAT32, FLOAT64, INT32, Array, DType
-from interp.ir.errors import InputError
+from interp.ir.guards import require_at_least
 from interp.ir.types import TensorType
 from interp.ops.elementwise.conversion import convert
 from interp.ops.random.base import Random
 from interp.ops.registry import operator
 from interp.ops.rules import require_float, require_integer, require_rank
+from interp.support.errors import InputError
 
 
 class Distribution(Random):

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from interp.ir.dtypes import BOOL, Array
-from interp.ir.errors import InputError, UnsupportedError
 from interp.ir.graph import Value
 from interp.ir.types import TensorType
 from interp.ops.arrays import widen
@@ -16,6 +15,7 @@ from interp.ops.random.base import Random
 from interp.ops.registry import operator
 from interp.ops.rules import require_dtype, require_float, require_single
 from interp.ops.tensor import Tensor, full, where
+from interp.support.errors import InputError, UnsupportedError
 
 
 @operator

@@ -5,9 +5,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from interp.ir.conditions import assume_at_least
 from interp.ir.dims import Dim
 from interp.ir.dtypes import FLOAT64, Array, DType, finite_range, is_float
+from interp.ir.guards import assume_at_least
 from interp.ir.types import TensorType, Undetermined
 from interp.ops.arrays import in_float32
 from interp.ops.elementwise.arithmetic import Max

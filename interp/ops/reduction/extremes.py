@@ -5,8 +5,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from interp.ir.conditions import require_at_least
 from interp.ir.dtypes import INT64, Array
+from interp.ir.guards import require_at_least
 from interp.ir.types import TensorType
 from interp.ops.arrays import widen
 from interp.ops.operator import Operator

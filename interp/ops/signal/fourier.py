@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from interp.ir.conditions import require_at_least, require_equal
 from interp.ir.dims import Dim, unknown_dim
 from interp.ir.dtypes import INT64, Array, DType
-from interp.ir.errors import ShapeError
+from interp.ir.guards import require_at_least, require_equal
 from interp.ir.types import TensorType, Undetermined
 from interp.ops.arrays import array_module, widen, zeros_like
 from interp.ops.gradients import Outputs
@@ -26,6 +25,7 @@ from interp.ops.rules import (
 )
 from interp.ops.signal.sizes import scalar_size
 from interp.ops.tensor import Tensor, where
+from interp.support.errors import ShapeError
 
 
 def _require_parts(x: TensorType) -> None:

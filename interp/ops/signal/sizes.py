@@ -1,7 +1,7 @@
 """Sizes that are given as scalar inputs."""
 
-from interp.ir.conditions import require_at_least
 from interp.ir.dims import Dim, unknown_dim
+from interp.ir.guards import require_at_least
 from interp.ir.types import TensorType
 from interp.ops.rules import require_integer, require_single
 

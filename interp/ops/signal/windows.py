@@ -4,12 +4,12 @@ import numpy as np
 
 from interp.ir.dims import Dim
 from interp.ir.dtypes import FLOAT32, FLOAT64, Array, DType
-from interp.ir.errors import InputError
 from interp.ir.types import TensorType
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import require_float, require_number, require_single
 from interp.ops.signal.sizes import scalar_size
+from interp.support.errors import InputError
 
 
 class Generated(Operator):

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from interp.ir.conditions import require_at_least
+from interp.ir.guards import require_at_least
 from interp.ir.types import TensorType, Undetermined
 from interp.ops.elementwise.activations import Sigmoid
 from interp.ops.operator import Operator

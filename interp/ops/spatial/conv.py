@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from interp.ir.conditions import require_at_least, require_divisible, require_equal
 from interp.ir.dims import Dim, Shape, product
 from interp.ir.dtypes import FLOAT64, INT64, Array
+from interp.ir.guards import require_at_least, require_divisible, require_equal
 from interp.ir.types import TensorType
 from interp.ops.arrays import array_module, in_float32
 from interp.ops.blas import matmul

@@ -3,9 +3,9 @@
 import math
 from typing import Any
 
-from interp.ir.conditions import require_at_least, require_divisible
 from interp.ir.dims import product
 from interp.ir.dtypes import Array
+from interp.ir.guards import require_at_least, require_divisible
 from interp.ir.types import TensorType
 from interp.ops.arrays import array_module, in_float32
 from interp.ops.control.tracing import deferred

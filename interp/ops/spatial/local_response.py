@@ -1,7 +1,7 @@
 """Normalisation by the neighbouring channels."""
 
-from interp.ir.conditions import require_at_least
 from interp.ir.dims import product
+from interp.ir.guards import require_at_least
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import require_float, require_rank

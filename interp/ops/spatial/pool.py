@@ -9,7 +9,6 @@ import numpy as np
 
 from interp.ir.dims import at_least, product
 from interp.ir.dtypes import FLOAT64, INT64, Array, finite_range, is_float
-from interp.ir.errors import ShapeError
 from interp.ir.types import TensorType
 from interp.ops.arrays import array_module, in_float32
 from interp.ops.elementwise.rounding import Sign
@@ -22,6 +21,7 @@ from interp.ops.spatial.conv import Conv, input_gradient
 from interp.ops.spatial.margins import fixed, overhang, prepared
 from interp.ops.spatial.window import Axis, Window, Windowed, counts
 from interp.ops.tensor import Tensor, apply, full, where
+from interp.support.errors import ShapeError
 
 
 class Pool(Windowed):

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from interp.ir.conditions import require_divisible, require_equal
 from interp.ir.dims import Dim, product, unknown_dim
 from interp.ir.dtypes import INT64, Array
+from interp.ir.guards import require_divisible, require_equal
 from interp.ir.types import TensorType
 from interp.ops.arrays import checked_indices, in_float32, put_rows, zeros_like
 from interp.ops.gradients import Outputs

@@ -7,13 +7,13 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from interp.ir.conditions import require_at_least
-from interp.ir.deadline import interruptible
 from interp.ir.dims import Dim, Shape, ceil_div, maximum, minimum
 from interp.ir.dtypes import Array
-from interp.ir.errors import ShapeError
+from interp.ir.guards import require_at_least
 from interp.ops.arrays import array_module, sum_dtype, zeros_like
 from interp.ops.operator import Operator
+from interp.support.deadline import interruptible
+from interp.support.errors import ShapeError
 
 
 class Axis(NamedTuple):

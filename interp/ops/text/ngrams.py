@@ -7,15 +7,15 @@ from typing import Literal
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from interp.ir.deadline import interruptible
 from interp.ir.dtypes import FLOAT32, INT64, STRING, Array
-from interp.ir.errors import ModelError, ShapeError
-from interp.ir.properties import cached_property
 from interp.ir.types import TensorType, show_shape
 from interp.ops.ml.base import ABSENT, Tabular
 from interp.ops.ml.vocabulary import Vocabulary
 from interp.ops.registry import operator
 from interp.ops.rules import require_dtype, require_integer
+from interp.support.deadline import interruptible
+from interp.support.errors import ModelError, ShapeError
+from interp.support.properties import cached_property
 
 _MAX_WIDTH = 2**31
 

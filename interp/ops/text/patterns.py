@@ -6,9 +6,9 @@ from contextvars import copy_context
 from functools import lru_cache
 from typing import TypeVar
 
-from interp.ir.deadline import check_deadline, patience
-from interp.ir.errors import UnsupportedError
-from interp.ir.extras import require_extra
+from interp.support.deadline import check_deadline, patience
+from interp.support.errors import UnsupportedError
+from interp.support.extras import require_extra
 
 _Result = TypeVar("_Result")
 _MOST_STEPS = 10_000_000

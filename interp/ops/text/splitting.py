@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from interp.ir.deadline import check_deadline
 from interp.ir.dims import unknown_dim
 from interp.ir.dtypes import INT64, STRING, Array
-from interp.ir.errors import ModelError
-from interp.ir.limits import RUN_MEMORY
 from interp.ir.types import TensorType
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import require_dtype
 from interp.ops.text.patterns import compiled
+from interp.support.deadline import check_deadline
+from interp.support.errors import ModelError
+from interp.support.limits import RUN_MEMORY
 
 _START, _END = "\x02", "\x03"
 

@@ -4,16 +4,16 @@ from typing import Literal
 
 import numpy as np
 
-from interp.ir.conditions import require_equal
 from interp.ir.dims import maximum, unknown_dim
 from interp.ir.dtypes import BOOL, STRING, Array
-from interp.ir.errors import ShapeError, UnsupportedError
-from interp.ir.limits import RUN_MEMORY
+from interp.ir.guards import require_equal
 from interp.ir.types import TensorType, show_shape
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import broadcast_shapes, require_dtype
 from interp.ops.text.patterns import compiled
+from interp.support.errors import ShapeError, UnsupportedError
+from interp.support.limits import RUN_MEMORY
 
 _OWN_CASE_RULES = ("tr", "az")
 """Languages in which I and i are not the two cases of one letter."""

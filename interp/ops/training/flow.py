@@ -5,9 +5,8 @@ from typing import TypeGuard
 
 import numpy as np
 
-from interp.ir.conditions import may_assume, require_equal
 from interp.ir.dtypes import FLOAT32, is_float, is_narrow_float
-from interp.ir.persistent import PersistentList
+from interp.ir.guards import may_assume, require_equal
 from interp.ir.types import Data, SequenceType, TensorType, Type, is_array, is_sequence
 from interp.ops.arrays import array_module, on_one_device, widen, zeros_like
 from interp.ops.control.subgraphs import mapped
@@ -20,6 +19,7 @@ from interp.ops.reduction.reduce import ReduceSum
 from interp.ops.registry import operator
 from interp.ops.rules import require_shape
 from interp.ops.tensor import Tensor
+from interp.support.persistent import PersistentList
 
 
 @operator

@@ -5,12 +5,12 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from interp.ir.dtypes import FLOAT64
-from interp.ir.errors import ModelError
 from interp.ops.elementwise.functions import Sqrt
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import require_float, require_integer, require_single
 from interp.ops.tensor import Tensor, where
+from interp.support.errors import ModelError
 
 _EPSILON = 1e-6
 

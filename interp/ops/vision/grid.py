@@ -5,10 +5,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from interp.ir.conditions import require_at_least, require_equal
 from interp.ir.dims import Dim, maximum, product
 from interp.ir.dtypes import INT64, Array
-from interp.ir.errors import ShapeError
+from interp.ir.guards import require_at_least, require_equal
 from interp.ir.types import TensorType
 from interp.ops.arrays import array_module, in_float32, widen
 from interp.ops.blas import matmul
@@ -31,6 +30,7 @@ from interp.ops.vision.interpolation import (
     with_zeros_outside,
 )
 from interp.ops.vision.stencils import Stencil, combined, stencil, weighted_terms
+from interp.support.errors import ShapeError
 
 
 @operator

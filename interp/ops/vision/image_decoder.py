@@ -7,12 +7,12 @@ import numpy as np
 
 from interp.ir.dims import unknown_dim
 from interp.ir.dtypes import UINT8, Array
-from interp.ir.errors import InputError
-from interp.ir.extras import require_extra
 from interp.ir.types import TensorType
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import require_dtype, require_rank
+from interp.support.errors import InputError
+from interp.support.extras import require_extra
 
 _FORMATS = ("BMP", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP")
 """The specification's formats. Pillow knows others, and starts external programs for some."""

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from interp.ir.deadline import interruptible
 from interp.ir.dtypes import FLOAT64, INT64, Array, DType, finite_range, is_integer
 from interp.ir.types import TensorType
 from interp.ops.arrays import array_module, sum_dtype, widen, zeros_like
 from interp.ops.rules import require_number
+from interp.support.deadline import interruptible
 
 FAR = 2.0**40
 """Outside every image, yet well inside int64. Positions that are not finite are moved here."""

@@ -7,11 +7,9 @@ from typing import Literal
 
 import numpy as np
 
-from interp.ir.conditions import require_at_least
-from interp.ir.deadline import interruptible
 from interp.ir.dims import Dim
 from interp.ir.dtypes import FLOAT32, INT64, Array
-from interp.ir.errors import InputError, ShapeError
+from interp.ir.guards import require_at_least
 from interp.ir.types import TensorType
 from interp.ops.arrays import in_float32
 from interp.ops.control.tracing import deferred
@@ -24,6 +22,8 @@ from interp.ops.rules import require_float, require_integer, require_rank, requi
 from interp.ops.tensor import Tensor, full, where
 from interp.ops.vision.interpolation import Taps, linear_taps
 from interp.ops.vision.stencils import Stencil, clipped, combined, stencil, weighted_terms
+from interp.support.deadline import interruptible
+from interp.support.errors import InputError, ShapeError
 
 MAX_COORDINATE = 1 << 22
 """The work for a region grows with its size, so one far beyond any image is refused."""

@@ -7,10 +7,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from interp.ir.conditions import assume_at_least, may_assume, require_at_least
 from interp.ir.dims import Dim, symbols_of, unknown_dim
 from interp.ir.dtypes import FLOAT32, FLOAT64, INT64, STRING, Array, DType, is_integer
-from interp.ir.errors import InputError, ShapeError
+from interp.ir.guards import assume_at_least, may_assume, require_at_least
 from interp.ir.types import TensorType, Undetermined
 from interp.ops.arrays import array_module
 from interp.ops.gradients import Outputs
@@ -22,6 +21,7 @@ from interp.ops.vision.interpolation import blendable, require_blendable, satura
 from interp.ops.vision.resampling import WHOLE_AXIS, Resampling, Stretch, Table
 from interp.ops.vision.scales import as_ratio, exact_ratio, proportional_sizes, scaled_size
 from interp.ops.vision.transposed import collect_by_matrix, collect_by_table, collect_repeats
+from interp.support.errors import InputError, ShapeError
 
 _MAX_PROBED = 1024
 """A symbolic axis that is longer than this gets its gradient from tables made for each run."""

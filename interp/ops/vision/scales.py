@@ -6,8 +6,8 @@ from functools import reduce
 
 import numpy as np
 
-from interp.ir.conditions import require_at_least
 from interp.ir.dims import Dim, maximum, minimum, unknown_dim
+from interp.ir.guards import require_at_least
 
 _MAX_DENOMINATOR = 1024
 

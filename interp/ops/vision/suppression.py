@@ -4,10 +4,8 @@ from typing import Literal
 
 import numpy as np
 
-from interp.ir.deadline import check_deadline
 from interp.ir.dims import unknown_dim
 from interp.ir.dtypes import INT64, Array
-from interp.ir.errors import InputError
 from interp.ir.types import TensorType
 from interp.ops.arrays import widen
 from interp.ops.operator import Operator
@@ -19,6 +17,8 @@ from interp.ops.rules import (
     require_shape,
     require_single,
 )
+from interp.support.deadline import check_deadline
+from interp.support.errors import InputError
 
 
 @operator

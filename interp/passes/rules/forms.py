@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from interp.ir.conditions import assume_equal
 from interp.ir.dims import Dim, Shape
+from interp.ir.guards import assume_equal
 from interp.ops.elementwise.functions import Reciprocal
 from interp.ops.layout.reshape import Transpose
 from interp.ops.reduction.reduce import Reduction

@@ -13,12 +13,12 @@ from typing import TypeAlias
 import numpy as np
 
 from interp.ir.dtypes import Array
-from interp.ir.folding import lasting
 from interp.ops.spatial.conv import Conv, ConvTranspose
 from interp.ops.tensor import Tensor
 from interp.passes.patterns import Absent, Constant, Match, Op, Pattern, Var
 from interp.passes.rewrite import WIDE_FLOATS, Declined, rule
 from interp.passes.rules.forms import broadcasts_to
+from interp.support.folding import lasting
 
 X, WEIGHTS, BIAS = Var(), Constant(), Constant()
 FACTOR, DIVISOR, ADDEND, SUBTRAHEND = Constant(), Constant(), Constant(), Constant()

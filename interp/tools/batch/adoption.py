@@ -15,10 +15,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from interp.ir.errors import InputError
 from interp.ir.graph import Graph, with_subgraphs
 from interp.ir.types import TensorType
 from interp.ops.control.iteration import Iterating
+from interp.support.errors import InputError
 from interp.tools.batch.destination import Destination
 from interp.tools.batch.digest import LOOP_RANKS, digest_of
 from interp.tools.batch.job import Chunk, Job

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from interp.ir.dtypes import Array, DType
-from interp.ir.errors import InputError
+from interp.support.errors import InputError
 from interp.tools.batch.source import Record, Table, Wanted
 from interp.tools.reading.files import with_lost_dtype
 from interp.tools.reading.problems import blaming, decoding

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from interp.ir.dims import Dim, symbol
-from interp.ir.errors import InputError
 from interp.ir.graph import Graph, Value
 from interp.ir.types import Data, TensorType, is_array, show_shape, type_of
-from interp.model import Model
-from interp.runtime.cache import Recent
+from interp.model.model import Model
+from interp.support.cache import LruCache
+from interp.support.errors import InputError
 from interp.tools.batch.independence.facts import BATCH, SHARED, Fact, Rows
 from interp.tools.batch.independence.proof import Proof, prove, with_replacements
 
@@ -48,8 +48,8 @@ class Prover:
     ) -> None:
         self.model, self._batched, self._outputs = model, batched, outputs
         self._size, self._is_fixed = size, is_fixed
-        self._proofs: Recent[list[Proof]] = Recent(_MOST_PROOFS)
-        self._models: Recent[Model] = Recent(_MOST_PROOFS)
+        self._proofs: LruCache[list[Proof]] = LruCache(_MOST_PROOFS)
+        self._models: LruCache[Model] = LruCache(_MOST_PROOFS)
 
     def batching(self, inputs: Mapping[str, Any]) -> Batching | str:
         """Return how runs like the one on `inputs` can be joined, or else why they cannot.

@@ -11,7 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from interp.ir.errors import Error
+from interp.support.errors import Error
 from interp.tools.batch.parts import Tally, read_tally
 from interp.tools.batch.provenance import Provenance
 from interp.tools.reading.files import FILE_SUFFIXES

@@ -13,7 +13,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from interp.ir.errors import InputError
+from interp.support.errors import InputError
 from interp.tools.batch.arrays import ArrayTable
 from interp.tools.batch.source import Record, Source, Wanted
 from interp.tools.batch.tables import CsvTable, ParquetTable

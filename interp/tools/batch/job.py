@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from interp.ir.errors import InputError
-from interp.model import Model
+from interp.model.model import Model
+from interp.support.errors import InputError
 from interp.tools.batch.digest import digest_of
 from interp.tools.batch.opened_files import file_digest, take_readings, watch
 from interp.tools.batch.parts import Encoder

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from interp.ir.errors import DeviceError, Error
-from interp.ir.extras import require_extra
-from interp.ir.properties import cached_property
-from interp.model import Model
+from interp.model.model import Model
+from interp.support.errors import DeviceError, Error
+from interp.support.extras import require_extra
+from interp.support.properties import cached_property
 from interp.tools.batch.job import Job
 from interp.tools.batch.local import Keep
 from interp.tools.batch.own_ray import own_ray

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from interp.ir.dtypes import FLOAT32, STRING, DType, in_numpy_dtype
-from interp.ir.errors import UnsupportedError
 from interp.ir.types import MapType, OptionalType, SequenceType, TensorType, Type
+from interp.support.errors import UnsupportedError
 from interp.tools.batch.provenance import Provenance
 from interp.tools.batch.stacking import Outcome
 

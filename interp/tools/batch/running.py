@@ -12,12 +12,12 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from interp.inputs import convert_input
-from interp.ir.errors import InputError, UnsupportedError
-from interp.ir.extras import require_extra
 from interp.ir.types import OptionalType, TensorType
-from interp.model import Model
-from interp.names import as_names, suggestion
+from interp.model.inputs import convert_input
+from interp.model.model import Model
+from interp.model.names import as_names, suggestion
+from interp.support.errors import InputError, UnsupportedError
+from interp.support.extras import require_extra
 from interp.tools.batch.digest import digest_of
 from interp.tools.batch.provenance import Provenance
 from interp.tools.reading.arguments import Given, Reader

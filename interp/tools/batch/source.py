@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from interp.ir.dtypes import Array
-from interp.ir.errors import InputError
 from interp.ir.types import TensorType
+from interp.support.errors import InputError
 from interp.tools.reading.audio import sample_rate
 from interp.tools.reading.columns import (
     ID_COLUMN,

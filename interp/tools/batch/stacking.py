@@ -9,7 +9,6 @@ import numpy as np
 
 from interp.ir.dims import Dim, Expr, symbol
 from interp.ir.dtypes import Array
-from interp.ir.errors import DeviceError, Error, InputError, ShapeError, UnsupportedError
 from interp.ir.types import (
     MapType,
     SequenceType,
@@ -20,8 +19,9 @@ from interp.ir.types import (
     type_of,
     without_contents,
 )
-from interp.model import Model
-from interp.runtime.cache import Recent
+from interp.model.model import Model
+from interp.support.cache import LruCache
+from interp.support.errors import DeviceError, Error, InputError, ShapeError, UnsupportedError
 from interp.tools.batch.batching import Batching, Prover
 
 Row: TypeAlias = dict[str, Array]
@@ -80,7 +80,7 @@ class Stacking:
         """Run on `model`, which has the graph that this was made for."""
         is_fixed = self._copies > 1
         self._prover = Prover(model, self._batched, self._outputs, self._largest, is_fixed=is_fixed)
-        self._batchings: Recent[Batching | str] = Recent(_MOST_SHAPES)
+        self._batchings: LruCache[Batching | str] = LruCache(_MOST_SHAPES)
 
     def __getstate__(self) -> dict[str, Any]:
         """Proofs and plans do not travel: `use` makes them again."""

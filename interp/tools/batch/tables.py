@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from interp.ir.dtypes import STRING
-from interp.ir.errors import InputError
+from interp.support.errors import InputError
 from interp.tools.batch.source import Record, Table, Wanted
 from interp.tools.reading.columns import ID_COLUMN
 from interp.tools.reading.files import FORMATS

@@ -7,7 +7,7 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import DecodeError
 
-from interp.ir.errors import Error
+from interp.support.errors import Error
 
 _MODEL = "model.onnx"
 _SEVERAL = "(several)"

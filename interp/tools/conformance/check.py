@@ -5,8 +5,8 @@ from pathlib import Path
 
 import onnx
 
-from interp.ir.errors import Error
 from interp.ir.types import type_of
+from interp.support.errors import Error
 
 from .cases import Case, FolderCase
 from .compare import agrees, differences, is_complete

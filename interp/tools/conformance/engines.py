@@ -12,10 +12,10 @@ import onnx
 
 from interp.backends import require_device
 from interp.ir.dtypes import Array
-from interp.ir.errors import DeviceError, Error
 from interp.ir.types import MAX_TRACKED, Data, Type
-from interp.loading import load
-from interp.model import Model
+from interp.model.loading import load
+from interp.model.model import Model
+from interp.support.errors import DeviceError, Error
 
 
 @dataclass(frozen=True)

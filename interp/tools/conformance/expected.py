@@ -7,7 +7,7 @@ from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
-from interp.ir.errors import Error
+from interp.support.errors import Error
 
 _ALWAYS = {
     "test_bernoulli*": "the stored output is one random draw, which no engine can reproduce",

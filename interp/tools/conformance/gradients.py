@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 import onnx
 from google.protobuf.message import DecodeError
 
-from interp.ir.errors import Error
 from interp.ir.types import Data
+from interp.support.errors import Error
 from interp.tools.gradients.checking import GradientReport, check_gradients
 from interp.tools.gradients.finite_differences import arrays_in
 from interp.tools.gradients.float64_twin import is_real

@@ -11,8 +11,8 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from interp.ir.errors import InputError
 from interp.ir.types import Data
+from interp.support.errors import InputError
 
 _KINDS: dict[str | None, tuple[Any, Any, Any]] = {
     "sequence_type": (onnx.SequenceProto, numpy_helper.to_list, numpy_helper.from_list),

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from interp.runtime.folders import cache_folder
+from interp.support.folders import cache_folder
 
 from .onnx_data import fed_inputs, write_data_set
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from interp.formats import converter
-from interp.ir.errors import ShapeError
-from interp.loading import load
+from interp.formats.converters import converter
+from interp.model.loading import load
 from interp.ops.paddle.rules import Stored
+from interp.support.errors import ShapeError
 
 from .cases import Case
 from .compare import agrees, differences

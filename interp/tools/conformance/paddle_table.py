@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from interp.ir.dtypes import Array
-from interp.lod import LoDArray
+from interp.model.lod import LoDArray
 
 _FLOAT32, _INT32 = 5, 2  # Paddle's codes.
 

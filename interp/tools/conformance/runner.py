@@ -10,7 +10,7 @@ from multiprocessing.connection import wait
 from pathlib import Path
 
 from interp.backends.cpu.target import usable_cores
-from interp.ir.errors import Error
+from interp.support.errors import Error
 
 from .cases import Case, find_cases
 from .check import Verdict

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection
 
-from interp.ir.errors import Error
+from interp.support.errors import Error
 
 from .cases import Case
 from .check import Verdict, check_case

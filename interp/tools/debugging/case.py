@@ -6,10 +6,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from interp.ir.errors import Error
 from interp.ir.graph import Graph
 from interp.ir.types import Data, type_of, without_contents
-from interp.model import Model
+from interp.model.model import Model
+from interp.support.errors import Error
 from interp.tools.reading.files import FILE_SUFFIXES
 
 from .extraction import source_of

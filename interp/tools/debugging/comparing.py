@@ -8,10 +8,10 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
-from interp.ir.errors import InputError
-from interp.loading import load
-from interp.model import Model
-from interp.names import as_names
+from interp.model.loading import load
+from interp.model.model import Model
+from interp.model.names import as_names
+from interp.support.errors import InputError
 
 from .alignment import counterparts
 from .comparison import Comparison, Setting

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from interp.ir.errors import InputError
-from interp.ir.printable import one_line
-from interp.model import Model
+from interp.model.model import Model
+from interp.support.errors import InputError
+from interp.support.printable import one_line
 
 from .case import Case
 from .difference import Difference

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from interp.ir.dtypes import FLOAT32, FLOAT64, Array, in_numpy_dtype, is_narrow_float
-from interp.ir.errors import InputError
 from interp.ir.types import Data, show_shape, type_of
+from interp.support.errors import InputError
 
 from .elements import Element, arrays_in, is_inexact
 

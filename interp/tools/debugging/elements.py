@@ -7,7 +7,7 @@ import numpy as np
 
 from interp.ir.dtypes import Array, is_float
 from interp.ir.types import Data
-from interp.lod import without_lod
+from interp.model.lod import without_lod
 
 
 def arrays_in(data: Data) -> list[Array]:

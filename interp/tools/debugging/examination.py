@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from interp.ir.errors import InputError, ShapeError, UnsupportedError
 from interp.ir.graph import Graph, Node, Value
 from interp.ir.types import Data
 from interp.ops.random.base import Random
+from interp.support.errors import InputError, ShapeError, UnsupportedError
 
 from .alignment import Pairs, align, is_matrix, paired
 from .case import Case

@@ -7,17 +7,17 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from interp.formats.source import LodOrigin, Source
 from interp.ir.dims import Dim, is_data_dependent, symbol, symbol_name
-from interp.ir.errors import InputError
 from interp.ir.graph import Graph, Node, Value, with_subgraphs
-from interp.ir.source import LodOrigin, Source
 from interp.ir.types import UNKNOWN, TensorType, Type
-from interp.loading import load
-from interp.model import Model
-from interp.names import as_names
+from interp.model.loading import load
+from interp.model.model import Model
+from interp.model.names import as_names
 from interp.ops.control.capturing import with_captured
 from interp.ops.semantics import blame
 from interp.ops.unreadable import Unreadable, tolerating
+from interp.support.errors import InputError
 from interp.tools.file_nodes import file_nodes
 from interp.tools.inspection.survey import Survey
 

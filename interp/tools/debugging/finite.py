@@ -9,11 +9,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from interp.ir.errors import InputError
-from interp.ir.printable import one_line
 from interp.ir.types import Data, show_shape
-from interp.model import Model
-from interp.names import as_names
+from interp.model.model import Model
+from interp.model.names import as_names
+from interp.support.errors import InputError
+from interp.support.printable import one_line
 from interp.tools.summary import brief
 
 from .elements import Element, arrays_in, locate, non_finite

@@ -17,12 +17,12 @@ from typing import Any, NamedTuple
 import onnx
 from onnx import helper
 
-from interp.ir.errors import UnsupportedError
 from interp.ir.graph import Graph, Value
 from interp.ir.types import Data, MapType, OptionalType, SequenceType, TensorType, Type
-from interp.loading import load
-from interp.model import Model
+from interp.model.loading import load
+from interp.model.model import Model
 from interp.runtime.backend import Runner
+from interp.support.errors import UnsupportedError
 from interp.tools.file_nodes import FileNode
 from interp.tools.inspection.survey import Survey
 

@@ -9,10 +9,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from interp.ir.deadline import check_deadline
 from interp.ir.dtypes import Array
-from interp.ir.errors import Error
 from interp.ir.types import Data
+from interp.support.deadline import check_deadline
+from interp.support.errors import Error
 
 from .elements import Element, arrays_in, locate, non_finite, with_arrays
 

@@ -9,15 +9,15 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from interp.ir.errors import Error
+from interp.formats.source import Source
 from interp.ir.graph import Graph, Value, last_uses, nodes_behind
-from interp.ir.properties import cached_property
-from interp.ir.source import Source
 from interp.ir.types import UNKNOWN, Data, Type, type_of, without_contents
-from interp.model import Model
+from interp.model.model import Model
 from interp.ops.semantics import blame
 from interp.runtime.backend import Runner
-from interp.runtime.cache import Recent
+from interp.support.cache import LruCache
+from interp.support.errors import Error
+from interp.support.properties import cached_property
 from interp.tools.file_nodes import FileNode, file_nodes
 
 from .extraction import copied
@@ -71,9 +71,9 @@ class Side:
         self.graph = copied(graph, {v: v.type if v in own else UNKNOWN for v in graph.inputs})
         _name_uniquely(self.graph)
         self.given = dict(zip(self.graph.inputs, data, strict=True))
-        self._light: Recent[Runner] = Recent(_MAX_LIGHT_PLANS)
+        self._light: LruCache[Runner] = LruCache(_MAX_LIGHT_PLANS)
         """Most of a deep model's pieces are the same few, under other names."""
-        self._latest: Recent[Runner] = Recent(1)
+        self._latest: LruCache[Runner] = LruCache(1)
         """Any other plan may hold packed weights, and its part runs twice in a row at most."""
 
     @cached_property

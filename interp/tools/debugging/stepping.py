@@ -10,10 +10,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from interp.ir.deadline import check_deadline
 from interp.ir.graph import Graph, Value, last_uses
 from interp.ir.types import Data, as_plain
 from interp.ops.operator import RunBody
+from interp.support.deadline import check_deadline
 from interp.tools.file_nodes import FileNode, file_nodes
 
 from .lazily import lazily

@@ -8,10 +8,10 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Literal
 
-from interp.ir.errors import InputError, ShapeError, UnsupportedError
 from interp.ir.graph import Graph, Value
 from interp.ir.types import Data, as_plain
 from interp.runtime.eager import run_eagerly
+from interp.support.errors import InputError, ShapeError, UnsupportedError
 from interp.tools.file_nodes import FileNode, file_nodes
 
 from .alignment import paired

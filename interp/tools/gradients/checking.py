@@ -12,9 +12,9 @@ import numpy as np
 
 from interp.autodiff.reverse import may_be_float
 from interp.ir.dtypes import is_narrow_float
-from interp.ir.errors import InputError
 from interp.ir.types import Data
-from interp.model import Model
+from interp.model.model import Model
+from interp.support.errors import InputError
 from interp.tools.gradients.finite_differences import Site, arrays_in, flat
 from interp.tools.gradients.float64_twin import Twin, is_real
 

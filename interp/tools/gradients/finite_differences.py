@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from interp.ir.dtypes import FLOAT64, Array
-from interp.ir.errors import InputError
 from interp.ir.types import Data
+from interp.support.errors import InputError
 from interp.tools.gradients.float64_twin import Twin
 
 _STEPS = (1e-6, 1e-4, 1e-8, 1e-2, 1e-3, 1e-10)

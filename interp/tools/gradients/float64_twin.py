@@ -8,10 +8,9 @@ import numpy as np
 
 from interp.autodiff.reverse import differentiate
 from interp.ir.dtypes import FLOAT64, DType, is_float
-from interp.ir.errors import Error
 from interp.ir.graph import Graph, Node, Value
 from interp.ir.types import Data, OptionalType, SequenceType, TensorType, Type, type_of
-from interp.model import Model
+from interp.model.model import Model
 from interp.ops.control.capturing import with_captured
 from interp.ops.elementwise.cast import Cast
 from interp.ops.operator import Operator
@@ -20,6 +19,7 @@ from interp.ops.semantics import infer_types
 from interp.ops.training.flow import Accumulate
 from interp.runtime.eager import run_eagerly
 from interp.shapes.infer import infer_graph
+from interp.support.errors import Error
 
 
 def is_real(dtype: DType) -> bool:

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from interp.ir.dtypes import FLOAT32, Array
-from interp.ir.errors import InputError
 from interp.ir.types import Data, type_of
+from interp.support.errors import InputError
 from interp.tools.writing.files import replacing
 from interp.tools.writing.media import require_pillow
 

@@ -8,9 +8,9 @@ from types import EllipsisType
 import numpy as np
 
 from interp.ir.dtypes import Array, is_float
-from interp.ir.errors import InputError
 from interp.ir.types import Data, show_shape, type_of
-from interp.model import Model
+from interp.model.model import Model
+from interp.support.errors import InputError
 
 
 @dataclass(frozen=True)

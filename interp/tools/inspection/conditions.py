@@ -7,12 +7,12 @@ from functools import lru_cache
 from itertools import groupby, islice
 from typing import NamedTuple
 
-from interp.ir.conditions import Condition, collecting_conditions
 from interp.ir.dims import Dim, Expr, is_data_dependent, symbols_of
-from interp.ir.errors import Error
 from interp.ir.graph import Node
+from interp.ir.guards import Guard, collecting_guards
 from interp.ir.types import UNKNOWN, Type, bound_symbols
 from interp.shapes.infer import infer_node, infer_outputs
+from interp.support.errors import Error
 from interp.tools.inspection.survey import Survey
 
 _DENSE = 1024
@@ -22,7 +22,7 @@ _MAX_RANGES = 3
 
 
 class Requirement(NamedTuple):
-    condition: Condition
+    condition: Guard
     node: str
     """The first node that has it."""
     broadcast: bool
@@ -36,7 +36,7 @@ def requirements(survey: Survey) -> list[Requirement]:
     """Those of the main graph, less the ones that earlier ones on the same dim imply."""
     types = {value: survey.type_of(value) for value in survey.graph.inputs}
     symbols = frozenset().union(*map(bound_symbols, types.values()))
-    found: dict[Condition, Requirement] = {}
+    found: dict[Guard, Requirement] = {}
     for node in survey.graph.nodes if symbols else ():
         inputs = [types.get(value, value.type) if value else None for value in node.inputs]
         # With sizes, rules hold broadcast sizes to be equal. With none of them known, no bet holds.
@@ -51,13 +51,13 @@ def requirements(survey: Survey) -> list[Requirement]:
 
 def _infer(
     node: Node, inputs: list[Type | None], sizes: Mapping[str, int] | None
-) -> tuple[list[Type], list[Condition]]:
-    with collecting_conditions(sizes) as conditions, suppress(Error):
+) -> tuple[list[Type], list[Guard]]:
+    with collecting_guards(sizes) as conditions, suppress(Error):
         return infer_node(node, inputs, infer_outputs), list(conditions.found)
     return [UNKNOWN] * len(node.outputs), []
 
 
-def _is_about(condition: Condition, symbols: frozenset[str]) -> bool:
+def _is_about(condition: Guard, symbols: frozenset[str]) -> bool:
     own = symbols_of([condition.dim])
     return bool(own) and own <= symbols and not any(map(is_data_dependent, own))
 
@@ -78,13 +78,13 @@ def _is_stricter(a: Requirement, b: Requirement) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _allowed(condition: Condition) -> frozenset[int]:
+def _allowed(condition: Guard) -> frozenset[int]:
     """The sizes, of those tried, that meet a condition. None do if it is on several dims."""
     name, *others = symbols_of([condition.dim])
     return frozenset(() if others else (n for n in _TRIED if condition.holds({name: n})))
 
 
-def _in_words(condition: Condition) -> str:
+def _in_words(condition: Guard) -> str:
     left, right = _sides(condition.dim)
     formula = f"{left} {'=' if condition.exact else '≥'} {right}"
     if len(allowed := _allowed(condition)) in (0, len(_TRIED)):
@@ -98,7 +98,7 @@ def _in_words(condition: Condition) -> str:
     return f"{formula}, as for {name} = {ranges}, ..."
 
 
-def _interval(name: str, condition: Condition, least: int, most: int) -> str:
+def _interval(name: str, condition: Guard, least: int, most: int) -> str:
     """The true ends lie between these and the next sizes that were tried."""
     least = bisect_left(range(least), True, key=lambda n: n > 0 and condition.holds({name: n}))
     if most == _TRIED[-1]:

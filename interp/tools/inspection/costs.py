@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from typing import NamedTuple, TypeAlias
 
-from interp.ir.conditions import collecting_conditions
 from interp.ir.dims import Dim, Shape, is_data_dependent, maximum, product, symbols_of
 from interp.ir.graph import Graph, Node, Value, last_uses, nodes_behind, with_subgraphs
+from interp.ir.guards import collecting_guards
 from interp.ir.types import MAX_TRACKED, UNKNOWN, TensorType, Type, Undetermined, is_known
 from interp.ops.control.base import known_truth
 from interp.ops.control.branch import If
@@ -111,7 +111,7 @@ def flops_of(op: Operator, inputs: Sequence[Type | None], result: Type) -> Dim |
 def _of_expansion(op: Operator, inputs: Sequence[Type | None]) -> Dim | None:
     tensors = [type_ and Tensor(Value(type=_without_weights(type_))) for type_ in inputs]
     try:
-        with collecting_conditions():
+        with collecting_guards():
             results = [result.value for result in as_list(op.expand(*tensors))]
     except Undetermined:
         return None

@@ -7,19 +7,19 @@ from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
 
-from interp.interface import ValueInfo
 from interp.ir.dims import Dim, is_data_dependent, symbols_of
-from interp.ir.errors import InputError
-from interp.ir.printable import one_line
 from interp.ir.printer import show_graph
-from interp.ir.properties import cached_property
 from interp.ir.types import UNKNOWN, is_known, without_contents
-from interp.loading import load
-from interp.model import Model
+from interp.model.interface import ValueInfo
+from interp.model.loading import load
+from interp.model.model import Model
 from interp.ops.unreadable import tolerating
 from interp.passes.journal import Fusion
 from interp.runtime.backend import StepInfo
 from interp.runtime.signature import with_sizes
+from interp.support.errors import InputError
+from interp.support.printable import one_line
+from interp.support.properties import cached_property
 from interp.tools.file_nodes import file_nodes
 from interp.tools.inspection.conditions import Requirement, requirements
 from interp.tools.inspection.costs import Arithmetic, bytes_by_node, count_flops, peak_memory

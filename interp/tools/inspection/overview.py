@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from interp.formats.source import Source
 from interp.ir.dtypes import STRING, Array, bit_width
-from interp.ir.source import Source
 from interp.tools.units import show_bytes
 
 

@@ -4,18 +4,18 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from interp.inputs import convert_input
-from interp.ir.conditions import collecting_conditions
 from interp.ir.dims import Dim, unknown_dim
-from interp.ir.errors import Error, InputError, ShapeError
 from interp.ir.graph import Graph, Node, Value, with_subgraphs
+from interp.ir.guards import collecting_guards
 from interp.ir.types import UNKNOWN, TensorType, Type, type_of
-from interp.lod import without_lod
+from interp.model.inputs import convert_input
+from interp.model.lod import without_lod
 from interp.ops.control.branch import If
 from interp.ops.semantics import blame
 from interp.ops.unreadable import Unreadable
 from interp.shapes.explain import explain
 from interp.shapes.infer import infer_node, infer_outputs
+from interp.support.errors import Error, InputError, ShapeError
 
 
 class Problem(NamedTuple):
@@ -79,7 +79,7 @@ class Survey:
         if isinstance(error, ShapeError) and not node.op.bodies:
             for is_suspect in (error.dims.__contains__, lambda _: True):
                 inputs = [_vague(type_, is_suspect) for type_ in self.input_types(node)]
-                with collecting_conditions(), suppress(Error):
+                with collecting_guards(), suppress(Error):
                     return infer_node(node, inputs, infer_outputs)
         return []
 
@@ -95,7 +95,7 @@ class Survey:
                 raise failures[-1]
             return list(map(self.type_of, body.outputs))
 
-        with collecting_conditions():
+        with collecting_guards():
             results = infer_node(node, self.input_types(node), infer_body)
         # A loop that may not run at all gives up on an ill-shaped body in silence.
         if failures and not isinstance(node.op, If) and all(type_ == UNKNOWN for type_ in results):

@@ -11,10 +11,10 @@ from numbers import Integral, Real
 from statistics import fmean
 from typing import Any, NamedTuple, TypeVar
 
-from interp.ir.errors import InputError
-from interp.model import Model
+from interp.model.model import Model
 from interp.runtime.backend import StepInfo
 from interp.runtime.recording import Recording, StepRecord, recording
+from interp.support.errors import InputError
 from interp.tools.inspection.measured import flops_of_run
 from interp.tools.inspection.planning import kernel_name
 from interp.tools.profiling.timeline import own_seconds, write_trace

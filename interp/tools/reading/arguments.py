@@ -5,14 +5,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from interp.inputs import convert_input
 from interp.ir.dtypes import INT64, STRING, Array
-from interp.ir.errors import InputError, ShapeError
-from interp.ir.properties import cached_property
 from interp.ir.types import UNKNOWN, MapType, SequenceType, TensorType, Type
-from interp.lod import LOD_SUFFIX, LoDArray
-from interp.model import Model
-from interp.names import suggestion
+from interp.model.inputs import convert_input
+from interp.model.lod import LOD_SUFFIX, LoDArray
+from interp.model.model import Model
+from interp.model.names import suggestion
+from interp.support.errors import InputError, ShapeError
+from interp.support.properties import cached_property
 from interp.tools.reading import files
 from interp.tools.reading.audio import sample_rate
 from interp.tools.reading.files import present

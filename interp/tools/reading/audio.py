@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from interp.ir.dtypes import Array, is_float
-from interp.ir.errors import InputError
-from interp.ir.extras import require_extra
 from interp.ir.types import TensorType
+from interp.support.errors import InputError
+from interp.support.extras import require_extra
 from interp.tools.reading.images import names_channels
 from interp.tools.reading.problems import decoding
 

@@ -5,10 +5,10 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
-from interp.inputs import convert_input
 from interp.ir.dtypes import BOOL, STRING, Array, is_integer
-from interp.ir.errors import InputError
 from interp.ir.types import TensorType
+from interp.model.inputs import convert_input
+from interp.support.errors import InputError
 from interp.tools.reading.problems import quoted
 
 ID_COLUMN = "id"

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from interp.interface import ValueInfo
 from interp.ir.dims import evaluate, symbol_name, symbols_of
 from interp.ir.dtypes import BOOL, FLOAT32, STRING, is_integer
-from interp.ir.errors import InputError
 from interp.ir.graph import Value
 from interp.ir.types import Data, MapType, OptionalType, SequenceType, TensorType, Type, type_of
-from interp.lod import without_lod
-from interp.model import Model
+from interp.model.interface import ValueInfo
+from interp.model.lod import without_lod
+from interp.model.model import Model
+from interp.support.errors import InputError
 from interp.tools.reading.arguments import Reader
 from interp.tools.reading.problems import quoted
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from interp.formats import converter
+from interp.formats.converters import converter
 from interp.ir.dtypes import FLOAT32, Array
-from interp.ir.errors import InputError
 from interp.ir.types import OptionalType, TensorType, Type, is_known
+from interp.support.errors import InputError
 from interp.tools.reading import audio, images, sheets
 from interp.tools.reading.images import ImageOptions
 from interp.tools.reading.json_data import from_json, load_json

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from interp.ir.errors import InputError
+from interp.support.errors import InputError
 from interp.tools.reading import audio, images
 from interp.tools.reading.numbers import is_missing, readings
 from interp.tools.reading.numeric_headers import is_numeric_header

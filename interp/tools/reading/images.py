@@ -11,8 +11,8 @@ import numpy as np
 
 from interp.ir.dims import Dim
 from interp.ir.dtypes import BOOL, FLOAT32, STRING, Array, DType, is_integer
-from interp.ir.errors import InputError
 from interp.ir.types import TensorType
+from interp.support.errors import InputError
 from interp.tools.reading.pixels import decode_image
 from interp.tools.reading.problems import decoding
 

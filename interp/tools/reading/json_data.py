@@ -7,8 +7,8 @@ from contextlib import suppress
 from typing import Any
 
 from interp.ir.dtypes import STRING, is_integer
-from interp.ir.errors import InputError
 from interp.ir.types import MapType, OptionalType, SequenceType, TensorType, Type
+from interp.support.errors import InputError
 
 _MAX_RANK = 64
 _TRUTH = {"true": True, "false": False}

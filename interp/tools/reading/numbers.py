@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 
-from interp.ir.errors import InputError
+from interp.support.errors import InputError
 from interp.tools.reading.json_data import parse_number
 
 _SIGNS = str.maketrans("−－．’\u00a0\u202f\u2009", "--.'   ")

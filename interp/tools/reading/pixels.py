@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from interp.ir.dtypes import FLOAT32, Array
-from interp.ir.errors import InputError
-from interp.ir.extras import require_extra
+from interp.support.errors import InputError
+from interp.support.extras import require_extra
 
 if TYPE_CHECKING:
     from PIL.Image import Image

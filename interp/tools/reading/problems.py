@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from interp.ir.errors import Error, InputError, UnsupportedError
+from interp.support.errors import Error, InputError, UnsupportedError
 
 _MOST_LISTED = 12
 

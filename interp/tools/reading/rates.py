@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from interp.ir.errors import InputError
-from interp.model import Model
+from interp.model.model import Model
+from interp.support.errors import InputError
 
 _NAMES = re.compile(r"sr|fs|(sampl(e|ing)[_ -]?)?rate(_hz)?", re.IGNORECASE)
 _LEAST, _GREATEST = 1000, 1_000_000

@@ -10,9 +10,9 @@ from itertools import islice, zip_longest
 from typing import BinaryIO
 
 from interp.ir.dtypes import STRING, is_float
-from interp.ir.errors import InputError
-from interp.ir.properties import cached_property
 from interp.ir.types import TensorType
+from interp.support.errors import InputError
+from interp.support.properties import cached_property
 from interp.tools.reading.columns import row_size
 from interp.tools.reading.headers import Line, find_heading, plausibility
 from interp.tools.reading.json_data import from_json, load_json

@@ -6,8 +6,8 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 
 from interp.ir.dtypes import Array
-from interp.ir.errors import InputError
 from interp.ir.types import TensorType
+from interp.support.errors import InputError
 from interp.tools.reading.columns import (
     ID_COLUMN,
     data_columns,

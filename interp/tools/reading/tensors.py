@@ -6,8 +6,8 @@ import zipfile
 import numpy as np
 
 from interp.ir.dtypes import Array, dtype_named
-from interp.ir.errors import InputError
-from interp.ir.extras import require_extra
+from interp.support.errors import InputError
+from interp.support.extras import require_extra
 from interp.tools.reading.problems import decoding
 
 _DTYPES = {

@@ -5,9 +5,9 @@ from itertools import pairwise
 from typing import Any, NamedTuple, TypeAlias
 
 from interp.ir.graph import Value
-from interp.ir.printable import one_line
 from interp.ir.printer import show_attribute
 from interp.ir.types import UNKNOWN, TensorType, Type
+from interp.support.printable import one_line
 from interp.tools.report.items import Item, Outline
 from interp.tools.report.layout import Arrow, Point, lay_out
 from interp.tools.units import counted

@@ -3,7 +3,7 @@
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
-from interp.ir.extras import require_extra
+from interp.support.extras import require_extra
 
 Point: TypeAlias = tuple[int, int]
 

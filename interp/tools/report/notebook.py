@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from interp.ir.printable import one_line
-from interp.model import Model
+from interp.model.model import Model
+from interp.support.printable import one_line
 from interp.tools.inspection.findings import Inspection
 from interp.tools.inspection.overview import facts_of
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from string import Template
 from typing import Any, Literal, NamedTuple
 
-from interp.ir.printable import one_line, printable
-from interp.model import Model
+from interp.model.model import Model
+from interp.support.printable import one_line, printable
 from interp.tools.inspection.overview import facts_of
 from interp.tools.inspection.survey import Survey, types_of_data
 from interp.tools.report.drawing import draw

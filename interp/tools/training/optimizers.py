@@ -6,8 +6,8 @@ from numbers import Real
 from typing import ClassVar
 
 from interp.functions import sqrt
-from interp.ir.errors import InputError
 from interp.ops.tensor import Tensor
+from interp.support.errors import InputError
 
 
 @dataclass(frozen=True)

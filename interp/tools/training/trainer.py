@@ -11,19 +11,19 @@ from typing import Any
 import numpy as np
 
 from interp.autodiff.gradient_source import gradient_source
-from interp.building import InputTypes, declare_inputs, require_distinct_names
-from interp.inputs import convert_input
+from interp.formats.source import Source
 from interp.ir.dtypes import FLOAT32, FLOAT64, INT64, Array, is_float, is_narrow_float
-from interp.ir.errors import InputError, ShapeError
 from interp.ir.graph import Graph, Value
-from interp.ir.source import Source
 from interp.ir.types import UNKNOWN, OptionalType, TensorType
-from interp.model import Model
-from interp.names import as_names
+from interp.model.building import InputTypes, declare_inputs, require_distinct_names
+from interp.model.inputs import convert_input
+from interp.model.model import Model
+from interp.model.names import as_names
 from interp.ops.control.capturing import with_captured
 from interp.ops.elementwise.conversion import convert
 from interp.ops.tensor import Tensor
 from interp.shapes.tracing import Trace, frozen
+from interp.support.errors import InputError, ShapeError
 from interp.tools.training.optimizers import Optimizer
 from interp.tools.training.scaling import LossScale, needs_loss_scaling
 from interp.tools.weights import with_weights

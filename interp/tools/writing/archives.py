@@ -8,10 +8,10 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from interp.ir.dtypes import FLOAT32, STRING, Array, dtype_name, in_numpy_dtype
-from interp.ir.errors import InputError
-from interp.ir.extras import require_extra
 from interp.ir.types import Data, MapType, SequenceType, TensorType, Type, type_of
-from interp.lod import LOD_SUFFIX, LoDArray
+from interp.model.lod import LOD_SUFFIX, LoDArray
+from interp.support.errors import InputError
+from interp.support.extras import require_extra
 from interp.tools.reading.problems import quoted
 from interp.tools.writing.json_data import dump_json
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from interp.ir.errors import Error, InputError
+from interp.support.errors import Error, InputError
 
 DRAFT_PREFIX = ".interp-"
 MODEL_SUFFIXES = (".onnx",)

@@ -8,9 +8,9 @@ import numpy as np
 
 from interp.ir.dims import Shape
 from interp.ir.dtypes import BOOL, FLOAT32, STRING, UINT8, Array, in_numpy_dtype, is_float
-from interp.ir.errors import InputError
-from interp.ir.extras import require_extra
 from interp.ir.types import Data, Type
+from interp.support.errors import InputError
+from interp.support.extras import require_extra
 from interp.tools.writing.archives import only_array, only_tensor
 
 _CHANNELS = (3, 1, 4)

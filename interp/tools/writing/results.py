@@ -5,9 +5,9 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from interp.ir.errors import InputError
 from interp.ir.types import Data, Type, type_of
-from interp.lod import without_lod
+from interp.model.lod import without_lod
+from interp.support.errors import InputError
 from interp.tools.writing import archives, media, tables
 from interp.tools.writing.files import replacing, suffix_among
 

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import interp
-from interp.formats import converter
-from interp.ir.errors import UnsupportedError
-from interp.ir.source import Source
+from interp.formats.converters import converter
+from interp.formats.source import Source
 from interp.ir.types import Type
+from interp.support.errors import UnsupportedError
 from interp.tools.writing.files import MODEL_SUFFIXES, replacing, require_writable, suffix_among
 
 

@@ -10,8 +10,8 @@ from typing import BinaryIO
 import numpy as np
 
 from interp.ir.dtypes import in_numpy_dtype
-from interp.ir.errors import InputError
 from interp.ir.types import Data, MapType, SequenceType, TensorType, Type, type_of
+from interp.support.errors import InputError
 from interp.tools.writing.archives import require_no_lod
 
 _FORMULA_STARTS = ("=", "+", "-", "@")

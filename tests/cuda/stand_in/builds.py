@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 
 from interp.backends.cuda.compiler import ENTRY, KERNELS
-from interp.runtime.folders import cache_folder
+from interp.support.folders import cache_folder
 
 _HERE = Path(__file__).parent
 _COMPILER = [os.environ.get("CXX", "g++"), "-std=c++17", "-fPIC", "-ffp-contract=off", "-pipe"]

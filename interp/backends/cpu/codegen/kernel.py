@@ -15,7 +15,7 @@ from importlib.util import find_spec
 from typing import Annotated, Any, ClassVar, TypeAlias, TypeVar
 
 from interp.backends.cpu.target import Target
-from interp.ir.memory import require_headroom
+from interp.support.memory import require_headroom
 
 Size: TypeAlias = Annotated[Any, "int64"]
 """An integer. A rule gives a dim, or a `Derived`."""

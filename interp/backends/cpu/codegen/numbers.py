@@ -75,7 +75,7 @@ class Num:
             call_intrinsic(self.builder, f"llvm.{name}.{mangled(type_)}", type_, *operands)
         )
 
-    def times_plus(self, factor: Operand, term: Operand) -> Num:
+    def fma(self, factor: Operand, term: Operand) -> Num:
         """Rounded once, where the processor can."""
         return self.intrinsic("fmuladd", factor, term)
 

@@ -11,10 +11,10 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from interp.backends.cpu.target import Target
-from interp.ir.forking import hold_across_forks
-from interp.ir.memory import require_headroom
-from interp.runtime.code_cache import cached_code
-from interp.runtime.progress import report_compiling
+from interp.support.code_cache import cached_code
+from interp.support.forking import hold_across_forks
+from interp.support.memory import require_headroom
+from interp.support.progress import report_compiling
 
 
 class Compilable(Protocol):

@@ -94,11 +94,11 @@ class CodeTile(BlockReader):
             for row, sums in zip(inputs, totals, strict=True):
                 x = code.load(row, FLOAT32, 4 * k)
                 for step, total in zip(steps, sums, strict=True):
-                    total.value = step.times_plus(x, total.value)
+                    total.value = step.fma(x, total.value)
         for place, sums in zip(places, totals, strict=True):
             for offset, total in zip(at, sums, strict=True):
                 scale, before = (code.load(p, FLOAT32, offset, code.lanes) for p in (block, place))
-                code.store(total.value.times_plus(scale, before), place, offset)
+                code.store(total.value.fma(scale, before), place, offset)
 
 
 @dataclass(frozen=True)

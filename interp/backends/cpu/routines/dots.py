@@ -67,7 +67,7 @@ class _FloatDot(Dot):
         """The upper pair comes first, and subnormal numbers count as 0 throughout."""
         total = _flushed(total)
         for a, b in ((x & -(1 << 16), weight & -(1 << 16)), (x << 16, weight << 16)):
-            total = _flushed(_flushed(a).times_plus(_flushed(b), total))
+            total = _flushed(_flushed(a).fma(_flushed(b), total))
         return total.bits(INT32)
 
 

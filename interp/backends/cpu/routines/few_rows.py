@@ -57,4 +57,4 @@ def _accumulate(
             for k in (first + part * stream for stream in range(streams)):
                 right = code.load(panel, FLOAT32, k * (4 * width), width)
                 for source, total in zip(sources, totals, strict=True):
-                    total.value = right.times_plus(code.load(source, FLOAT32, k * 4), total.value)
+                    total.value = right.fma(code.load(source, FLOAT32, k * 4), total.value)

@@ -47,7 +47,7 @@ _LOG2_TAIL = (
 def polynomial(x: Num, coefficients: Sequence[float]) -> Num:
     result = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
-        result = result.times_plus(x, coefficient)
+        result = result.fma(x, coefficient)
     return result
 
 
@@ -58,9 +58,9 @@ def _power_of_two(biased_exponent: Num) -> Num:
 def exp(x: Num) -> Num:
     """The power of two is applied in halves, which lets it overflow and underflow gradually."""
     x = x.at_least(-104).at_most(89)
-    shifted = x.times_plus(LOG2_E, ROUNDER)
+    shifted = x.fma(LOG2_E, ROUNDER)
     whole = shifted - ROUNDER
-    rest = whole.times_plus(-_LN2_LOW, whole.times_plus(-_LN2_HIGH, x))
+    rest = whole.fma(-_LN2_LOW, whole.fma(-_LN2_HIGH, x))
     exponent = shifted.bits(INT32) - shifted.like(ROUNDER).bits(INT32)
     half = exponent >> 1
     scaled = polynomial(rest, _EXP) * _power_of_two(half + _BIAS)
@@ -92,7 +92,7 @@ def _split_logarithm(x: Num, dtype: DType, terms: int) -> tuple[Num, Num]:
 
 def log(x: Num) -> Num:
     whole, series = _split_logarithm(x, FLOAT32, 5)
-    result = whole.times_plus(_LN2_HIGH, whole.times_plus(_LN2_LOW, series))
+    result = whole.fma(_LN2_HIGH, whole.fma(_LN2_LOW, series))
     special = where(x.equals(0), -math.inf, where(x < 0, math.nan, x))
     return where((x > 0) & (x < math.inf), result, special)
 
@@ -111,7 +111,7 @@ def power(x: Num, y: Num) -> Num:
     whole, series = _split_logarithm(size, FLOAT64, 8)
     special = where(size.equals(0), -math.inf, size).astype(FLOAT64)
     is_ordinary = (size > 0) & (size < math.inf)
-    exponent = y * where(is_ordinary, series.times_plus(LOG2_E, whole), special)
+    exponent = y * where(is_ordinary, series.fma(LOG2_E, whole), special)
     exponent = exponent.at_least(-151).at_most(129)
     result = _exp2_in_float64(exponent).astype(FLOAT32)
     is_whole, is_even = (each.equals(each.intrinsic("rint")) for each in (y, y * 0.5))
@@ -142,16 +142,16 @@ def _normal_tail(x: Num) -> Num:
 
 
 def erf(x: Num) -> Num:
-    far = _normal_tail(x * math.sqrt(2)).times_plus(-2, 1).intrinsic("copysign", x)
+    far = _normal_tail(x * math.sqrt(2)).fma(-2, 1).intrinsic("copysign", x)
     return where(abs(x) < 1, x * polynomial(x * x, _ERF), far)
 
 
 def gelu(x: Num) -> Num:
-    return _normal_tail(x).times_plus(-abs(x).at_most(14), x.at_least(0))
+    return _normal_tail(x).fma(-abs(x).at_most(14), x.at_least(0))
 
 
 def gelu_tanh(x: Num) -> Num:
     """(1 + tanh(u)) / 2 is the sigmoid of 2u."""
     slope = 2 * math.sqrt(2 / math.pi) * LOG2_E
-    small = exp2_of_negative(abs(x) * (x * x).times_plus(-0.044715 * slope, -slope))
+    small = exp2_of_negative(abs(x) * (x * x).fma(-0.044715 * slope, -slope))
     return x.at_least(-14) * where(x < 0, small, 1) / (1 + small)

@@ -133,14 +133,14 @@ class Normalize(LineRoutine):
                 deviation = x[span] - mean - drift
                 # One Newton step makes the product a quotient: exact wherever a division would be.
                 rough = deviation * factor
-                z = rough.times_plus(-root, deviation).times_plus(factor, rough)
-                y[span] = z.times_plus(scale[span], bias[0][span]) if bias else z * scale[span]
+                z = rough.fma(-root, deviation).fma(factor, rough)
+                y[span] = z.fma(scale[span], bias[0][span]) if bias else z * scale[span]
         with code.when(~is_sound):
             mean, drift, variance = self._moments(code, count, x, FLOAT64)
             root = (variance + epsilon.first().astype(FLOAT64)).intrinsic("sqrt")
             for span in code.spans(count):
                 z = ((x[span].astype(FLOAT64) - mean - drift) / root).astype(FLOAT32)
-                y[span] = z.times_plus(scale[span], bias[0][span]) if bias else z * scale[span]
+                y[span] = z.fma(scale[span], bias[0][span]) if bias else z * scale[span]
 
     def _moments(self, code: Code, count: Num, x: Row, dtype: DType) -> list[Num]:
         """Return the mean, what rounding left of it, and the variance."""

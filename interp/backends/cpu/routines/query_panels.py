@@ -59,7 +59,7 @@ class StridedTiles(Routine):
                 right = code.load(panel, FLOAT32, k * panel_pitch, width)
                 for source, total in zip(sources, totals, strict=True):
                     left = code.load(source, FLOAT32, k * depth_stride)
-                    total.value = right.times_plus(left, total.value)
+                    total.value = right.fma(left, total.value)
             places = [sums + index * sums_pitch for index in indices]
             for total, place in zip(totals, places, strict=True) if self.adds else ():
                 total.value += code.load(place, FLOAT32, 0, width)
@@ -183,7 +183,7 @@ class Accumulating(Routine):
             for at in code.range(column, end, pitch):
                 added = code.load(sums, FLOAT32, at, lanes).astype(FLOAT64)
                 old = code.load(running, FLOAT64, 2 * at, lanes)
-                code.store(old.times_plus(factor, added), running, 2 * at)
+                code.store(old.fma(factor, added), running, 2 * at)
         with code.when(is_last > 0):
             for at in code.range(0, end, 4 * lanes):
                 code.store(code.load(running, FLOAT64, 2 * at, lanes).astype(FLOAT32), sums, at)

@@ -46,7 +46,7 @@ class PoolSamples(Routine):
                     x = span.load(image + line + offset, FLOAT32)
                     weight = row_weight * column_weight
                     if self.averages:
-                        part.value = x.times_plus(weight, part.value)
+                        part.value = x.fma(weight, part.value)
                     else:
                         total.value = maximum(total.value, x * weight)
                 if self.averages:

@@ -50,7 +50,7 @@ class QueryState(Routine):
             )
             for at in code.range(4 * start, size * pitch, pitch):
                 grad = code.load(dy, FLOAT32, at, lanes)
-                mean.value = grad.times_plus(code.load(y, FLOAT32, at, lanes), mean.value)
+                mean.value = grad.fma(code.load(y, FLOAT32, at, lanes), mean.value)
                 greatest.value = greatest.value.at_least(abs(grad).bits(INT32))
             peak, factor = (code.load(rows, FLOAT32, i * pitch, lanes) for i in (_PEAKS, _FACTORS))
             passes = ~factor.equals(0) & (is_finite(factor) | (greatest.value > 0))

@@ -62,7 +62,7 @@ class Scorer:
         s = self._scoring
         if not s.has_softcap and s.score_dtype is None:
             product = where(visible, product, 0) if s.has_visible else product
-            return product.times_plus(self._scale, mask) if s.has_mask else product * self._scale
+            return product.fma(self._scale, mask) if s.has_mask else product * self._scale
         score = self._tanh(product) * self._softcap if s.has_softcap else self._scaled(product)
         score = where(visible, score, 0) if s.has_visible else score
         return self._rounded(score + mask) if s.has_mask else score

@@ -106,7 +106,7 @@ class ScreenInputs(PatchRoutine):
                 gain = code.load(gains, FLOAT32, offset, code.lanes)
                 for address, total in zip(addresses, totals, strict=True):
                     x = leaky(code.load(address, FLOAT32, offset, code.lanes), self.slope)
-                    total.value = (x * x).times_plus(gain, total.value)
+                    total.value = (x * x).fma(gain, total.value)
             energies += [total.value for total in totals]
         return energies
 
@@ -196,7 +196,7 @@ class MendOutputs(PatchRoutine):
                 for span in code.spans(channels):
                     x = leaky(span.load(pixel, FLOAT32), self.slope)
                     for weights, part in zip(filters, parts, strict=True):
-                        part.value = x.times_plus(span.load(weights + tap, FLOAT32), part.value)
+                        part.value = x.fma(span.load(weights + tap, FLOAT32), part.value)
                 for total, part in zip(totals, parts, strict=True):
                     total.value += part.value
         return [across_lanes(total.value, operator.add) for total in totals]

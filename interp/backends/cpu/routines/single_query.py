@@ -90,7 +90,7 @@ class SingleQuery(BlockRoutine):
             with code.when(is_long):
                 shrinkage = scoring.usable(rescaling(block_peak, peak.value)).astype(FLOAT64)
                 for whole, part in zip(running, (total, *sums), strict=True):
-                    whole.value = whole.value.times_plus(shrinkage, part.value.astype(FLOAT64))
+                    whole.value = whole.value.fma(shrinkage, part.value.astype(FLOAT64))
                     part.value = where(start + _BLOCK_KEYS < last, 0, whole.value.astype(FLOAT32))
         return [each.value for each in (total, *sums)]
 
@@ -123,7 +123,7 @@ def _products(span: Span, query: list[Num], parts: list[Span], keys: Num, stride
 def _dot(left: list[Num], right: list[Num]) -> Num:
     total = left[0] * right[0]
     for a, b in zip(left[1:], right[1:], strict=True):
-        total = a.times_plus(b, total)
+        total = a.fma(b, total)
     return total
 
 
@@ -134,7 +134,7 @@ def _mix(
     for lane in span.code.range(0, span.lanes if span.count is None else span.count):
         share, place = waiting.value.lane(0), values + (span.start + lane) * stride
         for part, total in zip(parts, sums, strict=True):
-            total.value = part.load(place, FLOAT32).times_plus(share, total.value)
+            total.value = part.load(place, FLOAT32).fma(share, total.value)
         waiting.value = _shifted(waiting.value, share)
 
 

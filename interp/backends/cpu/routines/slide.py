@@ -122,5 +122,5 @@ class Slide(Routine):
 
     def _combined(self, total: Num, x: Num, weights: list[Num]) -> Num:
         if self.kind == "weighted":
-            return x.times_plus(weights[0], total)
+            return x.fma(weights[0], total)
         return maximum(total, x) if self.kind == "max" else total + x

@@ -60,7 +60,7 @@ class ProductTile(Routine):
 
     def multiply_add(self, code: Code, x: Num, weight: Num, total: Num) -> Num:
         """With `add`, it is all the arithmetic, so a subclass may give words other meanings."""
-        return x.times_plus(weight, total)
+        return x.fma(weight, total)
 
     def add(self, total: Num, earlier: Num) -> Num:
         return total + earlier
@@ -141,7 +141,7 @@ class NarrowTile(Routine):
                 for span in code.spans(depth):
                     weight = span.load(weights + column * panel_stride + tap * depth * 4, FLOAT32)
                     for line, total in zip(lines, totals, strict=True):
-                        total.value = span.load(line, FLOAT32).times_plus(weight, total.value)
+                        total.value = span.load(line, FLOAT32).fma(weight, total.value)
             for row, total in enumerate(totals):
                 with code.when(rows > row):
                     place = sums + pitch * row + column * 4

@@ -84,5 +84,5 @@ def _combination(row: Row, values: Sequence[Num]) -> Num:
         if abs(factor) == 1:
             total = total + values[column] if factor > 0 else total - values[column]
         else:
-            total = values[column].times_plus(factor, total)
+            total = values[column].fma(factor, total)
     return total

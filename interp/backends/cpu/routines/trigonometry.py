@@ -37,7 +37,7 @@ def _sine(terms: Sequence[Num]) -> Num:
 def _shifted_sine(x: Num, half_turns: float) -> Num:
     """Large angles are reduced after Payne and Hanek (1983), if the vector has any."""
     wide, is_large = x.astype(FLOAT64), abs(x) >= _LARGE
-    result = Variable(_sine([wide.times_plus(_PIECES[0], half_turns), wide * sum(_PIECES[1:])]))
+    result = Variable(_sine([wide.fma(_PIECES[0], half_turns), wide * sum(_PIECES[1:])]))
     with x.builder.if_then(across_lanes(is_large, Num.__or__).value, likely=False):
         terms = [wide * piece for piece in _PIECES]
         terms = [term - (term * 0.5).intrinsic("rint") * 2 for term in terms]

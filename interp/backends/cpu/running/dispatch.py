@@ -11,8 +11,8 @@ from interp.backends.cpu.kernels import team
 from interp.backends.cpu.running.arena import Arena, Layout
 from interp.backends.cpu.running.pool import POOL, entry_point
 from interp.backends.cpu.target import Target
-from interp.ir.deadline import patience
 from interp.ir.dtypes import INT64, Array
+from interp.support.deadline import patience
 
 _stamps = itertools.count(1)
 _NONE = np.zeros(0, INT64)

@@ -16,12 +16,12 @@ from interp.backends.cpu.running.dispatch import Dispatch
 from interp.backends.cpu.running.machine import Machine
 from interp.backends.cpu.running.memory import aligned_bytes, dense_array
 from interp.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, Array
-from interp.ir.properties import cached_property
 from interp.lowering.rules import key_of
 from interp.ops.ml.forest import Aggregate, Forest
 from interp.ops.ml.trees import Trees
 from interp.ops.operator import Operator
 from interp.ops.vision.suppression import NonMaxSuppression
+from interp.support.properties import cached_property
 
 _PREFERENCES = {"SUM": 0, "AVERAGE": 0, "MAX": 1, "MIN": -1}
 _MIN_TASK_PAIRS = 1 << 10

@@ -12,7 +12,7 @@ import numpy as np
 from interp.backends.cpu.running.arena import Arena, Layout, rounded_up
 from interp.backends.cpu.running.machine import Machine
 from interp.ir.dtypes import INT64, UINT8, Array
-from interp.ir.errors import DeviceError
+from interp.support.errors import DeviceError
 
 _PAGE = mmap.PAGESIZE
 _CANARY = 0xFF

@@ -11,8 +11,8 @@ from interp.backends.cpu.running.arena import Arena, Layout, rounded_up
 from interp.backends.cpu.running.memory import Recycler
 from interp.backends.cpu.target import Target
 from interp.ir.dtypes import INT64, Array
-from interp.ir.folding import lasting
-from interp.runtime.retention import Retention
+from interp.support.folding import lasting
+from interp.support.retention import Retention
 
 _MAX_MARGIN = 256 << 20
 

@@ -13,11 +13,11 @@ from interp.backends.cpu.running.dispatch import Dispatch
 from interp.backends.cpu.running.memory import dense_array
 from interp.backends.cpu.running.table import Table, evaluate_quantity
 from interp.ir.dtypes import DType
-from interp.ir.errors import Error, InputError, ShapeError
 from interp.ir.types import Data
 from interp.lowering.steps import DefinitionStep, Step
 from interp.ops.semantics import blame, evaluate
 from interp.runtime.backend import Sizes
+from interp.support.errors import Error, InputError, ShapeError
 
 
 class Spot(NamedTuple):

@@ -15,8 +15,8 @@ from interp.backends.cpu.codegen.objects import address_of
 from interp.backends.cpu.kernels.team import CURSORS, LINE, MAX_THREADS, Team, serve
 from interp.backends.cpu.running.memory import aligned_bytes
 from interp.backends.cpu.target import Target
-from interp.ir.forking import fork_safe_lock
-from interp.runtime.supervision import start_thread
+from interp.support.forking import fork_safe_lock
+from interp.support.supervision import start_thread
 
 _Entry = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
 

@@ -14,12 +14,12 @@ from interp.backends.cpu.running.schedule import Phase, Schedule
 from interp.backends.cpu.running.table import Table
 from interp.ir.dims import evaluate
 from interp.ir.dtypes import Array
-from interp.ir.limits import RUN_MEMORY
 from interp.ir.types import Data
 from interp.lowering.steps import Place, Step, buffer_of
 from interp.lowering.view import Buffer, View
 from interp.runtime.backend import Runner, Sizes, StepInfo
 from interp.runtime.recording import Recording, StepRecord, current_recording
+from interp.support.limits import RUN_MEMORY
 
 _LARGE_TABLES = _LARGE_RUN = 1 << 20
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from interp.backends.cuda.libraries.library import Library, fit_int
 from interp.ir.dtypes import FLOAT32, FLOAT64, DType
-from interp.ir.errors import DeviceError
+from interp.support.errors import DeviceError
 
 SIGNATURES = {
     "cublasCreate_v2": "*",

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from interp.backends.cuda.libraries.library import Library, fit_int
 from interp.ir.dtypes import FLOAT32, FLOAT64, DType, is_narrow_float
-from interp.ir.errors import DeviceError
-from interp.runtime.cache import Recent
+from interp.support.cache import LruCache
+from interp.support.errors import DeviceError
 
 CUDNN_DATA_FLOAT, CUDNN_DATA_DOUBLE, CUDNN_DATA_HALF, CUDNN_DATA_BFLOAT16 = 0, 1, 2, 9
 CUDNN_TENSOR_NCHW, CUDNN_TENSOR_NHWC = 0, 1
@@ -99,7 +99,7 @@ class Cudnn:
         self.library = Library("cudnn", SIGNATURES, "cudnnGetErrorString")
         self.handle = self.library.create("cudnnCreate")
         self._stream: int | None = None
-        self._plans: Recent[Convolution] = Recent(_MAX_PLANS)
+        self._plans: LruCache[Convolution] = LruCache(_MAX_PLANS)
 
     def prepare(self, problem: Problem) -> "Convolution":
         return self._plans.get(problem, lambda: Convolution(self, problem))

@@ -9,7 +9,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from interp.ir.errors import DeviceError
+from interp.support.errors import DeviceError
 
 INSTALL_ADVICE = "in interp's folder, run pip install '.[cuda12]' or '.[cuda13]'"
 TYPES: dict[str, Any] = {

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from ctypes import byref
 
 from interp.backends.cuda.libraries.library import Library
-from interp.ir.errors import DeviceError
+from interp.support.errors import DeviceError
 
 SIGNATURES = {
     "nvrtcVersion": "* *",

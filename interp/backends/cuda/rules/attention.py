@@ -4,10 +4,10 @@ from interp.backends.cuda.builder import Builder
 from interp.backends.cuda.maps import restrided
 from interp.backends.cuda.rule import on_floats, rule
 from interp.backends.cuda.structs import NOTHING, PACK_BYTES, Struct, space, tensor, wide
-from interp.ir.conditions import assume_at_least
 from interp.ir.dims import ceil_div, product
 from interp.ir.dtypes import FLOAT32
 from interp.ir.graph import Node
+from interp.ir.guards import assume_at_least
 from interp.lowering.view import View, merged
 from interp.ops.nn.dot_product import DotProductAttention
 

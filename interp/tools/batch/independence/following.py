@@ -3,10 +3,9 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from interp.ir.conditions import Condition, collecting_conditions
 from interp.ir.dims import Dim, Expr, evaluate, is_data_dependent, symbols_of
-from interp.ir.errors import Error
 from interp.ir.graph import Graph, Node, Value, nodes_behind
+from interp.ir.guards import Guard, collecting_guards
 from interp.ir.types import UNKNOWN, TensorType, Type, Undetermined, bound_symbols
 from interp.ops.control.branch import If
 from interp.ops.elementwise.base import Elementwise
@@ -18,6 +17,7 @@ from interp.ops.semantics import as_list
 from interp.ops.tensor import Tensor
 from interp.passes.simplify import is_fully_known
 from interp.shapes.infer import infer_node, infer_outputs
+from interp.support.errors import Error
 from interp.tools.batch.independence.axes import by_signature
 from interp.tools.batch.independence.control import CONTROL, taken_branch
 from interp.tools.batch.independence.facts import (
@@ -71,7 +71,7 @@ class Follower:
 
     def __init__(self, count: Dim, sizes: Mapping[str, int]) -> None:
         self._count, self._sizes = count, sizes
-        self.conditions: dict[Condition, None] = {}
+        self.conditions: dict[Guard, None] = {}
 
     def graph(self, graph: Graph, inputs: Sequence[Fact], label: str = "") -> list[Fact]:
         """`label` stands for all nodes of an expansion, which the user has never seen."""
@@ -85,14 +85,14 @@ class Follower:
         stop = next((f.role for f in inputs if f and isinstance(f.role, Mixed)), None)
         if stop is None or (isinstance(node.op, Shape | Size) and _has_known_shape(inputs[0])):
             unproved = suppress(Unproved, Undetermined, Error)
-            with unproved, collecting_conditions(self._sizes) as assumed:
+            with unproved, collecting_guards(self._sizes) as assumed:
                 results = self._results(node, inputs, label)
                 for condition in assumed.found:
                     self.conditions |= dict.fromkeys(self._for_any_batch(condition))
                 return results
         return [Fact(UNKNOWN, stop or Mixed(label))] * len(node.outputs)
 
-    def _for_any_batch(self, condition: Condition) -> list[Condition]:
+    def _for_any_batch(self, condition: Guard) -> list[Guard]:
         """Return conditions on a row's sizes under which this one holds for every batch size.
 
         One that is linear in the batch size holds wherever it does at both ends. One on a size

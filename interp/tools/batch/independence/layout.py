@@ -1,7 +1,7 @@
 """Rules for operators that merge, split or create the batch axis, and for sequences."""
 
-from interp.ir.conditions import assume_equal
 from interp.ir.dims import Dim, product
+from interp.ir.guards import assume_equal
 from interp.ir.types import SequenceType, TensorType
 from interp.tools.batch.independence.axes import Signature, apply_signature, labels
 from interp.tools.batch.independence.facts import (

@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from interp.ir.conditions import Condition
 from interp.ir.dims import Dim
-from interp.ir.errors import Error
 from interp.ir.graph import Graph, Node, Value
+from interp.ir.guards import Guard
 from interp.ir.types import UNKNOWN, Undetermined
 from interp.shapes.tracing import copy_nodes
+from interp.support.errors import Error
 from interp.tools.batch.independence.facts import SHARED, Fact, Mixed, Rows, Unproved, rows_of
 from interp.tools.batch.independence.following import Follower, fact_of, inputs_of
 from interp.tools.batch.independence.quantizers import Quantizers
@@ -17,7 +17,7 @@ from interp.tools.batch.independence.quantizers import Quantizers
 class Proof(NamedTuple):
     obstacle: str | None
     """Why rows may not be independent, or None if they are."""
-    conditions: tuple[Condition, ...]
+    conditions: tuple[Guard, ...]
     """What the sizes of a row must meet for that."""
     replacements: dict[Node, Node]
     """The nodes that a batch must run in place of those as written."""

@@ -10,8 +10,8 @@ from itertools import pairwise
 from interp.backends.cpu.builder import Builder
 from interp.backends.cpu.launches.images import in_space
 from interp.backends.cpu.launches.winograd.costs import Extent, Work, fastest
-from interp.ir.conditions import assume_at_least
 from interp.ir.dims import Dim, product, symbol, symbols_of
+from interp.ir.guards import assume_at_least
 from interp.ops.spatial.window import Window
 
 _BATCHES = {4: 8, 0: 1}

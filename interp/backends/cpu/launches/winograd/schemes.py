@@ -13,7 +13,7 @@ import numpy as np
 
 from interp.backends.cpu.routines.transform import Stages, operations
 from interp.ir.dtypes import Array
-from interp.ir.properties import cached_property
+from interp.support.properties import cached_property
 
 _MAX_POINTS = 10
 """With more, errors outgrow the gain."""

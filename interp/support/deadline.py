@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from numbers import Real
 from typing import TypeVar
 
-from interp.ir.errors import Error, InputError
+from interp.support.errors import Error, InputError
 
 _Item = TypeVar("_Item")
 _PATIENCE = 100_000_000

@@ -15,9 +15,9 @@ from contextvars import copy_context
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
-from interp.ir.deadline import RunTimeoutError, patience, watching
-from interp.ir.forking import quiesce
-from interp.ir.memory import has_headroom
+from interp.support.deadline import RunTimeoutError, patience, watching
+from interp.support.forking import quiesce
+from interp.support.memory import has_headroom
 
 _Result = TypeVar("_Result")
 _GRACE = 0.25

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-from interp.ir.errors import UnsupportedError
+from interp.support.errors import UnsupportedError
 
 
 def require_extra(module: str, extra: str, job: str) -> Any:

@@ -9,7 +9,6 @@ import numpy as np
 from interp.backends import card_for
 from interp.ir.dims import Expr
 from interp.ir.dtypes import BOOL, STRING, Array, DType, dtype_name, finite_range, is_integer
-from interp.ir.errors import InputError
 from interp.ir.graph import Value
 from interp.ir.types import (
     Data,
@@ -22,6 +21,7 @@ from interp.ir.types import (
     UnknownType,
     show_shape,
 )
+from interp.support.errors import InputError
 
 _DLPACK_GPUS = (2, 13)
 """CUDA's own memory, and its managed memory."""

@@ -16,9 +16,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from interp.ir.dtypes import Array
-from interp.ir.errors import ModelError
-from interp.ir.pages import Mapping
+from interp.support.errors import ModelError
+from interp.support.pages import Mapping
 
 COPIED_BYTES = 32 << 20
 """A load copies files up to this size in all."""
@@ -51,7 +50,9 @@ class _WatchedFile:
             time.sleep(_CLOCK_TICK - age)
         width = min(_SAMPLE_BYTES, status.st_size)
         pitch = (status.st_size - width) // (_SAMPLES - 1)
-        self._samples: Array = np.ndarray(_SAMPLES, f"V{width}", self.mapping.pages, 0, (pitch,))
+        self._samples: np.ndarray[Any, Any] = np.ndarray(
+            _SAMPLES, f"V{width}", self.mapping.pages, 0, (pitch,)
+        )
         self._sampled = self._samples.tobytes()
         self._has_changed = False
 

@@ -10,27 +10,27 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from interp.backends import backend_for, checked
-from interp.inputs import conflicting_sizes
-from interp.interface import Interface, ValueInfo
-from interp.ir.deadline import time_limit
+from interp.formats.source import Source
 from interp.ir.dtypes import is_float
-from interp.ir.errors import InputError, ShapeError
 from interp.ir.graph import Graph, Value
-from interp.ir.mapping import MappedFiles
-from interp.ir.memory import is_out_of_memory, reporting_shortage, shortage
-from interp.ir.properties import cached_property
-from interp.ir.source import Source
 from interp.ir.types import Data, Type, type_of
-from interp.lod import with_lod
-from interp.names import Names, as_names
+from interp.model.inputs import conflicting_sizes
+from interp.model.interface import Interface, ValueInfo
+from interp.model.lod import with_lod
+from interp.model.names import Names, as_names
 from interp.runtime.backend import Backend, Settings
-from interp.runtime.cache import Recent
 from interp.runtime.eager import run_eagerly
 from interp.runtime.results import owned
 from interp.runtime.shortcuts import Shortcuts
 from interp.runtime.steering import SteeredPlans
-from interp.runtime.supervision import supervised
 from interp.shapes.infer import infer_graph
+from interp.support.cache import LruCache
+from interp.support.deadline import time_limit
+from interp.support.errors import InputError, ShapeError
+from interp.support.mapping import MappedFiles
+from interp.support.memory import is_out_of_memory, reporting_shortage, shortage
+from interp.support.properties import cached_property
+from interp.support.supervision import supervised
 from interp.tools.writing.saving import Saved, save_model
 
 if TYPE_CHECKING:
@@ -74,8 +74,8 @@ class Model:
         self.names = Names(source)
         self._interface = Interface(source, self.names, self.settings.device)
         self._shortcuts = Shortcuts()
-        self._requests: Recent[_Request] = Recent(_MAX_PLANS)
-        self._gradients: Recent[tuple[Model, GradientSource]] = Recent(_MAX_PLANS)
+        self._requests: LruCache[_Request] = LruCache(_MAX_PLANS)
+        self._gradients: LruCache[tuple[Model, GradientSource]] = LruCache(_MAX_PLANS)
 
     @property
     def inputs(self) -> list[ValueInfo]:

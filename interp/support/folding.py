@@ -5,12 +5,12 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from interp.ir.dtypes import STRING, Array
-from interp.ir.limits import FOLDING
-from interp.ir.mapping import mapped
+from interp.support.limits import FOLDING
+from interp.support.mapping import mapped
 
 _FOLDED_PER_STORED = 64
 """Real models unpack, widen and rescale their weights. `FOLDING` does not count that much."""
@@ -54,14 +54,14 @@ def credit(stored: int) -> None:
         account.stored += stored
 
 
-def lasting(copy: Array) -> Array:
+def lasting(copy: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
     """A new copy of weights, for a plan to keep and never to write to.
 
     A large model's copies take about as much private memory as its weights do on disk. Any beyond
     that move to a nameless file, whose pages the system can take back.
     """
     account = _current.get()
-    if not account or not account.folder or copy.nbytes < _LEAST_SPILLED or copy.dtype == STRING:
+    if not account or not account.folder or copy.nbytes < _LEAST_SPILLED or copy.dtype.hasobject:
         return copy
     account.private += copy.nbytes
     if account.private <= max(_LEAST_PRIVATE, _PRIVATE_PER_STORED * account.stored):

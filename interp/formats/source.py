@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from interp.ir.graph import Graph, Value
-from interp.ir.mapping import MappedFiles
 from interp.ir.types import Type
+from interp.support.mapping import MappedFiles
 
 
 class LodOrigin(NamedTuple):

@@ -4,10 +4,10 @@ import fnmatch
 import re
 from collections.abc import Iterable
 
-from interp.ir.errors import InputError
+from interp.formats.source import Source
 from interp.ir.graph import Node, Value, with_subgraphs
-from interp.ir.properties import cached_property
-from interp.ir.source import Source
+from interp.support.errors import InputError
+from interp.support.properties import cached_property
 
 
 class Names:

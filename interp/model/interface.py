@@ -5,13 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from interp.inputs import convert_input, require_fit
+from interp.formats.source import Source
 from interp.ir.dims import Dim, Expr, Shape, is_data_dependent, symbol, symbols_of
 from interp.ir.dtypes import DType
-from interp.ir.errors import InputError, ShapeError
 from interp.ir.graph import Graph, Value
-from interp.ir.properties import cached_property
-from interp.ir.source import Source
 from interp.ir.types import (
     UNKNOWN,
     Data,
@@ -22,9 +19,12 @@ from interp.ir.types import (
     type_of,
     without_contents,
 )
-from interp.lod import last_level
-from interp.names import Names, suggestion
+from interp.model.inputs import convert_input, require_fit
+from interp.model.lod import last_level
+from interp.model.names import Names, suggestion
 from interp.shapes.infer import infer_graph
+from interp.support.errors import InputError, ShapeError
+from interp.support.properties import cached_property
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,12 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
-from interp.ir.forking import fork_safe_lock
+from interp.support.forking import fork_safe_lock
 
 _Item = TypeVar("_Item")
 
 
-class Recent(Generic[_Item]):
+class LruCache(Generic[_Item]):
     """Keeps the `capacity` items that were used last."""
 
     def __init__(self, capacity: int) -> None:

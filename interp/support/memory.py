@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from interp.ir.errors import Error, ModelError
+from interp.support.errors import Error, ModelError
 
 _SCARCE = 64 << 20
 _LARGEST_LIBRARY = 256 << 20

@@ -8,9 +8,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from interp.ir.errors import DeviceError
-from interp.ir.limits import Limit
-from interp.runtime.folders import cache_folder
+from interp.support.errors import DeviceError
+from interp.support.folders import cache_folder
+from interp.support.limits import Limit
 
 CACHE_BYTES = Limit("the bytes of cached kernels", "INTERP_CACHE_SIZE", 256 << 20, DeviceError)
 _DIGEST_BYTES = hashlib.sha256().digest_size

@@ -6,17 +6,17 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from interp.inputs import convert_input
-from interp.interface import as_dim
-from interp.ir.errors import InputError, ModelError
+from interp.formats.source import Source
 from interp.ir.graph import Graph, Value
-from interp.ir.source import Source
 from interp.ir.types import UNKNOWN, TensorType
-from interp.model import Model
+from interp.model.inputs import convert_input
+from interp.model.interface import as_dim
+from interp.model.model import Model
 from interp.ops.literals import as_dtype
 from interp.ops.registry import qualified_name
 from interp.ops.tensor import Operand
 from interp.shapes.tracing import Trace, frozen
+from interp.support.errors import InputError, ModelError
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike

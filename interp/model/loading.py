@@ -7,14 +7,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from interp.formats import HEAD_BYTES, converter, format_of
-from interp.hub import HUB_SCHEME, download
-from interp.ir.errors import Error, FormatError, ModelError
-from interp.ir.folding import folding_account
-from interp.ir.mapping import collecting_mapped_files
-from interp.ir.memory import reporting_shortage
-from interp.ir.source import Source
-from interp.model import Model
+from interp.formats.converters import HEAD_BYTES, converter, format_of
+from interp.formats.source import Source
+from interp.model.hub import HUB_SCHEME, download
+from interp.model.model import Model
+from interp.support.errors import Error, FormatError, ModelError
+from interp.support.folding import folding_account
+from interp.support.mapping import collecting_mapped_files
+from interp.support.memory import reporting_shortage
 from interp.tools.origin import Origin
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from interp.ir.errors import Error, InputError, ModelError, ShapeError
+from interp.support.errors import Error, InputError, ModelError, ShapeError
 
 ARRAY_BYTES = 128
 """What an array takes besides its elements."""

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from interp.formats.source import LodOrigin
 from interp.ir.dtypes import INT64, Array
-from interp.ir.errors import InputError
-from interp.ir.source import LodOrigin
+from interp.support.errors import InputError
 
 LOD_SUFFIX = "@LOD"
 """Where values go by name, in files and on the command line, the LoD of `x` is `x@LOD`."""

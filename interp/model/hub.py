@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from interp.formats import HEAD_BYTES, converter, format_of
-from interp.ir.errors import ModelError
+from interp.formats.converters import HEAD_BYTES, converter, format_of
+from interp.support.errors import ModelError
 
 HUB_SCHEME = "hf://"
 

@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from interp.ir.errors import Error, ModelError
 from interp.ir.graph import Node, Value
 from interp.ops.attributes import operator_from_python
 from interp.ops.custom import ArrayOperator, CustomOperator, TensorOperator, with_inputs_of
@@ -17,6 +16,7 @@ from interp.ops.registry import define_custom, find_operator
 from interp.ops.semantics import blame, check_arity, check_inputs, evaluate
 from interp.ops.tensor import Tensor, apply, as_tensor, matched
 from interp.ops.user_functions import UserFunction
+from interp.support.errors import Error, ModelError
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 

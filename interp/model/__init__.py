@@ -1,0 +1,1 @@
+"""`load`, `Model`, `build`, custom operators, and the conversion of inputs."""
