@@ -3,8 +3,8 @@
 from pathlib import Path
 
 import interp
+from interp.model.survey import Survey, types_of_data
 from interp.tools.inspection import costs
-from interp.tools.inspection.survey import Survey, types_of_data
 from models.inputs import Feeds
 
 

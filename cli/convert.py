@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import interp
-from interp.tools.writing.files import MODEL_SUFFIXES
+from interp.support.files import MODEL_SUFFIXES
 
 from .options import OUTPUT_FILE, json_option, model_options
 from .outputs import writable_as

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import interp
-from interp.tools.writing.files import PAGE_SUFFIXES, require_writable, suffix_among
+from interp.support.files import PAGE_SUFFIXES, require_writable, suffix_among
 
 from .options import OUTPUT_FILE, Decorator, together
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import interp
-from interp.tools.writing.files import TRACE_SUFFIXES
+from interp.support.files import TRACE_SUFFIXES
 
 from .options import OUTPUT_FILE, feeding, input_options, json_option, model_options, seconds_option
 from .outputs import report_option, writable_as

@@ -17,8 +17,8 @@ from .steps import described_finding, described_steps, show_steps
 from .terminal import note, one_line, show, show_json, show_table, showing_compilation
 
 if TYPE_CHECKING:
+    from interp.model.stepping import Step
     from interp.tools.classes import RankedClass
-    from interp.tools.debugging.stepping import Step
 
 _TOP = 5
 _MAX_ROWS = 32

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from .terminal import one_line, show
 
 if TYPE_CHECKING:
+    from interp.model.stepping import Step
     from interp.tools.debugging.finite import NonFinite
-    from interp.tools.debugging.stepping import Step
 
 
 def described_steps(steps: Iterable[Step]) -> Iterator[dict[str, Any]]:

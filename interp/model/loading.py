@@ -11,11 +11,11 @@ from interp.formats.converters import HEAD_BYTES, converter, format_of
 from interp.formats.source import Source
 from interp.model.hub import HUB_SCHEME, download
 from interp.model.model import Model
+from interp.model.origin import Origin
 from interp.support.errors import Error, FormatError, ModelError
 from interp.support.folding import folding_account
 from interp.support.mapping import collecting_mapped_files
 from interp.support.memory import reporting_shortage
-from interp.tools.origin import Origin
 
 if TYPE_CHECKING:
     import onnx

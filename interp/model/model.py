@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from interp.backends import backend_for, checked
@@ -18,6 +19,7 @@ from interp.model.inputs import conflicting_sizes
 from interp.model.interface import Interface, ValueInfo
 from interp.model.lod import with_lod
 from interp.model.names import Names, as_names
+from interp.model.saving import Saved, save_model
 from interp.runtime.backend import Backend, Settings
 from interp.runtime.eager import run_eagerly
 from interp.runtime.results import owned
@@ -31,14 +33,15 @@ from interp.support.mapping import MappedFiles
 from interp.support.memory import is_out_of_memory, reporting_shortage, shortage
 from interp.support.properties import cached_property
 from interp.support.supervision import supervised
-from interp.tools.writing.saving import Saved, save_model
 
 if TYPE_CHECKING:
     from interp.autodiff.gradient_source import GradientSource
-    from interp.tools.debugging.stepping import Step
-    from interp.tools.origin import Origin
+    from interp.model.origin import Origin
+    from interp.model.stepping import Step
 
 _MAX_PLANS = 16
+_NOTEBOOK_SUMMARY = "interp.tools.report.notebook:summary_html"
+"""The entry point that renders a model as HTML. It is named, because tools build on `Model`."""
 
 
 class _Request(NamedTuple):
@@ -116,7 +119,7 @@ class Model:
         self, inputs: Mapping[str, object], outputs: Iterable[str] | None = None
     ) -> Iterator[Step]:
         """Run the graph as written, one node each time that the iterator is advanced."""
-        from interp.tools.debugging.stepping import steps
+        from interp.model.stepping import steps
 
         return _checked(steps(*self.prepared(inputs, outputs)), self.source.files)
 
@@ -125,9 +128,9 @@ class Model:
         self, inputs: Iterable[str] | None = None, outputs: Iterable[str] | None = None
     ) -> Model:
         """The part between these values, by name or glob, with the inputs that it still needs."""
-        from interp.tools.debugging.extraction import extract
+        from interp.model.extraction import extract
 
-        return extract(self, inputs, outputs)
+        return self.derived(extract(self.source, self.names, inputs, outputs))
 
     def backward(
         self,
@@ -288,9 +291,7 @@ class Model:
         return _arrived, (self.source, self.settings)
 
     def _repr_html_(self) -> str:
-        from interp.tools.report.notebook import summary_html
-
-        return summary_html(self)
+        return str(resolve_name(_NOTEBOOK_SUMMARY)(self))
 
     def __repr__(self) -> str:
         return f"<interp.Model of {', '.join(map(str, self.inputs)) or 'no inputs'}>"

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import interp
-from interp.tools.writing.files import replacing, require_writable
+from interp.support.files import replacing, require_writable
 from interp.tools.writing.results import ResultsFile
 from tests.helpers import f32
 

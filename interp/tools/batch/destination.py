@@ -12,10 +12,10 @@ from typing import Any
 import pyarrow as pa
 
 from interp.support.errors import Error
+from interp.support.files import DRAFT_PREFIX, replacing
 from interp.tools.batch.parts import Tally, read_tally
 from interp.tools.batch.provenance import Provenance
 from interp.tools.reading.files import FILE_SUFFIXES
-from interp.tools.writing.files import DRAFT_PREFIX, replacing
 
 # Readers of Parquet folders pass over names that start with "_" or ".".
 _NOTE, _LOCK = "_job.json", ".lock"

@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 
 import onnx
 
-from interp.tools.writing.files import replacing
+from interp.support.files import replacing
 
 from .cases import Case
 from .check import Verdict

@@ -16,7 +16,7 @@ from typing import TypeAlias
 import numpy as np
 
 from interp.ir.graph import Value
-from interp.tools.file_nodes import FileNode
+from interp.model.file_nodes import FileNode
 
 from .sides import Side
 from .sketches import sketches

@@ -8,11 +8,10 @@ from typing import NamedTuple
 
 from interp.ir.graph import Graph
 from interp.ir.types import Data, type_of, without_contents
+from interp.model.extraction import source_of
 from interp.model.model import Model
 from interp.support.errors import Error
 from interp.tools.reading.files import FILE_SUFFIXES
-
-from .extraction import source_of
 
 _MODEL, _TOLERANCES, _DATA = "model.onnx", "data.json", "test_data_set_0"
 

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from interp.model.model import Model
+from interp.model.stepping import Path as Subgraphs
+from interp.model.stepping import located
 from interp.support.errors import InputError
 from interp.support.printable import one_line
 
 from .case import Case
 from .difference import Difference
-from .stepping import Path as Subgraphs
-from .stepping import located
 from .telling import as_data, in_words, write_page
 
 

@@ -12,12 +12,12 @@ import numpy as np
 from interp.ir.types import Data, show_shape
 from interp.model.model import Model
 from interp.model.names import as_names
+from interp.model.stepping import Step
 from interp.support.errors import InputError
 from interp.support.printable import one_line
 from interp.tools.summary import brief
 
 from .elements import Element, arrays_in, locate, non_finite
-from .stepping import Step
 from .tape import Place, Recorder, trail
 
 

@@ -19,12 +19,12 @@ from onnx import helper
 
 from interp.ir.graph import Graph, Value
 from interp.ir.types import Data, MapType, OptionalType, SequenceType, TensorType, Type
+from interp.model.file_nodes import FileNode
 from interp.model.loading import load
 from interp.model.model import Model
+from interp.model.survey import Survey
 from interp.runtime.backend import Runner
 from interp.support.errors import UnsupportedError
-from interp.tools.file_nodes import FileNode
-from interp.tools.inspection.survey import Survey
 
 _WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 _FATAL_ONLY = 4

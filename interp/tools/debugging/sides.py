@@ -12,15 +12,14 @@ import numpy as np
 from interp.formats.source import Source
 from interp.ir.graph import Graph, Value, last_uses, nodes_behind
 from interp.ir.types import UNKNOWN, Data, Type, type_of, without_contents
+from interp.model.extraction import copied
+from interp.model.file_nodes import FileNode, file_nodes
 from interp.model.model import Model
 from interp.ops.semantics import blame
 from interp.runtime.backend import Runner
 from interp.support.cache import LruCache
 from interp.support.errors import Error
 from interp.support.properties import cached_property
-from interp.tools.file_nodes import FileNode, file_nodes
-
-from .extraction import copied
 
 UNOPTIMIZED, ONNX_RUNTIME = "unoptimized", "onnxruntime"
 _MAX_LIGHT_PLANS = 256

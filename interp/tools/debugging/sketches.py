@@ -10,9 +10,9 @@ import numpy as np
 from interp.ir.dtypes import FLOAT64, INT32, INT64, Array, dtype_name, in_numpy_dtype, is_float
 from interp.ir.graph import Value
 from interp.ir.types import Data
+from interp.model.stepping import Execution, Walker
 
 from .sides import Side
-from .stepping import Execution, Walker
 
 _SAMPLES = 64
 _NOTHING = np.zeros(0)

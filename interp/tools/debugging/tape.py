@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from interp.ir.graph import Graph, Value
 from interp.ir.types import Data
+from interp.model.stepping import Execution, Path, Walker
 
 from .elements import Element, is_finite
 from .probing import responsible
-from .stepping import Execution, Path, Walker
 
 
 @dataclass(eq=False)

@@ -10,9 +10,10 @@ from typing import Literal
 
 from interp.ir.graph import Graph, Value
 from interp.ir.types import Data, as_plain
+from interp.model.file_nodes import FileNode, file_nodes
+from interp.model.stepping import Frame, frame_of
 from interp.runtime.eager import run_eagerly
 from interp.support.errors import InputError, ShapeError, UnsupportedError
-from interp.tools.file_nodes import FileNode, file_nodes
 
 from .alignment import paired
 from .comparison import ComparedOutput, Comparison
@@ -20,7 +21,6 @@ from .difference import Difference, Tolerance, difference
 from .examination import Examination, Fault
 from .fusions import find_fused_fault
 from .sides import Side, between
-from .stepping import Frame, frame_of
 
 _SURPLUS = 10
 """A whole run that is this many times worse than its nodes in turn has a fault of its own."""

@@ -8,7 +8,7 @@ import numpy as np
 from interp.ir.dtypes import FLOAT32, Array
 from interp.ir.types import Data, type_of
 from interp.support.errors import InputError
-from interp.tools.writing.files import replacing
+from interp.support.files import replacing
 from interp.tools.writing.media import require_pillow
 
 _CHANNELS = (1, 3, 4)

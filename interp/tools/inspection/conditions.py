@@ -11,9 +11,9 @@ from interp.ir.dims import Dim, Expr, is_data_dependent, symbols_of
 from interp.ir.graph import Node
 from interp.ir.guards import Guard, collecting_guards
 from interp.ir.types import UNKNOWN, Type, bound_symbols
+from interp.model.survey import Survey
 from interp.shapes.infer import infer_node, infer_outputs
 from interp.support.errors import Error
-from interp.tools.inspection.survey import Survey
 
 _DENSE = 1024
 _TRIED = [*range(1, _DENSE), *(2**power + step for power in range(10, 40) for step in (0, 1))]

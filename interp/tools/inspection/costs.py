@@ -13,13 +13,13 @@ from interp.ir.dims import Dim, Shape, is_data_dependent, maximum, product, symb
 from interp.ir.graph import Graph, Node, Value, last_uses, nodes_behind, with_subgraphs
 from interp.ir.guards import collecting_guards
 from interp.ir.types import MAX_TRACKED, UNKNOWN, TensorType, Type, Undetermined, is_known
+from interp.model.file_nodes import file_nodes
+from interp.model.survey import Survey
 from interp.ops.control.base import known_truth
 from interp.ops.control.branch import If
 from interp.ops.operator import Operator
 from interp.ops.semantics import as_list
 from interp.ops.tensor import Tensor
-from interp.tools.file_nodes import file_nodes
-from interp.tools.inspection.survey import Survey
 
 _Count: TypeAlias = Callable[[Sequence[Shape], Shape], Dim]
 

@@ -10,9 +10,11 @@ from typing import Any
 from interp.ir.dims import Dim, is_data_dependent, symbols_of
 from interp.ir.printer import show_graph
 from interp.ir.types import UNKNOWN, is_known, without_contents
+from interp.model.file_nodes import file_nodes
 from interp.model.interface import ValueInfo
 from interp.model.loading import load
 from interp.model.model import Model
+from interp.model.survey import Problem, Survey
 from interp.ops.unreadable import tolerating
 from interp.passes.journal import Fusion
 from interp.runtime.backend import StepInfo
@@ -20,12 +22,10 @@ from interp.runtime.signature import with_sizes
 from interp.support.errors import InputError
 from interp.support.printable import one_line
 from interp.support.properties import cached_property
-from interp.tools.file_nodes import file_nodes
 from interp.tools.inspection.conditions import Requirement, requirements
 from interp.tools.inspection.costs import Arithmetic, bytes_by_node, count_flops, peak_memory
 from interp.tools.inspection.overview import overview
 from interp.tools.inspection.planning import DryPlan, kernel_name
-from interp.tools.inspection.survey import Problem, Survey
 from interp.tools.reading.feeds import require_symbols
 from interp.tools.report import Column, write_report
 from interp.tools.summary import describe_type

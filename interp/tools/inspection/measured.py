@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from interp.ir.graph import Graph
 from interp.ir.types import Data, type_of
-from interp.tools.debugging.stepping import Execution, Walker
+from interp.model.stepping import Execution, Walker
+from interp.model.survey import Survey
 from interp.tools.inspection.costs import count_flops
-from interp.tools.inspection.survey import Survey
 
 
 def flops_of_run(graph: Graph, inputs: Sequence[Data]) -> Counter[str]:

@@ -5,6 +5,8 @@ from contextlib import suppress
 
 from interp.ir.graph import Graph, Node, Value, with_subgraphs
 from interp.ir.types import Type, bound_symbols, is_known, without_contents
+from interp.model.file_nodes import subgraphs_of
+from interp.model.survey import Survey
 from interp.passes.journal import Fusion, Journal, keeping_journal
 from interp.passes.simplify import is_fully_known
 from interp.runtime.backend import Backend, Sizes, StepInfo
@@ -12,8 +14,6 @@ from interp.runtime.segment import Segment, plan_segment
 from interp.runtime.signature import ladder, with_sizes
 from interp.support.errors import Error
 from interp.support.printable import one_line
-from interp.tools.file_nodes import subgraphs_of
-from interp.tools.inspection.survey import Survey
 
 TYPICAL_SIZE = 64
 """What a plan's choices are made for, where a size is not given."""

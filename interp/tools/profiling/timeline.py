@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from interp.runtime.recording import StepRecord
+from interp.support.files import TRACE_SUFFIXES, replacing, suffix_among
 from interp.tools.inspection.planning import kernel_name
-from interp.tools.writing.files import TRACE_SUFFIXES, replacing, suffix_among
 from interp.tools.writing.json_data import dump_json
 
 _THREAD = {"pid": 1, "tid": 1}

@@ -9,9 +9,9 @@ from typing import Literal
 
 from interp.ir.graph import Graph, Value
 from interp.ir.printer import show_attribute
+from interp.model.file_nodes import FileNode, file_nodes
+from interp.model.survey import Survey
 from interp.ops.unreadable import Unreadable
-from interp.tools.file_nodes import FileNode, file_nodes
-from interp.tools.inspection.survey import Survey
 
 _MAX_CHILDREN = 64
 """More boxes than this are slow to lay out, and hard to read."""

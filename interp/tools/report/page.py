@@ -11,13 +11,13 @@ from string import Template
 from typing import Any, Literal, NamedTuple
 
 from interp.model.model import Model
+from interp.model.survey import Survey, types_of_data
+from interp.support.files import PAGE_SUFFIXES, replacing, suffix_among
 from interp.support.printable import one_line, printable
 from interp.tools.inspection.overview import facts_of
-from interp.tools.inspection.survey import Survey, types_of_data
 from interp.tools.report.drawing import draw
 from interp.tools.report.items import Outline
 from interp.tools.report.layout import require_graphviz
-from interp.tools.writing.files import PAGE_SUFFIXES, replacing, suffix_among
 from interp.tools.writing.json_data import dump_json
 
 _SCRIPTS = ("model", "measures", "geometry", "graph", "viewport", "details", "table", "main")

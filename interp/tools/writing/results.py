@@ -8,8 +8,8 @@ from typing import BinaryIO, NamedTuple
 from interp.ir.types import Data, Type, type_of
 from interp.model.lod import without_lod
 from interp.support.errors import InputError
+from interp.support.files import replacing, suffix_among
 from interp.tools.writing import archives, media, tables
-from interp.tools.writing.files import replacing, suffix_among
 
 SUFFIXES = (".npz", ".npy", ".safetensors", ".json", ".csv", ".tsv", ".png", ".wav")
 

@@ -12,7 +12,7 @@ from interp.formats.converters import converter
 from interp.formats.source import Source
 from interp.ir.types import Type
 from interp.support.errors import UnsupportedError
-from interp.tools.writing.files import MODEL_SUFFIXES, replacing, require_writable, suffix_among
+from interp.support.files import MODEL_SUFFIXES, replacing, require_writable, suffix_among
 
 
 class Saved(NamedTuple):

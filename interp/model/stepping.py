@@ -12,11 +12,10 @@ import numpy as np
 
 from interp.ir.graph import Graph, Value, last_uses
 from interp.ir.types import Data, as_plain
+from interp.model.file_nodes import FileNode, file_nodes
 from interp.ops.operator import RunBody
 from interp.support.deadline import check_deadline
-from interp.tools.file_nodes import FileNode, file_nodes
-
-from .lazily import lazily
+from interp.support.lazily import lazily
 
 
 class Frame(NamedTuple):
