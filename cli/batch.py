@@ -17,9 +17,9 @@ import interp
 
 from .options import (
     OUTPUT_FILE,
-    given_option,
     image_arguments,
     image_options,
+    input_option,
     json_option,
     model_options,
     outputs_option,
@@ -51,7 +51,7 @@ _JOB_OPTIONS = (
     help="The columns of an input: one, A,B,C or FIRST..LAST. By default its name. Repeatable.",
 )
 @click.option("--id", "id_column", metavar="COLUMN", help="The rows' ids. By default, id.")
-@given_option("An input that is the same for all rows. Repeatable.")
+@input_option("An input that is the same for all rows. Repeatable.")
 @image_options
 @outputs_option
 @click.option(
@@ -92,29 +92,31 @@ def batch(
         raise click.UsageError("--workers and --address are for --engine ray")
     with showing_compilation():
         model = interp.load(source, **options)
-    with spinner() as say, _noting(), redirect_stdout(sys.stderr):  # Ray prints to stdout.
+    with spinner() as say, _printing_log(), redirect_stdout(sys.stderr):  # Ray prints to stdout.
         say(f"Opening {data}")
-        chosen = _by_input(model, columns)
-        report = interp.run_batch(model, data, out, columns=chosen, progress=_showing(say), **job)
+        chosen = _columns_by_input(model, columns)
+        report = interp.run_batch(
+            model, data, out, columns=chosen, progress=_progress_callback(say), **job
+        )
     if as_json:
         failures = [failure._asdict() for failure in report.first_failures]
         rate = report.rows_per_second
         show_json(vars(report) | {"first_failures": failures, "rows_per_second": rate})
     else:
-        _summarise(report)
+        _show_summary(report)
     if report.failed:
         sys.exit(1)
 
 
-class _Notes(logging.Handler):
+class _NoteHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         note(f"Note: {record.getMessage()}.")
 
 
 @contextmanager
-def _noting() -> Iterator[None]:
-    """Print what a job logs."""
-    logger, handler = logging.getLogger("interp"), _Notes()
+def _printing_log() -> Iterator[None]:
+    """Print what interp logs inside the block to standard error."""
+    logger, handler = logging.getLogger("interp"), _NoteHandler()
     logger.addHandler(handler)
     try:
         yield
@@ -122,8 +124,8 @@ def _noting() -> Iterator[None]:
         logger.removeHandler(handler)
 
 
-def _by_input(model: interp.Model, columns: Sequence[str]) -> dict[str, list[str]]:
-    """Names may hold `=`, so the model's names decide where to split."""
+def _columns_by_input(model: interp.Model, columns: Sequence[str]) -> dict[str, list[str]]:
+    """Parse `--column`. Names may hold `=`, so the model's names decide where to split."""
     names = [info.name for info in model.inputs]
     chosen: dict[str, list[str]] = {}
     for text in columns:
@@ -139,8 +141,8 @@ def _by_input(model: interp.Model, columns: Sequence[str]) -> dict[str, list[str
     return chosen
 
 
-def _showing(say: Callable[[str], None]) -> Callable[[BatchReport], None]:
-    """A terminal follows every part. A log gets a line now and then."""
+def _progress_callback(say: Callable[[str], None]) -> Callable[[BatchReport], None]:
+    """Return a callback that updates the spinner, and prints a line to a log now and then."""
     last_line = time.monotonic()
 
     def show_progress(report: BatchReport) -> None:
@@ -157,7 +159,7 @@ def _showing(say: Callable[[str], None]) -> Callable[[BatchReport], None]:
     return show_progress
 
 
-def _summarise(report: BatchReport) -> None:
+def _show_summary(report: BatchReport) -> None:
     text = f"{report.rows:,} {'row is' if report.rows == 1 else 'rows are'} in {report.destination}"
     if report.resumed:
         text += f", {report.resumed:,} of them from before"

@@ -8,7 +8,7 @@ import click
 import interp
 from interp.tools.units import show_seconds
 
-from .options import feeding, input_options, json_option, model_options, seconds_option
+from .options import InputOptions, input_options, json_option, model_options, seconds_option
 from .terminal import show_json, show_table, showing_compilation
 
 
@@ -20,9 +20,7 @@ from .terminal import show_json, show_table, showing_compilation
 @json_option
 def bench(
     source: str,
-    inputs: tuple[str, ...],
-    dims: dict[str, int],
-    seed: int,
+    inputs: InputOptions,
     outputs: tuple[str, ...],
     runs: int | None,
     seconds: float,
@@ -39,7 +37,7 @@ def bench(
         start = time.perf_counter()
         model = interp.load(source, **engine)
         times = {"load": time.perf_counter() - start}
-        with feeding(model, inputs, dims, seed, outputs) as feeds:
+        with inputs.feeding(model, outputs) as feeds:
             times["first_run"] = time_once(lambda: model.run(feeds.data, outputs or None))
     warm = time_warm(lambda: model.run(feeds.data, outputs or None), runs, seconds)
     times |= warm.statistics()

@@ -12,8 +12,8 @@ import interp
 from interp.tools.units import counted, show_error
 
 from .options import (
+    InputOptions,
     engine_options,
-    feeding,
     input_options,
     json_option,
     plugin_option,
@@ -55,7 +55,7 @@ def _check_bound(_: click.Context, __: click.Parameter, bound: float | None) -> 
     show_default=True,
     callback=_check_bound,
     metavar="A",
-    help="Added to it.",
+    help="An absolute tolerance, added to that.",
 )
 @click.option(
     "--top",
@@ -79,9 +79,7 @@ def _check_bound(_: click.Context, __: click.Parameter, bound: float | None) -> 
 def compare(
     sources: tuple[str, ...],
     against: str | None,
-    inputs: tuple[str, ...],
-    dims: dict[str, int],
-    seed: int,
+    inputs: InputOptions,
     outputs: tuple[str, ...],
     rtol: float | None,
     atol: float,
@@ -91,10 +89,10 @@ def compare(
     as_json: bool,
     **engine: Any,
 ) -> None:
-    """Set two runs side by side, and find the node at which they part.
+    """Compare two runs value by value, and find the first node at which they differ.
 
-    Each node of MODEL is also run on the reference's values. That tells the error which it makes
-    from the error which it inherits. The exit status is 1 if anything is over the tolerance.
+    Each node of MODEL is also run on the reference's values. That separates the error which it
+    makes from the error which it inherits. The exit status is 1 if anything is over the tolerance.
 
     \b
     Examples:
@@ -113,7 +111,7 @@ def compare(
         require_case_folder(case)
     reference, candidate = _contenders(sources, against, engine)
     fed = max(reference.model, candidate.model, key=lambda model: len(model.inputs))
-    with feeding(fed, inputs, dims, seed, outputs) as feeds, spinner() as say:
+    with inputs.feeding(fed, outputs) as feeds, spinner() as say:
         say("Running both sides, node by node")
         tolerance = Tolerance(rtol, atol)
         found = compare_contenders(reference, candidate, feeds.data, outputs or None, tolerance)

@@ -11,8 +11,8 @@ import click
 
 from interp.tools.conformance.suites import SUITES
 
-from .options import OUTPUT_FILE, engine_options, json_option, seconds_option
-from .outputs import writable_as
+from .options import engine_options, json_option, seconds_option
+from .outputs import file_option
 from .terminal import progress_bar, show, show_json, show_table, spinner
 
 if TYPE_CHECKING:
@@ -63,13 +63,7 @@ def _parse_filter(_: click.Context, __: click.Parameter, pattern: str) -> re.Pat
     metavar="FILE",
     help="More cases that should fail, as lines of `PATTERN: reason`.",
 )
-@click.option(
-    "--junit",
-    type=OUTPUT_FILE,
-    metavar="FILE.xml",
-    callback=writable_as(".xml"),
-    help="Also write JUnit XML.",
-)
+@file_option("--junit", suffixes=[".xml"], text="Also write JUnit XML.")
 @json_option
 def conformance(
     folders: tuple[Path, ...],

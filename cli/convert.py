@@ -8,21 +8,13 @@ import click
 import interp
 from interp.support.files import MODEL_SUFFIXES
 
-from .options import OUTPUT_FILE, json_option, model_options
-from .outputs import writable_as
+from .options import json_option, model_options
+from .outputs import file_option
 from .terminal import note, one_line, show_json
 
 
 @click.command()
-@click.option(
-    "-o",
-    "--out",
-    type=OUTPUT_FILE,
-    required=True,
-    metavar="FILE.onnx",
-    callback=writable_as(*MODEL_SUFFIXES),
-    help="The new file.",
-)
+@file_option("-o", "--out", suffixes=MODEL_SUFFIXES, text="The new file.", required=True)
 @click.option(
     "--external-data/--no-external-data",
     default=None,

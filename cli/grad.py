@@ -10,14 +10,14 @@ import click
 
 import interp
 
-from .options import OUTPUT_FILE, data_options, feeding, json_option, model_options
-from .outputs import results_file, results_options, writable_as
+from .options import InputOptions, data_options, json_option, model_options
+from .outputs import file_option, results_file, results_options
 from .terminal import note, show, show_json, showing_compilation
 
 
 @click.command()
 @data_options
-@click.option("--of", metavar="OUTPUT[INDEX]", help="The value, or part, whose sum is derived.")
+@click.option("--of", metavar="OUTPUT[INDEX]", help="Differentiate the sum of this value or part.")
 @click.option(
     "--wrt",
     multiple=True,
@@ -26,20 +26,16 @@ from .terminal import note, show, show_json, showing_compilation
 )
 @results_options("gradients")
 @click.option("--check", is_flag=True, help="Compare the gradients with finite differences.")
-@click.option(
+@file_option(
     "--saliency",
-    type=OUTPUT_FILE,
-    metavar="FILE.png",
-    callback=writable_as(".png"),
-    help="Draw the gradient as .png: by Grad-CAM, if --wrt is a feature map.",
+    suffixes=[".png"],
+    text="Draw the gradient as .png: by Grad-CAM, if --wrt is a feature map.",
 )
 @model_options
 @json_option
 def grad(
     source: str,
-    inputs: tuple[str, ...],
-    dims: dict[str, int],
-    seed: int,
+    inputs: InputOptions,
     of: str | None,
     wrt: tuple[str, ...],
     out: Path | None,
@@ -70,15 +66,15 @@ def grad(
     with showing_compilation():
         model = interp.load(source, **engine)
         part = Selection.parse(model, of)
-        with feeding(model, inputs, dims, seed, [part.name]) as feeds:
+        with inputs.feeding(model, [part.name]) as feeds:
             names = wrt or [i.name for i in model.inputs if i.dtype and is_float(i.dtype)]
             file = out and results_file(out, out_rate, model, feeds.data, names)
             result = model.run(feeds.data, [part.name])[part.name]
         mask = part.mask(result)
         grads = model.backward(feeds.data, {part.name: mask.astype(result.dtype)}, wrt or None)
-        report = (
-            check_gradients(model, feeds.data, [part.name], grads, seed=seed) if check else None
-        )
+        report = None
+        if check:
+            report = check_gradients(model, feeds.data, [part.name], grads, seed=inputs.seed)
         if saliency:
             _draw(saliency, model, feeds.data, grads)
     if file:

@@ -42,15 +42,15 @@ def inspect(
 ) -> None:
     """Show a model's inputs, outputs, operators, cost and problems.
 
-    MODEL is a file, a folder that holds one, or hf://owner/repo/file. It is not run, and need not
-    be able to.
+    MODEL is a file, a folder that holds one, or hf://owner/repo/file. It is not run, so a model
+    that cannot run is shown too.
     """
     from interp.tools.inspection.findings import inspect
 
     inspection = inspect(source, dims, **engine)
     found = inspection.summary() | ({"nodes": inspection.nodes()} if shapes else {})
     with showing_compilation():
-        found |= _of_plan(inspection, stage, fusions)
+        found |= _plan_findings(inspection, stage, fusions)
     if report:
         inspection.report(report, title=Path(source).name)
     if as_json:
@@ -66,7 +66,7 @@ def inspect(
         raise interp.ModelError(f"{source}: cannot run: {problems[0]}{others}")
 
 
-def _of_plan(inspection: Inspection, stage: str | None, fusions: bool) -> dict[str, Any]:
+def _plan_findings(inspection: Inspection, stage: str | None, fusions: bool) -> dict[str, Any]:
     found: dict[str, Any] = {"stage": stage, "graph": inspection.text(stage)} if stage else {}
     if fusions:
         found["fusions"] = [
@@ -126,9 +126,9 @@ def _show_findings(found: dict[str, Any]) -> None:
 
 
 def _show_fusions(fusions: list[dict[str, Any]]) -> None:
-    made = [(each["rule"], _chain(each["nodes"])) for each in fusions if each["made"]]
+    made = [(each["rule"], _chain_label(each["nodes"])) for each in fusions if each["made"]]
     declined = [
-        (each["rule"], f"{_chain(each['nodes'])}: {each['reason']}")
+        (each["rule"], f"{_chain_label(each['nodes'])}: {each['reason']}")
         for each in fusions
         if not each["made"]
     ]
@@ -136,6 +136,6 @@ def _show_fusions(fusions: list[dict[str, Any]]) -> None:
     show_section(f"Fusions declined ({len(declined):,})", declined or [("none", "")])
 
 
-def _chain(labels: list[str]) -> str:
-    """The last node's name is enough to find them all."""
+def _chain_label(labels: list[str]) -> str:
+    """Join the nodes' operators with `+`. Only the last is named, which identifies the chain."""
     return " + ".join([*(label.partition(" ")[0] for label in labels[:-1]), labels[-1]])

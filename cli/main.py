@@ -1,9 +1,7 @@
 """The `interp` command. Each command imports what it needs when it runs, so help is instant."""
 
-import gc
-import io
-import os
 import sys
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -22,9 +20,6 @@ from .ops import ops
 from .profile import profile
 from .run import run
 
-_OBJECTS_PER_COLLECTION = 100_000
-"""Imports and planning make many objects and little garbage, and collections slow the start."""
-
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
@@ -32,7 +27,7 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except (interp.Error, OSError, MemoryError, KeyboardInterrupt) as error:
-            _drop_unwritable_output()
+            _close_broken_stdout()
             raise click.ClickException(printable(_explain(error))) from error
 
 
@@ -49,12 +44,13 @@ def _explain(error: BaseException) -> str:
     return "\n".join([str(error), *getattr(error, "__notes__", ())])
 
 
-def _drop_unwritable_output() -> None:
-    """Python flushes standard output as it exits, and would report the same failure again."""
+def _close_broken_stdout() -> None:
+    """Close standard output if it cannot be flushed, or Python reports that again at exit."""
     try:
         sys.stdout.flush()
     except OSError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        with suppress(OSError):
+            sys.stdout.close()
 
 
 @click.group(
@@ -71,7 +67,4 @@ def commands() -> None:
 
 
 def main() -> None:
-    gc.set_threshold(_OBJECTS_PER_COLLECTION)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # Names hold any character.
     commands(prog_name="interp")

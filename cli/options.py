@@ -6,8 +6,9 @@ import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
+from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import click
 
@@ -26,7 +27,7 @@ _IMAGES = "interp.images"
 OUTPUT_FILE = click.Path(path_type=Path, readable=False)
 
 
-def together(*decorators: Decorator) -> Decorator:
+def combine(*decorators: Decorator) -> Decorator:
     def decorate(command: _Command) -> _Command:
         for decorator in reversed(decorators):
             command = decorator(command)
@@ -76,7 +77,7 @@ dim_option = click.option(
     help="The size of a symbolic dim, such as batch=4. Repeatable.",
 )
 
-engine_options = together(
+engine_options = combine(
     device_option,
     click.option(
         "--threads", type=click.IntRange(1), metavar="N", help="Threads. By default, one a core."
@@ -86,7 +87,7 @@ engine_options = together(
         type=click.Choice(["float32", "bfloat16", "tf32"]),
         default="float32",
         show_default=True,
-        help="What float32 products may round to: bfloat16 on a CPU, tf32 on a GPU.",
+        help="What float32 GEMMs may round operands to: bfloat16 on a CPU, tf32 on a GPU.",
     ),
     click.option(
         "--no-optimize",
@@ -115,13 +116,13 @@ rules_option = click.option(
     help="The shape rules that a Paddle model follows.",
 )
 
-model_options = together(
+model_options = combine(
     click.argument("source", metavar="MODEL"), engine_options, rules_option, plugin_option
 )
 
 
-def _keep_for_images(context: click.Context, option: click.Parameter, given: object) -> None:
-    """Commands never see these options: `image_arguments` finds them in the context."""
+def _store_image_option(context: click.Context, option: click.Parameter, given: object) -> None:
+    """Validate an image option, and store it in the context for `image_arguments`."""
     if not given:
         return
     from interp.tools.reading.images import ImageOptions
@@ -138,15 +139,15 @@ def _keep_for_images(context: click.Context, option: click.Parameter, given: obj
 
 
 def _image_option(name: str, text: str, **more: Any) -> Decorator:
-    return click.option(name, expose_value=False, callback=_keep_for_images, help=text, **more)
+    return click.option(name, expose_value=False, callback=_store_image_option, help=text, **more)
 
 
 def image_arguments() -> dict[str, Any]:
-    """What `image_options` were given, as keyword arguments of `interp.read_inputs`."""
+    """Return the given `image_options`, as keyword arguments of `interp.read_inputs`."""
     return click.get_current_context().meta.get(_IMAGES, {})
 
 
-image_options = together(
+image_options = combine(
     _image_option("--mean", "Subtract this from an image's pixels.", metavar="V|R,G,B"),
     _image_option("--std", "Then divide them by this.", metavar="V|R,G,B"),
     _image_option(
@@ -158,19 +159,50 @@ image_options = together(
 )
 
 
-def _keep(context: click.Context, option: click.Parameter, given: object) -> None:
-    """Put an option's value in the context, where `feeding` finds it."""
-    context.meta[str(option.name)] = given
+class InputOptions(NamedTuple):
+    """The values of the options that say what to feed a model."""
+
+    given: Sequence[str]
+    dims: dict[str, int]
+    generate: bool
+    seed: int
+
+    @contextmanager
+    def feeding(self, model: interp.Model, outputs: Sequence[str]) -> Iterator[Feeds]:
+        """Read or generate the inputs. An error in the block lists the dims that were assumed."""
+        from interp.tools.reading.arguments import Reader
+        from interp.tools.reading.feeds import gather_feeds
+        from interp.tools.reading.images import ImageOptions
+
+        given, dims, generate, seed = self
+        reader = Reader(model, ImageOptions.of(**image_arguments()))
+        feeds = gather_feeds(reader, given, dims, seed, outputs, generate=generate)
+        for info in feeds.generated:
+            note(f"No data was given for {info}, so it is generated (seed {seed}).")
+        try:
+            yield feeds
+        except (interp.ShapeError, interp.InputError) as error:
+            if assumed := ", ".join(feeds.assumed):
+                error.add_note(f"{assumed}: taken to be 1. Set with --dim NAME=SIZE.")
+            raise
 
 
-def given_option(text: str) -> Decorator:
+def _pass_input_options(command: _Command) -> _Command:
+    @wraps(command)
+    def call(inputs: Any, dims: Any, generate: bool, seed: int, **others: Any) -> None:
+        command(inputs=InputOptions(inputs, dims, generate, seed), **others)
+
+    return call
+
+
+def input_option(text: str) -> Decorator:
     return click.option(
         "-i", "--input", "inputs", multiple=True, metavar="[NAME=]FILE|VALUE", help=text
     )
 
 
-data_options = together(
-    given_option(
+data_options = combine(
+    input_option(
         "An input, or any other value of the graph: from an array, image, WAV, CSV or JSON file, "
         "or written out. Repeatable."
     ),
@@ -179,13 +211,12 @@ data_options = together(
     click.option(
         "--generate",
         is_flag=True,
-        expose_value=False,
-        callback=_keep,
-        help="Make up the inputs that -i leaves out. Without any -i, all are made up.",
+        help="Generate the inputs that -i leaves out. Without any -i, all are generated.",
     ),
     click.option(
         "--seed", type=click.IntRange(0), default=0, metavar="N", help="Seeds generated inputs."
     ),
+    _pass_input_options,
 )
 
 outputs_option = click.option(
@@ -196,30 +227,4 @@ outputs_option = click.option(
     help="Compute this value, or all that a glob matches, in place of the outputs. Repeatable.",
 )
 
-input_options = together(data_options, outputs_option)
-
-
-@contextmanager
-def feeding(
-    model: interp.Model,
-    inputs: Sequence[str],
-    dims: dict[str, int],
-    seed: int,
-    outputs: Sequence[str],
-) -> Iterator[Feeds]:
-    """The data that `data_options` ask for. A failure inside says what of it was made up."""
-    from interp.tools.reading.arguments import Reader
-    from interp.tools.reading.feeds import gather_feeds
-    from interp.tools.reading.images import ImageOptions
-
-    kept = click.get_current_context().meta
-    reader = Reader(model, ImageOptions.of(**image_arguments()))
-    feeds = gather_feeds(reader, inputs, dims, seed, outputs, generate=kept["generate"])
-    for info in feeds.generated:
-        note(f"No data was given for {info}, so it is generated (seed {seed}).")
-    try:
-        yield feeds
-    except (interp.ShapeError, interp.InputError) as error:
-        if feeds.assumed:
-            error.add_note(f"{', '.join(feeds.assumed)}: taken to be 1. Set with --dim NAME=SIZE.")
-        raise
+input_options = combine(data_options, outputs_option)

@@ -12,7 +12,7 @@ import click
 import interp
 from interp.support.files import PAGE_SUFFIXES, require_writable, suffix_among
 
-from .options import OUTPUT_FILE, Decorator, together
+from .options import OUTPUT_FILE, Decorator, combine
 
 if TYPE_CHECKING:
     from interp.tools.writing.results import ResultsFile
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _Check = Callable[[click.Context, click.Parameter, Path | None], Path | None]
 
 
-def writable_as(*suffixes: str) -> _Check:
+def _writable_as(*suffixes: str) -> _Check:
     """Return an option's callback, which refuses a file of any other format."""
 
     def check(_: click.Context, __: click.Parameter, out: Path | None) -> Path | None:
@@ -35,25 +35,31 @@ def writable_as(*suffixes: str) -> _Check:
     return check
 
 
-def _check_results(
-    context: click.Context, option: click.Parameter, out: Path | None
-) -> Path | None:
+def file_option(*names: str, suffixes: Sequence[str], text: str, **more: Any) -> Decorator:
+    """Return an option for a file to write, whose name must end in one of `suffixes`."""
+    metavar, check = f"FILE{suffixes[0]}", _writable_as(*suffixes)
+    return click.option(
+        *names, type=OUTPUT_FILE, metavar=metavar, callback=check, help=text, **more
+    )
+
+
+def _check_out(context: click.Context, option: click.Parameter, out: Path | None) -> Path | None:
     if not out:
         return None
     from interp.tools.writing.results import SUFFIXES
 
-    return writable_as(*SUFFIXES)(context, option, out)
+    return _writable_as(*SUFFIXES)(context, option, out)
 
 
 def results_options(what: str) -> Decorator:
     formats = ".npz, .npy, .safetensors, .json, .csv, .tsv, .png or .wav"
-    return together(
+    return combine(
         click.option(
             "-o",
             "--out",
             type=OUTPUT_FILE,
             metavar="FILE",
-            callback=_check_results,
+            callback=_check_out,
             help=f"Write the {what} as {formats}.",
         ),
         click.option(
@@ -68,7 +74,7 @@ def results_options(what: str) -> Decorator:
 def results_file(
     out: Path, rate: int | None, model: interp.Model, data: Mapping[str, Any], names: Sequence[str]
 ) -> ResultsFile:
-    """Return the file for the values `names`, or for their gradients, unless they cannot fit it."""
+    """Return the file for the values `names`, or their gradients, after checking that they fit."""
     from interp.ir.types import UNKNOWN
     from interp.tools.reading.rates import model_rate
     from interp.tools.writing.results import ResultsFile
@@ -77,7 +83,7 @@ def results_file(
         raise click.UsageError("--out-rate is for -o FILE.wav")
     stated = model_rate(model, data)
     file = ResultsFile(out, rate or (stated.hertz if stated else None))
-    if out.suffix.lower() != ".npz":  # It holds anything, and inferring the types takes time.
+    if out.suffix.lower() != ".npz":  # An .npz holds anything, and inferring the types takes time.
         known = {info.name: info.type for info in (*model.inputs, *model.outputs)}
         if not known.keys() >= {*names}:
             with suppress(interp.ShapeError):  # The run explains it.
@@ -87,7 +93,7 @@ def results_file(
 
 
 def _check_report(context: click.Context, option: click.Parameter, out: Path | None) -> Path | None:
-    if writable_as(*PAGE_SUFFIXES)(context, option, out):
+    if _writable_as(*PAGE_SUFFIXES)(context, option, out):
         from interp.tools.report.layout import require_graphviz
 
         require_graphviz()

@@ -11,8 +11,8 @@ import click
 import interp
 from interp.support.files import TRACE_SUFFIXES
 
-from .options import OUTPUT_FILE, feeding, input_options, json_option, model_options, seconds_option
-from .outputs import report_option, writable_as
+from .options import InputOptions, input_options, json_option, model_options, seconds_option
+from .outputs import file_option, report_option
 from .terminal import show_json, show_section, show_table, showing_compilation
 
 if TYPE_CHECKING:
@@ -29,21 +29,15 @@ _MAX_FUSED = 4
 @click.option(
     "--top", type=click.IntRange(1), default=15, show_default=True, help="How many nodes to list."
 )
-@click.option(
-    "--trace",
-    type=OUTPUT_FILE,
-    metavar="FILE.json",
-    callback=writable_as(*TRACE_SUFFIXES),
-    help="Also write one run as a Chrome trace, for Perfetto.",
+@file_option(
+    "--trace", suffixes=TRACE_SUFFIXES, text="Also write one run as a Chrome trace, for Perfetto."
 )
 @report_option
 @model_options
 @json_option
 def profile(
     source: str,
-    inputs: tuple[str, ...],
-    dims: dict[str, int],
-    seed: int,
+    inputs: InputOptions,
     outputs: tuple[str, ...],
     runs: int | None,
     seconds: float,
@@ -56,13 +50,13 @@ def profile(
     """Show where the time of a run goes, by operator and by node.
 
     MODEL and its inputs are given as for `interp run`. The steps are those of the real plan, so a
-    fused step counts for its dearest node.
+    fused step is attributed to its costliest node.
     """
     from interp.tools.profiling.profile import profile
 
     with showing_compilation():
         model = interp.load(source, **engine)
-        with feeding(model, inputs, dims, seed, outputs) as feeds:
+        with inputs.feeding(model, outputs) as feeds:
             found = profile(model, feeds.data, outputs or None, runs=runs, seconds=seconds)
     if trace:
         found.trace(trace)

@@ -11,9 +11,9 @@ import click
 
 import interp
 
-from .options import feeding, input_options, json_option, model_options
+from .options import InputOptions, input_options, json_option, model_options
 from .outputs import results_file, results_options
-from .steps import described_finding, described_steps, show_steps
+from .steps import describe_finding, describe_steps, show_steps
 from .terminal import note, one_line, show, show_json, show_table, showing_compilation
 
 if TYPE_CHECKING:
@@ -53,9 +53,7 @@ def _check_timeout(_: click.Context, __: click.Parameter, seconds: float | None)
 @json_option
 def run(
     source: str,
-    inputs: tuple[str, ...],
-    dims: dict[str, int],
-    seed: int,
+    inputs: InputOptions,
     outputs: tuple[str, ...],
     out: Path | None,
     out_rate: int | None,
@@ -86,7 +84,7 @@ def run(
     names = read_labels(labels) if labels else None
     with showing_compilation():
         model = interp.load(source, **engine)
-    with feeding(model, inputs, dims, seed, outputs) as feeds, _within(timeout):
+    with inputs.feeding(model, outputs) as feeds, _time_limit(timeout):
         document: dict[str, Any] = {"generated": [info.name for info in feeds.generated]}
         wanted = model.names.matching(outputs) if outputs else model.source.graph.outputs
         file = out and results_file(out, out_rate, model, feeds.data, [v.name for v in wanted])
@@ -95,9 +93,7 @@ def run(
         with showing_compilation():
             results = model.run(feeds.data, outputs or None, timeout=timeout)
         if check_finite:
-            _require_finite(
-                model, feeds.data, outputs or None, results, document if as_json else None
-            )
+            _require_finite(model, feeds.data, outputs, results, document if as_json else None)
             document["non_finite"] = None
     best = top_of_outputs(results, top or _TOP, names) if top or names else {}
     if file:
@@ -113,19 +109,19 @@ def run(
         note(one_line(f"Wrote {', '.join(results)} to {out}."))
 
 
-def _within(seconds: float | None) -> AbstractContextManager[None]:
+def _time_limit(seconds: float | None) -> AbstractContextManager[None]:
     from interp.support.deadline import time_limit
 
     return nullcontext() if seconds is None else time_limit(seconds)
 
 
 def _trace(steps: Iterator[Step], document: dict[str, Any] | None) -> None:
-    """The steps go into the `document`, if JSON is asked for. A failure does not lose them."""
+    """Print the steps, or add them to the JSON `document`, which a failure prints too."""
     if document is None:
         show_steps(steps)
         return
     try:
-        document.setdefault("trace", []).extend(described_steps(steps))
+        document.setdefault("trace", []).extend(describe_steps(steps))
     except interp.Error as error:
         show_json(document | {"error": str(error)})
         raise
@@ -134,20 +130,20 @@ def _trace(steps: Iterator[Step], document: dict[str, Any] | None) -> None:
 def _require_finite(
     model: interp.Model,
     inputs: dict[str, Any],
-    outputs: tuple[str, ...] | None,
+    outputs: tuple[str, ...],
     results: dict[str, Any],
     document: dict[str, Any] | None,
 ) -> None:
-    """A finding goes into the `document`, if JSON is asked for."""
+    """Exit with status 1 if a result is not finite, and explain it as text or in `document`."""
     from interp.tools.debugging.finite import explain
 
-    if not (found := explain(model, inputs, outputs, results)):
+    if not (found := explain(model, inputs, outputs or None, results)):
         note("Every output is finite.")
         return
     if document is None:
         show(str(found))
     else:
-        show_json(document | {"non_finite": described_finding(found)})
+        show_json(document | {"non_finite": describe_finding(found)})
     raise SystemExit(1)
 
 
@@ -165,11 +161,11 @@ def _show_classes(rows: list[list[RankedClass]]) -> None:
     for number, row in enumerate(rows[:_MAX_ROWS]):
         if len(rows) > 1:
             show(f"  row {number}")
-        show_table(map(_cells, row), indent="    " if len(rows) > 1 else "  ")
+        show_table(map(_class_cells, row), indent="    " if len(rows) > 1 else "  ")
     if len(rows) > _MAX_ROWS:
         show(f"  ... {len(rows) - _MAX_ROWS:,} more rows, which --json prints")
 
 
-def _cells(best: RankedClass) -> list[str]:
-    chance = [] if best.probability is None else [f"{best.probability:7.2%}"]
-    return [f"[{best.index}]", f"{best.score:.6g}", *chance, best.label or ""]
+def _class_cells(best: RankedClass) -> list[str]:
+    probability = [] if best.probability is None else [f"{best.probability:7.2%}"]
+    return [f"[{best.index}]", f"{best.score:.6g}", *probability, best.label or ""]

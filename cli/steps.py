@@ -12,15 +12,15 @@ if TYPE_CHECKING:
     from interp.tools.debugging.finite import NonFinite
 
 
-def described_steps(steps: Iterable[Step]) -> Iterator[dict[str, Any]]:
-    return (_described(step, "outputs") for step in steps)
+def describe_steps(steps: Iterable[Step]) -> Iterator[dict[str, Any]]:
+    return (_describe(step, "outputs") for step in steps)
 
 
 def show_steps(steps: Iterable[Step]) -> None:
     """Print each node as it runs, so that all before a failure is seen."""
     show(_line("min", "max", "mean", "non-finite", "node"))
     for step in steps:
-        for name, found in _described(step, "outputs")["outputs"].items():
+        for name, found in _describe(step, "outputs")["outputs"].items():
             numbers = (_number(found[key]) for key in ("min", "max", "mean"))
             node = f"{'  ' * len(step.path)}{step}"
             result = "" if step.label.endswith(f'producing "{name}"') else f'"{name}" '
@@ -36,7 +36,7 @@ def _number(value: float | None) -> str:
     return "-" if value is None else str(value) if isinstance(value, int) else f"{value:.4g}"
 
 
-def _described(step: Step, *roles: str) -> dict[str, Any]:
+def _describe(step: Step, *roles: str) -> dict[str, Any]:
     from interp.tools.summary import outline
 
     values = {role: {k: outline(x) for k, x in getattr(step, role).items()} for role in roles}
@@ -50,7 +50,7 @@ def _described(step: Step, *roles: str) -> dict[str, Any]:
     }
 
 
-def described_finding(found: NonFinite) -> dict[str, Any]:
+def describe_finding(found: NonFinite) -> dict[str, Any]:
     steps = {"step": found.step, "becomes_nan": found.becomes_nan}
-    described = {key: step and _described(step, "inputs", "outputs") for key, step in steps.items()}
+    described = {key: step and _describe(step, "inputs", "outputs") for key, step in steps.items()}
     return vars(found) | described | {"message": str(found)}

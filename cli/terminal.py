@@ -1,4 +1,4 @@
-"""What commands print. Results go to standard output, and all else to standard error.
+"""Printing. Results go to standard output, and all else to standard error.
 
 Names from a model stay text: nothing here passes on a control character or reads markup.
 rich takes long to import, so it is imported only to draw on a terminal.
@@ -15,7 +15,10 @@ from interp.support.printable import printable
 
 
 def show(text: str = "") -> None:
-    click.echo(printable(text))
+    try:
+        click.echo(text := printable(text))
+    except UnicodeEncodeError:  # Names hold any character, and a terminal's encoding may not.
+        click.echo(text.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))
 
 
 def note(text: str) -> None:
@@ -29,7 +32,7 @@ def show_json(document: object) -> None:
 
 
 def show_table(rows: Iterable[Sequence[object]], indent: str = "", numbers: int = 0) -> None:
-    """Aligned columns: on the right the first so many `numbers`, and any that holds integers."""
+    """Print a table. The first `numbers` columns, and any that holds integers, align right."""
     columns = []
     for place, column in enumerate(zip(*rows, strict=True)):
         cells = [f"{c:,}" if isinstance(c, int) else one_line(str(c)) for c in column]
@@ -38,11 +41,11 @@ def show_table(rows: Iterable[Sequence[object]], indent: str = "", numbers: int 
         width = max(map(len, cells))
         columns.append([align(cell, width) for cell in cells])
     for row in zip(*columns, strict=True):
-        click.echo(indent + "  ".join(row).rstrip())
+        show(indent + "  ".join(row).rstrip())
 
 
 def show_section(title: str, rows: Iterable[Sequence[object]], numbers: int = 0) -> None:
-    """A table under a title, or nothing if it has no rows."""
+    """Print a table under a title, or nothing if it has no rows."""
     if rows := list(rows):
         show(f"\n{title}")
         show_table(rows, "  ", numbers)
@@ -50,7 +53,7 @@ def show_section(title: str, rows: Iterable[Sequence[object]], numbers: int = 0)
 
 @contextmanager
 def spinner() -> Iterator[Callable[[str], None]]:
-    """A function that says what is going on. The spinner appears at its first call."""
+    """Yield a function that sets the spinner's text. The spinner appears at its first call."""
     with ExitStack() as stack:
         status = None
 
@@ -77,7 +80,7 @@ def showing_compilation() -> Iterator[None]:
 
 @contextmanager
 def progress_bar(total: int) -> Iterator[Callable[[str], None]]:
-    """A function that advances the bar by one, and sets the text beside it."""
+    """Yield a function that advances the bar by one, and sets the text beside it."""
     if not sys.stderr.isatty():
         yield lambda _: None
         return

@@ -53,7 +53,7 @@ def test_any_value_can_be_given_and_only_what_is_still_needed_is_generated(shell
 
 @pytest.mark.parametrize("command", ["run", "grad", "compare", "profile", "bench"])
 @pytest.mark.parametrize("given", ["a=1,2", "p=1,2", "a.npz", "a.csv", '{"a": [[1, 2]]}'])
-def test_a_forgotten_input_is_named_and_never_made_up(shell, command, given):
+def test_a_forgotten_input_is_named_and_never_generated(shell, command, given):
     np.savez("a.npz", a=[[1, 2]])
     Path("a.csv").write_text('a,other\n"[1, 2]",3\n')
     message = shell.error(command, shell.model(CHAIN), "-i", given)

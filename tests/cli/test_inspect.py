@@ -25,7 +25,7 @@ def test_the_facts_of_a_model(shell, model):
     assert "nodes" not in found
 
 
-def test_the_same_for_people(shell, model):
+def test_the_facts_as_text(shell, model):
     lines = [" ".join(line.split()) for line in shell("inspect", model).stdout.splitlines()]
     assert {"Parameters 8 (32 bytes)", "x float32[batch, 3]", "Add 2", "MatMul 1"} <= set(lines)
 
@@ -46,7 +46,7 @@ def test_shapes_that_do_not_fit_are_explained(shell):
     assert "Problems (1)" in result.stdout
 
 
-def test_text_from_the_file_cannot_steer_the_terminal(shell, model):
+def test_control_characters_from_the_file_are_escaped(shell, model):
     proto = onnx.load(model)
     proto.doc_string = "\x1b]0;title\x07"
     onnx.save(proto, model)
@@ -68,7 +68,7 @@ def test_costs_for_given_dims(shell, model):
     assert "12.0 kFLOP" in shell("inspect", model, "--dim", "batch=1000").stdout
 
 
-def test_conditions(shell):
+def test_guards(shell):
     shell.model("g (float[n] x) => (y, z) { [halves] y, z = Split<num_outputs=2>(x) }")
     assert shell.json("inspect", "m.onnx")["conditions"] == []
     shell.model("g (float[n] x) => (y) { [rows] y = Reshape(x, s) }", s=np.array([-1, 4]))

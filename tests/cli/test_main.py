@@ -101,6 +101,13 @@ def test_a_closed_pipe_is_one_message(shell):
     assert done.stderr == "Error: the output was closed before all was written\n"
 
 
+def test_a_name_that_the_outputs_encoding_lacks_is_escaped(shell):
+    model = shell.model('g (float[n] "é猫") => (float[n] y) { y = Neg("é猫") }')
+    environment = os.environ | {"PYTHONIOENCODING": "latin-1"}
+    shown = subprocess.check_output([*COMMAND, "inspect", model], env=environment)
+    assert b"\xe9\\u732b" in shown
+
+
 def on_a_terminal(script):
     """What the script draws on standard error."""
     ours, theirs = pty.openpty()
@@ -130,6 +137,6 @@ with progress_bar(2) as advance:
     assert "1 passed" in drawn
 
 
-def test_a_name_in_an_error_cannot_steer_the_terminal(shell):
+def test_control_characters_in_an_error_are_escaped(shell):
     shell.model('g (float[2,3] x) => (y) { ["\x1b]0;title\x07"] y = MatMul(x, x) }')
     assert r"\x1b]0;title\x07" in shell.error("run", "m.onnx")

@@ -13,12 +13,12 @@ def model(shell):
     return shell.model(MODEL, w=np.ones((3, 2), np.float32))
 
 
-def test_for_people(shell, model):
+def test_the_text_output(shell, model):
     text = shell("profile", model, "--runs", 2).stdout
     assert all(part in text for part in ("By operator", 'MatMul "fc" + Relu', "Peak memory"))
 
 
-def test_for_programs_with_a_trace_and_a_page(shell, model):
+def test_the_json_output_with_a_trace_and_a_report(shell, model):
     files = "--trace", "t.json", "--report", "r.html"
     found = shell.json("profile", model, "--dim", "n=5", "--runs", 3, *files)
     assert (found["runs"], found["flops"], found["inputs"]) == (3, 60, {"x": "float32[5, 3]"})
