@@ -170,12 +170,12 @@ class InputOptions(NamedTuple):
     @contextmanager
     def feeding(self, model: interp.Model, outputs: Sequence[str]) -> Iterator[Feeds]:
         """Read or generate the inputs. An error in the block lists the dims that were assumed."""
-        from interp.tools.reading.arguments import Reader
+        from interp.tools.reading.arguments import InputReader
         from interp.tools.reading.feeds import gather_feeds
         from interp.tools.reading.images import ImageOptions
 
         given, dims, generate, seed = self
-        reader = Reader(model, ImageOptions.of(**image_arguments()))
+        reader = InputReader(model, ImageOptions.of(**image_arguments()))
         feeds = gather_feeds(reader, given, dims, seed, outputs, generate=generate)
         for info in feeds.generated:
             note(f"No data was given for {info}, so it is generated (seed {seed}).")

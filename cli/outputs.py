@@ -76,7 +76,7 @@ def results_file(
 ) -> ResultsFile:
     """Return the file for the values `names`, or their gradients, after checking that they fit."""
     from interp.ir.types import UNKNOWN
-    from interp.tools.reading.rates import model_rate
+    from interp.tools.reading.audio import model_rate
     from interp.tools.writing.results import ResultsFile
 
     if rate and out.suffix.lower() != ".wav":

@@ -21,8 +21,8 @@ from interp.ir.dtypes import BOOL, FLOAT32, INT64, STRING, UINT8
 from interp.ir.types import UNKNOWN, MapType, OptionalType, SequenceType, TensorType, Type
 from interp.model.inputs import convert_input
 from interp.tools.reading import files
+from interp.tools.reading.errors import error_context
 from interp.tools.reading.images import ImageOptions
-from interp.tools.reading.problems import blaming
 
 _EVERY = 5
 """Of the samples, so many are alike that one in this many will do."""
@@ -87,8 +87,8 @@ def _read_input(data: bytes) -> object:
     """The first two bytes choose the file's suffix and the input's type."""
     first, second = data[:2].ljust(2)
     suffix, type_ = _SUFFIXES[first % len(_SUFFIXES)], _TYPES[second % len(_TYPES)]
-    with blaming("the file"):
-        format_ = files.format_of(data[2:], suffix)
+    with error_context("the file"):
+        format_ = files.detect_format(data[2:], suffix)
         return convert_input(files.read_value(data[2:], format_, "x", type_, ImageOptions()), type_)
 
 

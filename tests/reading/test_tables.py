@@ -1,3 +1,5 @@
+import csv
+
 import numpy as np
 import pytest
 
@@ -169,3 +171,8 @@ def test_columns_go_to_the_inputs_of_their_names(tmp_path):
     found = interp.read_inputs(interp.load(parse_model(text)), path)
     assert found["age"].tolist() == [[1.5], [2]]
     assert found["city"].tolist() == ["a;\nb", "007"]
+
+
+def test_a_long_cell_is_read_and_the_limit_of_the_csv_module_stays(read):
+    assert read("int64[n,t]", "t.csv", "x\n" + "7 " * 100_000).shape == (1, 100_000)
+    assert csv.field_size_limit() < 200_000

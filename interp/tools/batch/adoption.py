@@ -26,8 +26,8 @@ from interp.tools.batch.provenance import Provenance
 from interp.tools.batch.source import Record, Source
 from interp.tools.batch.stacking import shapes_of
 from interp.tools.batch.tables import CsvTable, ParquetTable
-from interp.tools.reading.files import format_of
-from interp.tools.reading.images import ImageOptions, crop_margins, names_channels
+from interp.tools.reading.files import detect_format
+from interp.tools.reading.images import ImageOptions, crop_margins, is_channel_dim
 from interp.tools.reading.pixels import decode_image
 
 _MIXED = "an earlier interp may have let rows of one batch change each other's results"
@@ -94,11 +94,11 @@ def _unmoved_lines(table: CsvTable) -> int:
 
     Numbers were a header only beside pandas' index, and empty lines and leading spaces were lost.
     """
-    names = [*table.columns] if table.sheet.has_header else [*table.wanted.types]
+    names = [*table.columns] if table.csv.has_header else [*table.wanted.types]
     if any(map(str.isdecimal, names)) and names != ["", *map(str, range(len(names) - 1))]:
         return 0
     used = table.used_columns
-    for position, line in enumerate(table.sheet.lines()):
+    for position, line in enumerate(table.csv.lines()):
         cells = (line.cells[column] for column in used if column < len(line.cells))
         if not line.filled or any(cell.startswith(" ") for cell in cells):
             return position
@@ -164,13 +164,13 @@ def _is_misread(source: Source, record: Record) -> bool:
         for file in record.files(name):
             try:
                 content = file.read_bytes() if isinstance(file, Path) else file
-                format_ = format_of(content, file.suffix if isinstance(file, Path) else "")
+                format_ = detect_format(content, file.suffix if isinstance(file, Path) else "")
                 if format_ == "image" and _is_image_misread(content, type_, source.wanted.images):
                     return True
             except (InputError, OSError):
                 return True
             if format_ == "csv" or (
-                format_ == "audio" and any(map(names_channels, type_.dims or ()))
+                format_ == "audio" and any(map(is_channel_dim, type_.dims or ()))
             ):
                 return True
     return False

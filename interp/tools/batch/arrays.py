@@ -14,8 +14,8 @@ import pyarrow as pa
 from interp.ir.dtypes import Array, DType
 from interp.support.errors import InputError
 from interp.tools.batch.source import Record, Table, Wanted
-from interp.tools.reading.files import with_lost_dtype
-from interp.tools.reading.problems import blaming, decoding
+from interp.tools.reading.errors import decoding, error_context
+from interp.tools.reading.files import restore_dtype
 
 _KIND = "a .npz or .npy file"
 
@@ -38,7 +38,7 @@ class ArrayTable(Table):
         super().__init__([path], [name.removesuffix(".npy") for name in self._members], wanted)
         headers = {}
         for column in self.used_columns:
-            with blaming(f'"{self.columns[column]}"'), self._opened(column) as (header, _):
+            with error_context(f'"{self.columns[column]}"'), self._opened(column) as (header, _):
                 headers[column] = header
         lengths = {self.columns[column]: header.shape[0] for column, header in headers.items()}
         if len(set(lengths.values())) > 1:
@@ -55,7 +55,7 @@ class ArrayTable(Table):
             yield Record(id_, partial(self._value, cells))
 
     def _value(self, cells: dict[int, Array], name: str) -> Any:
-        values = [with_lost_dtype(cells[i], self.wanted.types[name]) for i in self.chosen[name]]
+        values = [restore_dtype(cells[i], self.wanted.types[name]) for i in self.chosen[name]]
         return values if len(values) > 1 else values[0]
 
     def _rows(self, column: int, start: int) -> Iterator[Array]:

@@ -17,12 +17,18 @@ from interp.support.errors import InputError
 from interp.tools.batch.arrays import ArrayTable
 from interp.tools.batch.source import Record, Source, Wanted
 from interp.tools.batch.tables import CsvTable, ParquetTable
-from interp.tools.reading.files import ARCHIVES, FORMATS, UNREAD_MEDIA, content_of, with_lost_dtype
-from interp.tools.reading.problems import blaming, quoted
+from interp.tools.reading.errors import error_context, quoted
+from interp.tools.reading.files import (
+    ARCHIVES,
+    FORMATS,
+    UNSUPPORTED_MEDIA,
+    read_file,
+    restore_dtype,
+)
 
 _PARQUET = (".parquet", ".pq")
 _TEXT = [suffix for suffix, format_ in FORMATS.items() if format_ in ("json", "csv")]
-_KINDS = ({*FORMATS, *chain(*UNREAD_MEDIA)} - {*_TEXT}, _PARQUET, _TEXT)
+_KINDS = ({*FORMATS, *chain(*UNSUPPORTED_MEDIA)} - {*_TEXT}, _PARQUET, _TEXT)
 """A folder's rows are its files of the first kind that it holds. The others are notes on them.
 
 A photo or a recording that cannot be read makes a bad row, so that it is not lost in silence.
@@ -123,12 +129,12 @@ class Files(Source):
         """`members` keeps an archive from one input to the next."""
         if len(self.wanted.types) == 1:
             return self.wanted.from_file(name, self._folder, file)
-        with blaming(file):
+        with error_context(file):
             if not members and (read := _archive_reader(file)):
-                members |= read(content_of(self._folder / file))
+                members |= read(read_file(self._folder / file))
             if name not in members:
                 raise InputError(f'has no "{name}"')
-        return with_lost_dtype(members[name], self.wanted.types[name])
+        return restore_dtype(members[name], self.wanted.types[name])
 
 
 def _archive_reader(file: str) -> Any:

@@ -18,7 +18,7 @@ from interp.tools.batch.source import Record, Source
 from interp.tools.batch.stacking import Outcome, Row, Stacking
 from interp.tools.batch.user_code import digest_of_code, user_functions
 from interp.tools.reading.columns import unflattened, with_rank
-from interp.tools.reading.problems import blaming
+from interp.tools.reading.errors import error_context
 
 _SAMPLE_ROWS, _MOST_SAMPLED = 5, 200
 _MOST_PART_ROWS = 1024
@@ -118,7 +118,7 @@ class Job:
     def records(self, rows: range) -> list[Record]:
         """Parts are mostly asked for in order, so the source is kept open."""
         position, records = self._cursor or (rows.stop, iter(()))
-        with blaming(self._name):
+        with error_context(self._name):
             if position > rows.start or (position < rows.start and self.source.can_seek):
                 position, records = rows.start, self.source.records(rows.start)
             self._cursor = None

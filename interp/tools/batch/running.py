@@ -20,12 +20,12 @@ from interp.support.errors import InputError, UnsupportedError
 from interp.support.extras import require_extra
 from interp.tools.batch.digest import digest_of
 from interp.tools.batch.provenance import Provenance
-from interp.tools.reading.arguments import Given, Reader
+from interp.tools.reading.arguments import InputArguments, InputReader
+from interp.tools.reading.audio import model_rate
+from interp.tools.reading.errors import error_context
 from interp.tools.reading.feeds import needed_inputs
 from interp.tools.reading.files import as_tensor
 from interp.tools.reading.images import ImageOptions
-from interp.tools.reading.problems import blaming
-from interp.tools.reading.rates import model_rate
 
 if TYPE_CHECKING:
     from interp.tools.batch.job import Job
@@ -62,7 +62,7 @@ def run_batch(
     *,
     columns: Mapping[str, str | Sequence[str]] | None = None,
     id_column: str | None = None,
-    inputs: Given = (),
+    inputs: InputArguments = (),
     outputs: Iterable[str] | None = None,
     batch_size: int = 32,
     part_size: int | None = None,
@@ -96,14 +96,14 @@ def run_batch(
     results.require_usable()
 
     images = ImageOptions.of(mean, std, resize, bgr)
-    constants = Reader(model, images).read_all(inputs)
+    constants = InputReader(model, images).read_all(inputs)
     values = model.names.matching(as_names(outputs)) if outputs else model.source.graph.outputs
     names = [*dict.fromkeys(value.name for value in values)]
     chosen = {name: [*as_names(given)] for name, given in (columns or {}).items()}
     types = _row_inputs(model, constants, chosen, names)
     wanted = Wanted(types, chosen, id_column, images, model_rate(model, constants))
     open_rows = partial(open_source, os.fspath(source), wanted, results.folder)
-    with blaming(source):
+    with error_context(source):
         if not (rows := open_rows()).count:
             raise InputError("holds no rows")
     job = Job(model, os.fspath(source), rows, constants, names, batch_size)
@@ -239,13 +239,13 @@ def _row_inputs(
         if name in constants:
             raise InputError(f'the input "{name}" is given both a column and a value')
     for name in constants.keys() & declared:
-        with blaming(f'the input "{name}"'):
+        with error_context(f'the input "{name}"'):
             convert_input(constants[name], declared[name])
     needed = needed_inputs(model, [*map(model.find, constants)], outputs)
     required = {info.name for info in needed if not isinstance(info.type, OptionalType)}
     types = {}
     for name in (each for each in declared if each in chosen or each in required - {*constants}):
-        with blaming(f'a row for "{name}"'):
+        with error_context(f'a row for "{name}"'):
             types[name] = as_tensor(declared[name])
     if not types:
         raise InputError("no input is left for the rows to supply")

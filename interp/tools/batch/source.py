@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from interp.ir.dtypes import Array
 from interp.ir.types import TensorType
 from interp.support.errors import InputError
-from interp.tools.reading.audio import sample_rate
+from interp.tools.reading.audio import SampleRate, sample_rate
 from interp.tools.reading.columns import (
     ID_COLUMN,
     find_column,
@@ -19,10 +19,9 @@ from interp.tools.reading.columns import (
     row_size,
     table_array,
 )
-from interp.tools.reading.files import content_of, format_of, read_value
+from interp.tools.reading.errors import error_context, quoted
+from interp.tools.reading.files import detect_format, read_file, read_value
 from interp.tools.reading.images import ImageOptions
-from interp.tools.reading.problems import blaming, quoted
-from interp.tools.reading.rates import Rate
 
 
 @dataclass(frozen=True)
@@ -33,17 +32,17 @@ class Wanted:
     columns: Mapping[str, Sequence[str]]
     id_column: str | None
     images: ImageOptions
-    rate: Rate | None
+    rate: SampleRate | None
     """The sample rate that sound must have."""
 
     def from_content(self, name: str, content: bytes, suffix: str = "") -> Any:
-        if (format_ := format_of(content, suffix)) == "audio" and self.rate:
+        if (format_ := detect_format(content, suffix)) == "audio" and self.rate:
             self.rate.require(sample_rate(content))
         return read_value(content, format_, name, self.types[name], self.images)
 
     def from_file(self, name: str, folder: Path, relative: str) -> Any:
-        with blaming(relative):
-            return self.from_content(name, content_of(folder / relative), Path(relative).suffix)
+        with error_context(relative):
+            return self.from_content(name, read_file(folder / relative), Path(relative).suffix)
 
 
 class Record(NamedTuple):

@@ -15,12 +15,12 @@ from interp.ir.dtypes import STRING
 from interp.support.errors import InputError
 from interp.tools.batch.source import Record, Table, Wanted
 from interp.tools.reading.columns import ID_COLUMN
+from interp.tools.reading.csv_file import CsvFile
+from interp.tools.reading.csv_header import Line
+from interp.tools.reading.errors import decoding, error_context
 from interp.tools.reading.files import FORMATS
-from interp.tools.reading.headers import Line
 from interp.tools.reading.json_data import from_json, load_json
 from interp.tools.reading.numbers import read_number
-from interp.tools.reading.problems import blaming, decoding
-from interp.tools.reading.sheets import Sheet
 
 _KIND = "a Parquet table"
 _ROWS_PER_READ = 64
@@ -43,15 +43,15 @@ class CsvTable(Table):
         named = [*chain.from_iterable(wanted.columns.values()), wanted.id_column or ID_COLUMN]
         names = [each for name in named for each in name.replace("..", ",").split(",")]
         expected = [*wanted.types, *(name for name in names if not name.isdecimal())]
-        self.sheet = Sheet(partial(_open, path), expected)
-        super().__init__([path], self.sheet.columns, wanted, self.sheet.numeric_columns)
+        self.csv = CsvFile(partial(_open, path), expected)
+        super().__init__([path], self.csv.columns, wanted, self.csv.numeric_columns)
         for name in self.chosen.keys() - wanted.columns.keys():
-            self.sheet.require_named(name, self.chosen[name], wanted.types[name])
-        self.count = sum(1 for _ in self.sheet.lines())
+            self.csv.require_named(name, self.chosen[name], wanted.types[name])
+        self.count = sum(1 for _ in self.csv.lines())
         self.id_type = pa.int64() if self.id_column is None else pa.string()
 
     def records(self, start: int) -> Iterator[Record]:
-        for position, line in enumerate(islice(self.sheet.lines(), start, None), start):
+        for position, line in enumerate(islice(self.csv.lines(), start, None), start):
             yield Record(
                 self._id(position, line), partial(self._value, line), partial(self._files, line)
             )
@@ -75,10 +75,10 @@ class CsvTable(Table):
 
     def _value(self, line: Line, name: str) -> Any:
         columns = self.chosen[name]
-        self.sheet.text(line, columns[0])  # It refuses a line of another width.
+        self.csv.text(line, columns[0])  # It refuses a line of another width.
         if path := self._path(line, name):
             return self.wanted.from_file(name, self.paths[0].parent, path)
-        return self.sheet.values(line, columns, self.wanted.types[name])
+        return self.csv.values(line, columns, self.wanted.types[name])
 
 
 class ParquetTable(Table):
@@ -158,7 +158,7 @@ class ParquetTable(Table):
         for column in self.chosen[name]:
             value = cells[column][row]
             if type(value) not in (int, float, np.ndarray):
-                with blaming(f'the column "{self.columns[column]}"'):
+                with error_context(f'the column "{self.columns[column]}"'):
                     value = self._decoded(folder, _unwrapped(_from_arrow(value)), name)
             values.append(value)
         return values if len(values) > 1 else values[0]

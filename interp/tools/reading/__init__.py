@@ -1,1 +1,1 @@
-"""Files that people have, read as the inputs of a model."""
+"""Readers that turn files (arrays, tables, images, sound, JSON) into the inputs of a model."""

@@ -14,22 +14,22 @@ from interp.model.names import suggestion
 from interp.support.errors import InputError, ShapeError
 from interp.support.properties import cached_property
 from interp.tools.reading import files
-from interp.tools.reading.audio import sample_rate
-from interp.tools.reading.files import present
+from interp.tools.reading.audio import model_rate, sample_rate
+from interp.tools.reading.csv_file import read_table
+from interp.tools.reading.errors import error_context, quoted
+from interp.tools.reading.files import unwrap_optional
 from interp.tools.reading.images import ImageOptions
-from interp.tools.reading.json_data import from_json, load_json, parse_number
-from interp.tools.reading.problems import blaming, quoted
-from interp.tools.reading.rates import model_rate
-from interp.tools.reading.tables import read_table
+from interp.tools.reading.json_data import from_json, load_json
+from interp.tools.reading.numbers import parse_number
 
 _Inputs: TypeAlias = dict[str, Any]
 _Text: TypeAlias = str | os.PathLike[str]
-Given: TypeAlias = _Text | Iterable[_Text] | Mapping[str, object]
+InputArguments: TypeAlias = _Text | Iterable[_Text] | Mapping[str, object]
 
 
 def read_inputs(
     model: Model,
-    given: Given,
+    given: InputArguments,
     *,
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
@@ -41,11 +41,13 @@ def read_inputs(
     `given` is a file, a list of `[NAME=]FILE` and `[NAME=]VALUE`, or a dict from names to files,
     values written out and arrays. The other arguments say how images are prepared.
     """
-    reader = Reader(model, ImageOptions.of(mean, std, resize, bgr))
+    reader = InputReader(model, ImageOptions.of(mean, std, resize, bgr))
     return reader.with_lods(reader.read_all(given))
 
 
-class Reader:
+class InputReader:
+    """A reader of one model's inputs from `-i` arguments, by the types that it declares."""
+
     def __init__(self, model: Model, images: ImageOptions) -> None:
         self.model, self._images = model, images
         self._rates: dict[Path, int] = {}
@@ -58,8 +60,11 @@ class Reader:
             self._declared |= {info.name + LOD_SUFFIX: levels for info in model.inputs}
         self._names = [*self._declared, *model.names.values]
 
-    def read_all(self, given: Given) -> _Inputs:
-        """Values are converted once, here. What does not fit is left for the run to explain."""
+    def read_all(self, given: InputArguments) -> _Inputs:
+        """Return the inputs by name, converted to their types where they fit.
+
+        A value that does not fit is passed on as it is, for the run to report.
+        """
         if isinstance(given, Mapping):
             self._require_names(given)
             parts = [self._read_item(name, item) for name, item in given.items()]
@@ -73,7 +78,7 @@ class Reader:
             inputs[name] = _converted(data, self._type(name))
         if self._rates and (rate := model_rate(self.model, inputs)):
             for path, hertz in self._rates.items():
-                with blaming(path):
+                with error_context(path):
                     rate.require(hertz)
         return inputs
 
@@ -110,18 +115,18 @@ class Reader:
 
     def _read_item(self, name: str | None, item: object) -> _Inputs:
         if isinstance(item, os.PathLike) or (isinstance(item, str) and self._is_file(name, item)):
-            with blaming(item):
+            with error_context(item):
                 return self._read_file(name, Path(os.path.expanduser(item)))  # noqa: PTH111
         if not isinstance(item, str):
             return {name or self._only_input(): item}
-        with blaming(f"-i {name}={item}" if name else f"-i {item}"):
+        with error_context(f"-i {name}={item}" if name else f"-i {item}"):
             if item.lstrip().startswith("{"):
                 return self._from_document(name, load_json(item))
             name = name or self._only_input()
-            return {name: _inline(item, present(self._type(name)))}
+            return {name: _parse_inline(item, unwrap_optional(self._type(name)))}
 
     def _split(self, argument: str) -> tuple[str | None, str]:
-        """Names and paths may both hold `=`, so the model's names decide where to split."""
+        """Split `NAME=REST`. Both may hold `=`, so the model's names decide where."""
         if names := [name for name in self._names if argument.startswith(f"{name}=")]:
             name = max(names, key=len)
             return name, argument[len(name) + 1 :]
@@ -131,25 +136,24 @@ class Reader:
         return None, argument
 
     def _is_file(self, name: str | None, text: str) -> bool:
-        """What could be the value itself is a file only by its suffix."""
+        """Return whether `text` names a file. For a string input, only its suffix decides."""
         suffix = Path(text).suffix.lower()
-        type_ = present(self._type(name or next(iter(self._declared), "")))
+        type_ = unwrap_optional(self._type(name or next(iter(self._declared), "")))
         if isinstance(type_, TensorType) and type_.dtype == STRING:
             return files.FORMATS.get(suffix) not in (None, "image", "audio")
         return suffix in files.FORMATS or (os.path.lexists(text) and not text.isdecimal())
 
     def _read_file(self, name: str | None, path: Path) -> _Inputs:
-        content = files.content_of(path)
-        format_ = files.format_of(content, path.suffix)
+        content = files.read_file(path)
+        format_ = files.detect_format(content, path.suffix)
         if format_ in files.ARCHIVES:
             return self._from_archive(name, files.ARCHIVES[format_](content))
         if format_ == "json":
             return self._from_document(name, load_json(content))
         if format_ == "csv" and name is None and len(self.model.inputs) > 1:
-            tensors = {info.name: present(info.type) for info in self.model.inputs}
-            return read_table(
-                content, {k: t for k, t in tensors.items() if isinstance(t, TensorType)}
-            )
+            types = {info.name: unwrap_optional(info.type) for info in self.model.inputs}
+            tensors = {k: t for k, t in types.items() if isinstance(t, TensorType)}
+            return read_table(content, tensors)
         if format_ == "audio":
             self._rates[path] = sample_rate(content)
         self._has_read_image |= format_ == "image"
@@ -159,7 +163,7 @@ class Reader:
     def _from_archive(self, name: str | None, arrays: dict[str, Array]) -> _Inputs:
         members: dict[str, Any] = dict(arrays)
         for each, type_ in self._declared.items():
-            if isinstance(present(type_), SequenceType) and f"{each}/0" in members:
+            if isinstance(unwrap_optional(type_), SequenceType) and f"{each}/0" in members:
                 members[each] = []
                 while (key := f"{each}/{len(members[each])}") in members:
                     members[each].append(members.pop(key))
@@ -167,10 +171,10 @@ class Reader:
         if len(members) == 1 and (name or is_misnamed):
             members = {name or self._only_input(): members.popitem()[1]}
         chosen = self._choose(name, members)
-        return {key: files.with_lost_dtype(data, self._type(key)) for key, data in chosen.items()}
+        return {key: files.restore_dtype(data, self._type(key)) for key, data in chosen.items()}
 
     def _from_document(self, name: str | None, document: Any) -> _Inputs:
-        """An object holds inputs by name, unless it is itself the value of a map."""
+        """Return a JSON object's members as inputs, or else the whole document as one."""
         if not isinstance(document, dict) or self._is_map(name, document):
             name = name or self._only_input()
             document = {name: document}
@@ -181,9 +185,8 @@ class Reader:
         if name is None and len(self.model.inputs) != 1:
             return False
         name = name or self._only_input()
-        return isinstance(present(self._type(name)), MapType) and not isinstance(
-            document.get(name), dict
-        )
+        is_keyed_by_input = isinstance(document.get(name), dict)
+        return isinstance(unwrap_optional(self._type(name)), MapType) and not is_keyed_by_input
 
     def _choose(self, name: str | None, members: Mapping[str, Any]) -> Mapping[str, Any]:
         if not members:
@@ -210,8 +213,8 @@ class Reader:
         return f"The model expects:{listed}" if listed else "The model expects no inputs."
 
 
-def _inline(text: str, type_: Type) -> object:
-    """JSON, or a bare value or row, which gains the leading axes that it lacks."""
+def _parse_inline(text: str, type_: Type) -> object:
+    """Parse JSON, or a bare value or row, which gains the leading axes that it lacks."""
     if not isinstance(type_, TensorType) or text.lstrip().startswith("["):
         return from_json(load_json(text), type_)
     if type_.dtype == STRING:

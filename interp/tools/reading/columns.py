@@ -1,4 +1,4 @@
-"""Which columns of a table make up which input."""
+"""Matching a table's columns to a model's inputs, and converting their cells to arrays."""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -9,16 +9,16 @@ from interp.ir.dtypes import BOOL, STRING, Array, is_integer
 from interp.ir.types import TensorType
 from interp.model.inputs import convert_input
 from interp.support.errors import InputError
-from interp.tools.reading.problems import quoted
+from interp.tools.reading.errors import quoted
 
 ID_COLUMN = "id"
 _INDEX_COLUMNS = ("unnamed: 0", "__index_level_0__")
-"""What the index of a pandas table is called, once it is saved, if it has a name at all."""
+"""The names that an unnamed pandas index gets when it is saved."""
 _LARGEST_EXACT = 2**53
 
 
 def find_column(columns: Sequence[str], name: str) -> int | None:
-    """The column of that name, or else of that name in another case."""
+    """Return the index of the column `name`, ignoring case if there is no exact match."""
     found = [i for i, column in enumerate(columns) if column == name] or [
         i for i, column in enumerate(columns) if column.casefold() == name.casefold()
     ]
@@ -28,7 +28,7 @@ def find_column(columns: Sequence[str], name: str) -> int | None:
 
 
 def require_columns(columns: Sequence[str], names: Sequence[str]) -> list[int]:
-    """The columns that `names` stand for. One that is no column's may be `A,B` or `FIRST..LAST`."""
+    """Return the indices of columns, each given by its name or as `A,B` or `FIRST..LAST`."""
     found = []
     for name in names:
         if (index := find_column(columns, name)) is not None:
@@ -49,7 +49,7 @@ def match_columns(
     taken: Collection[int | None] = (),
     numeric: Collection[int] = (),
 ) -> dict[str, list[int]]:
-    """The column of each input's name, or for a model's only input, all columns if they fill it.
+    """Give each input the column of its name, or a lone input all columns if they fill it.
 
     They fill it even if a `numeric` one has its name, as x does among x, y and z. If the numeric
     ones alone fill it, the others are labels.
@@ -68,7 +68,7 @@ def match_columns(
 
 
 def data_columns(columns: Sequence[str], taken: Collection[int | None] = ()) -> list[int]:
-    """All that are not taken, and do not merely number or name the rows."""
+    """Return the columns that are not `taken` and are no index or id."""
     ignored = (ID_COLUMN, *_INDEX_COLUMNS)
     has_index = [*columns[:1]] == [""] or [*columns[:2]] == ["index", "0"]  # As pandas writes it.
     return [
@@ -79,25 +79,25 @@ def data_columns(columns: Sequence[str], taken: Collection[int | None] = ()) -> 
 
 
 def row_size(type_: TensorType) -> int | None:
-    """The number of values behind the first axis, where the model fixes it."""
+    """Return the number of values behind the first axis, if the model fixes it."""
     sizes = [dim for dim in (type_.dims or ())[1:] if isinstance(dim, int)]
     return math.prod(sizes) if type_.dims and len(sizes) == type_.rank - 1 else None
 
 
 def table_array(values: object, type_: TensorType) -> Array:
-    """Cells in the input's dtype. Tables keep integers as floats, so whole floats will do."""
+    """Convert cells to the input's dtype. Whole floats pass for integers, as tables store them."""
     if isinstance(values, np.ndarray) and values.dtype == type_.dtype != STRING:
         return values
     if type_.dtype == BOOL or is_integer(type_.dtype):
-        values = _whole(values)
+        values = _as_integers(values)
     return convert_input(values, type_.with_shape(None))
 
 
-def _whole(values: object) -> object:
+def _as_integers(values: object) -> object:
     if isinstance(values, np.ndarray):
-        return _whole(values.tolist()) if values.dtype.kind == "f" else values
+        return _as_integers(values.tolist()) if values.dtype.kind == "f" else values
     if isinstance(values, list):
-        return [*map(_whole, values)]
+        return [*map(_as_integers, values)]
     if not isinstance(values, float):
         return values
     if not (values.is_integer() and abs(values) <= _LARGEST_EXACT):
@@ -106,12 +106,12 @@ def _whole(values: object) -> object:
 
 
 def unflattened(rows: Array, type_: TensorType) -> Array:
-    """Flat rows in the shape that the model fixes for one, such as 784 pixels as [1, 28, 28]."""
+    """Reshape flat rows as the model fixes one, such as 784 pixels to [1, 28, 28]."""
     if rows.ndim <= 2 and rows.size and rows.size // len(rows) == row_size(type_):
         return rows.reshape(len(rows), *type_.shape[1:])
     return rows
 
 
 def with_rank(array: Array, type_: TensorType) -> Array:
-    """With leading axes of size 1, up to the input's rank."""
+    """Add leading axes of size 1, up to the input's rank."""
     return array[(None,) * (len(type_.dims or ()) - array.ndim) + (...,)]

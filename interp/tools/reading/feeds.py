@@ -13,12 +13,14 @@ from interp.model.interface import ValueInfo
 from interp.model.lod import without_lod
 from interp.model.model import Model
 from interp.support.errors import InputError
-from interp.tools.reading.arguments import Reader
-from interp.tools.reading.problems import quoted
+from interp.tools.reading.arguments import InputReader
+from interp.tools.reading.errors import quoted
 
 
 @dataclass(frozen=True)
 class Feeds:
+    """The inputs of a run, and which of them were generated."""
+
     data: dict[str, Data]
     generated: list[ValueInfo]
     assumed: list[str]
@@ -29,7 +31,7 @@ class Feeds:
 
 
 def gather_feeds(
-    reader: Reader,
+    reader: InputReader,
     arguments: Sequence[str],
     dims: Mapping[str, int],
     seed: int,
@@ -49,31 +51,31 @@ def gather_feeds(
     sizes = dict(dims)
     for info in model.inputs:
         if info.name in data:
-            _learn_sizes(info, data[info.name], sizes, dims)
+            _bind_sizes(info, data[info.name], sizes, dims)
     may_generate = generate or not arguments
     inner = [v for v in model.names.values.values() if v.producer and v.name in data]
-    lacking = [
+    missing = [
         i for i in model.inputs if i.name not in data and not isinstance(i.type, OptionalType)
     ]
-    if lacking and (inner or not may_generate):
+    if missing and (inner or not may_generate):
         needed = {info.name for info in needed_inputs(model, inner, outputs)}
-        lacking = [info for info in lacking if info.name in needed]
-    if lacking and not may_generate:
-        raise InputError(_missing(lacking))
-    if lacking and inner:
+        missing = [info for info in missing if info.name in needed]
+    if missing and not may_generate:
+        raise InputError(_missing_message(missing))
+    if missing and inner:
         for info in map(model.infer_shapes().__getitem__, (value.name for value in inner)):
-            _learn_sizes(info, data[info.name], sizes, dims)
-    assumed = sorted(_symbols(lacking) - sizes.keys())
-    for index, info in enumerate(lacking):
+            _bind_sizes(info, data[info.name], sizes, dims)
+    assumed = sorted(_symbols(missing) - sizes.keys())
+    for index, info in enumerate(missing):
         try:
             data[info.name] = _generate(info.type, sizes, (seed, index))
         except InputError as error:
             raise InputError(f'give the input "{info.name}" with -i: {error}') from error
-    generated = [ValueInfo(info.name, type_of(data[info.name])) for info in lacking]
+    generated = [ValueInfo(info.name, type_of(data[info.name])) for info in missing]
     return Feeds(reader.with_lods(data), generated, assumed)
 
 
-def _missing(inputs: Sequence[ValueInfo]) -> str:
+def _missing_message(inputs: Sequence[ValueInfo]) -> str:
     names, listed = quoted(info.name for info in inputs), "".join(f"\n  {i}" for i in inputs)
     return (
         f"no data was given for the input{'s' * (len(inputs) > 1)} {names}. Give what is missing, "
@@ -82,7 +84,7 @@ def _missing(inputs: Sequence[ValueInfo]) -> str:
 
 
 def needed_inputs(model: Model, known: Sequence[Value], outputs: Sequence[str]) -> list[ValueInfo]:
-    """The inputs that `outputs`, or else the model's own, depend on once `known` are given."""
+    """Return the inputs that `outputs` (by default the model's) need once `known` are given."""
     graph = model.source.graph
     wanted = model.names.matching(outputs) if outputs else graph.outputs
     used = {value.name for value in graph.cut(known, wanted).values()}
@@ -91,6 +93,7 @@ def needed_inputs(model: Model, known: Sequence[Value], outputs: Sequence[str]) 
 
 
 def require_symbols(model: Model, names: Iterable[str]) -> None:
+    """Check that each name is a symbolic dim of the model's inputs."""
     known = _symbols(model.inputs)
     if unknown := sorted(set(names) - known):
         choice = f"They have {', '.join(sorted(known))}" if known else "None of theirs is symbolic"
@@ -101,7 +104,7 @@ def _symbols(inputs: Iterable[ValueInfo]) -> frozenset[str]:
     return symbols_of(dim for info in inputs for dim in info.shape or ())
 
 
-def _learn_sizes(
+def _bind_sizes(
     info: ValueInfo, data: Data, sizes: dict[str, int], dims: Mapping[str, int]
 ) -> None:
     if not isinstance(data, np.ndarray) or info.shape is None or len(info.shape) != data.ndim:
@@ -112,7 +115,7 @@ def _learn_sizes(
 
 
 def _generate(type_: Type, sizes: Mapping[str, int], seed: tuple[int, int]) -> Data:
-    """Floats lie in [0, 1). Integers are 1, which serves as an index, a mask and a divisor."""
+    """Generate floats in [0, 1), or integers of 1, which serves as index, mask and divisor."""
     if isinstance(type_, SequenceType):
         return [_generate(type_.element, sizes, seed)]
     if isinstance(type_, MapType):

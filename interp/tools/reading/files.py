@@ -1,5 +1,10 @@
-"""A file's format, from its first bytes or else from its name, and the reader for each."""
+"""Detection of a file's format, and the readers of `.npy`, `.npz` and `.safetensors` files.
 
+A pickle is never loaded.
+"""
+
+import io
+import zipfile
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -7,22 +12,32 @@ from typing import Any
 import numpy as np
 
 from interp.formats.converters import converter
-from interp.ir.dtypes import FLOAT32, Array
+from interp.ir.dtypes import FLOAT32, Array, dtype_named
 from interp.ir.types import OptionalType, TensorType, Type, is_known
 from interp.support.errors import InputError
-from interp.tools.reading import audio, images, sheets
+from interp.support.extras import require_extra
+from interp.tools.reading import audio, csv_file, images
+from interp.tools.reading.csv_file import read_table
+from interp.tools.reading.errors import decoding
 from interp.tools.reading.images import ImageOptions
 from interp.tools.reading.json_data import from_json, load_json
-from interp.tools.reading.tables import read_table
-from interp.tools.reading.tensors import read_archive, read_array, read_safetensors
 
+_SAFETENSORS_DTYPES = {
+    "BOOL": "bool",
+    "BF16": "bfloat16",
+    "C64": "complex64",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E5M2": "float8_e5m2",
+    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+}
 FORMATS = {
     **{suffix: suffix[1:] for suffix in (".npy", ".npz", ".safetensors", ".pb", ".json")},
-    **dict.fromkeys(sheets.SUFFIXES, "csv"),
+    **dict.fromkeys(csv_file.SUFFIXES, "csv"),
     **dict.fromkeys(images.SUFFIXES, "image"),
     **dict.fromkeys(audio.SUFFIXES, "audio"),
 }
-ARCHIVES = {"npz": read_archive, "safetensors": read_safetensors}
 _SIGNATURES = {
     b"\x93NUMPY": "npy",
     b"PK\x03\x04": "npz",
@@ -30,12 +45,12 @@ _SIGNATURES = {
     b"fLaC": "audio",
 }
 _RIFF_KINDS = {b"WAVE": "audio", b"WEBP": "image"}
-UNREAD_MEDIA: dict[tuple[str, ...], str] = {
+UNSUPPORTED_MEDIA: dict[tuple[str, ...], str] = {
     (".heic", ".heif", ".avif", ".jxl"): "is an image in a format that is not read: save it as PNG",
     (".mp3", ".m4a", ".ogg", ".opus"): "is sound in a format that is not read: save it as WAV",
 }
 _REFUSED = {
-    **UNREAD_MEDIA,
+    **UNSUPPORTED_MEDIA,
     (".xlsx", ".xls", ".ods"): 'is a spreadsheet: save it as "CSV UTF-8"',
     (".pt", ".pth", ".pkl", ".pickle"): "is a pickle, which is never loaded: save it as .npy",
     (".parquet",): "is a Parquet table, which `interp batch` reads",
@@ -44,16 +59,49 @@ FILE_SUFFIXES = frozenset(chain(FORMATS, *_REFUSED)) - {".parquet"} | {
     *(".onnx", ".txt", ".jsonl", ".ndjson", ".xml", ".html", ".arrow", ".feather", ".orc", ".avro"),
     *(".h5", ".hdf5", ".mat", ".db", ".sqlite", ".zip", ".tar", ".gz", ".tgz", ".xz", ".zst"),
 }
-"""What a new folder must not end in, as it promises a file. Parquet is often a folder."""
+"""The suffixes that promise a file, which a new folder must not have. Parquet may be either."""
 
 
-def content_of(path: Path) -> bytes:
+def _read_npy(content: bytes) -> Array:
+    with decoding("a .npy array"):
+        try:
+            return np.lib.format.read_array(io.BytesIO(content), allow_pickle=False)
+        except ValueError as error:
+            if "allow_pickle" not in str(error):
+                raise
+    raise InputError("holds pickled objects, which are never loaded: save text with dtype=str")
+
+
+def _read_npz(content: bytes) -> dict[str, Array]:
+    with decoding("a .npz archive"), zipfile.ZipFile(io.BytesIO(content)) as archive:
+        entries = {name: archive.read(name) for name in archive.namelist()}
+    return {name.removesuffix(".npy"): _read_npy(entry) for name, entry in entries.items()}
+
+
+def _read_safetensors(content: bytes) -> dict[str, Array]:
+    # The library's own loader for NumPy lacks the narrow floats.
+    safetensors = require_extra("safetensors", "safetensors", "reading safetensors")
+    arrays = {}
+    with decoding("a safetensors file"):
+        for name, entry in sorted(safetensors.deserialize(content)):
+            if entry["dtype"] not in _SAFETENSORS_DTYPES:
+                raise InputError(f'holds "{name}" as {entry["dtype"]}, which cannot be read')
+            dtype = dtype_named(_SAFETENSORS_DTYPES[entry["dtype"]])
+            arrays[name] = np.frombuffer(entry["data"], dtype).reshape(entry["shape"])
+    return arrays
+
+
+ARCHIVES = {"npz": _read_npz, "safetensors": _read_safetensors}
+
+
+def read_file(path: Path) -> bytes:
     if "\0" in str(path):
         raise InputError("is not a file's name")
     return path.read_bytes()
 
 
-def format_of(content: bytes, suffix: str) -> str:
+def detect_format(content: bytes, suffix: str) -> str:
+    """Return a file's format, from its first bytes or else from its suffix."""
     suffix = suffix.lower()
     if not content:
         raise InputError("is empty")
@@ -75,16 +123,16 @@ def format_of(content: bytes, suffix: str) -> str:
 
 
 def read_value(content: bytes, format_: str, name: str, type_: Type, options: ImageOptions) -> Any:
-    """One input's value. A file that names its contents holds that name, or only one."""
+    """Read one input. A file with named members must hold `name`, or only one member."""
     if format_ == "pb":
         return converter("onnx").read_value(content, type_)
     if format_ == "npy":
-        return with_lost_dtype(read_array(content), type_)
+        return restore_dtype(_read_npy(content), type_)
     if format_ == "json":
         document = load_json(content)
         return from_json(_member(document, name) if isinstance(document, dict) else document, type_)
     if format_ in ARCHIVES:
-        return with_lost_dtype(_member(ARCHIVES[format_](content), name), type_)
+        return restore_dtype(_member(ARCHIVES[format_](content), name), type_)
     tensor = as_tensor(type_)
     if format_ == "csv":
         return read_table(content, {name: tensor})[name]
@@ -99,21 +147,21 @@ def _member(members: dict[str, Any], name: str) -> Any:
     return members.get(name, next(iter(members.values())))
 
 
-def present(type_: Type) -> Type:
+def unwrap_optional(type_: Type) -> Type:
     return type_.element if isinstance(type_, OptionalType) else type_
 
 
 def as_tensor(type_: Type) -> TensorType:
-    if isinstance(tensor := present(type_), TensorType):
+    if isinstance(tensor := unwrap_optional(type_), TensorType):
         return tensor
     if not is_known(tensor):
         return TensorType(FLOAT32, None)
     raise InputError(f"holds a tensor, but the input is a {type_}")
 
 
-def with_lost_dtype(data: Array | list[Array], type_: Type) -> object:
-    """`np.save` writes bfloat16 and its kin as plain bytes."""
-    type_ = present(type_)
+def restore_dtype(data: Array | list[Array], type_: Type) -> object:
+    """View raw bytes as the input's dtype, since `np.save` writes bfloat16 and its kin as such."""
+    type_ = unwrap_optional(type_)
     if not (isinstance(data, np.ndarray) and isinstance(type_, TensorType)):
         return data
     is_bytes = data.dtype == np.dtype(f"V{type_.dtype.itemsize}")

@@ -1,4 +1,4 @@
-"""Pictures, in the layout, size and range that an input asks for."""
+"""Image files as a model's input, in the layout, size and range that it declares."""
 
 from __future__ import annotations
 
@@ -13,18 +13,18 @@ from interp.ir.dims import Dim
 from interp.ir.dtypes import BOOL, FLOAT32, STRING, Array, DType, is_integer
 from interp.ir.types import TensorType
 from interp.support.errors import InputError
+from interp.tools.reading.errors import decoding
 from interp.tools.reading.pixels import decode_image
-from interp.tools.reading.problems import decoding
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
 _MODES = {3: "RGB", 1: "L", 4: "RGBA"}
-"""By the number of channels, the likeliest first."""
+"""Pillow's mode for each number of channels, the likeliest first."""
 _LUMA = (0.299, 0.587, 0.114)
 _LONGEST_SIDE = 1 << 15
-_MOST_PIXELS = _LONGEST_SIDE**2
+_MAX_PIXELS = _LONGEST_SIDE**2
 _LARGEST_UNIT_STD = 10
 _Size = tuple[int, int]
 """A width and a height."""
@@ -32,6 +32,8 @@ _Size = tuple[int, int]
 
 @dataclass(frozen=True)
 class ImageOptions:
+    """The preprocessing of images: `--mean`, `--std`, `--resize` and `--bgr`."""
+
     mean: tuple[float, ...] = ()
     std: tuple[float, ...] = ()
     resize: tuple[int, ...] = ()
@@ -55,7 +57,7 @@ class ImageOptions:
 
     @property
     def white(self) -> int:
-        """Statistics are published for both ranges of pixels, and their size tells which."""
+        """The value of white, 1 or 255, as the size of the mean and std implies."""
         is_wide = max(self.mean, default=0) > 1 or max(self.std, default=0) > _LARGEST_UNIT_STD
         return 255 if is_wide else 1
 
@@ -72,14 +74,14 @@ def _numbers(name: str, given: object) -> tuple[float, ...]:
 
 class _Layout(NamedTuple):
     axes: str
-    """The input's last axes, of those for channels, height and width. Empty, if it is flat."""
+    """The input's last axes: "CHW", "HWC" or "HW", or "" if it is flat."""
     channels: int = 1
     width: int | None = None
     height: int | None = None
 
 
 def read_image(content: bytes, type_: TensorType, options: ImageOptions) -> Array:
-    """The first frame, upright, with leading axes of size 1 up to the input's rank."""
+    """Return the first frame, upright, with leading axes of size 1 up to the input's rank."""
     layout = _layout(type_)
     with decoding("an image"):
         pixels, white = _fitted(decode_image(content, layout.channels), layout, options)
@@ -118,10 +120,10 @@ def _layout(type_: TensorType) -> _Layout:
 def _channels(dim: Dim) -> int | None:
     if isinstance(dim, int):
         return dim
-    return 3 if names_channels(dim) else None
+    return 3 if is_channel_dim(dim) else None
 
 
-def names_channels(dim: object) -> bool:
+def is_channel_dim(dim: object) -> bool:
     """Return whether this is a symbolic dim that is called like an axis of channels."""
     return "channel" in str(dim).lower() or str(dim).lower() == "c"
 
@@ -144,8 +146,8 @@ def _in_mode(image: Image, mode: str) -> Image:
     if image.mode in ("La", "LAB"):  # Pillow converts each to only one other mode.
         image = image.convert("LA" if image.mode == "La" else "RGB")
     if image.has_transparency_data and mode != "RGBA":
-        paper = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(paper, image.convert("RGBA"))
+        background = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(background, image.convert("RGBA"))
     return image.convert(mode)
 
 
@@ -169,10 +171,10 @@ def _resized(image: Image, layout: _Layout, options: ImageOptions) -> Image:
         scale = next((wanted / side for wanted, side in fixed if wanted), 1)
         width, height = (wanted or max(round(side * scale), 1) for wanted, side in fixed)
         return image.resize((width, height), Resampling.BILINEAR)
-    (width, height), kept = _resized_and_kept(image.size, layout, options.resize)
+    (width, height), kept = _resize_and_crop_sizes(image.size, layout, options.resize)
     if width < kept[0] or height < kept[1]:
         raise InputError(f"is resized to {width}x{height}, but the input needs {kept[0]}x{kept[1]}")
-    if width * height > _MOST_PIXELS:
+    if width * height > _MAX_PIXELS:
         raise InputError(f"would be resized to {width}x{height}, which is too large")
     # As in torchvision, half a pixel rounds to the even side.
     left, top = round((width - kept[0]) / 2), round((height - kept[1]) / 2)
@@ -180,7 +182,9 @@ def _resized(image: Image, layout: _Layout, options: ImageOptions) -> Image:
     return image.crop((left, top, left + kept[0], top + kept[1]))
 
 
-def _resized_and_kept(size: _Size, layout: _Layout, resize: Sequence[int]) -> tuple[_Size, _Size]:
+def _resize_and_crop_sizes(
+    size: _Size, layout: _Layout, resize: Sequence[int]
+) -> tuple[_Size, _Size]:
     """Return an image's size after `resize`, and that of the part that the input takes."""
     kept = layout.width or resize[0], layout.height or resize[-1]
     if len(resize) == 2:
@@ -192,7 +196,7 @@ def crop_margins(size: _Size, type_: TensorType, options: ImageOptions) -> _Size
     """Return how many columns and rows the centre crop takes off an upright image of this size."""
     if not options.resize:
         return 0, 0
-    resized, kept = _resized_and_kept(size, _layout(type_), options.resize)
+    resized, kept = _resize_and_crop_sizes(size, _layout(type_), options.resize)
     return resized[0] - kept[0], resized[1] - kept[1]
 
 

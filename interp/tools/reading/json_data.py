@@ -1,21 +1,19 @@
 """Values from JSON, where strings may stand for NaN, complex numbers and integer keys."""
 
 import json
-import re
 from collections import Counter
-from contextlib import suppress
 from typing import Any
 
 from interp.ir.dtypes import STRING, is_integer
 from interp.ir.types import MapType, OptionalType, SequenceType, TensorType, Type
 from interp.support.errors import InputError
+from interp.tools.reading.numbers import parse_number
 
 _MAX_RANK = 64
-_TRUTH = {"true": True, "false": False}
 
 
 def load_json(content: bytes | str) -> Any:
-    """Bytes may be UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
+    """Parse JSON. Bytes may be UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
     try:
         return json.loads(content, object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:
@@ -44,7 +42,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def from_json(item: Any, type_: Type, depth: int = 0) -> object:
-    """Read back what JSON has to spell as strings, where `type_` says that it is not text."""
+    """Convert the strings in parsed JSON to numbers, wherever `type_` is not text."""
     if isinstance(type_, OptionalType):
         return None if item is None else from_json(item, type_.element)
     if isinstance(type_, SequenceType) and isinstance(item, list):
@@ -62,15 +60,3 @@ def from_json(item: Any, type_: Type, depth: int = 0) -> object:
         advice = "" if type_.dtype == STRING or is_integer(type_.dtype) else ': write "NaN" for NaN'
         raise InputError(f"holds null where a value belongs{advice}")
     return parse_number(item) if isinstance(item, str) and type_.dtype != STRING else item
-
-
-def parse_number(text: str) -> complex:
-    """An integer, a float, a complex number, true or false."""
-    if (word := text.strip().lower()) in _TRUTH:
-        return _TRUTH[word]
-    # Python would take "j" and "1_0" for numbers, and an accountant's "(3)" for a positive one.
-    if not re.fullmatch(r"[+-]?j|.*_.*|\([^j]*", word):
-        for kind in (int, float, complex):
-            with suppress(ValueError):
-                return kind(word)
-    raise InputError(f"holds {text!r}, which is not a number")

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
-"""Of the others that Pillow knows, some are decoded by starting a program."""
+"""The formats that Pillow may decode. For some others it would start a program."""
 _AS_ARRAY = "scale it as the model expects, and save it as .npy"
 _OVERSHOOT = 0.25
 """How far resampling or sharpening may have taken floats past black or white."""
@@ -32,7 +32,7 @@ _DESCRIPTION, _EXTRA_SAMPLES, _SAMPLE_FORMAT = 270, 338, 339
 _WHITE_IS_ZERO, _NOT_ALPHA, _SEPARATE_PLANES, _SIGNED, _FLOAT = 0, 0, 2, 2, 3
 _PREVIEW_OR_MASK = 0b101
 _IMAGEJ_STACK = re.compile(r"ImageJ=.*\nimages=(?!1\b)\d", re.DOTALL)
-"""ImageJ may store a whole stack behind one page, and count its images in the description."""
+"""The description of an ImageJ stack, which may be stored behind a single page."""
 
 
 def decode_image(content: bytes, channels: int) -> Image | Array:
@@ -74,7 +74,7 @@ def _png(image: Any, content: bytes) -> Image | Array:
     clear, samples = image.info.get(key), _wide_samples(image, content)
     if clear is not None:
         samples = np.dstack([samples, 65535 * (samples != clear).any(-1)])
-    return _fractions(samples, 65535)
+    return _normalized(samples, 65535)
 
 
 def _netpbm(image: Any, content: bytes) -> Image | Array:
@@ -87,8 +87,8 @@ def _netpbm(image: Any, content: bytes) -> Image | Array:
         kind = 5 if content.startswith(b"P6") else 2
         header = b"P%d %d %d %d\n" % (kind, 3 * width, height, arguments[-1])
         samples = _samples(_opened(header + content[start:])).reshape(height, width, 3)
-        return _fractions(samples, 65535)
-    return _fractions(_samples(image), 65535) if image.mode[0] == "I" else _upright(image)
+        return _normalized(samples, 65535)
+    return _normalized(_samples(image), 65535) if image.mode[0] == "I" else _upright(image)
 
 
 def _require_one_page(image: Any) -> None:
@@ -129,7 +129,7 @@ def _tiff(image: Any, content: bytes) -> Image | Array:
         is_native = image.tile[0].codec_name == "libtiff"  # It has put the bytes in order already.
         pixels = _floats(_samples(_unpacked_as(image, "F;32NF") if is_native else image))
     else:
-        pixels = _fractions(_wide_samples(image, content), (1 << bits) - 1)
+        pixels = _normalized(_wide_samples(image, content), (1 << bits) - 1)
     if is_premultiplied:
         pixels[..., :3] /= np.where(pixels[..., 3:] > 0, pixels[..., 3:], 1)
     if mode == "CMYK":
@@ -178,7 +178,7 @@ def _samples(image: Image) -> Array:
     return np.atleast_3d(np.asarray(_upright(image)))
 
 
-def _fractions(samples: Array, white: int) -> Array:
+def _normalized(samples: Array, white: int) -> Array:
     return samples.astype(FLOAT32) / white
 
 

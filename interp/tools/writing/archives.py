@@ -12,7 +12,7 @@ from interp.ir.types import Data, MapType, SequenceType, TensorType, Type, type_
 from interp.model.lod import LOD_SUFFIX, LoDArray
 from interp.support.errors import InputError
 from interp.support.extras import require_extra
-from interp.tools.reading.problems import quoted
+from interp.tools.reading.errors import quoted
 from interp.tools.writing.json_data import dump_json
 
 _SAFETENSORS_HEADER_KEY = "__metadata__"

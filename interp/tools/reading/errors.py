@@ -1,15 +1,16 @@
-"""How readers say what is wrong. Their messages lack a subject until a caller adds it."""
+"""Helpers for the readers' errors, whose messages lack a subject until a caller adds it."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from interp.support.errors import Error, InputError, UnsupportedError
 
-_MOST_LISTED = 12
+_MAX_LISTED = 12
 
 
 @contextmanager
-def blaming(subject: object) -> Iterator[None]:
+def error_context(subject: object) -> Iterator[None]:
+    """Report a failure to read as an `InputError` whose message starts with `subject`."""
     try:
         yield
     except FileNotFoundError as error:
@@ -26,7 +27,7 @@ def blaming(subject: object) -> Iterator[None]:
 
 @contextmanager
 def decoding(kind: str) -> Iterator[None]:
-    """Around a library's decoder, which may raise anything at a damaged file."""
+    """Report whatever a library's decoder raises as an `InputError` about a damaged file."""
     try:
         yield
     except (Error, MemoryError):
@@ -36,6 +37,7 @@ def decoding(kind: str) -> Iterator[None]:
 
 
 def quoted(names: Iterable[object]) -> str:
+    """Return the first few names in quotation marks, and a count of the rest."""
     listed = [f'"{name}"' for name in names]
-    rest = len(listed) - _MOST_LISTED
-    return ", ".join(listed[:_MOST_LISTED]) + (f" and {rest} more" if rest > 0 else "")
+    rest = len(listed) - _MAX_LISTED
+    return ", ".join(listed[:_MAX_LISTED]) + (f" and {rest} more" if rest > 0 else "")

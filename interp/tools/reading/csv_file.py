@@ -1,64 +1,89 @@
 """CSV files, as programs write them and as spreadsheets save them."""
 
-import csv
 import io
 import json
+import math
 import re
-from collections.abc import Callable, Collection, Generator, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
+from importlib.util import find_spec, module_from_spec
 from itertools import islice, zip_longest
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
-from interp.ir.dtypes import STRING, is_float
+from interp.ir.dtypes import STRING, Array, is_float
 from interp.ir.types import TensorType
 from interp.support.errors import InputError
 from interp.support.properties import cached_property
-from interp.tools.reading.columns import row_size
-from interp.tools.reading.headers import Line, find_heading, plausibility
+from interp.tools.reading.columns import (
+    ID_COLUMN,
+    data_columns,
+    match_columns,
+    row_size,
+    table_array,
+    unflattened,
+    with_rank,
+)
+from interp.tools.reading.csv_header import Line, delimiter_score, find_header
+from interp.tools.reading.errors import quoted
 from interp.tools.reading.json_data import from_json, load_json
-from interp.tools.reading.numbers import decimal_marks, read_number, readings
+from interp.tools.reading.numbers import decimal_marks, parse_candidates, read_number
 
 SUFFIXES = (".csv", ".tsv")
 _DELIMITERS = "\t;,"
 _SAMPLE_LINES = 200
 _LONGEST_CELL = 1 << 30
+_TOTALS = re.compile(r"(grand )?totals?:?|sum(me)?:?", re.IGNORECASE)
 
 
-class Sheet:
-    """A table, found from its first lines, and read a line at a time."""
+def _load_parser() -> Any:
+    """Load a private instance of `_csv`, so as not to raise the field limit of the process."""
+    spec: Any = find_spec("_csv")
+    spec.loader.exec_module(parser := module_from_spec(spec))
+    parser.field_size_limit(_LONGEST_CELL)
+    return parser
+
+
+_csv = _load_parser()
+
+
+class CsvFile:
+    """A CSV file whose dialect and header are detected from its first lines.
+
+    `expected` and `size` help to find the header, as in `find_header`.
+    """
 
     def __init__(
         self, open_file: Callable[[], BinaryIO], expected: Collection[str], size: int | None = None
     ) -> None:
-        """`expected` and `size` help to find the header, as in `find_heading`."""
         self._open = open_file
         self._delimiter, sample = self._find_delimiter()
         if not sample:
             raise InputError("holds no rows")
-        self._start, self.columns, self.has_header = find_heading(sample, expected, size)
+        self._start, self.columns, self.has_header = find_header(sample, expected, size)
         self._is_padded = self._has_padding()
         self._first = [line for line in sample if line.number > self._start]
 
     @property
     def numeric_columns(self) -> set[int]:
-        """Those with a number in any of the first lines, so that one bad cell does not count."""
+        """The columns with a number in any of the first lines, so one bad cell does not count."""
         columns = zip_longest(*(line.cells for line in self._first), fillvalue="")
-        return {i for i, cells in enumerate(columns) if any(map(readings, cells))}
+        return {i for i, cells in enumerate(columns) if any(map(parse_candidates, cells))}
 
     def require_named(self, name: str, columns: Sequence[int], type_: TensorType) -> None:
-        """In a lone column of text, only the input's name tells a header from the first row."""
+        """Check that a lone column of text is headed `name`: nothing else shows it has a header."""
         is_unclear = len(self.columns) == len(columns) == 1 and type_.dtype == STRING
         if is_unclear and self.columns[0].casefold() != name.casefold():
             raise InputError(f'holds text, so it needs a header that calls its column "{name}"')
 
     def lines(self) -> Iterator[Line]:
-        """The rows of data. Empty ones are left out, but not a lone column's `""`."""
+        """Yield the rows of data. Empty ones are left out, but not a lone column's `""`."""
         lines = self._lines(
             self._delimiter, skips_spaces=self._is_padded, keeps_empty_cell=len(self.columns) == 1
         )
         return (line for line in lines if line.number > self._start)
 
     def text(self, line: Line, column: int) -> str:
+        """Return a cell, after checking the line's width and the cell's encoding."""
         count, width = len(line.cells), len(self.columns)
         if count < width or line.used_width > width:
             start = f"It starts with {line.cells[0][:20]!r}"
@@ -70,7 +95,7 @@ class Sheet:
         return line.cells[column]
 
     def values(self, line: Line, columns: Sequence[int], type_: TensorType) -> object:
-        """A row's part of an input: a value for each column, or all that a lone column holds."""
+        """Return a row's part of an input: a value for each column, or a lone column's list."""
         first = self.text(line, column := columns[0])
         if type_.dtype == STRING:
             return [self.text(line, each) for each in columns] if columns[1:] else first
@@ -86,7 +111,7 @@ class Sheet:
         return numbers if columns[1:] else numbers[0]
 
     def _list(self, cell: str, type_: TensorType) -> object:
-        """Several numbers in one cell, such as token ids: as JSON, or with spaces or commas."""
+        """Parse a cell of several numbers, such as token ids: as JSON, or with spaces or commas."""
         has_brackets = cell.startswith("[")
         if has_brackets and "," in cell:
             return from_json(load_json(cell), type_)
@@ -100,7 +125,9 @@ class Sheet:
     def _marks(self) -> list[str | None]:
         """Each column's decimal mark: what it shows, or else what the other columns do."""
         cells = [cell for line in self._first for cell in line.cells]
-        if self._delimiter != ";" and not any("," in cell and readings(cell) for cell in cells):
+        if self._delimiter != ";" and not any(
+            "," in cell and parse_candidates(cell) for cell in cells
+        ):
             return ["."] * len(self.columns)
         shown = [
             decimal_marks(line.cells[column] for line in self._first if column < len(line.cells))
@@ -110,13 +137,13 @@ class Sheet:
         return [min(marks) if len(marks) == 1 else None for marks in (s or usual for s in shown)]
 
     def _find_delimiter(self) -> tuple[str, list[Line]]:
-        """The one that Excel's `sep=` declares or else the likeliest, and the first lines."""
+        """Return the delimiter (Excel's `sep=`, or else the likeliest) and the first lines."""
         samples = {delimiter: self._sample(delimiter) for delimiter in _DELIMITERS}
         first = "\t".join(samples["\t"][0].cells) if samples["\t"] else ""
         if declared := re.fullmatch('sep=([^"\r\n ])', first, re.IGNORECASE):
             return declared[1], self._sample(declared[1])[1:]
-        best = max(samples, key=lambda delimiter: plausibility(samples[delimiter]))
-        best = best if plausibility(samples[best]) else ","
+        best = max(samples, key=lambda delimiter: delimiter_score(samples[delimiter]))
+        best = best if delimiter_score(samples[best]) else ","
         return best, samples[best]
 
     def _has_padding(self) -> bool:
@@ -124,7 +151,9 @@ class Sheet:
         with closing(self._lines(self._delimiter, strict=False, skips_spaces=False)) as lines:
             return any(
                 cell.startswith(" ")
-                and (line.number == self._start or cell.lstrip()[:1] == '"' or readings(cell))
+                and (
+                    line.number == self._start or cell.lstrip()[:1] == '"' or parse_candidates(cell)
+                )
                 for line in islice(lines, _SAMPLE_LINES)
                 for cell in line.cells[1:]
                 if line.number >= self._start
@@ -142,13 +171,12 @@ class Sheet:
         skips_spaces: bool = True,
         keeps_empty_cell: bool = False,
     ) -> Generator[Line, None, None]:
-        csv.field_size_limit(_LONGEST_CELL)
         with self._open() as file:
             encoding = json.detect_encoding(file.read(4))
             file.seek(0)
             # Bytes of another encoding do no harm in a title or in a column that is not used.
             text = io.TextIOWrapper(file, encoding, "surrogateescape", newline="")
-            reader = csv.reader(
+            reader = _csv.reader(
                 text, delimiter=delimiter, skipinitialspace=skips_spaces, strict=strict
             )
             number = 1
@@ -159,5 +187,56 @@ class Sheet:
                     number = reader.line_num + 1
             except UnicodeError as error:
                 raise InputError('is not text: save it as "CSV UTF-8"') from error
-            except csv.Error as error:
+            except _csv.Error as error:
                 raise InputError(f"line {number}: has a stray quotation mark: {error}") from error
+
+
+def read_table(content: bytes, types: Mapping[str, TensorType]) -> dict[str, Array]:
+    """Read a whole CSV file as inputs, with a row of the batch on each line.
+
+    Each input takes the column of its name. Failing that, a lone input takes them all.
+    """
+    csv = CsvFile(lambda: io.BytesIO(content), [*types, ID_COLUMN], _fixed_size(types))
+    chosen = match_columns(csv.columns, types, numeric=csv.numeric_columns)
+    if len(types) == 1:
+        [(name, type_)] = types.items()
+        csv.require_named(name, chosen.setdefault(name, data_columns(csv.columns)), type_)
+    if not chosen:
+        raise InputError(f"has no column for any of {quoted(types)}: write -i NAME=FILE")
+    if not ((lines := [*csv.lines()]) and all(chosen.values())):
+        raise InputError(f"holds no data below its header, {quoted(csv.columns)}")
+    _require_no_totals(lines[-1], {column for columns in chosen.values() for column in columns})
+    return {name: _read(csv, lines, columns, types[name]) for name, columns in chosen.items()}
+
+
+def _fixed_size(types: Mapping[str, TensorType]) -> int | None:
+    """Return the number of values of a lone input, if the model fixes it."""
+    [dims, *others] = [type_.dims for type_ in types.values()] or [None]
+    sizes = [dim for dim in dims or () if isinstance(dim, int)]
+    return math.prod(sizes) if dims is not None and len(sizes) == len(dims) and not others else None
+
+
+def _require_no_totals(line: Line, used: Collection[int]) -> None:
+    labels = (cell for i, cell in enumerate(line.cells) if i not in used)
+    if any(map(_TOTALS.fullmatch, labels)):
+        raise InputError(f"line {line.number}: seems to hold totals, not data: remove or rename it")
+
+
+def _read(csv: CsvFile, lines: Sequence[Line], columns: Sequence[int], type_: TensorType) -> Array:
+    values = [csv.values(line, columns, type_) for line in lines]
+    rows = unflattened(table_array(values, type_), type_)
+    if type_.dims is None:
+        return rows
+    if type_.rank < 2 and (len(rows) == 1 or rows.ndim == 1):
+        return rows.reshape((-1,) if type_.rank or rows.size > 1 else ())
+    if rows.ndim == 1 and type_.dims[0] != 1:
+        rows = rows[:, None]
+    rows = with_rank(rows, type_)
+    last = type_.dims[-1] if rows.ndim == type_.rank else 0
+    if isinstance(last, int) and last != rows.shape[-1]:
+        names = quoted(csv.columns[i] for i in columns)
+        advice = "" if csv.has_header else " If its commas are decimal marks, use points."
+        raise InputError(
+            f"has {len(columns)} column(s), {names}, which do not fit {type_}.{advice}"
+        )
+    return rows
