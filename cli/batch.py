@@ -27,7 +27,7 @@ from .options import (
 from .terminal import note, show, show_json, showing_compilation, spinner
 
 if TYPE_CHECKING:
-    from interp.tools.batch.running import BatchReport
+    from interp.tools.batch.driver import BatchReport
 
 _COUNT = click.IntRange(1)
 _SECONDS_BETWEEN_LINES = 30

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from interp.model.model import Model
     from interp.ops.tensor import Tensor, full
     from interp.support.deadline import RunTimeoutError
-    from interp.tools.batch.running import run_batch
+    from interp.tools.batch.driver import run_batch
     from interp.tools.classes import top_classes
     from interp.tools.debugging.comparing import compare
     from interp.tools.debugging.finite import check_finite
@@ -80,7 +80,7 @@ _HOMES = {
     "check_finite": "tools.debugging.finite",
     "compare": "tools.debugging.comparing",
     "top_classes": "tools.classes",
-    "run_batch": "tools.batch.running",
+    "run_batch": "tools.batch.driver",
     "Trainer": "tools.training.trainer",
     "SGD": "tools.training.optimizers",
     "AdamW": "tools.training.optimizers",

@@ -13,7 +13,7 @@ from interp.ir.types import TensorType
 from interp.ops.registry import find_operator
 from interp.ops.semantics import check_arity, check_inputs, evaluate
 from interp.tools.batch.independence.facts import BATCH, Fact, Mixed, Rows
-from interp.tools.batch.independence.following import Follower, inputs_of
+from interp.tools.batch.independence.propagation import Propagator, inputs_of
 from tests.helpers import f32, i64
 
 ROWS = 3
@@ -39,7 +39,7 @@ class Maker:
             self.inputs.append(Value(name, self.input_fact.type))
             self.data[self.inputs[-1]] = self.floats(ROWS, *shape)
         self._pool, self._facts = [*self.inputs], dict.fromkeys(self.inputs, self.input_fact)
-        self._follower = Follower(self.count_dim, self.sizes)
+        self._propagator = Propagator(self.count_dim, self.sizes)
 
     def model(self, steps):
         for recipe in self.random.choices(RECIPES, k=steps):
@@ -62,7 +62,7 @@ class Maker:
         if any(np.size(y) > _MOST_ELEMENTS for y in found if not isinstance(y, list)):
             raise ValueError(name)
         self.nodes.append(node)
-        facts = self._follower.node(node, inputs_of(node, self._facts), name)
+        facts = self._propagator.node(node, inputs_of(node, self._facts), name)
         self._facts.update(zip(outputs, facts, strict=True))
         self.data.update(zip(outputs, found, strict=True))
         return outputs[0] if results == 1 else outputs

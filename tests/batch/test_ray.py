@@ -11,8 +11,8 @@ import onnx
 import pytest
 
 import interp
-from interp.tools.batch.on_ray import pool_for
-from interp.tools.batch.own_ray import own_ray
+from interp.tools.batch.ray_cluster import local_cluster
+from interp.tools.batch.ray_engine import pool_for
 from tests.batch.jobs import COMMAND, assert_each_row_once, load, results, token_rows, write_job
 
 ROWS = token_rows(400)
@@ -91,7 +91,7 @@ def test_a_ray_of_our_own_tries_no_address_but_loopback(killed_midway):
 @pytest.mark.ray
 def test_a_running_ray_is_joined_and_left_running(isolated, tmp_path):
     model, source = write_job(tmp_path, ROWS)
-    with own_ray(num_cpus=2):
+    with local_cluster(num_cpus=2):
         import ray
 
         address = ray.get_runtime_context().gcs_address

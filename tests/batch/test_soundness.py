@@ -25,7 +25,7 @@ def check(seed, *, is_fixed):
     model = maker.model(steps=20)
     graph, shape = model.source.graph, maker.shape(maker.inputs[0])
     proof = prove(graph, [maker.input_fact] * 2, maker.count_dim, maker.sizes)
-    assert all(condition.holds(maker.sizes) for condition in proof.conditions)
+    assert all(guard.holds(maker.sizes) for guard in proof.guards)
     if not (names := [*proof.axes]):
         return 0, len(graph.outputs)
     batched = model.derived(

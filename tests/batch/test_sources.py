@@ -10,7 +10,7 @@ import soundfile
 from PIL import Image
 
 import interp
-from interp.tools.batch import local
+from interp.tools.batch.job import run_locally
 from tests.batch.jobs import TABLE, assert_each_row_once, load, results, token_rows, write_job
 from tests.helpers import f32
 
@@ -94,10 +94,10 @@ def test_the_ways_in_which_a_table_holds_an_input(run, table, options):
     ],
 )
 def test_every_kind_of_source_also_in_a_pickled_job(run, tmp_path, monkeypatch, source, first_id):
-    def as_a_worker(job, *rest, plain=local.run_locally):
+    def as_a_worker(job, *rest, plain=run_locally):
         plain(pickle.loads(pickle.dumps(job)), *rest)
 
-    monkeypatch.setattr(local, "run_locally", as_a_worker)
+    monkeypatch.setattr("interp.tools.batch.job.run_locally", as_a_worker)
     np.savez("a.npz", x=X, id=["p", "q", "r"])
     np.savez_compressed("b.npz", X.astype(">f8"))
     np.save("f.npy", np.asfortranarray(X))

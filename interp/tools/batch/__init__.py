@@ -1,1 +1,1 @@
-"""A model over a whole data set, in parts that survive a kill."""
+"""Batch jobs: a model run over a whole data set, into Parquet parts that survive a kill."""

@@ -1,4 +1,4 @@
-"""The folder of a job's results: a note of what the job is, and its finished parts."""
+"""The folder of a job's results: a manifest that identifies the job, and its finished parts."""
 
 import fcntl
 import json
@@ -13,17 +13,18 @@ import pyarrow as pa
 
 from interp.support.errors import Error
 from interp.support.files import DRAFT_PREFIX, replacing
-from interp.tools.batch.parts import Tally, read_tally
+from interp.tools.batch.parts import PartSummary, read_summary
 from interp.tools.batch.provenance import Provenance
 from interp.tools.reading.files import FILE_SUFFIXES
 
-# Readers of Parquet folders pass over names that start with "_" or ".".
-_NOTE, _LOCK = "_job.json", ".lock"
+# Readers of Parquet folders skip names that start with "_" or ".".
+_MANIFEST, _LOCK = "_job.json", ".lock"
 _PART = re.compile(r"part-(\d{8})\.parquet")
 _DIFFERENCES = {
     "model": "another model",
     "source": "other data: the source has changed",
 }
+RESUMABLE = "Finished parts are kept: the same command resumes."
 _ADVICE = "Name another folder, or start again with --overwrite."
 
 
@@ -32,7 +33,7 @@ class Destination:
         self.folder = folder
 
     def require_usable(self) -> None:
-        """Nothing is ever written among other people's files."""
+        """Check that the folder is new, empty or a job's, so as not to write among other files."""
         with self._writing():
             if not self.folder.exists():
                 if self.folder.suffix.lower() in FILE_SUFFIXES:
@@ -41,14 +42,14 @@ class Destination:
             if not self.folder.is_dir():
                 raise Error(f"{self.folder}: is a file, but results go into a folder")
             names = [path.name for path in self.folder.iterdir()]
-        if _NOTE not in names and not all(n.startswith((".", "lost+found")) for n in names):
+        if _MANIFEST not in names and not all(n.startswith((".", "lost+found")) for n in names):
             raise Error(
                 f"{self.folder}: holds other files than a job's: name a new or empty folder"
             )
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The system drops the lock when the process ends, however it ends."""
+        """Lock the folder until the process ends, however it ends, and delete unfinished files."""
         with self._writing():
             self.folder.mkdir(parents=True, exist_ok=True)
             file = (self.folder / _LOCK).open("ab")
@@ -69,62 +70,62 @@ class Destination:
                 if number >= kept:
                     path.unlink()
 
-    def note(self) -> dict[str, Any] | None:
-        """Return what the job is that has left parts here, or None if there are none.
+    def manifest(self) -> dict[str, Any] | None:
+        """Return the manifest of the job that has left parts here, or None if there are none.
 
-        "adopted" holds the verdicts on an earlier version's parts. That version's notes lack it.
+        "adopted" holds the verdicts on an earlier version's parts. That version did not write it.
         """
         if not self._parts():
             return None
         try:
-            note: dict[str, Any] = json.loads((self.folder / _NOTE).read_bytes())
-            if not (isinstance(part_size := note["part_size"], int) and part_size > 0):
+            manifest: dict[str, Any] = json.loads((self.folder / _MANIFEST).read_bytes())
+            if not (isinstance(part_size := manifest["part_size"], int) and part_size > 0):
                 raise ValueError(part_size)
-            if "adopted" in note:
-                note["adopted"] = {
+            if "adopted" in manifest:
+                manifest["adopted"] = {
                     int(number): verdict if isinstance(verdict, str) else Provenance(*verdict)
-                    for number, verdict in note["adopted"].items()
+                    for number, verdict in manifest["adopted"].items()
                 }
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-            raise Error(f"{self.folder}: its {_NOTE} is damaged. {_ADVICE}") from error
-        return note
+            raise Error(f"{self.folder}: its {_MANIFEST} is damaged. {_ADVICE}") from error
+        return manifest
 
-    def write_note(self, note: Mapping[str, Any]) -> None:
-        self._write(_NOTE, json.dumps(note, indent=1).encode())
+    def write_manifest(self, manifest: Mapping[str, Any]) -> None:
+        self._write(_MANIFEST, json.dumps(manifest, indent=1).encode())
 
-    def begun(self) -> int:
-        """Return when the note was written, in nanoseconds."""
-        return (self.folder / _NOTE).stat().st_mtime_ns
+    def start_time(self) -> int:
+        """Return when the manifest was written, in nanoseconds."""
+        return (self.folder / _MANIFEST).stat().st_mtime_ns
 
-    def require_same(self, note: Mapping[str, Any], job: Mapping[str, Any]) -> None:
+    def require_same(self, manifest: Mapping[str, Any], job: Mapping[str, Any]) -> None:
         for key, value in json.loads(json.dumps(job)).items():
-            if note.get(key) != value:
-                other = f"other options: {key} was {note.get(key)}, but is {value}"
+            if manifest.get(key) != value:
+                other = f"other options: {key} was {manifest.get(key)}, but is {value}"
                 difference = _DIFFERENCES.get(key, other)
                 raise Error(f"{self.folder}: holds the results of {difference}. {_ADVICE}")
 
     def claim(self, job: Mapping[str, Any], part_size: int) -> dict[str, Any]:
-        """Begin this job, or check that it is the one begun. Return its note."""
-        if note := self.note():
-            self.require_same(note, job)
+        """Begin this job, or check that it is the one begun, and return its manifest."""
+        if manifest := self.manifest():
+            self.require_same(manifest, job)
         else:
-            self.write_note(note := {**job, "part_size": part_size, "adopted": {}})
-        return note
+            self.write_manifest(manifest := {**job, "part_size": part_size, "adopted": {}})
+        return manifest
 
     def path(self, number: int) -> Path:
         return self.folder / f"part-{number:08}.parquet"
 
-    def finished(self) -> dict[int, Tally]:
-        """By their numbers. A part that has been damaged since is not among them."""
-        tallies = {}
+    def finished(self) -> dict[int, PartSummary]:
+        """Return the summary of each part by its number, leaving out damaged parts."""
+        summaries = {}
         for number, path in self._parts().items():
             with suppress(OSError, pa.ArrowException, KeyError, TypeError, ValueError):
-                tallies[number] = read_tally(path)
-        return tallies
+                summaries[number] = read_summary(path)
+        return summaries
 
-    def add(self, number: int, content: Any) -> Tally:
+    def add(self, number: int, content: Any) -> PartSummary:
         self._write(self.path(number).name, content)
-        return read_tally(pa.BufferReader(content))
+        return read_summary(pa.BufferReader(content))
 
     def _parts(self) -> dict[int, Path]:
         matches = ((_PART.fullmatch(path.name), path) for path in self.folder.iterdir())
@@ -137,7 +138,7 @@ class Destination:
                 file.flush()
                 os.fsync(file.fileno())  # Or a power cut could leave the name without the rows.
         except Error as error:
-            raise Error(f"{error}. Finished parts are kept: the same command resumes.") from error
+            raise Error(f"{error}. {RESUMABLE}") from error
 
     @contextmanager
     def _writing(self) -> Iterator[None]:

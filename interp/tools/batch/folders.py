@@ -1,4 +1,4 @@
-"""Data sets with a file for each row, and how a name leads to a data set."""
+"""Opening a data set by its name, and data sets with a file for each row."""
 
 import glob
 import hashlib
@@ -14,48 +14,41 @@ from typing import Any
 import pyarrow as pa
 
 from interp.support.errors import InputError
-from interp.tools.batch.arrays import ArrayTable
-from interp.tools.batch.source import Record, Source, Wanted
-from interp.tools.batch.tables import CsvTable, ParquetTable
+from interp.tools.batch.source import DataSource, Record, RowSpec
+from interp.tools.batch.tables import ArrayTable, CsvTable, ParquetTable
 from interp.tools.reading.errors import error_context, quoted
-from interp.tools.reading.files import (
-    ARCHIVES,
-    FORMATS,
-    UNSUPPORTED_MEDIA,
-    read_file,
-    restore_dtype,
-)
+from interp.tools.reading.files import ARCHIVES, FORMATS, UNREAD_MEDIA, read_file, restore_dtype
 
 _PARQUET = (".parquet", ".pq")
 _TEXT = [suffix for suffix, format_ in FORMATS.items() if format_ in ("json", "csv")]
-_KINDS = ({*FORMATS, *chain(*UNSUPPORTED_MEDIA)} - {*_TEXT}, _PARQUET, _TEXT)
-"""A folder's rows are its files of the first kind that it holds. The others are notes on them.
+_KINDS = ({*FORMATS, *chain(*UNREAD_MEDIA)} - {*_TEXT}, _PARQUET, _TEXT)
+"""The kinds of file by priority: a folder's rows are its files of the first kind that it holds.
 
 A photo or a recording that cannot be read makes a bad row, so that it is not lost in silence.
 """
 
 
-def open_source(name: str, wanted: Wanted, destination: Path, hidden: str = "._") -> Source:
-    """Open a table, a folder or a glob. Names that start with one of `hidden` are passed over."""
+def open_source(name: str, spec: RowSpec, destination: Path, hidden: str = "._") -> DataSource:
+    """Open a table, a folder or a glob, skipping names that start with one of `hidden`."""
     path = Path(os.path.expanduser(name)).absolute()  # noqa: PTH111 - it never raises.
     if not name or path.is_file():
-        return _open_file(path, wanted)
+        return _open_file(path, spec)
     folder, pattern, found = _listing(path)
     results = f"{os.path.abspath(destination)}{os.sep}"  # noqa: PTH100 - it keeps links.
     found = [file for file in found if not os.path.normpath(folder / file).startswith(results)]
-    passed_over = {file for file in found if _is_hidden(file, pattern, hidden)}
+    skipped_files = {file for file in found if _is_hidden(file, pattern, hidden)}
     for kind in _KINDS:
         of_kind = sorted(file for file in found if Path(file).suffix.lower() in kind)
-        if files := [file for file in of_kind if file not in passed_over]:
-            source: Source
+        if files := [file for file in of_kind if file not in skipped_files]:
+            source: DataSource
             if kind is _PARQUET:
-                source = ParquetTable([folder / file for file in files], wanted)
+                source = ParquetTable([folder / file for file in files], spec)
             else:
-                source = Files(folder, files, wanted)
-            source.passed_over = [file for file in of_kind if file in passed_over]
+                source = FileSource(folder, files, spec)
+            source.skipped_files = [file for file in of_kind if file in skipped_files]
             return source
     formats = ", ".join([*FORMATS, *_PARQUET])
-    names = '. Names that start with "_" or "." are passed over' if passed_over else ""
+    names = '. Names that start with "_" or "." are passed over' if skipped_files else ""
     raise InputError(f"holds no file of the formats {formats}{names}")
 
 
@@ -66,18 +59,18 @@ def _is_hidden(file: str, pattern: str, hidden: str) -> bool:
     return any(not any(fnmatchcase(name, part) for part in asked) for name in names)
 
 
-def _open_file(path: Path, wanted: Wanted) -> Source:
+def _open_file(path: Path, spec: RowSpec) -> DataSource:
     with path.open("rb") as file:
         is_parquet = file.read(4) == b"PAR1"
     suffix = path.suffix.lower()
     if is_parquet or suffix in _PARQUET:
-        return ParquetTable([path], wanted)
+        return ParquetTable([path], spec)
     if FORMATS.get(suffix) == "csv":
-        return CsvTable(path, wanted)
+        return CsvTable(path, spec)
     if suffix in (".npy", ".npz"):
-        return ArrayTable(path, wanted)
+        return ArrayTable(path, spec)
     if FORMATS.get(suffix) in ("image", "audio"):
-        return Files(path.parent, [path.name], wanted)
+        return FileSource(path.parent, [path.name], spec)
     raise InputError("is not a folder, a glob, or a .parquet, .csv, .tsv, .npz or .npy file")
 
 
@@ -91,21 +84,21 @@ def _listing(path: Path) -> tuple[Path, str, list[str]]:
     return folder, pattern, [file for file in dict.fromkeys(found) if not (folder / file).is_dir()]
 
 
-class Files(Source):
-    """A row's id is its file's path. For several inputs, each file names its arrays."""
+class FileSource(DataSource):
+    """A data set with a file for each row, whose id is its path. Several inputs need an archive."""
 
     id_type = pa.string()
     decodes_files = names_files = True
 
-    def __init__(self, folder: Path, files: Sequence[str], wanted: Wanted) -> None:
-        if wanted.columns or wanted.id_column:
+    def __init__(self, folder: Path, files: Sequence[str], spec: RowSpec) -> None:
+        if spec.columns or spec.id_column:
             raise InputError("has a file for each row, and so no columns to choose from")
-        if len(wanted.types) > 1 and not any(map(_archive_reader, files)):
+        if len(spec.types) > 1 and not any(map(_archive_reader, files)):
             raise InputError(
-                f"has one value for each row, but the model needs {quoted(wanted.types)}: "
+                f"has one value for each row, but the model needs {quoted(spec.types)}: "
                 "save each row as a .npz file, or give all rows the same for the others with -i"
             )
-        self._folder, self._files, self.wanted, self.count = folder, files, wanted, len(files)
+        self._folder, self._files, self.spec, self.count = folder, files, spec, len(files)
         digest = hashlib.sha256()
         for file in files:
             digest.update(os.fsencode(file) + b"\0")
@@ -126,15 +119,15 @@ class Files(Source):
         self._folder.stat()
 
     def _value(self, file: str, members: dict[str, Any], name: str) -> Any:
-        """`members` keeps an archive from one input to the next."""
-        if len(self.wanted.types) == 1:
-            return self.wanted.from_file(name, self._folder, file)
+        """Read an input from a file. `members` caches an archive from one input to the next."""
+        if len(self.spec.types) == 1:
+            return self.spec.from_file(name, self._folder, file)
         with error_context(file):
             if not members and (read := _archive_reader(file)):
                 members |= read(read_file(self._folder / file))
             if name not in members:
                 raise InputError(f'has no "{name}"')
-        return restore_dtype(members[name], self.wanted.types[name])
+        return restore_dtype(members[name], self.spec.types[name])
 
 
 def _archive_reader(file: str) -> Any:

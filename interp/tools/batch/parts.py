@@ -11,40 +11,57 @@ import pyarrow.parquet as pq
 from interp.ir.dtypes import FLOAT32, STRING, DType, in_numpy_dtype
 from interp.ir.types import MapType, OptionalType, SequenceType, TensorType, Type
 from interp.support.errors import UnsupportedError
+from interp.tools.batch.batcher import Outcome
 from interp.tools.batch.provenance import Provenance
-from interp.tools.batch.stacking import Outcome
 
-MOST_EXAMPLES = 5
+MAX_EXAMPLES = 5
 _OWN_COLUMNS = ("row", "id", "error")
-_TALLY_KEY, _MAKING_KEY = b"interp", b"interp.making"
+_FAILURES_KEY, _PROVENANCE_KEY = b"interp", b"interp.making"
+
+
+class Part(NamedTuple):
+    """The rows from the position `start` on: first with their inputs, then with their outputs."""
+
+    start: int
+    ids: list[object]
+    rows: list[Outcome]
+    provenance: Provenance
 
 
 class Failure(NamedTuple):
+    """A bad row: its position, its id and its error."""
+
     row: int
     id: str
     error: str
 
 
-class Tally(NamedTuple):
+class PartSummary(NamedTuple):
+    """What a part's footer says of it."""
+
     rows: int
     failed: int
     examples: list[Failure]
     provenance: Provenance | None
-    """None in the parts of a version that did not record it."""
+    """What the part was made from, or None if its version of interp did not record that."""
     obstacle: str | None
     """Why rows had run one at a time, up to this part."""
 
 
-def read_tally(file: object) -> Tally:
-    """From the footer, so that a resumed job need not read its rows."""
+def read_summary(file: object) -> PartSummary:
+    """Read a part's footer, so that a resumed job need not read its rows."""
     metadata = pq.read_metadata(file)
-    failed, examples = json.loads(metadata.metadata[_TALLY_KEY])
-    digests, obstacle = json.loads(metadata.metadata.get(_MAKING_KEY, "[null, null]"))
+    failed, examples = json.loads(metadata.metadata[_FAILURES_KEY])
+    digests, obstacle = json.loads(metadata.metadata.get(_PROVENANCE_KEY, "[null, null]"))
     failures = [Failure(*example) for example in examples]
-    return Tally(metadata.num_rows, failed, failures, digests and Provenance(*digests), obstacle)
+    return PartSummary(
+        metadata.num_rows, failed, failures, digests and Provenance(*digests), obstacle
+    )
 
 
-class Encoder:
+class PartEncoder:
+    """The writer of parts, which has the job's schema."""
+
     def __init__(self, id_type: Any, outputs: Mapping[str, Type]) -> None:
         self._outputs = outputs
         fields = [("row", pa.int64()), ("id", id_type)]
@@ -55,24 +72,18 @@ class Encoder:
             fields.append((column, _arrow_type(type_, name)))
         self.schema = pa.schema([*fields, ("error", pa.string())])
 
-    def encode(
-        self,
-        start: int,
-        ids: Sequence[object],
-        outcomes: Sequence[Outcome],
-        provenance: Provenance,
-        obstacle: str | None,
-    ) -> Any:
-        """The content of a part's file, as an Arrow buffer."""
+    def encode(self, part: Part, obstacle: str | None) -> Any:
+        """Return the content of a part's file, as an Arrow buffer."""
+        start, ids, outcomes, provenance = part
         errors = [_printable(x) if isinstance(x, str) else None for x in outcomes]
         columns = [pa.array(range(start, start + len(ids))), pa.array(ids, self.schema[1].type)]
         for (name, type_), field in zip(self._outputs.items(), [*self.schema][2:], strict=False):
             values = [None if isinstance(x, str) else x[name] for x in outcomes]
             columns.append(_column(values, type_, field.type))
         failures = [(start + i, str(ids[i]), x) for i, x in enumerate(errors) if x is not None]
-        tally = json.dumps([len(failures), failures[:MOST_EXAMPLES]])
-        making = json.dumps([provenance, obstacle])
-        schema = self.schema.with_metadata({_TALLY_KEY: tally, _MAKING_KEY: making})
+        summary = json.dumps([len(failures), failures[:MAX_EXAMPLES]])
+        origin = json.dumps([provenance, obstacle])
+        schema = self.schema.with_metadata({_FAILURES_KEY: summary, _PROVENANCE_KEY: origin})
         table = pa.table([*columns, pa.array(errors, pa.string())], schema=schema)
         pa.default_memory_pool().release_unused()  # Arrow would keep earlier parts' buffers.
         sink = pa.BufferOutputStream()
@@ -87,7 +98,7 @@ def _printable(text: str) -> str:
 
 
 def _stored_dtype(dtype: DType) -> DType:
-    """Few readers of Parquet know floats of 16 bits."""
+    """Return the dtype of a column. Narrow floats are widened, as few readers know them."""
     if dtype == STRING:
         return dtype
     return FLOAT32 if dtype == np.float16 else in_numpy_dtype(np.empty(0, dtype)).dtype

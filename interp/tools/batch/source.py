@@ -1,4 +1,4 @@
-"""What every data set offers: rows with ids, read from any position."""
+"""The base classes of data sources: rows with ids, read from any position."""
 
 import hashlib
 from abc import ABC, abstractmethod
@@ -25,8 +25,8 @@ from interp.tools.reading.images import ImageOptions
 
 
 @dataclass(frozen=True)
-class Wanted:
-    """What each row must supply, and the user's word on where it is."""
+class RowSpec:
+    """The inputs that each row must supply, and the user's options for reading them."""
 
     types: Mapping[str, TensorType]
     columns: Mapping[str, Sequence[str]]
@@ -46,45 +46,47 @@ class Wanted:
 
 
 class Record(NamedTuple):
+    """A row of a data source, not yet decoded."""
+
     id: object
     value: Callable[[str], Any]
-    """Reads an input, by its name. It raises if the row is bad."""
+    """A function that reads an input by its name, and raises if the row is bad."""
     files: Callable[[str], Sequence[Path | bytes]] = lambda _: ()
-    """Gives the path or the content of each file that an input is read from."""
+    """A function that gives the path or content of each file that an input is read from."""
 
 
-class Source(ABC):
-    wanted: Wanted
+class DataSource(ABC):
+    spec: RowSpec
     count: int
     id_type: Any
-    """An Arrow type."""
+    """The Arrow type of the ids."""
     digest: str
-    """It changes when the rows do."""
+    """A digest that changes when the rows do."""
     can_seek = True
     """Whether starting at a later row is cheaper than reading up to it."""
     decodes_files = False
     """Whether rows are costly enough to be read by several threads."""
     names_files = False
     """Whether a row may name a file."""
-    passed_over: Sequence[str] = ()
+    skipped_files: Sequence[str] = ()
     """The files that would hold rows, but for a name that starts with "_"."""
 
     @abstractmethod
     def records(self, start: int) -> Iterator[Record]: ...
 
+    @abstractmethod
     def require_unchanged(self) -> None:
         """Raise if the rows are no longer those that `digest` stands for."""
-        return
 
     def files_of(self, records: Sequence[Record]) -> list[Path]:
         """Return the files that these rows name, each once."""
-        names = self.wanted.types if self.names_files else ()
+        names = self.spec.types if self.names_files else ()
         files = (file for record in records for name in names for file in record.files(name))
         return [*dict.fromkeys(file for file in files if isinstance(file, Path))]
 
     def arrays(self, record: Record) -> dict[str, Array]:
         arrays = {}
-        for name, type_ in self.wanted.types.items():
+        for name, type_ in self.spec.types.items():
             value = record.value(name)
             try:
                 arrays[name] = table_array(value, type_)
@@ -93,19 +95,19 @@ class Source(ABC):
         return arrays
 
 
-class Table(Source):
+class Table(DataSource):
     """Rows in columns, which are matched to the inputs."""
 
     def __init__(
         self,
         paths: Sequence[Path],
         columns: Sequence[str],
-        wanted: Wanted,
+        spec: RowSpec,
         numeric: Collection[int] = (),
     ) -> None:
-        self.paths, self.columns, self.wanted = paths, columns, wanted
-        self.id_column = _id_column(columns, wanted)
-        self.chosen = _chosen_columns(columns, wanted, self.id_column, numeric)
+        self.paths, self.columns, self.spec = paths, columns, spec
+        self.id_column = _id_column(columns, spec)
+        self.chosen = _chosen_columns(columns, spec, self.id_column, numeric)
         self._stamps = self._current_stamps()
         digest = hashlib.sha256()
         for path in paths:
@@ -126,26 +128,26 @@ class Table(Source):
         return [(stat.st_size, stat.st_mtime_ns) for stat in map(Path.stat, self.paths)]
 
 
-def _id_column(columns: Sequence[str], wanted: Wanted) -> int | None:
-    if wanted.id_column is None:
+def _id_column(columns: Sequence[str], spec: RowSpec) -> int | None:
+    if spec.id_column is None:
         return find_column(columns, ID_COLUMN)
-    found = require_columns(columns, [wanted.id_column])
+    found = require_columns(columns, [spec.id_column])
     if len(found) > 1:
         raise InputError(f"can take its ids from one column, not from {len(found)}")
     return found[0]
 
 
 def _chosen_columns(
-    columns: Sequence[str], wanted: Wanted, id_column: int | None, numeric: Collection[int]
+    columns: Sequence[str], spec: RowSpec, id_column: int | None, numeric: Collection[int]
 ) -> dict[str, list[int]]:
-    chosen = {name: require_columns(columns, names) for name, names in wanted.columns.items()}
-    chosen = match_columns(columns, wanted.types, [id_column], numeric) | chosen
-    if lacking := [name for name in wanted.types if name not in chosen]:
+    chosen = {name: require_columns(columns, names) for name, names in spec.columns.items()}
+    chosen = match_columns(columns, spec.types, [id_column], numeric) | chosen
+    if missing := [name for name in spec.types if name not in chosen]:
         raise InputError(
-            f"has no column for the input {quoted(lacking)}, only {quoted(columns)}. "
-            f"Choose with --column {lacking[0]}=COLUMN, or give all rows one value with -i."
+            f"has no column for the input {quoted(missing)}, only {quoted(columns)}. "
+            f"Choose with --column {missing[0]}=COLUMN, or give all rows one value with -i."
         )
     for name, found in chosen.items():
-        if len(found) > 1 and row_size(wanted.types[name]) not in (None, 1, len(found)):
-            raise InputError(f'gives {len(found)} columns to "{name}": {wanted.types[name]}')
+        if len(found) > 1 and row_size(spec.types[name]) not in (None, 1, len(found)):
+            raise InputError(f'gives {len(found)} columns to "{name}": {spec.types[name]}')
     return chosen

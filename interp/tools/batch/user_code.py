@@ -21,11 +21,10 @@ import numpy as np
 from interp.ir.graph import Graph, with_subgraphs
 from interp.ops.custom import ArrayBackward, CustomOperator
 from interp.ops.user_functions import UserFunction
-from interp.tools.batch.digest import digest_of
+from interp.tools.batch.digest import PLAIN, digest_of
 
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 _LIBRARIES = Path(sysconfig.get_path("stdlib")), Path(__file__).parents[2]
-_PLAIN = str | bytes | int | float | np.generic | np.dtype | None
 
 
 def user_functions(graph: Graph) -> list[UserFunction]:
@@ -47,7 +46,10 @@ def digest_of_code(functions: Sequence[UserFunction]) -> str:
 
 
 class _Describer:
-    """Turns objects into nested lists of plain values. The packages `own` are never libraries."""
+    """A translator of objects into nested lists of plain values.
+
+    The packages `own` are never taken for libraries.
+    """
 
     def __init__(self, own: Collection[str]) -> None:
         self._own = own
@@ -55,8 +57,8 @@ class _Describer:
         """Each object's number. The object is kept, so that no other takes its id."""
 
     def describe(self, item: Any, names: Collection[str] = ()) -> object:
-        """Of a module, only the attributes in `names` count, beside its file."""
-        if isinstance(item, _PLAIN):
+        """Describe `item`. Of a module, only its file and the attributes in `names` count."""
+        if isinstance(item, PLAIN):
             return item
         if isinstance(item, tuple):
             return [self.describe(each, names) for each in item]
@@ -83,9 +85,8 @@ class _Describer:
             return None
         if place := getattr(package, "__file__", None) or [*getattr(package, "__path__", ())]:
             path = Path(place if isinstance(place, str) else place[0])
-            if _LIBRARY_FOLDERS.isdisjoint(path.parts) and not any(
-                map(path.is_relative_to, _LIBRARIES)
-            ):
+            is_installed = not _LIBRARY_FOLDERS.isdisjoint(path.parts)
+            if not (is_installed or any(map(path.is_relative_to, _LIBRARIES))):
                 return None
         return [module, str(vars(package).get("__version__"))]
 

@@ -211,9 +211,8 @@ def read_table(content: bytes, types: Mapping[str, TensorType]) -> dict[str, Arr
 
 def _fixed_size(types: Mapping[str, TensorType]) -> int | None:
     """Return the number of values of a lone input, if the model fixes it."""
-    [dims, *others] = [type_.dims for type_ in types.values()] or [None]
-    sizes = [dim for dim in dims or () if isinstance(dim, int)]
-    return math.prod(sizes) if dims is not None and len(sizes) == len(dims) and not others else None
+    shapes = [type_.static_shape for type_ in types.values()]
+    return math.prod(shapes[0]) if len(shapes) == 1 and shapes[0] is not None else None
 
 
 def _require_no_totals(line: Line, used: Collection[int]) -> None:

@@ -45,12 +45,12 @@ _SIGNATURES = {
     b"fLaC": "audio",
 }
 _RIFF_KINDS = {b"WAVE": "audio", b"WEBP": "image"}
-UNSUPPORTED_MEDIA: dict[tuple[str, ...], str] = {
+UNREAD_MEDIA: dict[tuple[str, ...], str] = {
     (".heic", ".heif", ".avif", ".jxl"): "is an image in a format that is not read: save it as PNG",
     (".mp3", ".m4a", ".ogg", ".opus"): "is sound in a format that is not read: save it as WAV",
 }
 _REFUSED = {
-    **UNSUPPORTED_MEDIA,
+    **UNREAD_MEDIA,
     (".xlsx", ".xls", ".ods"): 'is a spreadsheet: save it as "CSV UTF-8"',
     (".pt", ".pth", ".pkl", ".pickle"): "is a pickle, which is never loaded: save it as .npy",
     (".parquet",): "is a Parquet table, which `interp batch` reads",

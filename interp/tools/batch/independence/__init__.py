@@ -1,1 +1,1 @@
-"""Prove from a graph that each row of a batch gets the result that it gets alone."""
+"""A proof from the graph that each row of a batch gets the result that it gets alone."""

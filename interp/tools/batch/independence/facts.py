@@ -13,19 +13,19 @@ BATCH = symbol("rows of the batch")
 """The batch size, unless the model fixes it."""
 
 
-class Whole(Enum):
-    """The roles of values that belong to no row."""
+class Unbatched(Enum):
+    """The roles of values that have no batch axis."""
 
     SHARED = "is the same in the batch and in each row's run alone"
     SIZES = "is a small tensor of known dims, some of which depend on the batch size"
 
 
-SHARED, SIZES = Whole.SHARED, Whole.SIZES
+SHARED, SIZES = Unbatched.SHARED, Unbatched.SIZES
 
 
 @dataclass(frozen=True)
 class Rows:
-    """Seen as [outer, batch, inner], `axis` holds at `[:, i, :]` what row `i` gets alone.
+    """The role of a batched value: as [outer, batch, inner], `axis` has row `i` at `[:, i, :]`.
 
     In a sequence of tensors that holds for each item. A sequence of maps has one for each row.
     """
@@ -35,62 +35,69 @@ class Rows:
 
 
 @dataclass(frozen=True)
-class Numbered:
-    """Indices as in `rows`, except that row `i` holds `i * step` more than it does alone."""
+class OffsetIndices:
+    """The role of indices batched as `rows`, where row `i` holds `i * stride` more than alone."""
 
     rows: Rows
-    step: Dim
+    stride: Dim
 
 
 @dataclass(frozen=True)
-class Coordinates:
-    """Tuples of indices as in `rows`. Each starts with the number of its row, which is 0 alone."""
+class IndexTuples:
+    """The role of index tuples batched as `rows`, each led by its row's number (0 when alone)."""
 
     rows: Rows
 
 
 @dataclass(frozen=True)
 class Padded:
-    """A list of tokens for each row, filled up with `pad` to the longest in the batch."""
+    """The role of a list of tokens for each row, padded with `pad` to the longest in the batch."""
 
     pad: str
 
 
 @dataclass(frozen=True)
 class Mixed:
-    """Nothing is proved of the contents. `label` names the node at which the proof stopped."""
+    """The role of an unproved value. `label` names the node at which the proof stopped."""
 
     label: str
 
 
-Role: TypeAlias = Whole | Rows | Numbered | Coordinates | Padded | Mixed
+Role: TypeAlias = Unbatched | Rows | OffsetIndices | IndexTuples | Padded | Mixed
 
 
 class Fact(NamedTuple):
+    """A value's type in a batch, and its role."""
+
     type: Type
     role: Role
     bounds: tuple[Dim, Dim] | None = None
     """The least and the greatest that an index can be in a row's run alone."""
-    stretched: frozenset[int] = frozenset()
-    """Axes along which it was broadcast."""
+    broadcast_axes: frozenset[int] = frozenset()
+    """The axes along which the value was broadcast."""
 
     @property
     def tensor(self) -> TensorType:
         require(isinstance(self.type, TensorType))
         return self.type  # type: ignore[return-value]
 
+    @property
+    def rows(self) -> Rows:
+        if not isinstance(self.role, Rows):
+            raise Unproved
+        return self.role
+
 
 @dataclass(frozen=True)
-class Step:
-    """A node as a rule sees it."""
+class Context:
+    """A node as a rule sees it: its operator, its inputs' facts and its results' types."""
 
     op: Any
     inputs: Sequence[Fact | None]
     results: Sequence[Type]
-    count: Dim
-    """The batch size."""
-    follow: Callable[[Graph, Sequence[Fact]], list[Fact]]
-    """Gives the facts of a subgraph's outputs from those of its inputs."""
+    batch_size: Dim
+    propagate: Callable[[Graph, Sequence[Fact]], list[Fact]]
+    """A function that gives the facts of a subgraph's outputs from those of its inputs."""
 
     @property
     def operands(self) -> list[Fact]:
@@ -105,8 +112,8 @@ class Step:
         return Fact(self.results[0], SHARED).tensor
 
 
-Rule: TypeAlias = Callable[[Step], Sequence[Role | None]]
-"""Gives the role of each result, or None for one that mixes rows. It may raise `Unproved`."""
+Rule: TypeAlias = Callable[[Context], Sequence[Role | None]]
+"""A function that gives each result's role, or None if it mixes rows. It may raise `Unproved`."""
 
 
 class Unproved(Exception):  # noqa: N818
@@ -118,14 +125,8 @@ def require(condition: object) -> None:
         raise Unproved
 
 
-def rows_of(fact: Fact | None) -> Rows:
-    if fact is None or not isinstance(fact.role, Rows):
-        raise Unproved
-    return fact.role
-
-
-def are_whole(facts: Sequence[Fact | None]) -> bool:
-    return all(fact is None or isinstance(fact.role, Whole) for fact in facts)
+def are_unbatched(facts: Sequence[Fact | None]) -> bool:
+    return all(fact is None or isinstance(fact.role, Unbatched) for fact in facts)
 
 
 def depends_on_batch(*dims: Dim | None) -> bool:
@@ -137,13 +138,13 @@ def with_batch(dim: Dim, count: int) -> Dim:
     return substitute(dim, dict.fromkeys(BATCH.symbols, count))
 
 
-def fits(rows: Rows, type_: Type, count: Dim) -> bool:
+def fits(rows: Rows, type_: Type, batch_size: Dim) -> bool:
     """Return whether the batch size is a factor of the rows' axis, and is in no other size."""
     if isinstance(type_, SequenceType):
-        return not isinstance(type_.element, TensorType) or fits(rows, type_.element, count)
+        return not isinstance(type_.element, TensorType) or fits(rows, type_.element, batch_size)
     if not isinstance(type_, TensorType) or rows.axis >= len(type_.dims or ()):
         return False
     size, others = type_.shape[rows.axis], type_.without_axis(rows.axis).shape
-    if rows.outer == 0 or size % (rows.outer * count) != 0:
+    if rows.outer == 0 or size % (rows.outer * batch_size) != 0:
         return False
-    return not depends_on_batch(size // count, *others)
+    return not depends_on_batch(size // batch_size, *others)

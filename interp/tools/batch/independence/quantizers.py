@@ -1,4 +1,4 @@
-"""Give each row its own scale, where a model quantises a tensor by its range.
+"""Replacements that give each row its own scale, where a model quantises a tensor by its range.
 
 Each replacement computes for a single row what the node as written does, except that a scale or a
 zero point is broadcast. So those may reach only nodes that broadcast them anyway.
@@ -33,10 +33,10 @@ _PARAMETERS = {
 
 
 class Quantizers:
-    """It is shown the nodes of `graph` in order. The input `batch` has the rows on `batch_axis`."""
+    """A rewriter that visits the nodes in order. The input `batch` has rows on `batch_axis`."""
 
-    def __init__(self, graph: Graph, batch: Value, batch_axis: int, count: Dim) -> None:
-        self._consumers, self._count = graph.consumers(), count
+    def __init__(self, graph: Graph, batch: Value, batch_axis: int, batch_size: Dim) -> None:
+        self._consumers, self._batch_size = graph.consumers(), batch_size
         self._batch, self._batch_axis = batch, batch_axis
         self.broadcast: dict[Value, Type] = {}
         """The scales, zero points and what is made of them, with their types as written."""
@@ -49,7 +49,7 @@ class Quantizers:
         given, name = node.inputs, _name(node)
         if name in ("DynamicQuantizeLinear", "com.microsoft::DynamicQuantizeMatMul"):
             require(rows.outer == 1)
-            is_merged = x.tensor.shape[rows.axis] != self._count
+            is_merged = x.tensor.shape[rows.axis] != self._batch_size
             given = [self._batch if is_merged else None, *given]
             is_alone = name == "DynamicQuantizeLinear"
             for_each_line = rows.axis < x.tensor.rank - 1 and (not is_alone or self._is_left(node))
@@ -58,7 +58,7 @@ class Quantizers:
             )
             op = op if is_alone else PerRowQuantizeMatMul(quantize=op)
         elif name == "com.microsoft::DynamicQuantizeLSTM":
-            require(rows == Rows(1) and x.tensor.shape[1] == self._count)
+            require(rows == Rows(1) and x.tensor.shape[1] == self._batch_size)
             op = PerRowQuantizeLSTM(**node.op.set_attributes())
         elif name == "ConvInteger" and self._broadcast_inputs(node):
             op = PerRowConvInteger(**node.op.set_attributes())
@@ -69,7 +69,7 @@ class Quantizers:
         return Node(op, given, [Value() for _ in node.outputs])
 
     def check(self, node: Node, inputs: Sequence[Fact | None], results: Sequence[Fact]) -> None:
-        """Require that `node` has the results as written, but for parameters that are broadcast."""
+        """Check that `node` has the results as written, but for parameters that are broadcast."""
         is_source, places = _name(node) == "DynamicQuantizeLinear", self._broadcast_inputs(node)
         if not (places or is_source) or all(fact.type == UNKNOWN for fact in results):
             return
@@ -89,7 +89,7 @@ class Quantizers:
         return {place for place, value in enumerate(node.inputs) if value in self.broadcast}
 
     def _is_left(self, node: Node) -> bool:
-        """Return whether a quantiser's codes are read only as the left factors of matrices."""
+        """Return whether a quantiser's output is read only as the left operand of GEMMs."""
         codes = node.outputs[0]
         return all(
             ("MatMul" in user.op.name or user.op.name == "QAttention")

@@ -1,13 +1,87 @@
-"""The signatures of the operators that have no expansion. See `axes.py` for their meaning."""
+"""Rules written as in an einsum, for operators that treat each index of a labelled axis alike.
 
-from collections.abc import Callable, Hashable
-from typing import Any
+A signature gives a label to each axis of a node's inputs and results. Index `i` of a result's axis
+then depends only on index `i` of the inputs' axes with that label. An axis labelled None is summed,
+sorted or otherwise mixed, and so are all axes of an input that the signature leaves out.
+"""
 
+from collections.abc import Callable, Collection, Hashable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from interp.ir.dims import Dim
 from interp.ir.types import TensorType as Type
-from interp.tools.batch.independence.axes import Signature, labels
-from interp.tools.batch.independence.facts import Unproved, require
+from interp.tools.batch.independence.facts import (
+    SHARED,
+    SIZES,
+    Context,
+    Fact,
+    Role,
+    Rows,
+    Rule,
+    Unproved,
+    require,
+)
 
+Labels: TypeAlias = Sequence[Hashable]
 _ROW = "row"
+
+
+class Signature(NamedTuple):
+    inputs: Sequence[Labels]
+    results: Sequence[Labels]
+    broadcasts: bool = False
+    """Whether an input's axis of size 1 serves all indices."""
+    takes_sizes: bool = False
+    """Whether the inputs that are left out only give the result's shape."""
+
+
+def labels(x: Type | None, mixed: Collection[int] = ()) -> list[Hashable]:
+    """Return labels that count from the last axis, as broadcasting does, with None at `mixed`."""
+    rank = x.rank if x else 0
+    return [None if i in mixed or i - rank in mixed else i - rank for i in range(rank)]
+
+
+def by_signature(signature_of: Callable[..., Signature]) -> Rule:
+    """Make a rule from a function of an operator and its inputs' types."""
+    return lambda ctx: apply_signature(ctx, signature_of(ctx.op, *ctx.types))
+
+
+def apply_signature(ctx: Context, signature: Signature) -> list[Role | None]:
+    """Return the results' roles, if all inputs have their rows alike along one label."""
+    for fact in filter(None, ctx.inputs[len(signature.inputs) :]):
+        require(fact.role is SHARED or (signature.takes_sizes and fact.role is SIZES))
+    pairs = zip(ctx.inputs, signature.inputs, strict=False)
+    given = [(fact, names) for fact, names in pairs if fact]
+    places = set()
+    for fact, names in given:
+        if isinstance(rows := fact.role, Rows):
+            require(rows.axis < len(names) and names[rows.axis] is not None)
+            places.add((names[rows.axis], rows.outer, fact.tensor.shape[rows.axis]))
+        else:
+            require(fact.role is SHARED)
+    require(len(places) == 1)
+    [(label, outer, size)] = places
+    for fact, names in given:
+        if fact.role is SHARED and label in names:
+            require(_serves_all_rows(fact, names.index(label), size, signature.broadcasts))
+
+    roles: list[Role | None] = []
+    for type_, names in zip(ctx.results, signature.results, strict=False):
+        role = Rows(names.index(label), outer) if label in names else None
+        if role and isinstance(type_, Type):
+            require(type_.shape[role.axis] == size)
+        roles.append(role)
+    return roles
+
+
+def _serves_all_rows(shared: Fact, axis: int, size: Dim, broadcasts: bool) -> bool:
+    """Return whether every row meets the same part. A fixed batch size shows in constants too."""
+    own, value = shared.tensor.shape[axis], shared.tensor.value
+    if own != size:
+        return broadcasts and own == 1
+    return axis in shared.broadcast_axes or (
+        value is not None and bool((value == value.take([0], axis)).all())
+    )
 
 
 def elementwise(_: Any, *inputs: Type | None) -> Signature:
@@ -16,7 +90,7 @@ def elementwise(_: Any, *inputs: Type | None) -> Signature:
 
 
 def _first_axis(*positions: int, rank: int = 2, results: int = 1) -> Callable[..., Signature]:
-    """Each index of the first axis is a case of its own, where the input has `rank` or more."""
+    """Make a signature in which these inputs share a batch axis 0, at `rank` or more axes."""
 
     def signature(_: Any, *inputs: Type) -> Signature:
         require(inputs[0].rank >= rank)
@@ -83,7 +157,7 @@ def _pad(
 def _resize(
     op: Any, x: Type, roi: Type | None = None, scales: Type | None = None, sizes: Type | None = None
 ) -> Signature:
-    """An axis that keeps its size under a scale of 1 is not resampled."""
+    # An axis that keeps its size under a scale of 1 is not resampled.
     axes = op.axes or range(x.rank)
     if scales and scales.size != 0:
         if scales.value is None:
@@ -124,7 +198,7 @@ def _depth(indices: Type) -> Any:
 
 
 def _recurrence(op: Any, *_: Type | None) -> Signature:
-    """The inputs are X, W, R, B, the lengths and the first states. Time is never independent."""
+    # The inputs are X, W, R, B, the lengths and the first states. Time is never independent.
     x = [_ROW] if op.layout else [None, _ROW]
     y = [_ROW] if op.layout else [None, None, _ROW]
     return Signature([x, [], [], [], [_ROW], x, x], [y, x, x])

@@ -12,32 +12,33 @@ import pyarrow as pa
 
 from interp.model.model import Model
 from interp.support.errors import DeviceError, Error
-from interp.support.extras import require_extra
 from interp.support.properties import cached_property
-from interp.tools.batch.job import Job
-from interp.tools.batch.local import Keep
-from interp.tools.batch.own_ray import own_ray
+from interp.tools.batch.destination import RESUMABLE
+from interp.tools.batch.job import Job, PartCallback
+from interp.tools.batch.ray_cluster import local_cluster
 from interp.tools.plugins import plugin_sources, run_plugin
 
 _QUIET = {"log_to_driver": False, "logging_level": logging.ERROR}
 _RESULT = pa.schema({"part": pa.int64(), "content": pa.large_binary(), "error": pa.string()})
 _USUAL_THREADS = 4
 _RETRIES = 3
-"""A part whose worker dies more often than this is likely to be the cause."""
+"""How often a part is retried when its worker dies. After that it is likely to be the cause."""
 
 
 class Pool(NamedTuple):
+    """The number of Ray's workers, and the CPUs of each."""
+
     workers: int
     cpus: float
-    """For each worker."""
-
-
-def require_ray() -> None:
-    require_extra("ray.data", "ray", "the engine ray")
 
 
 def run_on_ray(
-    job: Job, parts: Sequence[int], keep: Keep, *, workers: int | None, address: str | None
+    job: Job,
+    parts: Sequence[int],
+    on_part: PartCallback,
+    *,
+    workers: int | None,
+    address: str | None,
 ) -> None:
     import ray
 
@@ -48,14 +49,13 @@ def run_on_ray(
                 for part, content, problem in zip(*table.columns, strict=True):
                     if problem.is_valid:
                         raise Error(problem.as_py())
-                    keep(part.as_py(), content.as_buffer())
+                    on_part(part.as_py(), content.as_buffer())
     except (ray.exceptions.RayError, ConnectionError) as error:
-        advice = "Finished parts are kept: the same command resumes."
-        raise Error(f"the job failed on Ray: {_reason(error)}\n{advice}") from error
+        raise Error(f"the job failed on Ray: {_reason(error)}\n{RESUMABLE}") from error
 
 
 def pool_for(nodes: Sequence[int], workers: int | None, threads: int | None) -> Pool:
-    """How to share nodes with so many CPUs. A worker cannot span two of them."""
+    """Divide nodes with so many CPUs each among workers. A worker cannot span two nodes."""
     most = max(nodes, default=0)
     if not most:
         raise DeviceError("the Ray cluster has no CPUs")
@@ -76,14 +76,14 @@ def pool_for(nodes: Sequence[int], workers: int | None, threads: int | None) -> 
 
 @contextmanager
 def _connected(address: str | None) -> Iterator[None]:
-    """To the Ray that this process uses already, or that at `address`, or one of its own."""
+    """Connect to the Ray that this process uses already, or that at `address`, or a new one."""
     import ray
 
     with ExitStack() as stack:
         if ray.is_initialized():
             pass
         elif address in (None, "", "local"):
-            stack.enter_context(own_ray(**_QUIET))
+            stack.enter_context(local_cluster(**_QUIET))
         else:
             stack.callback(ray.shutdown)
             try:
@@ -123,14 +123,14 @@ def _results(job: Job, parts: Sequence[int], workers: int | None) -> Any:
 
 
 class _Worker:
-    """Its errors travel as results, since Ray would wrap them in tracebacks and try again."""
+    """An actor that runs parts. It returns errors, which Ray would wrap and retry if raised."""
 
     def __init__(self, plugins: Mapping[Path, bytes], references: Sequence[Any]) -> None:
         self._plugins, [self._reference] = plugins, references
 
     @cached_property
     def _job(self) -> Job:
-        """It comes by reference, as a model cannot arrive before its custom operators do."""
+        """The job, fetched by reference: a model cannot be unpickled before its plugins run."""
         import ray
 
         for path, source in self._plugins.items():
@@ -138,21 +138,21 @@ class _Worker:
         job: Job = ray.get(self._reference)
         granted = ray.get_runtime_context().get_assigned_resources().get("CPU", 1)
         settings = job.model.settings._replace(threads=max(int(granted), 1))
-        job.use(Model(job.model.source, **settings._asdict()))
+        job.set_model(Model(job.model.source, **settings._asdict()))
         return job
 
     def __call__(self, numbers: Any) -> Iterator[Any]:
         for part in numbers["part"].to_pylist():
             result = {"part": part}
             try:
-                chunk = self._job.read(self._job.rows_of(part))
-                result["content"] = self._job.encode(chunk, self._job.run(chunk)).to_pybytes()
+                job = self._job
+                result["content"] = job.encode(job.run(job.read(part))).to_pybytes()
             except Error as error:
                 result["error"] = str(error)
             yield pa.Table.from_pylist([result], _RESULT)
 
 
 def _reason(error: BaseException) -> str:
-    """The last exception that a traceback from Ray names, or else its first line."""
+    """Return the last exception that a traceback from Ray names, or else its first line."""
     text = str(error).strip()
     return [text.partition("\n")[0], *re.findall(r"^[\w.]+Error: (.+)", text, re.MULTILINE)][-1]

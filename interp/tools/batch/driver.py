@@ -1,4 +1,4 @@
-"""`run_batch`: from a user's arguments to a job, and through the parts that it still lacks."""
+"""`run_batch`: from a user's arguments to a job, and through the parts that are not yet done."""
 
 from __future__ import annotations
 
@@ -27,12 +27,13 @@ from interp.tools.reading.feeds import needed_inputs
 from interp.tools.reading.files import as_tensor
 from interp.tools.reading.images import ImageOptions
 
-if TYPE_CHECKING:
-    from interp.tools.batch.job import Job
-    from interp.tools.batch.local import Keep
-    from interp.tools.batch.parts import Failure, Tally
+if TYPE_CHECKING:  # These need pyarrow, which is optional.
+    from interp.tools.batch.destination import Destination
+    from interp.tools.batch.job import Job, PartCallback
+    from interp.tools.batch.parts import Failure, PartSummary
 
-    _Engine = Callable[[Job, Sequence[int], Keep], None]
+    _Engine = Callable[[Job, Sequence[int], PartCallback], None]
+    _Progress = Callable[["BatchReport"], None]
 
 
 @dataclass(frozen=True)
@@ -82,11 +83,11 @@ def run_batch(
     recorded, and counted in the report. `docs/batch.md` has the details.
     """
     require_extra("pyarrow.parquet", "batch", "a batch")
-    from interp.tools.batch.adoption import adopt
     from interp.tools.batch.destination import Destination
     from interp.tools.batch.folders import open_source
     from interp.tools.batch.job import Job
-    from interp.tools.batch.source import Wanted
+    from interp.tools.batch.migration import migrate
+    from interp.tools.batch.source import RowSpec
 
     if not isinstance(model, Model):
         raise InputError(f"a batch takes what interp.load gives, not a {type(model).__name__}")
@@ -101,8 +102,8 @@ def run_batch(
     names = [*dict.fromkeys(value.name for value in values)]
     chosen = {name: [*as_names(given)] for name, given in (columns or {}).items()}
     types = _row_inputs(model, constants, chosen, names)
-    wanted = Wanted(types, chosen, id_column, images, model_rate(model, constants))
-    open_rows = partial(open_source, os.fspath(source), wanted, results.folder)
+    spec = RowSpec(types, chosen, id_column, images, model_rate(model, constants))
+    open_rows = partial(open_source, os.fspath(source), spec, results.folder)
     with error_context(source):
         if not (rows := open_rows()).count:
             raise InputError("holds no rows")
@@ -121,88 +122,71 @@ def run_batch(
     with results.locked():
         if overwrite:
             results.clear()
-        adopt(results, job, identity, partial(open_rows, hidden="."))
-        note = results.claim(identity, part_size or job.part_size)
-        job.part_size = note["part_size"]
-        report = BatchReport(results.folder, rows.count, job.stacking.size)
-        if files := rows.passed_over:
+        migrate(results, job, identity, partial(open_rows, hidden="."))
+        manifest = results.claim(identity, part_size or job.part_size)
+        job.part_size = manifest["part_size"]
+        tracker = _Tracker(job, results, progress)
+        if pending := tracker.resume(manifest["adopted"]):
+            run_parts(job, pending, tracker.write)
+        results.clear(kept=job.parts)
+        return tracker.report
+
+
+class _Tracker:
+    """The keeper of a job's report, which it updates part by part and passes to `progress`."""
+
+    def __init__(self, job: Job, results: Destination, progress: _Progress | None) -> None:
+        self._job, self._results, self._progress = job, results, progress or (lambda _: None)
+        self.report = BatchReport(results.folder, job.source.count, job.batcher.size)
+        if files := job.source.skipped_files:
             cause = 'as a name that starts with "_" marks what is not data'
             example = f"such as {files[0]}" if len(files) > 1 else files[0]
-            report = _told(
-                report, f"{_counted(len(files), 'file')} passed over, {cause}: {example}"
-            )
-        report, lacking = _resumed(job, results.finished(), note["adopted"], report)
-        report = _complete(job, lacking, report, run_parts, results.add, progress)
-        results.clear(kept=job.parts)
-        return report
+            self._note(f"{_counted(len(files), 'file')} passed over, {cause}: {example}")
 
+    def resume(self, adopted: Mapping[int, Provenance | str]) -> list[int]:
+        """Count the finished parts that are still valid, and return the numbers of all others."""
+        job, finished, pending, changes = self._job, self._results.finished(), [], Counter[str]()
+        for part in range(job.parts):
+            summary = finished.get(part)
+            stored = summary and (summary.provenance or adopted.get(part))
+            change = job.why_stale(part, stored) if isinstance(stored, Provenance) else stored
+            if summary and stored and not change and summary.rows == len(job.rows_of(part)):
+                self._count(summary)
+            else:
+                pending.append(part)
+                changes.update([change] if change else [])
+        for change, count in changes.items():
+            self._note(f"{_counted(count, 'finished part')} computed again: {change}")
+        self.report = replace(self.report, resumed=self.report.done)
+        self._start, self._obstacle = time.perf_counter(), job.batcher.obstacle
+        if self._obstacle and pending and self.report.rows > 1:
+            which = "rows" if job.batcher.size == 1 else "some rows"
+            self._note(f"{which} run one at a time: {self._obstacle}")
+        self._progress(self.report)
+        return pending
 
-def _resumed(
-    job: Job,
-    finished: Mapping[int, Tally],
-    adopted: Mapping[int, Provenance | str],
-    report: BatchReport,
-) -> tuple[BatchReport, list[int]]:
-    """Return the report of the finished parts that still hold, and the numbers of all others."""
-    lacking, changes = [], Counter[str]()
-    for part in range(job.parts):
-        tally = finished.get(part)
-        then = tally and (tally.provenance or adopted.get(part))
-        change = job.change_since(part, then) if isinstance(then, Provenance) else then
-        if tally and then and not change and tally.rows == len(job.rows_of(part)):
-            report = _with_part(report, tally)
-        else:
-            lacking.append(part)
-            changes.update([change] if change else [])
-    for change, count in changes.items():
-        report = _told(report, f"{_counted(count, 'finished part')} computed again: {change}")
-    return replace(report, resumed=report.done), lacking
+    def write(self, part: int, content: Any) -> None:
+        self._count(summary := self._results.add(part, content))
+        self.report = replace(self.report, seconds=time.perf_counter() - self._start)
+        if summary.obstacle and not self._obstacle:
+            self._obstacle = summary.obstacle
+            self._note(f"some rows run one at a time: {summary.obstacle}")
+        self._progress(self.report)
 
+    def _count(self, part: PartSummary) -> None:
+        from interp.tools.batch.parts import MAX_EXAMPLES
 
-def _complete(
-    job: Job,
-    lacking: Sequence[int],
-    report: BatchReport,
-    run_parts: _Engine,
-    write: Callable[[int, Any], Tally],
-    progress: Callable[[BatchReport], None] | None,
-) -> BatchReport:
-    start, obstacle = time.perf_counter(), job.stacking.obstacle
-    if obstacle and lacking and report.rows > 1:
-        which = "rows" if job.stacking.size == 1 else "some rows"
-        report = _told(report, f"{which} run one at a time: {obstacle}")
+        first = tuple(sorted([*self.report.first_failures, *part.examples])[:MAX_EXAMPLES])
+        done, failed = self.report.done + part.rows, self.report.failed + part.failed
+        self.report = replace(self.report, done=done, failed=failed, first_failures=first)
 
-    def keep(part: int, content: Any) -> None:
-        nonlocal report, obstacle
-        tally = write(part, content)
-        report = replace(_with_part(report, tally), seconds=time.perf_counter() - start)
-        if not obstacle and (obstacle := tally.obstacle):
-            report = _told(report, f"some rows run one at a time: {obstacle}")
-        if progress:
-            progress(report)
-
-    if progress:
-        progress(report)
-    if lacking:
-        run_parts(job, lacking, keep)
-    return report
-
-
-def _told(report: BatchReport, note: str) -> BatchReport:
-    logging.getLogger("interp").warning(note)
-    return replace(report, notes=(*report.notes, note))
+    def _note(self, note: str) -> None:
+        logging.getLogger("interp").warning(note)
+        self.report = replace(self.report, notes=(*self.report.notes, note))
 
 
 def _counted(count: int, noun: str) -> str:
     return f"1 {noun} is" if count == 1 else f"{count:,} {noun}s are"
-
-
-def _with_part(report: BatchReport, part: Tally) -> BatchReport:
-    from interp.tools.batch.parts import MOST_EXAMPLES
-
-    first = tuple(sorted([*report.first_failures, *part.examples])[:MOST_EXAMPLES])
-    done, failed = report.done + part.rows, report.failed + part.failed
-    return replace(report, done=done, failed=failed, first_failures=first)
 
 
 def _require_counts(**counts: object) -> None:
@@ -213,15 +197,15 @@ def _require_counts(**counts: object) -> None:
 
 def _engine(name: str, workers: int | None, address: str | None) -> _Engine:
     if name == "ray":
-        from interp.tools.batch.on_ray import require_ray, run_on_ray
+        from interp.tools.batch.ray_engine import run_on_ray
 
-        require_ray()
+        require_extra("ray.data", "ray", "the engine ray")
         return partial(run_on_ray, workers=workers, address=address)
     if name != "local":
         raise InputError(f"the engine must be 'local' or 'ray', but is {name!r}")
     if workers or address:
         raise InputError("workers and an address are for the engine 'ray'")
-    from interp.tools.batch.local import run_locally
+    from interp.tools.batch.job import run_locally
 
     return run_locally
 
@@ -229,7 +213,7 @@ def _engine(name: str, workers: int | None, address: str | None) -> _Engine:
 def _row_inputs(
     model: Model, constants: Mapping[str, Any], chosen: Mapping[str, object], outputs: Sequence[str]
 ) -> dict[str, TensorType]:
-    """The inputs that each row supplies: those with columns, and the others that are needed."""
+    """Return the inputs that each row supplies: those with columns, and others that are needed."""
     if model.source.offsets:
         raise UnsupportedError("the model reads LoD, which the rows of a batch do not carry")
     declared = {info.name: info.type for info in model.inputs}

@@ -1,4 +1,4 @@
-"""Running rows together, where a proof shows that each then gets what it gets alone."""
+"""The running of rows in batches, where a proof shows that each then gets what it gets alone."""
 
 import errno
 from collections import defaultdict
@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from interp.ir.dims import Dim, Expr, symbol
+from interp.ir.dims import Dim, Expr
 from interp.ir.dtypes import Array
 from interp.ir.types import (
     MapType,
@@ -22,17 +22,18 @@ from interp.ir.types import (
 from interp.model.model import Model
 from interp.support.cache import LruCache
 from interp.support.errors import DeviceError, Error, InputError, ShapeError, UnsupportedError
-from interp.tools.batch.batching import Batching, Prover
+from interp.tools.batch.independence.facts import BATCH
+from interp.tools.batch.independence.proof import BatchedModel, Prover
 
 Row: TypeAlias = dict[str, Array]
+"""The inputs of a row's own run, usually with a first axis of size 1."""
 Outcome: TypeAlias = dict[str, Any] | str
 """A row's outputs, or why it has none."""
-_ROWS = symbol("rows of the batch")
-_MOST_SHAPES = 4096
+_MAX_SHAPES = 4096
 
 
-class Stacking:
-    """A row comes as the inputs of a run of its own, usually with a first axis of size 1."""
+class Batcher:
+    """A runner that stacks rows of equal shapes into batches, and splits the outputs again."""
 
     def __init__(
         self,
@@ -54,7 +55,7 @@ class Stacking:
         """How often a row that runs alone is repeated, to fill a fixed batch size."""
         self._batched = [*types, *(repeated if fixed != 1 else ())]
 
-        rows = fixed or _ROWS
+        rows = fixed or BATCH
         inferred = self._infer(model, [*self._stacked, *repeated], rows)
         self._split = {k for k, t in inferred.items() if self._stacked and _has_rows(t, rows)}
         """The outputs that are stored without their first axis."""
@@ -74,33 +75,33 @@ class Stacking:
         self.obstacle: str | None = None
         """Why the first rows that had to run one at a time could not share a run."""
         self._largest = max(self.size, 2)
-        self.use(model)
+        self.set_model(model)
 
-    def use(self, model: Model) -> None:
+    def set_model(self, model: Model) -> None:
         """Run on `model`, which has the graph that this was made for."""
         is_fixed = self._copies > 1
-        self._prover = Prover(model, self._batched, self._outputs, self._largest, is_fixed=is_fixed)
-        self._batchings: LruCache[Batching | str] = LruCache(_MOST_SHAPES)
+        self._prover = Prover(model, self._batched, self._outputs, self._largest, is_fixed)
+        self._cache: LruCache[BatchedModel | str] = LruCache(_MAX_SHAPES)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Proofs and plans do not travel: `use` makes them again."""
-        return vars(self) | {"_prover": None, "_batchings": None}
+        # Proofs and plans are not pickled: `set_model` makes them again.
+        return vars(self) | {"_prover": None, "_cache": None}
 
-    def try_out(self, sample: Sequence[Row]) -> list[dict[str, Any]]:
-        """Return the outputs of the good rows. If none of those can share a run, none will."""
+    def probe(self, sample: Sequence[Row]) -> list[dict[str, Any]]:
+        """Run a sample and return its good rows' outputs. Stop batching if none can share a run."""
         pairs = zip(sample, self.run(sample), strict=True)
         good = [(row, outcome) for row, outcome in pairs if not isinstance(outcome, str)]
         if good:
-            self._settle(good[0][1])
+            self._resolve_types(good[0][1])
         if good and self.size > 1:
-            batchings = [self.batching(row) for row, _ in good]
-            if all(isinstance(each, str) for each in batchings):
-                self.size, self.obstacle = 1, str(batchings[0])
+            models = [self.batched_model(row) for row, _ in good]
+            if all(isinstance(each, str) for each in models):
+                self.size, self.obstacle = 1, str(models[0])
         return [outcome for _, outcome in good]
 
-    def _settle(self, outcome: Mapping[str, Any]) -> None:
+    def _resolve_types(self, outcome: Mapping[str, Any]) -> None:
         """Take the types that inference leaves open from one row's outputs."""
-        for name in (name for name, type_ in self.types.items() if not _is_settled(type_)):
+        for name in (name for name, type_ in self.types.items() if not _is_resolved(type_)):
             self.types[name] = found = without_contents(type_of(outcome[name]))
             if isinstance(found, TensorType):
                 self._ranks[name] = found.rank
@@ -111,36 +112,36 @@ class Stacking:
         given = {name: x for name, x in self._constants.items() if name in declared}
         given |= {name: (rows, *declared[name][1:]) for name in names}
         try:
-            return _output_types(model, given, self._outputs)
+            inferred = model.infer_shapes(given)
         except (ShapeError, InputError):
-            return _output_types(model, {}, self._outputs)
+            inferred = model.infer_shapes({})
+        return {name: inferred[name].type for name in self._outputs}
 
-    def batching(self, row: Row) -> Batching | str:
+    def batched_model(self, row: Row) -> BatchedModel | str:
         """Return how rows of this one's shapes can share a run, or else why they cannot."""
 
-        def find() -> Batching | str:
-            found = self._prover.batching(self._inputs([row], self._alone().inputs))
-            if self._copies > 1 and not isinstance(found, str) and {*found.outputs.values()} != {0}:
+        def find() -> BatchedModel | str:
+            found = self._prover.batched_model(self._inputs([row], self._alone().in_axes))
+            is_fixed = self._copies > 1
+            if is_fixed and not isinstance(found, str) and {*found.out_axes.values()} != {0}:
                 return "the first axis of an output is not the batch"
             return found
 
-        return self._batchings.get(shapes_of(row), find)
+        return self._cache.get(shapes_of(row), find)
 
     def is_independent_as_written(self, row: Row) -> bool:
         """Return whether the user's own model keeps such rows apart, joined on their first axis."""
-        found = self.batching(row)
-        return not isinstance(found, str) and found == (
-            self._prover.model,
-            dict.fromkeys(self._batched, 0),
-            dict.fromkeys(self._outputs, 0),
-        )
+        return self.batched_model(row) == self._on_first_axis()
 
-    def _alone(self) -> Batching:
+    def _on_first_axis(self) -> BatchedModel:
+        axes = dict.fromkeys(self._batched, 0), dict.fromkeys(self._outputs, 0)
+        return BatchedModel(self._prover.model, *axes)
+
+    def _alone(self) -> BatchedModel:
         """Return how a row runs by itself: as written, among copies if the model needs more."""
         if self._copies == 1:
-            return Batching(self._prover.model, {}, dict.fromkeys(self._outputs))
-        axes = dict.fromkeys(self._batched, 0), dict.fromkeys(self._outputs, 0)
-        return Batching(self._prover.model, *axes)
+            return BatchedModel(self._prover.model, {}, dict.fromkeys(self._outputs))
+        return self._on_first_axis()
 
     def run(self, rows: Sequence[Row | str]) -> list[Outcome]:
         """Return the outcome of each row, in their order. Rows of equal shapes share a run."""
@@ -160,27 +161,27 @@ class Stacking:
             if (shape := rows[0][name].shape)[:1] != (1,):
                 problem = f'the input "{name}" is {show_shape(shape)}, which is not one row'
                 return [problem] * len(rows)
-        batching = self.batching(rows[0]) if min(self.size, len(rows)) > 1 else None
-        if isinstance(batching, Batching):
+        batched = self.batched_model(rows[0]) if min(self.size, len(rows)) > 1 else None
+        if isinstance(batched, BatchedModel):
             batches = (rows[i : i + self.size] for i in range(0, len(rows), self.size))
-            return [outcome for batch in batches for outcome in self._isolating(batch, batching)]
-        outcomes = [outcome for row in rows for outcome in self._isolating([row], self._alone())]
+            return [outcome for batch in batches for outcome in self._bisect(batch, batched)]
+        outcomes = [outcome for row in rows for outcome in self._bisect([row], self._alone())]
         if not all(isinstance(outcome, str) for outcome in outcomes):
-            self.obstacle = self.obstacle or batching
+            self.obstacle = self.obstacle or batched
         return outcomes
 
-    def _isolating(self, rows: Sequence[Row], batching: Batching) -> list[Outcome]:
+    def _bisect(self, rows: Sequence[Row], batched: BatchedModel) -> list[Outcome]:
         """Run a batch, and halve one that fails until each bad row is alone."""
         try:
-            return self._run(rows, batching if len(rows) > 1 else self._alone())
+            return self._run(rows, batched if len(rows) > 1 else self._alone())
         except (Error, MemoryError) as error:
             self._prover.model.source.files.require_unchanged()
             if len(rows) == 1:
-                if _is_machines_fault(error):
+                if _is_system_error(error):
                     raise  # It is not the row's fault, so a later run should try again.
                 return [str(error)]
         half = len(rows) // 2
-        return self._isolating(rows[:half], batching) + self._isolating(rows[half:], batching)
+        return self._bisect(rows[:half], batched) + self._bisect(rows[half:], batched)
 
     def _inputs(self, rows: Sequence[Row], axes: Mapping[str, int]) -> dict[str, Any]:
         padded = [*rows, *[rows[0]] * (self._copies - len(rows))]
@@ -189,15 +190,15 @@ class Stacking:
             inputs[name] = np.concatenate([row.get(name, inputs[name]) for row in padded], axis)
         return inputs
 
-    def _run(self, rows: Sequence[Row], batching: Batching) -> list[Outcome]:
-        results = batching.model.run(self._inputs(rows, batching.inputs), self._outputs)
+    def _run(self, rows: Sequence[Row], batched: BatchedModel) -> list[Outcome]:
+        results = batched.model.run(self._inputs(rows, batched.in_axes), self._outputs)
         count, columns = max(len(rows), self._copies), []
         for name, result in results.items():
-            axis = batching.outputs[name]
+            axis = batched.out_axes[name]
             if name in self._split and axis == 0 and len(result) == count:
                 shares = [*result[: len(rows)]]
             else:
-                shares = _divided(result, axis, count)[: len(rows)]
+                shares = _split_rows(result, axis, count)[: len(rows)]
                 if name in self._split:
                     shares = [_only_row(share, name) for share in shares]
             if name in self._ranks and (found := np.ndim(shares[0])) != (rank := self._ranks[name]):
@@ -206,12 +207,12 @@ class Stacking:
         return [dict(zip(results, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
-def _is_machines_fault(error: BaseException | None) -> bool:
+def _is_system_error(error: BaseException | None) -> bool:
     """Return whether a device or a lack of memory is behind `error`."""
     is_memory = isinstance(error, OSError) and error.errno == errno.ENOMEM
     if is_memory or isinstance(error, DeviceError | MemoryError):
         return True
-    return error is not None and _is_machines_fault(error.__cause__)
+    return error is not None and _is_system_error(error.__cause__)
 
 
 def shapes_of(row: Row) -> tuple[tuple[int, ...], ...]:
@@ -224,54 +225,39 @@ def _only_row(result: Any, name: str) -> Any:
     return result[0]
 
 
-def _divided(result: Any, axis: int | None, count: int) -> list[Any]:
+def _split_rows(result: Any, axis: int | None, count: int) -> list[Any]:
     """Return each row's share of a tensor, of a sequence of tensors, or of a map for each row."""
     if axis is None:
         return [result] * count
     if isinstance(result, list):
         if result and isinstance(result[0], dict):
             return [[each] for each in result]
-        items = [_divided(item, axis, count) for item in result]
+        items = [_split_rows(item, axis, count) for item in result]
         return [[item[row] for item in items] for row in range(count)]
     before, size = (slice(None),) * axis, result.shape[axis] // count
     return [result[*before, row * size : (row + 1) * size] for row in range(count)]
 
 
-def _output_types(
-    model: Model, inputs: Mapping[str, object], outputs: Sequence[str]
-) -> dict[str, Type]:
-    inferred = model.infer_shapes(inputs)
-    return {name: inferred[name].type for name in outputs}
-
-
 def _constants_by_row(
     model: Model, constants: Mapping[str, Any], stacked: Mapping[str, Dim]
 ) -> list[str]:
-    """Those that are given as one row, and declare the same first dim as the rows do."""
-    return [
-        info.name
-        for info in model.inputs
-        if info.name in constants
-        and info.shape
-        and (info.shape[0] in stacked.values() and np.shape(constants[info.name])[:1] == (1,))
-    ]
+    """Return the shared inputs that are given as one row, and declare the rows' first dim."""
+    firsts = {info.name: info.shape[0] for info in model.inputs if info.shape}
+    names = (name for name, dim in firsts.items() if name in constants and dim in stacked.values())
+    return [name for name in names if np.shape(constants[name])[:1] == (1,)]
 
 
-def _is_settled(type_: Type) -> bool:
+def _is_resolved(type_: Type) -> bool:
     if isinstance(type_, SequenceType):
-        return _is_settled(type_.element)
+        return _is_resolved(type_.element)
     return type_.dims is not None if isinstance(type_, TensorType) else is_known(type_)
-
-
-def _is_maps(type_: Type) -> bool:
-    """As classifiers of scikit-learn give their scores: a map for each row."""
-    return isinstance(type_, SequenceType) and isinstance(type_.element, MapType)
 
 
 def _has_rows(type_: Type, rows: Dim) -> bool:
     if isinstance(type_, TensorType) and type_.dims:
         return type_.dims[0] == rows or (isinstance(rows, Expr) and type_.dims[0] == 1)
-    return _is_maps(type_)
+    # The classifiers of scikit-learn give their scores as a map for each row.
+    return isinstance(type_, SequenceType) and isinstance(type_.element, MapType)
 
 
 def _of_a_row(type_: Type) -> Type:

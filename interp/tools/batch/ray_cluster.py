@@ -30,7 +30,7 @@ _OPTIONS = {
 
 
 @contextmanager
-def own_ray(**options: Any) -> Iterator[None]:
+def local_cluster(**options: Any) -> Iterator[None]:
     """Start Ray with these further arguments of `ray.init`, and stop it afterwards."""
     with ExitStack() as stack:
         home = stack.enter_context(tempfile.TemporaryDirectory(prefix="interp-ray-"))
@@ -53,7 +53,7 @@ def own_ray(**options: Any) -> Iterator[None]:
 
 
 def _with_home(home: Path) -> dict[str, str]:
-    """Ray asks the metadata servers unless its home describes a cluster.
+    """Return the variables for a home that describes a cluster, so Ray asks no metadata server.
 
     Workers still need the packages and the compiled kernels of the real home.
     """
