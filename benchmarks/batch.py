@@ -18,7 +18,7 @@ import click
 import numpy as np
 
 import interp
-from interp.tools.profiling.timing import peak_memory
+from interp.tools.profiling.timing import peak_rss
 from models.catalogue import CATALOGUE
 from models.inputs import sentences
 
@@ -71,7 +71,7 @@ def _job(source: Path, threads: int | None) -> tuple[float, int]:
         seconds = time.perf_counter() - start
     if report.failed:
         raise click.ClickException(report.first_failures[0].error)
-    return report.rows / seconds, peak_memory()
+    return report.rows / seconds, peak_rss()
 
 
 def _apart(function: Callable[..., Any], *arguments: object) -> Any:

@@ -31,7 +31,7 @@ def bench(
 
     MODEL and its inputs are given as for `interp run`.
     """
-    from interp.tools.profiling.timing import peak_memory, time_once, time_warm
+    from interp.tools.profiling.timing import peak_rss, statistics, time_once, time_warm
 
     with showing_compilation():
         start = time.perf_counter()
@@ -40,17 +40,17 @@ def bench(
         with inputs.feeding(model, outputs) as feeds:
             times["first_run"] = time_once(lambda: model.run(feeds.data, outputs or None))
     warm = time_warm(lambda: model.run(feeds.data, outputs or None), runs, seconds)
-    times |= warm.statistics()
+    times |= statistics(warm)
     if as_json:
         milliseconds = {f"{name}_ms": 1e3 * value for name, value in times.items()}
-        counts = {"runs": len(warm.seconds), "peak_memory_bytes": peak_memory()}
+        counts = {"runs": len(warm), "peak_memory_bytes": peak_rss()}
         show_json(milliseconds | counts | {"inputs": feeds.types()} | engine)
         return
     show_table(
         [
             *((f"input {name}", type_) for name, type_ in feeds.types().items()),
             *((name.replace("_", " "), show_seconds(value)) for name, value in times.items()),
-            ("warm runs", f"{len(warm.seconds):,}"),
-            ("peak memory", f"{peak_memory() / 2**20:,.0f} MiB"),
+            ("warm runs", f"{len(warm):,}"),
+            ("peak memory", f"{peak_rss() / 2**20:,.0f} MiB"),
         ]
     )

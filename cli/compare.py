@@ -23,7 +23,7 @@ from .outputs import report_option
 from .terminal import note, one_line, show, show_json, show_table, spinner
 
 if TYPE_CHECKING:
-    from interp.tools.debugging.comparing import Contender
+    from interp.tools.debugging.compare import ModelSpec
     from interp.tools.debugging.comparison import ComparedNode, Comparison
 
 
@@ -104,17 +104,17 @@ def compare(
     if len(sources) > 2:
         raise click.UsageError(f"compare takes one model or two, not {len(sources)}")
     from interp.tools.debugging.case import require_case_folder
-    from interp.tools.debugging.comparing import compare_contenders
+    from interp.tools.debugging.compare import compare_specs
     from interp.tools.debugging.difference import Tolerance
 
     if case:
         require_case_folder(case)
-    reference, candidate = _contenders(sources, against, engine)
+    reference, candidate = _specs(sources, against, engine)
     fed = max(reference.model, candidate.model, key=lambda model: len(model.inputs))
     with inputs.feeding(fed, outputs) as feeds, spinner() as say:
         say("Running both sides, node by node")
         tolerance = Tolerance(rtol, atol)
-        found = compare_contenders(reference, candidate, feeds.data, outputs or None, tolerance)
+        found = compare_specs(reference, candidate, feeds.data, outputs or None, tolerance)
     if case and found.first:
         found.write_case(case)
     if report:
@@ -132,24 +132,24 @@ def compare(
         raise SystemExit(1)
 
 
-def _contenders(
+def _specs(
     sources: tuple[str, ...], against: str | None, engine: dict[str, Any]
-) -> tuple[Contender, Contender]:
-    from interp.tools.debugging.comparing import Contender
-    from interp.tools.debugging.sides import ONNX_RUNTIME, UNOPTIMIZED
+) -> tuple[ModelSpec, ModelSpec]:
+    from interp.tools.debugging.compare import ModelSpec
+    from interp.tools.debugging.graph_runner import ONNX_RUNTIME, UNOPTIMIZED
 
     against = against or (UNOPTIMIZED if len(sources) == 1 else None)
-    way = against if against in (UNOPTIMIZED, ONNX_RUNTIME) else None
-    if len(sources) == 1 and way == UNOPTIMIZED and not engine["optimize"]:
+    mode = against if against in (UNOPTIMIZED, ONNX_RUNTIME) else None
+    if len(sources) == 1 and mode == UNOPTIMIZED and not engine["optimize"]:
         raise click.UsageError("both sides would be unoptimized: choose another with --against")
-    candidate = Contender(interp.load(sources[-1], **engine))
-    if len(sources) == 1 and way:
-        return candidate._replace(way=way), candidate
+    candidate = ModelSpec(interp.load(sources[-1], **engine))
+    if len(sources) == 1 and mode:
+        return candidate._replace(mode=mode), candidate
     if against:  # The options that say how to run are the candidate's alone.
         engine = {key: engine[key] for key in ("threads", "paddle_rules")}
-        engine["device"] = "cpu" if way else against
+        engine["device"] = "cpu" if mode else against
     try:
-        return Contender(interp.load(sources[0], **engine), way), candidate
+        return ModelSpec(interp.load(sources[0], **engine), mode), candidate
     except interp.DeviceError as error:
         error.add_note(f"--against takes a device, {UNOPTIMIZED} or {ONNX_RUNTIME}.")
         raise

@@ -56,7 +56,7 @@ def grad(
       interp grad model.onnx --wrt fc.weight --check
     """
     from interp.ir.dtypes import is_float
-    from interp.tools.gradients.checking import check_gradients
+    from interp.tools.gradients.gradcheck import check_gradients
     from interp.tools.gradients.selection import Selection
     from interp.tools.summary import describe, summarise
     from interp.tools.writing.media import require_pillow

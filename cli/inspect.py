@@ -15,7 +15,7 @@ from .outputs import report_option
 from .terminal import note, show, show_json, show_section, show_table, showing_compilation
 
 if TYPE_CHECKING:
-    from interp.tools.inspection.findings import Inspection
+    from interp.tools.inspection.inspection import Inspection
 
 
 @click.command()
@@ -45,7 +45,7 @@ def inspect(
     MODEL is a file, a folder that holds one, or hf://owner/repo/file. It is not run, so a model
     that cannot run is shown too.
     """
-    from interp.tools.inspection.findings import inspect
+    from interp.tools.inspection.inspection import inspect
 
     inspection = inspect(source, dims, **engine)
     found = inspection.summary() | ({"nodes": inspection.nodes()} if shapes else {})

@@ -135,9 +135,9 @@ def _require_finite(
     document: dict[str, Any] | None,
 ) -> None:
     """Exit with status 1 if a result is not finite, and explain it as text or in `document`."""
-    from interp.tools.debugging.finite import explain
+    from interp.tools.debugging.finite import explain_non_finite
 
-    if not (found := explain(model, inputs, outputs or None, results)):
+    if not (found := explain_non_finite(model, inputs, outputs or None, results)):
         note("Every output is finite.")
         return
     if document is None:

@@ -37,9 +37,11 @@ def _number(value: float | None) -> str:
 
 
 def _describe(step: Step, *roles: str) -> dict[str, Any]:
-    from interp.tools.summary import outline
+    from interp.tools.summary import describe_range
 
-    values = {role: {k: outline(x) for k, x in getattr(step, role).items()} for role in roles}
+    values = {
+        role: {k: describe_range(x) for k, x in getattr(step, role).items()} for role in roles
+    }
     path = [frame._asdict() for frame in step.path]
     return {
         "label": step.label,

@@ -26,9 +26,9 @@ if TYPE_CHECKING:
     from interp.support.deadline import RunTimeoutError
     from interp.tools.batch.driver import run_batch
     from interp.tools.classes import top_classes
-    from interp.tools.debugging.comparing import compare
+    from interp.tools.debugging.compare import compare
     from interp.tools.debugging.finite import check_finite
-    from interp.tools.inspection.findings import inspect
+    from interp.tools.inspection.inspection import inspect
     from interp.tools.profiling.profile import profile
     from interp.tools.reading.arguments import read_inputs
     from interp.tools.training.optimizers import SGD, AdamW
@@ -75,10 +75,10 @@ _HOMES = {
     "custom_op": "model.custom",
     "build": "model.building",
     "read_inputs": "tools.reading.arguments",
-    "inspect": "tools.inspection.findings",
+    "inspect": "tools.inspection.inspection",
     "profile": "tools.profiling.profile",
     "check_finite": "tools.debugging.finite",
-    "compare": "tools.debugging.comparing",
+    "compare": "tools.debugging.compare",
     "top_classes": "tools.classes",
     "run_batch": "tools.batch.driver",
     "Trainer": "tools.training.trainer",

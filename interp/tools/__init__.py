@@ -1,1 +1,1 @@
-"""Jobs built on the public API."""
+"""Tools built on `Model`."""

@@ -1,6 +1,4 @@
-"""A classifier's best classes, by their labels."""
-
-from __future__ import annotations
+"""A classifier's top classes, with their labels."""
 
 import codecs
 import os
@@ -15,6 +13,7 @@ from interp.ir.dtypes import FLOAT64, Array, is_float
 from interp.ir.types import Data, type_of
 from interp.model.lod import without_lod
 from interp.support.errors import InputError
+from interp.tools.reading.errors import error_context
 from interp.tools.reading.json_data import load_json
 
 
@@ -23,13 +22,13 @@ class RankedClass(NamedTuple):
     label: str | None
     score: float
     probability: float | None
-    """The softmax of scores that are logits, which is to say floats outside [0, 1]."""
+    """The softmax of the scores if they are logits, which means floats outside [0, 1]."""
 
 
 def top_classes(
     scores: Data, count: int = 5, labels: Sequence[str] | str | os.PathLike[str] | None = None
 ) -> list[list[RankedClass]]:
-    """The best classes of each row of an output. `labels` are a list, or a file of them."""
+    """Return the best classes of each row of an output. `labels` are a list, or a file of them."""
     if not (isinstance(count, Integral) and count > 0):
         raise InputError(f"count must be 1 or more, but is {count!r}")
     if (table := _rows(scores)) is None:
@@ -37,32 +36,29 @@ def top_classes(
             f"scores have two or more classes on their last axis, but are {type_of(scores)}"
         )
     rows, keys = table
-    names = (
-        read_labels(Path(labels).expanduser()) if isinstance(labels, str | os.PathLike) else labels
-    )
-    if names is not None and len(names) != rows.shape[1]:
-        raise InputError(f"there are {len(names):,} labels for {rows.shape[1]:,} classes")
-    chances = _softmax(rows) if rows.dtype.kind == "f" and ((rows < 0) | (rows > 1)).any() else None
+    if isinstance(labels, str | os.PathLike):
+        labels = read_labels(Path(labels).expanduser())
+    if labels is not None and len(labels) != rows.shape[1]:
+        raise InputError(f"there are {len(labels):,} labels for {rows.shape[1]:,} classes")
+    probabilities = np.broadcast_to(np.array(None), rows.shape)
+    if rows.dtype.kind == "f" and ((rows < 0) | (rows > 1)).any():
+        with np.errstate(all="ignore"):
+            powers = np.exp(rows - rows.max(axis=1, keepdims=True))
+            probabilities = powers / powers.sum(axis=1, keepdims=True)
     best = np.argsort(-rows.astype(FLOAT64), axis=1, kind="stable")[:, :count].tolist()
-    shown = keys if names is None else names
-    return [
-        [
-            RankedClass(
-                i,
-                None if shown is None else str(shown[i]),
-                rows[r, i].item(),
-                None if chances is None else chances[r, i].item(),
-            )
-            for i in indices
-        ]
-        for r, indices in enumerate(best)
-    ]
+    names = keys if labels is None else labels
+
+    def ranked(row: int, index: int) -> RankedClass:
+        label = None if names is None else str(names[index])
+        return RankedClass(index, label, rows.item(row, index), probabilities.item(row, index))
+
+    return [[ranked(row, index) for index in indices] for row, indices in enumerate(best)]
 
 
 def top_of_outputs(
     results: Mapping[str, Data], count: int, labels: Sequence[str] | None
 ) -> dict[str, list[list[RankedClass]]]:
-    """For each output that holds scores, and has as many classes as there are labels."""
+    """Return the top classes of each output that holds scores, one for each label."""
     widths = {name: table[0].shape[1] for name, x in results.items() if (table := _rows(x))}
     if not widths:
         found = ", ".join(f'"{name}" is {type_of(without_lod(x))}' for name, x in results.items())
@@ -77,16 +73,14 @@ def top_of_outputs(
 
 
 def _rows(scores: Data) -> tuple[Array, list[Any] | None] | None:
-    """Rows of scores, and the classes' keys if they come as maps. Bytes are quantised scores."""
+    """Return rows of float or quantised scores, and the classes' keys if they come as maps."""
     scores, keys = without_lod(scores), None
     if isinstance(scores, list) and scores and all(isinstance(row, dict) for row in scores):
         keys = list(scores[0])
         scores = np.array([[row.get(key, np.nan) for key in keys] for row in scores])
     if not isinstance(scores, np.ndarray):
         return None
-    while (
-        scores.ndim > 2 and scores.shape[-1] == 1
-    ):  # What a global pool leaves: [n, classes, 1, 1].
+    while scores.ndim > 2 and scores.shape[-1] == 1:  # A global pool leaves [n, classes, 1, 1].
         scores = scores[..., 0]
     is_byte = scores.dtype in (np.int8, np.uint8)
     if not (scores.ndim and scores.shape[-1] > 1 and (is_byte or is_float(scores.dtype))):
@@ -94,32 +88,19 @@ def _rows(scores: Data) -> tuple[Array, list[Any] | None] | None:
     return (scores if is_byte else scores.astype(FLOAT64)).reshape(-1, scores.shape[-1]), keys
 
 
-def _softmax(rows: Array) -> Array:
-    with np.errstate(all="ignore"):
-        powers = np.exp(rows - rows.max(axis=1, keepdims=True))
-        return powers / powers.sum(axis=1, keepdims=True)
-
-
 def read_labels(path: Path) -> list[str]:
-    """One on each line. Or JSON: a list, an object by index, or a configuration with `id2label`."""
-    try:
-        content = path.read_bytes()
-        labels = (
-            _from_json(load_json(content)) if path.suffix.lower() == ".json" else _lines(content)
-        )
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror}") from error
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
-    if not labels:
-        raise InputError(f"{path}: holds no labels")
+    """Read one label a line, or JSON: a list, an object by index, or one that has `id2label`."""
+    with error_context(path):
+        content, is_json = path.read_bytes(), path.suffix.lower() == ".json"
+        if not (labels := _from_json(load_json(content)) if is_json else _lines(content)):
+            raise InputError("holds no labels")
     return labels
 
 
 def _lines(content: bytes) -> list[str]:
-    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = content.decode("utf-16" if is_wide else "utf-8-sig")
+        text = content.decode("utf-16" if is_utf16 else "utf-8-sig")
     except UnicodeDecodeError as error:
         raise InputError(f"is not UTF-8 at byte {error.start}: save it as UTF-8") from error
     # A label may be a space, or a character that `splitlines` would take for a line break.

@@ -22,12 +22,12 @@ class OperatorInfo:
     """The opsets in which its definition changed. Each holds until the next."""
     native: bool
     expansion: bool
-    """It is written in other operators, and runs on their kernels where it has none."""
+    """Whether it is written in other operators, whose kernels it can run on."""
     gradient: Gradient | None
 
 
 def list_operators(device: str = "cpu", containing: Sequence[str] = ()) -> list[OperatorInfo]:
-    """All operators by domain and name, or those whose names contain one of some words."""
+    """List all operators by domain and name, or those whose names contain one of some words."""
     native = native_operators(device)
     operators = []
     for key, opsets in converter("onnx").known_opsets().items():
@@ -52,7 +52,7 @@ def _gradient_of(cls: type[Operator]) -> Gradient | None:
 
 
 def as_rows(operators: Iterable[OperatorInfo]) -> list[tuple[str, ...]]:
-    """A table, with its heading."""
+    """Return the rows of a table of operators, heading first."""
     return [("operator", "domain", "opsets", "native", "expansion", "gradient")] + [
         (
             info.name,

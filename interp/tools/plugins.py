@@ -1,4 +1,4 @@
-"""Import the Python code that defines a user's operators."""
+"""Plugins: the Python code that defines a user's operators."""
 
 import importlib
 import os

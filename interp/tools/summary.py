@@ -1,4 +1,4 @@
-"""Results in a few lines, for people, and described in full, for programs."""
+"""Summaries of values: as text for people, and as plain data for `--json`."""
 
 import sys
 from textwrap import indent
@@ -9,16 +9,16 @@ import numpy as np
 from interp.ir.dtypes import BOOL, STRING, UINT8, Array, dtype_name, in_numpy_dtype, is_float
 from interp.ir.types import Data, TensorType, Type, type_of
 from interp.model.lod import LoDArray
-from interp.tools.debugging.elements import arrays_in
+from interp.tools.elements import arrays_in
 
 _MAX_ELEMENTS = 12
 _MAX_ITEMS = 4
 _MAX_LINE = 200
-_RANKED = 5
+_TOP_COUNT = 5
 
 
 def summarise(data: Data) -> str:
-    """The type, and then indented lines about the contents."""
+    """Return the type, and then indented lines about the contents."""
     if data is None:
         return "absent"
     if isinstance(data, LoDArray):
@@ -35,10 +35,10 @@ def summarise(data: Data) -> str:
     return "\n".join([title, *(indent(line, "  ") for line in lines)])
 
 
-def brief(data: Data) -> str:
-    """One line: the type, and the range and mean or a lone element."""
+def summary_line(data: Data) -> str:
+    """Return one line: the type, and the range and mean or the few elements."""
     if isinstance(data, LoDArray):
-        return brief(data.data)
+        return summary_line(data.data)
     if not isinstance(data, np.ndarray):
         return summarise(data).partition("\n")[0]
     array = data if data.dtype == STRING else in_numpy_dtype(data)
@@ -62,9 +62,9 @@ def _array_lines(array: Array) -> list[str]:
     else:
         lines = [_elements(array.reshape(-1))]
         lines += filter(None, [_statistics_line(array)])
-    if is_float(array.dtype) and _RANKED < array.size == array.shape[-1]:
+    if is_float(array.dtype) and _TOP_COUNT < array.size == array.shape[-1]:
         row = array.reshape(-1)
-        best = np.argsort(-row, kind="stable")[:_RANKED]
+        best = np.argsort(-row, kind="stable")[:_TOP_COUNT]
         lines.append("largest: " + ", ".join(f"[{i}] {row[i]:.6g}" for i in best))
     return lines
 
@@ -86,7 +86,7 @@ def _statistics_line(array: Array) -> str:
 
 
 def _statistics(array: Array) -> dict[str, float]:
-    """The range and mean of the finite elements, and how many others there are."""
+    """Return the range and mean of the finite elements, and counts of the others."""
     if array.dtype.kind == "b":
         return {"true": int(np.count_nonzero(array))}
     if array.dtype.kind not in "iuf":
@@ -104,8 +104,8 @@ def _statistics(array: Array) -> dict[str, float]:
     return found | {name: count for name, count in others.items() if count}
 
 
-def outline(data: Data) -> dict[str, Any]:
-    """The type; the finite `min`, `max` and `mean`, or None; and a count of the other elements."""
+def describe_range(data: Data) -> dict[str, Any]:
+    """Return the type, the finite `min`, `max` and `mean` or None, and a `non_finite` count."""
     flat = [
         x.view(UINT8).ravel() if x.dtype == BOOL else in_numpy_dtype(x).ravel()
         for x in arrays_in(data)
@@ -118,7 +118,7 @@ def outline(data: Data) -> dict[str, Any]:
 
 
 def describe(data: Data, *, values: bool) -> dict[str, Any]:
-    """The type and statistics of a result, and with `values` its whole contents."""
+    """Return the type and statistics of a result, and with `values` its whole contents."""
     if isinstance(data, LoDArray):
         return describe(data.data, values=values) | {"lod": data.lod}
     found = describe_type(type_of(data))
@@ -128,7 +128,7 @@ def describe(data: Data, *, values: bool) -> dict[str, Any]:
 
 
 def describe_type(type_: Type) -> dict[str, Any]:
-    """`dtype` and `shape` are None unless it is a tensor that has them."""
+    """Return a type as plain data. Only a tensor has a `dtype` and a `shape`."""
     if not isinstance(type_, TensorType):
         return {"type": str(type_), "dtype": None, "shape": None}
     shape = type_.dims and [dim if isinstance(dim, int) else str(dim) for dim in type_.dims]

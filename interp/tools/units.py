@@ -1,4 +1,4 @@
-"""Quantities as people read them."""
+"""Formatting of counts, errors, times, bytes and FLOPs."""
 
 
 def counted(count: int, noun: str) -> str:

@@ -1,4 +1,4 @@
-"""A model with other weights."""
+"""Replacing a model's weights."""
 
 from collections.abc import Mapping
 from dataclasses import replace

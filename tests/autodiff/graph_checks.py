@@ -4,7 +4,7 @@ import onnx
 
 import interp
 from interp.autodiff.reverse import may_be_float
-from interp.tools.gradients.checking import check_gradients
+from interp.tools.gradients.gradcheck import check_gradients
 from tests.helpers import assert_close, normal, ort_model
 
 

@@ -5,7 +5,7 @@ import onnx
 from hypothesis import settings
 
 import interp
-from interp.tools.gradients.checking import check_gradients
+from interp.tools.gradients.gradcheck import check_gradients
 from tests.helpers import assert_close, node_model, normal, ort_model
 
 FEW = settings(max_examples=settings().max_examples // 5)

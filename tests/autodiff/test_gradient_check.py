@@ -7,7 +7,7 @@ import interp
 from interp.ops.elementwise.functions import Exp
 from interp.ops.registry import find_operator
 from interp.ops.tensor import where
-from interp.tools.gradients.checking import check_gradients
+from interp.tools.gradients.gradcheck import check_gradients
 from tests.helpers import f32, i64, node_model, normal, parse_model
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import interp
-from interp.tools.gradients.checking import check_gradients
+from interp.tools.gradients.gradcheck import check_gradients
 from tests.helpers import assert_close, f32, i64, node_model, normal
 
 INF, BIG = np.inf, 1e30

@@ -13,7 +13,7 @@ from interp.ops.registry import all_operators, qualified_name
 from interp.tools.conformance.gradients import checked_inputs, differentiable
 from interp.tools.conformance.onnx_data import fed_inputs, read_values
 from interp.tools.conformance.runner import select_cases
-from interp.tools.gradients.checking import check_gradients
+from interp.tools.gradients.gradcheck import check_gradients
 from tests.autodiff.examples import GRAPHS, NODES, X, Y
 from tests.helpers import parse_model
 

@@ -7,7 +7,7 @@ import pytest
 import interp
 from interp.ops.registry import find_operator
 from interp.runtime.backend import Backend
-from interp.tools.gradients.checking import check_gradients
+from interp.tools.gradients.gradcheck import check_gradients
 from tests.autodiff.examples import ARITHMETIC, LAYOUT, ML, SIGNAL
 from tests.helpers import assert_close, f32, i64, node_model, normal, ort_model, parse_model
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import interp
-from interp.tools.gradients.float64_twin import Twin
+from interp.tools.gradients.float64_model import Float64Model
 from tests.cpu.native import TARGETS, Native
 from tests.cpu.sketch import Sketch, quarters, seeded, text_model
 from tests.cpu.threaded import smallest_tasks
@@ -19,7 +19,9 @@ def check_gradients(proto, feeds, y):
     plain = interp.load(proto, optimize=False)
     seed = quarters(*plain.infer_shapes(feeds)[y].shape, seed=1)
     offsets = {name: np.zeros(x.shape) for name, x in feeds.items() if x.dtype.kind == "f"}
-    expected = Twin(plain, feeds, [y], list(offsets)).backward(offsets, [seed.astype(np.float64)])
+    expected = Float64Model(plain, feeds, [y], list(offsets)).backward(
+        offsets, [seed.astype(np.float64)]
+    )
     expected = [grad.astype(np.float32) for grad in expected.values()]
     for target, threads in zip(TARGETS.values(), (1, 2, 5), strict=True):
         native = Native(plain.gradient([y]), target, threads)

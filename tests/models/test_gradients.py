@@ -7,7 +7,7 @@ import pytest
 import interp
 from benchmarks.engines import load_interp_backward, load_pytorch_backward
 from benchmarks.workloads import backward
-from interp.tools.gradients.checking import check_gradients
+from interp.tools.gradients.gradcheck import check_gradients
 from models.agreement import gradient_disagreements
 from models.catalogue import CATALOGUE
 from models.inputs import images, sentences, text_lines

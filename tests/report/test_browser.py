@@ -1,7 +1,7 @@
 import pytest
 
 import interp
-from interp.tools.report import Column, write_report
+from interp.tools.report.page import Column, write_report
 from models.catalogue import CATALOGUE
 from tests.helpers import parse_model
 from tests.report.browser import Browser

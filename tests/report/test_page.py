@@ -4,7 +4,7 @@ from itertools import combinations
 import pytest
 
 import interp
-from interp.tools.report import Column, write_report
+from interp.tools.report.page import Column, write_report
 from tests.helpers import normal, parse_model
 from tests.paddle.archives import FORMATS, archive_path, read_archive
 from tests.report.pages import HOSTILE, chain, document_of, scoped_model
@@ -57,7 +57,7 @@ def test_subgraphs_fold_into_their_node_and_keep_what_they_capture(page):
     branches = [{"then_branch": ["yes", "a"]}, {"else_branch": ["no", "b"]}]
     assert tree(items) == {"": ["x", "c", {"If": branches}, "y"]}
     (read,) = next(item["inputs"] for item in items if item["name"] == "yes")
-    assert items[document["values"][read]["maker"]]["name"] == "x"
+    assert items[document["values"][read]["producer"]]["name"] == "x"
 
 
 def test_the_page_needs_nothing_else_and_holds_names_as_text(page):

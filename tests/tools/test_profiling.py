@@ -7,7 +7,7 @@ import pytest
 import interp
 from interp.runtime.backend import StepInfo
 from interp.runtime.recording import StepRecord
-from interp.tools.profiling.timeline import own_seconds
+from interp.tools.profiling.profile import self_seconds
 from tests.helpers import i64, normal, parse_model
 from tests.paddle.archives import archive_path, read_archive
 
@@ -32,7 +32,7 @@ def by_name(costs):
     return {cost.name: cost for cost in costs}
 
 
-def test_a_fused_step_counts_for_its_dearest_node():
+def test_a_fused_step_counts_for_its_costliest_node():
     found = interp.profile(layers(), X, runs=3)
     nodes = by_name(found.nodes)
     assert nodes.keys() == {'MatMul "one"', 'MatMul "two"', 'Softmax "soft"'}
@@ -80,8 +80,8 @@ def test_arithmetic_on_sizes_that_data_decides():
 def test_a_step_is_not_charged_for_its_subgraphs():
     spans = [(0, 1), (3, 1), (2.5, 2), (5, 2), (2, 6), (8, 1)]
     steps = [StepRecord(StepInfo(None, ()), start, length, 0, 1) for start, length in spans]
-    assert own_seconds(steps) == [1, 1, 1, 2, 2, 1]
-    assert own_seconds(steps, overhead=0.25) == [1, 1, 0.75, 2, 1.5, 1]
+    assert self_seconds(steps) == [1, 1, 1, 2, 2, 1]
+    assert self_seconds(steps, overhead=0.25) == [1, 1, 0.75, 2, 1.5, 1]
 
 
 def test_the_trace_has_each_step_in_order(tmp_path):

@@ -7,9 +7,7 @@ from google.protobuf.message import DecodeError
 
 from interp.ir.types import Data
 from interp.support.errors import Error
-from interp.tools.gradients.checking import GradientReport, check_gradients
-from interp.tools.gradients.finite_differences import arrays_in
-from interp.tools.gradients.float64_twin import is_real
+from interp.tools.gradients.gradcheck import GradientReport, check_gradients, float_values
 
 from .cases import Case, FolderCase
 from .engines import Settings
@@ -30,19 +28,15 @@ def _has_floats(case: FolderCase) -> bool:
     try:
         graph, folder = onnx.load(case.model, load_external_data=False).graph, case.data_sets()[0]
         sides = ("input", fed_inputs(graph)), ("output", graph.output)
-        return all(_reals(read_values(folder, *side)) for side in sides)
+        return all(float_values(read_values(folder, *side)) for side in sides)
     except (OSError, DecodeError, Error, IndexError, ValueError):
         return True  # A damaged case is kept, so that it fails.
-
-
-def _reals(values: Mapping[str, Data]) -> list[str]:
-    return [k for k, data in values.items() if any(is_real(x.dtype) for x in arrays_in(data))]
 
 
 def checked_inputs(model: onnx.ModelProto, inputs: Mapping[str, Data]) -> list[str]:
     nodes = (node for node in model.graph.node if node.op_type in _STEERING)
     steering = {name for node in nodes for name in node.input[_STEERING[node.op_type]]}
-    return [name for name in _reals(inputs) if name not in steering]
+    return [name for name in float_values(inputs) if name not in steering]
 
 
 def gradient_report(

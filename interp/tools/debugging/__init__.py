@@ -1,1 +1,1 @@
-"""Looking inside a model: stepping, cutting, following a NaN, and comparing two runs."""
+"""Debugging tools: tracing a NaN to its origin, and comparing two runs."""

@@ -1,4 +1,4 @@
-"""A difference, written as a case in ONNX's test layout."""
+"""A failing part of a model, written as a test case in ONNX's layout."""
 
 import json
 import shutil
@@ -21,7 +21,7 @@ class Case(NamedTuple):
     part: Graph
     inputs: list[Data]
     expected: list[Data]
-    allowance: float
+    atol: float
     """The largest difference that passes, so that the case fails just when the comparison does."""
 
     def write(self, folder: Path) -> None:
@@ -41,18 +41,16 @@ class Case(NamedTuple):
 
         from interp.tools.conformance.onnx_data import write_data_set
 
-        types = map(without_contents, map(type_of, self.inputs))
-        source = source_of(
-            self.model.source, self.part, dict(zip(self.part.inputs, types, strict=True))
-        )
-        self.model.derived(source).save(folder / _MODEL)
+        given = zip(self.part.inputs, self.inputs, strict=True)
+        types = {value: without_contents(type_of(data)) for value, data in given}
+        self.model.derived(source_of(self.model.source, self.part, types)).save(folder / _MODEL)
         graph = onnx.ModelProto.FromString((folder / _MODEL).read_bytes()).graph
         write_data_set(folder / _DATA, graph, self.inputs, self.expected)
-        (folder / _TOLERANCES).write_text(json.dumps({"rtol": 0, "atol": self.allowance}))
+        (folder / _TOLERANCES).write_text(json.dumps({"rtol": 0, "atol": self.atol}))
 
 
 def require_case_folder(folder: Path) -> None:
-    """An earlier case is replaced, and nothing else is."""
+    """Check that `folder` is new, is empty, or holds just an earlier case."""
     existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if not existing.is_dir():
         raise Error(f"{folder}: cannot be written: {existing} is not a folder")

@@ -1,6 +1,4 @@
-"""How far one value is from another."""
-
-from __future__ import annotations
+"""The error between two values, and the tolerance for it."""
 
 import math
 from dataclasses import dataclass, replace
@@ -12,12 +10,11 @@ import numpy as np
 from interp.ir.dtypes import FLOAT32, FLOAT64, Array, in_numpy_dtype, is_narrow_float
 from interp.ir.types import Data, show_shape, type_of
 from interp.support.errors import InputError
-
-from .elements import Element, arrays_in, is_inexact
+from interp.tools.elements import Element, arrays_in, is_inexact
 
 RTOL, ATOL = 1e-4, 1e-6
-_ROUNDINGS = 4
-"""By default, a narrow float may be off by so many units in the last place."""
+_ULPS = 4
+"""The default tolerance for a narrow float, in units in the last place."""
 
 
 @dataclass(frozen=True)
@@ -32,8 +29,8 @@ class Difference:
     index: tuple[int, ...] = ()
     expected: Any = None
     found: Any = None
-    rounding: float | None = 0.0
-    """The relative spacing of the narrower dtype, if it is under 32 bits. Integers have None."""
+    epsilon: float | None = 0.0
+    """The narrower dtype's machine epsilon, or 0 from 32 bits on. Integers have None."""
     problem: str = ""
     """Why the two could not be compared element by element."""
 
@@ -61,15 +58,15 @@ class Tolerance:
             if not (isinstance(bound, Real) and 0 <= bound < math.inf):
                 raise InputError(f"{name} must be a finite number of 0 or more, but is {bound!r}")
 
-    def allowance(self, found: Difference) -> float:
-        """Relative to the whole tensor, since a sum that nearly cancels keeps few digits."""
-        if found.rounding is None:
+    def limit(self, found: Difference) -> float:
+        """Return the largest error allowed. It scales with the whole tensor, as sums may cancel."""
+        if found.epsilon is None:
             return self.atol
-        rtol = max(RTOL, _ROUNDINGS * found.rounding) if self.rtol is None else self.rtol
+        rtol = max(RTOL, _ULPS * found.epsilon) if self.rtol is None else self.rtol
         return self.atol + rtol * found.scale
 
     def is_exceeded_by(self, found: Difference) -> bool:
-        return found.absolute > self.allowance(found)
+        return found.absolute > self.limit(found)
 
 
 def incomparable(problem: str) -> Difference:
@@ -81,12 +78,10 @@ def are_equal(a: Data, b: Data) -> bool:
 
 
 def difference(expected: Data, found: Data) -> Difference:
-    ours, theirs = arrays_in(expected), arrays_in(found)
-    if [x.shape for x in ours] != [x.shape for x in theirs]:
+    a, b = arrays_in(expected), arrays_in(found)
+    if [x.shape for x in a] != [x.shape for x in b]:
         return incomparable(f"is {_kind(found)}, not {_kind(expected)}")
-    each = [
-        (*_of_arrays(a, b), n) for n, (a, b) in enumerate(zip(ours, theirs, strict=True)) if a.size
-    ]
+    each = [(*_of_arrays(x, b[n]), n) for n, x in enumerate(a) if x.size]
     if not each:
         return Difference()
     worst, offset, number = max(each, key=lambda item: item[0].relative)
@@ -98,42 +93,42 @@ def _kind(data: Data) -> str:
 
 
 def _of_arrays(expected: Array, found: Array) -> tuple[Difference, int]:
-    """With the offset of the worst element."""
-    rounding = max(map(_rounding, (expected, found))) if is_inexact(expected) else None
+    """Return the difference of two arrays, and the flat index of the worst element."""
+    epsilon = max(map(_epsilon, (expected, found))) if is_inexact(expected) else None
     a, b = (in_numpy_dtype(x).ravel() for x in (expected, found))
     if "U" in (a.dtype.kind, b.dtype.kind):
-        gaps, sizes = np.where(a.astype(str) == b.astype(str), 0.0, np.inf), np.zeros(1)
+        errors, sizes = np.where(a.astype(str) == b.astype(str), 0.0, np.inf), np.zeros(1)
     else:
-        gaps, sizes = _gaps(a, b)
-    offset, scale = int(gaps.argmax()), float(sizes.max())
-    absolute = float(gaps[offset])
-    rms = _norm(gaps, absolute) / (_norm(sizes, scale) or math.sqrt(gaps.size))
+        errors, sizes = _errors(a, b)
+    offset, scale = int(errors.argmax()), float(sizes.max())
+    absolute = float(errors[offset])
+    rms = _norm(errors, absolute) / (_norm(sizes, scale) or math.sqrt(errors.size))
     elements = a[offset].item(), b[offset].item()
-    return Difference(absolute, scale, rms, (), *elements, rounding), offset
+    return Difference(absolute, scale, rms, (), *elements, epsilon), offset
 
 
-def _gaps(expected: Array, found: Array) -> tuple[Array, Array]:
-    """The size of each difference, and that of each finite element of the reference."""
+def _errors(expected: Array, found: Array) -> tuple[Array, Array]:
+    """Return the magnitudes of the differences, and of the reference's finite elements."""
     wide = np.result_type(expected, found, FLOAT32 if is_inexact(expected) else FLOAT64)
     a, b = expected.astype(wide, copy=False), found.astype(wide, copy=False)
     with np.errstate(all="ignore"):
-        gaps, sizes = np.abs(a - b), np.abs(a)
+        errors, sizes = np.abs(a - b), np.abs(a)
     if not is_inexact(expected):  # Large integers that differ may be the same float.
-        return np.maximum(gaps, expected != found), sizes
-    if (odd := ~np.isfinite(gaps)).any():
+        return np.maximum(errors, expected != found), sizes
+    if (odd := ~np.isfinite(errors)).any():
         agree = (a[odd] == b[odd]) | (np.isnan(a[odd]) & np.isnan(b[odd]))
-        gaps[odd], sizes[~np.isfinite(sizes)] = np.where(agree, 0, np.inf), 0
-    return gaps, sizes
+        errors[odd], sizes[~np.isfinite(sizes)] = np.where(agree, 0, np.inf), 0
+    return errors, sizes
 
 
 def _norm(magnitudes: Array, largest: float) -> float:
-    """Scaled first, since the square of an attention mask overflows."""
+    """Return the L2 norm, scaling first because the square of an attention mask overflows."""
     if not 0 < largest < math.inf:
         return largest
     return largest * float(np.linalg.norm(magnitudes / largest))
 
 
-def _rounding(array: Array) -> float:
+def _epsilon(array: Array) -> float:
     if not is_narrow_float(array.dtype):
         return 0.0
     import ml_dtypes

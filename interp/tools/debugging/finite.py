@@ -1,6 +1,4 @@
-"""Where the NaN or infinity in a model's outputs is born."""
-
-from __future__ import annotations
+"""`interp.check_finite`: where a NaN or infinity in a model's outputs comes from."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -15,15 +13,17 @@ from interp.model.names import as_names
 from interp.model.stepping import Step
 from interp.support.errors import InputError
 from interp.support.printable import one_line
-from interp.tools.summary import brief
+from interp.tools.elements import Element, arrays_in, locate, non_finite
+from interp.tools.summary import summary_line
 
-from .elements import Element, arrays_in, locate, non_finite
-from .tape import Place, Recorder, trail
+from .backtrace import Location, Recorder, trace_back
+from .compare import compare
+from .graph_runner import UNOPTIMIZED
 
 
 @dataclass(frozen=True)
-class Spot:
-    """An element of a named value."""
+class Occurrence:
+    """A non-finite element of a named value."""
 
     value: str
     index: tuple[int, ...]
@@ -36,13 +36,13 @@ class Spot:
 
 @dataclass(frozen=True)
 class NonFinite:
-    """What `check_finite` found. As text, it is the whole story."""
+    """The result of `check_finite`. As text, it is the full report."""
 
-    output: Spot
-    origin: Spot
-    """The first place that holds what reaches the output."""
+    output: Occurrence
+    origin: Occurrence
+    """Where the element that reaches the output first appears."""
     cause: Literal["node", "weight", "input", "optimization"]
-    """The last means that the NumPy definitions give finite outputs."""
+    """What is at fault. With "optimization", the NumPy definitions give finite outputs."""
     step: Step | None
     """The node that makes it, or that takes it in. None if the output is a weight or an input."""
     becomes_nan: Step | None = None
@@ -52,7 +52,7 @@ class NonFinite:
         lines = [self._headline()]
         if self.step:
             for role, values in (("input", self.step.inputs), ("output", self.step.outputs)):
-                lines += [f'  {role} "{k}": {brief(x)}{self._there(x)}' for k, x in values.items()]
+                lines += [f'  {role} "{name}": {self._describe(x)}' for name, x in values.items()]
         if self.becomes_nan and self.becomes_nan != self.step:
             lines.append(f"It becomes NaN in {self.becomes_nan}.")
         return "\n".join(map(one_line, [*lines, f"The model gives {self.output}."]))
@@ -67,45 +67,43 @@ class NonFinite:
         if not self.step:
             return f"The {self.cause} holds {self.origin}."
         verb = "makes NaN of" if self.becomes_nan else "reads"
-        return f"{self.step} {verb} the {self.origin}, which is {_ARTICLES[self.cause]}."
+        holder = "a weight" if self.cause == "weight" else "an input"
+        return f"{self.step} {verb} the {self.origin}, which is {holder}."
 
-    def _there(self, data: Data) -> str:
-        """The element at the same index, which is the operand if the node works elementwise."""
-        made = self.step and self.step.outputs.get(self.origin.value)
+    def _describe(self, data: Data) -> str:
+        """Summarise a value, with its element at the origin's index: an elementwise operand."""
+        line, made = summary_line(data), self.step and self.step.outputs.get(self.origin.value)
         if not (isinstance(data, np.ndarray) and isinstance(made, np.ndarray)):
-            return ""
+            return line
         if data is made or data.shape != made.shape or data.size == 1:
-            return ""
-        return f"; {show_shape(self.origin.index)} is {data[self.origin.index]!s}"
-
-
-_ARTICLES = {"weight": "a weight", "input": "an input"}
+            return line
+        return f"{line}; {show_shape(self.origin.index)} is {data[self.origin.index]!s}"
 
 
 def check_finite(
     model: Model, inputs: Mapping[str, object], outputs: Iterable[str] | None = None
 ) -> NonFinite | None:
-    """Run the model. If an output holds NaN or infinity, follow that back to where it is born."""
+    """Run the model. If an output holds NaN or infinity, trace that back to its origin."""
     if not isinstance(model, Model):
         raise InputError(f"check_finite takes what interp.load gives, not a {type(model).__name__}")
     names = None if outputs is None else as_names(outputs)
-    return explain(model, inputs, names, model.run(inputs, names))
+    return explain_non_finite(model, inputs, names, model.run(inputs, names))
 
 
-def explain(
+def explain_non_finite(
     model: Model,
     inputs: Mapping[str, object],
     outputs: Iterable[str] | None,
     results: dict[str, Any],
 ) -> NonFinite | None:
-    """`check_finite`, for a run that has been made."""
+    """Do what `check_finite` does, for a run that has been made."""
     if not (seen := _worst(list(results.values()))):
         return None
     call = Recorder().record(*model.prepared(inputs, outputs))
     if found := _worst(call.outputs):
-        return _followed(call.output(*found))
+        return _traced(call.output(*found))
     name = list(results)[seen[0]]
-    return _of_optimization(model, inputs, outputs, _spot(name, results[name], seen[1]))
+    return _of_optimization(model, inputs, outputs, _occurrence(name, results[name], seen[1]))
 
 
 def _worst(values: list[Data]) -> tuple[int, Element] | None:
@@ -114,18 +112,16 @@ def _worst(values: list[Data]) -> tuple[int, Element] | None:
     return None
 
 
-def _spot(name: str, data: Data, element: Element) -> Spot:
-    number = complex(element.of(data))
-    holds = "NaN" if np.isnan(number) else "-inf" if number.real < 0 else "inf"
-    return Spot(name, element.index_in(data), holds)
+def _occurrence(name: str, data: Data, element: Element) -> Occurrence:
+    return Occurrence(name, element.index_in(data), _spelling(element.of(data)))
 
 
-def _spot_of(place: Place) -> Spot:
-    return _spot(place.value.name, place.data, place.element)
+def _spelling(number: Any) -> str:
+    return "NaN" if np.isnan(complex(number)) else "-inf" if complex(number).real < 0 else "inf"
 
 
-def _followed(end: Place) -> NonFinite:
-    hops = [(record, _spot_of(place), place) for record, place in trail(end)]
+def _traced(end: Location) -> NonFinite:
+    hops = [(by, _occurrence(at.value.name, at.data, at.element), at) for by, at in trace_back(end)]
     if len(hops) > 1 and not hops[-1][1].value and not hops[-1][0]:
         hops.pop()  # A constant without a name is an attribute of the node that reads it.
     turns = (
@@ -134,9 +130,9 @@ def _followed(end: Place) -> NonFinite:
         if record and later.holds == "NaN" != earlier.holds
     )
     becomes_nan, output = next(turns, None), hops[0][1]
-    maker, origin, place = hops[-1]
-    if maker:
-        return NonFinite(output, origin, "node", maker.done.step(), becomes_nan)
+    producer, origin, place = hops[-1]
+    if producer:
+        return NonFinite(output, origin, "node", producer.done.step(), becomes_nan)
     # A node that only hands a value to its subgraph is not the one that reads it.
     readers = [record for record, _, at in hops if record and at.call is record.within]
     step = becomes_nan or (readers[-1].done.step() if readers else None)
@@ -145,16 +141,13 @@ def _followed(end: Place) -> NonFinite:
 
 
 def _of_optimization(
-    model: Model, inputs: Mapping[str, object], outputs: Iterable[str] | None, output: Spot
+    model: Model, inputs: Mapping[str, object], outputs: Iterable[str] | None, output: Occurrence
 ) -> NonFinite:
     """Compare with the definitions, and count only what is not finite as a difference."""
-    from .comparing import compare
-    from .sides import UNOPTIMIZED
-
     first = compare(UNOPTIMIZED, model, inputs, outputs=outputs, atol=np.finfo(float).max).first
     if first is None:  # The run depends on random numbers.
         return NonFinite(output, output, "optimization", None)
     places = (step for step in model.steps(inputs, outputs) if step.path == first.path)
     step = next((step for step in places if first.value in step.outputs), None)
-    origin = _spot(first.value, np.array(first.own.found), Element(0, 0))
-    return NonFinite(output, Spot(first.value, first.own.index, origin.holds), "optimization", step)
+    origin = Occurrence(first.value, first.own.index, _spelling(first.own.found))
+    return NonFinite(output, origin, "optimization", step)

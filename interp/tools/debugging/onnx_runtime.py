@@ -31,7 +31,7 @@ _FATAL_ONLY = 4
 
 
 def _library() -> Any:
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Comparing sends nothing to anyone.
     try:
         library = import_module("onnxruntime")
     except ImportError as error:
@@ -51,14 +51,14 @@ class _File(NamedTuple):
     folder: Path
     threads: int | None
     hidden: set[str]
-    """The values of a dtype that NumPy lacks, which a session cannot hand over."""
+    """The values of a dtype that NumPy lacks, which a session cannot return."""
 
 
 @contextmanager
 def on_onnx_runtime(
     model: Model, content: bytes | onnx.ModelProto | None
-) -> Iterator[tuple[Model, OnnxRuntime]]:
-    """The graph of the file that it runs, and the engine.
+) -> Iterator[tuple[Model, OnnxRuntimeEngine]]:
+    """Yield the model of the file that ONNX Runtime will run, and the engine.
 
     That is the model's own file or its `content`. Without either in ONNX, the model is saved.
     """
@@ -74,7 +74,7 @@ def on_onnx_runtime(
         if not isinstance(content, onnx.ModelProto):
             content = onnx.ModelProto.FromString(bytes(content or b""))
         file = _File(content, folder, threads, _hidden(model.source.graph))
-        yield model, OnnxRuntime(file, content.graph, ChainMap())
+        yield model, OnnxRuntimeEngine(file, content.graph, ChainMap())
 
 
 def _hidden(graph: Graph) -> set[str]:
@@ -82,39 +82,39 @@ def _hidden(graph: Graph) -> set[str]:
     return {v.name for v, t in types.items() if isinstance(t, TensorType) and t.dtype.isbuiltin > 1}
 
 
-class OnnxRuntime:
+class OnnxRuntimeEngine:
     def __init__(self, file: _File, graph: onnx.GraphProto, outer: ChainMap[str, Any]) -> None:
-        self._file, self._makers = file, outer.new_child(_makers(graph))
+        self._file, self._producers = file, outer.new_child(_producers(graph))
 
-    def knows(self, name: str) -> bool:
-        """The values inside a function are out of its reach."""
-        return name in self._makers and name not in self._file.hidden
+    def exposes(self, name: str) -> bool:
+        # The values inside a function have no producer here.
+        return name in self._producers and name not in self._file.hidden
 
-    def inside(self, node: FileNode, subgraph: str) -> OnnxRuntime:
-        proto = self._makers[next(value.name for value in node.outputs if value.name)]
+    def inside(self, node: FileNode, subgraph: str) -> OnnxRuntimeEngine:
+        proto = self._producers[next(value.name for value in node.outputs if value.name)]
         body = next((each.g for each in proto.attribute if each.name == subgraph), None)
         if body is None:
             raise UnsupportedError(f"{node.label} holds its subgraph in a function")
-        return OnnxRuntime(self._file, body, self._makers)
+        return OnnxRuntimeEngine(self._file, body, self._producers)
 
-    def prepare(self, part: Graph, types: dict[Value, Type], *, is_piece: bool) -> Runner:
+    def prepare(self, part: Graph, types: dict[Value, Type], *, isolated: bool) -> Runner:
         library, names = _library(), [value.name for value in part.outputs]
         options = library.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
         options.intra_op_num_threads = self._file.threads or 0
         options.add_session_config_entry(_WEIGHTS_FOLDER, str(self._file.folder))
-        if is_piece:
+        if isolated:
             # Out of context, it would fuse a quantised weight's nodes in ways that lose precision.
             options.graph_optimization_level = library.GraphOptimizationLevel.ORT_DISABLE_ALL
             # Many such sessions are kept, so none keeps memory or threads of its own.
             options.enable_cpu_mem_arena, options.intra_op_num_threads = False, 1
-        with _explaining(part):
+        with _translating_errors(part):
             content = self._cut(types, names).SerializeToString()
             session = library.InferenceSession(content, options, ["CPUExecutionProvider"])
 
         def run(inputs: Sequence[Data]) -> list[Data]:
             fed = {v.name: x for v, x in zip(part.inputs, inputs, strict=True) if x is not None}
-            with _explaining(part):
+            with _translating_errors(part):
                 return list(session.run(names, fed))
 
         return run
@@ -126,26 +126,26 @@ class OnnxRuntime:
         model.functions.extend(whole.functions)
         graph = model.graph
         graph.name = "part"
-        graph.input.extend(helper.make_value_info(v.name, _declared(t)) for v, t in types.items())
+        graph.input.extend(helper.make_value_info(v.name, _type_proto(t)) for v, t in types.items())
         graph.output.extend(map(helper.make_empty_tensor_value_info, outputs))
         seen, wanted = set(given), list(outputs)
         while wanted:  # ONNX Runtime sorts the nodes itself.
-            if (name := wanted.pop()) in seen or (maker := self._makers.get(name)) is None:
+            if (name := wanted.pop()) in seen or (producer := self._producers.get(name)) is None:
                 continue
-            if isinstance(maker, onnx.NodeProto):
-                graph.node.append(maker)
-                graph.node[-1].output[:] = [n + "@unused" * (n in given) for n in maker.output]
-                seen.update(maker.output)
-                wanted += _reads(maker)
+            if isinstance(producer, onnx.NodeProto):
+                graph.node.append(producer)
+                graph.node[-1].output[:] = [n + "@unused" * (n in given) for n in producer.output]
+                seen.update(producer.output)
+                wanted += _reads(producer)
             else:
-                is_dense = isinstance(maker, onnx.TensorProto)
-                (graph.initializer if is_dense else graph.sparse_initializer).append(maker)
+                is_dense = isinstance(producer, onnx.TensorProto)
+                (graph.initializer if is_dense else graph.sparse_initializer).append(producer)
                 seen.add(name)
         return model
 
 
-def _makers(graph: onnx.GraphProto) -> dict[str, Any]:
-    """For each name, its node or its weight. An input has None."""
+def _producers(graph: onnx.GraphProto) -> dict[str, Any]:
+    """Map each name to its node or its weight, and an input's to None."""
     found: dict[str, Any] = dict.fromkeys(declared.name for declared in graph.input)
     found |= {tensor.name: tensor for tensor in graph.initializer}
     found |= {sparse.values.name: sparse for sparse in graph.sparse_initializer}
@@ -153,33 +153,31 @@ def _makers(graph: onnx.GraphProto) -> dict[str, Any]:
 
 
 def _reads(node: onnx.NodeProto) -> list[str]:
-    """What its subgraphs take from outside is among them."""
+    """Return the names that a node reads, with those that its subgraphs capture."""
     names = list(node.input)
     for body in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
-        own = _makers(body)
+        own = _producers(body)
         inner = [*(n for each in body.node for n in _reads(each)), *(y.name for y in body.output)]
         names += [name for name in inner if name not in own]
     return names
 
 
-def _declared(type_: Type) -> onnx.TypeProto:
+def _type_proto(type_: Type) -> onnx.TypeProto:
     if isinstance(type_, TensorType):
-        return helper.make_tensor_type_proto(
-            helper.np_dtype_to_tensor_dtype(type_.dtype), type_.static_shape
-        )
+        dtype = helper.np_dtype_to_tensor_dtype(type_.dtype)
+        return helper.make_tensor_type_proto(dtype, type_.static_shape)
     if isinstance(type_, SequenceType):
-        return helper.make_sequence_type_proto(_declared(type_.element))
+        return helper.make_sequence_type_proto(_type_proto(type_.element))
     if isinstance(type_, OptionalType):
-        return helper.make_optional_type_proto(_declared(type_.element))
+        return helper.make_optional_type_proto(_type_proto(type_.element))
     if isinstance(type_, MapType):
-        return helper.make_map_type_proto(
-            helper.np_dtype_to_tensor_dtype(type_.key), _declared(type_.element)
-        )
+        key = helper.np_dtype_to_tensor_dtype(type_.key)
+        return helper.make_map_type_proto(key, _type_proto(type_.element))
     return helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, None)  # An empty container's.
 
 
 @contextmanager
-def _explaining(part: Graph) -> Iterator[None]:
+def _translating_errors(part: Graph) -> Iterator[None]:
     try:
         yield
     except MemoryError:

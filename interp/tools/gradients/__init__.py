@@ -1,1 +1,1 @@
-"""Jobs on a model's gradients: checking them, and drawing them as saliency."""
+"""The tools of `interp grad`: the gradient check and saliency maps."""

@@ -1,4 +1,4 @@
-"""Pictures of where in an image a result comes from. Of a batch, the first image is shown."""
+"""Saliency maps: where in an image a result comes from. Of a batch, the first image is shown."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,20 +12,20 @@ from interp.support.files import replacing
 from interp.tools.writing.media import require_pillow
 
 _CHANNELS = (1, 3, 4)
-_LEAST_SIDE = 256
+_MIN_SIDE = 256
 _COLOURS = np.array([(40, 0, 120), (200, 20, 60), (255, 140, 0), (255, 255, 130)])
 _OPACITY = 0.8
 
 
 def image_saliency(grad: Data, name: str) -> Array:
-    """For each pixel, the largest magnitude of its channels' gradients."""
+    """Return, for each pixel, the largest magnitude of its channels' gradients."""
     if (planes := _planes(grad)) is None:
         raise InputError(f'"{name}" is {type_of(grad)}, which is not an image')
     return abs(planes).max(0)
 
 
 def grad_cam(features: Data, grad: Data, name: str) -> Array:
-    """The positive part of the channels' sum, each weighted by its mean gradient (Selvaraju)."""
+    """Return the ReLU of the channels' sum, each weighted by its mean gradient (Selvaraju)."""
     if not (isinstance(grad, np.ndarray) and grad.ndim == 4 and grad.size):
         raise InputError(
             f'"{name}" is {type_of(grad)}, but Grad-CAM needs [batch, channels, height, width]'
@@ -35,16 +35,16 @@ def grad_cam(features: Data, grad: Data, name: str) -> Array:
 
 
 def backdrop(inputs: Mapping[str, Data]) -> Array | None:
-    """The largest input that may be an image, in grey."""
+    """Return the largest input that may be an image, in grey."""
     images = (planes.mean(0) for x in inputs.values() if (planes := _planes(x)) is not None)
     return max(images, key=np.size, default=None)
 
 
 def write_picture(path: Path, heat: Array, image: Array | None) -> None:
-    """`heat` in colours from dark violet to yellow, over `image`. Small ones are enlarged."""
+    """Write `heat` as a PNG, from dark violet to yellow, over `image`. Small ones are enlarged."""
     pillow = require_pillow()
     image = np.zeros_like(heat) if image is None else _finite(image)
-    zoom = -(-_LEAST_SIDE // max(image.shape))
+    zoom = -(-_MIN_SIDE // max(image.shape))
     size = image.shape[1] * zoom, image.shape[0] * zoom
 
     def enlarged(plane: Array) -> Array:
@@ -66,7 +66,7 @@ def _finite(x: Array) -> Array:
 
 
 def _planes(x: Data) -> Array | None:
-    """The first image as [channels, height, width], from any of the usual layouts."""
+    """Return the first image as [channels, height, width], from any of the usual layouts."""
     if not (isinstance(x, np.ndarray) and x.ndim in (2, 3, 4) and x.size and x.dtype != object):
         return None
     if x.ndim == 4:

@@ -20,7 +20,7 @@ class Selection:
 
     @staticmethod
     def parse(model: Model, text: str | None) -> "Selection":
-        """Without `text`, the one output that holds floats. A name may itself end in brackets."""
+        """Parse `text`, or choose the only float output. A name may itself end in brackets."""
         if text is None:
             floats = [i.name for i in model.outputs if i.dtype is None or is_float(i.dtype)]
             if len(floats) != 1:
@@ -35,7 +35,7 @@ class Selection:
         return Selection(text)
 
     def mask(self, data: Data) -> Array:
-        """True for the selected elements. A lone integer skips leading axes of size 1."""
+        """Return True at the selected elements. A lone integer skips leading axes of size 1."""
         if not (isinstance(data, np.ndarray) and is_float(data.dtype)):
             raise InputError(f'"{self.name}" is {type_of(data)}, and not a tensor of floats')
         mask = view = np.zeros(data.shape, bool)

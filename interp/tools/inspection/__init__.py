@@ -1,1 +1,1 @@
-"""What can be told of a model without running it."""
+"""Static analysis of a model: its types, costs and plan, without running it."""

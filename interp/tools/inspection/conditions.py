@@ -16,96 +16,99 @@ from interp.shapes.infer import infer_node, infer_outputs
 from interp.support.errors import Error
 
 _DENSE = 1024
-_TRIED = [*range(1, _DENSE), *(2**power + step for power in range(10, 40) for step in (0, 1))]
-"""The sizes on which a condition is tried, to tell what it comes to."""
+_SAMPLE_SIZES = [
+    *range(1, _DENSE),
+    *(2**power + step for power in range(10, 40) for step in (0, 1)),
+]
+"""The sizes on which a guard is evaluated, to find a simple way to state it."""
 _MAX_RANGES = 3
 
 
-class Requirement(NamedTuple):
-    condition: Guard
+class Condition(NamedTuple):
+    """A guard on the inputs' dims. As text, it is simplified where possible."""
+
+    guard: Guard
     node: str
-    """The first node that has it."""
+    """The first node that requires it."""
     broadcast: bool
-    """It comes from sizes that are broadcast together, so a size of 1 is excused."""
+    """Whether it comes from broadcasting, which also allows a size of 1."""
 
     def __str__(self) -> str:
-        return _in_words(self.condition)
+        return _as_text(self.guard)
 
 
-def requirements(survey: Survey) -> list[Requirement]:
-    """Those of the main graph, less the ones that earlier ones on the same dim imply."""
+def input_conditions(survey: Survey) -> list[Condition]:
+    """Return the main graph's conditions, less those that others on the same dim imply."""
     types = {value: survey.type_of(value) for value in survey.graph.inputs}
     symbols = frozenset().union(*map(bound_symbols, types.values()))
-    found: dict[Guard, Requirement] = {}
+    found: dict[Guard, Condition] = {}
     for node in survey.graph.nodes if symbols else ():
         inputs = [types.get(value, value.type) if value else None for value in node.inputs]
-        # With sizes, rules hold broadcast sizes to be equal. With none of them known, no bet holds.
-        results, conditions = _infer(node, inputs, sizes={})
+        # An empty `sizes` makes rules guard that broadcast dims are equal, and assume no more.
+        results, guards = _infer(node, inputs, sizes={})
         types.update(zip(node.outputs, results, strict=False))
-        for condition in conditions:
-            if condition not in found and _is_about(condition, symbols):
-                broadcast = condition not in _infer(node, inputs, sizes=None)[1]
-                found[condition] = Requirement(condition, node.label, broadcast)
+        for guard in guards:
+            if guard not in found and _is_about(guard, symbols):
+                broadcast = guard not in _infer(node, inputs, sizes=None)[1]
+                found[guard] = Condition(guard, node.label, broadcast)
     return _without_implied(list(found.values()))
 
 
 def _infer(
     node: Node, inputs: list[Type | None], sizes: Mapping[str, int] | None
 ) -> tuple[list[Type], list[Guard]]:
-    with collecting_guards(sizes) as conditions, suppress(Error):
-        return infer_node(node, inputs, infer_outputs), list(conditions.found)
+    with collecting_guards(sizes) as guards, suppress(Error):
+        return infer_node(node, inputs, infer_outputs), list(guards.found)
     return [UNKNOWN] * len(node.outputs), []
 
 
-def _is_about(condition: Guard, symbols: frozenset[str]) -> bool:
-    own = symbols_of([condition.dim])
+def _is_about(guard: Guard, symbols: frozenset[str]) -> bool:
+    own = symbols_of([guard.dim])
     return bool(own) and own <= symbols and not any(map(is_data_dependent, own))
 
 
-def _without_implied(found: list[Requirement]) -> list[Requirement]:
-    """Each layer of a network asks for a larger image than the last. Only the last is news."""
-    distinct: dict[tuple[str, bool], Requirement] = {}
+def _without_implied(found: list[Condition]) -> list[Condition]:
+    """Keep only the strictest conditions, as each layer asks for a larger image than the last."""
+    distinct: dict[tuple[str, bool], Condition] = {}
     for each in found:
         distinct.setdefault((str(each), each.broadcast), each)
     kept = list(distinct.values())
     return [each for each in kept if not any(_is_stricter(other, each) for other in kept)]
 
 
-def _is_stricter(a: Requirement, b: Requirement) -> bool:
-    if a.broadcast > b.broadcast or symbols_of([a.condition.dim]) != symbols_of([b.condition.dim]):
+def _is_stricter(a: Condition, b: Condition) -> bool:
+    if a.broadcast > b.broadcast or symbols_of([a.guard.dim]) != symbols_of([b.guard.dim]):
         return False
-    return frozenset() < _allowed(a.condition) < _allowed(b.condition)
+    return frozenset() < _allowed(a.guard) < _allowed(b.guard)
 
 
 @lru_cache(maxsize=1024)
-def _allowed(condition: Guard) -> frozenset[int]:
-    """The sizes, of those tried, that meet a condition. None do if it is on several dims."""
-    name, *others = symbols_of([condition.dim])
-    return frozenset(() if others else (n for n in _TRIED if condition.holds({name: n})))
+def _allowed(guard: Guard) -> frozenset[int]:
+    """Return the sample sizes that satisfy a guard: none if it is on several dims."""
+    name, *others = symbols_of([guard.dim])
+    return frozenset(() if others else (n for n in _SAMPLE_SIZES if guard.holds({name: n})))
 
 
-def _in_words(condition: Guard) -> str:
-    left, right = _sides(condition.dim)
-    formula = f"{left} {'=' if condition.exact else '≥'} {right}"
-    if len(allowed := _allowed(condition)) in (0, len(_TRIED)):
+def _as_text(guard: Guard) -> str:
+    left, right = _split_by_sign(guard.dim)
+    formula = f"{left} {'=' if guard.exact else '≥'} {right}"
+    if len(allowed := _allowed(guard)) in (0, len(_SAMPLE_SIZES)):
         return formula
-    (name,), least, most = symbols_of([condition.dim]), min(allowed), max(allowed)
-    if allowed == {n for n in _TRIED if least <= n <= most}:
-        return _interval(name, condition, least, most)
-    if least < _DENSE and allowed == {n for n in _TRIED if n % least == 0}:
+    (name,), least, most = symbols_of([guard.dim]), min(allowed), max(allowed)
+    if allowed == {n for n in _SAMPLE_SIZES if least <= n <= most}:
+        return _interval(name, guard, least, most)
+    if least < _DENSE and allowed == {n for n in _SAMPLE_SIZES if n % least == 0}:
         return f"{name} is a multiple of {least}"
     ranges = ", ".join(islice(_ranges(allowed), _MAX_RANGES))
     return f"{formula}, as for {name} = {ranges}, ..."
 
 
-def _interval(name: str, condition: Guard, least: int, most: int) -> str:
-    """The true ends lie between these and the next sizes that were tried."""
-    least = bisect_left(range(least), True, key=lambda n: n > 0 and condition.holds({name: n}))
-    if most == _TRIED[-1]:
+def _interval(name: str, guard: Guard, least: int, most: int) -> str:
+    """Describe an interval, whose true ends lie between these and the next sample sizes."""
+    least = bisect_left(range(least), True, key=lambda n: n > 0 and guard.holds({name: n}))
+    if most == _SAMPLE_SIZES[-1]:
         return f"{name} ≥ {least}"
-    most = (
-        bisect_left(range(2 * most), True, most, key=lambda n: not condition.holds({name: n})) - 1
-    )
+    most = bisect_left(range(2 * most), True, most, key=lambda n: not guard.holds({name: n})) - 1
     if least == most:
         return f"{name} = {most}"
     return f"{name} ≤ {most}" if least == 1 else f"{least} ≤ {name} ≤ {most}"
@@ -117,8 +120,8 @@ def _ranges(sizes: frozenset[int]) -> Iterator[str]:
         yield f"{first} to {rest[-1]}" if rest else str(first)
 
 
-def _sides(dim: Dim) -> tuple[Dim, Dim]:
-    """Two dims without a minus sign, whose difference is `dim`."""
+def _split_by_sign(dim: Dim) -> tuple[Dim, Dim]:
+    """Return two dims without a minus sign, whose difference is `dim`."""
     assert isinstance(dim, Expr)
     terms = (Expr({term: n}) if term else n for term, n in dim.terms.items() if n > 0)
     added: Dim = sum(terms)

@@ -1,4 +1,4 @@
-"""The arithmetic and the memory that a graph asks for, from its types.
+"""The FLOPs and the memory that a graph needs, from its types.
 
 As is usual, only matrix products and convolutions count, with two operations for a multiply-add.
 """
@@ -7,13 +7,23 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from interp.ir.dims import Dim, Shape, is_data_dependent, maximum, product, symbols_of
 from interp.ir.graph import Graph, Node, Value, last_uses, nodes_behind, with_subgraphs
 from interp.ir.guards import collecting_guards
-from interp.ir.types import MAX_TRACKED, UNKNOWN, TensorType, Type, Undetermined, is_known
+from interp.ir.types import (
+    MAX_TRACKED,
+    UNKNOWN,
+    Data,
+    TensorType,
+    Type,
+    Undetermined,
+    is_known,
+    type_of,
+)
 from interp.model.file_nodes import file_nodes
+from interp.model.stepping import Execution, Walker
 from interp.model.survey import Survey
 from interp.ops.control.base import known_truth
 from interp.ops.control.branch import If
@@ -21,7 +31,9 @@ from interp.ops.operator import Operator
 from interp.ops.semantics import as_list
 from interp.ops.tensor import Tensor
 
-_Count: TypeAlias = Callable[[Sequence[Shape], Shape], Dim]
+
+def _gemm(inputs: Sequence[Shape], y: Shape) -> Dim:
+    return product(y) * inputs[0][-1]
 
 
 def _convolution(inputs: Sequence[Shape], y: Shape) -> Dim:
@@ -33,59 +45,50 @@ def _recurrence(inputs: Sequence[Shape], y: Shape) -> Dim:
     return product(x[:2]) * (product(w) + product(r))
 
 
-_MULTIPLY_ADDS: dict[str, _Count] = {
-    "MatMul": lambda inputs, y: product(y) * inputs[0][-1],
-    "MatMulInteger": lambda inputs, y: product(y) * inputs[0][-1],
-    "GroupedMatMul": lambda inputs, y: product(y) * inputs[0][-1],
+_MULTIPLY_ADDS: dict[str, Callable[[Sequence[Shape], Shape], Dim]] = {
+    **dict.fromkeys(("MatMul", "MatMulInteger", "GroupedMatMul"), _gemm),
     "ConvTranspose": lambda inputs, y: product(inputs[0] + inputs[1][1:]),
     **dict.fromkeys(("Conv", "ConvInteger", "DeformConv"), _convolution),
     **dict.fromkeys(("RNN", "GRU", "LSTM"), _recurrence),
 }
 
 
-class Arithmetic(NamedTuple):
+class FlopCount(NamedTuple):
     flops: Dim
-    """Of an If, the dearer branch counts. Of a loop, one iteration does."""
+    """The total, with an If's costlier branch and one iteration of a loop."""
     by_node: dict[str, Dim]
     uncounted: list[str]
-    """The loops, branches and other nodes whose arithmetic only a run can tell."""
+    """The loops, branches and other nodes whose count only a run can tell."""
 
     def known(self) -> dict[str, int]:
-        """The nodes' counts that are numbers, and not formulas."""
+        """Return the nodes' counts that are numbers, and not formulas."""
         return {label: flops for label, flops in self.by_node.items() if isinstance(flops, int)}
 
 
-def count_flops(survey: Survey) -> Arithmetic:
-    counter = _FlopCounter(survey)
-    return Arithmetic(counter.of_graph(survey.graph), counter.by_node, list(counter.uncounted))
+def count_flops(survey: Survey) -> FlopCount:
+    by_node: dict[str, Dim] = {}
+    uncounted: dict[str, None] = {}
 
+    def of_graph(graph: Graph) -> Dim:
+        return sum(of_node(node) for node in graph.nodes if node.outputs[0] in survey.types)
 
-class _FlopCounter:
-    def __init__(self, survey: Survey) -> None:
-        self._survey = survey
-        self.by_node: dict[str, Dim] = {}
-        self.uncounted: dict[str, None] = {}
-
-    def of_graph(self, graph: Graph) -> Dim:
-        typed = (node for node in graph.nodes if node.outputs[0] in self._survey.types)
-        return sum(map(self._of_node, typed))
-
-    def _of_node(self, node: Node) -> Dim:
-        survey = self._survey
+    def of_node(node: Node) -> Dim:
         if node.op.bodies:
             bodies = _bodies_that_may_run(node, survey)
-            dearest = reduce(maximum, map(self.of_graph, bodies))
-            if dearest != 0 and not (isinstance(node.op, If) and len(bodies) == 1):
-                self.uncounted[node.label] = None
-            return dearest
+            most = reduce(maximum, map(of_graph, bodies))
+            if most != 0 and not (isinstance(node.op, If) and len(bodies) == 1):
+                uncounted[node.label] = None
+            return most
         inputs, result = survey.input_types(node), survey.type_of(node.outputs[0])
-        flops = flops_of(node.op, inputs, UNKNOWN if node in survey.refused else result)
+        flops = _flops_of(node.op, inputs, UNKNOWN if node in survey.refused else result)
         if flops is None or any(map(is_data_dependent, symbols_of([flops]))):
-            self.uncounted[node.label] = None
+            uncounted[node.label] = None
             return 0
         if flops != 0:
-            self.by_node[node.label] = self.by_node.get(node.label, 0) + flops
+            by_node[node.label] = by_node.get(node.label, 0) + flops
         return flops
+
+    return FlopCount(of_graph(survey.graph), by_node, list(uncounted))
 
 
 def _bodies_that_may_run(node: Node, survey: Survey) -> list[Graph]:
@@ -95,8 +98,8 @@ def _bodies_that_may_run(node: Node, survey: Survey) -> list[Graph]:
     return node.op.bodies
 
 
-def flops_of(op: Operator, inputs: Sequence[Type | None], result: Type) -> Dim | None:
-    """None if the types do not tell. An operator with an expansion costs what that does."""
+def _flops_of(op: Operator, inputs: Sequence[Type | None], result: Type) -> Dim | None:
+    """Count an operator's FLOPs, or its expansion's. Return None if the types do not tell."""
     count = _MULTIPLY_ADDS.get(op.name)
     if op.bodies or not (count or op.defines("expand")):
         return 0
@@ -116,14 +119,14 @@ def _of_expansion(op: Operator, inputs: Sequence[Type | None]) -> Dim | None:
     except Undetermined:
         return None
     counts = [
-        flops_of(node.op, [v.type if v else None for v in node.inputs], node.outputs[0].type)
+        _flops_of(node.op, [v.type if v else None for v in node.inputs], node.outputs[0].type)
         for node in nodes_behind(results)
     ]
     return None if None in counts else sum(count for count in counts if count is not None)
 
 
 def _without_weights(type_: Type) -> Type:
-    """A product of constants would be computed as it is traced, and leave no node to count."""
+    """Drop a weight's contents, or tracing would fold the product that is to be counted."""
     if isinstance(type_, TensorType) and type_.value is not None:
         is_setting = type_.rank < 2 and type_.value.size <= MAX_TRACKED
         return type_ if is_setting else type_.without_contents()
@@ -137,7 +140,7 @@ def _bytes_of(type_: Type) -> int | None:
 
 
 def bytes_by_node(survey: Survey) -> tuple[Counter[str], Counter[str]]:
-    """Those of the weights that each node reads, and those of its results."""
+    """Return the bytes of the weights that each node reads, and those of its results."""
 
     def total(values: Iterable[Value]) -> int:
         return sum(_bytes_of(survey.type_of(value)) or 0 for value in values)
@@ -151,7 +154,7 @@ def bytes_by_node(survey: Survey) -> tuple[Counter[str], Counter[str]]:
 
 
 def peak_memory(survey: Survey) -> int | None:
-    """The most bytes that values hold at once when the graph runs as written, weights apart.
+    """Return the most bytes that values hold at once in the graph as written, weights apart.
 
     None if an input's size is open. Values whose sizes depend on data are left out.
     """
@@ -174,3 +177,19 @@ def _peak_of_results(graph: Graph, survey: Survey) -> int:
         peak = max(peak, total + inside)
         total -= sum(held.pop(value, 0) for value in dead)
     return peak
+
+
+def flops_of_run(graph: Graph, inputs: Sequence[Data]) -> Counter[str]:
+    """Count a run's FLOPs by node. If the types do not tell, run the graph on the definitions."""
+    count = count_flops(Survey(graph, [*map(type_of, inputs)]))
+    if not count.uncounted:
+        return Counter(count.known())
+    flops = Counter[str]()
+
+    def visit(done: Execution) -> None:
+        if not (node := done.node).subgraphs:
+            alone = Graph(node.inputs, node.nodes, node.outputs)
+            flops.update(count_flops(Survey(alone, [*map(type_of, done.inputs)])).known())
+
+    Walker(visit).run(graph, inputs)
+    return flops

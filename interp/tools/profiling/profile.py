@@ -1,6 +1,4 @@
-"""Where the time of a run goes, measured on the plan that runs anyway."""
-
-from __future__ import annotations
+"""The profiler: where the time of a run goes, measured on the plan that `run` uses."""
 
 import os
 import time
@@ -9,28 +7,28 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from numbers import Integral, Real
 from statistics import fmean
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from interp.model.model import Model
 from interp.runtime.backend import StepInfo
 from interp.runtime.recording import Recording, StepRecord, recording
 from interp.support.errors import InputError
-from interp.tools.inspection.measured import flops_of_run
+from interp.tools.inspection.costs import flops_of_run
 from interp.tools.inspection.planning import kernel_name
-from interp.tools.profiling.timeline import own_seconds, write_trace
+from interp.tools.profiling.chrome_trace import write_trace
 from interp.tools.profiling.timing import time_once, time_warm
-from interp.tools.report import Column, write_report
+from interp.tools.report.page import Column, write_report
 from interp.tools.units import counted, show_bytes, show_flops, show_seconds
 
 _Item = TypeVar("_Item")
 _MIN_RUNS = 7
 _MAX_RECORDS = 1_000_000
-"""Unless a number of runs is asked for, measuring ends when this many steps are on record."""
+"""The number of recorded steps at which measuring ends, unless `runs` is given."""
 
 
 @dataclass(frozen=True)
 class Cost:
-    """What some steps take in one run. A fused step counts for its dearest node."""
+    """The cost of some steps in one run. A fused step counts for its node with the most FLOPs."""
 
     name: str
     """That node's label, or in `Profile.operators` its operator."""
@@ -40,10 +38,10 @@ class Cost:
     seconds: float
     flops: int
     bytes: int
-    """Of the tensors that the steps read and write."""
+    """The size of the tensors that the steps read and write."""
     calls: int
     tasks: int
-    """The pieces that threads share."""
+    """The number of work items that threads share."""
 
     @property
     def flops_per_second(self) -> float:
@@ -51,16 +49,16 @@ class Cost:
 
     @property
     def fused(self) -> list[str]:
-        """The operators of its other nodes."""
+        """The operators of the nodes that are fused with the named one."""
         return [label.partition(" ")[0] for label in self.nodes if label != self.name]
 
 
 @dataclass(frozen=True)
 class Profile:
-    """Its lists have the dearest first, but for `steps`, which are in running order."""
+    """The costs of a run. `steps` are in running order, and other lists have the slowest first."""
 
     seconds: float
-    """Of a run that is not profiled. What `steps` lack of this is spent between them."""
+    """The time of a run that is not profiled, which includes that between the steps."""
     runs: int
     peak_memory: int
     """The most bytes that the plan holds at once, weights apart."""
@@ -82,7 +80,7 @@ class Profile:
         return _sum("all steps", self.steps)
 
     def facts(self) -> dict[str, str]:
-        """The whole run, in words."""
+        """Return the totals as text, by heading."""
         total, rate = self.total, show_flops(self.total.flops / self.seconds)
         share = f"{total.seconds / self.seconds:.0%} of a run, in {counted(total.calls, 'call')}"
         facts = {
@@ -96,7 +94,7 @@ class Profile:
         return facts
 
     def summary(self) -> dict[str, Any]:
-        """All of it, as plain data."""
+        """Return the whole profile as plain data."""
         total = self.total
         lists = {"operators": self.operators, "nodes": self.nodes, "steps": self.steps}
         return {
@@ -106,7 +104,7 @@ class Profile:
             "flops": total.flops,
             "bytes": total.bytes,
             "peak_memory_bytes": self.peak_memory,
-        } | {key: list(map(_plain, costs)) for key, costs in lists.items()}
+        } | {key: list(map(_as_data, costs)) for key, costs in lists.items()}
 
     def trace(self, path: str | os.PathLike[str]) -> None:
         """Write a typical run as a Chrome trace, which Perfetto opens."""
@@ -138,37 +136,31 @@ def profile(
     seconds: float = 1.0,
 ) -> Profile:
     """Time the steps of `runs` warm runs, or else of as many as fit in `seconds`."""
-    _check(model, runs, seconds)
-    names = outputs if outputs is None or isinstance(outputs, str) else tuple(outputs)
-    plain, recorded, recordings = _measure(lambda: model.run(inputs, names), runs, seconds)
-    typical = _middle(recordings, lambda made: sum(own_seconds(made.steps)))
-    median, run_seconds = typical[len(typical) // 2], fmean(_middle(plain, float))
-    overhead = max(fmean(_middle(recorded, float)) - run_seconds, 0) / (len(median.steps) or 1)
-    steps = _costs(typical, overhead, flops_of_run(*model.prepared(inputs, names)))
-    return Profile(run_seconds, len(plain), median.peak_memory, steps, model, inputs, median.steps)
-
-
-def _check(model: object, runs: object, seconds: object) -> None:
     if not isinstance(model, Model):
         raise InputError(f"profile takes what interp.load gives, not a {type(model).__name__}")
     if runs is not None and not (isinstance(runs, Integral) and int(runs) > 0):
         raise InputError(f"runs must be a count of 1 or more, but is {runs!r}")
     if not (isinstance(seconds, Real) and 0 < float(seconds) < float("inf")):
         raise InputError(f"seconds must be a positive number, but is {seconds!r}")
+    names = outputs if outputs is None or isinstance(outputs, str) else tuple(outputs)
+    plain, recorded, recordings = _measure(lambda: model.run(inputs, names), runs, seconds)
+    typical = _middle_half(recordings, lambda made: sum(self_seconds(made.steps)))
+    median, run_seconds = typical[len(typical) // 2], fmean(_middle_half(plain, float))
+    overhead = max(fmean(_middle_half(recorded, float)) - run_seconds, 0) / (len(median.steps) or 1)
+    steps = _costs(typical, overhead, flops_of_run(*model.prepared(inputs, names)))
+    return Profile(run_seconds, len(plain), median.peak_memory, steps, model, inputs, median.steps)
 
 
 def _measure(
     run: Callable[[], object], runs: int | None, seconds: float
 ) -> tuple[list[float], list[float], list[Recording]]:
-    """Plain and recorded runs take turns, so that both meet the machine in the same state."""
+    """Alternate plain and recorded runs, so that both meet the machine in the same state."""
     time_warm(run, 1, seconds)
     plain: list[float] = []
     recorded: list[float] = []
     recordings: list[Recording] = []
-    end, records = time.perf_counter() + (0 if runs else seconds), 0
-    while len(plain) < (runs or _MIN_RUNS) or (
-        time.perf_counter() < end and records < _MAX_RECORDS
-    ):
+    end, least, records = time.perf_counter() + (0 if runs else seconds), runs or _MIN_RUNS, 0
+    while len(plain) < least or (time.perf_counter() < end and records < _MAX_RECORDS):
         plain.append(time_once(run))
         with recording() as made:
             recorded.append(time_once(run))
@@ -177,45 +169,45 @@ def _measure(
     return plain, recorded, recordings
 
 
-def _middle(items: list[_Item], key: Callable[[_Item], float]) -> list[_Item]:
-    """The middle half. Its means shrug off outliers as medians do, and unlike them they add up."""
+def _middle_half(items: list[_Item], key: Callable[[_Item], float]) -> list[_Item]:
+    """Drop the outer quartiles. The rest's mean is as robust as a median, and means add up."""
     quarter = (len(items) + 1) // 4
     return sorted(items, key=key)[quarter : len(items) - quarter]
 
 
-class _Sample(NamedTuple):
-    seconds: float
-    bytes: int
-    tasks: int
+def self_seconds(steps: Sequence[StepRecord], overhead: float = 0) -> list[float]:
+    """Return each step's time, less its subgraphs' steps and the `overhead` of recording each."""
+    seconds = []
+    outermost: list[StepRecord] = []
+    for step in steps:
+        inside = 0.0
+        while outermost and outermost[-1].start > step.start:
+            inside += outermost.pop().seconds + overhead
+        outermost.append(step)
+        seconds.append(max(step.seconds - inside, 0))
+    return seconds
 
 
 def _costs(recordings: list[Recording], overhead: float, flops: Mapping[str, int]) -> list[Cost]:
-    samples: defaultdict[StepInfo, list[_Sample]] = defaultdict(list)
+    samples: defaultdict[StepInfo, list[tuple[float, ...]]] = defaultdict(list)
     for made in recordings:
-        for step, seconds in zip(made.steps, own_seconds(made.steps, overhead), strict=True):
-            samples[step.info].append(_Sample(seconds, step.bytes, step.tasks))
+        for step, seconds in zip(made.steps, self_seconds(made.steps, overhead), strict=True):
+            samples[step.info].append((seconds, step.bytes, step.tasks, 1))
     means = {
-        info: [total / len(recordings) for total in (*map(sum, zip(*own, strict=True)), len(own))]
+        info: [sum(column) / len(recordings) for column in zip(*own, strict=True)]
         for info, own in samples.items()
     }
-    # A node may have several steps, such as a copy and a product. Its arithmetic is the longest's.
-    doers = {label: info for info in sorted(means, key=means.__getitem__) for label in info.labels}
+    # A node may have several steps, such as a copy and a GEMM. Its FLOPs go to the longest.
+    longest = {k: info for info in sorted(means, key=means.__getitem__) for k in info.labels}
     done = Counter[StepInfo]()
-    for label, info in doers.items():
+    for label, info in longest.items():
         done[info] += flops.get(label, 0)
-    return [
-        Cost(
-            max(info.labels, key=lambda label: flops.get(label, 0), default="Output"),
-            info.labels,
-            (kernel_name(info),),
-            seconds,
-            done[info],
-            round(moved),
-            round(calls),
-            round(tasks),
-        )
-        for info, (seconds, moved, tasks, calls) in means.items()
-    ]
+    costs = []
+    for info, (seconds, moved, tasks, calls) in means.items():
+        name = max(info.labels, key=lambda label: flops.get(label, 0), default="Output")
+        counts = done[info], round(moved), round(calls), round(tasks)
+        costs.append(Cost(name, info.labels, (kernel_name(info),), seconds, *counts))
+    return costs
 
 
 def _merged(steps: Iterable[Cost], key: Callable[[Cost], str]) -> list[Cost]:
@@ -233,7 +225,7 @@ def _sum(name: str, costs: Sequence[Cost]) -> Cost:
     return Cost(name, tuple(nodes), tuple(kernels), **totals)
 
 
-def _plain(cost: Cost) -> dict[str, Any]:
+def _as_data(cost: Cost) -> dict[str, Any]:
     found = asdict(cost)
     found["ms"] = 1e3 * found.pop("seconds")
     return found | {"flops_per_second": cost.flops_per_second}

@@ -1,24 +1,14 @@
-"""How long calls take."""
+"""Timing of calls, and the process's peak memory."""
 
 import resource
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
 _MIN_RUNS = 3
 _WARM_UP_SECONDS = 0.1
-
-
-@dataclass(frozen=True)
-class Timings:
-    seconds: list[float]
-
-    def statistics(self) -> dict[str, float]:
-        least, median, slow = np.percentile(self.seconds, [0, 50, 90]).tolist()
-        return {"median": median, "min": least, "p90": slow, "mean": float(np.mean(self.seconds))}
 
 
 def time_once(call: Callable[[], object]) -> float:
@@ -27,10 +17,15 @@ def time_once(call: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def time_warm(call: Callable[[], object], runs: int | None, seconds: float) -> Timings:
+def time_warm(call: Callable[[], object], runs: int | None, seconds: float) -> list[float]:
     """Time `runs` calls, or else as many as fit in `seconds`, once caches and threads are warm."""
     _time_for(call, min(_WARM_UP_SECONDS, seconds), at_least=1)
-    return Timings(_time_for(call, 0 if runs else seconds, at_least=runs or _MIN_RUNS))
+    return _time_for(call, 0 if runs else seconds, at_least=runs or _MIN_RUNS)
+
+
+def statistics(seconds: list[float]) -> dict[str, float]:
+    least, median, slow = np.percentile(seconds, [0, 50, 90]).tolist()
+    return {"median": median, "min": least, "p90": slow, "mean": float(np.mean(seconds))}
 
 
 def _time_for(call: Callable[[], object], seconds: float, at_least: int) -> list[float]:
@@ -41,7 +36,7 @@ def _time_for(call: Callable[[], object], seconds: float, at_least: int) -> list
     return times
 
 
-def peak_memory() -> int:
-    """The most bytes that this process has held in RAM."""
+def peak_rss() -> int:
+    """Return the most bytes that this process has held in RAM."""
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak if sys.platform == "darwin" else peak * 1024

@@ -1,4 +1,4 @@
-"""An outline as the data that the page's scripts draw. Each group has a layout of its own."""
+"""The data that the page's scripts draw. Each group has a layout of its own."""
 
 from collections import defaultdict
 from itertools import pairwise
@@ -8,8 +8,8 @@ from interp.ir.graph import Value
 from interp.ir.printer import show_attribute
 from interp.ir.types import UNKNOWN, TensorType, Type
 from interp.support.printable import one_line
-from interp.tools.report.items import Item, Outline
-from interp.tools.report.layout import Arrow, Point, lay_out
+from interp.tools.report.hierarchy import Hierarchy, Item
+from interp.tools.report.layout import Edge, Point, lay_out
 from interp.tools.units import counted
 
 _TITLE_LETTER, _SMALL_LETTER = 7.9, 6.1
@@ -20,7 +20,7 @@ _PORT_SIZE = 8, 8
 
 
 class _Port(NamedTuple):
-    """Where an arrow enters or leaves a group."""
+    """Where an edge enters or leaves a group."""
 
     value: Value
     is_entry: bool
@@ -30,19 +30,19 @@ _End: TypeAlias = Item | _Port
 _Links: TypeAlias = dict[tuple[_End, _End], dict[Value, None]]
 
 
-def draw(outline: Outline) -> dict[str, Any]:
-    """Items and values refer to each other by their places in these lists."""
-    drawing = _Drawing(outline)
-    items = [drawing.item(item) for item in outline.items]
+def draw(tree: Hierarchy) -> dict[str, Any]:
+    """Return the items and values, which refer to each other by their indices in these lists."""
+    drawing = _Drawing(tree)
+    items = [drawing.item(item) for item in tree.items]
     return {"items": items, "values": [drawing.value(value) for value in drawing.value_numbers]}
 
 
 class _Drawing:
-    def __init__(self, outline: Outline) -> None:
-        self._outline = outline
-        self._numbers = {item: number for number, item in enumerate(outline.items)}
-        self._captions = {item: _captions(item) for item in outline.items}
-        self._links = _links(outline)
+    def __init__(self, tree: Hierarchy) -> None:
+        self._tree = tree
+        self._numbers = {item: number for number, item in enumerate(tree.items)}
+        self._captions = {item: _captions(item) for item in tree.items}
+        self._links = _links(tree)
         self.value_numbers: dict[Value, int] = {}
 
     def item(self, item: Item) -> dict[str, Any]:
@@ -60,11 +60,11 @@ class _Drawing:
         return found | {"layout": self._layout(item)} if item.children else found
 
     def value(self, value: Value) -> dict[str, Any]:
-        type_, maker = self._outline.survey.type_of(value), self._outline.makers.get(value)
+        type_, producer = self._tree.survey.type_of(value), self._tree.producers.get(value)
         found = {
             "name": one_line(value.name),
             "type": one_line(str(type_)),
-            "maker": self._numbers[maker] if maker else None,
+            "producer": self._numbers[producer] if producer else None,
         }
         contents = str(type_) if value.constant is None else show_attribute(value.constant)
         return found if contents == str(type_) else found | {"contents": one_line(contents)}
@@ -80,44 +80,44 @@ class _Drawing:
         return round(text) + (52 if end.children else 24), 42 if subtitle else 28
 
     def _layout(self, group: Item) -> dict[str, Any]:
-        """Its boxes are the group's children and then its ports, of which only the first show."""
+        """Lay out a group: its children, and then its first few ports."""
         links = self._links[group]
         ports = list({end: None for pair in links for end in pair if isinstance(end, _Port)})
         ends: list[_End] = [*group.children, *ports[:_MAX_PORTS]]
         places = {end: place for place, end in enumerate(ends)}
         shown = {pair: [*values] for pair, values in links.items() if set(pair) <= places.keys()}
         labels = [self._label(values) for values in shown.values()]
-        arrows = tuple(
-            Arrow(places[tail], places[head], round(len(label) * _SMALL_LETTER) + 6 * bool(label))
+        edges = tuple(
+            Edge(places[tail], places[head], round(len(label) * _SMALL_LETTER) + 6 * bool(label))
             for (tail, head), label in zip(shown, labels, strict=True)
         )
         foldable = frozenset(places[child] for child in group.children if child.children)
-        layout = lay_out(tuple(map(self._size, ends)), arrows, foldable)
+        layout = lay_out(tuple(map(self._size, ends)), edges, foldable)
         return {
             "size": layout.size,
             "centres": layout.centres,
             "ports": [self._number(port.value) for port in ports[:_MAX_PORTS]],
             "edges": [
-                {"ends": arrow[:2], "values": [*map(self._number, values)], "text": label}
+                {"ends": edge[:2], "values": [*map(self._number, values)], "text": label}
                 | route._asdict()
-                for arrow, values, label, route in zip(
-                    arrows, shown.values(), labels, layout.routes, strict=True
+                for edge, values, label, route in zip(
+                    edges, shown.values(), labels, layout.routes, strict=True
                 )
             ],
         }
 
     def _label(self, values: list[Value]) -> str:
-        shape = _clipped(_shape(self._outline.survey.type_of(values[0])))
+        shape = _clipped(_shape(self._tree.survey.type_of(values[0])))
         return f"{shape} +{len(values) - 1}".lstrip() if values[1:] else shape
 
 
-def _links(outline: Outline) -> defaultdict[Item, _Links]:
-    """A value is an arrow in the group that holds both its ends, and a port in those below."""
+def _links(tree: Hierarchy) -> defaultdict[Item, _Links]:
+    """Route each value: an edge in the group that holds both its ends, and ports in those below."""
     links: defaultdict[Item, _Links] = defaultdict(lambda: defaultdict(dict))
-    for reader in outline.items:
-        down = reader.ancestry()
-        for value in filter(outline.makers.__contains__, reader.inputs):
-            up = outline.makers[value].ancestry()
+    for consumer in tree.items:
+        down = consumer.ancestry()
+        for value in filter(tree.producers.__contains__, consumer.inputs):
+            up = tree.producers[value].ancestry()
             shared = sum(a is b for a, b in zip(up, down, strict=False))
             if shared == len(up):  # A node's subgraph reads what loading made for that node.
                 continue
@@ -146,6 +146,6 @@ def _shape(type_: Type) -> str:
 
 
 def _clipped(text: str) -> str:
-    """Names tend to differ at their ends, so the middle goes."""
+    """Shorten a text by dropping its middle, since names tend to differ at their ends."""
     text, half = one_line(text), _MAX_TEXT // 2
     return text if len(text) <= _MAX_TEXT else f"{text[: half - 1]}…{text[-half:]}"

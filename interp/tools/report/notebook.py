@@ -5,7 +5,7 @@ from html import escape
 
 from interp.model.model import Model
 from interp.support.printable import one_line
-from interp.tools.inspection.findings import Inspection
+from interp.tools.inspection.inspection import Inspection
 from interp.tools.inspection.overview import facts_of
 
 _MAX_ROWS = 12

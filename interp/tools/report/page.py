@@ -16,11 +16,11 @@ from interp.support.files import PAGE_SUFFIXES, replacing, suffix_among
 from interp.support.printable import one_line, printable
 from interp.tools.inspection.overview import facts_of
 from interp.tools.report.drawing import draw
-from interp.tools.report.items import Outline
+from interp.tools.report.hierarchy import Hierarchy
 from interp.tools.report.layout import require_graphviz
 from interp.tools.writing.json_data import dump_json
 
-_SCRIPTS = ("model", "measures", "geometry", "graph", "viewport", "details", "table", "main")
+_SCRIPTS = ("model", "columns", "geometry", "graph", "viewport", "details", "table", "main")
 
 
 class Column(NamedTuple):
@@ -28,8 +28,8 @@ class Column(NamedTuple):
 
     name: str
     values: Mapping[str, float]
-    unit: Literal["number", "error", "seconds", "bytes", "flops", "flop/s"] = "number"
-    """Seconds, bytes and flops add up over a group. Of the others, it shows the greatest."""
+    unit: Literal["error", "seconds", "bytes", "flops", "flop/s"]
+    """The unit. A group shows the sum of seconds, bytes and flops, and the greatest of others."""
 
 
 def write_report(
@@ -43,7 +43,7 @@ def write_report(
     notes: Mapping[str, str] | None = None,
     selected: str | None = None,
 ) -> None:
-    """The first of `columns` colours the graph and sorts the table.
+    """Write the model as a page. The first of `columns` colours the graph and sorts the table.
 
     Edges show the shapes for `inputs`. `facts` are about the whole, `notes` about nodes by their
     labels, and the page opens at the node that is `selected`.
@@ -51,19 +51,15 @@ def write_report(
     suffix_among(Path(path), PAGE_SUFFIXES)
     require_graphviz()
     graph = model.source.graph
-    survey = (
-        inputs if isinstance(inputs, Survey) else Survey(graph, types_of_data(graph, inputs or {}))
-    )
-    outline = Outline(survey)
-    labels = [item.label for item in outline.items]
-    document = draw(outline) | {
-        "facts": [
-            [key, one_line(text)]
-            for key, text in {**(facts or {}), **facts_of(model.source)}.items()
-        ],
+    if not isinstance(inputs, Survey):
+        inputs = Survey(graph, types_of_data(graph, inputs or {}))
+    tree, facts = Hierarchy(inputs), {**(facts or {}), **facts_of(model.source)}
+    labels = [item.label for item in tree.items]
+    document = draw(tree) | {
+        "facts": [[key, one_line(text)] for key, text in facts.items()],
         "columns": [_column(column, labels) for column in columns if column.values],
         "notes": {i: printable(notes[k]) for i, k in enumerate(labels) if notes and k in notes},
-        "problems": [[_index(labels, each.node), printable(str(each))] for each in survey.problems],
+        "problems": [[_index(labels, each.node), printable(str(each))] for each in inputs.problems],
         "selected": _index(labels, selected),
     }
     with replacing(Path(path).expanduser()) as file:
@@ -80,7 +76,7 @@ def _index(labels: list[str], label: str | None) -> int | None:
 
 
 def _page(title: str, document: dict[str, Any]) -> str:
-    """The JSON holds no `<`, so no name can end its element. The policy admits our script alone."""
+    # The JSON holds no `<`, so no name can end its element. The CSP admits only our script.
     script = "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
     return Template(_asset("page.html")).substitute(
         title=html.escape(title),

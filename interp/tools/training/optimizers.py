@@ -1,4 +1,4 @@
-"""How a step of fine-tuning changes a weight, written with `Tensor`."""
+"""The optimisers' update rules, written with `Tensor`."""
 
 import math
 from dataclasses import astuple, dataclass
@@ -15,7 +15,7 @@ class Optimizer:
     learning_rate: float
 
     states: ClassVar[int]
-    """How many tensors it keeps for each weight. They start as zeros."""
+    """The number of state tensors for each weight. They start as zeros."""
 
     def __post_init__(self) -> None:
         if not all(isinstance(x, Real) and 0 <= float(x) < math.inf for x in astuple(self)):
@@ -24,7 +24,7 @@ class Optimizer:
     def update(
         self, weight: Tensor, grad: Tensor, state: list[Tensor], rate: Tensor, count: Tensor
     ) -> list[Tensor]:
-        """The new weight and the new state. `count` is a float64, and 1 in the first step."""
+        """Return the new weight and state. `count` is a float64, and 1 in the first step."""
         raise NotImplementedError
 
 
@@ -46,7 +46,7 @@ class SGD(Optimizer):
 
 @dataclass(frozen=True)
 class AdamW(Optimizer):
-    """Adam, with weight decay that is applied apart from the gradient (Loshchilov and Hutter)."""
+    """Adam with decoupled weight decay (Loshchilov and Hutter)."""
 
     learning_rate: float = 1e-3
     beta1: float = 0.9

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import cache, reduce
 from operator import add
@@ -24,8 +24,8 @@ from interp.ops.elementwise.conversion import convert
 from interp.ops.tensor import Tensor
 from interp.shapes.tracing import Trace, frozen
 from interp.support.errors import InputError, ShapeError
+from interp.tools.training.loss_scaling import LossScale, needs_loss_scaling
 from interp.tools.training.optimizers import Optimizer
-from interp.tools.training.scaling import LossScale, needs_loss_scaling
 from interp.tools.weights import with_weights
 
 Loss = Callable[[Callable[[str], Tensor]], Tensor]
@@ -35,13 +35,13 @@ _SCALE, _OVERFLOW = "training@scale", "training@overflow"
 
 
 class Trainer:
-    """Trains some weights of a model, which itself stays as it is.
+    """A trainer of some weights of a model, which itself stays as it is.
 
     `weights` lists their names, or maps the names to values to start from. `loss` is called once,
     with a function that gives any value, weight or target by name. `targets` declares the further
     inputs that it needs, as for `interp.build`.
 
-    A weight of under 32 bits has a float32 master, which takes the updates and is rounded for use.
+    A weight of under 32 bits has a float32 master copy, which is updated and then rounded.
     """
 
     def __init__(
@@ -57,22 +57,22 @@ class Trainer:
         if not isinstance(optimizer, Optimizer):
             raise InputError(f"an optimizer is made as in interp.SGD(0.1), but is {optimizer!r}")
         self._original, self._optimizer, self._steps = model, optimizer, 0
-        names = as_names(weights)
-        self._trained = [_trainable(model, name) for name in names]
-        if not names:
+        self._trained = [_trainable(model, name) for name in as_names(weights)]
+        if not self._trained:
             raise InputError("weights must name a weight to train")
         scored = _with_loss(model, loss, declare_inputs(targets or {}))
-        _require_used(self._trained, with_captured(scored.graph, self._trained))
+        used = set(with_captured(scored.graph, self._trained).values())
+        if unused := [f'"{value.name}"' for value in self._trained if value not in used]:
+            raise InputError(f"the loss does not depend on {', '.join(unused)}")
         self._inputs = model.derived(scored).inputs
         gradients, (self._seed,), _ = gradient_source(scored, scored.graph.outputs, self._trained)
         source, carried = _with_update(gradients, self._trained, optimizer)
         self._step = model.derived(source)
         starts = weights if isinstance(weights, Mapping) else {}
-        self._state = {
-            v.name: np.zeros(v.tensor.static_shape or (), v.tensor.dtype) for v in carried
-        }
+        types = {value.name: value.tensor for value in carried}
+        self._state = {name: np.zeros(t.static_shape or (), t.dtype) for name, t in types.items()}
         for weight in self._trained:
-            self._state |= _start(weight, starts.get(weight.name, weight.constant))
+            self._state |= _initial_state(weight, starts.get(weight.name, weight.constant))
         self._scale = LossScale() if needs_loss_scaling(scored.graph) else None
 
     def step(self, data: Mapping[str, object], learning_rate: float | None = None) -> float:
@@ -130,12 +130,12 @@ class Trainer:
         if steps < 0 or (scale and not scale.is_valid):
             raise InputError("the state is damaged: its counters are out of range")
         for weight in self._trained:
-            arrays |= _start(weight, arrays[weight.name])
+            arrays |= _initial_state(weight, arrays[weight.name])
         self._state = {name: arrays[name] for name in self._state}
         self._steps, self._scale = steps, scale
 
     def model(self) -> Model:
-        """A model like the original, with the weights as they are now."""
+        """Return a model like the original, with the weights as they are now."""
         return with_weights(self._original, {v: self._state[v.name] for v in self._trained})
 
 
@@ -146,14 +146,8 @@ def _trainable(model: Model, name: str) -> Value:
     return value
 
 
-def _require_used(weights: Sequence[Value], graph: Graph) -> None:
-    used = set(graph.values())
-    if unused := [f'"{value.name}"' for value in weights if value not in used]:
-        raise InputError(f"the loss does not depend on {', '.join(unused)}")
-
-
 def _with_loss(model: Model, loss: Loss, targets: list[Value]) -> Source:
-    """The model with the targets as further inputs, and the loss as its one output."""
+    """Return the model with the targets as further inputs, and the loss as its one output."""
     graph, types, trace = model.source.graph, model.infer_shapes(), Trace("the loss")
     require_distinct_names([*targets, *(value for value in graph.values() if value.name)])
     types |= {info.name: info for info in model.outputs}
@@ -177,10 +171,9 @@ def _scalar(loss: Any) -> Tensor:
 def _with_update(
     source: Source, weights: list[Value], optimizer: Optimizer
 ) -> tuple[Source, list[Value]]:
-    """Add the update to a gradient model. Also return the values that steps hand on.
+    """Add the update to a gradient model. Also return the values carried from step to step.
 
-    The outputs are the loss, a number that is 0 unless a gradient is not finite, and the
-    successors of those values.
+    The outputs are the loss, a number that is 0 if all gradients are finite, and the next values.
     """
     graph, trace = source.graph, Trace("the optimizer")
     loss, *grads = graph.outputs
@@ -223,8 +216,8 @@ def _master_type(weight: Value) -> TensorType:
     return weight.tensor.with_dtype(FLOAT32 if _has_master(weight) else weight.tensor.dtype)
 
 
-def _start(weight: Value, given: object) -> dict[str, Array]:
-    """Return the arrays of a weight that starts as `given`, and of its master, by their names."""
+def _initial_state(weight: Value, given: object) -> dict[str, Array]:
+    """Return, by name, the arrays of a weight that starts as `given` and of its master copy."""
     master = _converted(weight.name, given, _master_type(weight), "the weight")
     if not _has_master(weight):
         return {weight.name: master}

@@ -1,6 +1,6 @@
 // The panel about the selected item, or else about the whole model.
 
-const MAX_READERS = 6;
+const MAX_CONSUMERS = 6;
 
 function showDetails() {
   const parts = state.selected ? aboutItem(state.selected) : aboutModel();
@@ -16,20 +16,20 @@ function aboutModel() {
     html("h2", {}, "Overview"),
     problems.length && [html("h3", {}, `Problems (${problems.length})`), ...problems],
     pairs(report.facts),
-    listing("Inputs", ends("input").flatMap((item) => item.outputs).map(valueRow)),
-    listing("Outputs", ends("output").flatMap((item) => item.inputs).map(valueRow)),
+    listing("Inputs", outermost("input").flatMap((item) => item.outputs).map(valueRow)),
+    listing("Outputs", outermost("output").flatMap((item) => item.inputs).map(valueRow)),
   ];
 }
 
-function ends(kind) {
+function outermost(kind) {
   const isOutermost = (item) => ancestors(item).every((group) => group.kind === "group");
   return items.filter((item) => item.kind === kind && isOutermost(item));
 }
 
 function aboutItem(item) {
-  const readers = [...new Set(item.outputs.flatMap((value) => value.readers))];
-  const readerRows = readers.slice(0, MAX_READERS).map((r) => [link(r.name || r.title, r), r.title]);
-  if (readers.length > MAX_READERS) readerRows.push([`${readers.length - MAX_READERS} more`, ""]);
+  const consumers = [...new Set(item.outputs.flatMap((value) => value.consumers))];
+  const rows = consumers.slice(0, MAX_CONSUMERS).map((c) => [link(c.name || c.title, c), c.title]);
+  if (consumers.length > MAX_CONSUMERS) rows.push([`${consumers.length - MAX_CONSUMERS} more`, ""]);
   return [
     html("h2", {}, item.title, html("button", { onclick: () => select(null) }, "Overview")),
     html("p", { class: "name" }, item.name),
@@ -39,7 +39,7 @@ function aboutItem(item) {
     listing("Inputs", item.inputs.map(valueRow)),
     listing("Outputs", item.outputs.map(({ name, type }) => [name, type])),
     listing("Attributes", item.attributes),
-    listing("Read by", readerRows),
+    listing("Read by", rows),
     listing("Operators inside", operatorCounts(item)),
   ];
 }
@@ -62,8 +62,8 @@ function operatorCounts(item) {
   return counts.map((some) => [some[0].title, String(some.length)]);
 }
 
-function valueRow({ name, type, maker, contents }) {
-  return [link(name || "a constant", maker), contents ? `${type} = ${contents}` : type];
+function valueRow({ name, type, producer, contents }) {
+  return [link(name || "a constant", producer), contents ? `${type} = ${contents}` : type];
 }
 
 function link(text, item) {

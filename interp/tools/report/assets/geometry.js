@@ -5,7 +5,7 @@ const HEADING = 30;
 const PADDING = 14;
 const PORT = 8;
 
-// A rising function under which each span `[from, to, length]` becomes at least that long.
+// Return a monotonic function under which each span `[from, to, length]` becomes at least that long.
 function stretching(spans) {
   const marks = [...new Set(spans.flatMap(([from, to]) => [from, to]))].sort((a, b) => a - b);
   const pieces = marks.slice(1).map((end, index) => {
@@ -18,7 +18,7 @@ function stretching(spans) {
   return (x) => pieces.reduce((sum, piece) => sum + added(x, piece), x);
 }
 
-// The places of an open group's boxes and edges, from the corner of its contents.
+// Place an open group's boxes and edges, relative to the corner of its contents.
 function arrange(group) {
   const { size, centres, ports, edges } = group.layout;
   const boxes = [...group.children.map(boxOf), ...ports.map(portOf)];
@@ -51,7 +51,7 @@ function portOf(number) {
   return { value: values[number], folded: [PORT, PORT], size: [PORT, PORT] };
 }
 
-// An edge holds on to its boxes, and runs straight where a neighbour of theirs has grown.
+// Route an edge. It stays attached to its boxes, and runs straight past a neighbour that has grown.
 function routeOf(edge, boxes, moved) {
   const curve = edge.curve.map(moved);
   const [start, end] = [0, curve.length - 1].map((index, side) => {

@@ -13,7 +13,7 @@ function drawGraph() {
   byId("scene").replaceChildren(...drawContents(contents, [0, 0], look));
 }
 
-// A group's sum would make every node look pale, so folded groups have a scale of their own.
+// Return each item's heat. Groups have a scale of their own, or their sums would make nodes pale.
 function colouring(column) {
   if (!column) return () => 0;
   const folded = visibleItems().filter((item) => item.children.length);
@@ -88,12 +88,12 @@ function drawToggle(item, y) {
 
 function drawPort(value, [x, y]) {
   const r = PORT / 2;
-  const attributes = { class: "port", cx: x + r, cy: y + r, r, onclick: () => goTo(value.maker) };
+  const attributes = { class: "port", cx: x + r, cy: y + r, r, onclick: () => goTo(value.producer) };
   return svg("circle", attributes, svg("title", {}, describeValue(value)));
 }
 
 function drawEdge({ path, text, label, carried }) {
-  const touches = (value) => [value.maker, ...value.readers].includes(state.selected);
+  const touches = (value) => [value.producer, ...value.consumers].includes(state.selected);
   const isSelected = state.selected && carried.some(touches);
   return svg(
     "g",

@@ -1,4 +1,4 @@
-// What the reader can do, and how the page opens.
+// The event handlers, and the page's first state.
 
 const OPENING_BOXES = 9;
 
@@ -15,7 +15,7 @@ function goTo(item) {
   viewport.show(placed.get(item), READABLE);
 }
 
-// The middle of the box's top stays where it is.
+// Fold or unfold a group, keeping the middle of its top where it is.
 function toggle(item) {
   const top = ({ corner, size }) => [corner[0] + size[0] / 2, corner[1]];
   const before = top(placed.get(item));
@@ -63,7 +63,7 @@ function searchFor(text) {
   search();
 }
 
-// An item of exactly that name comes first.
+// Select the next match, starting with an item of exactly that name.
 function goToNextMatch() {
   const found = table.rows.map(([item]) => item);
   const exact = found.find((item) => item.name === byId("search").value.trim());

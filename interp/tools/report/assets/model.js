@@ -7,8 +7,8 @@ const root = items[0];
 const nodes = items.filter((item) => item.kind === "node");
 
 for (const value of values) {
-  value.maker = items[value.maker];
-  value.readers = [];
+  value.producer = items[value.producer];
+  value.consumers = [];
 }
 items.forEach((item, number) => {
   item.number = number;
@@ -18,8 +18,8 @@ items.forEach((item, number) => {
   item.inputs = item.inputs.map((value) => values[value]);
   item.outputs = item.outputs.map((value) => values[value]);
   for (const child of item.children) child.parent = item;
-  for (const value of item.inputs) value.readers.push(item);
-  const weights = item.inputs.filter((value) => !value.maker);
+  for (const value of item.inputs) value.consumers.push(item);
+  const weights = item.inputs.filter((value) => !value.producer);
   const names = [...item.outputs, ...weights].map((value) => value.name);
   item.words = [item.title, item.name, ...names].join("\n").toLowerCase();
 });
@@ -45,20 +45,20 @@ function visibleItems(group = root) {
   return group.children.flatMap((item) => (state.open.has(item) ? visibleItems(item) : [item]));
 }
 
-// Strings become text nodes, so nothing from the model is ever read as markup.
-function filled(made, attributes, children) {
+// Fill an element. Strings become text nodes, so nothing from the model is read as markup.
+function fill(element, attributes, children) {
   for (const [key, value] of Object.entries(attributes)) {
-    if (key.startsWith("on")) made.addEventListener(key.slice(2), value);
-    else if (value != null) made.setAttribute(key, value);
+    if (key.startsWith("on")) element.addEventListener(key.slice(2), value);
+    else if (value != null) element.setAttribute(key, value);
   }
-  made.append(...children.flat().filter(Boolean));
-  return made;
+  element.append(...children.flat().filter(Boolean));
+  return element;
 }
 
 function html(tag, attributes, ...children) {
-  return filled(document.createElement(tag), attributes, children);
+  return fill(document.createElement(tag), attributes, children);
 }
 
 function svg(tag, attributes, ...children) {
-  return filled(document.createElementNS(byId("graph").namespaceURI, tag), attributes, children);
+  return fill(document.createElementNS(byId("graph").namespaceURI, tag), attributes, children);
 }

@@ -17,7 +17,7 @@ const SHORT_OPERATOR = { ...OPERATOR, style: "short" };
 const NAME = { name: "name", style: "name", read: ([item]) => item.name };
 const RESULT = { name: "result", style: "type", read: ([item]) => item.outputs[0]?.type ?? "" };
 const COUNT = { name: "nodes", style: "number", read: (row) => row.length };
-const MEASURES = columns.map((column) => ({
+const NUMBERS = columns.map((column) => ({
   name: column.name,
   style: "number",
   column,
@@ -26,7 +26,7 @@ const MEASURES = columns.map((column) => ({
 
 class Table {
   ofOperators = false;
-  sortedBy = MEASURES[0];
+  sortedBy = NUMBERS[0];
   descending = true;
   rows = [];
 
@@ -39,15 +39,15 @@ class Table {
   }
 
   get fields() {
-    if (this.ofOperators) return [OPERATOR, COUNT, ...MEASURES];
-    return [NAME, SHORT_OPERATOR, ...(MEASURES.length < 2 ? [RESULT] : []), ...MEASURES];
+    if (this.ofOperators) return [OPERATOR, COUNT, ...NUMBERS];
+    return [NAME, SHORT_OPERATOR, ...(NUMBERS.length < 2 ? [RESULT] : []), ...NUMBERS];
   }
 
   show() {
     const listed = state.matches ? [...state.matches] : nodes;
     this.rows = this.ofOperators ? byOperator(listed) : listed.map((item) => [item]);
     if (this.sortedBy) this.sort(this.sortedBy.read);
-    const { column, read } = MEASURES.find((field) => field.column === state.column) ?? {};
+    const { column, read } = NUMBERS.find((field) => field.column === state.column) ?? {};
     this.bars = column?.scale(this.rows.map(read));
     this.head.replaceChildren(html("tr", {}, this.fields.map((field) => this.heading(field))));
     this.body.replaceChildren();
@@ -57,7 +57,7 @@ class Table {
     byId("count").textContent = state.matches ? `${count} found` : `${count} nodes, constants apart`;
   }
 
-  // Empty cells come last either way, and NaN counts as the greatest.
+  // Sort the rows. Empty cells come last either way, and NaN counts as the greatest.
   sort(read) {
     const { compare } = new Intl.Collator("en", { numeric: true });
     const rank = (x) => (Number.isNaN(x) ? Infinity : x);

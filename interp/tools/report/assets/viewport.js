@@ -11,7 +11,7 @@ class Viewport {
   constructor(element) {
     this.element = element;
     element.addEventListener("wheel", (event) => this.onWheel(event), { passive: false });
-    element.addEventListener("pointerdown", (event) => (this.grip = this.pointOf(event)));
+    element.addEventListener("pointerdown", (event) => (this.anchor = this.pointOf(event)));
     element.addEventListener("pointermove", (event) => this.onMove(event));
   }
 
@@ -32,15 +32,15 @@ class Viewport {
     else this.moveBy([-dx, -dy]);
   }
 
-  // Capturing the pointer keeps the end of a drag from counting as a click on a box.
+  // Drag the scene. Capturing the pointer keeps the drag's end from counting as a click on a box.
   onMove(event) {
-    if (!(event.buttons && this.grip)) return;
+    if (!(event.buttons && this.anchor)) return;
     const point = this.pointOf(event);
-    const step = point.map((x, axis) => x - this.grip[axis]);
+    const step = point.map((x, axis) => x - this.anchor[axis]);
     const isDragging = this.element.hasPointerCapture(event.pointerId);
     if (!isDragging && Math.hypot(...step) < DRAG_THRESHOLD) return;
     this.element.setPointerCapture(event.pointerId);
-    this.grip = point;
+    this.anchor = point;
     this.moveBy(step);
   }
 

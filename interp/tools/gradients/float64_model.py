@@ -1,4 +1,4 @@
-"""A model's twin in float64, on which finite differences are exact enough to judge gradients."""
+"""A float64 copy of a model, on which finite differences are accurate enough to check gradients."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -22,18 +22,20 @@ from interp.shapes.infer import infer_graph
 from interp.support.errors import Error
 
 
-def is_real(dtype: DType) -> bool:
-    """Floats of 8 bits or fewer are codes, which a twin leaves as they are."""
+def is_wide_float(dtype: DType) -> bool:
+    """Tell whether `dtype` is a float of 16 bits or more. Smaller ones are quantised codes."""
     return is_float(dtype) and dtype.itemsize > 1
 
 
-def widened(data: Data) -> Data:
+def _wide_data(data: Data) -> Data:
     if isinstance(data, list):
-        return [widened(item) for item in data]
-    return data.astype(FLOAT64) if isinstance(data, np.ndarray) and is_real(data.dtype) else data
+        return [_wide_data(item) for item in data]
+    return (
+        data.astype(FLOAT64) if isinstance(data, np.ndarray) and is_wide_float(data.dtype) else data
+    )
 
 
-class Twin:
+class Float64Model:
     """The part of a model that computes `of`, as a function of offsets that are added to `wrt`.
 
     It runs on the NumPy definitions, and its random draws are the same each time.
@@ -46,14 +48,14 @@ class Twin:
         values = {value.name: value for value in whole.values()}
         data = model.run(feeds, [name for name in feeds if name in values])
         graph = whole.cut([values[k] for k in data], [values[k] for k in of])
-        self._data = [widened(x) for x in data.values()]
+        self._data = [_wide_data(x) for x in data.values()]
         types = infer_graph(graph, [type_of(x) for x in data.values()])
         widener = _Widener(types, {model.find(name): Value() for name in wrt})
         self._graph = widener.widen(graph)
-        self.exact = widener.exact
-        """Whether all of it is in float64. Some operators exist only in narrower floats."""
+        self.is_all_float64 = widener.is_all_float64
+        """False if the model has an operator that exists only in narrower floats."""
         self.reseeded = widener.reseeded
-        """Whether the model draws other numbers than its twin."""
+        """Whether random nodes were given seeds, and so draw other numbers than the model's."""
 
     def run(self, offsets: Mapping[str, Data]) -> list[Data]:
         return run_eagerly(self._graph, [*self._data, *offsets.values()])
@@ -67,33 +69,35 @@ class Twin:
 
 @dataclass
 class _Widener:
+    """A rewrite of one graph into float64."""
+
     types: Mapping[Value, Type]
-    """Those of the original."""
+    """The types of the original's values."""
     offsets: Mapping[Value, Value]
-    """For some values, a new input that is added to it."""
-    exact: bool = True
+    """For some values, a new input that is added to the value."""
+    is_all_float64: bool = True
     reseeded: bool = False
-    _twins: dict[Value, Value] = field(default_factory=dict)
+    _copies: dict[Value, Value] = field(default_factory=dict)
     _nodes: list[Node] = field(default_factory=list)
 
     def widen(self, graph: Graph) -> Graph:
         inputs = [Value(type=_wide_type(value.type)) for value in graph.inputs]
-        for value, twin in zip(graph.inputs, inputs, strict=True):
-            self._define(value, twin)
+        for value, copy in zip(graph.inputs, inputs, strict=True):
+            self._define(value, copy)
         for node in graph.nodes:
             self._add(node)
         outputs = [self._find(value) for value in graph.outputs]
         return Graph([*inputs, *self.offsets.values()], self._nodes, outputs)
 
-    def _define(self, value: Value, twin: Value) -> None:
+    def _define(self, value: Value, copy: Value) -> None:
         if value in self.offsets:
-            twin = self._emit(Accumulate(), twin, self.offsets[value])
-        self._twins[value] = twin
+            copy = self._emit(Accumulate(), copy, self.offsets[value])
+        self._copies[value] = copy
 
     def _find(self, value: Value) -> Value:
-        if value not in self._twins:
+        if value not in self._copies:
             self._define(value, Value(type=_wide_type(value.type)))
-        return self._twins[value]
+        return self._copies[value]
 
     def _emit(self, op: Operator, *inputs: Value) -> Value:
         self._nodes.append(Node(op, inputs, [Value()]))
@@ -104,13 +108,13 @@ class _Widener:
         op, inputs = self._wide_op(seeded), [value and self._find(value) for value in node.inputs]
         narrow = not self._stays_wide(op, node)
         if narrow:
-            self.exact, op = False, seeded
+            self.is_all_float64, op = False, seeded
             pairs = zip(node.inputs, inputs, strict=True)
-            inputs = [v and twin and self._cast(twin, v, None) for v, twin in pairs]
+            inputs = [v and copy and self._cast(copy, v, None) for v, copy in pairs]
         outputs = [Value() for _ in node.outputs]
         self._nodes.append(Node(op, inputs, outputs, origins=node.labels))
-        for value, twin in zip(node.outputs, outputs, strict=True):
-            self._define(value, self._cast(twin, value, FLOAT64) if narrow else twin)
+        for value, copy in zip(node.outputs, outputs, strict=True):
+            self._define(value, self._cast(copy, value, FLOAT64) if narrow else copy)
 
     def _seeded(self, node: Node) -> Operator:
         if not (isinstance(node.op, Random) and node.op.draws_anew(node.inputs)):
@@ -118,15 +122,15 @@ class _Widener:
         self.reseeded = True
         return node.op.replace(seed=len(self._nodes))
 
-    def _cast(self, twin: Value, value: Value, dtype: DType | None) -> Value:
-        """Convert the twin of a real `value` to `dtype`, or back to that value's own."""
+    def _cast(self, copy: Value, value: Value, dtype: DType | None) -> Value:
+        """Cast the copy of a float `value` to `dtype`, or with None back to the value's own."""
         type_ = self.types.get(value, value.type)
-        if isinstance(type_, TensorType) and is_real(type_.dtype):
-            return self._emit(Cast(to=type_.dtype if dtype is None else dtype), twin)
-        return twin
+        if isinstance(type_, TensorType) and is_wide_float(type_.dtype):
+            return self._emit(Cast(to=type_.dtype if dtype is None else dtype), copy)
+        return copy
 
     def _stays_wide(self, op: Operator, node: Node) -> bool:
-        """Whether `op` takes float64 for the node's inputs, and then gives nothing narrower."""
+        """Tell whether `op` takes float64 for the node's inputs, and gives nothing narrower."""
         given = [_wide_type(self.types.get(v, v.type)) if v else None for v in node.inputs]
         try:
             results: Sequence[Type] = infer_types(op, given) or ()
@@ -136,25 +140,22 @@ class _Widener:
         return all(tensor == _wide_type(tensor) for tensor in tensors)
 
     def _wide_op(self, op: Operator) -> Operator:
-        changes = {}
-        for name in op.attribute_names:
-            attribute = getattr(op, name)
-            if (wide := self._wide_attribute(attribute)) is not attribute:
-                changes[name] = wide
+        wide = {name: self._wide_attribute(getattr(op, name)) for name in op.attribute_names}
+        changes = {name: x for name, x in wide.items() if x is not getattr(op, name)}
         return op.replace(**changes) if changes else op
 
     def _wide_attribute(self, attribute: Any) -> Any:
         if isinstance(attribute, Graph):
             body = _Widener({}, {})
             graph = body.widen(attribute)
-            self.exact &= body.exact
+            self.is_all_float64 &= body.is_all_float64
             self.reseeded |= body.reseeded
             return graph
         if isinstance(attribute, Operator):
             return self._wide_op(attribute)
         if isinstance(attribute, np.dtype):
-            return FLOAT64 if is_real(attribute) else attribute
-        return widened(attribute) if isinstance(attribute, np.ndarray) else attribute
+            return FLOAT64 if is_wide_float(attribute) else attribute
+        return _wide_data(attribute) if isinstance(attribute, np.ndarray) else attribute
 
 
 def _wide_type(type_: Type) -> Type:
@@ -162,6 +163,6 @@ def _wide_type(type_: Type) -> Type:
         return SequenceType(_wide_type(type_.element))
     if isinstance(type_, OptionalType):
         return replace(type_, element=_wide_type(type_.element))
-    if isinstance(type_, TensorType) and is_real(type_.dtype) and type_.dtype != FLOAT64:
-        return TensorType(FLOAT64, type_.dims, widened(type_.value))
+    if isinstance(type_, TensorType) and is_wide_float(type_.dtype) and type_.dtype != FLOAT64:
+        return TensorType(FLOAT64, type_.dims, _wide_data(type_.value))
     return type_

@@ -1,4 +1,4 @@
-"""What the page shows as boxes: the file's nodes, the ends of its graphs, and groups of them."""
+"""The tree of boxes that the page shows: nodes, inputs, outputs, and groups of them."""
 
 from __future__ import annotations
 
@@ -14,14 +14,16 @@ from interp.model.survey import Survey
 from interp.ops.unreadable import Unreadable
 
 _MAX_CHILDREN = 64
-"""More boxes than this are slow to lay out, and hard to read."""
+"""The most boxes in a group. More are slow to lay out, and hard to read."""
 _MIN_RUN, _MAX_RUN = 12, 36
-_MAX_LOOSE_ENDS = 8
+_MAX_UNGROUPED = 8
 _MAX_DEPTH = 24
 
 
 @dataclass(eq=False)
 class Item:
+    """One box of the page."""
+
     kind: Literal["node", "input", "output", "group"]
     title: str
     name: str = ""
@@ -33,9 +35,9 @@ class Item:
     """A group's members, or what is in a node's subgraphs."""
     scope: list[str] = field(default_factory=list)
     short_name: str = ""
-    """What its groups leave unsaid of a node's name."""
+    """A node's name, without the scopes that its groups show."""
     parent: Item | None = None
-    passing: int = 0
+    live: int = 0
     """The number of values that are made before it and read by it or after it."""
 
     def walk(self) -> Iterator[Item]:
@@ -44,17 +46,17 @@ class Item:
             yield from child.walk()
 
     def ancestry(self) -> list[Item]:
-        """From the outermost group down to this item."""
+        """Return the items from the outermost group down to this one."""
         return [*(self.parent.ancestry() if self.parent else ()), self]
 
 
-class Outline:
+class Hierarchy:
     def __init__(self, survey: Survey) -> None:
         self.survey = survey
-        self.makers: dict[Value, Item] = {}
+        self.producers: dict[Value, Item] = {}
         self._captured: dict[Value, Value] = {}
         self.items = list(Item("group", "", children=self._contents(survey.graph)).walk())
-        """Each comes before its children. The first is the whole model."""
+        """All items, each before its children. The first is the whole model."""
         for item in self.items:
             for child in item.children:
                 child.parent = item
@@ -62,12 +64,12 @@ class Outline:
     def _contents(self, graph: Graph) -> list[Item]:
         own = [value for value in graph.inputs if value not in self._captured]
         inputs = [Item("input", "input", value.name, outputs=[value]) for value in own]
-        self.makers.update(zip(own, inputs, strict=True))
+        self.producers.update(zip(own, inputs, strict=True))
         nodes = [self._node(node) for node in file_nodes(graph)]
         outputs = [Item("output", "output", v.name, inputs=[self._outer(v)]) for v in graph.outputs]
-        _count_passing(nodes)
+        _count_live(nodes)
         _set_scopes(nodes)
-        return [*_ends("inputs", inputs), *_by_scope(nodes, depth=0), *_ends("outputs", outputs)]
+        return _folded("inputs", inputs) + _by_scope(nodes, depth=0) + _folded("outputs", outputs)
 
     def _node(self, node: FileNode) -> Item:
         inputs = [self._outer(value) for value in node.inputs]
@@ -75,7 +77,7 @@ class Outline:
         name = node.name or node.label.partition('"')[2].removesuffix('"')
         item = Item("node", node.operator, name, node.label, inputs, node.outputs)
         for part in node.nodes:
-            self.makers.update(dict.fromkeys(part.outputs, item))
+            self.producers.update(dict.fromkeys(part.outputs, item))
             captured = part.operands[len(part.operands) - getattr(part.op, "captured", 0) :]
             for key, value in part.op.set_attributes().items():
                 if isinstance(value, Graph):
@@ -87,31 +89,31 @@ class Outline:
         return item
 
     def _body(self, key: str, body: Graph, captured: list[Value]) -> Item:
-        stand_ins = body.inputs[len(body.inputs) - len(captured) :]
-        self._captured.update(zip(stand_ins, map(self._outer, captured), strict=True))
+        formals = body.inputs[len(body.inputs) - len(captured) :]
+        self._captured.update(zip(formals, map(self._outer, captured), strict=True))
         return Item("group", key, children=self._contents(body))
 
     def _outer(self, value: Value) -> Value:
         return self._captured.get(value, value)
 
 
-def _count_passing(nodes: list[Item]) -> None:
+def _count_live(nodes: list[Item]) -> None:
     last_use = {value: index for index, node in enumerate(nodes) for value in node.inputs}
     changes = [0] * (len(nodes) + 1)
     for index, node in enumerate(nodes):
         for value in node.outputs:
             changes[index + 1] += 1
             changes[last_use.get(value, index) + 1] -= 1
-    for node, passing in zip(nodes, accumulate(changes), strict=False):
-        node.passing = passing
+    for node, live in zip(nodes, accumulate(changes), strict=False):
+        node.live = live
 
 
-def _ends(title: str, ends: list[Item]) -> list[Item]:
-    return ends if len(ends) <= _MAX_LOOSE_ENDS else [_group(title, _few(ends))]
+def _folded(title: str, items: list[Item]) -> list[Item]:
+    return items if len(items) <= _MAX_UNGROUPED else [_group(title, _limited(items))]
 
 
 def _set_scopes(nodes: list[Item]) -> None:
-    """A node whose name has no slash is in the scope that the nearest others around it share."""
+    """Set each node's name scope. One without a slash gets the scope that its neighbours share."""
     runs = [list(run) for _, run in groupby(nodes, lambda node: "/" in node.name)]
     for node in nodes:
         node.scope = [part for part in node.name.split("/", _MAX_DEPTH)[:-1] if part]
@@ -124,7 +126,7 @@ def _set_scopes(nodes: list[Item]) -> None:
 
 
 def _by_scope(nodes: list[Item], depth: int) -> list[Item]:
-    """Nodes called `a/b/c` and `a/b/d` are in the group `a/b`, if `a` holds nothing else."""
+    """Group nodes by scope: `a/b/c` and `a/b/d` are in `a/b`, if `a` holds nothing else."""
     scopes: dict[str | Item, list[Item]] = {}
     for node in nodes:
         scopes.setdefault(node.scope[depth] if depth < len(node.scope) else node, []).append(node)
@@ -138,36 +140,36 @@ def _by_scope(nodes: list[Item], depth: int) -> list[Item]:
             items.append(_group(f"{scope}/{children[0].title}", children[0].children))
         else:
             items.append(_group(scope, children))
-    return _few(items)
+    return _limited(items)
 
 
-def _few(items: list[Item]) -> list[Item]:
+def _limited(items: list[Item]) -> list[Item]:
     """Group long runs of loose nodes, and then the groups themselves, until few enough are left."""
     if len(items) > _MAX_CHILDREN:
         runs = [list(run) for _, run in groupby(items, lambda item: item.kind == "group")]
         items = []
         for run in runs:
-            items += run if run[0].kind == "group" or len(run) < _MIN_RUN else _cut(run)
+            items += run if run[0].kind == "group" or len(run) < _MIN_RUN else _split(run)
     while len(items) > _MAX_CHILDREN:
-        items = _cut(items)
+        items = _split(items)
     return items
 
 
-def _cut(items: list[Item]) -> list[Item]:
-    """Groups of consecutive items, parted where the fewest values pass."""
+def _split(items: list[Item]) -> list[Item]:
+    """Split items into consecutive groups, cutting where the fewest values are live."""
     ends = [0]
     while len(items) - (start := ends[-1]) > _MAX_RUN:
         cuts = range(start + _MIN_RUN, min(start + _MAX_RUN, len(items) - _MIN_RUN) + 1)
-        ends.append(min(reversed(cuts), key=lambda cut: items[cut].passing))
+        ends.append(min(reversed(cuts), key=lambda cut: items[cut].live))
     runs = (items[start:end] for start, end in pairwise([*ends, len(items)]))
-    return [_group(f"{_end(run[0], 0)} … {_end(run[-1], -1)}", run) for run in runs]
+    return [_group(f"{_end_name(run[0], 0)} … {_end_name(run[-1], -1)}", run) for run in runs]
 
 
-def _end(item: Item, side: int) -> str:
+def _end_name(item: Item, side: int) -> str:
     if item.kind == "group":
         return item.title.split(" … ")[side]
     return item.name.rpartition("/")[2] or item.title
 
 
 def _group(title: str, children: list[Item]) -> Item:
-    return Item("group", title, children=children, passing=children[0].passing)
+    return Item("group", title, children=children, live=children[0].live)

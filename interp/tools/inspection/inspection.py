@@ -1,4 +1,4 @@
-"""`inspect`, and what it finds."""
+"""`interp.inspect`, and the `Inspection` that it returns."""
 
 from __future__ import annotations
 
@@ -22,12 +22,12 @@ from interp.runtime.signature import with_sizes
 from interp.support.errors import InputError
 from interp.support.printable import one_line
 from interp.support.properties import cached_property
-from interp.tools.inspection.conditions import Requirement, requirements
-from interp.tools.inspection.costs import Arithmetic, bytes_by_node, count_flops, peak_memory
+from interp.tools.inspection.conditions import Condition, input_conditions
+from interp.tools.inspection.costs import FlopCount, bytes_by_node, count_flops, peak_memory
 from interp.tools.inspection.overview import overview
 from interp.tools.inspection.planning import DryPlan, kernel_name
 from interp.tools.reading.feeds import require_symbols
-from interp.tools.report import Column, write_report
+from interp.tools.report.page import Column, write_report
 from interp.tools.summary import describe_type
 from interp.tools.units import counted, show_bytes, show_flops
 
@@ -52,7 +52,7 @@ def inspect(model: Any, dims: Mapping[str, int] | None = None, **options: Any) -
 
 
 class Inspection:
-    """Each finding is worked out when it is first asked for."""
+    """What is known of a model without running it. Each part is computed on first use."""
 
     def __init__(self, model: Model, dims: Mapping[str, int]) -> None:
         self._model, self._graph, self._dims = model, model.source.graph, _checked(dims, model)
@@ -68,7 +68,7 @@ class Inspection:
 
     @property
     def outputs(self) -> list[ValueInfo]:
-        """Where a problem hides an output's type, it is the one that the file declares."""
+        """The outputs. One whose type a problem hides has the type that the file declares."""
         if not (self.problems or self._dims):
             return self._model.outputs
         inferred = [self._info(value.name) for value in self._graph.outputs]
@@ -80,8 +80,8 @@ class Inspection:
 
     @property
     def flops(self) -> Dim:
-        """Of the products and convolutions. It is a formula in the dims that were not given."""
-        return self._arithmetic.flops
+        """The FLOPs of products and convolutions, as a formula in the dims that were not given."""
+        return self._flop_count.flops
 
     @cached_property
     def peak_memory(self) -> int | None:
@@ -89,13 +89,13 @@ class Inspection:
         return peak_memory(self._survey)
 
     @cached_property
-    def conditions(self) -> list[Requirement]:
+    def conditions(self) -> list[Condition]:
         """What the graph requires of the dims that were not given."""
-        return requirements(self._survey)
+        return input_conditions(self._survey)
 
     @property
     def fusions(self) -> list[Fusion]:
-        """Those that a plan makes, and then those that it declines."""
+        """The fusions that a plan makes, and then those that it declines."""
         return self._plan.fusions
 
     @property
@@ -115,7 +115,7 @@ class Inspection:
         return self._plan.unplanned
 
     def text(self, stage: str = "typed") -> str:
-        """The graph after one of `STAGES`. From "simplified" on, each segment is a graph."""
+        """Return the graph after one of `STAGES`. From "simplified" on, each segment is a graph."""
         if stage not in STAGES:
             raise InputError(f"there is no stage {stage!r}; the stages are {', '.join(STAGES)}")
         if stage in ("loaded", "typed"):
@@ -127,12 +127,12 @@ class Inspection:
         return "\n\n".join(self._plan.graphs)
 
     def summary(self) -> dict[str, Any]:
-        """All that needs no plan, as plain data."""
+        """Return all that needs no plan, as plain data."""
         return overview(self._model.source) | {
             "inputs": list(map(_described, self.inputs)),
             "outputs": list(map(_described, self.outputs)),
-            "flops": _plain(self.flops),
-            "flops_uncounted": self._arithmetic.uncounted,
+            "flops": _dim_as_data(self.flops),
+            "flops_uncounted": self._flop_count.uncounted,
             "peak_memory_bytes": self.peak_memory,
             "conditions": [
                 {"condition": str(each), "node": each.node, "broadcast": each.broadcast}
@@ -145,25 +145,25 @@ class Inspection:
         }
 
     def nodes(self) -> list[dict[str, Any]]:
-        """The file's nodes in the main graph, as plain data."""
+        """Return the file's nodes in the main graph, as plain data."""
         return [
             {
                 "name": node.name,
                 "operator": node.operator,
                 "inputs": [value.name for value in node.inputs if value.name],
                 "outputs": [_described(self._info(v.name)) for v in node.outputs if v.name],
-                "flops": _plain(self._arithmetic.by_node.get(node.label, 0)),
+                "flops": _dim_as_data(self._flop_count.by_node.get(node.label, 0)),
             }
             for node in file_nodes(self._graph)
             if any(value.name for value in node.outputs)
         ]
 
     def costs(self) -> dict[str, str]:
-        """The arithmetic and the memory, in words."""
+        """Return the arithmetic and the memory as text, by heading."""
         flops = show_flops(self.flops) if isinstance(self.flops, int) else f"{self.flops} FLOP"
         if len(flops) > _MAX_FORMULA:
             flops = _OPEN
-        elif left_out := len(self._arithmetic.uncounted):
+        elif left_out := len(self._flop_count.uncounted):
             flops += f"; that of {counted(left_out, 'node')} only a run can tell"
         peak = self.peak_memory
         memory = _OPEN if peak is None else f"{show_bytes(peak)}, and weights"
@@ -176,14 +176,14 @@ class Inspection:
         weights, results = bytes_by_node(self._survey)
         columns = [Column("weights", weights, "bytes")]
         if self.peak_memory is not None:
-            columns.insert(0, Column("arithmetic", self._arithmetic.known(), "flops"))
+            columns.insert(0, Column("arithmetic", self._flop_count.known(), "flops"))
             columns.append(Column("results", results, "bytes"))
         write_report(
             path, self._model, title=title, inputs=self._survey, columns=columns, facts=facts
         )
 
     @cached_property
-    def _arithmetic(self) -> Arithmetic:
+    def _flop_count(self) -> FlopCount:
         return count_flops(self._survey)
 
     @cached_property
@@ -217,5 +217,5 @@ def _described(info: ValueInfo) -> dict[str, Any]:
     return {"name": info.name} | describe_type(info.type)
 
 
-def _plain(dim: Dim) -> int | str:
+def _dim_as_data(dim: Dim) -> int | str:
     return dim if isinstance(dim, int) else str(dim)

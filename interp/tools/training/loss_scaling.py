@@ -11,17 +11,17 @@ from interp.ops.custom import CustomOperator
 from interp.ops.saved_function import SavedFunction
 from interp.shapes.infer import infer_graph
 
-_LEAST, _MOST = -14, 15
-"""The exponents of the normal numbers of float16, since the scale seeds the backward pass."""
+_MIN_EXPONENT, _MAX_EXPONENT = -14, 15
+"""The range of float16's normal numbers, since the scale seeds the backward pass."""
 _GROWTH_INTERVAL = 200
 
 
 class LossScale(NamedTuple):
     """A power of two that multiplies the loss, and then divides the gradients in float32."""
 
-    exponent: int = _MOST
+    exponent: int = _MAX_EXPONENT
     age: int = 0
-    """The steps that were taken since it changed."""
+    """The number of steps since the scale changed."""
 
     @property
     def factor(self) -> float:
@@ -30,16 +30,16 @@ class LossScale(NamedTuple):
     def attempts(self) -> Iterator["LossScale"]:
         """Yield the scales to try on one batch: this one, and a smaller after each overflow."""
         yield self
-        yield from map(LossScale, range(self.exponent - 1, _LEAST - 1, -1))
+        yield from map(LossScale, range(self.exponent - 1, _MIN_EXPONENT - 1, -1))
 
     def after_step(self) -> "LossScale":
         if self.age + 1 < _GROWTH_INTERVAL:
             return LossScale(self.exponent, self.age + 1)
-        return LossScale(min(self.exponent + 1, _MOST))
+        return LossScale(min(self.exponent + 1, _MAX_EXPONENT))
 
     @property
     def is_valid(self) -> bool:
-        return _LEAST <= self.exponent <= _MOST and self.age >= 0
+        return _MIN_EXPONENT <= self.exponent <= _MAX_EXPONENT and self.age >= 0
 
 
 def needs_loss_scaling(graph: Graph) -> bool:

@@ -16,7 +16,6 @@ const UNITS = {
   flops: { adds: true, text: (x) => scaled(x, 1000, PREFIXES.map((p) => `${p}FLOP`)) },
   "flop/s": { text: (x) => scaled(x, 1000, PREFIXES.map((p) => `${p}FLOP/s`)) },
   error: { logarithmic: true, text: (x) => (x ? x.toExponential(1) : "0") },
-  number: { text: (x) => (Number.isInteger(x) ? x.toLocaleString("en") : rounded(x)) },
 };
 
 class Column {
@@ -42,7 +41,7 @@ class Column {
     return Number.isFinite(x) ? this.text(x) : String(x);
   }
 
-  // The ends of a colour scale for these numbers, and each number's place on it, from 0 to 1.
+  // Return the ends of a colour scale, and a function that places a number on it, from 0 to 1.
   scale(numbers) {
     const most = numbers.filter(Number.isFinite).reduce((a, b) => Math.max(a, b), 0);
     const least = this.logarithmic ? most / 10 ** ERROR_DECADES : 0;

@@ -1,4 +1,4 @@
-"""The recorded steps of one run, in time."""
+"""The recorded steps of one run, in Chrome's Trace Event Format."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -13,23 +13,10 @@ from interp.tools.writing.json_data import dump_json
 _THREAD = {"pid": 1, "tid": 1}
 
 
-def own_seconds(steps: Sequence[StepRecord], overhead: float = 0) -> list[float]:
-    """Each step's time, less its subgraphs' steps and the `overhead` of recording each of those."""
-    seconds = []
-    outermost: list[StepRecord] = []
-    for step in steps:
-        inside = 0.0
-        while outermost and outermost[-1].start > step.start:
-            inside += outermost.pop().seconds + overhead
-        outermost.append(step)
-        seconds.append(max(step.seconds - inside, 0))
-    return seconds
-
-
 def write_trace(
     path: str | os.PathLike[str], steps: Sequence[StepRecord], names: Mapping[tuple[str, ...], str]
 ) -> None:
-    """Chrome's Trace Event Format. `names` has what to call a step, by its nodes."""
+    """Write the steps to `path`. `names` has each step's name, by the labels of its nodes."""
     suffix_among(Path(path), TRACE_SUFFIXES)
     origin = min((step.start for step in steps), default=0)
     events = [
@@ -45,7 +32,7 @@ def write_trace(
 
 
 def _event(step: StepRecord, name: str, origin: float) -> dict[str, Any]:
-    """Times are microseconds. They are whole nanoseconds, since slices that overlap are dropped."""
+    """Make a slice in microseconds, rounded to nanoseconds as slices that overlap are dropped."""
     start, end = (round(1e9 * (step.start - origin + after)) for after in (0, step.seconds))
     facts = {"nodes": step.info.labels, "bytes": step.bytes, "tasks": step.tasks}
     return _THREAD | {

@@ -1,4 +1,4 @@
-"""`compare`: two runs side by side."""
+"""`interp.compare`: loading the two sides, and choosing their engines."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ from interp.model.names import as_names
 from interp.support.errors import InputError
 
 from .alignment import counterparts
-from .comparison import Comparison, Setting
+from .comparison import Comparison, Setup
 from .difference import ATOL, Tolerance
-from .sides import ONNX_RUNTIME, UNOPTIMIZED, Engine, Interp, Side, blaming
-from .verdict import examine
+from .graph_runner import ONNX_RUNTIME, UNOPTIMIZED, Engine, GraphRunner, InterpEngine, errors_of
+from .localisation import localise
 
 if TYPE_CHECKING:
     import onnx
@@ -40,86 +40,77 @@ def compare(
     other's model run that way. A value differs by more than `atol + rtol * abs(reference).max()`.
     """
     tolerance = Tolerance(rtol, atol)
-    if _is_way(reference) and _is_way(candidate):
+    if _is_mode(reference) and _is_mode(candidate):
         raise InputError("one side of a comparison must be a model")
-    if _is_way(reference):
-        b = _contender(candidate)
-        a = b._replace(way=str(reference))
+    if _is_mode(reference):
+        b = _spec(candidate)
+        a = b._replace(mode=str(reference))
     else:
-        a = _contender(reference)
-        b = a._replace(way=str(candidate)) if _is_way(candidate) else _contender(candidate)
-    return compare_contenders(a, b, inputs, outputs, tolerance)
+        a = _spec(reference)
+        b = a._replace(mode=str(candidate)) if _is_mode(candidate) else _spec(candidate)
+    return compare_specs(a, b, inputs, outputs, tolerance)
 
 
-class Contender(NamedTuple):
+class ModelSpec(NamedTuple):
+    """A model to compare, and how to run it."""
+
     model: Model
-    way: str | None = None
-    """How to run it, if not by its own settings."""
+    mode: str | None = None
+    """The engine, "onnxruntime" or "unoptimized", or None for the model's own settings."""
     content: bytes | onnx.ModelProto | None = None
-    """What it was loaded from, if that is no file."""
+    """What the model was loaded from, if that is no file."""
 
     def __str__(self) -> str:
         origin, settings = self.model.origin, self.model.settings
         rounding = settings.precision * (settings.precision != "float32")
         how = settings.device, rounding, UNOPTIMIZED * (not settings.optimize)
         name = origin.file.name if origin else "the model"
-        return f"{name} ({self.way or ', '.join(filter(None, how))})"
+        return f"{name} ({self.mode or ', '.join(filter(None, how))})"
 
 
-def _is_way(subject: Subject) -> bool:
+def _is_mode(subject: Subject) -> bool:
     return isinstance(subject, str) and subject in (ONNX_RUNTIME, UNOPTIMIZED)
 
 
-def _contender(subject: Subject) -> Contender:
+def _spec(subject: Subject) -> ModelSpec:
     if isinstance(subject, Model):
-        return Contender(subject)
+        return ModelSpec(subject)
     content = None if isinstance(subject, str | os.PathLike) else subject
-    return Contender(load(subject), content=content)
+    return ModelSpec(load(subject), content=content)
 
 
-def compare_contenders(
-    reference: Contender,
-    candidate: Contender,
+def compare_specs(
+    reference: ModelSpec,
+    candidate: ModelSpec,
     inputs: Mapping[str, object],
     outputs: Iterable[str] | None,
     tolerance: Tolerance,
 ) -> Comparison:
     names = None if outputs is None else as_names(outputs)
     with ExitStack() as stack:
-        (a, first), (b, second) = _engine(reference, stack), _engine(candidate, stack)
+        (a, engine_a), (b, engine_b) = _engine(reference, stack), _engine(candidate, stack)
         theirs, ours = _inputs_for(a, b, inputs), _inputs_for(b, a, inputs)
-        found = examine(
-            _side("the reference", a, first, theirs, names),
-            _side("the candidate", b, second, ours, names),
-            tolerance,
-        )
-    return replace(found, setting=Setting(str(reference), str(candidate), b, ours))
+        with errors_of(role := "the reference"):
+            first = GraphRunner(role, a, engine_a, *a.prepared(theirs, names))
+        with errors_of(role := "the candidate"):
+            second = GraphRunner(role, b, engine_b, *b.prepared(ours, names))
+        found = localise(first, second, tolerance)
+    return replace(found, setup=Setup(str(reference), str(candidate), b, ours))
 
 
-def _engine(contender: Contender, stack: ExitStack) -> tuple[Model, Engine]:
-    model = contender.model
-    if contender.way == ONNX_RUNTIME:
+def _engine(spec: ModelSpec, stack: ExitStack) -> tuple[Model, Engine]:
+    model = spec.model
+    if spec.mode == ONNX_RUNTIME:
         from .onnx_runtime import on_onnx_runtime
 
-        return stack.enter_context(on_onnx_runtime(model, contender.content))
-    if contender.way == UNOPTIMIZED:
+        return stack.enter_context(on_onnx_runtime(model, spec.content))
+    if spec.mode == UNOPTIMIZED:
         model = Model(model.source, "cpu", model.settings.threads, optimize=False)
-    return model, Interp(model)
-
-
-def _side(
-    role: str,
-    model: Model,
-    engine: Engine,
-    inputs: Mapping[str, object],
-    outputs: tuple[str, ...] | None,
-) -> Side:
-    with blaming(role):
-        return Side(role, model, engine, *model.prepared(inputs, outputs))
+    return model, InterpEngine(model)
 
 
 def _inputs_for(model: Model, other: Model, inputs: Mapping[str, object]) -> Mapping[str, object]:
-    """They go by the names of either model. One that only `other` takes is left out."""
+    """Return the inputs for `model`. They may go by the names of either model."""
     if not isinstance(inputs, Mapping):
         return inputs  # The model says what is wrong with them.
     own, others = ([info.name for info in each.inputs] for each in (model, other))

@@ -1,4 +1,4 @@
-"""The elements of any value: a tensor, a sequence, a map or an optional."""
+"""Access to the elements of any value: a tensor, a sequence, a map or an optional."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ from interp.model.lod import without_lod
 
 
 def arrays_in(data: Data) -> list[Array]:
-    """A map gives two: its sorted keys, and their values."""
+    """Return a value's arrays. A map gives two: its sorted keys, and their values."""
     if isinstance(data, list):
         return [array for item in data for array in arrays_in(item)]
     if isinstance(data, dict):
@@ -21,7 +21,7 @@ def arrays_in(data: Data) -> list[Array]:
 
 
 def with_arrays(data: Data, arrays: Iterator[Array]) -> Data:
-    """The inverse of `arrays_in`: a value like `data`, which holds `arrays`."""
+    """Return a value like `data` that holds `arrays`: the inverse of `arrays_in`."""
     if isinstance(data, list):
         return [with_arrays(item, arrays) for item in data]
     if isinstance(data, dict):
@@ -38,16 +38,18 @@ def is_finite(data: Data) -> bool:
 
 
 class Element(NamedTuple):
+    """The position of one element in a value."""
+
     array: int
-    """Which of `arrays_in`."""
+    """An index into `arrays_in`."""
     offset: int
-    """Its place in that array, flattened."""
+    """A flat index into that array."""
 
     def of(self, data: Data) -> Any:
         return arrays_in(data)[self.array].flat[self.offset]
 
     def index_in(self, data: Data) -> tuple[int, ...]:
-        """In a sequence, the index starts with the number of the item."""
+        """Return the index to show. In a sequence, it starts with the number of the item."""
         if isinstance(data, list):
             ends = np.cumsum([len(arrays_in(item)) for item in data])
             item = int(np.searchsorted(ends, self.array, "right"))
@@ -57,7 +59,7 @@ class Element(NamedTuple):
 
 
 def non_finite(arrays: list[Array]) -> list[tuple[int, Array]]:
-    """Pairs of an array's number and offsets in it: all NaN, then infinity, then minus infinity.
+    """Return (array number, flat indices) for all NaN, then infinity, then minus infinity.
 
     That is the order of suspicion, as minus infinity is often meant.
     """
@@ -73,6 +75,6 @@ def non_finite(arrays: list[Array]) -> list[tuple[int, Array]]:
 
 
 def locate(values: list[Data], element: Element) -> tuple[int, Element]:
-    """For an element of a list of values: which value holds it, and where."""
+    """Return which of `values` holds an element of their list, and where."""
     position = element.index_in(values)[0]
     return position, element._replace(array=element.array - len(arrays_in(values[:position])))

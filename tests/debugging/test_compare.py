@@ -9,7 +9,7 @@ import pytest
 import interp
 from interp.ops.registry import find_operator
 from interp.tools.debugging.difference import Tolerance, difference
-from interp.tools.debugging.sides import Interp
+from interp.tools.debugging.graph_runner import InterpEngine
 from tests.debugging.faults import spoil_fusion
 from tests.debugging.graphs import (
     COUNTDOWN,
@@ -98,7 +98,7 @@ def test_names_that_mean_other_values_do_not_mislead():
     ]
 
 
-def test_a_float16_twin_is_judged_by_its_own_precision():
+def test_a_float16_copy_is_judged_by_its_own_precision():
     halves = {name: weight.astype(np.float16) for name, weight in WEIGHTS.items()}
     twin = load(LAYERS.replace("float[", "float16["), **halves)
     assert not interp.compare(layers(), twin, X).first
@@ -201,7 +201,7 @@ def test_without_onnx_runtime(monkeypatch):
 
 
 @pytest.mark.parametrize(("family", "name"), [("layers", "convolutions"), ("control", "nested")])
-def test_a_paddle_model_agrees_with_its_onnx_twin(tmp_path, family, name):
+def test_a_paddle_model_agrees_with_its_onnx_export(tmp_path, family, name):
     model, inputs = paddle_case(tmp_path, family, name)
     found = interp.compare("onnxruntime", model, inputs)
     assert not found.differs
@@ -221,16 +221,18 @@ def test_nodes_that_differ_only_in_name_share_a_plan(monkeypatch):
         rest = f"a = Mul(v8, j) b = Mul(a, k) y = LeakyRelu<alpha={alpha}>(b)"
         return load(f"g (float[n,4] v0) => (y) {{ {body} {rest} }}", j=f32(2), k=f32(factor))
 
-    prepare, pieces = Interp.prepare, []
+    prepare, isolated_nodes = InterpEngine.prepare, []
 
-    def counting(engine, part, types, *, is_piece):
-        pieces.extend(part.nodes * is_piece)
-        return prepare(engine, part, types, is_piece=is_piece)
+    def counting(engine, part, types, *, isolated):
+        isolated_nodes.extend(part.nodes * isolated)
+        return prepare(engine, part, types, isolated=isolated)
 
-    monkeypatch.setattr(Interp, "prepare", counting)
+    monkeypatch.setattr(InterpEngine, "prepare", counting)
     found = interp.compare(chain(2, 0.9), chain(3, 0.5), {"v0": X["x"]})
     assert [node.value for node in found.nodes if node.differs] == ["b", "y"]
-    assert len(pieces) == 3 + 5  # The first node has a plan of its own, over its input's symbols.
+    assert (
+        len(isolated_nodes) == 3 + 5
+    )  # The first node has a plan of its own, over its input's symbols.
 
 
 def test_a_comparison_as_text_as_data_and_as_a_page(tmp_path):

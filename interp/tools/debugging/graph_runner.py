@@ -1,4 +1,8 @@
-"""One side of a comparison: a graph, its inputs, and an engine that runs any part of it."""
+"""One side of a comparison: a graph, its inputs, and an engine that runs any part of it.
+
+A graph is compared in *groups*. A group is a node whose results both sides have, together with the
+nodes before it that only this side has.
+"""
 
 from __future__ import annotations
 
@@ -22,29 +26,31 @@ from interp.support.errors import Error
 from interp.support.properties import cached_property
 
 UNOPTIMIZED, ONNX_RUNTIME = "unoptimized", "onnxruntime"
-_MAX_LIGHT_PLANS = 256
-_MAX_LIGHT_CONSTANT = 64
+_MAX_SHARED_PLANS = 256
+_MAX_SHARED_CONSTANT = 64
 
 
 class Engine(Protocol):
-    def knows(self, name: str) -> bool:
-        """Whether it can give the value of this name, and take it."""
+    """An inference engine, such as interp or ONNX Runtime."""
 
-    def prepare(self, part: Graph, types: dict[Value, Type], *, is_piece: bool) -> Runner:
-        """A piece is to run as the one node that it is, and any other part as in a user's run."""
+    def exposes(self, name: str) -> bool:
+        """Tell whether the value of this name can be an input and an output of a part."""
+
+    def prepare(self, part: Graph, types: dict[Value, Type], *, isolated: bool) -> Runner:
+        """Return a function that runs `part`: as written if `isolated`, or as in a user's run."""
 
     def inside(self, node: FileNode, subgraph: str) -> Engine:
-        """The engine for the parts of one of the node's subgraphs."""
+        """Return the engine for one of the node's subgraphs."""
 
 
-class Interp(NamedTuple):
+class InterpEngine(NamedTuple):
     model: Model
 
-    def knows(self, name: str) -> bool:
+    def exposes(self, name: str) -> bool:
         return True
 
-    def prepare(self, part: Graph, types: dict[Value, Type], *, is_piece: bool) -> Runner:
-        """The model's inputs keep their symbols, so the whole is planned as a user's run is."""
+    def prepare(self, part: Graph, types: dict[Value, Type], *, isolated: bool) -> Runner:
+        # The model's inputs keep their symbols, so the whole is planned as a user's run is.
         declared = {v: v.type for v in part.inputs if v.type != UNKNOWN}
         source = Source(copied(part, types | declared), self.model.source.format)
         run, names = self.model.derived(source).run, [value.name for value in part.inputs]
@@ -54,14 +60,7 @@ class Interp(NamedTuple):
         return self
 
 
-class Piece(NamedTuple):
-    """A node whose results both sides have, with the nodes before it that only this side has."""
-
-    node: FileNode
-    part: Graph
-
-
-class Side:
+class GraphRunner:
     def __init__(
         self, role: str, model: Model, engine: Engine, graph: Graph, data: Sequence[Data]
     ) -> None:
@@ -70,10 +69,10 @@ class Side:
         self.graph = copied(graph, {v: v.type if v in own else UNKNOWN for v in graph.inputs})
         _name_uniquely(self.graph)
         self.given = dict(zip(self.graph.inputs, data, strict=True))
-        self._light: LruCache[Runner] = LruCache(_MAX_LIGHT_PLANS)
-        """Most of a deep model's pieces are the same few, under other names."""
+        self._shared: LruCache[Runner] = LruCache(_MAX_SHARED_PLANS)
+        """The plans of small groups, by structure, since a deep model repeats the same few."""
         self._latest: LruCache[Runner] = LruCache(1)
-        """Any other plan may hold packed weights, and its part runs twice in a row at most."""
+        """The last other plan. It may hold packed weights, and runs twice in a row at most."""
 
     @cached_property
     def nodes(self) -> list[FileNode]:
@@ -81,88 +80,89 @@ class Side:
 
     @cached_property
     def varying(self) -> set[Value]:
-        """The values that depend on an input or on chance. All others are weights in effect."""
+        """The values that depend on an input or a random node. All others are constant."""
         found = set(self.graph.inputs)
         for node in self.graph.nodes:
             if node.op.is_random or not found.isdisjoint(node.operands):
                 found.update(node.outputs)
         return found
 
-    def inside(self, node: FileNode, subgraph: str) -> Side:
-        """The side for a subgraph. Each run of it sets `given`."""
+    def inside(self, node: FileNode, subgraph: str) -> GraphRunner:
+        """Return the runner for a subgraph. Its caller sets `given` before each run."""
         body, engine = node.subgraphs[subgraph], self.engine.inside(node, subgraph)
-        return Side(self.role, self.model, engine, body, [None] * len(body.inputs))
+        return GraphRunner(self.role, self.model, engine, body, [None] * len(body.inputs))
 
-    def run(self, part: Graph, data: Sequence[Data], *, is_piece: bool = False) -> list[Data]:
+    def run(self, part: Graph, data: Sequence[Data], *, isolated: bool = False) -> list[Data]:
         known = dict(zip(part.inputs, data, strict=True))
         if wanted := [v for v in dict.fromkeys(part.outputs) if v.producer and v not in known]:
-            with blaming(self.role):
-                results = self._results(Graph(part.inputs, part.nodes, wanted), data, is_piece)
+            with errors_of(self.role):
+                results = self._results(Graph(part.inputs, part.nodes, wanted), data, isolated)
             known.update(zip(wanted, results, strict=True))
         return [known.get(value, value.constant) for value in part.outputs]
 
-    def _results(self, part: Graph, data: Sequence[Data], is_piece: bool) -> list[Data]:
+    def _results(self, part: Graph, data: Sequence[Data], isolated: bool) -> list[Data]:
         types = [without_contents(type_of(x)) for x in data]
 
         def prepare() -> Runner:
             typed = dict(zip(part.inputs, types, strict=True))
-            return self.engine.prepare(part, typed, is_piece=is_piece)
+            return self.engine.prepare(part, typed, isolated=isolated)
 
-        if is_piece and (look := _likeness(part)):
-            with suppress(Error):  # Its message would name the nodes of another piece.
-                return self._light.get((look, *types), prepare)(data)
-        key = is_piece, *part.inputs, *types, *part.outputs
+        if isolated and (structure := _structural_key(part)):
+            with suppress(Error):  # Its message would name the nodes of another group.
+                return self._shared.get((structure, *types), prepare)(data)
+        key = isolated, *part.inputs, *types, *part.outputs
         return self._latest.get(key, prepare)(data)
 
     def compute(self, outputs: Sequence[Value], known: Mapping[Value, Data]) -> list[Data]:
-        """In one run, from the model's inputs and `known`."""
+        """Compute `outputs` in one run, from the model's inputs and `known`."""
         known = {**self.given, **known}
-        part = between(known, outputs)
+        part = part_between(known, outputs)
         return self.run(part, [known[value] for value in part.inputs])
 
-    def pieces(self, shared: Collection[Value]) -> list[Piece]:
-        """The graph, cut at the values that are `shared` with the other side."""
+    def groups(self, shared: Collection[Value]) -> list[Graph]:
+        """Cut the graph at the values that are `shared` with the other side."""
         known, found = {*self.given, *(value for value in shared if value.producer)}, []
         for node in self.nodes:
             if outputs := [v for v in node.outputs if v in shared and v not in self.given]:
-                before = between(known, node.inputs)
-                found.append(Piece(node, Graph(before.inputs, before.nodes + node.nodes, outputs)))
+                before = part_between(known, node.inputs)
+                found.append(Graph(before.inputs, before.nodes + node.nodes, outputs))
         return found
 
-    def walk(self, pieces: list[Piece]) -> Iterator[Outcome]:
-        """Run the pieces in turn. A value is held only until its last use."""
+    def walk(self, groups: list[Graph]) -> Iterator[GroupResult]:
+        """Run the groups in turn. A value is held only until its last use."""
         known = dict(self.given)
-        uses = last_uses([(*piece.part.inputs, *piece.part.outputs) for piece in pieces])
-        for piece, dead in zip(pieces, uses, strict=True):
-            given = [known[value] for value in piece.part.inputs]
-            results = self.run(piece.part, given, is_piece=True)
-            known.update(zip(piece.part.outputs, results, strict=True))
-            yield Outcome(piece, given, results, dead)
+        uses = last_uses([(*group.inputs, *group.outputs) for group in groups])
+        for group, dead in zip(groups, uses, strict=True):
+            given = [known[value] for value in group.inputs]
+            results = self.run(group, given, isolated=True)
+            known.update(zip(group.outputs, results, strict=True))
+            yield GroupResult(group, given, results, dead)
             for value in dead:
                 del known[value]
 
 
-class Outcome(NamedTuple):
-    piece: Piece
+class GroupResult(NamedTuple):
+    group: Graph
     inputs: list[Data]
     outputs: list[Data]
     dead: list[Value]
-    """The values that no later piece reads."""
+    """The values that no later group reads."""
 
 
 @contextmanager
-def blaming(role: str) -> Iterator[None]:
+def errors_of(role: str) -> Iterator[None]:
+    """Name the side in any error."""
     try:
         yield
     except Error as error:
         raise blame(role, error) from error
 
 
-def _likeness(part: Graph) -> Hashable | None:
-    """Equal for parts that differ only in their names. None for one that is not light."""
+def _structural_key(part: Graph) -> Hashable | None:
+    """Return a key that ignores names, or None if the part's plan is not to be shared."""
     numbers = {value: number for number, value in enumerate(part.values())}
     constants = {n: value.constant for value, n in numbers.items() if value.constant is not None}
-    if any(x.size > _MAX_LIGHT_CONSTANT or x.dtype.hasobject for x in constants.values()):
+    if any(x.size > _MAX_SHARED_CONSTANT or x.dtype.hasobject for x in constants.values()):
         return None
     if any(node.op.bodies or node.op.is_random for node in part.nodes):
         return None
@@ -177,15 +177,15 @@ def _likeness(part: Graph) -> Hashable | None:
     )
 
 
-def between(known: Collection[Value], outputs: Sequence[Value]) -> Graph:
-    """The part that computes `outputs`. Its inputs are those of `known` that it needs."""
+def part_between(known: Collection[Value], outputs: Sequence[Value]) -> Graph:
+    """Return the part that computes `outputs`. Its inputs are those of `known` that it needs."""
     nodes = nodes_behind(outputs, known)
     read = dict.fromkeys([*(value for node in nodes for value in node.operands), *outputs])
     return Graph([value for value in read if value in known], nodes, list(outputs))
 
 
-def like(data: Data, own: Data) -> Data:
-    """The other side's value, in the dtype that this side has for it."""
+def cast_like(data: Data, own: Data) -> Data:
+    """Cast the other side's `data` to the dtype of `own`."""
     if isinstance(data, np.ndarray) and isinstance(own, np.ndarray):
         with np.errstate(all="ignore"):
             return data.astype(own.dtype, copy=False)
@@ -193,7 +193,7 @@ def like(data: Data, own: Data) -> Data:
 
 
 def _name_uniquely(graph: Graph) -> None:
-    """Engines take values by name, and those of a subgraph may lack one or share it."""
+    """Give values the unique names that engines need. A subgraph's may lack one or share it."""
     edge, seen = {*graph.inputs, *graph.outputs}, Counter[str]()
     for value in graph.values():
         if (value.producer or value in graph.inputs) and (value.name or value in edge):
