@@ -109,7 +109,7 @@ def run(
         note(one_line(f"Wrote {', '.join(results)} to {out}."))
 
 
-def _time_limit(seconds: float | None) -> AbstractContextManager[None]:
+def _time_limit(seconds: float | None) -> AbstractContextManager[object]:
     from interp.support.deadline import time_limit
 
     return nullcontext() if seconds is None else time_limit(seconds)

@@ -13,6 +13,8 @@ from interp.model.loading import load
 from interp.model.model import Model
 from interp.support.errors import DeviceError, InputError, UnsupportedError
 
+_LOAD_OPTIONS = "threads", "optimize", "precision"
+
 
 class BackendRep(onnx.backend.base.BackendRep):
     def __init__(self, model: Model) -> None:
@@ -21,7 +23,7 @@ class BackendRep(onnx.backend.base.BackendRep):
         self._results = onnx.backend.base.namedtupledict("Outputs", self._outputs)
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
-        """`inputs` is a dict, a list in the graph's order, or the only input.
+        """Run on a dict of inputs, a list of them in the graph's order, or the only one.
 
         The results are indexed by position or by name.
         """
@@ -33,7 +35,7 @@ class Backend(onnx.backend.base.Backend):
     @classmethod
     def supports_device(cls, device: str) -> bool:
         try:
-            require_device(_our_name(device))
+            require_device(_interp_device(device))
         except DeviceError:
             return False
         return True
@@ -48,12 +50,10 @@ class Backend(onnx.backend.base.Backend):
 
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> BackendRep:
-        """The options that `interp.load` has go to it. ONNX's runner passes others for itself."""
-        require_device(_our_name(device))
-        options = {
-            key: kwargs[key] for key in ("threads", "optimize", "precision") if key in kwargs
-        }
-        return BackendRep(load(model, _our_name(device), **options))
+        """Load a model. Other options than `interp.load`'s are the runner's, and ignored."""
+        require_device(_interp_device(device))
+        options = {key: kwargs[key] for key in _LOAD_OPTIONS if key in kwargs}
+        return BackendRep(load(model, _interp_device(device), **options))
 
     @classmethod
     def run_node(
@@ -81,7 +81,7 @@ class Backend(onnx.backend.base.Backend):
         return cls.run_model(model, feeds, device, **kwargs)
 
 
-def _our_name(device: str) -> str:
+def _interp_device(device: str) -> str:
     return str(device).lower().removesuffix(":0")
 
 

@@ -36,7 +36,7 @@ __all__ = [
 
 
 def op(name: str, /, *inputs: Operand | None, outputs: int = 1, **attributes: object) -> Any:
-    """Any operator, by ONNX's name and in its newest meaning. Several `outputs` come as a list."""
+    """Apply any operator, by ONNX's name and in its newest meaning. Several outputs are a list."""
     cls = None if name.startswith("interp::") else find_operator(name)
     if cls is None:
         raise UnsupportedError(f"there is no operator {name}: `interp ops` lists them")
@@ -80,5 +80,5 @@ def log_softmax(x: Operand, axis: int = -1) -> Tensor:
 
 
 def cross_entropy(logits: Operand, labels: Operand) -> Tensor:
-    """The mean loss of scores `[batch, classes, ...]` for integer labels `[batch, ...]`."""
+    """Return the mean loss of scores `[batch, classes, ...]` for integer labels `[batch, ...]`."""
     return op("SoftmaxCrossEntropyLoss", logits, labels)

@@ -1,1 +1,1 @@
-"""Reverse mode, as a transform from a graph to an ordinary graph."""
+"""Reverse-mode automatic differentiation, as a transform from a graph to an ordinary graph."""

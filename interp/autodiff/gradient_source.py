@@ -1,4 +1,4 @@
-"""A model's gradient, as a model."""
+"""A model's gradient, as the `Source` of another model. A seed is an output's given gradient."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -10,18 +10,25 @@ from interp.autodiff.reverse import backpropagate, may_be_float
 from interp.formats.source import Source
 from interp.ir.dims import Dim, is_data_dependent, symbol, symbol_name, unknown_dim
 from interp.ir.graph import Graph, Node, Value, nodes_behind
-from interp.ir.types import UNKNOWN, SequenceType, TensorType, Type, without_contents
+from interp.ir.types import (
+    UNKNOWN,
+    SequenceType,
+    TensorType,
+    Type,
+    known_dims,
+    map_dims,
+    without_contents,
+)
 from interp.ops.control.capturing import with_captured
 from interp.ops.layout.reshape import Identity
 from interp.ops.training.flow import Seed
-from interp.shapes.empty import infer_graph_maybe_empty
-from interp.shapes.infer import infer_graph
+from interp.shapes.infer import infer_graph, infer_graph_maybe_empty
 from interp.support.errors import InputError, ShapeError
 
 
 class GradientSource(NamedTuple):
     source: Source
-    """Its inputs are the model's and the seeds, and its outputs are `of` and the gradients."""
+    """A graph from the model's inputs and the seeds to `of` and the gradients."""
     seeds: list[str]
     gradients: list[str]
 
@@ -33,7 +40,7 @@ def gradient_source(source: Source, of: Sequence[Value], wrt: Sequence[Value]) -
     try:
         types = infer_graph(graph, declared)
     except ShapeError:  # It may yet run where a symbol is 0. If not, the run says why.
-        types = {value: _without_symbols(type_) for value, type_ in certain.items()}
+        types = {value: map_dims(type_, _number_or_unknown) for value, type_ in certain.items()}
     hints = dict(zip(graph.outputs, source.output_hints, strict=True))
 
     def type_of(value: Value) -> Type:
@@ -45,10 +52,12 @@ def gradient_source(source: Source, of: Sequence[Value], wrt: Sequence[Value]) -
             raise InputError(f'"{value.name}" is {type_of(value)}, and only floats have gradients')
     taken = {value.name for value in graph.values()}
     given = [
-        Value(name := _gradient_name(v, taken), _declared(type_of(v), certain.get(v, v.type), name))
+        Value(
+            name := _gradient_name(v, taken), _seed_type(type_of(v), certain.get(v, v.type), name)
+        )
         for v in of
     ]
-    seeds = [(value, _checked(seed, value)) for value, seed in zip(of, given, strict=True)]
+    seeds = [(value, _checked_seed(seed, value)) for value, seed in zip(of, given, strict=True)]
     grads = backpropagate(graph.cut([], of).nodes, seeds, wrt, types)
     named = [
         Node(Identity(), [grad], [Value(_gradient_name(value, taken))]).outputs[0]
@@ -69,20 +78,18 @@ def gradient_source(source: Source, of: Sequence[Value], wrt: Sequence[Value]) -
     return GradientSource(derived, [v.name for v in given], [v.name for v in named])
 
 
-def _without_symbols(type_: Type) -> Type:
-    if not isinstance(type_, TensorType) or type_.dims is None:
-        return type_
-    return type_.with_shape(dim if isinstance(dim, int) else unknown_dim() for dim in type_.dims)
+def _number_or_unknown(dim: Dim) -> Dim:
+    return dim if isinstance(dim, int) else unknown_dim()
 
 
 def _gradient_name(value: Value, taken: set[str]) -> str:
-    """`x@grad`, or `x@grad2` and so on where the graph has that name already."""
+    """Return `x@grad`, or `x@grad2` and so on where the graph has that name already."""
     names = (f"{value.name}@grad{number if number > 1 else ''}" for number in count(1))
     taken.add(name := next(name for name in names if name not in taken))
     return name
 
 
-def _declared(type_: Type, certain: Type, name: str) -> Type:
+def _seed_type(type_: Type, certain: Type, name: str) -> Type:
     """Return the type of a seed, whose dims are numbers and names.
 
     A number stays only if it is `certain`, which means that it holds for empty inputs too. Nothing
@@ -93,7 +100,7 @@ def _declared(type_: Type, certain: Type, name: str) -> Type:
         return SequenceType(item.with_shape(None) if isinstance(item, TensorType) else item)
     if not isinstance(type_, TensorType) or type_.dims is None:
         return type_
-    proven = dict(enumerate(certain.dims or () if isinstance(certain, TensorType) else ()))
+    proven = dict(enumerate(known_dims(certain)))
     return type_.with_shape(
         dim if _is_declarable(dim, proven.get(axis)) else symbol(f"{name}_{axis}")
         for axis, dim in enumerate(type_.dims)
@@ -104,9 +111,8 @@ def _is_declarable(dim: Dim, proven: Dim | None) -> bool:
     return dim == proven if isinstance(dim, int) else not is_data_dependent(symbol_name(dim) or "?")
 
 
-def _checked(seed: Value, value: Value) -> Value:
+def _checked_seed(seed: Value, value: Value) -> Value:
     if not isinstance(seed.type, TensorType | SequenceType):
         return seed
-    return Node(
-        Seed(), [seed, value], [Value()], origins=(f'the gradient of "{value.name}"',)
-    ).outputs[0]
+    origins = (f'the gradient of "{value.name}"',)
+    return Node(Seed(), [seed, value], [Value()], origins=origins).outputs[0]

@@ -1,4 +1,4 @@
-"""The backward sweep.
+"""Backpropagation over a graph.
 
 It adds one `Pullback` node for each node on a path from `wrt` to a seeded value. That needs no
 types, so the result holds for all sizes. The gradient rules run later, as those nodes' expansions,
@@ -34,9 +34,9 @@ from interp.support.errors import UnsupportedError
 def may_be_float(type_: Type) -> bool:
     if isinstance(type_, SequenceType | OptionalType):
         return may_be_float(type_.element)
-    return (
-        is_float(type_.dtype) if isinstance(type_, TensorType) else not isinstance(type_, MapType)
-    )
+    if isinstance(type_, TensorType):
+        return is_float(type_.dtype)
+    return not isinstance(type_, MapType)
 
 
 def has_gradient(op: Operator | type[Operator]) -> bool:
@@ -44,7 +44,7 @@ def has_gradient(op: Operator | type[Operator]) -> bool:
 
 
 class _Term(NamedTuple):
-    """What one reader of a value adds to its gradient."""
+    """The contribution of one consumer to a value's gradient."""
 
     grad: Value
     origins: tuple[str, ...]
@@ -56,7 +56,10 @@ def backpropagate(
     wrt: Sequence[Value],
     types: Mapping[Value, Type],
 ) -> list[Value]:
-    """The gradients of `wrt`, given some values' own. `types` has what is known beyond theirs."""
+    """Return the gradients of `wrt`, given `seeds`: pairs of a value and its gradient.
+
+    `types` has what is known beyond the values' own types.
+    """
     active = _active_values(nodes, wrt, types)
     terms: defaultdict[Value | None, list[_Term]] = defaultdict(list)
 
@@ -71,9 +74,8 @@ def backpropagate(
         wanted = tuple(index for index, value in enumerate(node.inputs) if value in active)
         if any(reached) and wanted and passes_gradients(node.op):
             origins = tuple(f"the gradient of {label}" for label in node.labels)
-            for index, grad in zip(
-                wanted, _pull_back(node, reached, wanted, origins, types), strict=True
-            ):
+            grads = _pull_back(node, reached, wanted, origins, types)
+            for index, grad in zip(wanted, grads, strict=True):
                 terms[node.inputs[index]].append(_Term(grad, origins))
     return [total(v) or _gradient_node(ZerosLike(), [v], [v], ())[0] for v in wrt]
 
@@ -93,7 +95,7 @@ def _sum(terms: Sequence[_Term], value: Value, type_: Type) -> Value:
 
 
 def differentiate(body: Graph, of: Sequence[int], wrt: Sequence[int]) -> Graph:
-    """See `Differentiate`."""
+    """Return a subgraph's gradient graph, as `Differentiate` describes it."""
     seeds = [(body.outputs[index], Value()) for index in of]
     grads = backpropagate(body.nodes, seeds, [body.inputs[index] for index in wrt], {})
     inputs = [*body.inputs, *(seed for _, seed in seeds)]
@@ -103,7 +105,7 @@ def differentiate(body: Graph, of: Sequence[int], wrt: Sequence[int]) -> Graph:
 def _active_values(
     nodes: Sequence[Node], wrt: Collection[Value], types: Mapping[Value, Type]
 ) -> set[Value]:
-    """Those that vary smoothly with `wrt`."""
+    """Return the values that depend differentiably on `wrt`."""
     active = set(wrt)
     for node in nodes:
         if passes_gradients(node.op) and not active.isdisjoint(node.operands):
@@ -114,9 +116,8 @@ def _active_values(
 def _gradient_node(
     op: Operator, inputs: Sequence[Value | None], of: Sequence[Value], origins: tuple[str, ...]
 ) -> list[Value]:
-    return Node(
-        op, inputs, [Value(type=without_contents(v.type)) for v in of], origins=origins
-    ).outputs
+    results = [Value(type=without_contents(v.type)) for v in of]
+    return Node(op, inputs, results, origins=origins).outputs
 
 
 def _pull_back(
@@ -134,13 +135,13 @@ def _pull_back(
     except UnsupportedError as error:
         raise blame(node.label, error) from error
     if node.op.defines("decompose"):
-        grads = _through_parts(node, reached, wanted)
+        grads = _through_decomposition(node, reached, wanted)
         return [
             _gradient_node(Identity(), [grad], [x], origins)[0]
             for grad, x in zip(grads, targets, strict=True)
         ]
     if node.op.bodies and node.op.defines("grad"):
-        return _through_bodies(node, reached, wanted, origins)
+        return _through_subgraphs(node, reached, wanted, origins)
     op = Pullback(op=node.op, arity=len(node.inputs), results=len(node.outputs), wanted=wanted)
     return _gradient_node(op, [*node.inputs, *node.outputs, *reached], targets, origins)
 
@@ -153,10 +154,10 @@ def _require_repeatable(nodes: Iterable[Node], place: str) -> None:
         )
 
 
-def _through_parts(
+def _through_decomposition(
     node: Node, reached: Sequence[Value | None], wanted: tuple[int, ...]
 ) -> list[Value]:
-    """Copies hide the inputs' contents, and tell apart a value that is given twice."""
+    # Copies hide the inputs' contents, and tell apart a value that is given twice.
     copies = [v and Node(Identity(), [v], [Value()]).outputs[0] for v in node.inputs]
     results = as_list(node.op.decompose(*_tensors(copies)))
     seeds = [(y.value, grad) for y, grad in zip(results, reached, strict=False) if grad]
@@ -167,10 +168,10 @@ def _through_parts(
     return backpropagate(parts, seeds, wrt, {})
 
 
-def _through_bodies(
+def _through_subgraphs(
     node: Node, reached: Sequence[Value | None], wanted: tuple[int, ...], origins: tuple[str, ...]
 ) -> list[Value]:
-    """Its rule runs now, without types, so that the subgraphs it makes are planned like others."""
+    """Run a gradient rule now, without types, so that its subgraphs are planned like others."""
     out = Outputs([Tensor(v) for v in node.outputs], _tensors(reached), wanted)
     made = as_list(node.op.grad(out, *_tensors(node.inputs), differentiate=differentiate))
     grads = [made[index].value if made[index] is not None else None for index in wanted]
@@ -216,21 +217,17 @@ class Pullback(Operator):
         floats = [i for i, x in targets.items() if may_be_float(x.value.type)]
         grads: Mapping[int, Tensor | None] = dict.fromkeys(floats)
         if floats and any(grad is not None for grad in reached):
-            rule = self._by_rule if self.op.defines("grad") else self._by_expansion
-            grads = rule(Outputs(values, reached, floats), inputs)
+            out = Outputs(values, reached, floats)
+            if self.op.defines("grad"):
+                grads = dict(enumerate(as_list(self.op.grad(out, *inputs))))
+            else:
+                grads = self._by_expansion(out, inputs) if self.op.defines("expand") else {}
         if missing := [index for index in floats if index not in grads]:
             raise UnsupportedError(f"{self.op.name} has no gradient for its input {missing[0]}")
-        return [_fitted(grads.get(index), x) for index, x in targets.items()]
+        return [_shaped_like(grads.get(index), x) for index, x in targets.items()]
 
-    def _by_rule(self, out: Outputs, inputs: Sequence[Tensor | None]) -> dict[int, Tensor | None]:
-        return dict(enumerate(as_list(self.op.grad(out, *inputs))))
-
-    def _by_expansion(
-        self, out: Outputs, inputs: Sequence[Tensor | None]
-    ) -> dict[int, Tensor | None]:
-        """A plan merges the forward nodes that this makes again with the first ones."""
-        if not self.op.defines("expand"):
-            return {}
+    def _by_expansion(self, out: Outputs, inputs: Sequence[Tensor | None]) -> dict[int, Tensor]:
+        """Differentiate the expansion. A plan merges its forward nodes with the original ones."""
         operands, wrt = list(inputs), []
         for index in out.wanted:  # Hide the contents, or the expansion would be folded away.
             x = operands[index]
@@ -241,15 +238,14 @@ class Pullback(Operator):
         seeds = [
             (y.value, g.value) for y, g in zip(results, out.reached, strict=False) if g is not None
         ]
-        nodes = nodes_behind(
-            (value for value, _ in seeds), {x.value for x in operands if x is not None}
-        )
+        known = {x.value for x in operands if x is not None}
+        nodes = nodes_behind((value for value, _ in seeds), known)
         _require_repeatable(nodes, "body")
         return dict(zip(out.wanted, map(Tensor, backpropagate(nodes, seeds, wrt, {})), strict=True))
 
 
-def _fitted(grad: Tensor | None, x: Tensor) -> Tensor:
-    """Broadcasting is undone here, for all rules."""
+def _shaped_like(grad: Tensor | None, x: Tensor) -> Tensor:
+    """Give a rule's gradient the shape of `x`. Broadcasting is undone here, for all rules."""
     if grad is None:
         return x.zeros_like()
     return unbroadcast(grad, x) if isinstance(x.value.type, TensorType) else grad

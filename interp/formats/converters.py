@@ -23,7 +23,7 @@ _PADDLE = re.compile(
 
 
 def format_of(head: bytes) -> str:
-    """The format of a file that starts so. ONNX has no signature, and gets all the rest."""
+    """Return a file's format from its first bytes. ONNX has no signature, so it is the default."""
     return "paddle" if _PADDLE.match(head) else "onnx"
 
 

@@ -1,9 +1,10 @@
-"""What a converter hands over."""
+"""`Source`: the graph and the metadata that a converter returns."""
 
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from pathlib import Path
+from typing import NamedTuple, Self
 
 from interp.ir.graph import Graph, Value
 from interp.ir.types import Type
@@ -11,14 +12,14 @@ from interp.support.mapping import MappedFiles
 
 
 class LodOrigin(NamedTuple):
-    """The LoD that a run is given with `input`, less so many of its last levels."""
+    """The LoD that a run is given with `input`, without its last `dropped` levels."""
 
     input: str
     dropped: int = 0
 
 
 class Header(NamedTuple):
-    """What a file says about itself, in its own spelling, for those who must repeat it."""
+    """A file's metadata in its own spelling, for writers and for `interp.onnxruntime`."""
 
     producer_name: str = ""
     graph_name: str = ""
@@ -28,7 +29,7 @@ class Header(NamedTuple):
     version: int | None = None
     properties: Mapping[str, str] = {}
     shapes: Mapping[str, list[int | str | None]] = {}
-    """Of the inputs and outputs that are tensors of a known rank."""
+    """The declared shapes of the inputs and outputs that are tensors of a known rank."""
 
 
 @dataclass(frozen=True)
@@ -54,3 +55,28 @@ class Source:
     """The inputs of the graph that a run fills with the last level of a LoD."""
     files: MappedFiles = field(default_factory=MappedFiles)
     """The files that weights are mapped from. Whoever reads weights checks them."""
+
+
+class Origin(NamedTuple):
+    """The file that a model came from, for tools that hand it to another engine."""
+
+    file: Path
+    folder: Path
+    """The folder of its weights files."""
+    stamp: tuple[int, int] | None
+
+    @classmethod
+    def of(cls, file: Path, folder: Path | None) -> Self:
+        return cls(file.absolute(), (folder or file.parent).absolute(), _stamp(file))
+
+    @property
+    def is_unchanged(self) -> bool:
+        return self.stamp is not None and self.stamp == _stamp(self.file)
+
+
+def _stamp(file: Path) -> tuple[int, int] | None:
+    try:
+        status = file.stat()
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns

@@ -119,17 +119,15 @@ def symbol(name: str) -> Expr:
 
 
 def unknown_dim() -> Expr:
-    """A new symbol, for a size that depends on data."""
+    """Return a new symbol, for a size that depends on data."""
     return symbol(f"{_UNKNOWN_PREFIX}{next(_unknown_ids)}")
 
 
 def is_data_dependent(name: str) -> bool:
-    """Whether `unknown_dim` made the symbol of this name."""
     return name.startswith(_UNKNOWN_PREFIX)
 
 
 def symbol_name(dim: Dim) -> str | None:
-    """The name of `dim` if it is a bare symbol."""
     atom = _lone_atom(dim)
     return atom.text if atom and not atom.args else None
 
@@ -139,7 +137,7 @@ def symbols_of(dims: Iterable[Dim | None]) -> frozenset[str]:
 
 
 def intricacy(dim: Dim | None) -> int:
-    """How much it takes to write `dim` down: 1 for a symbol or a 64-bit word, 4 for a function."""
+    """Return the length of `dim`'s formula: 1 for a symbol or a 64-bit word, 4 for a function."""
     if not isinstance(dim, Expr):
         return 0 if dim is None else int(dim).bit_length() // 64
     total = sum(map(intricacy, dim.terms.values()))
@@ -149,7 +147,6 @@ def intricacy(dim: Dim | None) -> int:
 
 
 def evaluate(dim: Dim, sizes: Mapping[str, int]) -> int:
-    """The value of `dim`, given a size for each of its symbols."""
     if not isinstance(dim, Expr):
         return dim
     total = 0
@@ -161,7 +158,6 @@ def evaluate(dim: Dim, sizes: Mapping[str, int]) -> int:
 
 
 def substitute(dim: Dim, dims: Mapping[str, Dim]) -> Dim:
-    """`dim` with other dims in place of those of its symbols that `dims` names."""
     if not isinstance(dim, Expr) or dim.symbols.isdisjoint(dims):
         return dim
     combine = {"//": operator.floordiv, "min": minimum, "max": maximum}
@@ -169,21 +165,17 @@ def substitute(dim: Dim, dims: Mapping[str, Dim]) -> Dim:
     def factor(atom: _Atom) -> Dim:
         if not atom.args:
             return dims.get(atom.text, symbol(atom.text))
-        result: Dim = combine[atom.kind](*(substitute(arg, dims) for arg in atom.args))
-        return result
+        return combine[atom.kind](*(substitute(arg, dims) for arg in atom.args))
 
     return sum((count * product(map(factor, monomial)) for monomial, count in dim.terms.items()), 0)
 
 
 def product(dims: Iterable[Dim]) -> Dim:
-    result: Dim = 1
-    for dim in dims:
-        result = result * dim
-    return result
+    return math.prod(dims)
 
 
 def ceil_div(a: Dim, b: Dim) -> Dim:
-    """`a / b` rounded up, for positive `b`."""
+    """Return `a / b` rounded up, for positive `b`."""
     return (a + b - 1) // b
 
 
@@ -197,22 +189,22 @@ def maximum(a: Dim, b: Dim) -> Dim:
 
 @lru_cache(maxsize=4096)  # Each layer of a model asks the same few questions.
 def at_least(a: Dim, b: Dim) -> bool:
-    """Whether `a >= b` is certain. False means that it is untrue or could not be proved."""
+    """Return whether `a >= b` is certain. False means that it is untrue, or was not proved."""
     return bool(_never_negative(a - b, depth=4))
 
 
 def differ(a: Dim, b: Dim) -> bool:
-    """Whether `a != b` is certain."""
+    """Return whether `a != b` is certain."""
     return at_least(a, b + 1) or at_least(b, a + 1)
 
 
 def _is_tensor(other: object) -> bool:
-    """By NumPy's convention, a class says so that arithmetic with it is its own business."""
+    """Return whether `other` does its own arithmetic, which NumPy's convention marks so."""
     return getattr(other, "__array_ufunc__", True) is None
 
 
 def _atom_order(atom: _Atom) -> tuple[str, str]:
-    """Exporters name symbols "h//2" and the like, so the text alone may tie."""
+    # Exporters name symbols "h//2" and the like, so the text alone may tie.
     return atom.text, atom.kind
 
 
@@ -273,7 +265,7 @@ def _floor_div(a: Dim, b: Dim) -> Dim:
 
 
 def _exact_quotient(a: Dim, b: Expr) -> Dim | None:
-    """Long division of polynomials; None if it leaves a remainder."""
+    """Divide polynomials by long division. Return None if that leaves a remainder."""
     divisor = min(b.terms, key=_degree_order)
     quotient: Dim = 0
     while a != 0:
@@ -315,7 +307,7 @@ def _atom_bounds(atom: _Atom) -> tuple[float, float]:
 
 
 def _never_negative(dim: Dim, depth: int) -> bool:
-    """Try intervals, then open up one atom, to see that `h - h//2` or `n - min(n, 5)` is >= 0."""
+    """Prove `dim >= 0` by intervals, or by expanding an atom: `h - h//2`, `n - min(n, 5)`."""
     if not isinstance(dim, Expr):
         return dim >= 0
     low, high = _bounds(dim)
@@ -332,13 +324,13 @@ def _never_negative(dim: Dim, depth: int) -> bool:
         if isinstance(b, int):
             worst = a - (b - 1) if count > 0 else a
             return _never_negative(rest * b + count * worst + (b - 1), depth - 1)
-    return _outweighs(dim, depth)
+    return _product_dominates(dim, depth)
 
 
-def _outweighs(dim: Expr, depth: int) -> bool:
-    """Shrink a product to those of its factors that are subtracted, as in `h*w - h`."""
-    for (large, count), (small, debt) in itertools.permutations(dim.terms.items(), 2):
+def _product_dominates(dim: Expr, depth: int) -> bool:
+    """Prove `dim >= 0` by shrinking a product to the factors that are subtracted: `h*w - h`."""
+    for (large, count), (small, weight) in itertools.permutations(dim.terms.items(), 2):
         divides = small and all(large.count(atom) >= small.count(atom) for atom in small)
-        if count > 0 > debt and divides and all(_atom_bounds(atom)[0] >= 1 for atom in large):
+        if count > 0 > weight and divides and all(_atom_bounds(atom)[0] >= 1 for atom in large):
             return _never_negative(dim - Expr({large: count}) + Expr({small: count}), depth - 1)
     return False

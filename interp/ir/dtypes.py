@@ -1,4 +1,4 @@
-"""Element types. They are NumPy dtypes; those that NumPy lacks come from ml_dtypes, on need."""
+"""Element types: NumPy's dtypes, and those of ml_dtypes, which is imported on demand."""
 
 import re
 from functools import cache
@@ -18,12 +18,11 @@ FLOAT16: DType = np.dtype(np.float16)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 STRING: DType = np.dtype(object)
-"""A string tensor is an object array of `str`."""
+"""The dtype of string tensors, which are object arrays of `str`."""
 
 
 @cache
 def dtype_named(name: str) -> DType:
-    """The dtype that `dtype_name` calls `name`."""
     if name == "string":
         return STRING
     if name in np.sctypeDict:
@@ -47,12 +46,12 @@ def is_integer(dtype: DType) -> bool:
 
 
 def is_narrow_float(dtype: DType) -> bool:
-    """Whether this is a float of under 32 bits, whose arithmetic is done in float32."""
+    """Return whether this is a float of under 32 bits, whose arithmetic is done in float32."""
     return dtype.itemsize < 4 and is_float(dtype)
 
 
 def in_numpy_dtype(array: Array) -> Array:
-    """The same values in a dtype of NumPy's own."""
+    """Return the same values in a dtype of NumPy's own."""
     if array.dtype == STRING:
         return array.astype(str)
     if array.dtype.type.__module__ == "numpy":
@@ -61,7 +60,7 @@ def in_numpy_dtype(array: Array) -> Array:
 
 
 def finite_range(dtype: DType) -> tuple[float, float]:
-    """The least and the greatest finite value. Those of an integer type are exact ints."""
+    """Return the least and the greatest finite value, as exact ints for an integer type."""
     if dtype == BOOL:
         return 0, 1
     limits: Any = np
@@ -75,6 +74,6 @@ def finite_range(dtype: DType) -> tuple[float, float]:
 
 
 def bit_width(dtype: DType) -> int:
-    """The bits that one element takes in a file. In memory it takes at least a byte."""
+    """Return the bits of one element when packed. In an array it takes at least a byte."""
     narrow = re.fullmatch(r"(?:u?int|float)([246])(_.*)?", dtype_name(dtype))
     return int(narrow[1]) if narrow else 8 * dtype.itemsize

@@ -47,7 +47,6 @@ class Value:
 
     @property
     def tensor(self) -> TensorType:
-        """The type of a value that is known to be a tensor."""
         assert isinstance(self.type, TensorType), self
         return self.type
 
@@ -95,7 +94,7 @@ class Node:
         self._borrowed = values
 
     def _restored(self, index: int) -> Value:
-        """Make again, with its name and type, an output that was freed since nothing read it."""
+        """Recreate, with its name and type, an output that was freed since nothing read it."""
         made = Value()
         made.__dict__, made.producer = self._fields[index], self
         reference = ref(made)
@@ -124,13 +123,12 @@ class Node:
         return [value for value in self.inputs if value is not None]
 
     def op_as(self, cls: type[_Op]) -> _Op:
-        """The operator of a node that is known to be of this class."""
         assert isinstance(self.op, cls), self
         return self.op
 
     @property
     def labels(self) -> tuple[str, ...]:
-        """How messages refer to the user's nodes behind this one."""
+        """The labels by which messages refer to the user's nodes behind this one."""
         return self.origins or (node_label(self.op.name, self.name, self.outputs[0].name),)
 
     @property
@@ -154,7 +152,7 @@ class Graph:
     outputs: list[Value]
 
     def values(self) -> Iterator[Value]:
-        """Every input, constant and result, once each, in order of appearance."""
+        """Return every input, constant and result, once each, in order of appearance."""
         used = (value for node in self.nodes for value in (*node.operands, *node.outputs))
         return iter(dict.fromkeys((*self.inputs, *used, *self.outputs)))
 
@@ -166,7 +164,7 @@ class Graph:
         return users
 
     def cut(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> Graph:
-        """The part that computes `outputs` when `inputs` are given. It shares this one's nodes."""
+        """Return the part that computes `outputs` from `inputs`. It shares this graph's nodes."""
         given = set(inputs)
         needed = set(outputs) - given
         kept = []
@@ -185,7 +183,7 @@ def with_subgraphs(graph: Graph) -> Iterator[Graph]:
 
 
 def last_uses(uses: Sequence[Iterable[Value]], kept: Collection[Value] = ()) -> list[list[Value]]:
-    """Given the values that each step reads or makes: those that are dead after it."""
+    """Return the values that are dead after each step, given those that each reads or makes."""
     dead: list[list[Value]] = [[] for _ in uses]
     for value, step in {v: step for step, used in enumerate(uses) for v in used}.items():
         if value not in kept:
@@ -194,7 +192,7 @@ def last_uses(uses: Sequence[Iterable[Value]], kept: Collection[Value] = ()) -> 
 
 
 def nodes_behind(outputs: Iterable[Value], known: Collection[Value] = ()) -> list[Node]:
-    """The nodes that compute `outputs` from constants and `known` values, in running order."""
+    """Return the nodes that compute `outputs` from constants and `known`, in running order."""
     order: list[Node] = []
     seen: set[Node] = set()
     stack: list[Value | Node] = [*reversed(list(outputs))]

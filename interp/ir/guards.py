@@ -1,22 +1,23 @@
-"""Guards: the guards on symbolic sizes under which a plan is right.
+"""Guards: the conditions on symbolic sizes under which a plan is right.
 
 A shape rule *requires* things of sizes. What is certainly false raises a `ShapeError`, and what the
 symbols leave open becomes a guard. A planner may also *assume* what is true of the run at hand,
 which adds a guard too. A run whose sizes fail a guard gets another specialisation.
 """
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from interp.ir.dims import Dim, Expr, at_least, differ, evaluate, maximum
+from interp.support.context import scoped
 from interp.support.errors import ShapeError
 
 
 class Guard(NamedTuple):
-    """`dim == 0` if `exact`, else `dim >= 0`."""
+    """The condition `dim == 0` if `exact`, and else `dim >= 0`."""
 
     dim: Dim
     exact: bool
@@ -34,29 +35,21 @@ class Guard(NamedTuple):
 
 @dataclass
 class Guards:
-    """The guards of one graph, in the order met."""
-
     sizes: Mapping[str, int] | None
     """The sizes of the run that a plan is being made for. Assumptions must be true of it."""
-    found: dict[Guard, None] = field(default_factory=dict)
+    found: dict[Guard, None] = field(default_factory=dict)  # An ordered set.
 
 
 _current: ContextVar[Guards | None] = ContextVar("guards", default=None)
 
 
-@contextmanager
-def collecting_guards(sizes: Mapping[str, int] | None = None) -> Iterator[Guards]:
-    """Record open requirements. Only a caller that will check them may give `sizes`."""
-    guards = Guards(sizes)
-    token = _current.set(guards)
-    try:
-        yield guards
-    finally:
-        _current.reset(token)
+def collecting_guards(sizes: Mapping[str, int] | None = None) -> AbstractContextManager[Guards]:
+    """Collect the guards made inside. Only a caller that will check them may give `sizes`."""
+    return scoped(_current, Guards(sizes))
 
 
 def require_equal(a: Dim, b: Dim, what: str) -> Dim:
-    """Require `a == b`, and return the plainer of the two. `what` names both, as a plural."""
+    """Require `a == b`, and return the simpler of the two. `what` names both, as a plural."""
     if a == b:
         return a
     if differ(a, b):
@@ -82,7 +75,7 @@ def require_divisible(dim: Dim, divisor: Dim, what: str) -> Dim:
 
 
 def assume_equal(a: Dim, b: Dim) -> Dim | None:
-    """Return the plainer of the two if `a == b` may be assumed, and else None."""
+    """Return the simpler of the two if `a == b` may be assumed, and else None."""
     return min(a, b, key=_complexity) if a == b or _assume(Guard(a - b, exact=True)) else None
 
 
@@ -107,7 +100,7 @@ def _assume(guard: Guard) -> bool:
 
 
 def may_assume() -> bool:
-    """Whether a plan is being made. It answers a `ShapeError` too by planning for exact sizes."""
+    """Return whether a plan is being made, which a `ShapeError` only sends on to exact sizes."""
     guards = _current.get()
     return guards is not None and guards.sizes is not None
 

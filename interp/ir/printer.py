@@ -16,7 +16,7 @@ _MAX_SHOWN = 8
 def show_graph(
     graph: Graph, types: Mapping[Value, Type] | None = None, input_names: Sequence[str] = ()
 ) -> str:
-    """One line for each node, which ends in the user's nodes that it stands for.
+    """Format a graph, one node to a line, with the user's nodes that it stands for as a comment.
 
     Small constants are written out, and nameless values numbered.
     """
@@ -36,7 +36,7 @@ def show_attribute(value: object) -> str:
 
 
 def _elements(item: object) -> str:
-    """A float32 that is widened has digits that mean nothing."""
+    """Format nested lists, with floats cut to the 7 digits that a float32 has."""
     if isinstance(item, list):
         return f"[{', '.join(map(_elements, item))}]"
     return repr(float(f"{item:.7g}") if isinstance(item, float) else item)

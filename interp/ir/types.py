@@ -1,9 +1,9 @@
-"""What is known of a value before the run."""
+"""Types: what is known of a value before the run."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -16,9 +16,9 @@ from interp.support.limits import RANK
 from interp.support.persistent import PersistentList
 
 MAX_TRACKED = 64
-"""Integer tensors of up to this many elements have their contents tracked as dims."""
+"""The most elements of an integer tensor whose contents are tracked as dims."""
 _MAX_ELEMENTS = 1 << 58
-"""So many of the widest elements can still be addressed with 64 bits."""
+"""The most elements of the widest dtype that 64 bits can address."""
 
 Data: TypeAlias = Any
 """A value at run time: an array, a list (sequence), a dict (map) or None (empty optional).
@@ -28,7 +28,7 @@ Inside a loop, a long sequence is a `PersistentList`.
 
 
 class Undetermined(Exception):  # noqa: N818
-    """A shape rule asked for something that only the run will tell."""
+    """A shape rule asked for something that is known only at run time."""
 
 
 class TensorType:
@@ -73,7 +73,6 @@ class TensorType:
 
     @property
     def static_shape(self) -> tuple[int, ...] | None:
-        """The shape, if it holds no symbol."""
         if self.dims is None or any(isinstance(dim, Expr) for dim in self.dims):
             return None
         return self.dims  # type: ignore[return-value]
@@ -89,18 +88,17 @@ class TensorType:
         return np.full(shape, None) if self.value is None else self.value.astype(object)
 
     def as_dims(self) -> list[Dim | None]:
-        """The elements of a shape-like tensor, None where unknown. Their count must be known."""
+        """Return a shape tensor's elements, None where unknown. Their count must be known."""
         known = self.entries if self.value is None else self.value
         if known is None:
             raise Undetermined
         return list(known.ravel().tolist())
 
     def as_shape(self) -> Shape:
-        """`as_dims`, with a new symbol for each unknown element."""
+        """Return `as_dims`, with a new symbol for each unknown element."""
         return tuple(unknown_dim() if dim is None else dim for dim in self.as_dims())
 
     def as_ints(self) -> list[int] | None:
-        """The elements of a constant; None if this is not one."""
         return None if self.value is None else [int(item) for item in self.value.ravel()]
 
     def with_shape(self, dims: Iterable[Dim] | None) -> TensorType:
@@ -121,7 +119,7 @@ class TensorType:
         return TensorType(self.dtype, self.dims)
 
     def __eq__(self, other: object) -> bool:
-        """Equality of dtype and shape. Contents are not compared."""
+        """Compare dtypes and shapes, and not contents."""
         return (
             isinstance(other, TensorType) and self.dims == other.dims and self.dtype == other.dtype
         )
@@ -195,7 +193,7 @@ class TypedMap(dict[Any, Any]):
 
 @dataclass(frozen=True)
 class UnknownType:
-    """Nothing is known: inference has not run, or needs a rank that only the run will tell."""
+    """The type of a value that inference has not reached, or whose rule needs run-time facts."""
 
     def __repr__(self) -> str:
         return "unknown"
@@ -220,7 +218,7 @@ def require_possible(dims: Sequence[Dim]) -> None:
 
 
 def least_bytes(type_: Type) -> int:
-    """The memory that a value certainly takes. A size that is left open may be 0."""
+    """Return the bytes that a value certainly takes. A symbolic size may be 0."""
     if isinstance(type_, SequenceType) and isinstance(type_.items, tuple):
         return sum(map(least_bytes, type_.items))
     if isinstance(type_, TensorType) and (shape := type_.static_shape) is not None:
@@ -232,13 +230,24 @@ def without_contents(type_: Type) -> Type:
     return type_.without_contents() if isinstance(type_, TensorType) else type_
 
 
+def known_dims(type_: Type) -> Shape:
+    return (type_.dims or ()) if isinstance(type_, TensorType) else ()
+
+
+def map_dims(type_: Type, function: Callable[[Dim], Dim]) -> Type:
+    """Apply `function` to each dim of a tensor of known rank, and drop its contents."""
+    if isinstance(type_, TensorType) and type_.dims is not None:
+        return type_.with_shape(map(function, type_.dims))
+    return type_
+
+
 def is_known(type_: Type) -> bool:
-    """Whether a plan can be made for values of this type."""
+    """Return whether a plan can be made for values of this type."""
     return type_.dims is not None if isinstance(type_, TensorType) else type_ != UNKNOWN
 
 
 def bound_symbols(type_: Type | None) -> frozenset[str]:
-    """The symbols that have a size wherever a value of this type exists."""
+    """Return the symbols that have a size wherever a value of this type exists."""
     if isinstance(type_, TensorType):
         contents = () if type_.symbolic is None else type_.symbolic.flat
         return symbols_of((*(type_.dims or ()), *contents))
@@ -248,7 +257,7 @@ def bound_symbols(type_: Type | None) -> frozenset[str]:
 
 
 def join(a: Type, b: Type) -> Type:
-    """The narrowest type that covers both: that of a value which may be either."""
+    """Return the narrowest type that covers both: that of a value which may be either."""
     if isinstance(a, OptionalType) or isinstance(b, OptionalType):
         a, b = (t.element if isinstance(t, OptionalType) else t for t in (a, b))
         return OptionalType(join(a, b))
@@ -267,7 +276,6 @@ def join(a: Type, b: Type) -> Type:
 
 
 def sequence_of(items: Iterable[Type]) -> SequenceType:
-    """The type of a list of values of these types."""
     types = list(items)
     element = types[0] if types else UNKNOWN
     for item in dict.fromkeys(types[1:]):
@@ -277,7 +285,7 @@ def sequence_of(items: Iterable[Type]) -> SequenceType:
 
 
 def is_array(data: Data) -> bool:
-    """Whether a run-time value is a tensor, on the host or on a device."""
+    """Return whether `data` is a tensor, on the host or on a device."""
     return isinstance(data, np.ndarray) or hasattr(data, "__dlpack__")
 
 
@@ -286,12 +294,11 @@ def is_sequence(data: Data) -> bool:
 
 
 def as_plain(data: Data) -> Data:
-    """Return a persistent list as a list, and any other value as it is."""
     return list(data) if isinstance(data, PersistentList) else data
 
 
 def lazy_type_of(data: Data) -> Type:
-    """`type_of` in constant time: a sequence's items are looked at only when they are asked for."""
+    """Return `type_of(data)` in constant time: a sequence's items are typed on demand."""
     if not is_sequence(data):
         return type_of(data)
     if not data:
@@ -302,7 +309,7 @@ def lazy_type_of(data: Data) -> Type:
 
 
 def type_of(data: Data) -> Type:
-    """The type of a run-time value. That of an array on the host holds the array."""
+    """Return the type of a run-time value. That of a host array holds it as its contents."""
     if isinstance(data, np.ndarray):
         return TensorType.of(data)
     if is_array(data):

@@ -1,12 +1,13 @@
 """`build`: a Python function of `Tensor`s as a `Model`."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
+
+from numpy.typing import ArrayLike, DTypeLike
 
 from interp.formats.source import Source
+from interp.ir.dims import Dim
 from interp.ir.graph import Graph, Value
 from interp.ir.types import UNKNOWN, TensorType
 from interp.model.inputs import convert_input
@@ -18,12 +19,7 @@ from interp.ops.tensor import Operand
 from interp.shapes.tracing import Trace, frozen
 from interp.support.errors import InputError, ModelError
 
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike, DTypeLike
-
-    from interp.ir.dims import Dim
-
-InputTypes: TypeAlias = "Mapping[str, tuple[DTypeLike, Sequence[Dim | str]]]"
+InputTypes: TypeAlias = Mapping[str, tuple[DTypeLike, Sequence[Dim | str]]]
 
 
 def build(
@@ -35,7 +31,7 @@ def build(
     threads: int | None = None,
     optimize: bool = True,
 ) -> Model:
-    """A model that computes `function`, which is called once, with a `Tensor` for each name.
+    """Build a model by tracing `function`, which is called once, with a `Tensor` for each name.
 
     Each input is given as `(dtype, shape)`, where a size is a number or a symbol's name. The
     function returns a dict of the outputs by name, or one tensor, which is then called "output".

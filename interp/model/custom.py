@@ -56,7 +56,7 @@ def custom_op(
 
 
 def _attributes(forward: UserFunction) -> dict[str, Any]:
-    """The class's defaults only mark attributes as optional: the function has the real ones."""
+    """Return the class's attributes. Their defaults only mean optional: the function's apply."""
     for name in forward.attributes:
         if name in _RESERVED_ATTRIBUTES or name.startswith("_") or hasattr(CustomOperator, name):
             raise ModelError(f"{forward.label} cannot have an attribute called {name}")
@@ -64,7 +64,7 @@ def _attributes(forward: UserFunction) -> dict[str, Any]:
 
 
 class CustomOp:
-    """What `custom_op` makes of a function. It takes `Tensor`s or arrays, and gives the same."""
+    """A function under `custom_op`. It takes `Tensor`s or arrays, and returns the same."""
 
     def __init__(self, name: str, cls: type[CustomOperator], function: Callable[..., Any]) -> None:
         functools.update_wrapper(self, function, updated=())
@@ -98,7 +98,7 @@ class CustomOp:
 
 
 def _as_tensors(inputs: tuple[Any, ...]) -> list[Tensor | None]:
-    """A Python float takes the dtype of the first tensor or array."""
+    """Convert inputs to tensors. A Python float takes the dtype of the first tensor or array."""
     typed = [as_tensor(x) for x in inputs if isinstance(x, Tensor | np.ndarray)]
     return [
         None if x is None else matched(*typed[:1], x)[-1] if type(x) is float else as_tensor(x)

@@ -1,6 +1,4 @@
-"""A part of a model, as a model."""
-
-from __future__ import annotations
+"""Extraction of the part of a model between chosen values."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -22,7 +20,7 @@ from interp.support.errors import InputError
 def extract(
     model: Source, names: Names, inputs: Iterable[str] | None, outputs: Iterable[str] | None
 ) -> Source:
-    """The model's own inputs stay where the part still needs them."""
+    """Return the part between these values, with those of the model's inputs that it needs."""
     whole = model.graph
     named = () if inputs is None else as_names(inputs)
     starts = names.matching(named)
@@ -49,7 +47,7 @@ def extract(
 
 
 def source_of(whole: Source, part: Graph, types: Mapping[Value, Type]) -> Source:
-    """A copy of `part`, whose inputs have these types. It shares the weights."""
+    """Return a copy of `part` whose inputs have these types. It shares the weights."""
     graph = copied(part, types)
     graphs = list(with_subgraphs(graph))
     stored = (value for each in graphs for value in each.values() if value.constant is not None)
@@ -67,7 +65,7 @@ def source_of(whole: Source, part: Graph, types: Mapping[Value, Type]) -> Source
 
 
 def copied(part: Graph, types: Mapping[Value, Type]) -> Graph:
-    """A graph of its own, in which nothing lies behind the inputs."""
+    """Copy `part` into a graph of its own, whose inputs have these types and no producers."""
     if any(value.constant is not None for value in part.inputs):
         part = with_captured(part, part.inputs)
     copies = {value: Value(value.name, types[value]) for value in part.inputs}
@@ -82,13 +80,13 @@ def copied(part: Graph, types: Mapping[Value, Type]) -> Graph:
 
 
 def _input_types(whole: Graph, inputs: list[Value]) -> dict[Value, Type]:
-    """A part may be cut out of a model whose other nodes have problems."""
+    """Infer the types of a part's inputs, though other nodes of the model may have errors."""
     own, before = set(whole.inputs), whole.cut(whole.inputs, inputs)
     survey = Survey(before, [value.type for value in whole.inputs])
     renamed: dict[Dim, Dim] = {}
 
-    def plain(dim: Dim, name: str) -> Dim:
-        """An input's size is a number or a bare symbol. Sizes that are equal stay so."""
+    def declarable(dim: Dim, name: str) -> Dim:
+        # An input's size must be a number or a bare symbol. Sizes that are equal stay so.
         bare = symbol_name(dim)
         if isinstance(dim, int) or (bare and not is_data_dependent(bare)):
             return dim
@@ -100,14 +98,14 @@ def _input_types(whole: Graph, inputs: list[Value]) -> dict[Value, Type]:
             raise InputError(f'the type of "{value.name}" is hidden by {survey.problems[0]}')
         if value in own or not isinstance(type_, TensorType):
             return type_
-        dims = type_.dims and [plain(d, f"{value.name}_{i}") for i, d in enumerate(type_.dims)]
+        dims = type_.dims and [declarable(d, f"{value.name}_{i}") for i, d in enumerate(type_.dims)]
         return type_.with_shape(dims)
 
     return {value: type_for(value) for value in inputs}
 
 
 def _with_lod(part: Source, whole: Source) -> Source:
-    """LoD enters the part with the first of its inputs that it reaches."""
+    """Rebase the LoD on the part's inputs: it enters with the first of them that it reaches."""
     names = [value.name for value in part.graph.inputs]
     entries = [(name, whole.lods[name]) for name in names if name in whole.lods]
 

@@ -1,6 +1,4 @@
-"""The nodes of the user's file. Loading spells some of them as several nodes of the graph."""
-
-from __future__ import annotations
+"""The nodes of the user's file, each of which loading may convert to several of the graph."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +14,7 @@ from interp.runtime.eager import run_node
 class FileNode:
     nodes: list[Node]
     inputs: list[Value]
-    """What it reads, once each. Weights are among them."""
+    """The values that it reads, weights included, once each."""
     outputs: list[Value]
 
     @property
@@ -25,7 +23,7 @@ class FileNode:
 
     @property
     def operator(self) -> str:
-        """As the file spells it. A node of a backward pass is in no file."""
+        """The operator as the file spells it, or interp's for a node of a backward pass."""
         word = self.label.partition(" ")[0]
         return self.nodes[-1].op.name if word == "the" else word
 
@@ -38,12 +36,11 @@ class FileNode:
         return {name: body for node in self.nodes for name, body in subgraphs_of(node).items()}
 
     def run(self, inputs: Sequence[Data], run_body: RunBody) -> list[Data]:
-        """Its results, by the NumPy definitions."""
+        """Compute the outputs by the NumPy definitions."""
         known = dict(zip(self.inputs, inputs, strict=True))
         for node in self.nodes:
-            results = run_node(
-                node, [value and known[value] for value in node.inputs], run_body, node.op
-            )
+            given = [value and known[value] for value in node.inputs]
+            results = run_node(node, given, run_body, node.op)
             known.update(zip(node.outputs, results, strict=False))
         return [known[value] for value in self.outputs]
 
@@ -59,7 +56,7 @@ def file_nodes(graph: Graph) -> list[FileNode]:
 
 
 def _reads(nodes: list[Node]) -> list[Value]:
-    """In the order in which a formula of the nodes would mention them, as the file has it."""
+    """Return the nodes' inputs in the file's order: that in which their formula mentions them."""
     sources: dict[Value, list[Value]] = {}
     for node in nodes:
         found = list(dict.fromkeys(s for v in node.operands for s in sources.get(v, [v])))

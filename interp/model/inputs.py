@@ -1,4 +1,4 @@
-"""Inputs as people pass them, turned into what the interpreter expects."""
+"""Checking and conversion of the inputs that callers pass."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -19,22 +19,26 @@ from interp.ir.types import (
     Type,
     TypedMap,
     UnknownType,
+    known_dims,
     show_shape,
 )
 from interp.support.errors import InputError
 
 _DLPACK_GPUS = (2, 13)
-"""CUDA's own memory, and its managed memory."""
+"""DLPack's device types for CUDA memory and CUDA managed memory."""
 
 
 def convert_input(given: object, type_: Type, device: str = "cpu") -> Data:
-    """`given` as a value of `type_`. Arrays come back read-only. Errors lack their subject."""
+    """Convert `given` to a value of `type_`. Arrays come back read-only.
+
+    Errors do not name the input; the caller adds that.
+    """
     if isinstance(type_, TensorType | UnknownType) and _is_on_gpu(given):
         return _gpu_array(given, type_, device)
     if isinstance(type_, TensorType):
         array = _as_dtype(given, type_.dtype)
         require_fit(array.shape, type_)
-        return _read_only(array)
+        return read_only(array)
     if isinstance(type_, OptionalType):
         return None if given is None else convert_input(given, type_.element, device)
     if isinstance(type_, SequenceType):
@@ -52,7 +56,7 @@ def convert_input(given: object, type_: Type, device: str = "cpu") -> Data:
     if isinstance(given, list) and all(isinstance(x, np.ndarray) or _is_on_gpu(x) for x in given):
         return [convert_input(item, type_, device) for item in given]
     array = _as_array(given)
-    return _read_only(_as_dtype(array, STRING if array.dtype.kind in "OSUT" else _native(array)))
+    return read_only(_as_dtype(array, STRING if array.dtype.kind in "OSUT" else _native(array)))
 
 
 def require_fit(shape: tuple[int | Expr, ...], type_: TensorType) -> None:
@@ -68,12 +72,10 @@ def require_fit(shape: tuple[int | Expr, ...], type_: TensorType) -> None:
 
 
 def conflicting_sizes(inputs: Sequence[Value], data: Sequence[Data]) -> str | None:
-    """Words on a named dim that has two sizes. Files reuse names, so that may be harmless."""
+    """Describe a named dim that has two sizes, if any. Files reuse names, so it may be harmless."""
     first: dict[Expr, tuple[int, str]] = {}
     for value, array in zip(inputs, data, strict=True):
-        for axis, dim in enumerate(
-            value.type.dims or () if isinstance(value.type, TensorType) else ()
-        ):
+        for axis, dim in enumerate(known_dims(value.type)):
             if isinstance(dim, Expr):
                 size, name = first.setdefault(dim, (array.shape[axis], value.name))
                 if size != array.shape[axis]:
@@ -92,7 +94,7 @@ def _is_on_gpu(given: Any) -> bool:
 
 
 def _gpu_array(given: object, type_: TensorType | UnknownType, device: str) -> Data:
-    """The same memory. Only another dtype makes a copy, which is converted on the host."""
+    """Adopt a GPU array's memory. Only another dtype makes a copy, converted on the host."""
     if device == "cpu":
         raise InputError('is on a GPU, but the model is on the CPU: load it with device="cuda"')
     card = card_for(device)
@@ -106,7 +108,7 @@ def _gpu_array(given: object, type_: TensorType | UnknownType, device: str) -> D
 
 
 def _any_shape(type_: Type) -> Type:
-    """Files rarely mean the shape that they declare for a sequence's items."""
+    """Drop the shape of a container's items, since files rarely mean the one that they declare."""
     return type_.with_shape(None) if isinstance(type_, TensorType) else type_
 
 
@@ -121,7 +123,7 @@ def _native(array: Array) -> DType:
     return array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
 
 
-def _read_only(array: Array) -> Array:
+def read_only(array: Array) -> Array:
     view = array.view()
     view.flags.writeable = False
     return view
@@ -161,7 +163,7 @@ def _as_dtype(given: object, dtype: DType) -> Array:
 
 
 def _as_python_numbers(given: object, array: Array, dtype: DType) -> Array:
-    """A second look: NumPy makes floats or objects of integers beyond int64."""
+    """Read `given` as Python numbers, since NumPy makes floats or objects of huge integers."""
     if array.dtype == object or not isinstance(given, np.ndarray):
         items = _as_array(given, np.dtype(object))
         integral = dtype == BOOL or is_integer(dtype)
@@ -176,7 +178,7 @@ def _as_python_numbers(given: object, array: Array, dtype: DType) -> Array:
 
 
 def _converts(source: DType, target: DType) -> bool:
-    """Integers go into any number type, floats into floats, and all into complex."""
+    """Return whether the cast is allowed: integers to any number, floats to floats or complex."""
     if source.kind in "OSUTMm" or source.names:
         return False
     if target == BOOL or is_integer(target):

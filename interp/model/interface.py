@@ -1,4 +1,4 @@
-"""What a model takes and gives."""
+"""A model's interface: the names and types of its inputs and outputs."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -66,7 +66,7 @@ class Interface:
 
     @cached_property
     def outputs(self) -> list[ValueInfo]:
-        """What inference finds, and the file's word where that depends on data."""
+        """The inferred types of the outputs, with the file's sizes where those depend on data."""
         hints = self._source.output_hints
         inferred = self._inferred
         types = [inferred[v.name].type for v in self._graph.outputs] if inferred else hints
@@ -84,7 +84,7 @@ class Interface:
         }
 
     def graph_for(self, given: frozenset[str], names: tuple[str, ...] | None) -> Graph:
-        """The part of the graph that computes `names`, or else the outputs, from `given`."""
+        """Return the part of the graph that computes `names`, or the outputs, from `given`."""
         own = {value.name for value in self._graph.inputs}
         replaced = sorted(name for name in given - own if name in self._names)
         self._require_inputs(given.difference(replaced), self._names.values)
@@ -104,7 +104,7 @@ class Interface:
         return Graph([*inputs, *overrides], needed.nodes, list(outputs))
 
     def expected(self, value: Value) -> Type:
-        """What replaces a node's result must have its dtype. Its users check the shape."""
+        """Return the type to convert data to. For a node's result, its users check the shape."""
         if value.producer is None:
             return without_contents(value.type)
         inferred = self._inferred.get(value.name)
@@ -116,7 +116,7 @@ class Interface:
         return inputs
 
     def _require_inputs(self, names: Iterable[str], others: Iterable[str] = ()) -> None:
-        """`others` are the names to suggest if no input's is near."""
+        """Check that `names` are inputs. Suggest one of `others` if no input's name is near."""
         known = [info.name for info in self.inputs]
         for name in sorted(set(names).difference(known), key=str):
             close = suggestion(name, known) or suggestion(name, others)
@@ -167,6 +167,7 @@ def as_dim(size: object) -> Dim:
 
 
 def _merge(inferred: Type, hint: Type) -> Type:
+    """Fill in what inference left open from the type that the file declares."""
     if not is_known(inferred):
         return hint if is_known(hint) or not isinstance(inferred, TensorType) else inferred
     if not (isinstance(inferred, TensorType) and isinstance(hint, TensorType)):

@@ -1,4 +1,4 @@
-"""`load`: from whatever names a model to a `Model`."""
+"""`load`: from a path, an address, bytes or a proto to a `Model`."""
 
 from __future__ import annotations
 
@@ -8,10 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from interp.formats.converters import HEAD_BYTES, converter, format_of
-from interp.formats.source import Source
-from interp.model.hub import HUB_SCHEME, download
+from interp.formats.source import Origin, Source
 from interp.model.model import Model
-from interp.model.origin import Origin
 from interp.support.errors import Error, FormatError, ModelError
 from interp.support.folding import folding_account
 from interp.support.mapping import collecting_mapped_files
@@ -20,7 +18,8 @@ from interp.support.memory import reporting_shortage
 if TYPE_CHECKING:
     import onnx
 
-PADDLE_RULES = ("auto", "classic", "current")
+HUB_SCHEME = "hf://"
+_PADDLE_RULES = ("auto", "classic", "current")
 _LFS_POINTER = b"version https://git-lfs"
 
 
@@ -41,13 +40,15 @@ def load(
     `threads` defaults to the cores that this process may use. Without `optimize`, the graph runs
     as written, on the NumPy definitions. A Paddle model is also named by the common prefix of its
     files, and follows `paddle_rules`: "classic", "current" or "auto". `precision` lets float32
-    products round their operands: to "bfloat16" on a CPU, or to "tf32" on a GPU.
+    GEMMs round their operands: to "bfloat16" on a CPU, or to "tf32" on a GPU.
     """
-    if not (isinstance(paddle_rules, str) and paddle_rules in PADDLE_RULES):
-        choices = ", ".join(map(repr, PADDLE_RULES))
+    if not (isinstance(paddle_rules, str) and paddle_rules in _PADDLE_RULES):
+        choices = ", ".join(map(repr, _PADDLE_RULES))
         raise ModelError(f"paddle_rules must be one of {choices}, but is {paddle_rules!r}")
     weights = None if folder is None else _folder(folder)
-    found = file_of(source) if isinstance(source, str | os.PathLike) else source
+    if isinstance(source, str) and source.startswith(HUB_SCHEME):
+        source = _download(source)
+    found = _model_file(os.fsdecode(source)) if isinstance(source, str | os.PathLike) else source
     read = _read(found, weights, paddle_rules)
     model = Model(read, device, threads, optimize=optimize, precision=precision)
     model.origin = Origin.of(found, weights) if isinstance(found, Path) else None
@@ -77,13 +78,6 @@ def _read(source: object, folder: Path | None, paddle_rules: str) -> Source:
     return replace(result, files=files)
 
 
-def file_of(source: str | os.PathLike[str]) -> Path:
-    """The file that a path, a folder or an address on the Hub stands for."""
-    if isinstance(source, str) and source.startswith(HUB_SCHEME):
-        source = download(source)
-    return _model_file(os.fsdecode(source))
-
-
 def _folder(given: object) -> Path:
     if not (isinstance(given, str | os.PathLike) and os.path.isdir(os.path.expanduser(given))):  # noqa: PTH111, PTH112
         raise ModelError(f"folder must name a folder that exists, but is {given!r}")
@@ -91,6 +85,7 @@ def _folder(given: object) -> Path:
 
 
 def _model_file(name: str) -> Path:
+    """Return the file that a path, a folder or the prefix of Paddle's files stands for."""
     if not name:
         raise ModelError("the model's path is empty")
     path = Path(os.path.expanduser(name))  # noqa: PTH111 - unlike Path's, it never raises.
@@ -125,3 +120,26 @@ def _head(source: Path | bytes) -> bytes:
     if source.startswith(_LFS_POINTER):
         raise ModelError("is a Git LFS pointer, not the model itself: fetch it with `git lfs pull`")
     return source[:HEAD_BYTES]
+
+
+def _download(address: str) -> Path:
+    """Fetch `hf://owner/repo[@revision]/file` and the files of its weights into the Hub's cache."""
+    parts = address.removeprefix(HUB_SCHEME).split("/", 2)
+    if len(parts) < 3 or not all(parts):
+        raise ModelError(f"{address}: write a model on the Hub as hf://owner/repo/file")
+    repo, _, revision = f"{parts[0]}/{parts[1]}".partition("@")
+    from huggingface_hub import hf_hub_download
+
+    def fetch(file: str) -> Path:
+        try:
+            return Path(hf_hub_download(repo, file, revision=revision or None))
+        except Exception as error:  # Its HTTP libraries' errors share no other base.
+            reason = " ".join(str(error).split())
+            raise ModelError(f"{address}: cannot fetch {file}: {reason}") from error
+
+    path = fetch(parts[2])
+    with path.open("rb") as file:
+        format_name = format_of(file.read(HEAD_BYTES))
+    for location in converter(format_name).external_files(path):
+        fetch((Path(parts[2]).parent / location).as_posix())
+    return path

@@ -12,7 +12,7 @@ from interp.ir.dtypes import INT64, Array
 from interp.support.errors import InputError
 
 LOD_SUFFIX = "@LOD"
-"""Where values go by name, in files and on the command line, the LoD of `x` is `x@LOD`."""
+"""The suffix that names a value's LoD in files and on the command line, as in `x@LOD`."""
 
 
 class LoDArray:
@@ -77,7 +77,7 @@ def _levels_from(origin: LodOrigin, inputs: Mapping[str, object]) -> list[list[i
 
 
 def last_level(origin: LodOrigin, inputs: Mapping[str, object]) -> Array:
-    """The offsets that a sequence operator reads."""
+    """Return the offsets that a sequence operator reads."""
     if not (levels := _levels_from(origin, inputs)):
         raise InputError(
             f'the input "{origin.input}" needs {origin.dropped + 1} or more levels of LoD: '
@@ -87,7 +87,7 @@ def last_level(origin: LodOrigin, inputs: Mapping[str, object]) -> Array:
 
 
 def with_lod(result: Any, origin: LodOrigin | None, inputs: Mapping[str, object]) -> Any:
-    """`result` with the LoD that reaches it, if that still covers its axis 0."""
+    """Attach to `result` the LoD that reaches it, if that still covers its axis 0."""
     levels = _levels_from(origin, inputs) if origin else []
     if levels and isinstance(result, np.ndarray) and result.shape[:1] == (levels[-1][-1],):
         return LoDArray(result, levels)

@@ -11,7 +11,7 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from interp.backends import backend_for, checked
-from interp.formats.source import Source
+from interp.formats.source import Origin, Source
 from interp.ir.dtypes import is_float
 from interp.ir.graph import Graph, Value
 from interp.ir.types import Data, Type, type_of
@@ -36,7 +36,6 @@ from interp.support.supervision import supervised
 
 if TYPE_CHECKING:
     from interp.autodiff.gradient_source import GradientSource
-    from interp.model.origin import Origin
     from interp.model.stepping import Step
 
 _MAX_PLANS = 16
@@ -54,7 +53,7 @@ class _Request(NamedTuple):
 
 
 class Model:
-    """Made by `interp.load`. It never changes, so threads can share it.
+    """A model, as `interp.load` returns it. It never changes, so threads can share it.
 
     Its public members are those that `docs/python.md` lists. The others serve interp's tools.
     """
@@ -121,13 +120,13 @@ class Model:
         """Run the graph as written, one node each time that the iterator is advanced."""
         from interp.model.stepping import steps
 
-        return _checked(steps(*self.prepared(inputs, outputs)), self.source.files)
+        return _checking_files(steps(*self.prepared(inputs, outputs)), self.source.files)
 
     @reporting_shortage("extracting a part")
     def extract(
         self, inputs: Iterable[str] | None = None, outputs: Iterable[str] | None = None
     ) -> Model:
-        """The part between these values, by name or glob, with the inputs that it still needs."""
+        """Return the part between these values, by name or glob, with the inputs it needs."""
         from interp.model.extraction import extract
 
         return self.derived(extract(self.source, self.names, inputs, outputs))
@@ -138,7 +137,7 @@ class Model:
         output_grads: Mapping[str, object],
         wrt: Iterable[str] | None = None,
     ) -> dict[str, Any]:
-        """The gradients of the inputs, weights or other values in `wrt`, by their names.
+        """Return the gradients of the inputs, weights or other values in `wrt`, by their names.
 
         `output_grads` holds the gradients of some outputs or other values. `wrt` defaults to the
         inputs that are floats.
@@ -151,17 +150,20 @@ class Model:
         output_grads: Mapping[str, object],
         wrt: Iterable[str] | None = None,
     ) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The values that `output_grads` names, and what `backward` gives, from one run."""
+        """Return the values that `output_grads` names and `backward`'s result, from one run."""
         return self._differentiate(inputs, output_grads, wrt, with_values=True)
 
     @reporting_shortage("differentiating the model")
     def gradient(self, of: Iterable[str], wrt: Iterable[str] | None = None) -> Model:
-        """A model that also takes `y@grad` for each `y` of `of`, and gives `of` and `x@grad`."""
+        """Return a model that also takes `y@grad` for each `y` of `of`.
+
+        Its outputs are `of`, and `x@grad` for each `x` of `wrt`.
+        """
         return self._gradient(as_names(of), self._wrt(wrt))[0]
 
     @reporting_shortage("inferring shapes")
     def infer_shapes(self, inputs: Mapping[str, object] | None = None) -> dict[str, ValueInfo]:
-        """The type of every value, without running the model.
+        """Return the type of every value, without running the model.
 
         An input is given as a tuple of sizes and symbols' names, or as its data, from which shape
         rules then read what they need. One that is left out keeps its declared shape.
@@ -197,7 +199,6 @@ class Model:
         return backend_for(self.settings)
 
     def find(self, name: str) -> Value:
-        """A value of the graph as loaded."""
         return self.names.find(name)
 
     def _run_within(
@@ -286,9 +287,9 @@ class Model:
         return self._gradients.get((of, wrt), transform)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """The graph and its weights travel. Plans are made again where the model arrives."""
+        """Pickle the graph and its weights. Plans are made again after unpickling."""
         self.source.files.require_unchanged()
-        return _arrived, (self.source, self.settings)
+        return _unpickle, (self.source, self.settings)
 
     def _repr_html_(self) -> str:
         return str(resolve_name(_NOTEBOOK_SUMMARY)(self))
@@ -297,7 +298,7 @@ class Model:
         return f"<interp.Model of {', '.join(map(str, self.inputs)) or 'no inputs'}>"
 
 
-def _checked(steps: Iterator[Step], files: MappedFiles) -> Iterator[Step]:
+def _checking_files(steps: Iterator[Step], files: MappedFiles) -> Iterator[Step]:
     """Yield the steps, for as long as the weights that they read are the model's."""
     while True:
         with files.reading(), reporting_shortage("the run", InputError):
@@ -307,8 +308,8 @@ def _checked(steps: Iterator[Step], files: MappedFiles) -> Iterator[Step]:
         yield step
 
 
-def _arrived(source: Source, settings: Settings) -> Model:
-    """Pickle makes arrays writable, and a result that is a constant could then change the model."""
+def _unpickle(source: Source, settings: Settings) -> Model:
+    # Pickle makes arrays writable, and a result that is a constant could then change the model.
     for value in (*source.weights, *source.graph.values()):
         if value.constant is not None:
             value.constant.flags.writeable = False

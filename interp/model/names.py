@@ -1,4 +1,4 @@
-"""Finding a model's values by the names in its file."""
+"""Lookup of a model's values by the names in its file."""
 
 import fnmatch
 import re
@@ -16,7 +16,7 @@ class Names:
 
     @cached_property
     def values(self) -> dict[str, Value]:
-        """Those of the main graph, in order of appearance."""
+        """The named values of the main graph, in order of appearance."""
         return {value.name: value for value in self._source.graph.values() if value.name}
 
     def __contains__(self, name: object) -> bool:
@@ -33,7 +33,7 @@ class Names:
         return stored[0]
 
     def _advice(self, name: str) -> str:
-        """Viewers show the names of nodes, and of the values inside subgraphs, beside those."""
+        """Explain a missing name. Viewers also show those of nodes, and of subgraphs' values."""
         nodes = self._source.graph.nodes
         if made := [v.name for node in nodes if node.name == name for v in node.outputs if v.name]:
             return f': that is a node, which gives "{made[0]}"'
@@ -42,7 +42,7 @@ class Names:
         return suggestion(name, self.values)
 
     def matching(self, patterns: Iterable[str]) -> list[Value]:
-        """What is no value's name may be a glob, with `*` for any text and `?` for a character."""
+        """Find values by name, or else by glob, with `*` for any text and `?` for a character."""
         return list(dict.fromkeys(value for each in patterns for value in self._matching(each)))
 
     def _matching(self, pattern: str) -> list[Value]:
@@ -69,7 +69,6 @@ def as_names(given: Iterable[str]) -> tuple[str, ...]:
 
 
 def suggestion(name: object, known: Iterable[str]) -> str:
-    """The nearest matches, as the end of a message."""
     import difflib
 
     close = [f'"{each}"' for each in difflib.get_close_matches(str(name), list(known), n=3)]

@@ -1,4 +1,4 @@
-"""A model's ONNX file and its data file, written so that no other model is harmed."""
+"""Saving of a model as an ONNX file and a data file, without harm to other models' files."""
 
 import itertools
 import os
@@ -16,8 +16,6 @@ from interp.support.files import MODEL_SUFFIXES, replacing, require_writable, su
 
 
 class Saved(NamedTuple):
-    """What `Model.save` wrote."""
-
     file: Path
     data_file: Path | None
     opsets: dict[str, int]
@@ -27,7 +25,7 @@ class Saved(NamedTuple):
 def save_model(
     source: Source, output_types: Sequence[Type], path: Path, external_data: bool | None
 ) -> Saved:
-    """Files are replaced and never written to, so weights that are mapped from one stay intact."""
+    """Write the model. Files are replaced atomically, so weights mapped from one stay intact."""
     require_writable(path)
     suffix_among(path, MODEL_SUFFIXES)
     try:
@@ -45,13 +43,15 @@ def save_model(
 
 
 def _data_path(path: Path) -> Path:
-    """The first name that is free, or that only the model which is being replaced uses."""
+    """Return the first name that is free, or that only the model being replaced uses."""
     suffixes = itertools.chain([".data"], (f".{n}.data" for n in itertools.count(1)))
     options = (path.with_name(path.name + suffix) for suffix in suffixes)
-    return next(data for data in options if not os.path.lexists(data) or _belongs(data, path))
+    return next(
+        data for data in options if not os.path.lexists(data) or _is_used_only_by(data, path)
+    )
 
 
-def _belongs(data: Path, model: Path) -> bool:
+def _is_used_only_by(data: Path, model: Path) -> bool:
     def uses_it(file: Path) -> bool:
         return file.is_file() and data.name in converter("onnx").external_files(file)
 

@@ -1,11 +1,12 @@
 """A run on the NumPy definitions, one node of the user's file at a time."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import copy_context
 from dataclasses import dataclass, field
 from functools import cache
+from queue import SimpleQueue
+from threading import Thread
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -13,19 +14,19 @@ import numpy as np
 from interp.ir.graph import Graph, Value, last_uses
 from interp.ir.types import Data, as_plain
 from interp.model.file_nodes import FileNode, file_nodes
+from interp.model.inputs import read_only
 from interp.ops.operator import RunBody
 from interp.support.deadline import check_deadline
-from interp.support.lazily import lazily
 
 
 class Frame(NamedTuple):
     """One run of a subgraph."""
 
     node: str
-    """The label of the node that holds it."""
+    """The label of the node that holds the subgraph."""
     subgraph: str
     iteration: int | None
-    """Counted from 0. A branch has none."""
+    """The iteration, counted from 0, or None for a branch."""
 
     def __str__(self) -> str:
         which = self.subgraph if self.iteration is None else f"iteration {self.iteration}"
@@ -53,7 +54,7 @@ class Step:
 
     @property
     def iteration(self) -> int | None:
-        """That of the innermost loop around it."""
+        """The iteration of the innermost loop around the node."""
         counts = (frame.iteration for frame in reversed(self.path))
         return next((count for count in counts if count is not None), None)
 
@@ -66,6 +67,8 @@ def located(label: str, path: Path) -> str:
 
 
 class Execution(NamedTuple):
+    """One run of a file's node, with its data."""
+
     node: FileNode
     inputs: list[Data]
     outputs: list[Data]
@@ -78,22 +81,20 @@ class Execution(NamedTuple):
 
 
 def _named(values: list[Value], data: list[Data]) -> dict[str, Data]:
-    return {value.name: _guarded(x) for value, x in zip(values, data, strict=True) if value.name}
+    return {value.name: _protected(x) for value, x in zip(values, data, strict=True) if value.name}
 
 
-def _guarded(data: Data) -> Data:
-    """Whoever looks at a value cannot change the run by it."""
+def _protected(data: Data) -> Data:
+    """Return a view or a copy of `data`, through which the run cannot be changed."""
     if isinstance(data, np.ndarray):
-        view = data.view()
-        view.flags.writeable = False
-        return view
+        return read_only(data)
     if isinstance(data, list):
-        return list(map(_guarded, data))
+        return list(map(_protected, data))
     return dict(data) if isinstance(data, dict) else data
 
 
 class Walker:
-    """Runs graphs, and shows `visit` each node: one with subgraphs after the nodes inside it."""
+    """An interpreter that calls `visit` after each node, and so after those of its subgraphs."""
 
     def __init__(self, visit: Callable[[Execution], object]) -> None:
         self._visit = visit
@@ -124,12 +125,44 @@ class Walker:
 
 
 def _schedule(graph: Graph) -> list[tuple[FileNode, list[Value]]]:
-    """Each node, with the values that are dead after it."""
     nodes = file_nodes(graph)
     dead = last_uses([(*node.inputs, *node.outputs) for node in nodes], set(graph.outputs))
     return list(zip(nodes, dead, strict=True))
 
 
+class _Closed(BaseException):
+    """The signal that unwinds a run whose iterator was closed."""
+
+
 def steps(graph: Graph, inputs: Sequence[Data]) -> Iterator[Step]:
-    """A node runs when its step is asked for."""
-    return lazily(lambda emit: Walker(lambda done: emit(done.step())).run(graph, inputs))
+    """Run each node when its step is asked for.
+
+    An operator runs its subgraphs by calling back, and a generator cannot pause inside such a call.
+    A thread can. Only one of the two threads runs at any time.
+    """
+    items: SimpleQueue[Step | BaseException | None] = SimpleQueue()
+    resume: SimpleQueue[bool] = SimpleQueue()
+
+    def pause(done: Execution) -> None:
+        items.put(done.step())
+        if not resume.get():
+            raise _Closed
+
+    def work() -> None:
+        try:
+            Walker(pause).run(graph, inputs)
+            items.put(None)
+        except _Closed:
+            pass
+        except BaseException as error:
+            items.put(error)
+
+    Thread(target=copy_context().run, args=[work], name="interp-steps", daemon=True).start()
+    try:
+        while isinstance(item := items.get(), Step):
+            yield item
+            resume.put(True)
+    finally:
+        resume.put(False)
+    if item is not None:
+        raise item

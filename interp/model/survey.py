@@ -7,7 +7,7 @@ from typing import NamedTuple
 from interp.ir.dims import Dim, unknown_dim
 from interp.ir.graph import Graph, Node, Value, with_subgraphs
 from interp.ir.guards import collecting_guards
-from interp.ir.types import UNKNOWN, TensorType, Type, type_of
+from interp.ir.types import UNKNOWN, TensorType, Type, map_dims, type_of
 from interp.model.inputs import convert_input
 from interp.model.lod import without_lod
 from interp.ops.control.branch import If
@@ -37,9 +37,10 @@ class _BodyError(ShapeError):
 
 
 class Survey:
-    """A node with a problem gives what it would once mended, so later nodes are not blamed for it.
+    """The types of a graph's values, subgraphs included, and the nodes that have errors.
 
-    Sizes that this depends on are unknown, and the whole type is if the rank or dtype is at fault.
+    Such a node gives what it would once mended, so later nodes are not blamed for it. Sizes that
+    depend on the error are unknown, and the whole type is if the rank or dtype is at fault.
     """
 
     def __init__(self, graph: Graph, inputs: Sequence[Type]) -> None:
@@ -53,7 +54,7 @@ class Survey:
             for node in each.nodes
             if isinstance(node.op, Unreadable)
         ]
-        self.problems += self._sweep(graph, inputs)
+        self.problems += self._infer_graph(graph, inputs)
 
     def type_of(self, value: Value) -> Type:
         return self.types.get(value, value.type)
@@ -61,36 +62,36 @@ class Survey:
     def input_types(self, node: Node) -> list[Type | None]:
         return [self.type_of(value) if value else None for value in node.inputs]
 
-    def _sweep(self, graph: Graph, inputs: Sequence[Type]) -> list[Problem]:
+    def _infer_graph(self, graph: Graph, inputs: Sequence[Type]) -> list[Problem]:
         self.types.update(zip(graph.inputs, inputs, strict=True))
         problems = []
         for node in graph.nodes:
             self.types.update(dict.fromkeys(node.outputs, UNKNOWN))
             try:
-                self.types.update(zip(node.outputs, self._infer(node), strict=False))
+                self.types.update(zip(node.outputs, self._infer_node(node), strict=False))
             except Error as error:
                 self.refused.add(node)
                 problems += self._explained(error, node, graph)
-                self.types.update(zip(node.outputs, self._mended(node, error), strict=False))
+                self.types.update(zip(node.outputs, self._recover(node, error), strict=False))
         return problems
 
-    def _mended(self, node: Node, error: Error) -> Sequence[Type]:
-        """The results' types, for operands without the sizes that the rule objects to."""
+    def _recover(self, node: Node, error: Error) -> Sequence[Type]:
+        """Return the results' types, for operands without the sizes that the rule objects to."""
         if isinstance(error, ShapeError) and not node.op.bodies:
             for is_suspect in (error.dims.__contains__, lambda _: True):
-                inputs = [_vague(type_, is_suspect) for type_ in self.input_types(node)]
+                inputs = [_without_sizes(type_, is_suspect) for type_ in self.input_types(node)]
                 with collecting_guards(), suppress(Error):
                     return infer_node(node, inputs, infer_outputs)
         return []
 
-    def _infer(self, node: Node) -> Sequence[Type]:
+    def _infer_node(self, node: Node) -> Sequence[Type]:
         if isinstance(node.op, Unreadable):
             self.refused.add(node)
             return node.op.declared
         failures: list[_BodyError] = []
 
         def infer_body(body: Graph, inputs: Sequence[Type]) -> list[Type]:
-            if problems := self._sweep(body, inputs):
+            if problems := self._infer_graph(body, inputs):
                 failures.append(_BodyError(problems))
                 raise failures[-1]
             return list(map(self.type_of, body.outputs))
@@ -110,17 +111,17 @@ class Survey:
         return [Problem(node.label, blame(node.label, error))]
 
 
-def _vague(type_: Type | None, is_suspect: Callable[[Dim], bool]) -> Type | None:
-    """A tensor of known integers, such as a shape or a list of axes, stays as it is."""
-    if not isinstance(type_, TensorType) or type_.dims is None:
+def _without_sizes(type_: Type | None, is_suspect: Callable[[Dim], bool]) -> Type | None:
+    """Make the suspect sizes unknown. Known integers, such as a shape or axes, stay as they are."""
+    if not isinstance(type_, TensorType):
         return type_
     if type_.dtype.kind == "i" and (type_.value is not None or type_.symbolic is not None):
         return type_
-    return type_.with_shape(unknown_dim() if is_suspect(dim) else dim for dim in type_.dims)
+    return map_dims(type_, lambda dim: unknown_dim() if is_suspect(dim) else dim)
 
 
 def types_of_data(graph: Graph, inputs: Mapping[str, object]) -> list[Type]:
-    """The types of the graph's inputs. One without fitting data keeps its declared type."""
+    """Return the types of the graph's inputs. One without fitting data keeps its declared type."""
     types = {value: value.type for value in graph.inputs}
     for value in graph.inputs:
         if value.name in inputs:

@@ -46,7 +46,7 @@ def get_version_string() -> str:
 
 
 def _without_effect(*arguments: object, **options: object) -> None:
-    """interp writes no log, sends no telemetry, and finds its libraries itself."""
+    """Do nothing: interp writes no log, sends no telemetry, and finds its libraries itself."""
 
 
 set_default_logger_severity = set_default_logger_verbosity = _without_effect

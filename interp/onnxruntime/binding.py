@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from interp.onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
-from interp.onnxruntime.values import OrtValue, at_address, moved
+from interp.onnxruntime.values import OrtValue, at_address, to_device
 from interp.support.errors import InputError
 
 
@@ -12,7 +12,7 @@ class IOBinding:
     def __init__(self, session: object = None) -> None:
         self.inputs: dict[str, Any] = {}
         self.outputs: dict[str, OrtValue | tuple[str, int]] = {}
-        """For each, the value to fill, or the device to make a new one on."""
+        """For each output, the value to fill, or the device to make a new one on."""
         self._results: list[OrtValue] = []
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
@@ -69,14 +69,14 @@ class IOBinding:
         self._results = []
 
     def synchronize_inputs(self) -> None:
-        """A run orders its work with that of the current stream by itself."""
+        """Do nothing: a run orders its work with that of the current stream by itself."""
 
     synchronize_outputs = synchronize_inputs
 
 
 def _delivered(name: str, place: OrtValue | tuple[str, int], result: Any) -> OrtValue:
     if not isinstance(place, OrtValue):
-        return OrtValue(moved(result, *place))
+        return OrtValue(to_device(result, *place))
     try:
         if place.shape() != list(result.shape):
             raise InputError(f"its shape is {place.shape()}, and the result's {list(result.shape)}")

@@ -10,7 +10,7 @@ from interp.model.interface import ValueInfo
 from interp.model.model import Model
 
 VERSION = "1.32.0"
-"""The release whose interface is followed, since libraries compare it."""
+"""The release of ONNX Runtime whose interface is followed. Libraries check it."""
 _ELEMENTS = {"float32": "float", "float64": "double"}
 _NO_VERSION = 2**63 - 1
 
@@ -39,12 +39,12 @@ def metadata(header: Header) -> ModelMetadata:
 
 
 def node_args(values: Iterable[ValueInfo], model: Model) -> list[NodeArg]:
-    """A size is an inferred number, or the file's word for it, or that for an input's equal one."""
+    """Describe values. A symbolic size gets the file's name for it, or for an equal input size."""
     shapes = model.source.header.shapes
-    words = {
-        dim: word
+    dim_names = {
+        dim: name
         for info in model.inputs
-        for dim, word in zip(info.shape or (), shapes.get(info.name, ()), strict=False)
+        for dim, name in zip(info.shape or (), shapes.get(info.name, ()), strict=False)
     }
 
     def spelled(info: ValueInfo) -> list[int | str | None]:
@@ -53,7 +53,7 @@ def node_args(values: Iterable[ValueInfo], model: Model) -> list[NodeArg]:
             return list(declared)
         own = declared if len(declared) == len(info.shape) else [None] * len(info.shape)
         pairs = zip(info.shape, own, strict=True)
-        return [dim if isinstance(dim, int) else word or words.get(dim) for dim, word in pairs]
+        return [dim if isinstance(dim, int) else name or dim_names.get(dim) for dim, name in pairs]
 
     return [NodeArg(info.name, type_name(info.type), spelled(info)) for info in values]
 

@@ -1,4 +1,4 @@
-"""This package under the name `onnxruntime`."""
+"""Registration of this package under the name `onnxruntime`."""
 
 import sys
 import warnings
@@ -14,7 +14,7 @@ _NAME, _OWN_NAME = "onnxruntime", "interp.onnxruntime"
 
 
 def install() -> None:
-    """From now on, `import onnxruntime` gives this package in this process."""
+    """Make `import onnxruntime` give this package, for the rest of this process."""
     package = sys.modules[_OWN_NAME]
     if sys.modules.get(_NAME) not in (None, package):
         message = "onnxruntime is imported already, and modules that have imported it keep it"
@@ -38,7 +38,7 @@ class _Distribution(Distribution):
 
 
 class _Finder(DistributionFinder):
-    """Libraries ask `importlib.metadata` whether ONNX Runtime is there, and which version."""
+    """A finder for libraries that ask `importlib.metadata` for ONNX Runtime and its version."""
 
     def find_spec(self, *arguments: object) -> None:
         return None

@@ -73,7 +73,7 @@ class SessionOptions(_Options):
         self.initializers.update(zip(names, values, strict=True))
 
     def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
-        """It has no effect, since a plan serves all sizes."""
+        """Do nothing, since a plan serves all sizes."""
 
     add_free_dimension_override_by_denotation = add_free_dimension_override_by_name
 
@@ -84,7 +84,7 @@ class SessionOptions(_Options):
 @dataclass(slots=True)
 class RunOptions(_Options):
     terminate: bool = False
-    """Any thread may set this, to stop the runs that were given these options."""
+    """A flag that any thread may set, to stop the runs that were given these options."""
     only_execute_path_to_fetches: bool = False
 
     add_run_config_entry = _Options._add_entry

@@ -17,18 +17,18 @@ def get_all_providers() -> list[str]:
 
 
 def get_available_providers() -> list[str]:
-    return [CPU] if _why_not(CUDA) else [CUDA, CPU]
+    return [CPU] if _why_unavailable(CUDA) else [CUDA, CPU]
 
 
 def get_device() -> str:
-    return "CPU" if _why_not(CUDA) else "GPU"
+    return "CPU" if _why_unavailable(CUDA) else "GPU"
 
 
-def chosen(providers: Providers, options: ProviderOptions) -> dict[str, dict[str, str]]:
-    """The options of each provider that works, best first. The CPU's is always among them."""
+def usable_providers(providers: Providers, options: ProviderOptions) -> dict[str, dict[str, str]]:
+    """Return the options of each provider that works, best first. The CPU's is always there."""
     usable: dict[str, dict[str, str]] = {}
     for name, own in _pairs(providers, options):
-        if reason := _why_not(name):
+        if reason := _why_unavailable(name):
             warnings.warn(f"{name} is left out: {reason}", stacklevel=4)
         else:
             usable.setdefault(name, {str(key): str(value) for key, value in own.items()})
@@ -36,7 +36,7 @@ def chosen(providers: Providers, options: ProviderOptions) -> dict[str, dict[str
 
 
 def device_of(providers: Mapping[str, Mapping[str, str]]) -> dict[str, Any]:
-    """The first provider, as arguments of `interp.load`."""
+    """Return the first provider as arguments of `load`."""
     name, options = next(iter(providers.items()))
     if name == CPU:
         return {"device": "cpu", "precision": "float32"}
@@ -45,7 +45,7 @@ def device_of(providers: Mapping[str, Mapping[str, str]]) -> dict[str, Any]:
 
 
 def _pairs(providers: Any, options: ProviderOptions) -> Iterator[tuple[str, Mapping[str, Any]]]:
-    """ONNX Runtime runs on after slips here, such as a bare name, so libraries make them."""
+    """Yield each provider with its options. Accept slips like a bare name, as ONNX Runtime does."""
     listed = [providers] if isinstance(providers, str) else providers or []
     for index, each in enumerate(listed):
         match each:
@@ -55,7 +55,7 @@ def _pairs(providers: Any, options: ProviderOptions) -> Iterator[tuple[str, Mapp
                 yield str(each), options[index] if options and index < len(options) else {}
 
 
-def _why_not(provider: str) -> str | None:
+def _why_unavailable(provider: str) -> str | None:
     if provider not in (CPU, CUDA):
         return f"interp has only {CPU} and {CUDA}"
     try:

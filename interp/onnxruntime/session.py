@@ -10,24 +10,23 @@ import numpy as np
 
 from interp.ir.dtypes import STRING
 from interp.ir.types import OptionalType
-from interp.model.hub import HUB_SCHEME
 from interp.model.inputs import convert_input
 from interp.model.interface import ValueInfo
-from interp.model.loading import load
+from interp.model.loading import HUB_SCHEME, load
 from interp.model.model import Model
 from interp.model.names import suggestion
 from interp.onnxruntime.binding import IOBinding
 from interp.onnxruntime.capi import onnxruntime_pybind11_state as errors
 from interp.onnxruntime.descriptions import ModelMetadata, NodeArg, metadata, node_args
 from interp.onnxruntime.options import GraphOptimizationLevel, RunOptions, SessionOptions
-from interp.onnxruntime.providers import ProviderOptions, Providers, chosen, device_of
-from interp.onnxruntime.values import OrtValue, moved
+from interp.onnxruntime.providers import ProviderOptions, Providers, device_of, usable_providers
+from interp.onnxruntime.values import OrtValue, to_device
 from interp.support.deadline import watching
 from interp.support.errors import DeviceError, Error, FormatError, InputError, UnsupportedError
 from interp.tools.weights import with_weights
 
 _FOLDER_ENTRY = "session.model_external_initializers_file_folder_path"
-_KINDS: dict[type[Error], type[Error]] = {
+_ORT_ERRORS: dict[type[Error], type[Error]] = {
     FormatError: errors.InvalidProtobuf,
     InputError: errors.InvalidArgument,
     UnsupportedError: errors.NotImplemented,
@@ -36,7 +35,7 @@ _KINDS: dict[type[Error], type[Error]] = {
 
 
 class InferenceSession:
-    """Libraries read ONNX Runtime's private attributes too, so those that they do keep their names.
+    """ONNX Runtime's session, with those of its private attributes that libraries read.
 
     They are `_model_path`, `_model_bytes`, `_sess_options`, `_providers` and `_provider_options`.
     """
@@ -56,7 +55,7 @@ class InferenceSession:
             raise TypeError(f"sess_options must be SessionOptions, but is {sess_options!r}")
         self._model_bytes = path_or_bytes if isinstance(path_or_bytes, bytes) else None
         self._model_path = None if isinstance(path_or_bytes, bytes) else os.fspath(path_or_bytes)
-        self._provider_options = chosen(providers, provider_options)
+        self._provider_options = usable_providers(providers, provider_options)
         try:
             self.model = load(
                 path_or_bytes,
@@ -86,7 +85,7 @@ class InferenceSession:
     ) -> list[Any]:
         results = self._run(output_names, input_feed, run_options)
         is_on_host = self.model.settings.device == "cpu"
-        return results if is_on_host else [moved(result, "cpu", 0) for result in results]
+        return results if is_on_host else [to_device(result, "cpu", 0) for result in results]
 
     def run_with_ort_values(
         self,
@@ -149,11 +148,11 @@ class InferenceSession:
                 raise InputError(f'there is no output "{name}"{suggestion(name, known.values)}')
             results = self.model.run(inputs, tuple(names))
         except Error as error:
-            raise _KINDS.get(type(error), errors.Fail)(str(error)) from error
+            raise _ORT_ERRORS.get(type(error), errors.Fail)(str(error)) from error
         return [results[name] for name in names]
 
     def _allow_any_shape(self, name: str) -> None:
-        """ONNX Runtime takes an input of no dims for one of any shape, and callers rely on it."""
+        """Let an input declared as a scalar have any shape, as ONNX Runtime's users expect."""
         value = self.model.find(name)
         value.type = value.tensor.with_shape(None)
         self.model = self.model.derived(self.model.source)
@@ -187,7 +186,7 @@ class InferenceSession:
     def set_providers(
         self, providers: Providers = None, provider_options: ProviderOptions = None
     ) -> None:
-        new = chosen(providers, provider_options)
+        new = usable_providers(providers, provider_options)
         settings = self.model.settings._asdict() | device_of(new)
         try:
             self.model, self._provider_options = Model(self.model.source, **settings), new
@@ -195,17 +194,16 @@ class InferenceSession:
             raise errors.EPFail(str(error)) from error
 
     def enable_fallback(self) -> None:
-        """It has no effect: a run that fails is never tried on another device."""
+        """Do nothing: a run that fails is never tried on another device."""
 
     disable_fallback = enable_fallback
 
     def end_profiling(self) -> str:
-        """No profile is written: `interp.profile` makes them."""
+        """Return no file name, since no profile is written: `interp.profile` makes them."""
         return ""
 
 
 def _with_initializers(model: Model, options: SessionOptions) -> Model:
-    """Return `model` with the weights that `options` replace."""
     arrays = {}
     for name, value in options.initializers.items():
         weight = model.find(name)
@@ -219,4 +217,4 @@ def _with_initializers(model: Model, options: SessionOptions) -> Model:
 def _load_error(error: Error, path: str | None) -> Error:
     if path is not None and not (path.startswith(HUB_SCHEME) or Path(path).exists()):
         return errors.NoSuchFile(str(error))
-    return _KINDS.get(type(error), errors.InvalidGraph)(str(error))
+    return _ORT_ERRORS.get(type(error), errors.InvalidGraph)(str(error))

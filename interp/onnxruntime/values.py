@@ -26,13 +26,13 @@ class OrtValue:
 
     @staticmethod
     def ortvalue_from_numpy(array: Any, device_type: str = "cpu", device_id: int = 0) -> "OrtValue":
-        """On the CPU it shares the array's memory."""
-        return OrtValue(moved(array, device_type, device_id))
+        """Wrap an array. On the CPU the value shares its memory."""
+        return OrtValue(to_device(array, device_type, device_id))
 
     @staticmethod
     def from_dlpack(data: Any) -> "OrtValue":
         is_on_host = data.__dlpack_device__()[0] == _DLPACK_CPU
-        return OrtValue(_arrays("cpu" if is_on_host else "cuda").from_dlpack(data))
+        return OrtValue(_array_module("cpu" if is_on_host else "cuda").from_dlpack(data))
 
     @staticmethod
     def ortvalue_from_numpy_with_onnx_type(data: Any, onnx_element_type: int) -> "OrtValue":
@@ -42,8 +42,10 @@ class OrtValue:
     def ortvalue_from_shape_and_type(
         shape: Sequence[int], element_type: Any, device_type: str = "cpu", device_id: int = 0
     ) -> "OrtValue":
-        with _on(device_type, device_id):
-            return OrtValue(_arrays(device_type).zeros(tuple(shape), element_dtype(element_type)))
+        with _current_device(device_type, device_id):
+            return OrtValue(
+                _array_module(device_type).zeros(tuple(shape), element_dtype(element_type))
+            )
 
     def numpy(self) -> Any:
         return self.data.get() if self.device_name() == "cuda" else self.data
@@ -53,7 +55,7 @@ class OrtValue:
         if (new.size, new.dtype) != (self.data.size, self.data.dtype):
             own, other = (TensorType(x.dtype, x.shape) for x in (self.data, new))
             raise InputError(f"a value that is {own} cannot take {other}")
-        self.data[...] = moved(new, *self.device).reshape(self.data.shape)
+        self.data[...] = to_device(new, *self.device).reshape(self.data.shape)
 
     @property
     def device(self) -> tuple[str, int]:
@@ -103,24 +105,24 @@ class OrtValue:
 
 
 def element_dtype(element_type: Any) -> DType:
-    """From one of NumPy's types, or one of ONNX's numbers."""
+    """Return the dtype for one of NumPy's types, or one of ONNX's type numbers."""
     if isinstance(element_type, int):
         return dtype_named(converter("onnx").DTYPE_NAMES[element_type])
     return np.dtype(element_type)
 
 
-def moved(data: Any, device_type: str, device_id: int) -> Any:
-    """`data` on that device, copied only if it lies elsewhere. Only numbers go to a GPU."""
+def to_device(data: Any, device_type: str, device_id: int) -> Any:
+    """Return `data` on a device, copied only if it lies elsewhere. Only numbers go to a GPU."""
     if device_type == "cpu" or not hasattr(data, "dtype") or data.dtype.hasobject:
         return OrtValue(data).numpy()
-    with _on(device_type, device_id):
-        return _arrays(device_type).asarray(data)
+    with _current_device(device_type, device_id):
+        return _array_module(device_type).asarray(data)
 
 
 def at_address(
     address: int, shape: Sequence[int], element_type: Any, device_type: str, device_id: int
 ) -> OrtValue:
-    """Memory that the caller owns, and keeps alive."""
+    """Wrap memory that the caller owns, and keeps alive."""
     dtype, shape = element_dtype(element_type), tuple(shape)
     size = math.prod(shape) * dtype.itemsize
     if dtype.hasobject or (size and not address):
@@ -128,15 +130,17 @@ def at_address(
     if device_type == "cpu":
         buffer = memoryview((ctypes.c_char * size).from_address(address))
         return OrtValue(np.ndarray(shape, dtype, buffer))
-    cupy = _arrays(device_type)
+    cupy = _array_module(device_type)
     memory = cupy.cuda.UnownedMemory(address, size, None, device_id)
     return OrtValue(cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(memory, 0)))
 
 
-def _arrays(device_type: str) -> Any:
+def _array_module(device_type: str) -> Any:
     require_device(device_type)
     return np if device_type == "cpu" else import_module("cupy")
 
 
-def _on(device_type: str, device_id: int) -> AbstractContextManager[Any]:
-    return nullcontext() if device_type == "cpu" else _arrays(device_type).cuda.Device(device_id)
+def _current_device(device_type: str, device_id: int) -> AbstractContextManager[Any]:
+    return (
+        nullcontext() if device_type == "cpu" else _array_module(device_type).cuda.Device(device_id)
+    )

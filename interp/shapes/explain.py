@@ -1,22 +1,22 @@
-"""Where the sizes in a shape error came from."""
+"""Explanations of shape errors, which trace the offending sizes to their origins."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from interp.ir.dims import Dim
 from interp.ir.dtypes import is_integer
 from interp.ir.graph import Node, Value, nodes_behind
-from interp.ir.types import TensorType, Type, show_shape
+from interp.ir.types import TensorType, Type, known_dims, show_shape
 from interp.support.errors import ShapeError
 
 _MAX_LISTED = 6
 _MAX_SIZES = 8
-"""A longer vector of integers is taken for data, not for a shape."""
+"""The longest vector of integers that is taken for a shape, and not for data."""
 
 
 def explain(
     error: ShapeError, node: Node, types: Mapping[Value, Type], inputs: Collection[Value]
 ) -> ShapeError:
-    """`error`, with the node's name, its operands and the origin of each offending size."""
+    """Add to `error` the node's name, its operands and the origin of each offending size."""
     tracer = _Tracer(types, inputs)
     lines = [f"{node.label}: {error}."]
     if node.operands:
@@ -46,17 +46,16 @@ class _Tracer:
     def origins(self, dims: Collection[object], node: Node) -> Iterator[str]:
         for dim in dict.fromkeys(dims):
             holder = self._holder(dim, node)
-            if holder and (dim not in (0, 1) or self._is_telling(holder, dims)):
+            if holder and (dim not in (0, 1) or self._explains_0_or_1(holder, dims)):
                 yield f"{dim} comes from {self._origin(dim, holder)}."
 
     def sources(self, node: Node) -> str:
-        """The graph's inputs that `node` depends on."""
         read = {value for each in (*nodes_behind(node.operands), node) for value in each.operands}
         found = (self._describe(value) for value in self.inputs if value in read)
         return _listed(found, " and ") or "constants"
 
-    def _is_telling(self, holder: Value, dims: Collection[object]) -> bool:
-        """A 0 or a 1 is mostly the rule's own, and only by chance also a size of some operand."""
+    def _explains_0_or_1(self, holder: Value, dims: Collection[object]) -> bool:
+        # A 0 or a 1 is mostly the rule's own, and only by chance also a size of some operand.
         others = [dim for dim in dims if dim not in (0, 1)]
         return holder.constant is None and not any(dim in self._dims(holder) for dim in others)
 
@@ -71,7 +70,7 @@ class _Tracer:
         return ("" if value in self.inputs else through) + self._describe(value)
 
     def _holder(self, dim: object, node: Node) -> Value | None:
-        """The first operand with `dim` as a size, or else the first that lists it."""
+        """Return the first operand with `dim` as a size, or else the first that lists it."""
         for read in (self._dims, self._sizes):
             for value in node.operands:
                 if dim in read(value):
@@ -82,11 +81,10 @@ class _Tracer:
         return self.types.get(value, value.type)
 
     def _dims(self, value: Value) -> tuple[Dim, ...]:
-        type_ = self._type(value)
-        return (type_.dims or ()) if isinstance(type_, TensorType) else ()
+        return known_dims(self._type(value))
 
     def _sizes(self, value: Value) -> list[Dim | None]:
-        """The contents of a shape-like tensor, if any of them is known."""
+        """Return the contents of a shape-like tensor, if any of them is known."""
         type_ = self._type(value)
         if not (isinstance(type_, TensorType) and is_integer(type_.dtype)):
             return []

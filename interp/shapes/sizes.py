@@ -1,4 +1,4 @@
-"""The symbolic sizes that an expansion uses, computed by nodes from the values that have them."""
+"""Nodes that compute symbolic sizes at run time, from the values that have them."""
 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
@@ -9,17 +9,17 @@ import numpy as np
 from interp.ir.dims import Dim, Expr, at_least, product, symbol, symbol_name, unknown_dim
 from interp.ir.dtypes import INT64
 from interp.ir.graph import Node, Value, nodes_behind
-from interp.ir.types import TensorType, Undetermined, bound_symbols
+from interp.ir.types import TensorType, Undetermined, bound_symbols, known_dims
 from interp.ops.elementwise.arithmetic import Max, Min, Mod
 from interp.ops.layout.sizes import Dims, Shape
 from interp.ops.tensor import Tensor, as_tensor, concat
 
 
 class Sizes:
-    """Serves one expansion. Each size is an int64 tensor of one element."""
+    """The emitter of one expansion's or trace's sizes, each an int64 tensor of one element."""
 
     def __init__(self, *, may_be_empty: bool) -> None:
-        """A symbol is at least 1, so a size that may be 0 loses its name to a new symbol less 1."""
+        # A symbol is at least 1, so a size that may be 0 becomes a new symbol minus 1.
         self._may_be_empty = may_be_empty
         self._local: dict[Dim, Dim] = {}
         self._readers: dict[str, Callable[[], Tensor]] = {}
@@ -28,7 +28,7 @@ class Sizes:
         self._computed: dict[Dim, Tensor] = {}
 
     def stand_in(self, value: Value) -> Value:
-        """`value` with new symbols for its sizes, which can thus all be read off it."""
+        """Return a value like `value` with a symbol for each size, so all can be read off it."""
         type_, stand_in = value.type, Value(type=value.type)
         if not isinstance(type_, TensorType) or type_.dims is None or type_.value is not None:
             return stand_in
@@ -65,11 +65,10 @@ class Sizes:
                 Node(last.op, last.inputs, node.outputs)
 
     def _note_new_symbols(self, node: Node) -> None:
-        """A size that depends on data is read off the result in which it first appears."""
+        """Read each data-dependent size off the result in which it first appears."""
         known = frozenset().union(*(bound_symbols(value.type) for value in node.operands))
         for value in node.outputs:
-            dims = value.type.dims if isinstance(value.type, TensorType) else None
-            for axis, name in enumerate(map(symbol_name, dims or ())):
+            for axis, name in enumerate(map(symbol_name, known_dims(value.type))):
                 if name and name not in known:
                     self._readers.setdefault(name, partial(_size, Tensor(value), axis))
 
@@ -82,7 +81,7 @@ class Sizes:
         return joined.astype(type_.dtype).value.producer or joined.value.producer
 
     def _compute(self, dim: Dim) -> Tensor:
-        if not isinstance(plain := self._in_sizes(dim), Expr):
+        if not isinstance(plain := self._over_sizes(dim), Expr):
             return as_tensor([plain])
         if dim not in self._computed:
             terms = []
@@ -93,8 +92,8 @@ class Sizes:
             self._computed[dim] = reduce(add, terms)
         return self._computed[dim]
 
-    def _in_sizes(self, dim: Dim) -> Dim:
-        """The same polynomial over the sizes themselves. What is inside its atoms stays."""
+    def _over_sizes(self, dim: Dim) -> Dim:
+        """Rewrite `dim` over the sizes themselves. The arguments of its atoms stay."""
         if not isinstance(dim, Expr):
             return dim
         return sum(
@@ -112,7 +111,7 @@ class Sizes:
         return self._readers[name]()
 
     def _quotient(self, a: Dim, b: Dim) -> Tensor:
-        """Div rounds towards zero, and fails on a divisor that is the size of an empty axis."""
+        """Emit `a // b`. Div rounds towards zero, and fails if `b` is an empty axis's size."""
         dividend, divisor = self._compute(a), self._compute(b)
         if at_least(b, 0) and not at_least(b, 1):
             divisor = Max()(divisor, [1])
@@ -122,14 +121,14 @@ class Sizes:
 
 
 def _size(x: Tensor, axis: int) -> Tensor:
-    return _opaque(Shape(start=axis, end=axis + 1)(x))
+    return _without_contents(Shape(start=axis, end=axis + 1)(x))
 
 
 def _entry(x: Tensor, index: int) -> Tensor:
-    return _opaque(x.reshape(-1).narrow(0, index, index + 1).astype(INT64))
+    return _without_contents(x.reshape(-1).narrow(0, index, index + 1).astype(INT64))
 
 
-def _opaque(size: Tensor) -> Tensor:
-    """Without its contents, arithmetic on a size is not folded."""
+def _without_contents(size: Tensor) -> Tensor:
+    # Otherwise arithmetic on the size would be folded.
     size.value.type = size.type.without_contents()
     return size

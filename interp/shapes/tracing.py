@@ -1,4 +1,4 @@
-"""Python functions of `Tensor`s as nodes of a graph as loaded, which hold for all sizes."""
+"""Tracing: a Python function of `Tensor`s as nodes of a graph, which hold for all sizes."""
 
 from collections.abc import Callable, Iterable, Mapping
 
@@ -14,7 +14,7 @@ from interp.support.errors import Error, ModelError, UnsupportedError
 
 
 class Trace:
-    """Hands out tensors for a graph's values, and turns what is made of them into new nodes."""
+    """A tracer, which gives tensors for a graph's values and turns their uses into new nodes."""
 
     def __init__(self, label: str) -> None:
         self._label = label
@@ -22,7 +22,7 @@ class Trace:
         self._originals: dict[Value, Value] = {}
 
     def tensor(self, value: Value, type_: Type | None = None) -> Tensor:
-        """It has no contents, so that a weight is never folded into what is computed from it."""
+        """Return a tensor for `value`, without contents, so that a weight is never folded."""
         stand_in = self._sizes.stand_in(Value(type=without_contents(type_ or value.type)))
         self._originals[stand_in] = value
         return Tensor(stand_in)
@@ -30,7 +30,7 @@ class Trace:
     def nodes(
         self, function: Callable[[], Mapping[str, Operand]]
     ) -> tuple[list[Node], list[Value]]:
-        """The nodes that compute the results of `function`, and those results, with their names."""
+        """Call `function`, and return the nodes that compute its results, and those results."""
         try:
             results = {name: self._value(result) for name, result in function().items()}
             self._sizes.replace_constants(list(results.values()))
@@ -54,7 +54,7 @@ class Trace:
             raise ModelError(f"must return tensors, not {type(result).__name__}") from None
 
     def _constant(self, value: Value) -> Value:
-        """A copy, as the array is the caller's and a model never changes."""
+        """Copy a constant, since the array is the caller's and a model never changes."""
         if value.constant is None:
             raise ModelError(f"{self._label} uses a Tensor of another graph")
         return Value.of(frozen(value.constant))
@@ -67,7 +67,7 @@ def frozen(array: object) -> np.ndarray:
 
 
 def copy_nodes(nodes: Iterable[Node], copies: dict[Value, Value]) -> list[Node]:
-    """Nodes that read `copies` in place of the originals. Their own results join those."""
+    """Copy nodes so that they read `copies` of their inputs. Add their results to `copies`."""
     copied = []
     for node in nodes:
         inputs = [value and copies.get(value, value) for value in node.inputs]

@@ -1,1 +1,1 @@
-"""What knows nothing of graphs: errors, limits, locks, deadlines, mapped files and caches."""
+"""Code that knows nothing of graphs: errors, limits, locks, deadlines, files and caches."""

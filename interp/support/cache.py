@@ -1,4 +1,4 @@
-"""A bounded cache that threads can share."""
+"""A least-recently-used cache that threads can share."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
@@ -10,8 +10,6 @@ _Item = TypeVar("_Item")
 
 
 class LruCache(Generic[_Item]):
-    """Keeps the `capacity` items that were used last."""
-
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
         self._items: OrderedDict[Hashable, _Item] = OrderedDict()
@@ -25,7 +23,7 @@ class LruCache(Generic[_Item]):
             return self._items[key]
 
     def get(self, key: Hashable, make: Callable[[], _Item]) -> _Item:
-        """Threads that miss together each make the item, and the first to finish is kept."""
+        """Return the item, made on a miss. Of threads that miss together, the first done wins."""
         if (item := self.find(key)) is not None:
             return item
         item = make()

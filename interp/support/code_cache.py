@@ -1,4 +1,4 @@
-"""Compiled code on disk. Whatever goes wrong there only costs the time to compile again."""
+"""The kernel cache on disk. Any failure there only costs the time to compile again."""
 
 import hashlib
 import itertools
@@ -19,7 +19,7 @@ _writes = itertools.count()
 
 
 def cached_code(name: str, compile_: Callable[[], bytes]) -> bytes:
-    """`name` is a file name that spells out, or hashes, all that the code depends on."""
+    """Return the code, compiled on a miss. The file `name` must cover all that it depends on."""
     path = cache_folder() / "kernels" / name
     if (code := _read(path)) is None:
         code = compile_()
@@ -28,7 +28,7 @@ def cached_code(name: str, compile_: Callable[[], bytes]) -> bytes:
 
 
 def _is_private(status: os.stat_result) -> bool:
-    """Whether only this user, or the administrator, can write to it."""
+    """Return whether only this user, or the administrator, can write to a file."""
     if not hasattr(os, "geteuid"):
         return True
     return status.st_uid in (0, os.geteuid()) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
@@ -39,7 +39,7 @@ def _digest(path: Path, code: bytes) -> bytes:
 
 
 def _read(path: Path) -> bytes | None:
-    """A file is a digest of its name and its code, then the code. A damaged one is missing."""
+    """Return the code that follows a file's digest, or None if the file is missing or damaged."""
     with suppress(OSError):
         if _is_private(path.parent.stat()) and path.is_file():
             with path.open("rb") as file:
@@ -67,7 +67,7 @@ def _write(path: Path, code: bytes) -> None:
 
 
 def _trim(folder: Path) -> None:
-    """Keep the files that were used last, up to the bound."""
+    """Delete the least recently used files, until the rest fit `CACHE_BYTES`."""
     files = []
     for entry in os.scandir(folder):
         with suppress(OSError):  # Another process may be trimming too.

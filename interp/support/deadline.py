@@ -1,17 +1,18 @@
-"""Ending a run that takes too long."""
+"""Deadlines, which stop a run that takes too long."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from numbers import Real
 from typing import TypeVar
 
+from interp.support.context import scoped
 from interp.support.errors import Error, InputError
 
 _Item = TypeVar("_Item")
-_PATIENCE = 100_000_000
-"""The nanoseconds that native code may work before Python gets to see a signal."""
+_POLL_NANOSECONDS = 100_000_000
+"""The longest that native code may work before Python gets to see a signal."""
 
 _watches: ContextVar[tuple[Callable[[], float], ...]] = ContextVar("watches", default=())
 
@@ -20,27 +21,18 @@ class RunTimeoutError(Error, TimeoutError):
     """The run took longer than its timeout."""
 
 
-@contextmanager
-def watching(watch: Callable[[], float]) -> Iterator[None]:
-    """Runs inside call `watch` now and then. It raises, or gives the seconds that they may take."""
-    token = _watches.set((*_watches.get(), watch))
-    try:
-        yield
-    finally:
-        _watches.reset(token)
+def watching(watch: Callable[[], float]) -> AbstractContextManager[object]:
+    """Have runs inside poll `watch`, which raises to stop them, or returns the seconds left."""
+    return scoped(_watches, (*_watches.get(), watch))
 
 
-@contextmanager
-def unwatched() -> Iterator[None]:
+def unwatched() -> AbstractContextManager[object]:
     """Let the work inside finish, whatever the deadline."""
-    token = _watches.set(())
-    try:
-        yield
-    finally:
-        _watches.reset(token)
+    return scoped(_watches, ())
 
 
-def time_limit(seconds: float) -> AbstractContextManager[None]:
+def time_limit(seconds: float) -> AbstractContextManager[object]:
+    """Have runs inside raise `RunTimeoutError` once `seconds` have passed."""
     if isinstance(seconds, bool) or not (isinstance(seconds, Real) and seconds > 0):
         raise InputError(f"timeout must be a number of seconds above 0, but is {seconds!r}")
     end = time.perf_counter() + float(seconds)
@@ -54,10 +46,10 @@ def time_limit(seconds: float) -> AbstractContextManager[None]:
 
 
 def patience() -> int:
-    """The nanoseconds until this should be called again. Raises if the run is to stop."""
+    """Check the deadline, and return the nanoseconds until the next check is due."""
     if not (watches := _watches.get()):
-        return _PATIENCE
-    return int(min(_PATIENCE, *(1e9 * watch() for watch in watches)))
+        return _POLL_NANOSECONDS
+    return int(min(_POLL_NANOSECONDS, *(1e9 * watch() for watch in watches)))
 
 
 def check_deadline() -> None:
@@ -67,7 +59,6 @@ def check_deadline() -> None:
 
 
 def interruptible(items: Iterable[_Item]) -> Iterator[_Item]:
-    """Yield the items, and check the deadline before each."""
     for item in items:
         check_deadline()
         yield item

@@ -1,4 +1,4 @@
-"""Output files that are whole or absent."""
+"""Atomic writing of output files, and checks of their paths."""
 
 import errno
 import os
@@ -28,48 +28,48 @@ def suffix_among(path: Path, suffixes: Sequence[str]) -> str:
 
 def require_writable(path: Path) -> None:
     """Fail now, and not after the work, if `path` cannot be written."""
-    with _naming(path):
+    with _reporting_write_errors(path):
         if path.is_dir():
             raise OSError(errno.EISDIR, "it is a folder")
         if path.exists() and not os.access(path, os.W_OK):
             raise OSError(errno.EACCES, "it is read-only")
         if not _is_stream(path):
-            draft = _draft_of(path)
-            draft.touch(exist_ok=False)
-            draft.unlink()
+            temporary = _temporary_path(path)
+            temporary.touch(exist_ok=False)
+            temporary.unlink()
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is written in full."""
-    with _naming(path):
+    """Open a temporary file, which takes the place of `path` once it is written in full."""
+    with _reporting_write_errors(path):
         if _is_stream(path):
             with path.open("wb") as file:
                 yield file
             return
-        draft = _draft_of(path)
+        temporary = _temporary_path(path)
         try:
-            with draft.open("xb") as file:
+            with temporary.open("xb") as file:
                 yield file
             if path.exists():
-                draft.chmod(path.stat().st_mode)
-            draft.replace(os.path.realpath(path))
+                temporary.chmod(path.stat().st_mode)
+            temporary.replace(os.path.realpath(path))
         finally:
-            draft.unlink(missing_ok=True)
+            temporary.unlink(missing_ok=True)
 
 
 def _is_stream(path: Path) -> bool:
-    """A pipe or a device is written to, never replaced."""
+    """Return whether `path` is a pipe or a device, which is written to and never replaced."""
     return path.exists() and not path.is_file()
 
 
-def _draft_of(path: Path) -> Path:
-    """Beside the real file, since a rename is atomic only within one file system."""
+def _temporary_path(path: Path) -> Path:
+    # Beside the real file, since a rename is atomic only within one file system.
     return Path(os.path.realpath(path)).with_name(f"{DRAFT_PREFIX}{os.urandom(8).hex()}")
 
 
 @contextmanager
-def _naming(path: Path) -> Iterator[None]:
+def _reporting_write_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except FileNotFoundError as error:

@@ -15,23 +15,23 @@ _LONGEST_WAIT = 30
 """The seconds that a fork waits for an import or a call, which may itself wait for the fork."""
 _POLL = 0.002
 
-_reopened: WeakSet[Any] = WeakSet()
+_reset_in_child: WeakSet[Any] = WeakSet()
 _gate = threading.RLock()
 _calling: list[int] = []
 """The threads that are in `call_between_forks`."""
-_awaited: list[AbstractContextManager[Any]] = []
+_held_across_forks: list[AbstractContextManager[Any]] = []
 _held: dict[int, ExitStack] = {}
 
 
 def fork_safe_lock() -> threading.Lock:
-    """Return a lock that a child finds open. What it guards must be usable at every moment."""
-    _reopened.add(lock := threading.Lock())
+    """Return a lock that a child finds unlocked. What it guards must be valid at every moment."""
+    _reset_in_child.add(lock := threading.Lock())
     return lock
 
 
 def hold_across_forks(lock: AbstractContextManager[Any]) -> None:
     """Make forks wait for a reentrant lock, since what it guards is unusable while it is held."""
-    _awaited.append(lock)
+    _held_across_forks.append(lock)
 
 
 def call_between_forks(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -47,16 +47,15 @@ def call_between_forks(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def quiesce() -> None:
-    """Wait until no other thread holds an awaited lock, makes such a call or imports for interp.
+    """Bring other threads to a point at which a fork is safe, and hold them there until it is done.
 
-    Then keep them from doing so, until this thread has forked.
-    interp imports much on first use. A child that needed a module which was being imported at the
-    fork would wait for that import for ever.
+    That is, outside `hold_across_forks` locks, `call_between_forks` and interp's lazy imports. A
+    child that needed a module which was being imported at the fork would wait for it for ever.
     """
     end = time.monotonic() + _LONGEST_WAIT
     while True:
         with ExitStack() as held:
-            for lock in (*_awaited, _gate):
+            for lock in (*_held_across_forks, _gate):
                 held.enter_context(lock)
             while _calling and time.monotonic() < end:
                 time.sleep(_POLL)
@@ -87,7 +86,7 @@ def _release() -> None:
 def _in_child() -> None:
     _release()
     _calling.clear()
-    for lock in _reopened:
+    for lock in _reset_in_child:
         lock._at_fork_reinit()
 
 

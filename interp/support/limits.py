@@ -8,7 +8,7 @@ from pathlib import Path
 from interp.support.errors import Error, InputError, ModelError, ShapeError
 
 ARRAY_BYTES = 128
-"""What an array takes besides its elements."""
+"""The bytes that an array object takes besides its elements."""
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -20,9 +20,9 @@ class Limit:
     default: int
     error: type[Error] = ModelError
     ceiling: int | None = None
-    """The most that it can be raised to."""
+    """The most that the variable can raise the limit to."""
     excess: str = ""
-    """What it means to pass the default, where that is not interp's own choice."""
+    """The message's reason for the default, where that is not interp's own choice."""
 
     @property
     def value(self) -> int:
@@ -44,7 +44,7 @@ class Limit:
 
 
 def _usable_memory() -> int:
-    """What is installed, or what a container is given of it."""
+    """Return the bytes of memory installed, or a container's share of them."""
     amounts = []
     with suppress(AttributeError, OSError, ValueError):
         amounts.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))

@@ -1,4 +1,4 @@
-"""Running out of memory, as an error.
+"""Out-of-memory conditions, detected and reported as errors.
 
 Under a limit on a process's address space, any allocation can fail. Python reports that in several
 ways, and native libraries such as LLVM and OpenBLAS end the process.
@@ -57,7 +57,6 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def shortage(subject: str, error: BaseException) -> str:
-    """Describe a failed allocation."""
     is_library = isinstance(error, ImportError | OSError) and not getattr(error, "errno", None)
     detail = "a library cannot be loaded" if is_library else str(error)
     return f"{subject} needs more memory than there is" + (f": {detail}" if detail else "")

@@ -21,10 +21,9 @@ class _Tree:
     def __init__(self, children: tuple[_Tree, ...] = ()) -> None:
         self.children = children
         self.item: Any = None
-        self.length = self.nbytes = self.nonzero = 0
-        """`nonzero` counts the items that are not known to be zeros."""
+        self.length = self.nbytes = self.nonzero = 0  # `nonzero` items are not known to be zeros.
         self.zeros: _Tree | None = None
-        """Its counterpart of zeros, once that is made."""
+        """The same tree with zeros for items, once that is made."""
         for child in children:
             self.length += child.length
             self.nbytes += child.nbytes
@@ -32,7 +31,7 @@ class _Tree:
 
 
 _Change: TypeAlias = Callable[[_Tree], tuple[_Tree, ...]]
-"""It gives the leaves that replace one."""
+"""An edit: a function from a leaf to the leaves that replace it."""
 
 
 class PersistentList:

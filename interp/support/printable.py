@@ -1,13 +1,13 @@
-"""Text from a model file, made unable to steer a terminal or to pass for other output."""
+"""Escaping of text from a model file, so that it cannot control a terminal or fake output."""
 
 
 def one_line(text: str) -> str:
-    """Control characters, line breaks and changes of direction are written as Python's escapes."""
+    """Write control characters, line breaks and changes of direction as Python's escapes."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def printable(text: str) -> str:
-    """As `one_line`, for text that has lines of its own."""
+    """Escape each line of `text` as `one_line` does, and keep the line breaks."""
     return "\n".join(map(one_line, text.split("\n")))

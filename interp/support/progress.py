@@ -1,20 +1,17 @@
-"""Word of slow work, for whoever wants to show it."""
+"""Notice of kernel compilation, for a progress display."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
+
+from interp.support.context import scoped
 
 _listener: ContextVar[Callable[[str], None] | None] = ContextVar("listener", default=None)
 
 
-@contextmanager
-def reporting(callback: Callable[[str], None]) -> Iterator[None]:
+def reporting(callback: Callable[[str], None]) -> AbstractContextManager[object]:
     """Have `callback` called with each kernel's name, just before it is compiled."""
-    token = _listener.set(callback)
-    try:
-        yield
-    finally:
-        _listener.reset(token)
+    return scoped(_listener, callback)
 
 
 def report_compiling(name: str) -> None:

@@ -1,8 +1,8 @@
-"""Keeping a deadline when the work cannot be interrupted.
+"""Worker threads, which enforce a deadline on work that cannot be interrupted.
 
-Kernels and loops look at the deadline themselves. One call into NumPy, a compiler or a custom
+Kernels and loops check the deadline themselves. One call into NumPy, a compiler or a custom
 operator does not. So the work is done on another thread, which the caller can leave behind. That
-thread stops at its next look at the deadline, and nothing that it holds is shared until then.
+thread stops at its next check of the deadline, and nothing that it holds is shared until then.
 """
 
 import atexit
@@ -36,10 +36,10 @@ class _Job:
         self.ended.acquire()
 
     def do(self) -> None:
-        _at_work.add(self)
+        _running.add(self)
         self._context.run(self._do)
         del self._work, self._context  # The thread must not keep the model alive.
-        _at_work.discard(self)
+        _running.discard(self)
 
     def _do(self) -> None:
         try:
@@ -55,7 +55,7 @@ class _Job:
         return math.inf
 
 
-_at_work: set[_Job] = set()
+_running: set[_Job] = set()
 _idle: list[SimpleQueue[_Job]] = []
 """The queue of each thread that waits for a job."""
 
@@ -116,13 +116,13 @@ def _serve(jobs: SimpleQueue[_Job]) -> None:
 
 @atexit.register
 def _stop_abandoned_work() -> None:
-    """LLVM and OpenBLAS free their memory at exit, and must not be at work then."""
-    if _at_work:
+    """Wait for native calls: LLVM and OpenBLAS free their memory at exit, and must be idle."""
+    if _running:
         quiesce()
 
 
 def _forget_threads() -> None:
-    _at_work.clear()
+    _running.clear()
     _idle.clear()
 
 

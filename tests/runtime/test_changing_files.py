@@ -90,7 +90,7 @@ def test_a_large_file_that_is_written_to_is_named(data, as_if_large, change, run
 @pytest.mark.parametrize("has_descriptor", [True, False])
 def test_a_large_file_may_be_replaced(data, as_if_large, monkeypatch, change, has_descriptor):
     if not has_descriptor:
-        monkeypatch.setattr("interp.support.mapping._spare_descriptor", lambda file: None)
+        monkeypatch.setattr("interp.support.mapping._duplicate_descriptor", lambda file: None)
     model = interp.load(data.parent)
     change(data)
     np.testing.assert_array_equal(model.run(FEEDS)["y"], EXPECTED)

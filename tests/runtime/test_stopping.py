@@ -68,7 +68,7 @@ CASES = pytest.mark.parametrize("case", _CASES.values(), ids=_CASES)
 
 
 def _runs_left_behind():
-    return [job.ended for job in supervision._at_work.copy()]
+    return [job.ended for job in supervision._running.copy()]
 
 
 @CASES
@@ -157,7 +157,7 @@ def test_ctrl_c_stops_the_run_and_leaves_the_model_usable(case):
 
 @pytest.mark.parametrize("threads", [1, 3])
 def test_a_run_that_pauses_after_every_wave_does_each_task_once(monkeypatch, threads):
-    monkeypatch.setattr("interp.support.deadline._PATIENCE", 0)
+    monkeypatch.setattr("interp.support.deadline._POLL_NANOSECONDS", 0)
     body = "a = Add(x, one); b = Softmax(a); c = Add(b, one); y = Transpose(c)"
     model = interp.load(text_model("float[n, n] x", body, one=1.0), threads=threads)
     assert (model.run({"x": np.zeros((2048, 2048), np.float32)})["y"] == 1 + 1 / 2048).all()

@@ -6,7 +6,7 @@ from functools import reduce
 from interp.ir.graph import Graph, Node
 from interp.ir.types import UNKNOWN, TensorType, Type, join, without_contents
 from interp.ops.registry import qualified_name
-from interp.shapes.empty import infer_maybe_empty, maybe_empty
+from interp.shapes.infer import infer_maybe_empty, maybe_empty
 
 from .opsets import versions
 from .schemas import find_schema, formal_pairs

@@ -18,7 +18,7 @@ from interp.ops.registry import qualified_name
 from interp.ops.saved_function import SavedFunction
 from interp.ops.semantics import as_list
 from interp.ops.tensor import Tensor
-from interp.shapes.empty import maybe_empty
+from interp.shapes.infer import maybe_empty
 from interp.shapes.sizes import Sizes
 from interp.support.errors import Error
 

@@ -1,4 +1,4 @@
-"""Where ONNX Runtime defines its classes."""
+"""The module in which ONNX Runtime defines its classes."""
 
 from interp.onnxruntime.binding import IOBinding
 from interp.onnxruntime.session import InferenceSession

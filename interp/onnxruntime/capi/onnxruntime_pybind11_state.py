@@ -34,7 +34,7 @@ class EPFail(Error):
 
 
 class RuntimeException(Error):
-    """Like those below, it is never raised, and exists so that it can be caught."""
+    """An error that, like those below, is never raised, and exists so that it can be caught."""
 
 
 class EngineError(Error): ...

@@ -1,4 +1,4 @@
-"""From the type of a `NodeArg` to those of NumPy and PyTorch."""
+"""Conversion of the type of a `NodeArg` to those of NumPy and PyTorch."""
 
 import sys
 from typing import Any
@@ -16,7 +16,7 @@ class TypeHelper:
 
     @staticmethod
     def ort_type_to_torch_type(ort_type: str) -> Any:
-        """Whoever asks for it has imported torch, which interp never does."""
+        # Whoever asks for it has imported torch, which interp never does.
         return getattr(sys.modules["torch"], dtype_name(_dtype(ort_type)))
 
 
