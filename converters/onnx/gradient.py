@@ -4,8 +4,7 @@ from collections.abc import Callable, Sequence
 
 from interp.autodiff.reverse import backpropagate
 from interp.ir.graph import Graph, Node, Value, nodes_behind
-from interp.ops.control.capturing import with_captured
-from interp.ops.control.subgraphs import inlined
+from interp.ops.control.subgraphs import inlined, with_captured
 from interp.ops.layout.reshape import Identity
 from interp.ops.tensor import Tensor
 from interp.support.errors import ModelError, UnsupportedError

@@ -13,7 +13,7 @@ from interp.ops.attributes import make_operator
 from interp.ops.layout.reshape import Identity
 from interp.ops.paddle.ties import CLASSIC
 from interp.ops.registry import find_operator
-from interp.ops.saved_function import Definition, SavedFunction
+from interp.ops.saved_function import LocalFunction, SavedFunction
 from interp.ops.semantics import blame, check_arity
 from interp.ops.tensor import Tensor
 from interp.ops.unreadable import Unreadable, is_tolerant
@@ -261,7 +261,7 @@ class GraphReader:
             inner = Scope(scope.opsets | read_opsets(function.opset_import), depth=scope.depth + 1)
             backward = self.read(stored.g, inner, is_body=True)
         del self.weights[weights:]  # Its constants belong to the operator, not to the model.
-        op = SavedFunction(definition=Definition(key_of(call), forward, backward))
+        op = SavedFunction(function=LocalFunction(key_of(call), forward, backward))
         op.check_attributes()
         outputs, name = [Value() for _ in results], call.name and scope.prefix + text(call.name)
         scope.nodes.append(Node(op, filter(None, inputs), outputs, name, (label_of(call),)))

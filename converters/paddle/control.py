@@ -11,9 +11,9 @@ from interp.ir.dtypes import BOOL, FLOAT32, INT64
 from interp.ir.graph import Graph, Node, Value
 from interp.ir.types import UNKNOWN, SequenceType, TensorType, Type, join, without_contents
 from interp.ops.containers.sequences import SequenceEmpty
-from interp.ops.control.base import Outside
+from interp.ops.control.base import OuterScope
 from interp.ops.control.branch import If
-from interp.ops.control.iteration import settle
+from interp.ops.control.iteration import fixed_point
 from interp.ops.control.loop import Loop
 from interp.ops.tensor import Tensor
 from interp.support.errors import ModelError
@@ -77,14 +77,14 @@ def _loop(translator: Translator, operation: Operation, scope: Scope) -> list[Va
         pairs = zip(initial, body.translate([value.type for value in initial]), strict=True)
         initial = [_empty(type_) if _is_undefined(value) else value for value, type_ in pairs]
     types = [value.type for value in initial]
-    carried, _ = settle(body.translate, types, Outside(types))
+    carried, _ = fixed_point(body.translate, types, OuterScope(types))
     steering = [Value(type=TensorType(dtype, ())) for dtype in (INT64, BOOL)]
     inputs, outputs = [*steering, *body.arguments], [_truth(body.goes_on), *body.results]
     captured = body.scope.captured
     op = Loop(
         body=_body(translator, operation, body.scope, inputs, outputs), captured=len(captured)
     )
-    results = [Value(type=Outside(types).view(type_)) for type_ in carried]
+    results = [Value(type=OuterScope(types).view(type_)) for type_ in carried]
     for result, first, last in zip(results, initial, body.results, strict=True):
         if scope.lods.get(first) == body.scope.lods.get(last):
             scope.lods[result] = scope.lods.get(first)

@@ -11,7 +11,7 @@ from interp.ir.types import without_contents
 from interp.ops.layout.reshape import Identity
 from interp.ops.paddle.reductions import PaddleReduction
 from interp.ops.tensor import Tensor
-from interp.ops.training.flow import Seed
+from interp.ops.training.accumulation import Seed
 from interp.support.errors import ModelError, UnsupportedError
 
 from .pairing import GRAD, SUFFIX, find_forward, rebuilt, seed_slots

@@ -19,9 +19,9 @@ from interp.ir.types import (
     map_dims,
     without_contents,
 )
-from interp.ops.control.capturing import with_captured
+from interp.ops.control.subgraphs import with_captured
 from interp.ops.layout.reshape import Identity
-from interp.ops.training.flow import Seed
+from interp.ops.training.accumulation import Seed
 from interp.shapes.infer import infer_graph, infer_graph_maybe_empty
 from interp.support.errors import InputError, ShapeError
 

@@ -27,7 +27,7 @@ from interp.ops.operator import Operator
 from interp.ops.random.base import unseeded_nodes
 from interp.ops.semantics import as_list, blame
 from interp.ops.tensor import Tensor
-from interp.ops.training.flow import Accumulate, Narrow, Widen, ZerosLike, unbroadcast
+from interp.ops.training.accumulation import Accumulate, Narrow, Widen, ZerosLike, unbroadcast
 from interp.support.errors import UnsupportedError
 
 

@@ -11,7 +11,7 @@ from interp.ir.types import UNKNOWN, TensorType, Type
 from interp.model.file_nodes import file_nodes
 from interp.model.names import Names, as_names
 from interp.model.survey import Survey
-from interp.ops.control.capturing import with_captured
+from interp.ops.control.subgraphs import with_captured
 from interp.ops.semantics import blame
 from interp.ops.unreadable import Unreadable
 from interp.support.errors import InputError

@@ -92,7 +92,7 @@ class Interface:
         overrides = [self._names.find(name) for name in replaced]
         needed = self._graph.cut(overrides, outputs)
         if overrides:
-            from interp.ops.control.capturing import with_captured
+            from interp.ops.control.subgraphs import with_captured
 
             needed = with_captured(needed, overrides)
         used = set(needed.values())

@@ -1,1 +1,1 @@
-"""What each operator means. Every module below this package registers its operators."""
+"""The operators. The registry imports every module in this package's subfolders."""

@@ -1,4 +1,4 @@
-"""Help for array definitions."""
+"""Array helpers for definitions, which run on NumPy or CuPy."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -16,10 +16,9 @@ _SHORT_SUM = 64
 
 
 def array_module(x: Array) -> Any:
-    """NumPy, or the module that `x` belongs to.
+    """Return the array library that `x` belongs to: NumPy or CuPy.
 
-    Calls such as `np.exp(x)` reach that module by themselves. Those that make an array from
-    nothing, such as `arange`, go through this.
+    `np.exp(x)` dispatches by itself. Functions with no array argument, such as `arange`, need this.
     """
     if TYPE_CHECKING or isinstance(x, np.ndarray | np.generic):
         return np
@@ -27,12 +26,12 @@ def array_module(x: Array) -> Any:
 
 
 def zeros_like(x: Array, shape: Sequence[Dim]) -> Array:
-    """Zeros of the dtype of `x`, where the zero of strings is the empty one."""
+    """Return zeros of `shape`, with the dtype and device of `x`. For strings, zero is ""."""
     return array_module(x).full(shape, "" if x.dtype == STRING else 0, x.dtype)
 
 
 def widen(x: Array) -> Array:
-    """In float32, if `x` is a narrower float."""
+    """Return `x` in float32 if it is a narrower float, and otherwise unchanged."""
     return x.astype(FLOAT32) if is_narrow_float(x.dtype) else x
 
 
@@ -60,7 +59,7 @@ def in_float32(definition: _Method) -> _Method:
 
 
 def checked_indices(indices: Array, size: int) -> Array:
-    """Indices into an axis of `size`, counted from the front. One out of range is an error."""
+    """Return indices into an axis of `size` as non-negative int64. Raise if one is outside it."""
     indices = indices.astype(np.int64, copy=False)
     outside = (indices < -size) | (indices >= size)
     if outside.any():
@@ -70,7 +69,7 @@ def checked_indices(indices: Array, size: int) -> Array:
 
 def put_rows(target: Array, offsets: Array, rows: Array) -> None:
     """Set `target[offsets]` to `rows`. Of several for one offset, the last wins."""
-    if (xp := array_module(target)) is not np:  # CuPy's writes race, so they must all be alike.
+    if (xp := array_module(target)) is not np:  # CuPy's writes race, so duplicates must agree.
         last = xp.zeros(len(target), np.uint64)
         xp.maximum.at(last, offsets, xp.arange(len(offsets), dtype=np.uint64))
         rows = rows[last[offsets].astype(np.int64)]
@@ -78,7 +77,7 @@ def put_rows(target: Array, offsets: Array, rows: Array) -> None:
 
 
 def open_grid(x: Array, shape: Sequence[int]) -> list[Array]:
-    """The coordinates along each axis of `shape`, shaped to broadcast, on the device of `x`."""
+    """Return `np.ogrid`'s coordinates for `shape`, on the device of `x`."""
     xp, axes = array_module(x), range(len(shape))
     return [xp.arange(shape[i]).reshape([shape[j] if j == i else 1 for j in axes]) for i in axes]
 
@@ -86,7 +85,7 @@ def open_grid(x: Array, shape: Sequence[int]) -> list[Array]:
 def extreme_along(
     x: Array, method: Literal["min", "max"], axes: tuple[int, ...], *, of_none: float
 ) -> Array:
-    """The least or the greatest along `axes`, which are dropped. CuPy takes no `initial`."""
+    """Reduce `axes` by `method`, giving `of_none` if they are empty. CuPy has no `initial`."""
     if x.size:
         return getattr(x, method)(axes)
     kept = [size for axis, size in enumerate(x.shape) if axis not in axes]
@@ -94,6 +93,6 @@ def extreme_along(
 
 
 def on_one_device(arrays: Sequence[Array]) -> Sequence[Array]:
-    """If some are on a device, the others join them."""
+    """Return the arrays, all on the GPU if any of them is."""
     xp = next((module for module in map(array_module, arrays) if module is not np), None)
     return arrays if xp is None else [xp.asarray(x) for x in arrays]

@@ -1,8 +1,8 @@
-"""Check attributes from a file against an operator's annotations."""
+"""Building operators from untrusted attributes, checked against their annotations."""
 
 import types
 import typing
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any, Literal, TypeVar
 
@@ -17,7 +17,7 @@ _Op = TypeVar("_Op", bound=Operator)
 
 
 def make_operator(cls: type[_Op], attributes: Mapping[str, object]) -> _Op:
-    """Build `cls` from untrusted attributes. None is ignored, and each gets its declared type."""
+    """Build `cls`, converting each attribute to its declared type. Refuse unknown ones."""
     hints = attribute_types(cls)
     if unknown := sorted(set(attributes) - set(hints)):
         raise UnsupportedError(
@@ -32,31 +32,29 @@ def make_operator(cls: type[_Op], attributes: Mapping[str, object]) -> _Op:
 
 
 def operator_from_python(cls: type[_Op], attributes: Mapping[str, object]) -> _Op:
-    """`make_operator` for what callers write: lists, NumPy's scalars, dtypes by name, and None."""
+    """Call `make_operator`, accepting lists, NumPy scalars, dtype names and None too."""
     hints = attribute_types(cls)
     given = {
-        name: as_dtype(value) if hints.get(name) == DType else _as_in_a_file(value)
+        name: as_dtype(value) if hints.get(name) == DType else _as_plain_python(value)
         for name, value in attributes.items()
         if value is not None
     }
     return make_operator(cls, given)
 
 
-def _as_in_a_file(value: object) -> object:
+def _as_plain_python(value: object) -> object:
     if isinstance(value, list | tuple):
-        return tuple(map(_as_in_a_file, value))
+        return tuple(map(_as_plain_python, value))
     return value.item() if isinstance(value, np.generic) else value
 
 
-def attribute_types(cls: type[Operator]) -> dict[str, Any]:
-    """The annotation of each attribute, less any `| None`."""
-    return _attribute_types(typing.cast(Any, cls))
-
-
-@cache
-def _attribute_types(cls: Any) -> dict[str, Any]:
+def _attribute_types(cls: type[Operator]) -> dict[str, Any]:
+    """Return the annotation of each attribute, without any `| None`."""
     hints = typing.get_type_hints(cls)
     return {name: _without_none(hints[name]) for name in cls.attribute_names}
+
+
+attribute_types: Callable[[type[Operator]], dict[str, Any]] = cache(_attribute_types)
 
 
 def _without_none(hint: Any) -> Any:

@@ -14,7 +14,7 @@ from interp.ir.types import TensorType
 from interp.ops.gradients import Outputs
 from interp.ops.literals import as_dtype
 from interp.ops.operator import Operator
-from interp.ops.random.base import drawing_nodes, unseeded_nodes
+from interp.ops.random.base import random_nodes, unseeded_nodes
 from interp.ops.registry import custom_operators, qualified_name
 from interp.ops.semantics import as_list
 from interp.ops.tensor import Tensor, apply, as_tensor
@@ -29,14 +29,14 @@ class CustomOperator(Operator):
     _backward: ClassVar[UserFunction]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """It travels by name, with the module that defines it."""
+        """Pickle the operator by name, with the module that defines it."""
         key, module = qualified_name(self.domain, self.name), self._forward.module
         if (current := custom_operators().get(key)) and not self._is_defined_as(current):
             raise ModelError(f"{key} was defined again since the model was loaded: load it again")
-        return _arrived, (key, module, self.set_attributes(), self.defines("grad"))
+        return _unpickle, (key, module, self.set_attributes(), self.defines("grad"))
 
     def _is_defined_as(self, cls: type[Operator]) -> bool:
-        """Tell whether `cls` has the same code, as it does if a plugin was merely run twice."""
+        """Return whether `cls` has the same code, as it does if a plugin was run twice."""
         return all(
             getattr(getattr(self, name, None), "code", None)
             == getattr(getattr(cls, name, None), "code", None)
@@ -53,7 +53,7 @@ class CustomOperator(Operator):
         return function(arguments, self._forward.defaults | self.set_attributes())
 
     def _backward_arguments(self, out: Outputs, inputs: Sequence[Tensor | None]) -> list[Any]:
-        """The user's backward function takes every output, also those that the node leaves out."""
+        """Return every output and then its gradient, including outputs that the node omits."""
         values, grads = list(out.values), out.grads
         if len(as_list(self.infer(*(None if x is None else x.type for x in inputs)))) > len(values):
             values += apply(self, *inputs)[len(values) :]
@@ -72,7 +72,7 @@ class CustomOperator(Operator):
         return list(checked)[: len(inputs)]
 
 
-def _arrived(key: str, module: str, attributes: dict[str, Any], has_backward: bool) -> Operator:
+def _unpickle(key: str, module: str, attributes: dict[str, Any], has_backward: bool) -> Operator:
     if key not in custom_operators():
         with suppress(ImportError):
             import_module(module)
@@ -84,27 +84,27 @@ def _arrived(key: str, module: str, attributes: dict[str, Any], has_backward: bo
 
 
 class TensorOperator(CustomOperator):
-    """Its function, written with `Tensor`, is its expansion."""
+    """A custom operator whose function, written with `Tensor`, is its expansion."""
 
     def __init__(self, **attributes: object) -> None:
         super().__init__(**attributes)
         self.__dict__["_draws"] = set()
-        """The kinds of random nodes that traces of its function had: seeded or unseeded."""
+        """The kinds of random node seen in traces of the function: seeded, unseeded."""
 
     @property
     def is_random(self) -> bool:
-        """Only a trace can tell, and inference makes one before any node is folded or merged."""
+        # Only a trace can tell, and inference makes one before any node is folded or merged.
         return bool(self.__dict__["_draws"])
 
-    def draws_anew(self, inputs: Sequence[Value | None]) -> bool:
+    def is_nondeterministic(self, inputs: Sequence[Value | None]) -> bool:
         return "unseeded" in self.__dict__["_draws"]
 
     def expand(self, *inputs: Tensor | None) -> list[Tensor]:
         results = as_list(self._call(self._forward, *inputs)) or [None]
         tensors = [as_tensor(_result(result, self._forward)) for result in results]
-        made = nodes_behind((y.value for y in tensors), {x.value for x in inputs if x is not None})
-        if drawing := drawing_nodes(Graph([], made, [])):
-            self.__dict__["_draws"].add("unseeded" if unseeded_nodes(drawing) else "seeded")
+        nodes = nodes_behind((y.value for y in tensors), {x.value for x in inputs if x is not None})
+        if random := random_nodes(Graph([], nodes, [])):
+            self.__dict__["_draws"].add("unseeded" if unseeded_nodes(random) else "seeded")
         return tensors
 
     def by_backward(self, out: Outputs, *inputs: Tensor | None) -> tuple[Tensor | None, ...]:
@@ -114,22 +114,26 @@ class TensorOperator(CustomOperator):
 
 
 class ArrayOperator(CustomOperator):
-    """Its function takes arrays. Native code trusts shapes, so its results are always checked."""
+    """A custom operator on arrays. Its results are checked, since native code trusts shapes."""
 
     host_only = True
     _shapes: ClassVar[UserFunction]
 
     def infer(self, *inputs: TensorType | None) -> list[TensorType]:
-        said = self._call(self._shapes, *inputs)
-        is_several = isinstance(said, tuple | list) and said and not _is_pair(said)
-        return [self._type(each) for each in (said if is_several else [said])]
+        declared = self._call(self._shapes, *inputs)
+        is_several = isinstance(declared, tuple | list) and declared and not _is_pair(declared)
+        return [self._type(each) for each in (declared if is_several else [declared])]
 
-    def _type(self, said: Any) -> TensorType:
-        if isinstance(said, TensorType):
-            return said
-        if not (_is_pair(said) and all(isinstance(d, Dim | np.integer | None) for d in said[1])):
-            raise ModelError(f"{self._shapes.label} must return (dtype, shape), not {said!r}")
-        return TensorType(as_dtype(said[0]), (unknown_dim() if d is None else d for d in said[1]))
+    def _type(self, declared: Any) -> TensorType:
+        if isinstance(declared, TensorType):
+            return declared
+        if not (
+            _is_pair(declared) and all(isinstance(d, Dim | np.integer | None) for d in declared[1])
+        ):
+            raise ModelError(f"{self._shapes.label} must return (dtype, shape), not {declared!r}")
+        return TensorType(
+            as_dtype(declared[0]), (unknown_dim() if d is None else d for d in declared[1])
+        )
 
     def eval(self, *inputs: Array | None) -> tuple[Array, ...]:
         types = self.infer(*(None if x is None else TensorType.of(x) for x in inputs))
@@ -140,7 +144,7 @@ class ArrayOperator(CustomOperator):
                 f"but its shape rule gives {len(types)}"
             )
         pairs = zip(results, types, strict=True)
-        return tuple(_as_promised(result, type_, self._forward) for result, type_ in pairs)
+        return tuple(_checked_copy(result, type_, self._forward) for result, type_ in pairs)
 
     def by_backward(self, out: Outputs, *inputs: Tensor | None) -> tuple[Tensor | None, ...]:
         op = ArrayBackward(op=self, arity=len(inputs), wanted=tuple(out.wanted))
@@ -167,13 +171,13 @@ class ArrayBackward(Operator):
         return tuple(
             np.zeros_like(x)
             if grad is None
-            else _as_promised(grad, TensorType.of(x), self.op._backward)
+            else _checked_copy(grad, TensorType.of(x), self.op._backward)
             for x, grad in ((operands[index], grads[index]) for index in self.wanted)
         )
 
 
 def with_inputs_of(function: UserFunction, method: Callable[..., Any]) -> Callable[..., Any]:
-    """`method` with the signature from which nodes learn how many inputs they may have."""
+    """Wrap `method` in the signature of `function`, from which its arity is read."""
 
     def rule(self: Operator, *inputs: Any) -> Any:
         return method(self, *inputs)
@@ -182,8 +186,8 @@ def with_inputs_of(function: UserFunction, method: Callable[..., Any]) -> Callab
     return rule
 
 
-def _is_pair(said: object) -> bool:
-    match said:
+def _is_pair(declared: object) -> bool:
+    match declared:
         case (dtype, tuple() | list()):
             return not isinstance(dtype, TensorType | tuple | list)
     return False
@@ -202,8 +206,8 @@ def _result(result: Any, function: UserFunction) -> Any:
     return result
 
 
-def _as_promised(result: object, type_: TensorType, function: UserFunction) -> Array:
-    """A copy, since the function may keep the array and write to it again."""
+def _checked_copy(result: object, type_: TensorType, function: UserFunction) -> Array:
+    """Check a result's type, and copy it, since the function may write to the array again."""
     array = np.array(_result(result, function), order="C")
     fits = (array.dtype, array.ndim) == (type_.dtype, type_.rank) and all(
         dim == size or is_data_dependent(symbol_name(dim) or "")

@@ -1,4 +1,4 @@
-"""What gradient rules are handed."""
+"""The arguments of gradient rules."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from interp.ops.operator import Operator
 from interp.ops.tensor import Tensor
 
 Differentiate: TypeAlias = Callable[[Graph, Sequence[int], Sequence[int]], Graph]
-"""`differentiate(body, of, wrt)`, with positions among the body's outputs and inputs.
+"""The type of `differentiate(body, of, wrt)`, which takes positions of outputs and of inputs.
 
 The new graph takes the body's inputs and then a gradient for each of `of`. It gives the gradient
 of each of `wrt`.
@@ -17,6 +17,7 @@ of each of `wrt`.
 
 
 def passes_gradients(op: Operator) -> bool:
+    """Return whether `op` may give a non-zero gradient to any input."""
     if op.defines("grad") or op.defines("decompose"):
         return True
     return not op.piecewise_constant and (op.defines("expand") or not op.is_random)
@@ -28,7 +29,7 @@ class Outputs:
 
     values: Sequence[Tensor]
     reached: Sequence[Tensor | None]
-    """None for a result that nothing depends on."""
+    """Each result's gradient, or None if nothing depends on that result."""
     wanted: Sequence[int]
     """The inputs whose gradients are needed. Nodes for the others are dropped anyway."""
 
@@ -42,11 +43,11 @@ class Outputs:
 
     @property
     def grads(self) -> list[Tensor]:
-        """`reached`, with zeros for None."""
+        """Each result's gradient, with zeros in place of None."""
         pairs = zip(self.values, self.reached, strict=True)
         return [value.zeros_like() if grad is None else grad for value, grad in pairs]
 
     @property
     def seeds(self) -> dict[int, Tensor]:
-        """The gradients that have reached a result, by its position."""
+        """The gradients that are not None, by the position of their result."""
         return {index: grad for index, grad in enumerate(self.reached) if grad is not None}

@@ -1,4 +1,4 @@
-"""Python's numbers and lists as arrays, without changing their values in silence."""
+"""Converting Python numbers and lists to arrays, without silently changing their values."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -21,7 +21,7 @@ from interp.support.errors import ShapeError
 
 
 def as_dtype(given: Any) -> DType:
-    """A dtype, given as one, as one of NumPy's scalar types, or by its name."""
+    """Return the dtype for a dtype, a NumPy scalar type or a name."""
     try:
         return dtype_named(given) if isinstance(given, str) else np.dtype(given)
     except (AttributeError, TypeError, ValueError):
@@ -29,7 +29,7 @@ def as_dtype(given: Any) -> DType:
 
 
 def holds_symbols(literal: object) -> bool:
-    """Whether this is a size, or lists of sizes, of which some are symbolic."""
+    """Return whether `literal` is a dim, or nested lists of dims, with at least one symbolic."""
     entries = list(_flattened(literal))
     return any(isinstance(entry, Expr) for entry in entries) and all(
         isinstance(entry, Expr | int | np.integer) for entry in entries
@@ -45,7 +45,7 @@ def _flattened(literal: object) -> Iterator[object]:
 
 
 def natural_array(literal: object) -> Array:
-    """Floats are float32, and integers and empty lists are int64."""
+    """Convert to the default dtype: float32 for floats, int64 for integers and empty lists."""
     array = _numbers(literal)
     if array.size and array.dtype.kind in "fb":
         return array.astype(FLOAT32 if array.dtype.kind == "f" else BOOL)
@@ -53,7 +53,7 @@ def natural_array(literal: object) -> Array:
 
 
 def exact_array(literal: object, dtype: DType) -> Array:
-    """Floats are rounded to a narrower float, but an integer type must hold each number as is."""
+    """Convert to `dtype`. Floats may round, but an integer dtype must hold each number exactly."""
     if isinstance(literal, np.ndarray) and literal.dtype == dtype:
         return literal
     array = _numbers(literal)

@@ -20,7 +20,7 @@ RunBody: TypeAlias = Callable[[Graph, Sequence[Data]], list[Data]]
 
 @dataclass_transform(kw_only_default=True, frozen_default=True, eq_default=False)
 class _Attributes:
-    """Annotations become keyword-only, frozen attributes.
+    """A base class that turns annotations into keyword-only, frozen attributes.
 
     Real dataclasses would do, but making hundreds of them adds a quarter second to every start.
     """
@@ -55,16 +55,16 @@ class Operator(_Attributes):
     name: ClassVar[str]
     domain: ClassVar[str] = ""
     host_only: ClassVar[bool] = False
-    """`eval` needs NumPy itself, and cannot take its array module from its inputs."""
+    """Whether `eval` needs NumPy itself, and so cannot run on CuPy arrays."""
     piecewise_constant: ClassVar[bool] = False
-    """Its gradient is zero wherever it has one."""
+    """Whether the gradient is zero wherever it exists."""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         cls.name = cls.__dict__.get("name", cls.__name__)
 
     def infer(self, *inputs: Any, **stage: Any) -> Any:
-        """The shape rule: check the inputs' types, and return those of the outputs.
+        """Check the inputs' types, and return those of the outputs. This is the shape rule.
 
         An operator with subgraphs is also handed `infer`, an `InferBody`.
         """
@@ -72,45 +72,45 @@ class Operator(_Attributes):
         return [result.value.type for result in as_list(self.expand(*tensors))]
 
     def eval(self, *inputs: Any, **stage: Any) -> Any:
-        """The definition. It may rely on all that `infer` checks, and never writes to an input.
+        """Compute the results on arrays. This is the definition.
 
-        Several results are a tuple, since a list is a sequence. An operator with subgraphs is also
-        handed `run`, a `RunBody`.
+        It may rely on all that `infer` checks, and never writes to an input. Several results are a
+        tuple, since a list is a sequence. An operator with subgraphs also gets `run`, a `RunBody`.
         """
         return tuple(_run(self.expansion_for(inputs), [x for x in inputs if x is not None]))
 
     def expansion_for(self, inputs: Sequence[Data]) -> Graph:
-        """The expansion for this data, as a graph of the inputs that are present."""
+        """Return the expansion for this data, as a graph of the inputs that are present."""
         tensors = [None if x is None else Tensor(Value(type=lazy_type_of(x))) for x in inputs]
         results = [result.value for result in as_list(self.expand(*tensors))]
         return Graph([t.value for t in tensors if t is not None], nodes_behind(results), results)
 
     def expand(self, *inputs: Any, **stage: Any) -> Any:
-        """The same computation in other operators, written with `Tensor`."""
+        """Write the same computation in other operators, with `Tensor`. This is the expansion."""
         raise NotImplementedError
 
     def grad(self, *outputs_and_inputs: Any, **stage: Any) -> Any:
-        """The gradient rule. From `Outputs` and the inputs, it gives a `Tensor` for each input.
+        """Return each input's gradient, given `Outputs` and the inputs. This is the gradient rule.
 
-        One may be left broadcast, and None stands for zeros. The inputs after the last one given
-        have no gradient. Without a rule, the expansion is differentiated. An operator with
-        subgraphs is also handed `differentiate`, a `Differentiate`, and its tensors have no types.
+        A gradient may be left broadcast, and None stands for zeros. Inputs after the last one
+        returned are not differentiable. Without a rule, the expansion is differentiated. An
+        operator with subgraphs also gets `differentiate`, a `Differentiate`, and untyped tensors.
         """
         raise NotImplementedError
 
     def decompose(self, *inputs: Any, **stage: Any) -> Any:
-        """An expansion that serves only the gradient, and may hold subgraphs.
+        """Return an expansion that serves only the gradient, and may hold subgraphs.
 
         Its tensors have no types: see `interp.ops.control.tracing`.
         """
         raise NotImplementedError
 
     def simplify(self, *inputs: Any, **stage: Any) -> Any:
-        """Cheaper `Tensor`s that are exactly the results for these inputs, or None."""
+        """Return exactly the same results by cheaper nodes, or None."""
         return None
 
     def track(self, *inputs: Any, **stage: Any) -> Array | list[Array] | None:
-        """Each result's `TensorType.entries`, from the inputs' types, for shape arithmetic."""
+        """Return each result's `TensorType.entries`, from the inputs' types (data propagation)."""
         return None
 
     def check_attributes(self) -> None:
@@ -121,12 +121,13 @@ class Operator(_Attributes):
         """Whether two evaluations on equal inputs may differ. Such nodes are never folded."""
         return any(node.op.is_random for body in self.bodies for node in body.nodes)
 
-    def draws_anew(self, inputs: Sequence[Value | None]) -> bool:
-        """Whether a second run on these inputs may give other results, its subgraphs apart."""
+    def is_nondeterministic(self, inputs: Sequence[Value | None]) -> bool:
+        """Return whether a second run on these inputs may differ, ignoring any subgraphs."""
         return False
 
     @classmethod
     def defines(cls, method: str) -> bool:
+        """Return whether this class overrides `method`."""
         return getattr(cls, method) is not getattr(Operator, method)
 
     @property
@@ -134,14 +135,14 @@ class Operator(_Attributes):
         return [value for value in self.__dict__.values() if isinstance(value, Graph)]
 
     def set_attributes(self) -> dict[str, Any]:
-        """The attributes that were given, as opposed to left at their defaults."""
+        """Return the attributes that were given, not those left at their defaults."""
         return {k: self.__dict__[k] for k in self.attribute_names if k in self.__dict__}
 
     def replace(self, **changes: object) -> Self:
         return type(self)(**self.set_attributes() | changes)
 
     def key(self) -> Hashable:
-        """Equal for operators that compute the same."""
+        """Return a key that is equal for operators which compute the same."""
         return type(self), *(_hashable(getattr(self, name)) for name in self.attribute_names)
 
     def __call__(self, *inputs: Operand | None) -> Tensor:
@@ -163,7 +164,7 @@ def _run(graph: Graph, inputs: Sequence[Data]) -> list[Data]:
 
 
 def without_large_contents(type_: Type) -> Type:
-    """Keep an expansion that is traced only for its shapes from computing on weights."""
+    """Drop a large constant's contents, so that tracing for shapes does not compute on weights."""
     if isinstance(type_, TensorType) and type_.value is not None:
         return type_ if type_.value.size <= MAX_PROPAGATED else type_.without_contents()
     return type_

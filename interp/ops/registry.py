@@ -1,4 +1,4 @@
-"""Operators by name."""
+"""The table of operators, by name."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def operator(cls: _Class) -> _Class:
 
 
 def define_custom(cls: type[Operator]) -> None:
-    """Unlike a built-in operator, a user's own may be defined again."""
+    """Register a user's operator. It may replace an earlier one, but not a built-in one."""
     key = qualified_name(cls.domain, cls.name)
     if key in all_operators():
         raise ModelError(f"{key} is built in, and cannot be replaced")
@@ -49,7 +49,7 @@ def find_operator(key: str) -> type[Operator] | None:
 
 
 def all_operators() -> dict[str, type[Operator]]:
-    """Those that are built in."""
+    """Return the built-in operators, sorted by name."""
     _import_families()
     return dict(sorted(_operators.items()))
 

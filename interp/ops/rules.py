@@ -2,23 +2,24 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
+from typing import Any
 
 from interp.ir.dims import Dim, Shape, at_least, differ, maximum, unknown_dim
-from interp.ir.dtypes import BOOL, STRING, DType, dtype_name, is_float
-from interp.ir.guards import may_assume, require_equal
+from interp.ir.dtypes import BOOL, STRING, Array, DType, dtype_name, is_float
+from interp.ir.guards import may_assume, require_at_least, require_equal
 from interp.ir.types import TensorType, show_shape
 from interp.support.errors import ShapeError
 
 
 def checked_axis(axis: int, rank: int, name: str = "axis") -> int:
-    """`axis` counted from the front."""
+    """Return `axis` counted from the front. Raise if it is out of range."""
     if not -rank <= axis < rank:
         raise ShapeError(f"{name} {axis} is outside [{-rank}, {rank - 1}]")
     return int(axis) % rank
 
 
 def checked_axes(axes: Iterable[int], rank: int) -> tuple[int, ...]:
-    """Distinct axes, counted from the front, in the order given."""
+    """Apply `checked_axis` to each axis, and refuse duplicates."""
     checked = tuple(checked_axis(axis, rank) for axis in axes)
     if len(set(checked)) < len(checked):
         raise ShapeError(f"the axes {list(checked)} name an axis twice")
@@ -42,12 +43,32 @@ def require_single(x: TensorType, name: str) -> None:
     require_equal(x.size, 1, f"the number of elements of {name} and 1")
 
 
+def scalar_dim(x: TensorType, name: str) -> Dim | None:
+    """Require a single integer, and return it, or None if it depends on data."""
+    require_integer(x, name)
+    require_single(x, name)
+    return None if x.entries is None else x.as_dims()[0]
+
+
+def scalar_size(x: TensorType, name: str, *, least: int = 1) -> Dim:
+    """Require a single integer of at least `least`, and return it, or else a new symbol."""
+    if (size := scalar_dim(x, name)) is None:
+        return unknown_dim()
+    require_at_least(size, least, name)
+    return size
+
+
+def types_of(*arrays: Array | None) -> list[Any]:
+    """Return the arrays as constant types, for a definition that calls its shape rule."""
+    return [None if x is None else TensorType.of(x) for x in arrays]
+
+
 def require_float(x: TensorType, name: str = "the input") -> None:
     _require_kind(is_float(x.dtype), x, name, "a float type")
 
 
 def require_integer(x: TensorType, name: str = "the input") -> None:
-    """Those of under 8 bits only store quantized numbers, and never count or index."""
+    """Require an integer dtype of 8 bits or more. Narrower ones only store quantised numbers."""
     _require_kind(x.dtype.kind in "iu", x, name, "an integer type")
 
 
@@ -70,7 +91,7 @@ def _require_kind(fits: bool, x: TensorType, name: str, kind: str) -> None:
 
 
 def same_dtype(*inputs: TensorType | None) -> DType:
-    """The dtype that all inputs which are present must share."""
+    """Require that the inputs which are present have one dtype, and return it."""
     dtypes = list(dict.fromkeys(x.dtype for x in inputs if x is not None))
     if len(dtypes) != 1:
         found = " and ".join(map(dtype_name, dtypes)) or "there are none"
@@ -79,7 +100,6 @@ def same_dtype(*inputs: TensorType | None) -> DType:
 
 
 def broadcast_shapes(*shapes: Sequence[Dim]) -> Shape:
-    """NumPy's broadcasting."""
     result: list[Dim] = []
     for column in zip_longest(*(reversed(shape) for shape in shapes), fillvalue=1):
         dim: Dim = 1
@@ -100,17 +120,17 @@ def require_broadcasts_to(x: TensorType, shape: Sequence[Dim], name: str) -> Non
 
 
 def _broadcast_dims(a: Dim, b: Dim, shapes: Sequence[Sequence[Dim]]) -> Dim:
-    """A plan bets that only a literal 1 is stretched, so that its kernels know their strides."""
+    """Broadcast two dims. A plan guards that only a literal 1 is broadcast, to fix its strides."""
     if b in (a, 1):
         return a
     if a == 1:
         return b
-    stretchable = [dim for dim in (a, b) if not differ(dim, 1)]
-    if not stretchable and differ(a, b):
+    maybe_one = [dim for dim in (a, b) if not differ(dim, 1)]
+    if not maybe_one and differ(a, b):
         shown = " with ".join(map(show_shape, shapes))
         raise ShapeError(f"cannot broadcast {shown}: {a} ≠ {b}, and neither is 1", a, b)
-    if not stretchable or may_assume():
+    if not maybe_one or may_assume():
         return require_equal(a, b, "sizes that are broadcast together")
-    if len(stretchable) == 1:
-        return b if stretchable[0] == a else a
+    if len(maybe_one) == 1:
+        return b if maybe_one[0] == a else a
     return maximum(a, b) if at_least(a, 1) and at_least(b, 1) else unknown_dim()

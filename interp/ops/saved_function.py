@@ -6,20 +6,20 @@ from dataclasses import dataclass
 from interp.ir.graph import Graph, Value
 from interp.ops.gradients import Outputs
 from interp.ops.operator import Operator
-from interp.ops.random.base import drawing_nodes, unseeded_nodes
+from interp.ops.random.base import random_nodes, unseeded_nodes
 from interp.ops.semantics import require_results
 from interp.ops.tensor import Tensor, apply
 from interp.support.errors import ModelError, UnsupportedError
 
 
 @dataclass(frozen=True, eq=False)
-class Definition:
-    """The graphs of a local function. They are expansions, and so are not subgraphs of a node."""
+class LocalFunction:
+    """The graphs of an ONNX local function. They are expansions, not subgraphs of a node."""
 
     key: str
     forward: Graph
     backward: Graph | str
-    """From (*inputs, *outputs, *output_grads) to each input's gradient, or why there is none."""
+    """The graph from (*inputs, *outputs, *output_grads) to input gradients, or why it is absent."""
 
     def __repr__(self) -> str:
         return self.key
@@ -28,10 +28,10 @@ class Definition:
 class SavedFunction(Operator):
     domain = "interp"
 
-    definition: Definition
+    function: LocalFunction
 
     def check_attributes(self) -> None:
-        forward, backward = self.definition.forward, self.definition.backward
+        forward, backward = self.function.forward, self.function.backward
         inputs, outputs = len(forward.inputs), len(forward.outputs)
         if isinstance(backward, Graph) and (
             len(backward.inputs) != inputs + 2 * outputs or len(backward.outputs) != inputs
@@ -40,18 +40,18 @@ class SavedFunction(Operator):
 
     @property
     def is_random(self) -> bool:
-        return bool(drawing_nodes(self.definition.forward))
+        return bool(random_nodes(self.function.forward))
 
-    def draws_anew(self, inputs: Sequence[Value | None]) -> bool:
-        return bool(unseeded_nodes(self.definition.forward.nodes))
+    def is_nondeterministic(self, inputs: Sequence[Value | None]) -> bool:
+        return bool(unseeded_nodes(self.function.forward.nodes))
 
     def expand(self, *inputs: Tensor) -> list[Tensor]:
-        return _traced(self.definition.forward, inputs)
+        return _traced(self.function.forward, inputs)
 
     def grad(self, out: Outputs, *inputs: Tensor) -> list[Tensor]:
-        if isinstance(backward := self.definition.backward, str):
+        if isinstance(backward := self.function.backward, str):
             raise UnsupportedError(
-                f"{self.definition.key} has a backward function that could not be saved "
+                f"{self.function.key} has a backward function that could not be saved "
                 f"({backward}). Differentiate the original model"
             )
         return _traced(backward, [*inputs, *out.values, *out.grads])

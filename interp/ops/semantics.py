@@ -1,14 +1,14 @@
-"""Call an operator's rules, with the checks and conversions that all operators share."""
+"""Calling an operator's rules, with the checks and conversions that all operators share."""
 
 from __future__ import annotations
 
 import inspect
 import math
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -40,16 +40,16 @@ if TYPE_CHECKING:
     from interp.ops.operator import InferBody, Operator, RunBody
 
 MAX_PROPAGATED = 1024
-"""Inference computes constant results of up to this many elements, for later shape rules."""
+"""The most elements of a constant result that inference computes, for later shape rules."""
 
 MAX_FOLDED = 1 << 20
-"""Folding makes no constant larger than this many elements and a few times its inputs."""
+"""The most elements of a folded constant, beyond 8 times those of its inputs."""
 
 _MAX_INTRICACY = 256
-"""Each node can double a symbolic size's expression. Past this, the run tells the size."""
+"""The largest expression kept for a dim. Each node can double one; the run tells larger ones."""
 
 _MAX_VISITS = 400
-"""Each loop infers its body several times, so nested ones would take exponential time."""
+"""How often one operator's subgraphs are inferred. Nested loops would take exponential time."""
 _visits: ContextVar[Counter[Operator] | None] = ContextVar("visits", default=None)
 
 
@@ -60,13 +60,8 @@ class Parameter(NamedTuple):
     tensor_only: bool
 
 
-def parameters(cls: type[Operator]) -> list[Parameter]:
-    """An operator's inputs, read from the signature of its shape rule or its expansion."""
-    return _parameters(cast(Hashable, cls))
-
-
-@cache
-def _parameters(cls: Any) -> list[Parameter]:
+def _parameters(cls: type[Operator]) -> list[Parameter]:
+    """Return an operator's inputs, read from the signature of its shape rule or its expansion."""
     rule = cls.infer if cls.defines("infer") else cls.expand
     return [
         Parameter(
@@ -78,6 +73,9 @@ def _parameters(cls: Any) -> list[Parameter]:
         for p in list(inspect.signature(rule).parameters.values())[1:]
         if p.kind in (p.POSITIONAL_OR_KEYWORD, p.VAR_POSITIONAL)
     ]
+
+
+parameters: Callable[[type[Operator]], list[Parameter]] = cache(_parameters)
 
 
 def check_arity(op: Operator, present: Sequence[bool]) -> None:
@@ -98,9 +96,9 @@ def as_list(results: Any) -> list[Any]:
 def infer_types(
     op: Operator, inputs: Sequence[Type | None], infer_body: InferBody | None = None
 ) -> list[Type] | None:
-    """The types of all that `op` can output; None if only the run can tell.
+    """Return the types of all that `op` can output, or None if only the run can tell.
 
-    They have no contents, but for the small integer tensors that a subgraph is known to give.
+    They have no contents, except small integer tensors that a subgraph is known to give.
     """
     if op.bodies and infer_body is None:
         return None
@@ -117,7 +115,7 @@ def infer_types(
         results = _infer_bodies(op, inputs, infer_body) if op.bodies else op.infer(*inputs)
     except Undetermined:
         return None
-    return _finished(as_list(results), inputs, tracks=bool(op.bodies))
+    return _normalized(as_list(results), inputs, tracks=bool(op.bodies))
 
 
 def _infer_bodies(op: Operator, inputs: Sequence[Type | None], infer_body: InferBody | None) -> Any:
@@ -131,24 +129,24 @@ def _infer_bodies(op: Operator, inputs: Sequence[Type | None], infer_body: Infer
         _visits.reset(token)
 
 
-def _finished(results: list[Type], inputs: Sequence[Type | None], *, tracks: bool) -> list[Type]:
+def _normalized(results: list[Type], inputs: Sequence[Type | None], *, tracks: bool) -> list[Type]:
     """Drop contents, and make each data-dependent size a bare symbol of this node's own."""
     renamed: defaultdict[Dim, Dim] = defaultdict(unknown_dim)
-    finished: list[Type] = []
+    normalized: list[Type] = []
     for result in results:
         if not isinstance(result, TensorType) or (tracks and result.entries is not None):
-            finished.append(result)
+            normalized.append(result)
             continue
         new = _new_symbols(result.without_contents(), inputs)
-        dims = result.dims and [renamed[d] if _is_lost(d, new) else d for d in result.dims]
+        dims = result.dims and [renamed[d] if _needs_symbol(d, new) else d for d in result.dims]
         for dim in dims or ():
             require_at_least(dim, 0, "each size of the result")
         require_possible(dims or ())
-        finished.append(result.with_shape(dims))
-    return finished
+        normalized.append(result.with_shape(dims))
+    return normalized
 
 
-def _is_lost(dim: Dim, new: frozenset[str]) -> bool:
+def _needs_symbol(dim: Dim, new: frozenset[str]) -> bool:
     return isinstance(dim, Expr) and (bool(new & dim.symbols) or intricacy(dim) > _MAX_INTRICACY)
 
 
@@ -158,7 +156,7 @@ def _new_symbols(result: Type, inputs: Sequence[Type | None]) -> frozenset[str]:
 
 
 def is_settled(node: Node) -> bool:
-    """Whether the shapes of a typed node's outputs follow from what is known of its inputs."""
+    """Return whether a typed node's output shapes follow from its inputs' types."""
     if not node.inputs and any(bound_symbols(output.type) for output in node.outputs):
         return True  # A symbolic constant only restates sizes that were bound before it.
     inputs = [value.type for value in node.operands]
@@ -190,7 +188,7 @@ def infer_contents(
 
 
 def _folded(op: Operator, inputs: Sequence[Array | None], expected: int) -> list[Type]:
-    """The limit is asked before the work. What proves to be a view of an input costs nothing."""
+    """Fold a node. `expected` bytes must fit the folding limit first; views of inputs are free."""
     charge(expected)
     results = evaluate(op, inputs)
     charge(-expected)
@@ -243,14 +241,14 @@ def require_results(node: Node, count: int) -> None:
 
 
 def _as_data(result: Data) -> Data:
-    """NumPy turns 0-d results into scalars, which are turned back here."""
+    """Turn the scalars that NumPy makes of 0-d results back into arrays."""
     if isinstance(result, str):
         return np.array(result, dtype=object)
     return np.asarray(result) if isinstance(result, np.generic) else result
 
 
 def blame(label: str, error: Error) -> Error:
-    """The error of a rule, reworded to name the node that it happened in."""
+    """Return `error` with the label of its node in front of the message."""
     if isinstance(error, ShapeError):
         return ShapeError(f"{label}: {error}", *error.dims)
     return type(error)(f"{label}: {error}")

@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from interp.ir.dims import Dim, Shape
+from interp.ir.dims import Dim, Expr, Shape
 from interp.ir.dtypes import FLOAT32, INT64, Array, DType, is_float, is_integer, is_narrow_float
 from interp.ir.graph import Node, Value
-from interp.ir.types import UNKNOWN, TensorType, Undetermined
+from interp.ir.types import UNKNOWN, TensorType, Undetermined, show_shape
 from interp.ops.literals import as_dtype, exact_array, holds_symbols, natural_array
 from interp.ops.registry import find_operator
 from interp.ops.semantics import check_arity, infer_contents, infer_types
-from interp.ops.subscripts import subscript
 from interp.support.errors import ShapeError
 
 if TYPE_CHECKING:
@@ -23,9 +22,10 @@ if TYPE_CHECKING:
     from interp.ops.operator import Operator
 
 Operand: TypeAlias = "Tensor | Array | Dim | float | Sequence[Dim]"
-"""Where a tensor is expected, dims and lists of them stand for int64, and floats for float32."""
+"""Anything usable as a tensor. Dims and lists of them stand for int64, and floats for float32."""
 Axes: TypeAlias = int | Sequence[int] | None
 _Method: TypeAlias = Callable[["Tensor", Operand], "Tensor"]
+_END = 2**63 - 1
 
 
 def _binary(name: str, on_integers: str = "") -> _Method:
@@ -41,7 +41,7 @@ def _holds_integers(x: Tensor) -> bool:
 
 
 def _unpacked(sizes: tuple[Any, ...]) -> tuple[Any, ...]:
-    """As in NumPy, `reshape((2, 3))` is `reshape(2, 3)`."""
+    """Accept `reshape((2, 3))` for `reshape(2, 3)`, as NumPy does."""
     return tuple(sizes[0]) if len(sizes) == 1 and isinstance(sizes[0], tuple | list) else sizes
 
 
@@ -53,7 +53,7 @@ class Tensor:
     """A value of a graph. Using one adds nodes, infers their types, and folds what is constant."""
 
     __slots__ = ("value",)
-    __array_ufunc__ = None  # Makes `array + tensor` come here.
+    __array_ufunc__ = None  # Makes `array + tensor` call `__radd__`.
     __iter__ = None  # Python would index an axis of symbolic length for ever.
 
     def __init__(self, value: Value) -> None:
@@ -82,7 +82,7 @@ class Tensor:
         return self.value.constant
 
     def like(self, other: Operand) -> Tensor:
-        """`other` as a tensor; a number or a dim takes this one's dtype."""
+        """Return `other` as a tensor. A number or a dim takes this tensor's dtype."""
         if isinstance(other, Tensor | np.ndarray):
             return as_tensor(other)
         if self.value.type == UNKNOWN:
@@ -92,7 +92,7 @@ class Tensor:
         return as_tensor(other).astype(self.dtype)
 
     def matched(self, other: Operand) -> Tensor:
-        """`like`, for arrays too, but refusing a number that this dtype would truncate or wrap."""
+        """Convert as `like` does, arrays too, but refuse a number that would truncate or wrap."""
         if isinstance(other, Tensor) or self.value.type == UNKNOWN or holds_symbols(other):
             return self.like(other)
         return as_tensor(exact_array(other, self.dtype))
@@ -104,14 +104,14 @@ class Tensor:
         return _op("Cast", to=dtype)(self)
 
     def widened(self) -> Tensor:
-        """In float32, if this is a narrower float."""
+        """Return this tensor in float32 if it is a narrower float, and otherwise unchanged."""
         return self.astype(FLOAT32) if is_narrow_float(self.dtype) else self
 
     def zeros_like(self) -> Tensor:
         return _op("interp::ZerosLike")(self)
 
     def reshape(self, *shape: Dim) -> Tensor:
-        """As in NumPy: one size may be -1, and 0 means 0."""
+        """Reshape as NumPy does: one size may be -1, and 0 means 0."""
         return _op("Reshape", allowzero=True)(self, _unpacked(shape))
 
     def transpose(self, *perm: int) -> Tensor:
@@ -132,7 +132,7 @@ class Tensor:
         return _op("Expand")(self, _unpacked(shape))
 
     def narrow(self, axis: int, start: Dim | Tensor, stop: Dim | Tensor, step: int = 1) -> Tensor:
-        """A slice along one axis."""
+        """Slice one axis."""
         ends = (e.astype(INT64).reshape(1) if isinstance(e, Tensor) else [e] for e in (start, stop))
         return _op("Slice")(self, *ends, [axis], [step])
 
@@ -140,13 +140,13 @@ class Tensor:
         return _op("Gather", axis=axis)(self, indices)
 
     def __getitem__(self, key: object) -> Tensor:
-        return subscript(self, key)
+        return _subscript(self, key)
 
     def flip(self, axis: int) -> Tensor:
         return self.narrow(axis, -1, -(2**63), -1)
 
     def scatter_add(self, axis: int, indices: Tensor, updates: Tensor) -> Tensor:
-        """This, with each update added where its index points along `axis`."""
+        """Return a copy with each update added where its index points along `axis`."""
         return _op("ScatterElements", axis=axis, reduction="add")(self, indices, updates)
 
     def sum(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
@@ -177,7 +177,7 @@ class Tensor:
     __xor__ = _binary("Xor", on_integers="BitwiseXor")
 
     def __floordiv__(self, other: Operand) -> Tensor:
-        """Python's. The floor of a rounded quotient would make `1 // 0.1` 10, where it is 9."""
+        """Divide as Python does. Flooring a rounded quotient would make `1 // 0.1` 10, not 9."""
         divisor = self.matched(other)
         if is_integer(self.dtype):
             quotient = self / divisor
@@ -195,7 +195,7 @@ class Tensor:
     __rand__, __ror__, __rxor__ = _reflected(__and__), _reflected(__or__), _reflected(__xor__)
 
     def __eq__(self, other: Any) -> Tensor:
-        """By element. A tensor differs from None, so `None in tensors` keeps its meaning."""
+        """Compare by element. A tensor differs from None, so `None in tensors` still works."""
         return NotImplemented if other is None else self.equals(other)
 
     def __ne__(self, other: Any) -> Tensor:
@@ -249,17 +249,17 @@ def as_tensor(operand: Operand) -> Tensor:
 
 
 def symbolic_constant(type_: TensorType, name: str = "") -> Value:
-    """A value whose contents are all dims, which the plan fills in from the sizes of the run."""
+    """Return a value whose contents are dims, which the plan fills in from the run's sizes."""
     value = Value(name, type_)
     Node(_op("interp::Dims"), [], [value])
     return value
 
 
 def full(shape: Sequence[Dim], fill: Operand, dtype: DTypeLike = FLOAT32) -> Tensor:
-    """A tensor of `shape` in which every element is `fill`."""
-    model = Tensor(Value(type=TensorType(as_dtype(dtype), ())))
+    """Return a tensor of `shape` in which every element is `fill`."""
+    scalar = Tensor(Value(type=TensorType(as_dtype(dtype), ())))
     try:
-        return model.matched(fill).astype(dtype).broadcast_to(*shape)
+        return scalar.matched(fill).astype(dtype).broadcast_to(*shape)
     except (TypeError, ValueError) as error:
         raise ShapeError(
             f"full takes a list of sizes and a number, but got {shape!r} and {fill!r}"
@@ -272,7 +272,7 @@ def where(condition: Tensor, yes: Operand, no: Operand) -> Tensor:
 
 
 def matched(*operands: Operand) -> list[Tensor]:
-    """Numbers and arrays take the dtype of the first tensor, or else of the first float."""
+    """Return tensors of one dtype: that of the first tensor, or else of the first float."""
     tensors = [x for x in operands if isinstance(x, Tensor)]
     tensors = tensors or sorted(map(as_tensor, operands), key=lambda x: not is_float(x.dtype))
     return [tensors[0].matched(operand) for operand in operands]
@@ -283,7 +283,85 @@ def concat(parts: Sequence[Operand], axis: int = 0) -> Tensor:
 
 
 def _op(key: str, **attributes: Any) -> Operator:
-    """Operators are written with `Tensor`, so it finds them by name and does not import them."""
+    """Make an operator by name. Operators import `Tensor`, so it cannot import them."""
     cls = find_operator(key)
     assert cls, key
     return cls(**attributes)
+
+
+def _subscript(x: Tensor, key: Any) -> Tensor:
+    """Return `x[key]`, for integers, slices, None, Ellipsis and at most one array of integers."""
+    given = [_checked_index(item) for item in (key if isinstance(key, tuple) else [key])]
+    if sum(_rank(item) > 0 for item in given) > 1:
+        raise ShapeError("an index may hold only one array: use GatherND for several")
+    axis, array_axes = 0, range(0)
+    for item in _without_ellipsis(given, x):
+        if item is None or isinstance(item, slice):
+            x = x.unsqueeze(axis) if item is None else _sliced(x, axis, item)
+            axis += 1
+        else:
+            _require_inside(item, x, axis)
+            x = x.take(item, axis)
+            array_axes = range(axis, axis + _rank(item)) or array_axes
+            axis += _rank(item)
+    # NumPy puts the array's axes first if anything stands between it and an integer.
+    advanced = [place for place, item in enumerate(given) if _is_advanced(item)]
+    if array_axes and advanced[-1] - advanced[0] >= len(advanced):
+        x = x.transpose(*array_axes, *(a for a in range(x.rank) if a not in array_axes))
+    return x
+
+
+def _is_advanced(item: object) -> bool:
+    """Return whether `item` is an integer or an array: what NumPy calls an advanced index."""
+    return not (item is None or item is Ellipsis or isinstance(item, slice))
+
+
+def _rank(item: Any) -> int:
+    return len(getattr(item, "shape", ()))
+
+
+def _checked_index(item: Any) -> Any:
+    if not _is_advanced(item) or isinstance(item, Expr):
+        return item
+    if not hasattr(item, "dtype"):
+        item = np.asarray(item, np.int64 if item == [] else None)
+    if not is_integer(item.dtype):
+        advice = ": choose by a mask with `where`" if item.dtype == bool else ""
+        raise ShapeError(f"an index must be an integer, but is {item.dtype}{advice}")
+    return item
+
+
+def _without_ellipsis(items: list[Any], x: Tensor) -> list[Any]:
+    dots = [place for place, item in enumerate(items) if item is Ellipsis]
+    used = sum(item is not None for item in items) - len(dots)
+    if len(dots) > 1:
+        raise ShapeError("an index may hold only one ellipsis")
+    if used > x.rank:
+        raise ShapeError(f"{used} indices are too many for the shape {show_shape(x.shape)}")
+    if not dots:
+        return items
+    return [*items[: dots[0]], *[slice(None)] * (x.rank - used), *items[dots[0] + 1 :]]
+
+
+def _require_inside(item: Any, x: Tensor, axis: int) -> None:
+    """Check constant indices against a fixed size. The run checks all others."""
+    size = x.shape[axis]
+    if isinstance(size, int) and isinstance(item, np.ndarray | np.generic):
+        indices = np.asarray(item, np.int64)
+        for index in indices[(indices < -size) | (indices >= size)][:1]:
+            raise ShapeError(f"the index {index} is outside an axis of size {size}")
+
+
+def _sliced(x: Tensor, axis: int, part: slice) -> Tensor:
+    start, stop, step = part.start, part.stop, 1 if part.step is None else part.step
+    if not isinstance(step, int | np.integer) or step == 0:
+        raise ShapeError(f"a slice's step must be an integer other than 0, but is {step}")
+    for bound in (start, stop):
+        _checked_index(bound)
+    if step < 0:  # Going backwards, ONNX clamps a start that lies before the axis; NumPy does not.
+        x = x.narrow(axis, -1, -_END, -1)
+        start, stop = (None if bound is None else -1 - bound for bound in (start, stop))
+    if start is None and stop is None and abs(step) == 1:
+        return x
+    start, stop = 0 if start is None else start, _END if stop is None else stop
+    return x.narrow(axis, start, stop, abs(int(step)))

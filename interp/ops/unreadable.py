@@ -1,4 +1,4 @@
-"""Reading on past the nodes that cannot be read, so that a broken model can be looked at."""
+"""Placeholders for nodes that cannot be read, so that a broken model can be inspected."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,7 +15,7 @@ is_tolerant = _tolerant.get
 
 @contextmanager
 def tolerating() -> Iterator[None]:
-    """Inside, a converter puts an `Unreadable` where it would refuse a node."""
+    """Make converters put an `Unreadable` where they would refuse a node."""
     token = _tolerant.set(True)
     try:
         yield
@@ -24,7 +24,7 @@ def tolerating() -> Iterator[None]:
 
 
 class Unreadable(Operator):
-    """Stands for a node that cannot be read. To plan or run it is to raise its error."""
+    """A node that cannot be read. Planning or running it raises its error."""
 
     error: Error
     declared: tuple[Type, ...]

@@ -1,4 +1,4 @@
-"""Users' functions: what their signatures say, and their failures as errors that name them."""
+"""Wrapping a user's function: reading its signature, and naming it in its errors."""
 
 import inspect
 import numbers
@@ -23,13 +23,13 @@ _PACKAGE = Path(__file__).parent.parent
 
 
 class UserFunction:
-    """Positional parameters are inputs, and keyword-only ones are attributes."""
+    """A user's function. Positional parameters are inputs, and keyword-only ones attributes."""
 
     def __init__(self, function: Callable[..., Any], label: str) -> None:
         self.function, self.label = function, label
         self.module: str = getattr(function, "__module__", None) or "__main__"
         self.code: object = getattr(function, "__code__", function)
-        """Equal for two definitions from the same source."""
+        """A value that is equal for two functions from the same source."""
         try:
             signature = inspect.signature(function)
         except (TypeError, ValueError):
@@ -58,7 +58,7 @@ class UserFunction:
         return {name: _attribute_type(p) for name, p in self.attributes.items()}
 
     def padded(self, inputs: Sequence[object]) -> list[object]:
-        """`inputs`, and the defaults of those after them."""
+        """Return `inputs`, followed by the defaults of the remaining ones."""
         rest = self._inputs[len(inputs) :]
         return [*inputs, *(p.default for p in rest if p.kind is not Parameter.VAR_POSITIONAL)]
 
@@ -78,7 +78,7 @@ class UserFunction:
 
 
 def failure(error: BaseException) -> str:
-    """What was raised, and in which line of the user's code."""
+    """Describe what was raised, and in which line of the user's code."""
     frames = traceback.extract_tb(error.__traceback__)
     outside = (f for f in frames if not Path(f.filename).is_relative_to(_PACKAGE))
     own = next((f for f in outside if "importlib" not in f.filename), None)
@@ -92,7 +92,7 @@ def _has_symbols(argument: object) -> bool:
 
 
 def _attribute_type(parameter: Parameter) -> Any:
-    """What a file must give, by the annotation or else by the default."""
+    """Return the type that a file must give: the annotation's, or else the default's."""
     if parameter.annotation is not parameter.empty:
         return _checkable(parameter.annotation)
     kind = type(parameter.default)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from interp.ir.dtypes import Array
 from interp.ir.graph import Graph, Value
 from interp.model.model import Model
-from interp.ops.control.capturing import with_captured
+from interp.ops.control.subgraphs import with_captured
 from interp.shapes.tracing import copy_nodes, frozen
 
 

@@ -6,8 +6,7 @@ import pytest
 
 import interp
 from interp.ops.elementwise.error_function import erf, erfc
-from interp.ops.elementwise.functions import Expm1
-from interp.ops.elementwise.rounding import Sign
+from interp.ops.elementwise.functions import Expm1, Sign
 from interp.ops.tensor import as_tensor
 from tests.helpers import assert_close, f32, i64, normal, ort_node, run_node
 

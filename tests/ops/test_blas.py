@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from interp.ops.blas import matmul
-from interp.ops.linalg.elimination import determinants
+from interp.ops.linalg.determinant import determinants
 from interp.support.deadline import watching
 
 
 @pytest.fixture(autouse=True)
-def _no_product_is_small(monkeypatch):
+def _no_gemm_is_small(monkeypatch):
     monkeypatch.setattr("interp.ops.blas._FEW_FMAS", -1)
 
 
@@ -46,7 +46,7 @@ def test_the_deadline_is_checked_between_blocks(monkeypatch):
 
 @pytest.mark.parametrize("at_once", [1, 2 * 13**3], ids=["own factorisation", "two at a time"])
 def test_large_determinants_are_taken_in_pieces(monkeypatch, at_once):
-    monkeypatch.setattr("interp.ops.linalg.elimination._FMAS_AT_ONCE", at_once)
+    monkeypatch.setattr("interp.ops.linalg.determinant._FMAS_AT_ONCE", at_once)
     x = np.random.default_rng(0).normal(size=(3, 3, 13, 13))
     x[0, 0, :, 4], x[0, 1, 2, 2], x[0, 2] = 0, np.nan, np.eye(13)[::-1]
     x[1, 0] = np.diag([1e200] * 6 + [1e-200] * 6 + [-2])

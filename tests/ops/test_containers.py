@@ -50,7 +50,7 @@ def test_a_position_outside_is_an_error(node, position, constant):
         edited(node, position, constant)
 
 
-def test_items_are_followed_through_edits():
+def test_item_types_are_tracked_through_edits():
     proto = parse_model(
         """g (float[n, 6] x, float[n, 5] z) => (y, last) {
             parts = SplitToSequence <axis = 1> (x, sizes)

@@ -105,7 +105,7 @@ def test_a_known_trip_count_gives_the_length_of_scan_outputs():
     assert found["ys"] == (4, N)
 
 
-def test_a_short_loop_settles_the_sizes_that_grow():
+def test_a_short_loop_is_unrolled_to_infer_sizes_that_grow():
     short, long = (loop(DOUBLING, inputs="float[n] x", m=i64(m), c=YES) for m in (4, 40))
     assert shapes(short)["y"] == (16 * N,)
     assert depends_on_data(shapes(long)["y"][0])

@@ -7,7 +7,7 @@ import pytest
 
 import interp
 from interp.ir.types import TensorType
-from interp.ops.training.flow import Accumulate, ZerosLike
+from interp.ops.training.accumulation import Accumulate, ZerosLike
 from interp.support import persistent
 from interp.support.limits import RUN_MEMORY
 from tests.helpers import assert_close, i64, normal, parse_model

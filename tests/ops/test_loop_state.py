@@ -43,7 +43,7 @@ def test_the_counter_and_the_condition_have_the_declared_rank(declared, shape, t
     assert_close(flags, np.ones((trips, *shape), bool))
 
 
-def test_a_counter_of_rank_one_can_be_joined_and_is_followed():
+def test_a_counter_of_rank_one_can_be_joined_and_is_tracked():
     proto = parse_model(
         """g (int64[1] x) => (y) {
             y = Loop(three, "", x) <body = b (int64[1] i, bool k, v) => (d, w) {

@@ -3,8 +3,8 @@
 import numpy as np
 
 from interp.ir.dtypes import FLOAT32
-from interp.ops.elementwise.alignment import AlignAt
 from interp.ops.elementwise.cast import CastLike
+from interp.ops.layout.reshape import AlignAt
 
 from ..upgrade import Draft, upgrade
 

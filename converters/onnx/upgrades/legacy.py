@@ -1,7 +1,7 @@
 """Habits of the first opsets that many operators shared."""
 
 from interp.ops.attributes import make_operator
-from interp.ops.elementwise.alignment import AlignAt
+from interp.ops.layout.reshape import AlignAt
 
 from ..upgrade import Draft, upgrade
 

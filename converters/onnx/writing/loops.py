@@ -5,18 +5,18 @@ import numpy as np
 from interp.ir.dtypes import BOOL, INT64
 from interp.ir.graph import Node, Value
 from interp.ir.types import TensorType
-from interp.ops.control.iteration import Iterating
+from interp.ops.control.iteration import LoopBase
 from interp.ops.control.loop import Loop
 from interp.ops.layout.reshape import Reshape
 from interp.ops.operator import Operator
-from interp.ops.random.base import drawing_nodes
+from interp.ops.random.base import random_nodes
 
 from .draft import Unfit
 
 
 def require_forward_draws(op: Operator) -> None:
     """Refuse a backward loop that would get other random numbers than its forward loop."""
-    if isinstance(op, Iterating) and op.replays and drawing_nodes(op.body):
+    if isinstance(op, LoopBase) and op.replays and random_nodes(op.body):
         raise Unfit("it draws the random numbers of the forward pass again, in reverse order")
 
 

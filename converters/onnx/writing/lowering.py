@@ -207,7 +207,7 @@ class _Lowering:
             if isinstance(body, Graph):
                 types = inference.body_inputs(body)[: len(body.inputs) - len(captured)]
                 if isinstance(node.op, Loop):
-                    types[:2] = map(without_contents, node.op.steering_types())
+                    types[:2] = map(without_contents, node.op.control_types())
                 bodies[name] = self._body(body, types, captured)
         return node.op.replace(**bodies) if bodies else node.op
 
@@ -229,7 +229,7 @@ class _Lowering:
 
 def _function_name(op: Operator) -> str:
     if isinstance(op, SavedFunction):
-        return op.definition.key
+        return op.function.key
     return qualified_name(op.domain, op.name)
 
 

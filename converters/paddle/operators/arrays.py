@@ -4,6 +4,7 @@ from interp.ir.dtypes import FLOAT32, INT64, DType
 from interp.ir.graph import Graph, Node, Value
 from interp.ir.types import SequenceType
 from interp.ops.containers.sequences import (
+    ConcatFromSequence,
     SequenceAt,
     SequenceEmpty,
     SequenceErase,
@@ -11,7 +12,6 @@ from interp.ops.containers.sequences import (
     SequenceLength,
     checked_sequence,
 )
-from interp.ops.containers.splitting import ConcatFromSequence
 from interp.ops.control.branch import If
 from interp.ops.tensor import Tensor
 

@@ -4,9 +4,8 @@ import math
 
 from interp.ir.dtypes import BOOL, FLOAT32, finite_range, is_float
 from interp.ops.elementwise.arithmetic import Clip
-from interp.ops.elementwise.functions import Log, Sqrt
+from interp.ops.elementwise.functions import Ceil, Floor, Log, Round, Sign, Sqrt
 from interp.ops.elementwise.logic import IsInf, IsNaN
-from interp.ops.elementwise.rounding import Ceil, Floor, Round, Sign
 from interp.ops.layout.reshape import Expand
 from interp.ops.registry import find_operator
 from interp.ops.tensor import Tensor, where

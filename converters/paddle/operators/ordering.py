@@ -3,7 +3,7 @@
 from interp.ir.dtypes import INT64, DType
 from interp.ops.layout.selection import TopK
 from interp.ops.reduction.cumulative import CumProd, CumSum
-from interp.ops.reduction.extremes import ArgMax, ArgMin
+from interp.ops.reduction.reduce import ArgMax, ArgMin
 from interp.ops.tensor import Tensor, apply
 
 from ..arguments import IntArray

@@ -6,8 +6,7 @@ from interp.ir.dtypes import INT32
 from interp.ops.elementwise.arithmetic import Min, Mod
 from interp.ops.layout.gather import Gather, GatherElements
 from interp.ops.paddle.pool import Pool
-from interp.ops.reduction.extremes import ArgMax
-from interp.ops.reduction.reduce import ReduceProd
+from interp.ops.reduction.reduce import ArgMax, ReduceProd
 from interp.ops.rules import require_rank, require_shape
 from interp.ops.spatial.pool import AveragePool, GlobalAveragePool, GlobalMaxPool, MaxPool
 from interp.ops.tensor import Tensor, apply, where

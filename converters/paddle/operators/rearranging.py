@@ -1,10 +1,9 @@
 """Repeating, reversing and shuffling elements."""
 
 from interp.ops.elementwise.arithmetic import Max, Mod
-from interp.ops.layout.blocks import DepthToSpace, Tile
 from interp.ops.layout.gather import Gather
 from interp.ops.layout.masks import Trilu
-from interp.ops.layout.reshape import Expand
+from interp.ops.layout.reshape import DepthToSpace, Expand, Tile
 from interp.ops.layout.slicing import Slice
 from interp.ops.rules import checked_axis, require_rank, require_shape
 from interp.ops.tensor import Tensor, where

@@ -1,4 +1,4 @@
-"""Values that may be absent. At run time one is the value itself, or None."""
+"""Optionals. At run time one is the value itself, or None."""
 
 import numpy as np
 
@@ -14,25 +14,22 @@ from interp.support.errors import InputError, ModelError
 @operator
 class Optional(Operator):
     type: object = None
-    """The `Type` of the element that an empty optional lacks."""
+    """The element's `Type`, for an optional that is made empty."""
 
     def infer(self, x: Type | None = None) -> OptionalType:
         element = self.type if x is None else x
         if not isinstance(element, Type):
             raise ModelError("needs an input or the attribute type")
-        return (
-            element
-            if isinstance(element, OptionalType)
-            else OptionalType(without_contents(element))
-        )
+        if isinstance(element, OptionalType):
+            return element
+        return OptionalType(without_contents(element))
 
     def eval(self, x: Data = None) -> Data:
         return x
 
     def grad(self, out: Outputs, x: Tensor) -> Tensor:
-        return (
-            out.grad if isinstance(x.value.type, OptionalType) else OptionalGetElement()(out.grad)
-        )
+        is_optional = isinstance(x.value.type, OptionalType)
+        return out.grad if is_optional else OptionalGetElement()(out.grad)
 
 
 @operator

@@ -24,14 +24,16 @@ from interp.support.errors import InputError, ModelError, ShapeError
 _Item = TypeVar("_Item")
 
 BODY_ERRORS = (ShapeError, InputError)
-"""What inference raises for a subgraph that cannot run on given types. It may never have to."""
+"""The errors of a subgraph that cannot run on given types. They matter only if it is run."""
 
 
 class Control(Operator):
+    """An operator with subgraphs."""
+
     captured: int = 0
 
     def split_captured(self, inputs: Sequence[_Item]) -> tuple[list[_Item], list[_Item]]:
-        """The inputs that the file lists, and those that the subgraphs read from outside."""
+        """Split inputs into those that the file lists and those captured from the outer scope."""
         count = len(inputs) - self.captured
         return list(inputs[:count]), list(inputs[count:])
 
@@ -40,14 +42,14 @@ class Control(Operator):
             raise ModelError(f"hands {count} inputs to a subgraph that takes {own}")
 
 
-class Outside:
-    """The sizes that are bound outside a subgraph. All others change from one run to the next."""
+class OuterScope:
+    """The sizes bound in a subgraph's outer scope. All others may change each time that it runs."""
 
     def __init__(self, inputs: Sequence[Type | None]) -> None:
         self._bound = frozenset().union(*map(bound_symbols, inputs))
 
     def view(self, type_: Type, stand_in: Callable[[], Dim] = unknown_dim) -> Type:
-        """`type_` without contents, and with a new `stand_in` for each size not bound outside."""
+        """Return `type_` without contents, with a `stand_in` for each size bound only inside."""
         if isinstance(type_, TensorType):
             dims = type_.dims and [d if self.binds(d) else stand_in() for d in type_.dims]
             return type_.with_shape(dims)
@@ -58,15 +60,11 @@ class Outside:
             return OptionalType(self.view(type_.element, stand_in))
         return type_
 
-    def knows(self, types: Sequence[Type]) -> bool:
-        """Whether none of them has a size that is bound only inside."""
-        return all(self.view(type_) == type_ for type_ in types)
-
-    def sees_alike(self, a: Type, b: Type) -> bool:
+    def are_equivalent(self, a: Type, b: Type) -> bool:
         return self.view(a, lambda: -1) == self.view(b, lambda: -1)
 
     def can_track(self, type_: Type) -> bool:
-        """Whether it is a small integer tensor whose known contents mean the same outside."""
+        """Return whether this is a small integer tensor whose contents mean the same outside."""
         entries = type_.entries if isinstance(type_, TensorType) else None
         return entries is not None and all(d is None or self.binds(d) for d in entries.flat)
 
@@ -75,7 +73,7 @@ class Outside:
 
 
 def known_element(type_: Type, dtype: DType, name: str) -> Dim | None:
-    """The one element of a tensor that steers a subgraph; None if only the run can tell."""
+    """Return the value of a condition or trip count, or None if only the run can tell."""
     if isinstance(type_, SequenceType):
         raise ShapeError(f"{name} must be a tensor, but is a {type_}")
     if not isinstance(type_, TensorType):
@@ -92,7 +90,7 @@ def known_truth(condition: Type) -> bool | None:
 
 
 def element_of(data: Data, dtype: DType, name: str) -> int:
-    """The one element of an array that steers a subgraph."""
+    """Check a condition or trip count at run time, and return its value."""
     if getattr(data, "size", None) != 1 or data.dtype != dtype:
         raise ShapeError(f"{name} must be a single {dtype_name(dtype)}, but is {type_of(data)}")
     return int(np.ravel(data)[0])

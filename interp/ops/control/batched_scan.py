@@ -4,9 +4,10 @@ from typing import Literal
 
 import numpy as np
 
-from interp.ir.dtypes import INT64, STRING, Array
+from interp.ir.dtypes import INT64, Array
 from interp.ir.graph import Graph
 from interp.ir.types import Data, TensorType, Type, type_of
+from interp.ops.arrays import zeros_like
 from interp.ops.control.base import Control
 from interp.ops.control.iteration import empty_stacks, stacked, stacked_type
 from interp.ops.control.scan import Scan, sliced
@@ -14,7 +15,7 @@ from interp.ops.control.subgraphs import parameters, subgraph
 from interp.ops.layout.reshape import Expand
 from interp.ops.layout.sizes import Range, Shape
 from interp.ops.operator import InferBody, RunBody
-from interp.ops.random.streams import in_iteration
+from interp.ops.random.base import in_iteration
 from interp.ops.registry import operator
 from interp.ops.rules import require_integer, require_shape
 from interp.ops.tensor import Tensor, apply, concat
@@ -66,13 +67,12 @@ class BatchedScan(Control):
         for row, length in enumerate(_checked_lengths(lengths, len(sources[0]), full)):
             own = [*(x[row, ...] for x in states), *(x[row, :length] for x in sources)]
             found = in_iteration(row, scan.eval, *own, *captured, run=run)
-            results.append(
-                [*found[: len(states)], *(_padded(y, full) for y in found[len(states) :])]
-            )
+            stacks = [_padded(y, full) for y in found[len(states) :]]
+            results.append([*found[: len(states)], *stacks])
         return tuple(map(stacked, zip(*results, strict=True)))
 
     def decompose(self, lengths: Tensor | None, *inputs: Tensor) -> list[Tensor]:
-        """A Scan over the batch, with another inside."""
+        """Return a Scan over the batch, with another Scan inside."""
         given, length = parameters(len(inputs)), parameters(0 if lengths is None else 1)
         results = self._one_row(given, *length)
         op = Scan(
@@ -109,5 +109,4 @@ def _checked_lengths(lengths: Array | None, batch: int, full: int) -> list[int]:
 
 
 def _padded(y: Array, length: int) -> Array:
-    padding = np.full((length - len(y), *y.shape[1:]), "" if y.dtype == STRING else 0, y.dtype)
-    return np.concatenate([y, padding])
+    return np.concatenate([y, zeros_like(y, (length - len(y), *y.shape[1:]))])

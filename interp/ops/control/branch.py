@@ -1,8 +1,8 @@
-"""Choosing between two subgraphs."""
+"""The If operator."""
 
 from interp.ir.graph import Graph
 from interp.ir.types import Data, Type, join
-from interp.ops.control.base import BODY_ERRORS, Control, Outside, known_truth, truth_of
+from interp.ops.control.base import BODY_ERRORS, Control, OuterScope, known_truth, truth_of
 from interp.ops.gradients import Differentiate, Outputs
 from interp.ops.operator import InferBody, RunBody
 from interp.ops.registry import operator
@@ -12,7 +12,7 @@ from interp.support.errors import ModelError
 
 @operator
 class If(Control):
-    """A branch may be ill-shaped for the inputs at hand. Only taking it is an error."""
+    """A choice of two subgraphs. One that is ill-shaped for the inputs fails only if taken."""
 
     then_branch: Graph
     else_branch: Graph
@@ -27,11 +27,11 @@ class If(Control):
         return self.then_branch if truth else self.else_branch
 
     def infer(self, condition: Type, *captured: Type, infer: InferBody) -> list[Type]:
-        truth, outside = known_truth(condition), Outside(captured)
+        truth, scope = known_truth(condition), OuterScope(captured)
         if truth is None:
-            return list(map(outside.view, self._either(captured, infer)))
+            return list(map(scope.view, self._either(captured, infer)))
         types = infer(self.branch(truth), self._checked(captured))
-        return [type_ if outside.can_track(type_) else outside.view(type_) for type_ in types]
+        return [type_ if scope.can_track(type_) else scope.view(type_) for type_ in types]
 
     def _either(self, captured: tuple[Type, ...], infer: InferBody) -> list[Type]:
         try:
@@ -49,7 +49,7 @@ class If(Control):
     def grad(
         self, out: Outputs, condition: Tensor, *captured: Tensor, differentiate: Differentiate
     ) -> list[Tensor | None]:
-        """Only the branch that was taken runs, so the other cannot bring in a NaN."""
+        # Only the branch that was taken runs, so the other cannot bring in a NaN.
         wrt, given = [i - 1 for i in out.wanted if i], [*captured, *out.seeds.values()]
         yes, no = (differentiate(self.branch(t), list(out.seeds), wrt) for t in (True, False))
         backward = If(then_branch=yes, else_branch=no, captured=len(given))

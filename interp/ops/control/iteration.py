@@ -10,9 +10,9 @@ from interp.ir.graph import Graph
 from interp.ir.guards import collecting_guards
 from interp.ir.types import UNKNOWN, Data, SequenceType, TensorType, Type, as_plain, join, type_of
 from interp.ops.arrays import on_one_device
-from interp.ops.control.base import BODY_ERRORS, Control, Outside
+from interp.ops.control.base import BODY_ERRORS, Control, OuterScope
 from interp.ops.operator import RunBody
-from interp.ops.random.streams import in_iteration
+from interp.ops.random.base import in_iteration
 from interp.ops.rules import checked_axis
 from interp.ops.semantics import infer_contents, infer_types
 from interp.support.errors import ShapeError
@@ -21,15 +21,15 @@ from interp.support.persistent import PersistentList
 
 _MAX_PASSES = 12
 _MAX_COPIED = 32
-"""A sequence of up to this many items is as quick to copy in each iteration as to share."""
+"""The longest sequence that is as quick to copy in each iteration as to share."""
 
 
-class Iterating(Control):
+class LoopBase(Control):
     """An operator that runs its body once for each iteration."""
 
     body: Graph
     replays: bool = False
-    """Whether it visits the iterations of a forward pass in reverse, with their random numbers."""
+    """Whether it visits a forward loop's iterations in reverse, with their random numbers."""
 
     def run_iteration(
         self, run: RunBody, index: int, count: int, inputs: Sequence[Data]
@@ -42,24 +42,24 @@ def with_persistent_lists(values: Sequence[Data]) -> list[Data]:
     return [PersistentList(x) if type(x) is list and len(x) > _MAX_COPIED else x for x in values]
 
 
-def leaving_loop(results: Sequence[Data], inputs: Sequence[Data]) -> list[Data]:
+def with_plain_lists(results: Sequence[Data], inputs: Sequence[Data]) -> list[Data]:
     """Make persistent lists plain again, unless a loop around this one handed such a list in."""
     is_nested = any(isinstance(x, PersistentList) for x in inputs)
     return list(results if is_nested else map(as_plain, results))
 
 
-def settle(
-    step: Callable[[list[Type]], list[Type]], initial: Sequence[Type], outside: Outside
+def fixed_point(
+    step: Callable[[list[Type]], list[Type]], initial: Sequence[Type], scope: OuterScope
 ) -> tuple[list[Type], list[Type]]:
-    """Types that cover the carried values in every iteration, and what `step` gives for them.
+    """Return types that cover the carried values in every iteration, and `step`'s results on them.
 
     `step` infers one iteration. Its first results are the next carried values.
     """
-    carried = list(map(outside.view, initial))
+    carried = list(map(scope.view, initial))
     for _ in range(_MAX_PASSES):
         results = step(carried)
-        widened = [outside.view(join(a, b)) for a, b in zip(carried, results, strict=False)]
-        if all(map(outside.sees_alike, carried, widened)):
+        widened = [scope.view(join(a, b)) for a, b in zip(carried, results, strict=False)]
+        if all(map(scope.are_equivalent, carried, widened)):
             return carried, results
         carried = widened
     carried = [UNKNOWN] * len(carried)
@@ -77,8 +77,8 @@ def stacked_type(item: Type, count: Dim, axis: int = 0) -> Type:
     return item.with_shape((*item.shape[:axis], count, *item.shape[axis:]))
 
 
-class Rows(list[Sequence[Data]]):
-    """The results of each iteration so far, which may not outgrow the memory of a run."""
+class ScanOutputs(list[Sequence[Data]]):
+    """The scan outputs of each iteration so far, counted against the run's memory limit."""
 
     _bytes = 0
 
@@ -89,7 +89,7 @@ class Rows(list[Sequence[Data]]):
 
 
 def stacked(items: Sequence[Data], axis: int = 0) -> Array:
-    """One scan output, from its value in each of at least one iteration."""
+    """Stack one scan output's values from one or more iterations."""
     first = items[0]
     for item in items:
         if not hasattr(item, "shape"):
@@ -101,12 +101,12 @@ def stacked(items: Sequence[Data], axis: int = 0) -> Array:
 
 
 def empty_stacks(body: Graph, inputs: Sequence[Type], axes: Sequence[int]) -> list[Array]:
-    """The scan outputs of no iterations, which are the last outputs of `body`, one for each axis.
+    """Return the scan outputs of zero iterations: the last outputs of `body`, one for each axis.
 
-    With no result to look at, the shape rules say what one would be. A size they leave open is 0.
+    Shape inference gives their shapes. A size that it leaves open is 0.
     """
     with collecting_guards():
-        items = _would_give(body, inputs)[len(body.outputs) - len(axes) :]
+        items = _infer_leniently(body, inputs)[len(body.outputs) - len(axes) :]
     return [_empty(stacked_type(item, 0, axis)) for item, axis in zip(items, axes, strict=True)]
 
 
@@ -116,13 +116,13 @@ def _empty(type_: Type) -> Array:
     return np.empty([dim if isinstance(dim, int) else 0 for dim in type_.dims or [0]], type_.dtype)
 
 
-def _would_give(body: Graph, inputs: Sequence[Type]) -> list[Type]:
-    """Unlike the inference stage, this passes over nodes that would fail, since none will run."""
+def _infer_leniently(body: Graph, inputs: Sequence[Type]) -> list[Type]:
+    """Infer the output types of a body that will not run, skipping nodes that would fail."""
     types = dict(zip(body.inputs, inputs, strict=True))
     for node in body.nodes:
         given = [types.get(value, value.type) if value else None for value in node.inputs]
         try:
-            if results := infer_types(node.op, given, _would_give):
+            if results := infer_types(node.op, given, _infer_leniently):
                 results = infer_contents(node.op, given, results, fold=False)
                 types.update(zip(node.outputs, results, strict=False))
         except BODY_ERRORS:

@@ -1,4 +1,4 @@
-"""The general loop."""
+"""The Loop operator."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,21 +14,21 @@ from interp.ops.containers.sequences import Record, SequenceAt
 from interp.ops.control.backward_step import BackwardStep
 from interp.ops.control.base import (
     BODY_ERRORS,
-    Outside,
+    OuterScope,
     element_of,
     known_element,
     known_truth,
     truth_of,
 )
 from interp.ops.control.iteration import (
-    Iterating,
-    Rows,
+    LoopBase,
+    ScanOutputs,
     empty_stacks,
-    leaving_loop,
-    settle,
+    fixed_point,
     stacked,
     stacked_type,
     with_persistent_lists,
+    with_plain_lists,
 )
 from interp.ops.control.subgraphs import inlined, parameters, subgraph
 from interp.ops.gradients import Differentiate, Outputs
@@ -38,14 +38,14 @@ from interp.ops.tensor import Tensor, apply, as_tensor
 from interp.support.errors import ModelError
 
 _ONE = np.broadcast_to(np.int64(1), ())
-_ENDLESS = 2**63
-_MAX_FOLLOWED = 16
-"""Inference follows a loop of up to this many iterations one by one, if that tells it more."""
+_UNLIMITED = 2**63
+_MAX_UNROLLED = 16
+"""The most iterations that inference unrolls, where that gives more precise shapes."""
 
 
 @operator
-class Loop(Iterating):
-    """`body` maps (counter, condition, *carried) to (condition, *carried, *scan outputs).
+class Loop(LoopBase):
+    """A loop whose `body` maps (counter, condition, *carried) to (condition, *carried, *scanned).
 
     A loop with a trip count and no condition ignores the body's. One with neither obeys it, as
     it could not end otherwise.
@@ -65,10 +65,10 @@ class Loop(Iterating):
 
     @property
     def _truth(self) -> Array:
-        """The condition that the body gets, since it only runs while that holds."""
+        """The condition that the body gets: true, since it runs only while that holds."""
         return np.broadcast_to(True, self.condition_shape)
 
-    def steering_types(self, counter: int | None = None) -> list[Type]:
+    def control_types(self, counter: int | None = None) -> list[Type]:
         """Return the types of the body's first two inputs, in one iteration or in any."""
         value = None if counter is None else np.full(self.counter_shape, counter, INT64)
         return [TensorType(INT64, self.counter_shape, value), TensorType.of(self._truth)]
@@ -99,36 +99,37 @@ class Loop(Iterating):
         limit = None if trips is None else known_element(trips, INT64, "the trip count")
         starts = True if condition is None else known_truth(condition)
         runs = starts and (trips is None or (limit is not None and at_least(limit, 1)))
-        outside = Outside([trips, *inputs])
+        scope = OuterScope([trips, *inputs])
 
         def step(carried: list[Type]) -> list[Type]:
-            goes_on, *results = infer(self.body, [*self.steering_types(), *carried, *captured])
+            goes_on, *results = infer(self.body, [*self.control_types(), *carried, *captured])
             return [*results, goes_on]
 
         try:
-            carried, (*results, goes_on) = settle(step, initial, outside)
+            carried, (*results, goes_on) = fixed_point(step, initial, scope)
         except BODY_ERRORS:
             if runs:
-                step(list(map(outside.view, initial)))  # Only the first iteration is certain.
+                step(list(map(scope.view, initial)))  # Only the first iteration is certain.
             return [UNKNOWN] * (self.carried + self.scanned)
-        results = list(map(outside.view, results))
-        final = results[: self.carried] if runs else list(map(outside.view, carried))
+        results = list(map(scope.view, results))
+        final = results[: self.carried] if runs else list(map(scope.view, carried))
         count = _count(limit, starts, condition is None or known_truth(goes_on))
         types = [*final, *(stacked_type(item, count) for item in results[self.carried :])]
-        if isinstance(count, int) and 0 < count <= _MAX_FOLLOWED and not outside.knows(types):
+        has_inner_sizes = list(map(scope.view, types)) != types
+        if isinstance(count, int) and 0 < count <= _MAX_UNROLLED and has_inner_sizes:
             with suppress(*BODY_ERRORS):  # The run reports it, with the iteration's own data.
-                return self._followed(count, inputs, infer, outside)
+                return self._unrolled(count, inputs, infer, scope)
         return types
 
-    def _followed(
-        self, count: int, inputs: Sequence[Type], infer: InferBody, outside: Outside
+    def _unrolled(
+        self, count: int, inputs: Sequence[Type], infer: InferBody, scope: OuterScope
     ) -> list[Type]:
-        """Each iteration in turn, which settles the sizes that grow or that the counter decides."""
+        """Infer each iteration in turn, to find sizes that grow or depend on the counter."""
         carried, captured = self.split_captured(inputs)
         rows = []
         for counter in range(count):
-            steering = self.steering_types(counter)
-            results = list(map(outside.view, infer(self.body, [*steering, *carried, *captured])))
+            given = [*self.control_types(counter), *carried, *captured]
+            results = list(map(scope.view, infer(self.body, given)))
             carried = results[1 : 1 + self.carried]
             rows.append(results[1 + self.carried :])
         columns = zip(*rows, strict=True)
@@ -139,11 +140,11 @@ class Loop(Iterating):
     ) -> tuple[Data, ...]:
         carried, captured = self.split_captured(inputs)
         self.require_body_inputs(self.body, 2 + len(carried))
-        limit = _ENDLESS if trips is None else element_of(trips, INT64, "the trip count")
+        limit = _UNLIMITED if trips is None else element_of(trips, INT64, "the trip count")
         goes_on = condition is None or truth_of(condition)
         only_counts = condition is None and trips is not None
         captured = with_persistent_lists(captured)
-        done, split, rows, truth = 0, len(carried), Rows(), self._truth
+        done, split, rows, truth = 0, len(carried), ScanOutputs(), self._truth
         while goes_on and done < limit:
             carried = with_persistent_lists(carried)
             given = [np.array(done, INT64, ndmin=self.counter_rank), truth, *carried, *captured]
@@ -151,22 +152,17 @@ class Loop(Iterating):
             goes_on, carried, done = only_counts or truth_of(condition), results[:split], done + 1
             if len(results) > split:
                 rows.add(results[split:])
-        carried = leaving_loop(carried, inputs)
+        carried = with_plain_lists(carried, inputs)
         if not done and self.scanned:
-            return *carried, *self._empty_stacks(carried, captured)
+            initial = (without_contents(lazy_type_of(x)) for x in carried)
+            types = [*self.control_types(), *initial, *map(lazy_type_of, captured)]
+            return *carried, *empty_stacks(self.body, types, [0] * self.scanned)
         return *carried, *map(stacked, zip(*rows, strict=True))
-
-    def _empty_stacks(self, carried: Sequence[Data], captured: Sequence[Data]) -> list[Data]:
-        types = [
-            *(without_contents(lazy_type_of(x)) for x in carried),
-            *map(lazy_type_of, captured),
-        ]
-        return empty_stacks(self.body, [*self.steering_types(), *types], [0] * self.scanned)
 
     def grad(
         self, out: Outputs, *inputs: Tensor, differentiate: Differentiate
     ) -> list[Tensor | None]:
-        """One run records the carried values, and another visits its iterations in reverse."""
+        """Run the loop once to record its carried values, and then its iterations in reverse."""
         seeds = {index + 1: grad for index, grad in out.seeds.items()}
         successors = {2 + index: 1 + index for index in range(self.carried)}
         wanted = [index for index in out.wanted if index >= 2]
@@ -177,30 +173,23 @@ class Loop(Iterating):
         count, *results = self._recording(step.recorded, inputs)
         initial = step.initial([*inputs[:2], *results[: self.carried], *captured], seeds)
         shared = [count, *results[self.carried :], *(seeds[i] for i in step.stacks), *captured]
-        backward = Loop(
-            body=self._backward_body(step), captured=len(shared), replays=not self.replays
-        )
+        body = self._backward_body(step)
+        backward = Loop(body=body, captured=len(shared), replays=not self.replays)
         grads = apply(backward, count, None, *initial, *shared, outputs=outputs)
         return step.gradients(grads, inputs)
 
     def _recording(self, recorded: list[int], inputs: Sequence[Tensor]) -> list[Tensor]:
-        """The number of iterations, the last carried values, and a tape for each of `recorded`.
+        """Return the number of iterations, the last carried values, and a tape for each `recorded`.
 
-        A tape is a sequence and no scan output, since a carried value may change its shape.
+        A tape is a sequence, not a scan output, since a carried value may change its shape.
         """
         given, tapes = parameters(len(self.body.inputs)), parameters(len(recorded))
         goes_on, *states = inlined(self.body, *given)[: 1 + self.carried]
         longer = [Record()(tape, states[i - 2]) for tape, i in zip(tapes, recorded, strict=True)]
         (counter, condition, *carried), captured = self.split_captured(given)
-        body = subgraph(
-            [counter, condition, *parameters(1), *carried, *tapes, *captured],
-            [
-                goes_on,
-                (counter.reshape() if self.counter_rank else counter) + _ONE,
-                *states,
-                *longer,
-            ],
-        )
+        count = (counter.reshape() if self.counter_rank else counter) + _ONE
+        own = [counter, condition, *parameters(1), *carried, *tapes]
+        body = subgraph([*own, *captured], [goes_on, count, *states, *longer])
         (trips, starts, *initial), captured = self.split_captured(inputs)
         initial = [as_tensor(0), *initial, *(Record()(None, inputs[i]) for i in recorded)]
         loop = self.replace(body=body)

@@ -1,4 +1,4 @@
-"""Running a subgraph along the axes of tensors."""
+"""The Scan operator."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -10,16 +10,16 @@ from interp.ir.dims import Dim, at_least, unknown_dim
 from interp.ir.guards import require_equal
 from interp.ir.types import UNKNOWN, Data, SequenceType, TensorType, Type, type_of
 from interp.ops.control.backward_step import BackwardStep
-from interp.ops.control.base import BODY_ERRORS, Outside
+from interp.ops.control.base import BODY_ERRORS, OuterScope
 from interp.ops.control.iteration import (
-    Iterating,
-    Rows,
+    LoopBase,
+    ScanOutputs,
     empty_stacks,
-    leaving_loop,
-    settle,
+    fixed_point,
     stacked,
     stacked_type,
     with_persistent_lists,
+    with_plain_lists,
 )
 from interp.ops.control.subgraphs import inlined, parameters, subgraph
 from interp.ops.gradients import Differentiate, Outputs
@@ -33,8 +33,8 @@ _Item = TypeVar("_Item")
 
 
 @operator
-class Scan(Iterating):
-    """`body` maps (*states, *slices of the scan inputs) to (*states, *scan outputs)."""
+class Scan(LoopBase):
+    """A loop whose `body` maps (*states, *slices of scan inputs) to (*states, *scan outputs)."""
 
     num_scan_inputs: int
     scan_input_axes: tuple[int, ...] = ()
@@ -77,17 +77,17 @@ class Scan(Iterating):
     def infer(self, *inputs: Type, infer: InferBody) -> list[Type]:
         initial, sources, captured = self.parts(inputs)
         length, slices = sliced(sources, self.input_axes)
-        outside = Outside(inputs)
+        scope = OuterScope(inputs)
         try:
-            states, results = settle(
-                lambda states: infer(self.body, [*states, *slices, *captured]), initial, outside
+            states, results = fixed_point(
+                lambda states: infer(self.body, [*states, *slices, *captured]), initial, scope
             )
         except BODY_ERRORS:
-            if at_least(length, 1) and outside.binds(length):
+            if at_least(length, 1) and scope.binds(length):
                 raise
             return [UNKNOWN] * len(self.body.outputs)
-        items = zip(map(outside.view, results[self.states :]), self.output_axes, strict=True)
-        return [*map(outside.view, states), *(stacked_type(t, length, axis) for t, axis in items)]
+        items = zip(map(scope.view, results[self.states :]), self.output_axes, strict=True)
+        return [*map(scope.view, states), *(stacked_type(t, length, axis) for t, axis in items)]
 
     def eval(self, *inputs: Data, run: RunBody) -> tuple[Data, ...]:
         states, sources, captured = self.parts(inputs)
@@ -97,19 +97,19 @@ class Scan(Iterating):
             return *states, *empty_stacks(self.body, types, self.output_axes)
         sources = [np.moveaxis(x, a, 0) for x, a in zip(sources, self.input_axes, strict=True)]
         sources = _directed(sources, self.input_directions)
-        split, rows, captured = len(states), Rows(), with_persistent_lists(captured)
+        split, rows, captured = len(states), ScanOutputs(), with_persistent_lists(captured)
         for index in range(count := len(sources[0])):
             given = [*with_persistent_lists(states), *(x[index, ...] for x in sources), *captured]
             results = self.run_iteration(run, index, count, given)
             states = results[:split]
             rows.add(results[split:])
         columns = _directed(list(zip(*rows, strict=True)), self.output_directions)
-        return *leaving_loop(states, inputs), *map(stacked, columns, self.output_axes)
+        return *with_plain_lists(states, inputs), *map(stacked, columns, self.output_axes)
 
     def grad(
         self, out: Outputs, *inputs: Tensor, differentiate: Differentiate
     ) -> list[Tensor | None]:
-        """One run stacks the states, and another scans them and all else in reverse."""
+        """Run one Scan to record the states, and another over them in reverse."""
         seeds, successors = out.seeds, {index: index for index in range(self.states)}
         own = range(len(inputs) - self.captured)
         step = BackwardStep(
@@ -118,16 +118,15 @@ class Scan(Iterating):
         if not (count := step.carried + step.stacked):
             return [None] * len(inputs)
         _, sources, captured = self.parts(inputs)
-        results = apply(
-            self._recording(step.recorded), *inputs, outputs=self.states + len(step.recorded)
-        )
+        forward = self._recording(step.recorded)
+        results = apply(forward, *inputs, outputs=len(forward.body.outputs))
         initial = step.initial([*results[: self.states], *sources, *captured], seeds)
         scanned = [*sources, *results[self.states :], *(seeds[i] for i in step.stacks)]
         grads = apply(self._backward(step), *initial, *scanned, *captured, outputs=count)
         return step.gradients(grads, inputs)
 
     def _recording(self, recorded: list[int]) -> Self:
-        """Its scan outputs are the `recorded` states, as each iteration finds them."""
+        """Return a Scan whose scan outputs are the `recorded` states before each iteration."""
         given = parameters(len(self.body.inputs))
         results = [*inlined(self.body, *given)[: self.states], *(given[i] for i in recorded)]
         body = subgraph(given, results)
@@ -155,14 +154,14 @@ class Scan(Iterating):
         )
 
     def parts(self, inputs: Sequence[_Item]) -> tuple[list[_Item], list[_Item], list[_Item]]:
-        """The initial states, the scan inputs and the captured values."""
+        """Split inputs into initial states, scan inputs and captured values."""
         own, captured = self.split_captured(inputs)
         self.require_body_inputs(self.body, len(own))
         return own[: self.states], own[self.states :], captured
 
 
 def sliced(sources: Sequence[Type], axes: Sequence[int]) -> tuple[Dim, list[Type]]:
-    """The length that `sources` share along their `axes`, and the types of their slices."""
+    """Return the length that `sources` share along `axes`, and the types of their slices."""
     lengths: list[Dim] = []
     slices: list[Type] = []
     for source, axis in zip(sources, axes, strict=True):

@@ -1,22 +1,23 @@
-"""What `decompose` is written with. Its tensors have no types, yet most code needs them."""
+"""Helpers for `decompose`, whose tensors have no types yet."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeAlias, TypeVar
 
 from interp.ir.dtypes import Array
-from interp.ir.graph import Graph, Node, Value, nodes_behind
+from interp.ir.graph import Node, Value
 from interp.ops.control.scan import Scan
+from interp.ops.control.subgraphs import subgraph
 from interp.ops.operator import Operator
 from interp.ops.semantics import as_list
 from interp.ops.tensor import Tensor
 
 Function: TypeAlias = Callable[..., Tensor | Sequence[Tensor]]
 Numbers = TypeVar("Numbers", Array, Tensor)
-"""For arithmetic that a definition and a decomposition share."""
+"""Arrays or tensors, for arithmetic that a definition and a decomposition share."""
 
 
 class Deferred(Operator):
-    """`function` of the inputs, which is traced once their types are known."""
+    """A call of `function`, which is traced once the inputs' types are known."""
 
     domain = "interp"
 
@@ -39,16 +40,16 @@ def scanned(
     outputs: int = 1,
     backwards: bool = False,
 ) -> list[Tensor]:
-    """The last states, and the stacks of `outputs` further results, of a loop along axis 0.
+    """Scan along axis 0, and return the last states and `outputs` stacked results.
 
     `step` takes the states, a slice of each source and what is `shared`. None is passed on as None.
     """
     inputs = [*states, *sources, *shared]
     parameters = [None if x is None else Tensor(Value()) for x in inputs]
-    results = [y.value for y in deferred(step, *parameters, outputs=len(states) + outputs)]
+    results = deferred(step, *parameters, outputs=len(states) + outputs)
     count, direction = sum(x is not None for x in sources), 1 if backwards else 0
     scan = Scan(
-        body=Graph([x.value for x in parameters if x is not None], nodes_behind(results), results),
+        body=subgraph([x for x in parameters if x is not None], results),
         captured=sum(x is not None for x in shared),
         num_scan_inputs=count,
         scan_input_directions=(direction,) * count,  # type: ignore[arg-type]

@@ -57,7 +57,7 @@ class Gelu(FloatUnary):
 
     @in_float32
     def eval(self, x: Array) -> Array:
-        """The usual 1 + erf and 1 + tanh cancel for negative x, which these forms avoid."""
+        # The usual 1 + erf and 1 + tanh cancel for negative x, which these forms avoid.
         if self.approximate == "tanh":
             gate = _sigmoid(_GELU_SCALE * x * (1 + _GELU_CUBIC * x * x))
         else:
@@ -69,15 +69,15 @@ class Gelu(FloatUnary):
         if self.approximate == "tanh":
             cubic = _GELU_CUBIC * x * x
             gate = Sigmoid()(_GELU_SCALE * x * (1 + cubic))
-            rise = gate * (1 - gate) * _GELU_SCALE * (1 + 3 * cubic)
+            slope = gate * (1 - gate) * _GELU_SCALE * (1 + 3 * cubic)
         else:
             gate = 0.5 + 0.5 * Erf()(x * math.sqrt(0.5))
-            rise = Exp()(-0.5 * x * x) * math.sqrt(0.5 / math.pi)
-        return out.grad.widened() * (gate + x * rise)
+            slope = Exp()(-0.5 * x * x) * math.sqrt(0.5 / math.pi)
+        return out.grad.widened() * (gate + x * slope)
 
 
 class Activation(FloatUnary):
-    """One that is a formula in other operators, computed in float32 or wider."""
+    """An activation given by a formula in other operators, computed in float32 or wider."""
 
     def formula(self, x: Tensor) -> Tensor:
         raise NotImplementedError
@@ -94,9 +94,9 @@ def _not_above(x: Tensor, bound: float) -> Tensor:
     return Min()(x, x.like(bound))
 
 
-def _saturated(x: Tensor) -> Tensor:
-    """Beyond these bounds a smooth gate is exactly 0 or 1, and its slope would be ∞ · 0."""
-    return _not_above(_not_below(x, -1000), 1000)
+def _saturated(x: Tensor, bound: float = 1000) -> Tensor:
+    """Clip `x` to where a smooth gate is exactly at its limit, so that no slope is ∞ · 0."""
+    return _not_above(_not_below(x, -bound), bound)
 
 
 def _without_minus_infinity(x: Tensor) -> Tensor:
@@ -193,8 +193,7 @@ class Softplus(Activation):
 @operator
 class Softsign(Activation):
     def formula(self, x: Tensor) -> Tensor:
-        # Beyond this bound the quotient rounds to ±1 anyway.
-        x = _not_above(_not_below(x, -1e20), 1e20)
+        x = _saturated(x, 1e20)  # Beyond this bound the quotient rounds to ±1 anyway.
         return x / (1 + abs(x))
 
     def grad(self, out: Outputs, x: Tensor) -> Tensor:

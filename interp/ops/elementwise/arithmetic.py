@@ -11,8 +11,7 @@ from interp.ir.guards import assume_at_least
 from interp.ir.types import TensorType
 from interp.ops.arrays import in_float32, widen
 from interp.ops.elementwise.base import Binary, Elementwise, Unary, is_all, track_each
-from interp.ops.elementwise.functions import Log
-from interp.ops.elementwise.rounding import Round, Sign
+from interp.ops.elementwise.functions import Log, Round, Sign
 from interp.ops.gradients import Outputs
 from interp.ops.registry import operator
 from interp.ops.rules import broadcast_shapes, require_number, require_single, same_dtype
@@ -20,13 +19,11 @@ from interp.ops.tensor import Tensor, where
 from interp.support.errors import InputError
 
 
-def _unchanged(x: Tensor, other: Tensor, neutral: float) -> Tensor | None:
-    """`x`, if `other` is the neutral element and does not enlarge it."""
-    return x if is_all(other.constant, neutral) and other.rank <= x.rank else None
-
-
-def _first(*options: Tensor | None) -> Tensor | None:
-    return next((option for option in options if option is not None), None)
+def _unchanged(a: Tensor, b: Tensor, neutral: float, *, commutes: bool = False) -> Tensor | None:
+    """Return `a` if `b` is the neutral element and does not enlarge it, and else None."""
+    if is_all(b.constant, neutral) and b.rank <= a.rank:
+        return a
+    return _unchanged(b, a, neutral) if commutes else None
 
 
 @operator
@@ -38,8 +35,8 @@ class Add(Binary):
         return out.grad, out.grad
 
     def simplify(self, a: Tensor, b: Tensor) -> Tensor | None:
-        """Floats keep their sum with 0, which turns -0.0 into 0.0."""
-        return _first(_unchanged(a, b, 0), _unchanged(b, a, 0)) if is_integer(a.dtype) else None
+        # For floats, adding 0 is not the identity: it turns -0.0 into 0.0.
+        return _unchanged(a, b, 0, commutes=True) if is_integer(a.dtype) else None
 
     def track(self, a: TensorType, b: TensorType) -> Array:
         return track_each(python.add, a, b)
@@ -66,7 +63,7 @@ class Mul(Binary):
         return out.grad * b, out.grad * a
 
     def simplify(self, a: Tensor, b: Tensor) -> Tensor | None:
-        return _first(_unchanged(a, b, 1), _unchanged(b, a, 1))
+        return _unchanged(a, b, 1, commutes=True)
 
     def track(self, a: TensorType, b: TensorType) -> Array:
         return track_each(python.mul, a, b)
@@ -83,7 +80,7 @@ def _divides_as_python(a: Dim, b: Dim) -> bool:
 
 @operator
 class Div(Binary):
-    """Integers are truncated. Dividing one by 0 is an error, and the least one by -1 wraps."""
+    """Division. Integers truncate; dividing one by 0 is an error, and the least by -1 wraps."""
 
     def eval(self, a: Array, b: Array) -> Array:
         if not is_integer(a.dtype):
@@ -104,7 +101,7 @@ class Div(Binary):
 
 @operator
 class Mod(Binary):
-    """The remainder has the divisor's sign, or with `fmod` the dividend's."""
+    """The remainder, with the divisor's sign, or with `fmod` the dividend's."""
 
     fmod: bool = False
 
@@ -122,7 +119,7 @@ class Mod(Binary):
 
 
 def _float_power(base: Array, exponent: Array) -> Array:
-    """For some shapes NumPy takes a square root, which differs from `pow` at -0 and -∞."""
+    """Compute C's `pow`. For some shapes NumPy takes a square root, which differs at -0 and -∞."""
     if is_float(base.dtype) and (is_root := exponent == 0.5).any():
         base = np.where(is_root & ((base == 0) | np.isinf(base)), abs(base), base)
     return np.power(base, exponent)
@@ -130,7 +127,7 @@ def _float_power(base: Array, exponent: Array) -> Array:
 
 @operator
 class Pow(Elementwise):
-    """The result has the base's dtype, whatever the exponent's is."""
+    """A power, in the dtype of the base."""
 
     def infer(self, base: TensorType, exponent: TensorType) -> TensorType:
         require_number(base, "the base")
@@ -148,7 +145,7 @@ class Pow(Elementwise):
         return np.where((exponent < 0) & (abs(base) != 1), 0, wrapped).astype(base.dtype)
 
     def grad(self, out: Outputs, base: Tensor, exponent: Tensor) -> tuple[Tensor, Tensor]:
-        """x⁰ and 0ʸ are flat, where the formulas have 0 · ∞."""
+        # x⁰ and 0ʸ are flat, where the formulas have 0 · ∞.
         dy, x = out.grad.widened(), base.widened()
         power = exponent.astype(x.dtype)
         flat = power.equals(0)
@@ -192,8 +189,8 @@ class Variadic(Elementwise):
         return TensorType(same_dtype(first, *rest), shape)
 
 
-def _shared(grad: Tensor, beaten: list[Tensor]) -> tuple[Tensor, ...]:
-    """Equal parts of `grad` for the inputs that tie."""
+def _split_among_ties(grad: Tensor, beaten: list[Tensor]) -> tuple[Tensor, ...]:
+    """Divide `grad` equally among the inputs that tie."""
     share = grad / reduce(python.add, ((~lost).astype(grad.dtype) for lost in beaten))
     return tuple(where(lost, 0, share) for lost in beaten)
 
@@ -204,7 +201,7 @@ class Max(Variadic):
         return reduce(np.maximum, inputs)
 
     def grad(self, out: Outputs, *inputs: Tensor) -> tuple[Tensor, ...]:
-        return _shared(out.grad, [x < out.value for x in inputs])
+        return _split_among_ties(out.grad, [x < out.value for x in inputs])
 
     def track(self, *inputs: TensorType) -> Array:
         return track_each(lambda *dims: reduce(maximum, dims), *inputs)
@@ -216,7 +213,7 @@ class Min(Variadic):
         return reduce(np.minimum, inputs)
 
     def grad(self, out: Outputs, *inputs: Tensor) -> tuple[Tensor, ...]:
-        return _shared(out.grad, [x > out.value for x in inputs])
+        return _split_among_ties(out.grad, [x > out.value for x in inputs])
 
     def track(self, *inputs: TensorType) -> Array:
         return track_each(lambda *dims: reduce(minimum, dims), *inputs)
@@ -236,7 +233,7 @@ class Mean(Variadic):
 
 @operator
 class Clip(Elementwise):
-    """Where the bounds cross, `high` wins. One that is left out is the dtype's finite limit."""
+    """A clamp. If the bounds cross, `high` wins. A missing one is the dtype's finite limit."""
 
     def infer(
         self, x: TensorType, low: TensorType | None = None, high: TensorType | None = None
@@ -255,7 +252,7 @@ class Clip(Elementwise):
         return x if high is None else Min()(x, high.reshape())
 
     def grad(self, out: Outputs, x: Tensor, *bounds: Tensor | None) -> tuple[Tensor, ...]:
-        """An element that equals a bound keeps its whole gradient."""
+        # An element that equals a bound keeps its whole gradient.
         low, high = _bounds(x, *bounds)
         dy, below, above = out.grad, x < low, Max()(x, low) > high
         return where(below | above, 0, dy), where(below & ~above, dy, 0), where(above, dy, 0)
@@ -269,8 +266,6 @@ class Clip(Elementwise):
         return x.entries
 
 
-def _bounds(
-    x: Tensor, low: Tensor | None = None, high: Tensor | None = None
-) -> tuple[Tensor, Tensor]:
-    least, greatest = map(x.like, finite_range(x.dtype))
-    return least if low is None else low.reshape(), greatest if high is None else high.reshape()
+def _bounds(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> list[Tensor]:
+    pairs = zip((low, high), finite_range(x.dtype), strict=True)
+    return [x.like(limit) if bound is None else bound.reshape() for bound, limit in pairs]

@@ -13,7 +13,7 @@ from interp.ops.rules import broadcast_shapes, require_float, require_number, sa
 
 
 class Elementwise(Operator):
-    """Each element of the one result depends only on the inputs' elements at its position."""
+    """An operator with one result, whose elements depend only on the inputs at their position."""
 
 
 class Unary(Elementwise):
@@ -47,5 +47,5 @@ def track_each(rule: Callable[..., Dim | None], *inputs: TensorType) -> Array:
 
 
 def is_all(x: Array | None, number: float) -> bool:
-    """Whether `x` is a small constant that holds nothing but `number`."""
+    """Return whether `x` is a constant of one element, equal to `number`."""
     return x is not None and x.size == 1 and bool(x.item() == number)

@@ -35,7 +35,7 @@ class BitwiseXor(Bitwise):
 
 @operator
 class BitShift(Bitwise):
-    """A count that is negative, or not less than the width, shifts every bit out."""
+    """A shift. A count that is negative, or at least the width, shifts every bit out."""
 
     direction: Literal["LEFT", "RIGHT"]
 

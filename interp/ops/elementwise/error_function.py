@@ -16,7 +16,7 @@ from interp.ops.blas import call_blas
 _CENTRE_DEGREE = {FLOAT32: 6, FLOAT64: 12}
 _TAIL_DEGREE = {FLOAT32: 9, FLOAT64: 22}
 _UNDERFLOW = 28.0
-"""From here on, erfc is 0 even in float64."""
+"""The argument from which erfc is 0 even in float64."""
 
 
 def erf(x: Array) -> Array:
@@ -27,7 +27,7 @@ def erf(x: Array) -> Array:
 
 
 def erfc(x: Array) -> Array:
-    """1 - erf(x), without the cancellation for large x."""
+    """Return 1 - erf(x), without the cancellation for large x."""
     area = _tail_area(abs(x))
     return np.where(x < 0, 2 - area, area)
 
@@ -40,13 +40,13 @@ def _tail_area(size: Array) -> Array:
 
 
 def _centre(u: float) -> float:
-    """erf(x) / x, where u = 2x² - 1."""
+    """Return erf(x) / x, where u = 2x² - 1."""
     x = math.sqrt((u + 1) / 2)
     return math.erf(x) / x
 
 
 def _tail(u: float) -> float:
-    """erfc(x) exp(x²) (x + 3), where u = (1.25x - 3) / (x + 3) takes [0, 24] to [-1, 1]."""
+    """Return erfc(x) exp(x²) (x + 3), where u = (1.25x - 3) / (x + 3) maps [0, 24] to [-1, 1]."""
     x = 3 * (1 + u) / (1.25 - u)
     # The square of a 24-bit number is exact, so exp has no rounding error to amplify.
     head = float(np.float32(x))
@@ -54,7 +54,7 @@ def _tail(u: float) -> float:
 
 
 def _approximate(function: Callable[[float], float], degree: int, u: Array) -> Array:
-    """The polynomial that interpolates `function` on [-1, 1], at `u`."""
+    """Evaluate at `u` the polynomial that interpolates `function` on [-1, 1]."""
     highest, *others = _coefficients(function, degree)
     total = np.full_like(u, highest)
     for coefficient in others:

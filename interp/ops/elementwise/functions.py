@@ -1,4 +1,4 @@
-"""Roots, exponentials, logarithms, and the trigonometric and hyperbolic functions."""
+"""Functions of one number: roots, exponentials, logarithms, trigonometry and rounding."""
 
 import math
 from typing import ClassVar
@@ -16,8 +16,8 @@ from interp.ops.rules import require_real
 from interp.ops.tensor import Tensor, where
 
 
-class Function(FloatUnary):
-    """A function of one float that NumPy has."""
+class Ufunc(FloatUnary):
+    """A function of one float that is computed by a NumPy ufunc."""
 
     ufunc: ClassVar[np.ufunc]
 
@@ -27,7 +27,7 @@ class Function(FloatUnary):
 
 
 @operator
-class Sqrt(Function):
+class Sqrt(Ufunc):
     ufunc = np.sqrt
 
     def grad(self, out: Outputs, x: Tensor) -> Tensor:
@@ -35,7 +35,7 @@ class Sqrt(Function):
 
 
 @operator
-class Reciprocal(Function):
+class Reciprocal(Ufunc):
     ufunc = np.reciprocal
 
     def grad(self, out: Outputs, x: Tensor) -> Tensor:
@@ -43,7 +43,7 @@ class Reciprocal(Function):
 
 
 @operator
-class Exp(Function):
+class Exp(Ufunc):
     ufunc = np.exp
 
     def grad(self, out: Outputs, x: Tensor) -> Tensor:
@@ -51,11 +51,11 @@ class Exp(Function):
 
 
 @operator
-class Expm1(Function):
+class Expm1(Ufunc):
     ufunc = np.expm1
 
     def expand(self, x: Tensor) -> Tensor:
-        """tanh(x/2) is (eˣ - 1) / (eˣ + 1), and does not cancel. Halving spoils only subnormals."""
+        # tanh(x/2) is (eˣ - 1) / (eˣ + 1), and does not cancel. Halving spoils only subnormals.
         wide = x.widened()
         product = Tanh()(wide * 0.5) * (Exp()(wide) + 1)
         return where(abs(wide) < 1e-20, wide, product).astype(x.dtype)
@@ -65,7 +65,7 @@ class Expm1(Function):
 
 
 @operator
-class Log(Function):
+class Log(Ufunc):
     ufunc = np.log
 
     def grad(self, out: Outputs, x: Tensor) -> Tensor:
@@ -73,7 +73,7 @@ class Log(Function):
 
 
 @operator
-class Log1p(Function):
+class Log1p(Ufunc):
     ufunc = np.log1p
 
     def grad(self, out: Outputs, x: Tensor) -> Tensor:
@@ -82,7 +82,7 @@ class Log1p(Function):
 
 @operator
 class Erf(Unary):
-    """Opset 9 allows integers, whose results are truncated."""
+    """The error function. Opset 9 allows integers, whose results are truncated."""
 
     def infer(self, x: TensorType) -> TensorType:
         require_real(x)
@@ -96,12 +96,12 @@ class Erf(Unary):
         return out.grad * (Exp()(-x * x) * (2 / math.sqrt(math.pi)))
 
     def simplify(self, x: Tensor) -> Tensor | None:
-        """Spares kernels the integers."""
+        """Compute integers in float64, so that kernels need not handle them."""
         return self(x.astype(FLOAT64)).astype(x.dtype) if is_integer(x.dtype) else None
 
 
 @operator
-class Sin(Function):
+class Sin(Ufunc):
     ufunc = np.sin
 
     def grad(self, out: Outputs, x: Tensor) -> Tensor:
@@ -109,7 +109,7 @@ class Sin(Function):
 
 
 @operator
-class Cos(Function):
+class Cos(Ufunc):
     ufunc = np.cos
 
     def grad(self, out: Outputs, x: Tensor) -> Tensor:
@@ -117,7 +117,7 @@ class Cos(Function):
 
 
 @operator
-class Tan(Function):
+class Tan(Ufunc):
     ufunc = np.tan
 
     def grad(self, out: Outputs, x: Tensor) -> Tensor:
@@ -125,7 +125,7 @@ class Tan(Function):
 
 
 @operator
-class Asin(Function):
+class Asin(Ufunc):
     ufunc = np.arcsin
 
     def grad(self, out: Outputs, x: Tensor) -> Tensor:
@@ -133,7 +133,7 @@ class Asin(Function):
 
 
 @operator
-class Acos(Function):
+class Acos(Ufunc):
     ufunc = np.arccos
 
     def grad(self, out: Outputs, x: Tensor) -> Tensor:
@@ -141,7 +141,7 @@ class Acos(Function):
 
 
 @operator
-class Atan(Function):
+class Atan(Ufunc):
     ufunc = np.arctan
 
     def grad(self, out: Outputs, x: Tensor) -> Tensor:
@@ -149,7 +149,7 @@ class Atan(Function):
 
 
 @operator
-class Sinh(Function):
+class Sinh(Ufunc):
     ufunc = np.sinh
 
     def grad(self, out: Outputs, x: Tensor) -> Tensor:
@@ -157,7 +157,7 @@ class Sinh(Function):
 
 
 @operator
-class Cosh(Function):
+class Cosh(Ufunc):
     ufunc = np.cosh
 
     def grad(self, out: Outputs, x: Tensor) -> Tensor:
@@ -165,7 +165,7 @@ class Cosh(Function):
 
 
 @operator
-class Tanh(Function):
+class Tanh(Ufunc):
     ufunc = np.tanh
 
     def grad(self, out: Outputs, x: Tensor) -> Tensor:
@@ -173,7 +173,7 @@ class Tanh(Function):
 
 
 @operator
-class Asinh(Function):
+class Asinh(Ufunc):
     ufunc = np.arcsinh
 
     def grad(self, out: Outputs, x: Tensor) -> Tensor:
@@ -181,7 +181,7 @@ class Asinh(Function):
 
 
 @operator
-class Acosh(Function):
+class Acosh(Ufunc):
     ufunc = np.arccosh
 
     def grad(self, out: Outputs, x: Tensor) -> Tensor:
@@ -189,8 +189,42 @@ class Acosh(Function):
 
 
 @operator
-class Atanh(Function):
+class Atanh(Ufunc):
     ufunc = np.arctanh
 
     def grad(self, out: Outputs, x: Tensor) -> Tensor:
         return out.grad / ((1 - x) * (1 + x))
+
+
+@operator
+class Floor(Ufunc):
+    piecewise_constant = True
+    ufunc = np.floor
+
+
+@operator
+class Ceil(Ufunc):
+    piecewise_constant = True
+    ufunc = np.ceil
+
+
+@operator
+class Round(Ufunc):
+    """Rounding to the nearest integer, with ties to even."""
+
+    piecewise_constant = True
+    ufunc = np.rint
+
+
+@operator
+class Sign(Unary):
+    """The sign: -1, 0 or 1, and NaN for NaN."""
+
+    piecewise_constant = True
+
+    @in_float32
+    def eval(self, x: Array) -> Array:
+        return np.sign(x)
+
+    def expand(self, x: Tensor) -> Tensor:
+        return where(x > 0, 1, where(x < 0, x.like(-1), abs(x)))

@@ -21,8 +21,8 @@ from interp.ops.rules import (
 )
 from interp.ops.tensor import Tensor, full, where
 
-_MOST_FLAGS = 1 << 16
-"""A constant condition of up to this size is examined for whether it always chooses alike."""
+_MAX_CONDITION = 1 << 16
+"""The largest constant condition that is checked for being all true or all false."""
 
 
 class Comparison(Elementwise):
@@ -38,7 +38,7 @@ class Ordering(Comparison):
 
 
 def _is_equal(a: Dim, b: Dim) -> bool | None:
-    """Plans bet that a size is above 1, since they are specialised for sizes of 0 and 1 anyway."""
+    """Compare dims, if possible. A plan guards that a size is over 1, as it specialises 0 and 1."""
     if a == b:
         return True
     return False if differ(a, b) or (b in (0, 1) and assume_at_least(a, b + 1)) else None
@@ -120,26 +120,26 @@ class IsInf(FloatTest):
         return full(x.shape, False, BOOL)
 
 
-class Connective(Elementwise):
+class Logical(Elementwise):
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
         require_dtype(a, BOOL)
         return TensorType(same_dtype(a, b), broadcast_shapes(a.shape, b.shape))
 
 
 @operator
-class And(Connective):
+class And(Logical):
     def eval(self, a: Array, b: Array) -> Array:
         return a & b
 
 
 @operator
-class Or(Connective):
+class Or(Logical):
     def eval(self, a: Array, b: Array) -> Array:
         return a | b
 
 
 @operator
-class Xor(Connective):
+class Xor(Logical):
     def eval(self, a: Array, b: Array) -> Array:
         return a ^ b
 
@@ -170,7 +170,7 @@ class Where(Elementwise):
 
     def simplify(self, condition: Tensor, yes: Tensor, no: Tensor) -> Tensor | None:
         flags = condition.constant
-        if flags is None or not 0 < flags.size <= _MOST_FLAGS or flags.any() != flags.all():
+        if flags is None or not 0 < flags.size <= _MAX_CONDITION or flags.any() != flags.all():
             return None
         chosen = yes if flags.flat[0] else no
         return chosen.broadcast_to(*self.infer(condition.type, yes.type, no.type).shape)

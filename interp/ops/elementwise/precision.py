@@ -5,7 +5,7 @@ from interp.ops.elementwise.base import FloatUnary
 
 
 class RoundTo(FloatUnary):
-    """Round to the nearest number that the dtype `to` holds, and keep the input's dtype."""
+    """Rounding to the nearest number that the dtype `to` holds, keeping the input's dtype."""
 
     domain = "interp"
     to: DType

@@ -13,27 +13,26 @@ from interp.support.limits import RANK
 
 
 class Movement(Operator):
-    """Its definition only rearranges elements, so it can rearrange symbolic ones as well."""
+    """An operator that only rearranges elements, so that `eval` works on symbolic ones too."""
 
     moved: ClassVar[int | None] = 1
-    """How many leading inputs hold the elements, or None for all. The others steer."""
+    """The number of leading inputs that hold the elements, or None for all."""
 
     def track(self, *inputs: TensorType | None) -> Array:
         count = len(inputs) if self.moved is None else self.moved
         arrays = [x and (x.entries if i < count else x.value) for i, x in enumerate(inputs)]
         if any(x and array is None for x, array in zip(inputs, arrays, strict=True)):
             raise Undetermined
-        result: Array = self.eval(*arrays)
-        return result
+        return self.eval(*arrays)
 
 
 def zero_of(dtype: DType) -> Array:
-    """The scalar that fills what an operator leaves blank."""
+    """Return the scalar zero of `dtype`. For strings it is ""."""
     return np.array("", STRING) if dtype == STRING else np.zeros((), dtype)
 
 
 def unknown_dims(rank: Dim) -> list[Dim] | None:
-    """A shape of which only the rank is known; None if that is symbolic."""
+    """Return `rank` new symbols, or None if the rank is symbolic."""
     if not isinstance(rank, int):
         return None
     RANK.require(rank)
@@ -41,7 +40,7 @@ def unknown_dims(rank: Dim) -> list[Dim] | None:
 
 
 def all_known(dims: Sequence[Dim | None]) -> list[Dim]:
-    """`dims`, for a rule that has no answer while one of them depends on data."""
+    """Return `dims`, or raise `Undetermined` if one of them depends on data."""
     if None in dims:
         raise Undetermined
     return [dim for dim in dims if dim is not None]

@@ -12,7 +12,7 @@ from interp.ops.arrays import array_module, checked_indices, open_grid
 from interp.ops.gradients import Outputs
 from interp.ops.layout.base import Movement
 from interp.ops.layout.gather_gradient import GatherGradient
-from interp.ops.layout.pad import placed
+from interp.ops.layout.pad import pad_to
 from interp.ops.layout.sizes import Range
 from interp.ops.registry import operator
 from interp.ops.rules import checked_axis, require_integer, require_rank, require_shape
@@ -38,11 +38,11 @@ class Gather(Movement):
         size = x.shape[axis]
         if (index := single_index(indices.type, size)) is None:
             return GatherGradient(axis=axis)(out.grad, indices, size)
-        return placed(out.grad.reshape(*x.type.with_dim(axis, 1).shape), axis, index, size)
+        return pad_to(out.grad.reshape(*x.type.with_dim(axis, 1).shape), axis, index, size)
 
 
 def single_index(indices: TensorType, size: Dim) -> Dim | None:
-    """Counted from the front, if there is just one, and it is known to lie within `size`."""
+    """Return the only index, counted from the front, if it is known to lie within `size`."""
     if indices.size != 1 or indices.entries is None or (index := indices.as_dims()[0]) is None:
         return None
     index = index + size if at_least(-1, index) else index
@@ -51,7 +51,7 @@ def single_index(indices: TensorType, size: Dim) -> Dim | None:
 
 @operator
 class GatherElements(Movement):
-    """Each index stands in for its own position's coordinate along `axis`."""
+    """A gather in which each index replaces its own position's coordinate along `axis`."""
 
     axis: int = 0
 
@@ -76,7 +76,7 @@ def require_element_indices(x: TensorType, indices: TensorType, axis: int) -> No
 
 
 def element_offsets(x: Array, indices: Array, axis: int) -> Array:
-    """Where in the flattened `x` each index along `axis` points."""
+    """Return the offset in the flattened `x` that each index along `axis` points to."""
     coordinates = open_grid(x, indices.shape)
     coordinates[axis] = checked_indices(indices, x.shape[axis])
     offsets = coordinates[0]
@@ -87,7 +87,7 @@ def element_offsets(x: Array, indices: Array, axis: int) -> Array:
 
 @operator
 class GatherND(Movement):
-    """The last axis of the indices holds coordinates for the axes after the shared `batch_dims`."""
+    """A gather by index tuples, which address the axes after the shared `batch_dims`."""
 
     batch_dims: int = 0
 
@@ -106,7 +106,7 @@ class GatherND(Movement):
         return np.take(rows, offsets, 0).reshape(shape)
 
     def grad(self, out: Outputs, x: Tensor, indices: Tensor) -> Tensor:
-        """Gathering from the slices' own numbers turns each tuple into one index."""
+        # Gathering from the slices' own numbers turns each tuple into one index.
         addressed = x.shape[: self.batch_dims + tuple_length(indices.type, x.rank)]
         count = product(addressed)
         numbers = Range()(0, count, 1).reshape(*addressed, 1)  # GatherND takes no scalar.
@@ -115,7 +115,7 @@ class GatherND(Movement):
 
 
 def tuple_length(indices: TensorType, axes: int) -> int:
-    """How many of the data's `axes` each tuple of indices addresses."""
+    """Return how many of the data's `axes` each index tuple addresses."""
     require_integer(indices, "the indices")
     require_rank(indices, 1, "the indices", or_more=True)
     length = indices.shape[-1]
@@ -127,7 +127,7 @@ def tuple_length(indices: TensorType, axes: int) -> int:
 
 
 def indexed_rows(x: Array, indices: Array, batch_dims: int = 0) -> tuple[Array, Array]:
-    """`x` with a row for each slice that a tuple of indices can name, and the rows they do name."""
+    """Return `x` with one row for each addressable slice, and the row of each index tuple."""
     xp, split = array_module(x), batch_dims + indices.shape[-1]
     batches = math.prod(x.shape[:batch_dims])
     offsets = xp.arange(batches).repeat(math.prod(indices.shape[batch_dims:-1]))
@@ -138,7 +138,7 @@ def indexed_rows(x: Array, indices: Array, batch_dims: int = 0) -> tuple[Array, 
 
 @operator
 class ReverseSequence(Movement):
-    """Reverse the first `lengths[i]` steps of each sequence `i`, and keep the rest."""
+    """Reversal of the first `lengths[i]` steps of each sequence `i`. The rest stay."""
 
     batch_axis: int = 1
     time_axis: int = 0

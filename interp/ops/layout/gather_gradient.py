@@ -9,13 +9,7 @@ from interp.ops.arrays import array_module, checked_indices
 from interp.ops.layout.reshape import Expand
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
-from interp.ops.rules import (
-    checked_axis,
-    require_float,
-    require_integer,
-    require_shape,
-    require_single,
-)
+from interp.ops.rules import checked_axis, require_float, require_integer, require_shape, scalar_dim
 from interp.ops.tensor import Tensor, concat
 
 
@@ -32,22 +26,19 @@ class GatherGradient(Operator):
     def infer(self, grad: TensorType, indices: TensorType, size: TensorType) -> TensorType:
         require_float(grad, "the gradient")
         require_integer(indices, "the indices")
-        require_integer(size, "the size")
-        require_single(size, "the size")
+        length = scalar_dim(size, "the size")
         axis = checked_axis(self.axis, grad.rank - indices.rank + 1)
         before, after = grad.shape[:axis], grad.shape[axis + indices.rank :]
         require_shape(grad, before + indices.shape + after, "the gradient")
-        (length,) = [unknown_dim()] if size.entries is None else size.as_shape()
-        return grad.with_shape([*before, length, *after])
+        return grad.with_shape([*before, unknown_dim() if length is None else length, *after])
 
     def eval(self, grad: Array, indices: Array, size: Array) -> Array:
         shape = self.infer(*map(TensorType.of, (grad, indices, size))).static_shape
         assert shape is not None
         xp, axis = array_module(grad), self.axis % len(shape)
         outer, inner = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
-        rows = xp.arange(outer)[:, None] * shape[axis] + checked_indices(
-            indices.ravel(), shape[axis]
-        )
+        indices = checked_indices(indices.ravel(), shape[axis])
+        rows = xp.arange(outer)[:, None] * shape[axis] + indices
         offsets = rows[..., None] * inner + xp.arange(inner)
         sums: Array = xp.bincount(offsets.ravel(), grad.ravel().astype(FLOAT64), math.prod(shape))
         return sums.astype(grad.dtype).reshape(shape)

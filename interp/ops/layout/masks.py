@@ -11,33 +11,26 @@ from interp.ops.layout.gather import Gather
 from interp.ops.layout.sizes import Range
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
-from interp.ops.rules import (
-    checked_axis,
-    require_integer,
-    require_rank,
-    require_real,
-    require_single,
-)
+from interp.ops.rules import checked_axis, require_rank, require_real, require_single, scalar_dim
 from interp.ops.tensor import Tensor, where
 from interp.support.errors import ShapeError
 
 
 def _diagonals(rows: Dim, columns: Dim) -> Tensor:
-    """Which diagonal each element of a matrix is on: 0 for the main one, more above it."""
+    """Return the diagonal of each element of a matrix: 0 for the main one, positive above it."""
     return Range()(0, columns, 1) - Range()(0, rows, 1).unsqueeze(1)
 
 
 @operator
 class Trilu(Operator):
-    """Keep diagonal `k` of each matrix and those above it, or those below it."""
+    """The triangle of each matrix from diagonal `k` upwards, or downwards, with zeros elsewhere."""
 
     upper: bool = True
 
     def infer(self, x: TensorType, k: TensorType | None = None) -> TensorType:
         require_rank(x, 2, "the input", or_more=True)
         if k is not None:
-            require_integer(k, "k")
-            require_single(k, "k")
+            scalar_dim(k, "k")
         return x
 
     def expand(self, x: Tensor, k: Tensor | None = None) -> Tensor:
@@ -56,14 +49,12 @@ class EyeLike(Operator):
         dtype = x.dtype if self.dtype is None else self.dtype
         return _diagonals(*x.shape).equals(self.k).astype(dtype)
 
-    def simplify(self, x: Tensor) -> Tensor:
-        """Only the type of `x` matters, so the result can be folded."""
-        return self.expand(x)
+    simplify = expand  # Only the type of `x` matters, so the result can be folded.
 
 
 @operator
 class OneHot(Operator):
-    """A negative index counts from the end. One that is out of range turns nothing on."""
+    """One-hot encoding. A negative index counts from the end; one out of range turns nothing on."""
 
     axis: int = -1
 

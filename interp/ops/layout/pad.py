@@ -1,4 +1,4 @@
-"""Adding elements at the ends of axes, and taking them away."""
+"""Padding and cropping."""
 
 from typing import Literal
 
@@ -15,20 +15,20 @@ from interp.ops.layout.gather_gradient import GatherGradient
 from interp.ops.layout.sizes import Range
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
-from interp.ops.rules import checked_axes, require_integer, require_single, same_dtype
+from interp.ops.rules import checked_axes, require_integer, require_single, same_dtype, types_of
 from interp.ops.tensor import Tensor, where
 
 
 @operator
 class Pad(Movement):
-    """A negative pad crops. It does so first, so what it removes is not reflected or wrapped."""
+    """Padding. A negative pad crops first, so what it removes is not reflected or wrapped."""
 
     mode: Literal["constant", "reflect", "edge", "wrap"] = "constant"
 
     def widths(
         self, x: TensorType, pads: TensorType, axes: TensorType | None = None
     ) -> list[tuple[Dim, Dim]]:
-        """What is added before and after each axis of `x`. `Undetermined` if data decides it."""
+        """Return the pads before and after each axis. Raise `Undetermined` if data decides them."""
         pairs = map(all_known, _pads_by_axis(x, pads, axes))
         return [(before, after) for before, after in pairs]
 
@@ -58,18 +58,17 @@ class Pad(Movement):
     def eval(
         self, x: Array, pads: Array, value: Array | None = None, axes: Array | None = None
     ) -> Array:
-        chosen = None if axes is None else TensorType.of(axes)
-        widths = np.array(self.widths(TensorType.of(x), TensorType.of(pads), chosen), np.int64)
+        widths = np.array(self.widths(*types_of(x, pads, axes)), np.int64)
         if self.mode == "constant":
             fill = zero_of(x.dtype) if value is None else value.reshape(())
-            return _framed(x, widths.tolist(), fill)
+            return _pad_constant(x, widths.tolist(), fill)
         for axis, (before, after) in enumerate(widths.tolist()):
             if before or after:
                 x = np.take(x, self._sources(x, axis, before, after), axis)
         return x
 
     def _sources(self, x: Array, axis: int, before: int, after: int) -> Array:
-        """The index in `x` of each position along the padded axis."""
+        """Return the index in `x` of each position along the padded axis."""
         first, kept = max(-before, 0), min(before, 0) + x.shape[axis] + min(after, 0)
         positions = array_module(x).arange(-max(before, 0), kept + max(after, 0))
         if self.mode == "wrap":
@@ -87,10 +86,8 @@ class Pad(Movement):
         value: Tensor | None = None,
         axes: Tensor | None = None,
     ) -> tuple[Tensor, None, Tensor | None]:
-        dx = out.grad
-        for axis, pair in enumerate(
-            self.widths(x.type, pads.type, None if axes is None else axes.type)
-        ):
+        dx, widths = out.grad, self.widths(x.type, pads.type, None if axes is None else axes.type)
+        for axis, pair in enumerate(widths):
             if pair != (0, 0):
                 dx = self._unpadded(dx, axis, x.shape[axis], *pair)
         if self.mode != "constant":
@@ -104,26 +101,20 @@ class Pad(Movement):
             return GatherGradient(axis=axis)(grad, sources, size)
         if assume_at_least(before, 0) and assume_at_least(after, 0):
             return grad.narrow(axis, before, before + size)
-        return placed(grad, axis, -before, size)
+        return pad_to(grad, axis, -before, size)
 
-    def simplify(
-        self, x: Tensor, pads: Tensor, value: Tensor | None = None, axes: Tensor | None = None
-    ) -> Tensor | None:
+    def simplify(self, x: Tensor, pads: Tensor, *rest: Tensor | None) -> Tensor | None:
         return x if pads.constant is not None and not pads.constant.any() else None
 
     def track(
-        self,
-        x: TensorType,
-        pads: TensorType,
-        value: TensorType | None = None,
-        axes: TensorType | None = None,
+        self, x: TensorType, pads: TensorType, value: TensorType | None = None, *axes: TensorType
     ) -> Array:
-        """Entries are held as objects, like strings, so their zero has to be spelled out."""
-        return super().track(x, pads, value or TensorType.of(zero_of(x.dtype)), axes)
+        # Entries are objects, like strings, so the default fill would be "" and not 0.
+        return super().track(x, pads, value or TensorType.of(zero_of(x.dtype)), *axes)
 
 
-def placed(x: Tensor, axis: int, start: Dim, size: Dim) -> Tensor:
-    """`x` from `start` on, among zeros that make `axis` as long as `size`."""
+def pad_to(x: Tensor, axis: int, start: Dim, size: Dim) -> Tensor:
+    """Zero-pad `axis` to `size`, with `x` at `start`."""
     pads: list[Dim] = [0] * (2 * x.rank)
     pads[axis % x.rank :: x.rank] = start, size - start - x.shape[axis]
     return Pad()(x, pads)
@@ -132,8 +123,8 @@ def placed(x: Tensor, axis: int, start: Dim, size: Dim) -> Tensor:
 def _pads_by_axis(
     x: TensorType, pads: TensorType, axes: TensorType | None
 ) -> list[tuple[Dim | None, Dim | None]]:
-    for steering in filter(None, (pads, axes)):
-        require_integer(steering, "pads and axes")
+    for given in filter(None, (pads, axes)):
+        require_integer(given, "pads and axes")
     count = x.rank if axes is None else axes.size
     require_equal(pads.size, 2 * count, "the number of pads and twice that of the axes")
     chosen = range(x.rank) if axes is None else axes.as_ints()
@@ -145,7 +136,7 @@ def _pads_by_axis(
     return [by_axis.get(axis, (0, 0)) for axis in range(x.rank)]
 
 
-def _framed(x: Array, widths: list[list[int]], fill: Array) -> Array:
+def _pad_constant(x: Array, widths: list[list[int]], fill: Array) -> Array:
     shape, source, target = [], [], []
     for size, (before, after) in zip(x.shape, widths, strict=True):
         kept = max(min(before, 0) + size + min(after, 0), 0)
@@ -159,7 +150,7 @@ def _framed(x: Array, widths: list[list[int]], fill: Array) -> Array:
 
 @operator
 class CenterCropPad(Operator):
-    """Where an odd number of elements is added or removed, the odd one is at the end."""
+    """Centred cropping or padding. Of an odd number of elements, the extra one is at the end."""
 
     axes: tuple[int, ...] | None = None
 

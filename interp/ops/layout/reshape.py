@@ -1,16 +1,31 @@
-"""Operators that give the same elements another shape."""
+"""Operators that reshape, transpose and broadcast, and those that expand into them."""
+
+from typing import Literal
 
 import numpy as np
 
 from interp.ir.dims import Dim, Expr, at_least, differ, product, unknown_dim
 from interp.ir.dtypes import Array
-from interp.ir.guards import assume_at_least, may_assume, require_divisible, require_equal
+from interp.ir.guards import (
+    assume_at_least,
+    may_assume,
+    require_at_least,
+    require_divisible,
+    require_equal,
+)
 from interp.ir.types import Data, TensorType, Type, Undetermined, show_shape
 from interp.ops.gradients import Outputs
-from interp.ops.layout.base import Movement, unknown_dims
+from interp.ops.layout.base import Movement, all_known, unknown_dims
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
-from interp.ops.rules import broadcast_shapes, checked_axes, require_integer, require_rank
+from interp.ops.rules import (
+    broadcast_shapes,
+    checked_axes,
+    checked_axis,
+    require_integer,
+    require_rank,
+    types_of,
+)
 from interp.ops.tensor import Tensor
 from interp.support.errors import ShapeError
 
@@ -34,23 +49,22 @@ class Identity(Operator):
 
 
 class Reshaping(Movement):
-    """Keeps the elements in their order, so the shape rule says all."""
+    """An operator that keeps the elements in order, so that its shape rule defines it."""
 
-    def eval(self, x: Array, *steering: Array | None) -> Array:
-        types = [None if item is None else TensorType.of(item) for item in steering]
-        return x.reshape(self.infer(TensorType(x.dtype, x.shape), *types).shape)
+    def eval(self, x: Array, *args: Array | None) -> Array:
+        return x.reshape(self.infer(TensorType(x.dtype, x.shape), *types_of(*args)).shape)
 
-    def grad(self, out: Outputs, x: Tensor, *steering: Tensor | None) -> Tensor:
+    def grad(self, out: Outputs, x: Tensor, *args: Tensor | None) -> Tensor:
         return out.grad.reshape(*x.shape)
 
-    def simplify(self, x: Tensor, *steering: Tensor | None) -> Tensor | None:
-        result = self.infer(x.type, *(None if item is None else item.type for item in steering))
+    def simplify(self, x: Tensor, *args: Tensor | None) -> Tensor | None:
+        result = self.infer(x.type, *(None if item is None else item.type for item in args))
         return x if result == x.type else None
 
 
 @operator
 class Reshape(Reshaping):
-    """A size of -1 takes up the rest. One of 0 copies the input's, unless `allowzero`."""
+    """A reshape. A size of -1 takes up the rest; 0 copies the input's, unless `allowzero`."""
 
     allowzero: bool = False
 
@@ -99,7 +113,7 @@ class Flatten(Reshaping):
 
 @operator
 class Squeeze(Reshaping):
-    """Drop the given axes of size 1, or all of them."""
+    """Removal of the given axes of size 1, or of all such axes."""
 
     def infer(self, x: TensorType, axes: TensorType | None = None) -> TensorType:
         if axes is None:
@@ -128,7 +142,7 @@ class Unsqueeze(Reshaping):
 
 @operator
 class Transpose(Movement):
-    """Axis `i` of the result is axis `perm[i]` of the input. By default they are reversed."""
+    """A permutation: axis `i` of the result is the input's `perm[i]`. The default reverses them."""
 
     perm: tuple[int, ...] | None = None
 
@@ -183,3 +197,87 @@ class Expand(Movement):
 
     def simplify(self, x: Tensor, shape: Tensor) -> Tensor | None:
         return x if self.infer(x.type, shape.type) == x.type else None
+
+
+@operator
+class AlignAt(Operator):
+    """Broadcasting as before opset 7: `x` with trailing 1s, to match `target` from `axis` on.
+
+    An `x` that has the rank of `target`, or a single element, is aligned already.
+    """
+
+    domain = "interp"
+    axis: int
+
+    def expand(self, x: Tensor, target: Tensor) -> Tensor:
+        if x.rank == target.rank or x.type.size == 1:
+            return x
+        missing = target.rank - checked_axis(self.axis, target.rank) - x.rank
+        if missing < 0:
+            shapes = f"{show_shape(x.shape)} does not fit into {show_shape(target.shape)}"
+            raise ShapeError(f"{shapes} from axis {self.axis} on")
+        return x.reshape(*x.shape, *[1] * missing)
+
+    simplify = expand  # Only the rank of `target` matters, so a constant `x` can be folded.
+
+
+@operator
+class Tile(Movement):
+    def infer(self, x: TensorType, repeats: TensorType) -> TensorType:
+        require_integer(repeats, "repeats")
+        require_equal(repeats.size, x.rank, "the numbers of repeats and of axes")
+        counts = [None] * x.rank if repeats.entries is None else repeats.as_dims()
+        for count in filter(None, counts):
+            require_at_least(count, 0, "each of the repeats")
+        pairs = zip(x.shape, counts, strict=True)
+        return x.with_shape(unknown_dim() if n is None else size * n for size, n in pairs)
+
+    def eval(self, x: Array, repeats: Array) -> Array:
+        return np.tile(x, repeats.ravel().tolist())
+
+    def expand(self, x: Tensor, repeats: Tensor) -> Tensor:
+        """Insert an axis before each repeated one, and broadcast along it."""
+        spaced: list[Dim] = []
+        copies: list[Dim] = []
+        for size, count in zip(x.shape, all_known(repeats.type.as_dims()), strict=True):
+            plain = count == 1 or size == 1
+            spaced += [size] if plain else [1, size]
+            copies += [count] if plain else [count, 1]
+        shape = self.infer(x.type, repeats.type).shape
+        return x.reshape(*spaced).broadcast_to(*copies).reshape(*shape)
+
+
+class BlockShuffle(Operator):
+    """A pixel shuffle. A channel is (block row, block column, depth); CRD has the depth first."""
+
+    blocksize: int
+    mode: Literal["DCR", "CRD"] = "DCR"
+
+    def check(self, x: Tensor) -> None:
+        require_rank(x.type, 4, "the input")
+        require_at_least(self.blocksize, 1, "blocksize")
+
+
+@operator
+class DepthToSpace(BlockShuffle):
+    def expand(self, x: Tensor) -> Tensor:
+        self.check(x)
+        (batch, channels, height, width), block = x.shape, self.blocksize
+        depth = require_divisible(channels, block * block, "the number of channels")
+        if self.mode == "DCR":
+            x = x.reshape(batch, block, block, depth, height, width).transpose(0, 3, 4, 1, 5, 2)
+        else:
+            x = x.reshape(batch, depth, block, block, height, width).transpose(0, 1, 4, 2, 5, 3)
+        return x.reshape(batch, depth, height * block, width * block)
+
+
+@operator
+class SpaceToDepth(BlockShuffle):
+    def expand(self, x: Tensor) -> Tensor:
+        self.check(x)
+        (batch, depth, height, width), block = x.shape, self.blocksize
+        rows = require_divisible(height, block, "the height")
+        columns = require_divisible(width, block, "the width")
+        order = (0, 3, 5, 1, 2, 4) if self.mode == "DCR" else (0, 1, 3, 5, 2, 4)
+        x = x.reshape(batch, depth, rows, block, columns, block).transpose(*order)
+        return x.reshape(batch, depth * block * block, rows, columns)

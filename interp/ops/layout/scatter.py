@@ -25,11 +25,11 @@ from interp.ops.rules import checked_axis, require_integer, require_shape, same_
 from interp.ops.tensor import Tensor, full, where
 from interp.support.errors import InputError, ShapeError
 
-_COMBINERS = {"add": "add", "mul": "multiply", "max": "maximum", "min": "minimum"}
+_UFUNCS = {"add": "add", "mul": "multiply", "max": "maximum", "min": "minimum"}
 
 
 class Scattering(Operator):
-    """Updates of one element are combined with each other and with it. Otherwise the last wins."""
+    """A scatter. `reduction` combines an element with its updates; without one the last wins."""
 
     reduction: Literal["none", "add", "mul", "max", "min", "mean"] = "none"
 
@@ -39,7 +39,7 @@ class Scattering(Operator):
             raise ShapeError(f"a mean needs integers or floats, but the data is {x}")
 
     def write(self, rows: Array, offsets: Array, updates: Array) -> Array:
-        """`rows`, with each row of `updates` put at its offset."""
+        """Return a copy of `rows`, with each row of `updates` scattered to its offset."""
         if self.reduction == "mean":
             return _mean(rows, offsets, updates).astype(rows.dtype)
         if self.reduction == "none":
@@ -47,15 +47,12 @@ class Scattering(Operator):
             put_rows(result, offsets, updates)
             return result
         dtype = sum_dtype(widen(updates).dtype, len(offsets) if self.reduction == "add" else 0)
-        result, combine = (
-            rows.astype(dtype),
-            getattr(array_module(rows), _COMBINERS[self.reduction]),
-        )
-        combine.at(result, offsets, updates.astype(dtype, copy=False))
+        result, ufunc = rows.astype(dtype), getattr(array_module(rows), _UFUNCS[self.reduction])
+        ufunc.at(result, offsets, updates.astype(dtype, copy=False))
         return result.astype(rows.dtype, copy=False)
 
     def read(self, x: Tensor, indices: Tensor) -> Tensor:
-        """The elements of `x` that the updates land on."""
+        """Gather the elements of `x` that the updates land on."""
         raise NotImplementedError
 
     def grad(
@@ -65,21 +62,19 @@ class Scattering(Operator):
         if self.reduction == "add":
             return dy, None, self.read(dy, indices)
         if self.reduction == "none":
-            serials = Range()(0, updates.type.size, 1).reshape(*updates.shape)
-            last = self.read(self(full(x.shape, 0, INT64), indices, serials), indices)
+            positions = Range()(0, updates.type.size, 1).reshape(*updates.shape)
+            last = self.read(self(full(x.shape, 0, INT64), indices, positions), indices)
             erased = self(dy, indices, updates.zeros_like())
-            return erased, None, where(last.equals(serials), self.read(dy, indices), 0)
+            return erased, None, where(last.equals(positions), self.read(dy, indices), 0)
         if self.reduction == "mul":
             return self._product_grad(dy, x, indices, updates)
-        own, others = (
-            self._takes_part(x, out.value),
-            self._takes_part(updates, self.read(out.value, indices)),
-        )
+        own = self._takes_part(x, out.value)
+        others = self._takes_part(updates, self.read(out.value, indices))
         share = dy / self.replace(reduction="add")(own, indices, others)
         return share * own, None, self.read(share, indices) * others
 
     def _takes_part(self, term: Tensor, result: Tensor) -> Tensor:
-        """1 for each term of a mean, and for each that ties for an extreme. Otherwise 0."""
+        """Return 1 for each term of a mean, and for each that ties for an extreme; otherwise 0."""
         if self.reduction == "mean":
             return full(term.shape, 1, term.dtype)
         return (~(term < result if self.reduction == "max" else term > result)).astype(term.dtype)
@@ -87,7 +82,7 @@ class Scattering(Operator):
     def _product_grad(
         self, dy: Tensor, x: Tensor, indices: Tensor, updates: Tensor
     ) -> tuple[Tensor, None, Tensor]:
-        """Factors of 0 cannot be divided out. Where just one is left, its slope still counts."""
+        # Factors of 0 cannot be divided out. Where just one is left, its slope still counts.
         add, zero = self.replace(reduction="add"), updates.equals(0)
 
         def of_others(terms: Tensor) -> Tensor:
@@ -103,12 +98,11 @@ class Scattering(Operator):
         arrays = x.entries, indices.value, updates.entries
         if self.reduction != "none" or any(array is None for array in arrays):
             raise Undetermined
-        result: Array = self.eval(*arrays)
-        return result
+        return self.eval(*arrays)
 
 
 def _mean(rows: Array, offsets: Array, updates: Array) -> Array:
-    """Each term is divided before it is added, so that no sum overflows. Integers round down."""
+    """Scatter a mean. Terms are divided first, so that no sum overflows. Integers round down."""
     xp = array_module(rows)
     wide = FLOAT64 if is_float(rows.dtype) else np.uint64 if rows.dtype.kind == "u" else INT64
     counts = xp.ones(len(rows), wide)
@@ -127,8 +121,6 @@ def _mean(rows: Array, offsets: Array, updates: Array) -> Array:
 
 @operator
 class ScatterElements(Scattering):
-    """The inverse of GatherElements."""
-
     axis: int = 0
 
     def infer(self, x: TensorType, indices: TensorType, updates: TensorType) -> TensorType:
@@ -147,8 +139,6 @@ class ScatterElements(Scattering):
 
 @operator
 class ScatterND(Scattering):
-    """The inverse of GatherND."""
-
     def infer(self, x: TensorType, indices: TensorType, updates: TensorType) -> TensorType:
         self.check_dtypes(x, updates)
         slices = x.shape[tuple_length(indices, x.rank) :]
@@ -166,7 +156,7 @@ class ScatterND(Scattering):
 
 @operator
 class TensorScatter(Operator):
-    """Write `update` into a cache along `axis`, from a position of each sample's own."""
+    """A write of `update` into a KV cache along `axis`, at a position for each sample."""
 
     axis: int = -2
     mode: Literal["linear", "circular"] = "linear"

@@ -14,14 +14,7 @@ from interp.ops.layout.gather import Gather
 from interp.ops.layout.gather_gradient import GatherGradient
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
-from interp.ops.rules import (
-    checked_axis,
-    require_dtype,
-    require_integer,
-    require_rank,
-    require_real,
-    require_single,
-)
+from interp.ops.rules import checked_axis, require_dtype, require_rank, require_real, scalar_dim
 from interp.ops.tensor import Tensor, apply
 from interp.support.deadline import interruptible
 
@@ -30,7 +23,7 @@ _STRINGS_PER_SORT = 1 << 17
 
 @operator
 class NonZero(Operator):
-    """A row of coordinates for each axis, so none for a scalar."""
+    """The coordinates of non-zero elements: one row for each axis, so none for a scalar."""
 
     def infer(self, x: TensorType) -> TensorType:
         return TensorType(INT64, [x.rank, 0 if x.size == 0 else unknown_dim()])
@@ -39,8 +32,8 @@ class NonZero(Operator):
         return np.argwhere(x.astype(BOOL, copy=False)).T.astype(INT64, order="C")
 
 
-class AlongAxis(Operator):
-    """Chooses slices along `axis`, or without one, elements of the flattened input."""
+class Selection(Operator):
+    """A selection of slices along `axis`, or without one, of elements of the flattened input."""
 
     axis: int | None = None
 
@@ -51,8 +44,8 @@ class AlongAxis(Operator):
 
 
 @operator
-class Compress(AlongAxis):
-    """Slices past the end of a short condition are dropped."""
+class Compress(Selection):
+    """The slices where a condition holds. Those past the end of a short condition are dropped."""
 
     def infer(self, x: TensorType, condition: TensorType) -> TensorType:
         require_dtype(condition, BOOL, "the condition")
@@ -81,7 +74,7 @@ def _string_ranks(x: Array) -> Array:
 
 
 @operator
-class Unique(AlongAxis):
+class Unique(Selection):
     """The distinct slices, where each first occurs, which one each slice is, and their counts."""
 
     sorted: bool = True
@@ -99,7 +92,7 @@ class Unique(AlongAxis):
         return np.take(x, first, self.axis), *(y.astype(INT64) for y in (first, groups, counts))
 
     def _keys(self, x: Array) -> Array:
-        """A vector whose elements compare as the slices do."""
+        """Return a vector whose elements compare as the slices do."""
         elements = _string_ranks(x) if x.dtype == STRING else widen(x).ravel()
         if self.axis is None:
             return elements
@@ -107,29 +100,24 @@ class Unique(AlongAxis):
         return np.unique(ranks, return_inverse=True, axis=self.axis)[1].ravel()
 
     def grad(self, out: Outputs, x: Tensor) -> Tensor:
-        """Equal slices share their gradient."""
+        # Equal slices share their gradient.
         (whole, axis), (_, _, groups, counts) = self.along(x.type), apply(self, x)
-        sharers = Gather()(counts, groups).reshape(
-            whole.shape[axis], *[1] * (whole.rank - axis - 1)
-        )
-        return (Gather(axis=axis)(out.grad, groups) / sharers.astype(x.dtype)).reshape(*x.shape)
+        ties = Gather()(counts, groups).reshape(whole.shape[axis], *[1] * (whole.rank - axis - 1))
+        return (Gather(axis=axis)(out.grad, groups) / ties.astype(x.dtype)).reshape(*x.shape)
 
 
 @operator
 class TopK(Operator):
-    """Of equal elements the earlier comes first, and NaN is greater than any number."""
+    """The K largest or smallest elements. Ties keep their order, and NaN is the largest."""
 
     axis: int = -1
     largest: bool = True
     sorted: bool = True
-    """Without it any order will do, so the sorted one does."""
+    """An attribute that is ignored: results are always sorted."""
 
     def infer(self, x: TensorType, k: TensorType) -> list[TensorType]:
         require_real(x)
-        require_integer(k, "K")
-        require_single(k, "K")
-        axis = checked_axis(self.axis, x.rank)
-        count = None if k.entries is None else k.as_dims()[0]
+        count, axis = scalar_dim(k, "K"), checked_axis(self.axis, x.rank)
         if count is not None:
             require_at_least(count, 0, "K")
             require_at_least(x.shape[axis], count, f"for K = {count}, the size of axis {axis}")
@@ -137,8 +125,8 @@ class TopK(Operator):
         return [values, values.with_dtype(INT64)]
 
     def eval(self, x: Array, k: Array) -> tuple[Array, Array]:
-        keys = np.moveaxis(_as_integers(widen(x)), self.axis, -1)
-        chosen = _least(~keys if self.largest else keys, int(k.item()))
+        keys = np.moveaxis(_sort_keys(widen(x)), self.axis, -1)
+        chosen = _partial_argsort(~keys if self.largest else keys, int(k.item()))
         indices = np.moveaxis(chosen, -1, self.axis).astype(INT64, order="C")
         return np.take_along_axis(x, indices, self.axis), indices
 
@@ -146,18 +134,17 @@ class TopK(Operator):
         return x.zeros_like().scatter_add(self.axis, apply(self, x, k)[1], out.grad)
 
 
-def _as_integers(x: Array) -> Array:
-    """Integers in the same order, which unlike floats with NaN can be reversed by a negation."""
+def _sort_keys(x: Array) -> Array:
+    """Map floats to integers in the same order. Unlike floats with NaN, `~` reverses those."""
     if not is_float(x.dtype):
         return x
     magnitude = abs(x).view(f"i{x.itemsize}")
-    return np.where(
-        np.isnan(x), np.iinfo(magnitude.dtype).max, np.where(x < 0, -magnitude, magnitude)
-    )
+    signed = np.where(x < 0, -magnitude, magnitude)
+    return np.where(np.isnan(x), np.iinfo(magnitude.dtype).max, signed)
 
 
-def _least(keys: Array, count: int) -> Array:
-    """The first `count` of a stable argsort of the last axis, without sorting all of it."""
+def _partial_argsort(keys: Array, count: int) -> Array:
+    """Return the first `count` of a stable argsort of the last axis, without sorting all of it."""
     if count == 0 or keys.size == 0:
         return array_module(keys).zeros((*keys.shape[:-1], count), INT64)
     bound = np.partition(keys, count - 1)[..., count - 1, None]

@@ -21,7 +21,7 @@ from interp.support.errors import ShapeError
 
 @operator
 class Dims(Operator):
-    """Sizes of the run as a tensor. They stand in its result's type, and the plan fills them in."""
+    """Symbolic sizes as a tensor. Its result's type holds them, and the plan fills them in."""
 
     domain = "interp"
 

@@ -1,4 +1,4 @@
-"""Cutting tensors and joining them."""
+"""Slice, Split and Concat."""
 
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
@@ -11,15 +11,22 @@ from interp.ir.guards import assume_at_least, require_at_least, require_equal
 from interp.ir.types import TensorType, Undetermined, show_shape
 from interp.ops.gradients import Outputs
 from interp.ops.layout.base import Movement
-from interp.ops.layout.pad import placed
+from interp.ops.layout.pad import pad_to
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
-from interp.ops.rules import checked_axes, checked_axis, require_integer, require_rank, same_dtype
+from interp.ops.rules import (
+    checked_axes,
+    checked_axis,
+    require_integer,
+    require_rank,
+    same_dtype,
+    types_of,
+)
 from interp.ops.tensor import Tensor, concat
 from interp.support.errors import ShapeError
 
-_ENDLESS = 2**31 - 1
-"""Exporters write "to the end" as this or more."""
+_TO_THE_END = 2**31 - 1
+"""The smallest index by which exporters mean "to the end"."""
 
 
 class Span(NamedTuple):
@@ -30,16 +37,16 @@ class Span(NamedTuple):
     step: int
 
 
-def _spread(x: Tensor, axis: int, span: Span, size: Dim) -> Tensor:
-    """The zeros of `size` along `axis` that have `x` at `span`."""
+def _unslice(x: Tensor, axis: int, span: Span, size: Dim) -> Tensor:
+    """Undo a slice: return zeros of `size` along `axis`, with `x` at `span`."""
     start, length, step = span
     if step < 0:
-        return _spread(x, axis, Span(size - 1 - start, length, -step), size).flip(axis)
+        return _unslice(x, axis, Span(size - 1 - start, length, -step), size).flip(axis)
     if step > 1 and not assume_at_least(1, length):
-        spaced = placed(x.unsqueeze(axis + 1), axis + 1, 0, step)
+        spaced = pad_to(x.unsqueeze(axis + 1), axis + 1, 0, step)
         x = spaced.reshape(*x.type.with_dim(axis, length * step).shape)
         x = x.narrow(axis, 0, size - start)
-    return placed(x, axis, start, size)
+    return pad_to(x, axis, start, size)
 
 
 def _clamp(dim: Dim, low: Dim, high: Dim) -> Dim:
@@ -49,7 +56,7 @@ def _clamp(dim: Dim, low: Dim, high: Dim) -> Dim:
 
 
 def _position(index: Dim, size: Dim, low: int, high: Dim) -> Dim | None:
-    if not isinstance(size, int) and isinstance(index, int) and abs(index) >= _ENDLESS:
+    if not isinstance(size, int) and isinstance(index, int) and abs(index) >= _TO_THE_END:
         return high if index > 0 else minimum(low, high)
     if at_least(-1, index):
         return _clamp(index + size, low, high)
@@ -79,7 +86,7 @@ class Slice(Movement):
         axes: TensorType | None = None,
         steps: TensorType | None = None,
     ) -> dict[int, Span | None]:
-        """What is taken from each sliced axis; None where only the run can tell."""
+        """Return the span of each sliced axis, or None where only the run can tell."""
         for indices in filter(None, (starts, ends, axes, steps)):
             require_integer(indices, "starts, ends, axes and steps")
         count = len(starts.as_dims())
@@ -89,9 +96,8 @@ class Slice(Movement):
         strides = steps.as_dims() if steps else [1] * count
         if not count == len(ends.as_dims()) == len(chosen) == len(strides):
             raise ShapeError("starts, ends, axes and steps must be equally long")
-        rows = zip(
-            checked_axes(chosen, x.rank), starts.as_dims(), ends.as_dims(), strides, strict=True
-        )
+        sliced = checked_axes(chosen, x.rank)
+        rows = zip(sliced, starts.as_dims(), ends.as_dims(), strides, strict=True)
         return {axis: _span(x.shape[axis], start, end, step) for axis, start, end, step in rows}
 
     def infer(
@@ -106,35 +112,34 @@ class Slice(Movement):
             x = x.with_dim(axis, span.length if span else unknown_dim())
         return x
 
-    def eval(self, x: Array, *steering: Array | None) -> Array:
+    def eval(self, x: Array, *bounds: Array | None) -> Array:
         index: list[Any] = [slice(None)] * x.ndim
-        types = [None if item is None else TensorType.of(item) for item in steering]
-        for axis, span in self.spans(TensorType.of(x), *types).items():  # type: ignore[arg-type]
+        for axis, span in self.spans(*types_of(x, *bounds)).items():
             assert span
             stop = span.start + span.length * span.step
             index[axis] = slice(span.start, stop if at_least(stop, 0) else None, span.step)
         return x[(*index, ...)]
 
-    def grad(self, out: Outputs, x: Tensor, *steering: Tensor | None) -> Tensor:
+    def grad(self, out: Outputs, x: Tensor, *bounds: Tensor | None) -> Tensor:
         dx = out.grad
-        for axis, span in self._spans_of(x, steering).items():
+        for axis, span in self._spans_of(x, bounds).items():
             if span is None:
                 raise Undetermined
-            dx = _spread(dx, axis, span, x.shape[axis])
+            dx = _unslice(dx, axis, span, x.shape[axis])
         return dx
 
-    def simplify(self, x: Tensor, *steering: Tensor | None) -> Tensor | None:
-        spans = self._spans_of(x, steering)
+    def simplify(self, x: Tensor, *bounds: Tensor | None) -> Tensor | None:
+        spans = self._spans_of(x, bounds)
         return x if all(span == (0, x.shape[axis], 1) for axis, span in spans.items()) else None
 
-    def _spans_of(self, x: Tensor, steering: tuple[Tensor | None, ...]) -> dict[int, Span | None]:
-        types = [None if item is None else item.type for item in steering]
+    def _spans_of(self, x: Tensor, bounds: tuple[Tensor | None, ...]) -> dict[int, Span | None]:
+        types = [None if item is None else item.type for item in bounds]
         return self.spans(x.type, *types)  # type: ignore[arg-type]
 
 
 @operator
 class Split(Operator):
-    """Without `sizes`, the parts are equal, but for a smaller last one."""
+    """A split along `axis`. Without `sizes` the parts are equal, but for a smaller last one."""
 
     axis: int = 0
     num_outputs: int | None = None
@@ -172,7 +177,7 @@ class Split(Operator):
         return concat(out.grads, self.axis)
 
     def simplify(self, x: Tensor, sizes: Tensor | None = None) -> list[Tensor] | None:
-        """Parts of a shape are followed one by one."""
+        """Expand the split of a shape, so that each part is tracked."""
         return None if x.type.symbolic is None else self.expand(x, sizes)
 
     def track(self, x: TensorType, sizes: TensorType | None = None) -> list[Array]:

@@ -1,33 +1,38 @@
-"""Sums of products over labelled axes, as matrix products."""
+"""Einsum, expanded into matrix products."""
 
 from __future__ import annotations
 
 import math
+import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from itertools import combinations
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from interp.ir.dims import Dim, differ, product
 from interp.ir.guards import require_equal
 from interp.ir.types import TensorType
 from interp.ops.layout.gather import Gather
 from interp.ops.layout.sizes import Range
-from interp.ops.linalg.equation import Labels, parse_equation
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import broadcast_shapes, require_number, same_dtype
 from interp.ops.tensor import Tensor
-from interp.support.errors import ShapeError
+from interp.support.errors import ModelError, ShapeError
 
 _TYPICAL_SIZE = 64
-"""What a symbolic size counts as when the order of the products is chosen."""
+"""The size assumed for a symbol when the contraction order is chosen."""
 _MAX_CANDIDATES = 12
-"""The next product is chosen among this many factors, as all pairs of many take too long."""
+"""The most factors among which the next pair is chosen. All pairs of many take too long."""
+Labels: TypeAlias = tuple[str, ...]
+"""A name for each axis. Those under an ellipsis are numbered from its end: "-1" is the last."""
+
+_TERM = re.compile(r"([A-Za-z]*)(\.\.\.)?([A-Za-z]*)")
 
 
 @operator
 class Einsum(Operator):
-    """An axis of size 1 is broadcast against those with its label in other inputs."""
+    """Einstein summation. An axis of size 1 broadcasts against others with its label."""
 
     equation: str
 
@@ -42,11 +47,11 @@ class Einsum(Operator):
         terms, output = parse_equation(self.equation, [x.rank for x in inputs])
         sizes = _label_sizes(terms, [x.type for x in inputs])
         factors = [
-            _Factor(x.widened(), labels).diagonals().without_stretched(sizes)
+            _Factor(x.widened(), labels).diagonals().without_broadcast(sizes)
             for x, labels in zip(inputs, terms, strict=True)
         ]
         while len(factors) > 1:
-            factors = _with_one_product(factors, output, sizes)
+            factors = _contract_one_pair(factors, output, sizes)
         return factors[0].summed_to(output).arranged(output).astype(inputs[0].dtype)
 
 
@@ -72,7 +77,7 @@ class _Factor(NamedTuple):
         return [self.tensor.shape[self.labels.index(label)] for label in labels]
 
     def arranged(self, labels: Sequence[str]) -> Tensor:
-        """The tensor with its axes in the order of `labels`."""
+        """Return the tensor with its axes in the order of `labels`."""
         order = [self.labels.index(label) for label in labels]
         return self.tensor if order == sorted(order) else self.tensor.transpose(*order)
 
@@ -88,7 +93,7 @@ class _Factor(NamedTuple):
                 return _Factor(diagonal, (*(self.labels[i] for i in others), label)).diagonals()
         return self
 
-    def without_stretched(self, sizes: dict[str, Dim]) -> _Factor:
+    def without_broadcast(self, sizes: dict[str, Dim]) -> _Factor:
         """Drop the axes that are broadcast, along which this factor is constant."""
         pairs = zip(self.labels, self.tensor.shape, strict=True)
         kept = tuple(label for label, size in pairs if size != 1 or sizes[label] == 1)
@@ -102,10 +107,10 @@ class _Factor(NamedTuple):
         return _Factor(self.tensor.sum(axes), kept) if axes else self
 
 
-def _with_one_product(
+def _contract_one_pair(
     factors: list[_Factor], output: Labels, sizes: dict[str, Dim]
 ) -> list[_Factor]:
-    """Multiply the two factors whose product is the smallest."""
+    """Contract the two factors whose result is the smallest."""
 
     def others(pair: tuple[int, int]) -> list[_Factor]:
         return [factor for index, factor in enumerate(factors) if index not in pair]
@@ -123,7 +128,7 @@ def _with_one_product(
 
 
 def _multiply(a: _Factor, b: _Factor, kept: set[str]) -> _Factor:
-    """The product of `a` and `b`, summed over all labels but those `kept`."""
+    """Multiply `a` by `b`, and sum over all labels but those `kept`."""
     a, b = a.summed_to(kept.union(b.labels)), b.summed_to(kept.union(a.labels))
     batch = [label for label in a.labels if label in b.labels and label in kept]
     inner = [label for label in a.labels if label not in kept]
@@ -138,3 +143,39 @@ def _multiply(a: _Factor, b: _Factor, kept: set[str]) -> _Factor:
 def _matrices(x: _Factor, batch: list[str], rows: list[str], columns: list[str]) -> Tensor:
     shape = (*x.sizes(batch), product(x.sizes(rows)), product(x.sizes(columns)))
     return x.arranged(batch + rows + columns).reshape(*shape)
+
+
+def parse_equation(equation: str, ranks: Sequence[int]) -> tuple[list[Labels], Labels]:
+    """Return the labels of each input and of the result, for inputs of these ranks."""
+    left, arrow, right = equation.replace(" ", "").partition("->")
+    terms = left.split(",")
+    if len(terms) != len(ranks):
+        raise ModelError(f'"{equation}" has {len(terms)} terms, but there are {len(ranks)} inputs')
+    inputs = [_input_labels(term, rank) for term, rank in zip(terms, ranks, strict=True)]
+    counts = Counter(label for labels in inputs for label in labels)
+    spanned = sum(not label.isalpha() for label in counts)
+    if not arrow:
+        once = (label for label, count in counts.items() if count == 1 and label.isalpha())
+        right = "..." + "".join(sorted(once))
+    output = _labels(right, spanned)
+    for label in output:
+        if label not in counts:
+            raise ModelError(f'the result of "{equation}" has the label {label}, but no input does')
+        if output.count(label) > 1:
+            raise ModelError(f'the result of "{equation}" has the label {label} twice')
+    return inputs, output
+
+
+def _input_labels(term: str, rank: int) -> Labels:
+    labels = _labels(term, rank - sum(map(str.isalpha, term)))
+    if len(labels) != rank:
+        raise ShapeError(f'the term "{term}" names {len(labels)} axes, but its input has {rank}')
+    return labels
+
+
+def _labels(term: str, spanned: int) -> Labels:
+    """Return the labels of `term`, whose ellipsis, if it has one, covers `spanned` axes."""
+    if not (match := _TERM.fullmatch(term)):
+        raise ModelError(f'the term "{term}" must be letters and at most one "..."')
+    before, ellipsis, after = match.groups()
+    return (*before, *map(str, range(-spanned, 0) if ellipsis else ()), *after)

@@ -27,7 +27,7 @@ from interp.support.errors import InputError, ShapeError
 
 @operator
 class MatMul(Operator):
-    """As in NumPy: leading axes broadcast, and a vector's axis is not kept."""
+    """NumPy's `matmul`: leading axes broadcast, and a vector's axis is not kept."""
 
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
         require_number(a)
@@ -53,7 +53,7 @@ class MatMul(Operator):
         if a.rank == 1:
             dy, left = dy.unsqueeze(-2), a.unsqueeze(0)
         da = dy @ right.swapaxes(-1, -2)
-        if right.rank == 2:  # One product also sums over the batch.
+        if right.rank == 2:  # One GEMM also sums over the batch.
             rows = product(left.shape[:-1])
             dy, left = dy.reshape(rows, dy.shape[-1]), left.reshape(rows, left.shape[-1])
         db = left.swapaxes(-1, -2) @ dy
@@ -89,7 +89,7 @@ class Gemm(Operator):
 
 @operator
 class GroupedMatMul(Operator):
-    """Multiply each row of `x` by each of the matrices that its row of `groups` names."""
+    """The product of each row of `x` with each matrix that its row of `groups` names."""
 
     transB: bool = False
 

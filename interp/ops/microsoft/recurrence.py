@@ -9,7 +9,7 @@ import numpy as np
 from interp.ir.dtypes import Array
 from interp.ops.control.tracing import Numbers, deferred
 from interp.ops.elementwise.arithmetic import Max, Min
-from interp.ops.elementwise.rounding import Round
+from interp.ops.elementwise.functions import Round
 from interp.ops.microsoft.base import Contrib
 from interp.ops.nn.cells import LSTM
 from interp.ops.nn.recurrence import Cell

@@ -14,10 +14,9 @@ from interp.ops.arrays import checked_indices
 from interp.ops.elementwise.logic import IsNaN
 from interp.ops.gradients import Outputs
 from interp.ops.layout.gather_gradient import GatherGradient
-from interp.ops.layout.pad import placed
+from interp.ops.layout.pad import pad_to
 from interp.ops.ml.base import ABSENT, Tabular, rows_and_columns
-from interp.ops.reduction.composite import ReduceL1, ReduceL2
-from interp.ops.reduction.reduce import ReduceMax
+from interp.ops.reduction.reduce import ReduceL1, ReduceL2, ReduceMax
 from interp.ops.registry import operator
 from interp.ops.rules import require_integer, require_number, require_rank
 from interp.ops.tensor import Tensor, where
@@ -154,5 +153,5 @@ class FeatureVectorizer(Tabular):
         ):
             width = product(x.shape[x.rank > 1 :])
             part = out.grad.narrow(1, *edges).narrow(1, 0, width)
-            grads.append(placed(part, 1, 0, width).reshape(*x.shape))
+            grads.append(pad_to(part, 1, 0, width).reshape(*x.shape))
         return grads

@@ -5,8 +5,8 @@ from interp.ir.dtypes import BOOL, FLOAT32, DType, is_float
 from interp.ir.guards import require_equal
 from interp.ir.types import TensorType, show_shape
 from interp.ops.elementwise.arithmetic import Max, Min, Mod
+from interp.ops.elementwise.functions import Round
 from interp.ops.elementwise.logic import Xor
-from interp.ops.elementwise.rounding import Round
 from interp.ops.paddle.base import RuledOperator
 from interp.ops.registry import operator
 from interp.ops.rules import broadcast_shapes, require_broadcasts_to, same_dtype

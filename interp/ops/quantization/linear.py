@@ -15,7 +15,7 @@ from interp.ir.dtypes import (
 from interp.ir.guards import require_at_least, require_equal
 from interp.ops.elementwise.arithmetic import Clip, Max, Min
 from interp.ops.elementwise.cast import Cast
-from interp.ops.elementwise.rounding import Round
+from interp.ops.elementwise.functions import Round
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import (

@@ -5,7 +5,7 @@ import numpy as np
 from interp.ir.dtypes import FLOAT32, FLOAT64, INT32, Array, DType
 from interp.ir.guards import require_at_least
 from interp.ir.types import TensorType
-from interp.ops.elementwise.conversion import convert
+from interp.ops.elementwise.cast import convert
 from interp.ops.random.base import Random
 from interp.ops.registry import operator
 from interp.ops.rules import require_float, require_integer, require_rank
@@ -89,21 +89,21 @@ class RandomUniformLike(Uniform, LikeInput):
 class Bernoulli(Random):
     dtype: DType | None = None
 
-    def infer(self, chance: TensorType) -> TensorType:
-        require_float(chance, "the probabilities")
-        return chance.with_dtype(chance.dtype if self.dtype is None else self.dtype)
+    def infer(self, probs: TensorType) -> TensorType:
+        require_float(probs, "the probabilities")
+        return probs.with_dtype(probs.dtype if self.dtype is None else self.dtype)
 
-    def eval(self, chance: Array) -> Array:
-        wide = chance.astype(FLOAT64)
+    def eval(self, probs: Array) -> Array:
+        wide = probs.astype(FLOAT64)
         if (outside := wide[~((wide >= 0) & (wide <= 1))]).size:
             raise InputError(f"the probability {outside[0]:g} is outside [0, 1]")
-        drawn = self.generator().random_sample(chance.shape) < wide
-        return convert(drawn, chance.dtype if self.dtype is None else self.dtype)
+        drawn = self.generator().random_sample(probs.shape) < wide
+        return convert(drawn, probs.dtype if self.dtype is None else self.dtype)
 
 
 @operator
 class Multinomial(Random):
-    """Draws classes from each row of unnormalised log-probabilities."""
+    """Classes drawn from each row of unnormalised log-probabilities."""
 
     dtype: DType = INT32
     sample_size: int = 1

@@ -1,4 +1,4 @@
-"""Dropout, which is the identity unless it is told to train."""
+"""Dropout."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ from interp.ir.graph import Value
 from interp.ir.types import TensorType
 from interp.ops.arrays import widen
 from interp.ops.elementwise.base import is_all
-from interp.ops.elementwise.conversion import convert
+from interp.ops.elementwise.cast import convert
 from interp.ops.gradients import Outputs
 from interp.ops.random.base import Random
 from interp.ops.registry import operator
@@ -20,7 +20,7 @@ from interp.support.errors import InputError, UnsupportedError
 
 @operator
 class Dropout(Random):
-    """The second result says which elements were kept."""
+    """The identity, unless it is told to train. The second result is the mask of kept elements."""
 
     def infer(
         self, x: TensorType, ratio: TensorType | None = None, training: TensorType | None = None
@@ -48,7 +48,7 @@ class Dropout(Random):
     def grad(
         self, out: Outputs, x: Tensor, ratio: Tensor | None = None, training: Tensor | None = None
     ) -> tuple[Tensor, Tensor | None]:
-        """The ratio's gradient is that of the factor, for the mask that was drawn."""
+        # The ratio's gradient is that of the scale factor, for the mask that was drawn.
         if training is None or is_all(training.constant, False):
             return out.grad, None
         if len(out.values) < 2:

@@ -1,33 +1,36 @@
-"""Reductions over a set of axes."""
+"""Reductions over a set of axes, and ArgMax and ArgMin."""
 
 import math
+from collections.abc import Callable
 from functools import reduce
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from interp.ir.dims import Dim, at_least, maximum, minimum, product, unknown_dim
-from interp.ir.dtypes import BOOL, FLOAT64, Array, finite_range, is_float, is_integer
+from interp.ir.dtypes import BOOL, FLOAT64, INT64, Array, finite_range, is_float, is_integer
+from interp.ir.guards import require_at_least
 from interp.ir.types import TensorType, Undetermined
 from interp.ops.arrays import extreme_along, widen
+from interp.ops.elementwise.functions import Exp, Log, Sqrt
 from interp.ops.gradients import Outputs
 from interp.ops.layout.base import all_known, unknown_dims
 from interp.ops.operator import Operator
 from interp.ops.reduction.cumulative import CumProd
 from interp.ops.registry import operator
-from interp.ops.rules import checked_axis, require_integer, require_number
+from interp.ops.rules import checked_axis, require_integer, require_number, require_real, types_of
 from interp.ops.tensor import Tensor, where
 
 
 class Reduction(Operator):
-    """No axes mean all of them, or with `noop_with_empty_axes` none."""
+    """A reduction over `axes`. No axes mean all of them, or with `noop_with_empty_axes` none."""
 
     takes_bool: ClassVar[bool] = False
     keepdims: bool = True
     noop_with_empty_axes: bool = False
 
     def axes(self, rank: int, axes: TensorType | None) -> tuple[int, ...]:
-        """The reduced axes, in rising order."""
+        """Return the reduced axes, in ascending order."""
         chosen = [] if axes is None or axes.size == 0 else axes.as_ints()
         if chosen is None:
             raise Undetermined
@@ -53,40 +56,42 @@ class Reduction(Operator):
         return self.axes(x.rank, None if axes is None else axes.type)
 
     def with_axes(self, y: Tensor, x: Tensor, axes: Tensor | None) -> Tensor:
-        """A result, or its gradient, shaped to broadcast against `x`."""
+        """Restore the reduced axes of a result or its gradient, so that it broadcasts to `x`."""
         reduced = self.axes_of(x, axes)
         return y if self.keepdims or not reduced else y.unsqueeze(*reduced)
 
 
 class DirectReduction(Reduction):
+    """A reduction with a definition of its own, not an expansion."""
+
     def combine(self, x: Array, axes: tuple[int, ...]) -> Any:
         """Reduce `x`, which is never a narrow float, and drop those axes."""
         raise NotImplementedError
 
     def eval(self, x: Array, axes: Array | None = None) -> Array:
-        reduced = self.axes(x.ndim, None if axes is None else TensorType.of(axes))
+        reduced = self.axes(x.ndim, *types_of(axes))
         result: Array = self.combine(widen(x), reduced).astype(x.dtype)
         return np.expand_dims(result, reduced) if self.keepdims else result
 
-    def join(self, a: Dim, b: Dim) -> Dim:
-        """The reduction of two sizes, where it is a size."""
+    def combine_dims(self, a: Dim, b: Dim) -> Dim:
+        """Reduce two dims, if the result can be written as a dim."""
         raise Undetermined
 
     def track(self, x: TensorType, axes: TensorType | None = None) -> Array:
         dims = all_known(x.as_dims())
         if not dims or len(self.axes(x.rank, axes)) < x.rank:
             raise Undetermined
-        return np.full((1,) * x.rank * self.keepdims, reduce(self.join, dims), object)
+        return np.full((1,) * x.rank * self.keepdims, reduce(self.combine_dims, dims), object)
 
 
 def _sum(x: Array, axes: tuple[int, ...]) -> Any:
-    """NumPy sums pairwise along the last axis only, so floats are summed in float64."""
+    """Sum floats in float64, since NumPy sums pairwise along the last axis only."""
     return x.sum(axes, dtype=FLOAT64 if is_float(x.dtype) else None)
 
 
 @operator
 class ReduceSum(DirectReduction):
-    def join(self, a: Dim, b: Dim) -> Dim:
+    def combine_dims(self, a: Dim, b: Dim) -> Dim:
         return a + b
 
     def combine(self, x: Array, axes: tuple[int, ...]) -> Any:
@@ -98,7 +103,7 @@ class ReduceSum(DirectReduction):
 
 @operator
 class ReduceMean(DirectReduction):
-    """The mean of integers is truncated. That of no floats is NaN."""
+    """The mean. That of integers is truncated, and that of no floats is NaN."""
 
     def combine(self, x: Array, axes: tuple[int, ...]) -> Any:
         total, count = _sum(x, axes), math.prod(x.shape[axis] for axis in axes)
@@ -113,20 +118,19 @@ class ReduceMean(DirectReduction):
 
 @operator
 class ReduceProd(DirectReduction):
-    def join(self, a: Dim, b: Dim) -> Dim:
+    def combine_dims(self, a: Dim, b: Dim) -> Dim:
         return a * b
 
     def combine(self, x: Array, axes: tuple[int, ...]) -> Any:
         return x.prod(axes)
 
     def grad(self, out: Outputs, x: Tensor, axes: Tensor | None = None) -> Tensor:
-        """The product of the factors before each one and of those after it, which is right at 0."""
+        """Multiply the factors before each element by those after it, which is right at 0 too."""
         reduced = self.axes_of(x, axes)
         order = [*(axis for axis in range(x.rank) if axis not in reduced), *reduced]
         moved = x.widened().transpose(*order)
-        rows = moved.reshape(
-            *moved.shape[: x.rank - len(reduced)], product(x.shape[i] for i in reduced)
-        )
+        kept = moved.shape[: x.rank - len(reduced)]
+        rows = moved.reshape(*kept, product(x.shape[i] for i in reduced))
         before, after = (CumProd(exclusive=True, reverse=back)(rows, -1) for back in (False, True))
         others = (before * after).reshape(*moved.shape).transpose(*np.argsort(order).tolist())
         return self.with_axes(out.grad, x, axes).widened() * others
@@ -134,12 +138,21 @@ class ReduceProd(DirectReduction):
 
 class ExtremeReduction(DirectReduction):
     takes_bool = True
+    extreme: ClassVar[Literal["min", "max"]]
 
-    def beaten(self, x: Tensor, extreme: Tensor) -> Tensor:
-        raise NotImplementedError
+    def combine(self, x: Array, axes: tuple[int, ...]) -> Any:
+        low, high = (-np.inf, np.inf) if is_float(x.dtype) else finite_range(x.dtype)
+        return extreme_along(x, self.extreme, axes, of_none=low if self.extreme == "max" else high)
+
+    def combine_dims(self, a: Dim, b: Dim) -> Dim:
+        return maximum(a, b) if self.extreme == "max" else minimum(a, b)
+
+    def beaten(self, x: Tensor, result: Tensor) -> Tensor:
+        """Return where `x` is not the extreme."""
+        return x < result if self.extreme == "max" else x > result
 
     def grad(self, out: Outputs, x: Tensor, axes: Tensor | None = None) -> Tensor:
-        """Elements that tie share the gradient equally."""
+        # Elements that tie share the gradient equally.
         dy = self.with_axes(out.grad, x, axes).widened()
         lost = self.beaten(x, self.with_axes(out.value, x, axes))
         ties = (~lost).astype(dy.dtype).sum(self.axes_of(x, axes), keepdims=True)
@@ -148,25 +161,106 @@ class ExtremeReduction(DirectReduction):
 
 @operator
 class ReduceMax(ExtremeReduction):
-    def beaten(self, x: Tensor, extreme: Tensor) -> Tensor:
-        return x < extreme
-
-    def join(self, a: Dim, b: Dim) -> Dim:
-        return maximum(a, b)
-
-    def combine(self, x: Array, axes: tuple[int, ...]) -> Any:
-        least = -np.inf if is_float(x.dtype) else finite_range(x.dtype)[0]
-        return extreme_along(x, "max", axes, of_none=least)
+    extreme = "max"
 
 
 @operator
 class ReduceMin(ExtremeReduction):
-    def beaten(self, x: Tensor, extreme: Tensor) -> Tensor:
-        return x > extreme
+    extreme = "min"
 
-    def join(self, a: Dim, b: Dim) -> Dim:
-        return minimum(a, b)
 
-    def combine(self, x: Array, axes: tuple[int, ...]) -> Any:
-        greatest = np.inf if is_float(x.dtype) else finite_range(x.dtype)[1]
-        return extreme_along(x, "min", axes, of_none=greatest)
+class ArgReduction(Operator):
+    """The index of an extreme along an axis. NaN wins, as it does in ReduceMax and ReduceMin."""
+
+    find: ClassVar[Callable[..., Array]]
+    axis: int = 0
+    keepdims: bool = True
+    select_last_index: bool = False
+
+    def infer(self, x: TensorType) -> TensorType:
+        require_real(x)
+        axis = checked_axis(self.axis, x.rank)
+        require_at_least(x.shape[axis], 1, f"the size of axis {axis}")
+        return (x.with_dim(axis, 1) if self.keepdims else x.without_axis(axis)).with_dtype(INT64)
+
+    def eval(self, x: Array) -> Array:
+        searched = widen(np.flip(x, self.axis) if self.select_last_index else x)
+        found = type(self).find(searched, self.axis, keepdims=self.keepdims).astype(INT64)
+        return x.shape[self.axis] - 1 - found if self.select_last_index else found
+
+
+@operator
+class ArgMax(ArgReduction):
+    find = np.argmax
+
+
+@operator
+class ArgMin(ArgReduction):
+    find = np.argmin
+
+
+class CompositeReduction(Reduction):
+    """A sum between two functions, which apply even over no axes. Integers are truncated."""
+
+    def combine(self, x: Tensor, axes: tuple[int, ...]) -> Tensor:
+        """Reduce `x`, which is never a narrow float, and keep those axes."""
+        raise NotImplementedError
+
+    def expand(self, x: Tensor, axes: Tensor | None = None) -> Tensor:
+        reduced = self.axes_of(x, axes)
+        y = self.combine(x.widened(), reduced).astype(x.dtype)
+        return y if self.keepdims or not reduced else y.squeeze(*reduced)
+
+
+def _as_float(x: Tensor) -> Tensor:
+    return x if is_float(x.dtype) else x.astype(FLOAT64)
+
+
+@operator
+class ReduceL1(CompositeReduction):
+    def combine(self, x: Tensor, axes: tuple[int, ...]) -> Tensor:
+        return abs(x).sum(axes, keepdims=True)
+
+
+@operator
+class ReduceSumSquare(CompositeReduction):
+    def combine(self, x: Tensor, axes: tuple[int, ...]) -> Tensor:
+        return (x * x).sum(axes, keepdims=True)
+
+
+@operator
+class ReduceL2(CompositeReduction):
+    def combine(self, x: Tensor, axes: tuple[int, ...]) -> Tensor:
+        return Sqrt()(ReduceSumSquare().combine(_as_float(x), axes))
+
+    def grad(self, out: Outputs, x: Tensor, axes: Tensor | None = None) -> Tensor:
+        # A norm of 0 has the gradient 0, as for Abs.
+        dy, norm = (self.with_axes(y, x, axes).widened() for y in (out.grad, out.value))
+        return dy * (x.widened() / where(norm.equals(0), 1, norm))
+
+
+@operator
+class ReduceLogSum(CompositeReduction):
+    def combine(self, x: Tensor, axes: tuple[int, ...]) -> Tensor:
+        return Log()(_as_float(x).sum(axes, keepdims=True))
+
+
+@operator
+class ReduceLogSumExp(CompositeReduction):
+    def combine(self, x: Tensor, axes: tuple[int, ...]) -> Tensor:
+        powers, shift = _shifted_powers(_as_float(x), axes)
+        return Log()(powers.sum(axes, keepdims=True)) + shift
+
+    def grad(self, out: Outputs, x: Tensor, axes: Tensor | None = None) -> Tensor:
+        # `out.value` is not used, since in a large one the logarithm is rounded away.
+        reduced = self.axes_of(x, axes)
+        powers, _ = _shifted_powers(x.widened(), reduced)
+        dy = self.with_axes(out.grad, x, axes).widened()
+        return powers * (dy / powers.sum(reduced, keepdims=True))
+
+
+def _shifted_powers(x: Tensor, axes: tuple[int, ...]) -> tuple[Tensor, Tensor]:
+    """Return exp(x - shift) and the shift: the maximum, against overflow, or 0 if not finite."""
+    peak = x.max(axes, keepdims=True)
+    shift = where(abs(peak) < math.inf, peak, 0)
+    return Exp()(x - shift), shift

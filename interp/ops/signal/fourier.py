@@ -11,19 +11,18 @@ from interp.ops.gradients import Outputs
 from interp.ops.layout.base import all_known
 from interp.ops.layout.gather import Gather
 from interp.ops.layout.gather_gradient import GatherGradient
-from interp.ops.layout.pad import placed
+from interp.ops.layout.pad import pad_to
 from interp.ops.layout.sizes import Range
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import (
     checked_axis,
     require_float,
-    require_integer,
     require_rank,
-    require_single,
     same_dtype,
+    scalar_dim,
+    scalar_size,
 )
-from interp.ops.signal.sizes import scalar_size
 from interp.ops.tensor import Tensor, where
 from interp.support.errors import ShapeError
 
@@ -35,19 +34,19 @@ def _require_parts(x: TensorType) -> None:
     require_at_least(2, parts, "the most parts that a number has")
 
 
-def _numbers(x: Array) -> Array:
+def _join_parts(x: Array) -> Array:
     wide = widen(x)
     return wide[..., 0] if x.shape[-1] == 1 else wide[..., 0] + 1j * wide[..., 1]
 
 
-def _parts(numbers: Array, dtype: DType) -> Array:
+def _split_parts(numbers: Array, dtype: DType) -> Array:
     parts = [numbers.real, numbers.imag] if numbers.dtype.kind == "c" else [numbers]
     return np.stack(parts, -1).astype(dtype)
 
 
 @operator
 class DFT(Operator):
-    """`onesided` turns a real signal into half a spectrum, or with `inverse` does the opposite."""
+    """The DFT. `onesided` turns a real signal into half a spectrum, or with `inverse` back."""
 
     inverse: bool = False
     onesided: bool = False
@@ -83,12 +82,12 @@ class DFT(Operator):
         points = None if length is None else int(length.item())
         if x.shape[along] == 0:  # Pad it here: NumPy's irfft would leave its result unwritten.
             x = zeros_like(x, [1 if i == along else size for i, size in enumerate(x.shape)])
-        return _parts(transform(_numbers(x), points, along), x.dtype)
+        return _split_parts(transform(_join_parts(x), points, along), x.dtype)
 
     def grad(
         self, out: Outputs, x: Tensor, length: Tensor | None = None, axis: Tensor | None = None
     ) -> Tensor:
-        """The transposed transform is the opposite one, but for its factor of the length."""
+        # The transposed transform is the opposite one, but for its factor of the length.
         if (along := _signal_axis(x.rank, None if axis is None else axis.type)) is None:
             raise Undetermined
         dy, size = out.grad.widened(), x.shape[along]
@@ -101,30 +100,28 @@ class DFT(Operator):
             if self.onesided:  # A bin stands for its mirror image too, unless it is that image.
                 bins = Range()(0, dx.shape[along], 1).reshape(-1, *[1] * (x.rank - along - 1))
                 dx = where(bins.equals(0) | (bins * 2).equals(points), dx, dx * 2)
-        return placed(dx.narrow(-1, 0, x.shape[-1]).narrow(along, 0, size), along, 0, size)
+        return pad_to(dx.narrow(-1, 0, x.shape[-1]).narrow(along, 0, size), along, 0, size)
 
 
 def _transposed_transform(spectrum: Tensor, points: Dim, axis: int) -> Tensor:
-    """The bins that half a spectrum lacks count as zeros."""
-    return DFT(inverse=True)(placed(spectrum, axis, 0, points), None, axis) * points
+    """Apply the transpose of the DFT. Bins that half a spectrum lacks count as zeros."""
+    return DFT(inverse=True)(pad_to(spectrum, axis, 0, points), None, axis) * points
 
 
 def _signal_axis(rank: int, axis: TensorType | None) -> int | None:
-    """None if it depends on data."""
+    """Return the axis to transform, or None if it depends on data."""
     if axis is None:
         return rank - 2
-    require_integer(axis, "the axis")
-    require_single(axis, "the axis")
-    if (chosen := axis.as_ints()) is None:
+    if not isinstance(chosen := scalar_dim(axis, "the axis"), int):
         return None
-    if (along := checked_axis(chosen[0], rank)) == rank - 1:
-        raise ShapeError(f"axis {chosen[0]} holds the parts of a number, and is not a signal")
+    if (along := checked_axis(chosen, rank)) == rank - 1:
+        raise ShapeError(f"axis {chosen} holds the parts of a number, and is not a signal")
     return along
 
 
 @operator
 class STFT(Operator):
-    """A real signal may lack its last axis, as PyTorch exports it."""
+    """The short-time Fourier transform. A real signal may lack its last axis, as from PyTorch."""
 
     onesided: bool = True
 
@@ -148,16 +145,16 @@ class STFT(Operator):
     def eval(
         self, signal: Array, step: Array, window: Array | None = None, length: Array | None = None
     ) -> Array:
-        xp, numbers = array_module(signal), _numbers(np.atleast_3d(signal))
+        xp, numbers = array_module(signal), _join_parts(np.atleast_3d(signal))
         samples = signal.shape[1]
         if window is None:
             window = xp.ones(samples if length is None else int(length.item()), signal.dtype)
         starts = xp.arange(0, samples - len(window) + 1, int(step.item()))
         frames = numbers[:, starts[:, None] + xp.arange(len(window))] * widen(window)
         if self.onesided and frames.dtype.kind != "c":
-            return _parts(xp.fft.rfft(frames), signal.dtype)
+            return _split_parts(xp.fft.rfft(frames), signal.dtype)
         bins = len(window) // 2 + 1 if self.onesided else None
-        return _parts(xp.fft.fft(frames)[..., :bins], signal.dtype)
+        return _split_parts(xp.fft.fft(frames)[..., :bins], signal.dtype)
 
     def grad(
         self,
@@ -174,10 +171,8 @@ class STFT(Operator):
             frame = samples if length is None else all_known(length.type.as_dims())[0]
         starts = Range()(0, out.grad.shape[1], 1) * step.astype(INT64).reshape()
         positions = starts.unsqueeze(1) + Range()(0, frame, 1)
-        dframes, dwindow = (
-            _transposed_transform(out.grad.widened(), frame, 2).narrow(3, 0, parts),
-            None,
-        )
+        dframes = _transposed_transform(out.grad.widened(), frame, 2).narrow(3, 0, parts)
+        dwindow = None
         if window is not None:
             frames = Gather(axis=1)(signal.reshape(signal.shape[0], samples, parts), positions)
             dwindow = (dframes * frames.widened()).sum([0, 1, 3])
@@ -188,7 +183,7 @@ class STFT(Operator):
 
 def _frame_length(samples: Dim, window: TensorType | None, length: TensorType | None) -> Dim:
     frame = samples if length is None else scalar_size(length, "frame_length")
-    given = length is None or (length.entries is not None and None not in length.as_dims())
+    given = length is None or scalar_dim(length, "frame_length") is not None
     if window is not None:
         require_rank(window, 1, "the window")
         if length is not None and given:

@@ -1,5 +1,7 @@
 """Windows and filter banks, which are made from their sizes alone."""
 
+from typing import ClassVar
+
 import numpy as np
 
 from interp.ir.dims import Dim
@@ -7,12 +9,13 @@ from interp.ir.dtypes import FLOAT32, FLOAT64, Array, DType
 from interp.ir.types import TensorType
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
-from interp.ops.rules import require_float, require_number, require_single
-from interp.ops.signal.sizes import scalar_size
+from interp.ops.rules import require_float, require_number, require_single, scalar_size
 from interp.support.errors import InputError
 
 
-class Generated(Operator):
+class Table(Operator):
+    """An operator that makes a table of `output_datatype` from scalar inputs."""
+
     host_only = True
     output_datatype: DType = FLOAT32
 
@@ -22,14 +25,12 @@ class Generated(Operator):
         return result
 
 
-class CosineWindow(Generated):
+class CosineWindow(Table):
     """A sum of cosines. A symmetric window of one point is that point's peak."""
 
+    coefficients: ClassVar[tuple[float, ...]]
+    """The coefficient of `cos(k * phase)`, for k = 0, 1, ..."""
     periodic: bool = True
-
-    def coefficients(self) -> tuple[float, ...]:
-        """Of `cos(k * phase)`, for k = 0, 1, ..."""
-        raise NotImplementedError
 
     def infer(self, size: TensorType) -> TensorType:
         return self.result(scalar_size(size, "the size", least=0))
@@ -38,7 +39,7 @@ class CosineWindow(Generated):
         count = int(size.item())
         period = count if self.periodic else count - 1
         phase = 2 * np.pi * (np.arange(count) / period if period else np.full(count, 0.5))
-        window = np.sum([a * np.cos(k * phase) for k, a in enumerate(self.coefficients())], 0)
+        window = np.sum([a * np.cos(k * phase) for k, a in enumerate(self.coefficients)], 0)
         if self.output_datatype != FLOAT64:
             window = window.astype(FLOAT32)  # So that a peak of 1 - 1e-16 is not truncated to 0.
         return window.astype(self.output_datatype)
@@ -46,8 +47,7 @@ class CosineWindow(Generated):
 
 @operator
 class HannWindow(CosineWindow):
-    def coefficients(self) -> tuple[float, ...]:
-        return 0.5, -0.5
+    coefficients = 0.5, -0.5
 
 
 @operator
@@ -55,18 +55,18 @@ class HammingWindow(CosineWindow):
     alpha: float = 0.54
     beta: float = 0.46
 
+    @property
     def coefficients(self) -> tuple[float, ...]:
         return self.alpha, -self.beta
 
 
 @operator
 class BlackmanWindow(CosineWindow):
-    def coefficients(self) -> tuple[float, ...]:
-        return 0.42, -0.5, 0.08
+    coefficients = 0.42, -0.5, 0.08
 
 
 @operator
-class MelWeightMatrix(Generated):
+class MelWeightMatrix(Table):
     """A triangle for each band, whose corners are evenly spaced in mel and rounded down to bins."""
 
     piecewise_constant = True

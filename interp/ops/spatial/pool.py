@@ -11,7 +11,7 @@ from interp.ir.dims import at_least, product
 from interp.ir.dtypes import FLOAT64, INT64, Array, finite_range, is_float
 from interp.ir.types import TensorType
 from interp.ops.arrays import array_module, in_float32
-from interp.ops.elementwise.rounding import Sign
+from interp.ops.elementwise.functions import Sign
 from interp.ops.gradients import Outputs
 from interp.ops.layout.scatter import ScatterElements
 from interp.ops.operator import Operator

@@ -22,7 +22,7 @@ _MAX_WIDTH = 2**31
 
 @operator
 class TfIdfVectorizer(Tabular):
-    """The pool lists all 1-grams, then all 2-grams and so on, and has a column for each."""
+    """N-gram counts, with a column for each n-gram of the pool: 1-grams first, then 2-grams..."""
 
     domain = ""
 
@@ -31,7 +31,7 @@ class TfIdfVectorizer(Tabular):
     max_gram_length: int
     max_skip_count: int
     ngram_counts: Array
-    """Where in the pool the n-grams of each length begin."""
+    """The position in the pool at which the n-grams of each length begin."""
     ngram_indexes: Array
     pool_int64s: Array = ABSENT
     pool_strings: Array = ABSENT
@@ -97,7 +97,7 @@ class TfIdfVectorizer(Tabular):
         return (counts * self.column_weights).reshape(*x.shape[:-1], counts.shape[1])
 
     def _windows(self, tokens: Array, length: int) -> Iterator[Array]:
-        """All runs of `length` evenly spaced tokens, for each spacing that is allowed."""
+        """Yield all runs of `length` evenly spaced tokens, for each spacing that is allowed."""
         if not self.min_gram_length <= length <= self.max_gram_length:
             return
         for step in range(1, 2 if length == 1 else self.max_skip_count + 2):
@@ -107,5 +107,5 @@ class TfIdfVectorizer(Tabular):
 
 
 def _as_keys(grams: Array) -> Array:
-    """Each run along the last axis as one element, which can be sorted and compared."""
+    """View each run along the last axis as one element, which can be sorted and compared."""
     return np.ascontiguousarray(grams).view(f"V{grams.shape[-1] * grams.itemsize}")[..., 0]

@@ -1,1 +1,1 @@
-"""The operators of ai.onnx.preview.training."""
+"""The optimisers of ai.onnx.preview.training, and operators that backward passes use."""

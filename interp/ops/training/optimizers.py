@@ -1,4 +1,4 @@
-"""One step of an optimizer, over any number of parameters."""
+"""One step of an optimiser, over any number of parameters."""
 
 from typing import ClassVar, Literal
 
@@ -8,7 +8,7 @@ from interp.ir.dtypes import FLOAT64
 from interp.ops.elementwise.functions import Sqrt
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
-from interp.ops.rules import require_float, require_integer, require_single
+from interp.ops.rules import require_float, require_single, scalar_dim
 from interp.ops.tensor import Tensor, where
 from interp.support.errors import ModelError
 
@@ -16,7 +16,7 @@ _EPSILON = 1e-6
 
 
 class Optimizer(Operator):
-    """Takes all the parameters, then all their gradients, then all of each kind of state.
+    """An update step. It takes all parameters, then all gradients, then each kind of state.
 
     The results are the new parameters, then each kind of new state. Each is computed in at least
     float32, and has the dtype of what it replaces.
@@ -27,11 +27,11 @@ class Optimizer(Operator):
     norm_coefficient: float = 0.0
 
     def schedule(self, rate: Tensor, count: Tensor) -> Tensor:
-        """The learning rate after `count` steps. Both are float64 scalars."""
+        """Return the learning rate after `count` steps. Both are float64 scalars."""
         return rate
 
     def update(self, count: Tensor, gradient: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
-        """The direction to descend in, and the new state."""
+        """Return the direction to descend in, and the new state."""
         raise NotImplementedError
 
     def descend(self, x: Tensor, step: Tensor) -> Tensor:
@@ -40,8 +40,7 @@ class Optimizer(Operator):
     def expand(self, rate: Tensor, count: Tensor, *tensors: Tensor) -> list[Tensor]:
         require_float(rate.type, "the learning rate")
         require_single(rate.type, "the learning rate")
-        require_integer(count.type, "the update count")
-        require_single(count.type, "the update count")
+        scalar_dim(count.type, "the update count")
         count = count.reshape().astype(FLOAT64)
         rate = self.schedule(rate.reshape().astype(FLOAT64), count)
         results = []

@@ -14,7 +14,7 @@ from interp.ir.types import TensorType
 from interp.ops.arrays import in_float32
 from interp.ops.control.tracing import deferred
 from interp.ops.elementwise.arithmetic import Min
-from interp.ops.elementwise.rounding import Ceil, Floor, Sign
+from interp.ops.elementwise.functions import Ceil, Floor, Sign
 from interp.ops.layout.sizes import Range
 from interp.ops.operator import Operator
 from interp.ops.registry import operator

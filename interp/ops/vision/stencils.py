@@ -9,10 +9,10 @@ import numpy as np
 from interp.ir.dims import Dim, product
 from interp.ir.dtypes import BOOL, INT64
 from interp.ops.elementwise.arithmetic import Clip
+from interp.ops.elementwise.functions import Floor, Round
 from interp.ops.elementwise.logic import IsNaN
-from interp.ops.elementwise.rounding import Floor, Round
 from interp.ops.layout.sizes import Range
-from interp.ops.reduction.extremes import ArgMax
+from interp.ops.reduction.reduce import ArgMax
 from interp.ops.tensor import Tensor, full, where
 from interp.ops.vision.interpolation import FAR
 

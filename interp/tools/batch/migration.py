@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 
 from interp.ir.graph import Graph, with_subgraphs
 from interp.ir.types import TensorType
-from interp.ops.control.iteration import Iterating
+from interp.ops.control.iteration import LoopBase
 from interp.support.errors import InputError
 from interp.tools.batch.batcher import shapes_of
 from interp.tools.batch.destination import Destination
@@ -77,7 +77,7 @@ def migrate(
 def _has_changed_loops(graph: Graph) -> bool:
     """Return whether a loop's counter has a rank, or a loop draws numbers, which were repeated."""
     ops = (node.op for each in with_subgraphs(graph) for node in each.nodes)
-    loops = (op for op in ops if isinstance(op, Iterating))
+    loops = (op for op in ops if isinstance(op, LoopBase))
     return any(op.is_random or LOOP_RANKS & op.set_attributes().keys() for op in loops)
 
 

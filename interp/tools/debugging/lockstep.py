@@ -126,7 +126,7 @@ class _Reference:
 def _is_random(node: Node) -> bool:
     """Tell whether a node draws random numbers. Engines differ even with a seed."""
     if isinstance(node.op, Random):
-        return node.op.replace(seed=None).draws_anew(node.inputs)
+        return node.op.replace(seed=None).is_nondeterministic(node.inputs)
     return any(_is_random(inner) for body in node.op.bodies for inner in body.nodes)
 
 

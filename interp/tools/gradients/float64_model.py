@@ -11,12 +11,12 @@ from interp.ir.dtypes import FLOAT64, DType, is_float
 from interp.ir.graph import Graph, Node, Value
 from interp.ir.types import Data, OptionalType, SequenceType, TensorType, Type, type_of
 from interp.model.model import Model
-from interp.ops.control.capturing import with_captured
+from interp.ops.control.subgraphs import with_captured
 from interp.ops.elementwise.cast import Cast
 from interp.ops.operator import Operator
 from interp.ops.random.base import Random
 from interp.ops.semantics import infer_types
-from interp.ops.training.flow import Accumulate
+from interp.ops.training.accumulation import Accumulate
 from interp.runtime.eager import run_eagerly
 from interp.shapes.infer import infer_graph
 from interp.support.errors import Error
@@ -117,7 +117,7 @@ class _Widener:
             self._define(value, self._cast(copy, value, FLOAT64) if narrow else copy)
 
     def _seeded(self, node: Node) -> Operator:
-        if not (isinstance(node.op, Random) and node.op.draws_anew(node.inputs)):
+        if not (isinstance(node.op, Random) and node.op.is_nondeterministic(node.inputs)):
             return node.op
         self.reseeded = True
         return node.op.replace(seed=len(self._nodes))

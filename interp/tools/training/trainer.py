@@ -19,8 +19,8 @@ from interp.model.building import InputTypes, declare_inputs, require_distinct_n
 from interp.model.inputs import convert_input
 from interp.model.model import Model
 from interp.model.names import as_names
-from interp.ops.control.capturing import with_captured
-from interp.ops.elementwise.conversion import convert
+from interp.ops.control.subgraphs import with_captured
+from interp.ops.elementwise.cast import convert
 from interp.ops.tensor import Tensor
 from interp.shapes.tracing import Trace, frozen
 from interp.support.errors import InputError, ShapeError

@@ -213,7 +213,7 @@ def _loop(ctx: Context) -> list[Role | None]:
     require(all(fact is None or fact.role is SHARED for fact in controls))
     initial, captured = op.split_captured(ctx.inputs[2:])
     carried = [x if is_empty_sequence(x) else _in_any_iteration(x) for x in initial]
-    own = [Fact(without_contents(type_), SHARED) for type_ in op.steering_types()]
+    own = [Fact(without_contents(type_), SHARED) for type_ in op.control_types()]
     keep_going, *results = ctx.propagate(op.body, [*own, *carried, *captured])
     if any(map(is_empty_sequence, initial)):
         # An empty sequence has every role, so it takes that of what the loop puts into it.

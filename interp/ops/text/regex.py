@@ -1,23 +1,22 @@
 """Regular expressions, run by RE2 on UTF-8 in a time that is linear in the text."""
 
-import threading
 from collections.abc import Callable, Iterator
-from contextvars import copy_context
 from functools import lru_cache
 from typing import TypeVar
 
-from interp.support.deadline import check_deadline, patience
+from interp.support.deadline import check_deadline
 from interp.support.errors import UnsupportedError
 from interp.support.extras import require_extra
+from interp.support.supervision import supervised
 
 _Result = TypeVar("_Result")
-_MOST_STEPS = 10_000_000
-"""A search takes at most a step for each byte and instruction. So many take about 0.1 s."""
+_MAX_STEPS = 10_000_000
+"""The steps that take about 0.1 s. A search takes at most one for each byte and instruction."""
 _INNER_BYTES = frozenset(bytes([byte]) for byte in range(0x80, 0xC0))
-"""In UTF-8 these continue a character."""
+"""UTF-8's continuation bytes."""
 
 
-class Pattern:
+class Regex:
     """A compiled expression. Of the matches that start at one place it finds the longest."""
 
     def __init__(self, source: str) -> None:
@@ -29,7 +28,7 @@ class Pattern:
         except re2.error as error:
             reason = b"".join(error.args).decode(errors="backslashreplace")
             raise UnsupportedError(f"cannot use the pattern {source!r}: {reason}") from error
-        self._longest_quick_text = _MOST_STEPS // self._regex.programsize
+        self._longest_quick_text = _MAX_STEPS // self._regex.programsize
 
     def matches(self, text: str) -> bool:
         """Return whether the whole of `text` matches."""
@@ -73,29 +72,12 @@ class Pattern:
     def _apply(self, work: Callable[[bytes], _Result], text: str) -> _Result:
         check_deadline()
         data = _encoded(text)
-        return work(data) if len(data) <= self._longest_quick_text else _on_thread(work, data)
+        if len(data) <= self._longest_quick_text:
+            return work(data)
+        return supervised(lambda: work(data))  # RE2 cannot be interrupted.
 
 
-compiled = lru_cache(maxsize=64)(Pattern)
-
-
-def _on_thread(work: Callable[[bytes], _Result], data: bytes) -> _Result:
-    """Wait for `work` until the deadline. RE2 cannot be stopped, so its last search runs on."""
-    from concurrent.futures import Future
-
-    outcome: Future[_Result] = Future()
-
-    def run() -> None:
-        try:
-            outcome.set_result(work(data))
-        except Exception as error:
-            outcome.set_exception(error)
-
-    thread = threading.Thread(target=copy_context().run, args=[run], daemon=True)
-    thread.start()
-    while thread.is_alive():
-        thread.join(patience() / 1e9)
-    return outcome.result()
+compiled = lru_cache(maxsize=64)(Regex)
 
 
 def _encoded(text: str) -> bytes:

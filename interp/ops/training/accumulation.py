@@ -1,6 +1,5 @@
-"""The operators that join gradients up. A gradient has its value's type, be that a sequence."""
+"""Operators that seed and sum gradients. A gradient has its value's type, even a sequence's."""
 
-from collections.abc import Sequence
 from typing import TypeGuard
 
 import numpy as np
@@ -46,10 +45,7 @@ class ZerosLike(Operator):
 
 @operator
 class Accumulate(Operator):
-    """The sum of two gradients of one value, in the dtype of the first.
-
-    What is not a float has only zeros to add.
-    """
+    """The sum of two gradients of one value, in the dtype of the first. Non-floats stay zero."""
 
     domain = "interp"
 
@@ -94,7 +90,7 @@ class Widen(Operator):
 
 
 class Narrow(Operator):
-    """Undoes `Widen`: a sum of gradients, rounded to the dtype of `like`."""
+    """The inverse of `Widen`: a sum of gradients, rounded to the dtype of `like`."""
 
     domain = "interp"
 
@@ -127,14 +123,13 @@ class Seed(Operator):
         if isinstance(given, TensorType) and isinstance(value, TensorType):
             require_shape(given, value.shape, "the given gradient")
         if isinstance(given, SequenceType) and isinstance(value, SequenceType):
-            self._check_items(given.items, value.items)
+            grads, items = given.items, value.items
+            if grads is not None and items is not None:
+                what = "the lengths of the sequence and its gradient"
+                require_equal(len(grads), len(items), what)
+                for pair in zip(grads, items, strict=True):
+                    self.infer(*pair)
         return value
-
-    def _check_items(self, given: Sequence[Type] | None, items: Sequence[Type] | None) -> None:
-        if given is not None and items is not None:
-            require_equal(len(given), len(items), "the lengths of the sequence and its gradient")
-            for pair in zip(given, items, strict=True):
-                self.infer(*pair)
 
     def eval(self, given: Data, value: Data) -> Data:
         if is_sequence(value):
@@ -142,9 +137,9 @@ class Seed(Operator):
         return given.astype(value.dtype, copy=False)
 
     def expand(self, given: Tensor, value: Tensor) -> Tensor:
-        return (
-            mapped(self, given, value) if _has_sequence_type(value) else given.astype(value.dtype)
-        )
+        if _has_sequence_type(value):
+            return mapped(self, given, value)
+        return given.astype(value.dtype)
 
     def grad(self, out: Outputs, given: Tensor, value: Tensor) -> tuple[Tensor, None]:
         return out.grad, None
@@ -163,11 +158,11 @@ def unbroadcast(grad: Tensor, like: Tensor) -> Tensor:
         grad = grad.unsqueeze(*range(like.rank - grad.rank))
     extra = grad.rank - like.rank
     pairs = list(zip(like.shape, grad.shape[extra:], strict=True))
-    stretched = [extra + i for i, (own, other) in enumerate(pairs) if own == 1 and other != 1]
-    if extra or stretched:
-        grad = grad.sum([*range(extra), *stretched], keepdims=True)
+    summed = [extra + i for i, (own, other) in enumerate(pairs) if own == 1 and other != 1]
+    if extra or summed:
+        grad = grad.sum([*range(extra), *summed], keepdims=True)
         grad = grad.squeeze(*range(extra)) if extra else grad
-    # A plan stretches only a literal 1. Elsewhere a symbol may turn out to be one.
+    # A plan broadcasts only a literal 1. Elsewhere a symbol may turn out to be one.
     if not may_assume() and any(own != other and not isinstance(own, int) for own, other in pairs):
         axes = NonZero()(Shape()(like).equals(1)).reshape(-1)
         grad = ReduceSum(noop_with_empty_axes=True)(grad, axes)

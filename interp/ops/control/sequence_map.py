@@ -1,4 +1,4 @@
-"""Running a subgraph on each item of sequences."""
+"""The SequenceMap operator and its gradient."""
 
 from collections.abc import Iterable, Sized
 from functools import reduce
@@ -15,49 +15,48 @@ from interp.ir.types import (
     sequence_of,
     type_of,
 )
-from interp.ops.containers.sequences import SequenceInsert
-from interp.ops.containers.splitting import ConcatFromSequence
-from interp.ops.control.base import BODY_ERRORS, Control, Outside
-from interp.ops.control.iteration import Rows, leaving_loop, with_persistent_lists
+from interp.ops.containers.sequences import ConcatFromSequence, SequenceInsert
+from interp.ops.control.base import BODY_ERRORS, Control, OuterScope
+from interp.ops.control.iteration import ScanOutputs, with_persistent_lists, with_plain_lists
 from interp.ops.gradients import Differentiate, Outputs
 from interp.ops.operator import InferBody, Operator, RunBody
-from interp.ops.random.streams import in_iteration
+from interp.ops.random.base import in_iteration
 from interp.ops.registry import operator
 from interp.ops.tensor import Tensor, apply, full
-from interp.ops.training.flow import Accumulate, Narrow, Widen, ZerosLike
+from interp.ops.training.accumulation import Accumulate, Narrow, Widen, ZerosLike
 from interp.support.errors import ShapeError
 
 
 @operator
 class SequenceMap(Control):
-    """Each run of `body` gets one item of each sequence, and the whole of each tensor."""
+    """A map whose `body` gets one item of each sequence, and the whole of each tensor."""
 
     body: Graph
 
     def infer(self, first: Type, *rest: Type, infer: InferBody) -> list[Type]:
-        inputs, outside = (first, *rest), Outside([first, *rest])
+        inputs, scope = (first, *rest), OuterScope([first, *rest])
         own, captured = self.split_captured(inputs)
         self.require_body_inputs(self.body, len(own))
         if isinstance(first, TensorType):
             raise ShapeError(f"the first input must be a sequence, but is {first}")
         known = [t.items for t in own if isinstance(t, SequenceType) and t.items is not None]
         if length := _shared_length(known):
-            rows = [tuple(_item(t, index, outside) for t in own) for index in range(length)]
+            rows = [tuple(_item(t, index, scope) for t in own) for index in range(length)]
             results = {row: infer(self.body, [*row, *captured]) for row in dict.fromkeys(rows)}
             columns = zip(*(results[row] for row in rows), strict=True)
-            return [outside.view(sequence_of(map(outside.view, column))) for column in columns]
+            return [scope.view(sequence_of(map(scope.view, column))) for column in columns]
         try:
-            types = infer(self.body, [*(_item(t, None, outside) for t in own), *captured])
+            types = infer(self.body, [*(_item(t, None, scope) for t in own), *captured])
         except BODY_ERRORS:  # The sequences may be empty.
             types = [UNKNOWN] * len(self.body.outputs)
-        return [SequenceType(outside.view(t), () if known else None) for t in types]
+        return [SequenceType(scope.view(t), () if known else None) for t in types]
 
     def eval(self, first: Data, *rest: Data, run: RunBody) -> tuple[list[Data], ...]:
         own, captured = self.split_captured((first, *rest))
         self.require_body_inputs(self.body, len(own))
         if not is_sequence(first):
             raise ShapeError(f"the first input must be a sequence, but is {type_of(first)}")
-        rows, captured = Rows(), with_persistent_lists(captured)
+        rows, captured = ScanOutputs(), with_persistent_lists(captured)
         for index in range(_shared_length(filter(is_sequence, own))):
             items = (x[index] if is_sequence(x) else x for x in own)
             rows.add(in_iteration(index, run, self.body, [*items, *captured]))
@@ -95,7 +94,7 @@ class Collect(Operator):
             return parts
         zeros = Widen().eval(ZerosLike().eval(*with_persistent_lists([x])))
         total = Narrow().eval(reduce(Accumulate().eval, parts, zeros), x)
-        return leaving_loop([total], [x])[0]
+        return with_plain_lists([total], [x])[0]
 
     def expand(self, parts: Tensor, x: Tensor) -> Tensor:
         if isinstance(x.value.type, SequenceType) and not self.is_captured:
@@ -111,7 +110,7 @@ def _shared_length(sequences: Iterable[Sized]) -> int:
     return lengths[0] if lengths else 0
 
 
-def _item(type_: Type, index: int | None, outside: Outside) -> Type:
+def _item(type_: Type, index: int | None, scope: OuterScope) -> Type:
     if not isinstance(type_, SequenceType):
         return UNKNOWN if isinstance(type_, OptionalType) else type_
-    return type_.items[index] if type_.items and index is not None else outside.view(type_.element)
+    return type_.items[index] if type_.items and index is not None else scope.view(type_.element)
