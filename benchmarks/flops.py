@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import interp
-from interp.model.survey import Survey, types_of_data
+from interp.model.shape_analysis import ShapeAnalysis, types_of_data
 from interp.tools.inspection import costs
 from models.inputs import Feeds
 
@@ -11,7 +11,9 @@ from models.inputs import Feeds
 def count_flops(path: Path, calls: list[Feeds]) -> int | None:
     """What `interp inspect` counts, over `calls`. None if that depends on data, or is nothing."""
     graph = interp.load(path, optimize=False).source.graph
-    counts = [costs.count_flops(Survey(graph, types_of_data(graph, feeds))) for feeds in calls]
+    counts = [
+        costs.count_flops(ShapeAnalysis(graph, types_of_data(graph, feeds))) for feeds in calls
+    ]
     if any(count.uncounted or not isinstance(count.flops, int) for count in counts):
         return None
     return sum(sum(count.known().values()) for count in counts) or None

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import interp
-from interp.support.files import PAGE_SUFFIXES, require_writable, suffix_among
+from interp.support.files import PAGE_SUFFIXES, checked_suffix, require_writable
 
 from .options import OUTPUT_FILE, Decorator, combine
 
@@ -27,7 +27,7 @@ def _writable_as(*suffixes: str) -> _Check:
         if out:
             require_writable(out)
             try:
-                suffix_among(out, suffixes)
+                checked_suffix(out, suffixes)
             except interp.InputError as error:
                 raise click.BadParameter(str(error)) from error
         return out

@@ -8,7 +8,7 @@ import numpy as np
 from interp.ir.dtypes import Array, DType
 from interp.support.errors import ModelError
 from interp.support.folding import charge, credit
-from interp.support.mapping import weights_in
+from interp.support.mapping import read_or_map
 
 _HUB_STORE_MARKER = ".huggingface-shared-blobs"
 _LARGE_FILE = 1 << 28
@@ -85,6 +85,6 @@ def _mapped(path: Path) -> memoryview:
         if not path.is_file():  # Opening a pipe waits, and opening a device may set it off.
             raise ModelError("is not a regular file")
         with path.open("rb") as file:
-            return weights_in(file)
+            return read_or_map(file)
     except OSError as error:
         raise ModelError(f"cannot be read: {error.strerror}") from error

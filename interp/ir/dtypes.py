@@ -51,7 +51,6 @@ def is_narrow_float(dtype: DType) -> bool:
 
 
 def in_numpy_dtype(array: Array) -> Array:
-    """Return the same values in a dtype of NumPy's own."""
     if array.dtype == STRING:
         return array.astype(str)
     if array.dtype.type.__module__ == "numpy":

@@ -16,7 +16,7 @@ from interp.model.model import Model
 from interp.ops.literals import as_dtype
 from interp.ops.registry import qualified_name
 from interp.ops.tensor import Operand
-from interp.shapes.tracing import Trace, frozen
+from interp.shapes.tracing import Trace, frozen_copy
 from interp.support.errors import InputError, ModelError
 
 InputTypes: TypeAlias = Mapping[str, tuple[DTypeLike, Sequence[Dim | str]]]
@@ -83,7 +83,7 @@ def _input_type(name: str, given: object) -> TensorType:
 
 def _weight(name: str, given: ArrayLike) -> Value:
     try:
-        return Value.of(frozen(convert_input(frozen(given), UNKNOWN)), name)
+        return Value.of(frozen_copy(convert_input(frozen_copy(given), UNKNOWN)), name)
     except (InputError, ValueError) as error:
         raise InputError(f'the weight "{name}" is not an array: {error}') from error
 

@@ -10,7 +10,7 @@ from interp.ir.graph import Graph, Node, Value, with_subgraphs
 from interp.ir.types import UNKNOWN, TensorType, Type
 from interp.model.file_nodes import file_nodes
 from interp.model.names import Names, as_names
-from interp.model.survey import Survey
+from interp.model.shape_analysis import ShapeAnalysis
 from interp.ops.control.subgraphs import with_captured
 from interp.ops.semantics import blame
 from interp.ops.unreadable import Unreadable
@@ -48,7 +48,7 @@ def extract(
 
 def source_of(whole: Source, part: Graph, types: Mapping[Value, Type]) -> Source:
     """Return a copy of `part` whose inputs have these types. It shares the weights."""
-    graph = copied(part, types)
+    graph = copy_graph(part, types)
     graphs = list(with_subgraphs(graph))
     stored = (value for each in graphs for value in each.values() if value.constant is not None)
     weights = [value for value in dict.fromkeys(stored) if value.name]
@@ -64,7 +64,7 @@ def source_of(whole: Source, part: Graph, types: Mapping[Value, Type]) -> Source
     )
 
 
-def copied(part: Graph, types: Mapping[Value, Type]) -> Graph:
+def copy_graph(part: Graph, types: Mapping[Value, Type]) -> Graph:
     """Copy `part` into a graph of its own, whose inputs have these types and no producers."""
     if any(value.constant is not None for value in part.inputs):
         part = with_captured(part, part.inputs)
@@ -82,7 +82,7 @@ def copied(part: Graph, types: Mapping[Value, Type]) -> Graph:
 def _input_types(whole: Graph, inputs: list[Value]) -> dict[Value, Type]:
     """Infer the types of a part's inputs, though other nodes of the model may have errors."""
     own, before = set(whole.inputs), whole.cut(whole.inputs, inputs)
-    survey = Survey(before, [value.type for value in whole.inputs])
+    analysis = ShapeAnalysis(before, [value.type for value in whole.inputs])
     renamed: dict[Dim, Dim] = {}
 
     def declarable(dim: Dim, name: str) -> Dim:
@@ -93,9 +93,9 @@ def _input_types(whole: Graph, inputs: list[Value]) -> dict[Value, Type]:
         return renamed.setdefault(dim, symbol(name))
 
     def type_for(value: Value) -> Type:
-        type_ = survey.type_of(value)
-        if type_ == UNKNOWN and survey.problems:
-            raise InputError(f'the type of "{value.name}" is hidden by {survey.problems[0]}')
+        type_ = analysis.type_of(value)
+        if type_ == UNKNOWN and analysis.problems:
+            raise InputError(f'the type of "{value.name}" is hidden by {analysis.problems[0]}')
         if value in own or not isinstance(type_, TensorType):
             return type_
         dims = type_.dims and [declarable(d, f"{value.name}_{i}") for i, d in enumerate(type_.dims)]

@@ -36,7 +36,6 @@ class FileNode:
         return {name: body for node in self.nodes for name, body in subgraphs_of(node).items()}
 
     def run(self, inputs: Sequence[Data], run_body: RunBody) -> list[Data]:
-        """Compute the outputs by the NumPy definitions."""
         known = dict(zip(self.inputs, inputs, strict=True))
         for node in self.nodes:
             given = [value and known[value] for value in node.inputs]

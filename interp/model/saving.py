@@ -12,7 +12,7 @@ from interp.formats.converters import converter
 from interp.formats.source import Source
 from interp.ir.types import Type
 from interp.support.errors import UnsupportedError
-from interp.support.files import MODEL_SUFFIXES, replacing, require_writable, suffix_among
+from interp.support.files import MODEL_SUFFIXES, atomic_write, checked_suffix, require_writable
 
 
 class Saved(NamedTuple):
@@ -27,14 +27,14 @@ def save_model(
 ) -> Saved:
     """Write the model. Files are replaced atomically, so weights mapped from one stay intact."""
     require_writable(path)
-    suffix_among(path, MODEL_SUFFIXES)
+    checked_suffix(path, MODEL_SUFFIXES)
     try:
         writer = converter("onnx-writer").ModelWriter(source, output_types)
         is_split = writer.is_large if external_data is None else external_data
         data_path = _data_path(path) if is_split else None
         with ExitStack() as stack:
-            file = stack.enter_context(replacing(path))
-            data = data_path and (stack.enter_context(replacing(data_path)), data_path.name)
+            file = stack.enter_context(atomic_write(path))
+            data = data_path and (stack.enter_context(atomic_write(data_path)), data_path.name)
             writer.write(file, interp.__version__, data)
             file.flush()  # A full disk must show before the data file is replaced.
     except UnsupportedError as error:

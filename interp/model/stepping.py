@@ -37,7 +37,7 @@ def frame_of(node: FileNode, subgraph: str, earlier_runs: int) -> Frame:
     return Frame(node.label, subgraph, earlier_runs if subgraph == "body" else None)
 
 
-Path: TypeAlias = tuple[Frame, ...]
+SubgraphPath: TypeAlias = tuple[Frame, ...]
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Step:
     name: str
     inputs: dict[str, Any] = field(repr=False)
     outputs: dict[str, Any] = field(repr=False)
-    path: Path = ()
+    path: SubgraphPath = ()
     """The subgraphs that it lies in, outermost first."""
 
     @property
@@ -59,10 +59,10 @@ class Step:
         return next((count for count in counts if count is not None), None)
 
     def __str__(self) -> str:
-        return located(self.label, self.path)
+        return show_location(self.label, self.path)
 
 
-def located(label: str, path: Path) -> str:
+def show_location(label: str, path: SubgraphPath) -> str:
     return " in ".join([label, *map(str, reversed(path))])
 
 
@@ -72,7 +72,7 @@ class Execution(NamedTuple):
     node: FileNode
     inputs: list[Data]
     outputs: list[Data]
-    path: Path
+    path: SubgraphPath
 
     def step(self) -> Step:
         node = self.node
@@ -93,14 +93,14 @@ def _protected(data: Data) -> Data:
     return dict(data) if isinstance(data, dict) else data
 
 
-class Walker:
+class Stepper:
     """An interpreter that calls `visit` after each node, and so after those of its subgraphs."""
 
     def __init__(self, visit: Callable[[Execution], object]) -> None:
         self._visit = visit
         self._schedule = cache(_schedule)
 
-    def run(self, graph: Graph, inputs: Sequence[Data], path: Path = ()) -> list[Data]:
+    def run(self, graph: Graph, inputs: Sequence[Data], path: SubgraphPath = ()) -> list[Data]:
         check_deadline()  # A loop's body may have no nodes.
         known = dict(zip(graph.inputs, map(as_plain, inputs), strict=True))
         for node, dead in self._schedule(graph):
@@ -114,7 +114,7 @@ class Walker:
                 known.pop(value, None)
         return [known.get(value, value.constant) for value in graph.outputs]
 
-    def _entering(self, node: FileNode, path: Path) -> RunBody:
+    def _entering(self, node: FileNode, path: SubgraphPath) -> RunBody:
         runs = itertools.count()
 
         def run_body(body: Graph, inputs: Sequence[Data]) -> list[Data]:
@@ -150,7 +150,7 @@ def steps(graph: Graph, inputs: Sequence[Data]) -> Iterator[Step]:
 
     def work() -> None:
         try:
-            Walker(pause).run(graph, inputs)
+            Stepper(pause).run(graph, inputs)
             items.put(None)
         except _Closed:
             pass

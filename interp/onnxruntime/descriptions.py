@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from interp.formats.source import Header
 from interp.ir.dtypes import DType, dtype_name
 from interp.ir.types import MapType, OptionalType, SequenceType, TensorType, Type
 from interp.model.interface import ValueInfo
@@ -12,7 +11,6 @@ from interp.model.model import Model
 VERSION = "1.32.0"
 """The release of ONNX Runtime whose interface is followed. Libraries check it."""
 _ELEMENTS = {"float32": "float", "float64": "double"}
-_NO_VERSION = 2**63 - 1
 
 
 @dataclass(frozen=True)
@@ -31,11 +29,6 @@ class ModelMetadata:
     graph_description: str
     version: int
     custom_metadata_map: dict[str, str]
-
-
-def metadata(header: Header) -> ModelMetadata:
-    version = _NO_VERSION if header.version is None else header.version
-    return ModelMetadata(*header[:5], version, dict(header.properties))
 
 
 def node_args(values: Iterable[ValueInfo], model: Model) -> list[NodeArg]:

@@ -17,7 +17,7 @@ from interp.model.model import Model
 from interp.model.names import suggestion
 from interp.onnxruntime.binding import IOBinding
 from interp.onnxruntime.capi import onnxruntime_pybind11_state as errors
-from interp.onnxruntime.descriptions import ModelMetadata, NodeArg, metadata, node_args
+from interp.onnxruntime.descriptions import ModelMetadata, NodeArg, node_args
 from interp.onnxruntime.options import GraphOptimizationLevel, RunOptions, SessionOptions
 from interp.onnxruntime.providers import ProviderOptions, Providers, device_of, usable_providers
 from interp.onnxruntime.values import OrtValue, to_device
@@ -26,6 +26,7 @@ from interp.support.errors import DeviceError, Error, FormatError, InputError, U
 from interp.tools.weights import with_weights
 
 _FOLDER_ENTRY = "session.model_external_initializers_file_folder_path"
+_NO_VERSION = 2**63 - 1
 _ORT_ERRORS: dict[type[Error], type[Error]] = {
     FormatError: errors.InvalidProtobuf,
     InputError: errors.InvalidArgument,
@@ -170,7 +171,9 @@ class InferenceSession:
         return node_args([ValueInfo(weight.name, weight.type) for weight in listed], self.model)
 
     def get_modelmeta(self) -> ModelMetadata:
-        return metadata(self.model.source.header)
+        header = self.model.source.header
+        version = _NO_VERSION if header.version is None else header.version
+        return ModelMetadata(*header[:5], version, dict(header.properties))
 
     def get_session_options(self) -> SessionOptions:
         return self._sess_options

@@ -15,7 +15,7 @@ from interp.ops.layout.sizes import Dims, Shape
 from interp.ops.tensor import Tensor, as_tensor, concat
 
 
-class Sizes:
+class SizeEmitter:
     """The emitter of one expansion's or trace's sizes, each an int64 tensor of one element."""
 
     def __init__(self, *, may_be_empty: bool) -> None:
@@ -27,19 +27,19 @@ class Sizes:
         """The symbols that are one more than the size that their reader gives."""
         self._computed: dict[Dim, Tensor] = {}
 
-    def stand_in(self, value: Value) -> Value:
+    def placeholder(self, value: Value) -> Value:
         """Return a value like `value` with a symbol for each size, so all can be read off it."""
-        type_, stand_in = value.type, Value(type=value.type)
+        type_, placeholder = value.type, Value(type=value.type)
         if not isinstance(type_, TensorType) or type_.dims is None or type_.value is not None:
-            return stand_in
-        x, entries = Tensor(stand_in), None
+            return placeholder
+        x, entries = Tensor(placeholder), None
         dims = [self._rename(d, partial(_size, x, axis)) for axis, d in enumerate(type_.dims)]
         if type_.symbolic is not None:
             flat = enumerate(type_.symbolic.flat)
             renamed = [self._rename_entry(d, partial(_entry, x, index)) for index, d in flat]
             entries = np.array(renamed, object).reshape(type_.symbolic.shape)
-        stand_in.type = TensorType(type_.dtype, dims, symbolic=entries)
-        return stand_in
+        placeholder.type = TensorType(type_.dtype, dims, symbolic=entries)
+        return placeholder
 
     def _rename(self, dim: Dim, read: Callable[[], Tensor]) -> Dim:
         if isinstance(dim, Expr) and dim not in self._local:

@@ -9,7 +9,7 @@ from interp.ir.types import Type, Undetermined, without_contents
 from interp.ops.layout.reshape import Identity
 from interp.ops.semantics import blame
 from interp.ops.tensor import Operand, Tensor, as_tensor
-from interp.shapes.sizes import Sizes
+from interp.shapes.sizes import SizeEmitter
 from interp.support.errors import Error, ModelError, UnsupportedError
 
 
@@ -18,14 +18,14 @@ class Trace:
 
     def __init__(self, label: str) -> None:
         self._label = label
-        self._sizes = Sizes(may_be_empty=False)
+        self._sizes = SizeEmitter(may_be_empty=False)
         self._originals: dict[Value, Value] = {}
 
     def tensor(self, value: Value, type_: Type | None = None) -> Tensor:
         """Return a tensor for `value`, without contents, so that a weight is never folded."""
-        stand_in = self._sizes.stand_in(Value(type=without_contents(type_ or value.type)))
-        self._originals[stand_in] = value
-        return Tensor(stand_in)
+        placeholder = self._sizes.placeholder(Value(type=without_contents(type_ or value.type)))
+        self._originals[placeholder] = value
+        return Tensor(placeholder)
 
     def nodes(
         self, function: Callable[[], Mapping[str, Operand]]
@@ -57,10 +57,10 @@ class Trace:
         """Copy a constant, since the array is the caller's and a model never changes."""
         if value.constant is None:
             raise ModelError(f"{self._label} uses a Tensor of another graph")
-        return Value.of(frozen(value.constant))
+        return Value.of(frozen_copy(value.constant))
 
 
-def frozen(array: object) -> np.ndarray:
+def frozen_copy(array: object) -> np.ndarray:
     copy = np.array(array, order="C")
     copy.flags.writeable = False
     return copy

@@ -1,4 +1,4 @@
-"""Optional dependencies, which only some jobs need."""
+"""Optional dependencies."""
 
 from importlib import import_module
 from typing import Any

@@ -9,14 +9,14 @@ from typing import BinaryIO
 
 from interp.support.errors import Error, InputError
 
-DRAFT_PREFIX = ".interp-"
+TEMPORARY_PREFIX = ".interp-"
 MODEL_SUFFIXES = (".onnx",)
 PAGE_SUFFIXES = (".html", ".htm")
 TRACE_SUFFIXES = (".json",)
 _NO_FORMAT = ("", ".tmp", ".part")
 
 
-def suffix_among(path: Path, suffixes: Sequence[str]) -> str:
+def checked_suffix(path: Path, suffixes: Sequence[str]) -> str:
     """Return the one of `suffixes` that `path` ends in, or the first if it names no format."""
     if (suffix := path.suffix.lower()) in _NO_FORMAT or suffix[1:].isdecimal():
         return suffixes[0]
@@ -40,7 +40,7 @@ def require_writable(path: Path) -> None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
+def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """Open a temporary file, which takes the place of `path` once it is written in full."""
     with _reporting_write_errors(path):
         if _is_stream(path):
@@ -65,7 +65,7 @@ def _is_stream(path: Path) -> bool:
 
 def _temporary_path(path: Path) -> Path:
     # Beside the real file, since a rename is atomic only within one file system.
-    return Path(os.path.realpath(path)).with_name(f"{DRAFT_PREFIX}{os.urandom(8).hex()}")
+    return Path(os.path.realpath(path)).with_name(f"{TEMPORARY_PREFIX}{os.urandom(8).hex()}")
 
 
 @contextmanager

@@ -9,7 +9,7 @@ import numpy as np
 
 from interp.support.context import scoped
 from interp.support.limits import FOLDING
-from interp.support.mapping import mapped
+from interp.support.mapping import map_file
 
 _FOLDED_PER_STORED = 64
 """The free allowance for each stored byte: real models unpack, widen and rescale their weights."""
@@ -67,6 +67,6 @@ def lasting(copy: np.ndarray) -> np.ndarray:
         with tempfile.TemporaryFile(dir=budget.folder) as file:
             file.write(copy.ravel().view(np.uint8).data)
             file.flush()
-            return np.ndarray(copy.shape, copy.dtype, mapped(file))
+            return np.ndarray(copy.shape, copy.dtype, map_file(file))
     except OSError:  # The disk is full or read-only, and memory serves as well.
         return copy

@@ -113,7 +113,7 @@ def _handle_bus_errors() -> None:
     _libc().sigaction(signal.SIGBUS, byref(action), byref(earlier))
 
 
-def mapped(file: IO[bytes]) -> memoryview:
+def map_file(file: IO[bytes]) -> memoryview:
     """Map a file that nobody else can write to. The mapping outlives the file object."""
     size = os.fstat(file.fileno()).st_size
     return memoryview(_FileMapping(file.fileno(), size).pages if size else b"")
@@ -202,11 +202,11 @@ def collecting_mapped_files() -> Iterator[MappedFiles]:
         yield files
 
 
-def weights_in(file: BufferedReader) -> memoryview:
+def read_or_map(file: BufferedReader) -> memoryview:
     """Return the read-only contents of one of a model's files: a copy, or a watched mapping."""
     status, files = os.fstat(file.fileno()), _loading.get()
     if files is None or not status.st_size:
-        return mapped(file)
+        return map_file(file)
     if files.copied_bytes + status.st_size <= COPIED_BYTES:
         files.copied_bytes += status.st_size
         pages = mmap.mmap(-1, status.st_size, access=mmap.ACCESS_COPY)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import interp
-from interp.support.files import replacing, require_writable
+from interp.support.files import atomic_write, require_writable
 from interp.tools.writing.results import ResultsFile
 from tests.helpers import f32
 
@@ -14,7 +14,7 @@ from tests.helpers import f32
 def test_an_interrupted_write_leaves_the_old_file_and_nothing_else(tmp_path):
     path = tmp_path / "out"
     path.write_bytes(b"old")
-    with pytest.raises(KeyboardInterrupt), replacing(path) as file:
+    with pytest.raises(KeyboardInterrupt), atomic_write(path) as file:
         file.write(b"half")
         raise KeyboardInterrupt
     assert (list(tmp_path.iterdir()), path.read_bytes()) == ([path], b"old")
@@ -24,7 +24,7 @@ def test_a_link_is_written_through_and_permissions_are_kept(tmp_path):
     target, link = tmp_path / "target", tmp_path / "link"
     target.touch(0o600)
     link.symlink_to(target)
-    with replacing(link) as file:
+    with atomic_write(link) as file:
         file.write(b"new")
     assert link.is_symlink()
     assert (target.read_bytes(), stat.S_IMODE(target.stat().st_mode)) == (b"new", 0o600)
@@ -36,7 +36,7 @@ def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
     require_writable(pipe)
     with ThreadPoolExecutor() as pool:
         received = pool.submit(pipe.read_bytes)
-        with replacing(pipe) as file:
+        with atomic_write(pipe) as file:
             file.write(b"data")
     assert (received.result(), pipe.is_fifo()) == (b"data", True)
 

@@ -19,7 +19,7 @@ from interp.ops.saved_function import SavedFunction
 from interp.ops.semantics import as_list
 from interp.ops.tensor import Tensor
 from interp.shapes.infer import maybe_empty
-from interp.shapes.sizes import Sizes
+from interp.shapes.sizes import SizeEmitter
 from interp.support.errors import Error
 
 from .draft import Unfit, Unused
@@ -164,10 +164,10 @@ class _Lowering:
 
     def _replace(self, node: Node, rule: Rule) -> list[Value] | None:
         """Add the nodes that `rule` builds in place of `node`, unless it declines."""
-        sizes = Sizes(may_be_empty=True)
-        stand_ins = {value: sizes.stand_in(value) for value in dict.fromkeys(node.operands)}
+        sizes = SizeEmitter(may_be_empty=True)
+        placeholders = {value: sizes.placeholder(value) for value in dict.fromkeys(node.operands)}
         try:
-            made = rule(node.op, *(value and Tensor(stand_ins[value]) for value in node.inputs))
+            made = rule(node.op, *(value and Tensor(placeholders[value]) for value in node.inputs))
         except Error as error:
             raise Unfit(str(error)) from error
         if made is None:
@@ -178,7 +178,7 @@ class _Lowering:
         parts = nodes_behind(wanted.values())
         for part in parts:
             part.name, part.origins = node.name, node.labels
-        originals = {stand_in: value for value, stand_in in stand_ins.items()}
+        originals = {placeholder: value for value, placeholder in placeholders.items()}
         inner = replace(self, copies=originals, is_traced=True)
         found = dict(zip(wanted, inner.copy(parts, list(wanted.values())), strict=True))
         return [self._named(found[v], v, node) if v in found else v for v in node.outputs]

@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from interp.support.errors import Error
-from interp.support.files import DRAFT_PREFIX, replacing
+from interp.support.files import TEMPORARY_PREFIX, atomic_write
 from interp.tools.batch.parts import PartSummary, read_summary
 from interp.tools.batch.provenance import Provenance
 from interp.tools.reading.files import FILE_SUFFIXES
@@ -59,7 +59,7 @@ class Destination:
                     fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 except BlockingIOError:
                     raise Error(f"{self.folder}: another job is writing to it") from None
-                for draft in self.folder.glob(f"{DRAFT_PREFIX}*"):
+                for draft in self.folder.glob(f"{TEMPORARY_PREFIX}*"):
                     draft.unlink()
             yield
 
@@ -133,7 +133,7 @@ class Destination:
 
     def _write(self, name: str, content: Any) -> None:
         try:
-            with replacing(self.folder / name) as file:
+            with atomic_write(self.folder / name) as file:
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())  # Or a power cut could leave the name without the rows.

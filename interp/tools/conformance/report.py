@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 
 import onnx
 
-from interp.support.files import replacing
+from interp.support.files import atomic_write
 
 from .cases import Case
 from .check import Verdict
@@ -123,7 +123,7 @@ class Report:
         root = ElementTree.Element("testsuites")
         root.extend([_junit_suite(name, results) for name, results in by_suite.items()])
         ElementTree.indent(root)
-        with replacing(path) as file:
+        with atomic_write(path) as file:
             ElementTree.ElementTree(root).write(file, "utf-8", xml_declaration=True)
 
     def _by_operator(self) -> dict[str, dict[str, int]]:

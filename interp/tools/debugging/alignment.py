@@ -20,7 +20,7 @@ from interp.ir.dtypes import FLOAT64, INT32, INT64, Array, dtype_name, in_numpy_
 from interp.ir.graph import Value
 from interp.ir.types import Data
 from interp.model.file_nodes import FileNode
-from interp.model.stepping import Execution, Walker
+from interp.model.stepping import Execution, Stepper
 
 from .graph_runner import GraphRunner
 
@@ -241,7 +241,7 @@ def _fingerprints(side: GraphRunner) -> dict[Value, _Fingerprint]:
         if not done.path:
             found.update(zip(done.node.outputs, map(_fingerprint, done.outputs), strict=True))
 
-    Walker(note).run(side.graph, list(side.given.values()))
+    Stepper(note).run(side.graph, list(side.given.values()))
     return found
 
 

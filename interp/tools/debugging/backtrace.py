@@ -15,7 +15,7 @@ import numpy as np
 
 from interp.ir.graph import Graph, Value
 from interp.ir.types import Data
-from interp.model.stepping import Execution, Path, Walker
+from interp.model.stepping import Execution, Stepper, SubgraphPath
 from interp.support.deadline import check_deadline
 from interp.support.errors import Error
 from interp.tools.elements import Element, arrays_in, is_finite, locate, non_finite, with_arrays
@@ -101,7 +101,7 @@ class _SubgraphReached(Exception):  # noqa: N818
     """The end of a replay, at the subgraph run that it was looking for."""
 
 
-class Recorder(Walker):
+class Recorder(Stepper):
     """A run on the definitions that keeps the nodes with non-finite results."""
 
     def __init__(self) -> None:
@@ -114,7 +114,7 @@ class Recorder(Walker):
         self.run(graph, inputs)
         return self._finished[0].pop()
 
-    def run(self, graph: Graph, inputs: Sequence[Data], path: Path = ()) -> list[Data]:
+    def run(self, graph: Graph, inputs: Sequence[Data], path: SubgraphPath = ()) -> list[Data]:
         self._open.append(call := GraphRun(graph))
         self._finished.append([])
         call.outputs = super().run(graph, inputs, path)

@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from interp.model.model import Model
-from interp.model.stepping import Path as Subgraphs
-from interp.model.stepping import located
+from interp.model.stepping import SubgraphPath, show_location
 from interp.support.errors import InputError
 from interp.support.printable import one_line
 from interp.tools.report.page import Column, write_report
@@ -45,10 +44,10 @@ class ComparedNode:
     nodes: tuple[str, ...]
     """The nodes between two values that both sides have. Mostly that is this node alone."""
     reference_nodes: tuple[str, ...]
-    path: Subgraphs = ()
+    path: SubgraphPath = ()
 
     def __str__(self) -> str:
-        return located(self.label, self.path)
+        return show_location(self.label, self.path)
 
 
 @dataclass(frozen=True)

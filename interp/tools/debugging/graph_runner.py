@@ -16,7 +16,7 @@ import numpy as np
 from interp.formats.source import Source
 from interp.ir.graph import Graph, Value, last_uses, nodes_behind
 from interp.ir.types import UNKNOWN, Data, Type, type_of, without_contents
-from interp.model.extraction import copied
+from interp.model.extraction import copy_graph
 from interp.model.file_nodes import FileNode, file_nodes
 from interp.model.model import Model
 from interp.ops.semantics import blame
@@ -52,7 +52,7 @@ class InterpEngine(NamedTuple):
     def prepare(self, part: Graph, types: dict[Value, Type], *, isolated: bool) -> Runner:
         # The model's inputs keep their symbols, so the whole is planned as a user's run is.
         declared = {v: v.type for v in part.inputs if v.type != UNKNOWN}
-        source = Source(copied(part, types | declared), self.model.source.format)
+        source = Source(copy_graph(part, types | declared), self.model.source.format)
         run, names = self.model.derived(source).run, [value.name for value in part.inputs]
         return lambda data: list(run(dict(zip(names, data, strict=True))).values())
 
@@ -66,7 +66,7 @@ class GraphRunner:
     ) -> None:
         self.role, self.model, self.engine = role, model, engine
         own = set(model.source.graph.inputs)
-        self.graph = copied(graph, {v: v.type if v in own else UNKNOWN for v in graph.inputs})
+        self.graph = copy_graph(graph, {v: v.type if v in own else UNKNOWN for v in graph.inputs})
         _name_uniquely(self.graph)
         self.given = dict(zip(self.graph.inputs, data, strict=True))
         self._shared: LruCache[Runner] = LruCache(_MAX_SHARED_PLANS)

@@ -22,7 +22,7 @@ from interp.ir.types import Data, MapType, OptionalType, SequenceType, TensorTyp
 from interp.model.file_nodes import FileNode
 from interp.model.loading import load
 from interp.model.model import Model
-from interp.model.survey import Survey
+from interp.model.shape_analysis import ShapeAnalysis
 from interp.runtime.backend import Runner
 from interp.support.errors import UnsupportedError
 
@@ -78,7 +78,7 @@ def on_onnx_runtime(
 
 
 def _hidden(graph: Graph) -> set[str]:
-    types = Survey(graph, [value.type for value in graph.inputs]).types
+    types = ShapeAnalysis(graph, [value.type for value in graph.inputs]).types
     return {v.name for v, t in types.items() if isinstance(t, TensorType) and t.dtype.isbuiltin > 1}
 
 

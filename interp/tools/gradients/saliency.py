@@ -8,7 +8,7 @@ import numpy as np
 from interp.ir.dtypes import FLOAT32, Array
 from interp.ir.types import Data, type_of
 from interp.support.errors import InputError
-from interp.support.files import replacing
+from interp.support.files import atomic_write
 from interp.tools.writing.media import require_pillow
 
 _CHANNELS = (1, 3, 4)
@@ -57,7 +57,7 @@ def write_picture(path: Path, heat: Array, image: Array | None) -> None:
     colours = np.stack([np.interp(level, stops, channel) for channel in _COLOURS.T], -1)
     cover = _OPACITY * np.sqrt(level)[..., None]
     pixels = cover * colours + (1 - cover) * 200 * grey[..., None]
-    with replacing(path) as file:
+    with atomic_write(path) as file:
         pillow.fromarray(pixels.round().astype(np.uint8)).save(file, "PNG")
 
 

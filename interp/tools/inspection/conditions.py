@@ -11,7 +11,7 @@ from interp.ir.dims import Dim, Expr, is_data_dependent, symbols_of
 from interp.ir.graph import Node
 from interp.ir.guards import Guard, collecting_guards
 from interp.ir.types import UNKNOWN, Type, bound_symbols
-from interp.model.survey import Survey
+from interp.model.shape_analysis import ShapeAnalysis
 from interp.shapes.infer import infer_node, infer_outputs
 from interp.support.errors import Error
 
@@ -37,12 +37,12 @@ class Condition(NamedTuple):
         return _as_text(self.guard)
 
 
-def input_conditions(survey: Survey) -> list[Condition]:
+def input_conditions(analysis: ShapeAnalysis) -> list[Condition]:
     """Return the main graph's conditions, less those that others on the same dim imply."""
-    types = {value: survey.type_of(value) for value in survey.graph.inputs}
+    types = {value: analysis.type_of(value) for value in analysis.graph.inputs}
     symbols = frozenset().union(*map(bound_symbols, types.values()))
     found: dict[Guard, Condition] = {}
-    for node in survey.graph.nodes if symbols else ():
+    for node in analysis.graph.nodes if symbols else ():
         inputs = [types.get(value, value.type) if value else None for value in node.inputs]
         # An empty `sizes` makes rules guard that broadcast dims are equal, and assume no more.
         results, guards = _infer(node, inputs, sizes={})

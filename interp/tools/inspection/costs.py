@@ -23,8 +23,8 @@ from interp.ir.types import (
     type_of,
 )
 from interp.model.file_nodes import file_nodes
-from interp.model.stepping import Execution, Walker
-from interp.model.survey import Survey
+from interp.model.shape_analysis import ShapeAnalysis
+from interp.model.stepping import Execution, Stepper
 from interp.ops.control.base import known_truth
 from interp.ops.control.branch import If
 from interp.ops.operator import Operator
@@ -65,22 +65,22 @@ class FlopCount(NamedTuple):
         return {label: flops for label, flops in self.by_node.items() if isinstance(flops, int)}
 
 
-def count_flops(survey: Survey) -> FlopCount:
+def count_flops(analysis: ShapeAnalysis) -> FlopCount:
     by_node: dict[str, Dim] = {}
     uncounted: dict[str, None] = {}
 
     def of_graph(graph: Graph) -> Dim:
-        return sum(of_node(node) for node in graph.nodes if node.outputs[0] in survey.types)
+        return sum(of_node(node) for node in graph.nodes if node.outputs[0] in analysis.types)
 
     def of_node(node: Node) -> Dim:
         if node.op.bodies:
-            bodies = _bodies_that_may_run(node, survey)
+            bodies = _bodies_that_may_run(node, analysis)
             most = reduce(maximum, map(of_graph, bodies))
             if most != 0 and not (isinstance(node.op, If) and len(bodies) == 1):
                 uncounted[node.label] = None
             return most
-        inputs, result = survey.input_types(node), survey.type_of(node.outputs[0])
-        flops = _flops_of(node.op, inputs, UNKNOWN if node in survey.refused else result)
+        inputs, result = analysis.input_types(node), analysis.type_of(node.outputs[0])
+        flops = _flops_of(node.op, inputs, UNKNOWN if node in analysis.refused else result)
         if flops is None or any(map(is_data_dependent, symbols_of([flops]))):
             uncounted[node.label] = None
             return 0
@@ -88,12 +88,12 @@ def count_flops(survey: Survey) -> FlopCount:
             by_node[node.label] = by_node.get(node.label, 0) + flops
         return flops
 
-    return FlopCount(of_graph(survey.graph), by_node, list(uncounted))
+    return FlopCount(of_graph(analysis.graph), by_node, list(uncounted))
 
 
-def _bodies_that_may_run(node: Node, survey: Survey) -> list[Graph]:
-    if isinstance(node.op, If) and node not in survey.refused:
-        truth = known_truth(survey.type_of(node.operands[0]))
+def _bodies_that_may_run(node: Node, analysis: ShapeAnalysis) -> list[Graph]:
+    if isinstance(node.op, If) and node not in analysis.refused:
+        truth = known_truth(analysis.type_of(node.operands[0]))
         return node.op.bodies if truth is None else [node.op.branch(truth)]
     return node.op.bodies
 
@@ -139,41 +139,41 @@ def _bytes_of(type_: Type) -> int | None:
     return None
 
 
-def bytes_by_node(survey: Survey) -> tuple[Counter[str], Counter[str]]:
+def bytes_by_node(analysis: ShapeAnalysis) -> tuple[Counter[str], Counter[str]]:
     """Return the bytes of the weights that each node reads, and those of its results."""
 
     def total(values: Iterable[Value]) -> int:
-        return sum(_bytes_of(survey.type_of(value)) or 0 for value in values)
+        return sum(_bytes_of(analysis.type_of(value)) or 0 for value in values)
 
     weights, results = Counter[str](), Counter[str]()
-    for graph in with_subgraphs(survey.graph):
+    for graph in with_subgraphs(analysis.graph):
         for node in file_nodes(graph):
             weights[node.label] += total(v for v in node.inputs if v.constant is not None)
             results[node.label] += total(node.outputs)
     return +weights, +results
 
 
-def peak_memory(survey: Survey) -> int | None:
+def peak_memory(analysis: ShapeAnalysis) -> int | None:
     """Return the most bytes that values hold at once in the graph as written, weights apart.
 
     None if an input's size is open. Values whose sizes depend on data are left out.
     """
-    graph = survey.graph
-    sizes = [_bytes_of(survey.type_of(value)) for value in graph.inputs]
+    graph = analysis.graph
+    sizes = [_bytes_of(analysis.type_of(value)) for value in graph.inputs]
     if None in sizes:
         return None
-    return sum(filter(None, sizes)) + _peak_of_results(graph, survey)
+    return sum(filter(None, sizes)) + _peak_of_results(graph, analysis)
 
 
-def _peak_of_results(graph: Graph, survey: Survey) -> int:
+def _peak_of_results(graph: Graph, analysis: ShapeAnalysis) -> int:
     uses = last_uses([(*n.operands, *n.outputs) for n in graph.nodes], set(graph.outputs))
     held: dict[Value, int] = {}
     total = peak = 0
     for node, dead in zip(graph.nodes, uses, strict=True):
         for value in node.outputs:
-            held[value] = _bytes_of(survey.type_of(value)) or 0
+            held[value] = _bytes_of(analysis.type_of(value)) or 0
             total += held[value]
-        inside = max((_peak_of_results(body, survey) for body in node.op.bodies), default=0)
+        inside = max((_peak_of_results(body, analysis) for body in node.op.bodies), default=0)
         peak = max(peak, total + inside)
         total -= sum(held.pop(value, 0) for value in dead)
     return peak
@@ -181,7 +181,7 @@ def _peak_of_results(graph: Graph, survey: Survey) -> int:
 
 def flops_of_run(graph: Graph, inputs: Sequence[Data]) -> Counter[str]:
     """Count a run's FLOPs by node. If the types do not tell, run the graph on the definitions."""
-    count = count_flops(Survey(graph, [*map(type_of, inputs)]))
+    count = count_flops(ShapeAnalysis(graph, [*map(type_of, inputs)]))
     if not count.uncounted:
         return Counter(count.known())
     flops = Counter[str]()
@@ -189,7 +189,7 @@ def flops_of_run(graph: Graph, inputs: Sequence[Data]) -> Counter[str]:
     def visit(done: Execution) -> None:
         if not (node := done.node).subgraphs:
             alone = Graph(node.inputs, node.nodes, node.outputs)
-            flops.update(count_flops(Survey(alone, [*map(type_of, done.inputs)])).known())
+            flops.update(count_flops(ShapeAnalysis(alone, [*map(type_of, done.inputs)])).known())
 
-    Walker(visit).run(graph, inputs)
+    Stepper(visit).run(graph, inputs)
     return flops

@@ -14,7 +14,7 @@ from interp.model.file_nodes import file_nodes
 from interp.model.interface import ValueInfo
 from interp.model.loading import load
 from interp.model.model import Model
-from interp.model.survey import Problem, Survey
+from interp.model.shape_analysis import Problem, ShapeAnalysis
 from interp.ops.unreadable import tolerating
 from interp.passes.journal import Fusion
 from interp.runtime.backend import StepInfo
@@ -58,8 +58,8 @@ class Inspection:
         self._model, self._graph, self._dims = model, model.source.graph, _checked(dims, model)
         declared = (value.type for value in self._graph.inputs)
         types = [with_sizes(t, self._dims) if is_known(t) else t for t in declared]
-        self._survey = Survey(self._graph, types)
-        self.problems: list[Problem] = self._survey.problems
+        self._analysis = ShapeAnalysis(self._graph, types)
+        self.problems: list[Problem] = self._analysis.problems
         """Why the model cannot run: each node that cannot be read or cannot take its inputs."""
 
     @property
@@ -86,12 +86,12 @@ class Inspection:
     @cached_property
     def peak_memory(self) -> int | None:
         """The most bytes that values hold at once, as written. None if a dim was not given."""
-        return peak_memory(self._survey)
+        return peak_memory(self._analysis)
 
     @cached_property
     def conditions(self) -> list[Condition]:
         """What the graph requires of the dims that were not given."""
-        return input_conditions(self._survey)
+        return input_conditions(self._analysis)
 
     @property
     def fusions(self) -> list[Fusion]:
@@ -119,7 +119,7 @@ class Inspection:
         if stage not in STAGES:
             raise InputError(f"there is no stage {stage!r}; the stages are {', '.join(STAGES)}")
         if stage in ("loaded", "typed"):
-            return show_graph(self._graph, self._survey.types if stage == "typed" else None)
+            return show_graph(self._graph, self._analysis.types if stage == "typed" else None)
         if stage == "lowered":
             lines = (f"{kernel_name(step)}  # {' + '.join(step.labels)}" for step in self.steps)
             return "\n".join(map(one_line, lines))
@@ -173,18 +173,18 @@ class Inspection:
         """Write the graph as a page. It is coloured by arithmetic if all dims have sizes."""
         conditions = "; ".join(map(str, self.conditions))
         facts = self.costs() | ({"Conditions": conditions} if conditions else {})
-        weights, results = bytes_by_node(self._survey)
+        weights, results = bytes_by_node(self._analysis)
         columns = [Column("weights", weights, "bytes")]
         if self.peak_memory is not None:
             columns.insert(0, Column("arithmetic", self._flop_count.known(), "flops"))
             columns.append(Column("results", results, "bytes"))
         write_report(
-            path, self._model, title=title, inputs=self._survey, columns=columns, facts=facts
+            path, self._model, title=title, inputs=self._analysis, columns=columns, facts=facts
         )
 
     @cached_property
     def _flop_count(self) -> FlopCount:
-        return count_flops(self._survey)
+        return count_flops(self._analysis)
 
     @cached_property
     def _plan(self) -> DryPlan:
@@ -193,14 +193,14 @@ class Inspection:
     def _planned(self, stage: str | None) -> DryPlan:
         if not self._model.settings.optimize:
             raise InputError("a model that is not optimised runs as written, and has no plan")
-        return DryPlan(self._survey, self._dims, self._model.backend, stage)
+        return DryPlan(self._analysis, self._dims, self._model.backend, stage)
 
     def _is_hidden(self, info: ValueInfo) -> bool:
         is_vague = any(map(is_data_dependent, symbols_of(info.shape or ())))
         return info.type == UNKNOWN or (is_vague and bool(self.problems))
 
     def _info(self, name: str) -> ValueInfo:
-        return ValueInfo(name, without_contents(self._survey.type_of(self._model.find(name))))
+        return ValueInfo(name, without_contents(self._analysis.type_of(self._model.find(name))))
 
 
 def _checked(dims: Mapping[str, int], model: Model) -> dict[str, int]:

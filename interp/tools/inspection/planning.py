@@ -6,7 +6,7 @@ from contextlib import suppress
 from interp.ir.graph import Graph, Node, Value, with_subgraphs
 from interp.ir.types import Type, bound_symbols, is_known, without_contents
 from interp.model.file_nodes import subgraphs_of
-from interp.model.survey import Survey
+from interp.model.shape_analysis import ShapeAnalysis
 from interp.passes.journal import Fusion, Journal, keeping_journal
 from interp.passes.simplify import is_fully_known
 from interp.runtime.backend import Backend, Sizes, StepInfo
@@ -22,15 +22,17 @@ TYPICAL_SIZE = 64
 class DryPlan:
     """It covers subgraphs, and of a model with problems the part that they do not reach."""
 
-    def __init__(self, survey: Survey, dims: Sizes, backend: Backend, stage: str | None) -> None:
-        self._survey, self._dims, self._backend, self._stage = survey, dims, backend, stage
+    def __init__(
+        self, analysis: ShapeAnalysis, dims: Sizes, backend: Backend, stage: str | None
+    ) -> None:
+        self._analysis, self._dims, self._backend, self._stage = analysis, dims, backend, stage
         self.graphs: list[str] = []
         """Each segment after `stage`, and remarks on what runs between them."""
         self.steps: list[StepInfo] = []
         self.unplanned: list[str] = []
         """The nodes behind a problem, or behind a rank that only a run can tell."""
         self._fusions: list[Fusion] = []
-        self._plan(survey.graph, {value: value.type for value in survey.graph.inputs})
+        self._plan(analysis.graph, {value: value.type for value in analysis.graph.inputs})
 
     @property
     def fusions(self) -> list[Fusion]:
@@ -62,7 +64,7 @@ class DryPlan:
         self._note(f"# {node.label} runs on concrete data.")
         for name, body in subgraphs_of(node).items():
             self._note(f"# The {name} of {node.label}:")
-            inputs = {v: without_contents(self._survey.type_of(v)) for v in body.inputs}
+            inputs = {v: without_contents(self._analysis.type_of(v)) for v in body.inputs}
             try:
                 self._plan(body, inputs)
             except Error:  # A branch that is not taken may be ill-shaped.
@@ -70,8 +72,8 @@ class DryPlan:
 
     def _typed(self, node: Node) -> Node:
         """Its dtypes decide where it runs."""
-        inputs = [value and Value(type=self._survey.type_of(value)) for value in node.inputs]
-        outputs = [Value(type=self._survey.type_of(value)) for value in node.outputs]
+        inputs = [value and Value(type=self._analysis.type_of(value)) for value in node.inputs]
+        outputs = [Value(type=self._analysis.type_of(value)) for value in node.outputs]
         return Node(node.op, inputs, outputs, origins=node.labels)
 
     def _note(self, text: str) -> None:
@@ -81,7 +83,7 @@ class DryPlan:
         lost = {value for value in graph.inputs if not is_known(types[value])}
         kept, dropped = [], []
         for node in graph.nodes:
-            if node in self._survey.refused or not lost.isdisjoint(node.operands):
+            if node in self._analysis.refused or not lost.isdisjoint(node.operands):
                 dropped.append(node)
                 lost.update(node.outputs)
             else:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from interp.runtime.recording import StepRecord
-from interp.support.files import TRACE_SUFFIXES, replacing, suffix_among
+from interp.support.files import TRACE_SUFFIXES, atomic_write, checked_suffix
 from interp.tools.inspection.planning import kernel_name
 from interp.tools.writing.json_data import dump_json
 
@@ -17,7 +17,7 @@ def write_trace(
     path: str | os.PathLike[str], steps: Sequence[StepRecord], names: Mapping[tuple[str, ...], str]
 ) -> None:
     """Write the steps to `path`. `names` has each step's name, by the labels of its nodes."""
-    suffix_among(Path(path), TRACE_SUFFIXES)
+    checked_suffix(Path(path), TRACE_SUFFIXES)
     origin = min((step.start for step in steps), default=0)
     events = [
         {"ph": "M", "name": "process_name", "args": {"name": "interp"}} | _THREAD,
@@ -27,7 +27,7 @@ def write_trace(
             for step in sorted(steps, key=lambda step: step.start)
         ),
     ]
-    with replacing(Path(path).expanduser()) as file:
+    with atomic_write(Path(path).expanduser()) as file:
         file.write(dump_json({"traceEvents": events, "displayTimeUnit": "ms"}).encode())
 
 

@@ -60,7 +60,7 @@ class _Drawing:
         return found | {"layout": self._layout(item)} if item.children else found
 
     def value(self, value: Value) -> dict[str, Any]:
-        type_, producer = self._tree.survey.type_of(value), self._tree.producers.get(value)
+        type_, producer = self._tree.analysis.type_of(value), self._tree.producers.get(value)
         found = {
             "name": one_line(value.name),
             "type": one_line(str(type_)),
@@ -107,7 +107,7 @@ class _Drawing:
         }
 
     def _label(self, values: list[Value]) -> str:
-        shape = _clipped(_shape(self._tree.survey.type_of(values[0])))
+        shape = _clipped(_shape(self._tree.analysis.type_of(values[0])))
         return f"{shape} +{len(values) - 1}".lstrip() if values[1:] else shape
 
 

@@ -10,7 +10,7 @@ from typing import Literal
 from interp.ir.graph import Graph, Value
 from interp.ir.printer import show_attribute
 from interp.model.file_nodes import FileNode, file_nodes
-from interp.model.survey import Survey
+from interp.model.shape_analysis import ShapeAnalysis
 from interp.ops.unreadable import Unreadable
 
 _MAX_CHILDREN = 64
@@ -51,11 +51,11 @@ class Item:
 
 
 class Hierarchy:
-    def __init__(self, survey: Survey) -> None:
-        self.survey = survey
+    def __init__(self, analysis: ShapeAnalysis) -> None:
+        self.analysis = analysis
         self.producers: dict[Value, Item] = {}
         self._captured: dict[Value, Value] = {}
-        self.items = list(Item("group", "", children=self._contents(survey.graph)).walk())
+        self.items = list(Item("group", "", children=self._contents(analysis.graph)).walk())
         """All items, each before its children. The first is the whole model."""
         for item in self.items:
             for child in item.children:

@@ -11,8 +11,8 @@ from string import Template
 from typing import Any, Literal, NamedTuple
 
 from interp.model.model import Model
-from interp.model.survey import Survey, types_of_data
-from interp.support.files import PAGE_SUFFIXES, replacing, suffix_among
+from interp.model.shape_analysis import ShapeAnalysis, types_of_data
+from interp.support.files import PAGE_SUFFIXES, atomic_write, checked_suffix
 from interp.support.printable import one_line, printable
 from interp.tools.inspection.overview import facts_of
 from interp.tools.report.drawing import draw
@@ -37,7 +37,7 @@ def write_report(
     model: Model,
     *,
     title: str,
-    inputs: Mapping[str, object] | Survey | None = None,
+    inputs: Mapping[str, object] | ShapeAnalysis | None = None,
     columns: Sequence[Column] = (),
     facts: Mapping[str, str] | None = None,
     notes: Mapping[str, str] | None = None,
@@ -48,11 +48,11 @@ def write_report(
     Edges show the shapes for `inputs`. `facts` are about the whole, `notes` about nodes by their
     labels, and the page opens at the node that is `selected`.
     """
-    suffix_among(Path(path), PAGE_SUFFIXES)
+    checked_suffix(Path(path), PAGE_SUFFIXES)
     require_graphviz()
     graph = model.source.graph
-    if not isinstance(inputs, Survey):
-        inputs = Survey(graph, types_of_data(graph, inputs or {}))
+    if not isinstance(inputs, ShapeAnalysis):
+        inputs = ShapeAnalysis(graph, types_of_data(graph, inputs or {}))
     tree, facts = Hierarchy(inputs), {**(facts or {}), **facts_of(model.source)}
     labels = [item.label for item in tree.items]
     document = draw(tree) | {
@@ -62,7 +62,7 @@ def write_report(
         "problems": [[_index(labels, each.node), printable(str(each))] for each in inputs.problems],
         "selected": _index(labels, selected),
     }
-    with replacing(Path(path).expanduser()) as file:
+    with atomic_write(Path(path).expanduser()) as file:
         file.write(_page(one_line(title), document).encode())
 
 

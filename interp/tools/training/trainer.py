@@ -22,7 +22,7 @@ from interp.model.names import as_names
 from interp.ops.control.subgraphs import with_captured
 from interp.ops.elementwise.cast import convert
 from interp.ops.tensor import Tensor
-from interp.shapes.tracing import Trace, frozen
+from interp.shapes.tracing import Trace, frozen_copy
 from interp.support.errors import InputError, ShapeError
 from interp.tools.training.loss_scaling import LossScale, needs_loss_scaling
 from interp.tools.training.optimizers import Optimizer
@@ -226,6 +226,6 @@ def _initial_state(weight: Value, given: object) -> dict[str, Array]:
 
 def _converted(name: str, given: object, type_: TensorType, role: str = "the entry") -> Array:
     try:
-        return frozen(convert_input(given, type_))
+        return frozen_copy(convert_input(given, type_))
     except InputError as error:
         raise InputError(f'{role} "{name}" {error}') from error

@@ -8,7 +8,7 @@ from typing import BinaryIO, NamedTuple
 from interp.ir.types import Data, Type, type_of
 from interp.model.lod import without_lod
 from interp.support.errors import InputError
-from interp.support.files import replacing, suffix_among
+from interp.support.files import atomic_write, checked_suffix
 from interp.tools.writing import archives, media, tables
 
 SUFFIXES = (".npz", ".npy", ".safetensors", ".json", ".csv", ".tsv", ".png", ".wav")
@@ -36,7 +36,7 @@ class ResultsFile:
             ".wav": _Format(
                 partial(media.write_wav, rate=rate), partial(media.check_wav, rate=rate)
             ),
-        }[suffix_among(path, SUFFIXES)]
+        }[checked_suffix(path, SUFFIXES)]
 
     def require_fit(self, types: Mapping[str, Type]) -> None:
         """Refuse results of these types, before they are computed, if the file cannot hold them."""
@@ -48,7 +48,7 @@ class ResultsFile:
     def write(self, values: Mapping[str, Data]) -> None:
         self.require_fit({name: type_of(without_lod(data)) for name, data in values.items()})
         try:
-            with replacing(self._path) as file:
+            with atomic_write(self._path) as file:
                 self._format.write(file, values)
         except InputError as error:
             raise self._misfit(error) from error

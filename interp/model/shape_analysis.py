@@ -36,7 +36,7 @@ class _BodyError(ShapeError):
         self.problems = problems
 
 
-class Survey:
+class ShapeAnalysis:
     """The types of a graph's values, subgraphs included, and the nodes that have errors.
 
     Such a node gives what it would once mended, so later nodes are not blamed for it. Sizes that
