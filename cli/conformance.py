@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from interp.tools.conformance.suites import SUITES
+from interp.tools.conformance import SUITES
 
 from .options import engine_options, json_option, seconds_option
 from .outputs import file_option
@@ -27,7 +27,7 @@ def _parse_filter(_: click.Context, __: click.Parameter, pattern: str) -> re.Pat
 
 
 @click.command(
-    epilog="\b\nSuites:\n" + "\n".join(f"  {k:19}{suite.summary}" for k, suite in SUITES.items())
+    epilog="\b\nSuites:\n" + "\n".join(f"  {k:19}{summary}" for k, summary in SUITES.items())
 )
 @click.argument("folders", nargs=-1, type=click.Path(path_type=Path), metavar="[FOLDER]...")
 @click.option(
@@ -82,9 +82,9 @@ def conformance(
     them. With no FOLDER and no --suite, ONNX's node cases run.
     """
     from interp.tools.conformance.cases import FolderCase
+    from interp.tools.conformance.check import differentiable
     from interp.tools.conformance.engines import Settings
     from interp.tools.conformance.expected import built_in_failures, expected_failures
-    from interp.tools.conformance.gradients import differentiable
     from interp.tools.conformance.report import Report
     from interp.tools.conformance.runner import run_cases, select_cases
 
@@ -109,7 +109,7 @@ def conformance(
     with progress_bar(len(cases)) as advance, closing(running) as results:
         for result in results:
             report.add(result)
-            advance(report.tally())
+            advance(report.summary())
     if junit:
         report.write_junit(junit)
     if as_json:

@@ -10,7 +10,7 @@ import interp
 from interp.autodiff.reverse import has_gradient
 from interp.ops.random.base import Random
 from interp.ops.registry import all_operators, qualified_name
-from interp.tools.conformance.gradients import checked_inputs, differentiable
+from interp.tools.conformance.check import checked_inputs, differentiable
 from interp.tools.conformance.onnx_data import fed_inputs, read_values
 from interp.tools.conformance.runner import select_cases
 from interp.tools.gradients.gradcheck import check_gradients

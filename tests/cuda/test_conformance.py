@@ -6,10 +6,9 @@ from functools import cache
 import pytest
 
 from interp.backends.cuda import definitions
-from interp.tools.conformance.check import check_case
+from interp.tools.conformance.check import check_case, differentiable
 from interp.tools.conformance.engines import Settings, make_engine
 from interp.tools.conformance.expected import BUILT_IN, built_in_failures, reason_for
-from interp.tools.conformance.gradients import differentiable
 from interp.tools.conformance.report import Status
 from interp.tools.conformance.runner import run_cases, select_cases
 

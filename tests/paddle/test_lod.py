@@ -8,8 +8,7 @@ from click.testing import CliRunner
 
 import interp
 from interp.cli.main import commands
-from interp.tools.conformance.paddle_suite import program_of
-from interp.tools.conformance.paddle_table import Row
+from interp.tools.conformance.paddle_suite import Row, program_of
 from tests.paddle.archives import archive_path, read_archive
 
 ROWS = np.arange(12, dtype=np.float32).reshape(6, 2)

@@ -7,8 +7,7 @@ import interp
 from interp.ir.dtypes import FLOAT32, INT32, INT64
 from interp.ops.paddle.rules import Stored
 from interp.tools.conformance.engines import Settings
-from interp.tools.conformance.paddle_suite import failures, feeds_of, program_of
-from interp.tools.conformance.paddle_table import Row, all_rows
+from interp.tools.conformance.paddle_suite import Row, all_rows, failures, feeds_of, program_of
 
 ROWS = {f"{row.operator}_{row.name}": row for row in all_rows()}
 OLD, NEW = (2, 4, 0), (2, 6, 2)
@@ -88,7 +87,7 @@ def test_auto_goes_by_the_stored_type_before_the_version(x, attributes, stored, 
 
 
 def test_a_refusal_on_loading_shows_open_sizes_plainly():
-    program = program_of(ROWS["elementwise_add_y_of_higher_rank"], open_sizes=True)
+    program = program_of(ROWS["elementwise_add_y_of_higher_rank"], symbolic=True)
     with pytest.raises(interp.ShapeError, match=r"X is \[\?\], but Y is \[\?, \?, \?, \?\]"):
         interp.load(program, paddle_rules="classic")
 

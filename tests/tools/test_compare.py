@@ -93,10 +93,9 @@ def test_inference_sees_shape_like_inputs_and_no_others(tmp_path, op, inputs, ou
 
 
 def test_right_values_with_a_wrong_inferred_shape_fail(tmp_path):
-    class Mistaken:
-        def answer(self, model, inputs):
-            return Answer([f32([1])], [PAIR])
+    def mistaken(model, inputs):
+        return Answer([f32([1])], [PAIR])
 
     case = case_of(tmp_path, "Identity", [f32([1])], f32([1]))
-    failure = check_case(case, Mistaken(), Settings()).failure
+    failure = check_case(case, mistaken, Settings()).failure
     assert failure == '"y0" is float32[1], but inferred float32[2]'

@@ -20,10 +20,7 @@ from interp.tools.reading.files import FILE_SUFFIXES
 # Readers of Parquet folders skip names that start with "_" or ".".
 _MANIFEST, _LOCK = "_job.json", ".lock"
 _PART = re.compile(r"part-(\d{8})\.parquet")
-_DIFFERENCES = {
-    "model": "another model",
-    "source": "other data: the source has changed",
-}
+_DIFFERENCES = {"model": "another model", "source": "other data: the source has changed"}
 RESUMABLE = "Finished parts are kept: the same command resumes."
 _ADVICE = "Name another folder, or start again with --overwrite."
 

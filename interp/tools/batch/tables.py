@@ -42,7 +42,7 @@ class CsvTable(Table):
         named = [*chain.from_iterable(spec.columns.values()), spec.id_column or ID_COLUMN]
         names = [each for name in named for each in name.replace("..", ",").split(",")]
         expected = [*spec.types, *(name for name in names if not name.isdecimal())]
-        self.csv = CsvFile(partial(path.open, "rb"), expected)
+        self.csv = CsvFile(path, expected, size=None)
         super().__init__([path], self.csv.columns, spec, self.csv.numeric_columns)
         for name in self.chosen.keys() - spec.columns.keys():
             self.csv.require_named(name, self.chosen[name], spec.types[name])

@@ -10,7 +10,6 @@ from google.protobuf.message import DecodeError
 from interp.support.errors import Error
 
 _MODEL = "model.onnx"
-_SEVERAL = "(several)"
 
 
 @dataclass(frozen=True)
@@ -19,7 +18,7 @@ class Case:
     name: str
 
     def operator(self) -> str:
-        """The operator under test."""
+        """Return the name of the operator under test."""
         raise NotImplementedError
 
 
@@ -35,13 +34,13 @@ class FolderCase(Case):
         return sorted(self.folder.glob("test_data_set*"))
 
     def tolerances(self) -> tuple[float, float]:
-        """The relative and the absolute one: ONNX's defaults, unless `data.json` has others."""
+        """Return rtol and atol: ONNX's defaults, unless `data.json` has others."""
         path = self.folder / "data.json"
         given = json.loads(path.read_bytes()) if path.exists() else {}
         return given.get("rtol", 1e-3), given.get("atol", 1e-7)
 
     def operator(self) -> str:
-        """An expanded case tests the one that it spells out."""
+        # An expanded case tests the operator that it is an expansion of.
         original = self.folder.with_name(self.folder.name.partition("_expanded")[0] or "_") / _MODEL
         try:
             content = (original if original.exists() else self.model).read_bytes()
@@ -50,11 +49,11 @@ class FolderCase(Case):
             return "(unreadable)"
         names = {str(node.op_type) for node in nodes}
         names = names - {"Constant"} or names
-        return names.pop() if len(names) == 1 else _SEVERAL
+        return names.pop() if len(names) == 1 else "(several)"
 
 
 def find_cases(root: Path, suite: str) -> list[Case]:
-    """The cases in `root`, at any depth, named by their paths within it. It may be one itself."""
+    """Return the cases in `root` at any depth, itself included, named by their paths in it."""
     if not root.is_dir():
         raise Error(f"{root}: there is no such folder")
     place = root.resolve()
@@ -62,9 +61,5 @@ def find_cases(root: Path, suite: str) -> list[Case]:
     folders = {path.parent for pattern in ("*", "**") for path in place.glob(f"{pattern}/{_MODEL}")}
     if not folders:
         raise Error(f"{root}: holds no case, which is a folder with {_MODEL} and test_data_set_0")
-    return [
-        FolderCase(
-            suite, place.name if folder == place else folder.relative_to(place).as_posix(), folder
-        )
-        for folder in sorted(folders)
-    ]
+    names = {f: place.name if f == place else f.relative_to(place).as_posix() for f in folders}
+    return [FolderCase(suite, names[folder], folder) for folder in sorted(folders)]

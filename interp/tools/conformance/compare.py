@@ -1,4 +1,4 @@
-"""Results and inferred types, held against a case's stored outputs."""
+"""Comparison of results and inferred types with a case's stored outputs."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -19,11 +19,11 @@ from interp.ir.types import (
 )
 
 _BFLOAT16_RTOL = 2**-6
-"""ONNX's runner allows bfloat16 two units in the last place."""
+"""Two units in the last place, which ONNX's runner allows bfloat16."""
 
 
 def differences(actual: Any, expected: Data, rtol: float, atol: float) -> Iterator[str]:
-    """How a result departs from the stored one, by the rules of ONNX's own runner."""
+    """Yield how a result differs from the stored one, by the rules of ONNX's own runner."""
     if isinstance(expected, list) and isinstance(actual, list | tuple):
         if len(actual) != len(expected):
             yield f"has {len(actual)} items, not {len(expected)}"
@@ -67,7 +67,7 @@ def _matches(actual: Array, expected: Array, rtol: float, atol: float) -> Array:
 
 
 def agrees(inferred: Type, real: Data) -> bool:
-    """Whether `real` is a value of the inferred type. What is left unknown agrees with all."""
+    """Return whether `real` is a value of the inferred type. What is unknown agrees with all."""
     if isinstance(inferred, OptionalType):
         return real is None or agrees(inferred.element, real)
     if isinstance(inferred, SequenceType):
@@ -88,7 +88,7 @@ def agrees(inferred: Type, real: Data) -> bool:
 
 
 def is_complete(inferred: Type) -> bool:
-    """Whether every dim is a number."""
+    """Return whether every dim is a number."""
     if isinstance(inferred, SequenceType) and inferred.items is not None:
         return all(map(is_complete, inferred.items))
     if isinstance(inferred, SequenceType | OptionalType):

@@ -1,12 +1,12 @@
 """The engine under test: interp, or any module with ONNX's backend interface."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, TypeAlias
 
 import onnx
 
@@ -29,10 +29,9 @@ class Settings:
     constants: bool = False
     gradients: bool = False
 
-    def load(self, model: onnx.ModelProto) -> Model:
-        return load(
-            model, self.device, self.threads, optimize=self.optimize, precision=self.precision
-        )
+    def load(self, model: onnx.ModelProto | bytes, **options: Any) -> Model:
+        options |= {"optimize": self.optimize, "precision": self.precision}
+        return load(model, self.device, self.threads, **options)
 
     @property
     def is_interp(self) -> bool:
@@ -45,61 +44,52 @@ class Settings:
 
 @dataclass(frozen=True)
 class Answer:
+    """An engine's outputs, and their inferred types if it has shape inference."""
+
     outputs: Sequence[Data]
     inferred: Sequence[Type] | None = None
-    """The outputs' types as the engine foresaw them, if it can."""
 
 
-class Engine(Protocol):
-    def answer(self, model: onnx.ModelProto, inputs: dict[str, Data]) -> Answer: ...
+Engine: TypeAlias = Callable[[onnx.ModelProto, dict[str, Data]], Answer]
 
 
 def make_engine(settings: Settings) -> Engine:
-    """An engine or device that is missing fails here, once, and not in every case."""
-    if settings.backend is None:
-        return _Interp(settings)
-    return _Backend(settings.backend, settings.device.upper())
+    """Return the engine. A missing backend or device fails here, and not in every case."""
+    if settings.backend is not None:
+        return _import_backend(settings.backend, settings.device.upper())
+    require_device(settings.device)
+    return partial(_run_interp, settings)
 
 
-class _Interp:
-    def __init__(self, settings: Settings) -> None:
-        require_device(settings.device)
-        self._settings = settings
-
-    def answer(self, model: onnx.ModelProto, inputs: dict[str, Data]) -> Answer:
-        loaded = self._settings.load(model)
-        results = loaded.run(inputs)
-        shapes = {
-            info.name: inputs[info.name].shape
-            for index, info in enumerate(loaded.inputs)
-            if info.dtype is not None and info.name in inputs
-            if not _is_shape_like(inputs[info.name], index)
-        }
-        inferred = loaded.infer_shapes(inputs | shapes)
-        names = [output.name for output in model.graph.output]
-        return Answer([results[name] for name in names], [inferred[name].type for name in names])
+def _run_interp(settings: Settings, model: onnx.ModelProto, inputs: dict[str, Data]) -> Answer:
+    loaded = settings.load(model)
+    results = loaded.run(inputs)
+    shapes = {
+        info.name: inputs[info.name].shape
+        for index, info in enumerate(loaded.inputs)
+        if info.dtype is not None and info.name in inputs
+        if not _is_shape_like(inputs[info.name], index)
+    }
+    inferred = loaded.infer_shapes(inputs | shapes)
+    names = [output.name for output in model.graph.output]
+    return Answer([results[name] for name in names], [inferred[name].type for name in names])
 
 
 def _is_shape_like(array: Array, position: int) -> bool:
-    """A scalar, a short row of integers, or a short row beside the data, such as scales."""
+    """Return whether this is a scalar, or a short vector of integers or beside the data."""
     is_short_row = array.ndim == 1 and array.size <= MAX_TRACKED
     return array.ndim == 0 or (is_short_row and (position > 0 or array.dtype.kind == "i"))
 
 
-class _Backend:
-    def __init__(self, name: str, device: str) -> None:
-        module, _, attribute = name.partition(":")
-        sys.path.append(str(Path.cwd()))
-        try:
-            path = filter(None, attribute.split("."))
-            self._backend: Any = reduce(getattr, path, import_module(module))
-        except Exception as error:  # Importing runs the module, which may raise anything.
-            raise Error(f"the backend {name} cannot be imported: {error}") from error
-        if not hasattr(self._backend, "prepare"):
-            raise Error(f"{name} is not an ONNX backend: it has no `prepare`")
-        if not getattr(self._backend, "supports_device", bool)(device):
-            raise DeviceError(f"the backend {name} does not support the device {device}")
-        self._device = device
-
-    def answer(self, model: onnx.ModelProto, inputs: dict[str, Data]) -> Answer:
-        return Answer(list(self._backend.prepare(model, self._device).run(list(inputs.values()))))
+def _import_backend(name: str, device: str) -> Engine:
+    module, _, attribute = name.partition(":")
+    sys.path.append(str(Path.cwd()))  # Only a worker's process gets here.
+    try:
+        backend: Any = reduce(getattr, filter(None, attribute.split(".")), import_module(module))
+    except Exception as error:  # Importing runs the module, which may raise anything.
+        raise Error(f"the backend {name} cannot be imported: {error}") from error
+    if not hasattr(backend, "prepare"):
+        raise Error(f"{name} is not an ONNX backend: it has no `prepare`")
+    if not getattr(backend, "supports_device", bool)(device):
+        raise DeviceError(f"the backend {name} does not support the device {device}")
+    return lambda model, inputs: Answer([*backend.prepare(model, device).run([*inputs.values()])])

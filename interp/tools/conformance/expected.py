@@ -17,7 +17,7 @@ _ROUNDING_EACH_STEP = {
         "the stored output has the error of a Softmax that rounds to float16 after every step"
     ),
 }
-"""Fused attention does not round its weights, and comes close enough."""
+"""The failures without optimisation. Fused attention does not round its weights, and passes."""
 _IN_ONNX_1_23 = {
     "test_maxunpool_export_with_output_shape": "onnx 1.24 corrects this case's indices",
     "test_resize_downsample_scales_*_align_corners": "onnx 1.24 corrects this case's output",
@@ -41,7 +41,7 @@ def built_in_failures(*, optimize: bool) -> dict[str, str]:
 
 
 def expected_failures(files: Iterable[Path], built_in: Mapping[str, str]) -> dict[str, str]:
-    """Reasons by shell pattern. A file has lines of `PATTERN: reason`, and `#` starts a comment."""
+    """Add to `built_in` the lines `PATTERN: reason` of `files`, in which `#` starts a comment."""
     reasons = dict(built_in)
     for path in files:
         content = path.read_bytes()

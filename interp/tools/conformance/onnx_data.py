@@ -22,7 +22,7 @@ _KINDS: dict[str | None, tuple[Any, Any, Any]] = {
 
 
 def fed_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
-    """Old files list their weights among the inputs."""
+    """Return the inputs that are not initializers, which old files list among them."""
     stored = {tensor.name for tensor in graph.initializer}
     return [declared for declared in graph.input if declared.name not in stored]
 
@@ -49,7 +49,7 @@ def _encode(value: Data, declared: onnx.ValueInfoProto) -> bytes:
 def read_values(
     folder: Path, role: str, declarations: Sequence[onnx.ValueInfoProto]
 ) -> dict[str, Data]:
-    """The inputs or outputs, in the graph's order.
+    """Read the inputs or outputs, in the graph's order.
 
     Files go by their numbers, unless every one of them carries the name of a different value.
     """
@@ -74,7 +74,7 @@ def _read(path: Path, declared: onnx.ValueInfoProto) -> tuple[str, Data]:
 def with_constants(
     model: onnx.ModelProto, inputs: dict[str, Data]
 ) -> tuple[onnx.ModelProto, dict[str, Data]]:
-    """A model whose tensor inputs, the first aside, are initializers; and the inputs left over."""
+    """Return a model whose tensor inputs but the first are initializers, and the other inputs."""
     result, left = onnx.ModelProto(), dict(inputs)
     result.CopyFrom(model)
     result.ir_version = max(result.ir_version, 4)  # Before that, weights had to be inputs too.

@@ -1,4 +1,4 @@
-"""The suites that come with the onnx package. Those that it keeps otherwise are laid out once."""
+"""The suites of the onnx package. Those that it does not ship as folders are cached as such."""
 
 import atexit
 import json
@@ -20,13 +20,14 @@ _DATA = Path(onnx.__file__).parent / "backend" / "test" / "data"
 
 
 def suite_folder(name: str) -> Path | None:
+    """Return the folder of a suite's cases, or None if the installed onnx lacks it."""
     if name in _WRITERS:
         return _cached(f"onnx-{onnx.__version__}-{name}", _WRITERS[name])
     return _DATA / name if (_DATA / name).is_dir() else None
 
 
 def _cached(name: str, write: Callable[[Path], None]) -> Path:
-    """The folder appears whole, by a rename. Of two processes that race, the first one wins."""
+    """Return a cache folder, which appears whole by a rename. In a race, the first writer wins."""
     folder = cache_folder() / "conformance" / name
     if folder.is_dir():
         return folder
@@ -60,7 +61,7 @@ def _write_node_cases(root: Path) -> None:
 
 
 def _write_light_models(root: Path) -> None:
-    """Their outputs are stored, and are those for a ramp from 0 to 1."""
+    # Their stored outputs are those for a ramp from 0 to 1.
     for path in (_DATA / "light").glob("light_*.onnx"):
         name, model = path.stem.replace("light_", "test_"), onnx.load(path)
         settings = json.loads((_DATA / "real" / name / "data.json").read_bytes())

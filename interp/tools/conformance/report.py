@@ -33,7 +33,7 @@ _WORDS = {
     Status.EXPECTED_FAILURE: "failed as expected",
     Status.UNEXPECTED_PASS: "passed unexpectedly",
 }
-_FINE = (Status.PASSED, Status.EXPECTED_FAILURE)
+_SUCCESSES = (Status.PASSED, Status.EXPECTED_FAILURE)
 
 
 @dataclass(frozen=True)
@@ -82,20 +82,20 @@ class Report:
 
     @property
     def succeeded(self) -> bool:
-        return all(status in _FINE for status in self._counts)
+        return all(status in _SUCCESSES for status in self._counts)
 
-    def tally(self) -> str:
+    def summary(self) -> str:
         return ", ".join(f"{self._counts[s]:,} {_WORDS[s]}" for s in Status if self._counts[s])
 
     def conclusion(self) -> str:
-        text = f"{self.tally()}, of {len(self._results):,} in {self._end - self._start:.1f} s."
+        text = f"{self.summary()}, of {len(self._results):,} in {self._end - self._start:.1f} s."
         if not self._settings.infers_shapes:
             return text
         unknown = sum(result.unknown_dims for result in self._results)
         return f"{text} Shape inference left dims unknown in {unknown:,} of those that passed."
 
     def findings(self) -> dict[str, list[tuple[str, str]]]:
-        """Every case that did not simply pass, with its message, under a heading."""
+        """Return the name and message of each case that did not simply pass, by heading."""
         statuses = Status.EXPECTED_FAILURE, Status.UNEXPECTED_PASS, Status.FAILED
         return {
             _WORDS[s].capitalize(): [(r.name, r.message) for r in self.results if r.status == s]
@@ -116,7 +116,7 @@ class Report:
         }
 
     def write_junit(self, path: Path) -> None:
-        """An expected failure is a skipped test, and one that passes is a failure."""
+        """Write JUnit XML, with expected failures as skipped and unexpected passes as failures."""
         by_suite: defaultdict[str, list[Result]] = defaultdict(list)
         for result in self.results:
             by_suite[result.suite].append(result)
@@ -145,7 +145,7 @@ def _junit_suite(name: str, results: Sequence[Result]) -> ElementTree.Element:
         "testsuite",
         name=name,
         tests=len(results),
-        failures=sum(result.status not in _FINE for result in results),
+        failures=sum(result.status not in _SUCCESSES for result in results),
         errors=0,
         skipped=sum(result.status == Status.EXPECTED_FAILURE for result in results),
         time=f"{sum(result.seconds for result in results):.3f}",
@@ -161,6 +161,6 @@ def _junit_suite(name: str, results: Sequence[Result]) -> ElementTree.Element:
 
 
 def _element(tag: str, **attributes: object) -> ElementTree.Element:
-    """XML cannot hold control characters, not even escaped."""
+    # XML cannot hold control characters, not even escaped.
     texts = {k: "".join(filter(str.isprintable, str(v))) for k, v in attributes.items()}
     return ElementTree.Element(tag, texts)

@@ -4,11 +4,12 @@ import io
 import json
 import math
 import re
-from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from importlib.util import find_spec, module_from_spec
 from itertools import islice, zip_longest
-from typing import Any, BinaryIO
+from pathlib import Path
+from typing import Any
 
 from interp.ir.dtypes import STRING, Array, is_float
 from interp.ir.types import TensorType
@@ -52,10 +53,8 @@ class CsvFile:
     `expected` and `size` help to find the header, as in `find_header`.
     """
 
-    def __init__(
-        self, open_file: Callable[[], BinaryIO], expected: Collection[str], size: int | None = None
-    ) -> None:
-        self._open = open_file
+    def __init__(self, file: Path | bytes, expected: Collection[str], size: int | None) -> None:
+        self._file = file
         self._delimiter, sample = self._find_delimiter()
         if not sample:
             raise InputError("holds no rows")
@@ -171,7 +170,8 @@ class CsvFile:
         skips_spaces: bool = True,
         keeps_empty_cell: bool = False,
     ) -> Generator[Line, None, None]:
-        with self._open() as file:
+        source = self._file
+        with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
             encoding = json.detect_encoding(file.read(4))
             file.seek(0)
             # Bytes of another encoding do no harm in a title or in a column that is not used.
@@ -196,7 +196,7 @@ def read_table(content: bytes, types: Mapping[str, TensorType]) -> dict[str, Arr
 
     Each input takes the column of its name. Failing that, a lone input takes them all.
     """
-    csv = CsvFile(lambda: io.BytesIO(content), [*types, ID_COLUMN], _fixed_size(types))
+    csv = CsvFile(content, [*types, ID_COLUMN], _fixed_size(types))
     chosen = match_columns(csv.columns, types, numeric=csv.numeric_columns)
     if len(types) == 1:
         [(name, type_)] = types.items()

@@ -1,1 +1,1 @@
-"""What interp writes: results, JSON and models. A file is whole or absent."""
+"""Writers of a run's results, in the formats that `-o` takes."""

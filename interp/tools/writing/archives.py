@@ -34,16 +34,16 @@ def write_json(file: BinaryIO, values: Mapping[str, Data]) -> None:
     """Write an object of values by name, as `-i` reads it."""
     document: dict[str, object] = {}
     for name, data in values.items():
-        is_cut = isinstance(data, LoDArray)
-        document |= {name: data.data, name + LOD_SUFFIX: data.lod} if is_cut else {name: data}
+        has_lod = isinstance(data, LoDArray)
+        document |= {name: data.data, name + LOD_SUFFIX: data.lod} if has_lod else {name: data}
     file.write(f"{dump_json(document)}\n".encode())
 
 
 def check_safetensors(types: Mapping[str, Type]) -> Any:
     """Refuse what the format cannot hold, and return its library."""
     for name, type_ in types.items():
-        is_foreign = isinstance(type_, TensorType) and type_.dtype in (STRING, np.complex128)
-        if is_foreign or name == _SAFETENSORS_HEADER_KEY:
+        is_unsupported = isinstance(type_, TensorType) and type_.dtype in (STRING, np.complex128)
+        if is_unsupported or name == _SAFETENSORS_HEADER_KEY:
             raise InputError(f'safetensors cannot hold "{name}", which is {type_}')
     return require_extra("safetensors.numpy", "safetensors", "writing safetensors")
 
@@ -55,7 +55,7 @@ def write_safetensors(file: BinaryIO, values: Mapping[str, Data]) -> None:
 
 
 def _for_safetensors(array: Array) -> Array:
-    """The library copies an array's memory as it lies, whatever its strides."""
+    # The library copies an array's memory as it lies, whatever its strides.
     if array.dtype.kind in "UO":
         return array.astype(STRING)
     is_kept = dtype_name(array.dtype) == "bfloat16"
@@ -86,8 +86,7 @@ def require_no_lod(values: Mapping[str, Data]) -> None:
 
 def _only_name(names: Collection[str]) -> str:
     if len(names) != 1:
-        listed = quoted(names)
-        raise InputError(f"this format holds one result, so choose one of {listed}")
+        raise InputError(f"this format holds one result, so choose one of {quoted(names)}")
     return next(iter(names))
 
 

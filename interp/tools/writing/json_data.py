@@ -11,7 +11,7 @@ from interp.ir.dtypes import in_numpy_dtype
 
 
 def dump_json(document: object) -> str:
-    """Strict JSON. Numbers that it lacks are the strings "NaN", "Infinity", "1+2j" and so on."""
+    """Return strict JSON, with strings such as "NaN" and "1+2j" for the numbers that it lacks."""
     return json.dumps(_plain(document), allow_nan=False)
 
 

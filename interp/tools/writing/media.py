@@ -14,7 +14,7 @@ from interp.support.extras import require_extra
 from interp.tools.writing.archives import only_array, only_tensor
 
 _CHANNELS = (3, 1, 4)
-_MOST_SOUND_CHANNELS = 2
+_MAX_SOUND_CHANNELS = 2
 _SUBTYPES = {"int16": "PCM_16", "int32": "PCM_32", "float32": "FLOAT", "float64": "DOUBLE"}
 
 
@@ -39,7 +39,7 @@ def write_png(file: BinaryIO, values: Mapping[str, Data]) -> None:
         channels = next(n for n in _CHANNELS if n in (len(pixels), pixels.shape[-1]))
         pixels = np.moveaxis(pixels, 0, -1) if len(pixels) == channels else pixels
         pixels = pixels[..., 0] if channels == 1 else pixels
-    require_pillow().fromarray(_levels(name, pixels)).save(file, "PNG")
+    require_pillow().fromarray(_quantized_pixels(name, pixels)).save(file, "PNG")
 
 
 def _may_be_image(dims: Shape) -> bool:
@@ -54,8 +54,8 @@ def _may_be(dim: object, *sizes: int) -> bool:
     return not isinstance(dim, int) or dim in sizes
 
 
-def _levels(name: str, pixels: Array) -> Array:
-    """Floats and bools run from 0 to 1, and integers to 255. Grey in uint16 keeps its depth."""
+def _quantized_pixels(name: str, pixels: Array) -> Array:
+    """Convert to 8 bits from 0 to 1 (floats, bools) or to 255. Grey in uint16 keeps its depth."""
     if pixels.dtype == np.uint16 and pixels.ndim == 2:
         return pixels
     white = 1 if pixels.dtype == BOOL or is_float(pixels.dtype) else 255
@@ -92,7 +92,7 @@ def write_wav(file: BinaryIO, values: Mapping[str, Data], rate: int | None) -> N
 def _may_be_sound(dims: Shape) -> bool:
     if not dims or 0 in dims or not all(_may_be(dim, 1) for dim in dims[:-2]):
         return False
-    return len(dims) == 1 or any(_may_be(dim, 1, _MOST_SOUND_CHANNELS) for dim in dims[-2:])
+    return len(dims) == 1 or any(_may_be(dim, 1, _MAX_SOUND_CHANNELS) for dim in dims[-2:])
 
 
 def _require_soundfile() -> Any:

@@ -1,6 +1,7 @@
 """A run's results, in the format that a file's suffix names."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -17,11 +18,11 @@ SUFFIXES = (".npz", ".npy", ".safetensors", ".json", ".csv", ".tsv", ".png", ".w
 class _Format(NamedTuple):
     write: Callable[[BinaryIO, Mapping[str, Data]], None]
     check: Callable[[Mapping[str, Type]], object] = lambda _: None
-    """Raises if the results cannot fit. What their types leave open passes."""
+    """A function that raises if results of these types cannot fit. Unknown dims pass."""
 
 
 class ResultsFile:
-    """Where results go. `rate` is the samples per second of sound."""
+    """A file for results. `rate` is the sample rate, for sound."""
 
     def __init__(self, path: Path, rate: int | None = None) -> None:
         self._path = path
@@ -40,19 +41,18 @@ class ResultsFile:
 
     def require_fit(self, types: Mapping[str, Type]) -> None:
         """Refuse results of these types, before they are computed, if the file cannot hold them."""
-        try:
+        with self._naming_formats():
             self._format.check(types)
-        except InputError as error:
-            raise self._misfit(error) from error
 
     def write(self, values: Mapping[str, Data]) -> None:
         self.require_fit({name: type_of(without_lod(data)) for name, data in values.items()})
-        try:
-            with atomic_write(self._path) as file:
-                self._format.write(file, values)
-        except InputError as error:
-            raise self._misfit(error) from error
+        with self._naming_formats(), atomic_write(self._path) as file:
+            self._format.write(file, values)
 
-    def _misfit(self, error: InputError) -> InputError:
-        formats = f"The formats are {', '.join(SUFFIXES)}, of which .npz and .json hold any result."
-        return InputError(f"{self._path}: {error}. {formats}")
+    @contextmanager
+    def _naming_formats(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            formats = f"{', '.join(SUFFIXES)}, of which .npz and .json hold any result"
+            raise InputError(f"{self._path}: {error}. The formats are {formats}.") from error

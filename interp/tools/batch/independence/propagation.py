@@ -19,7 +19,7 @@ from interp.ops.control.base import known_truth
 from interp.ops.control.branch import If
 from interp.ops.layout.reshape import Expand
 from interp.ops.layout.sizes import Dims, Shape, Size
-from interp.ops.operator import Operator, without_large_contents
+from interp.ops.operator import without_large_contents
 from interp.ops.registry import qualified_name
 from interp.ops.semantics import as_list
 from interp.ops.tensor import Tensor
@@ -108,7 +108,7 @@ class Propagator:
             return [Fact(type_ := node.outputs[0].type, _role_of_known(type_))]
         rule = _CONTROL.get(qualified_name(op.domain, op.name)) or rule_of(op)
         is_shared = all(f is None or f.role is SHARED for f in inputs)
-        if not (rule or is_shared or _reads_only_sizes(op, inputs)):
+        if not (rule or is_shared or isinstance(op, Shape | Size) or are_unbatched(inputs)):
             return self._expanded(node, inputs, label)
         types = infer_node(node, [fact.type if fact else None for fact in inputs], infer_outputs)
         ctx = Context(op, inputs, types[: len(node.outputs)], self._batch_size, self.graph)
@@ -163,10 +163,6 @@ def fact_of(value: Value, facts: Mapping[Value, Fact]) -> Fact:
 
 def inputs_of(node: Node, facts: Mapping[Value, Fact]) -> list[Fact | None]:
     return [fact_of(value, facts) if value else None for value in node.inputs]
-
-
-def _reads_only_sizes(op: Operator, inputs: Sequence[Fact | None]) -> bool:
-    return isinstance(op, Shape | Size) or are_unbatched(inputs)
 
 
 def _has_known_shape(fact: Fact | None) -> bool:
