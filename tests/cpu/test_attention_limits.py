@@ -59,7 +59,7 @@ def _peak(run, feeds):
 
 @pytest.mark.parametrize("form", FORMS)
 def test_neither_pass_holds_a_byte_for_each_score(form, monkeypatch):
-    monkeypatch.setattr("interp.ops.nn.attention_blocks._BLOCK_SCORES", 1 << 17)
+    monkeypatch.setattr("interp.ops.nn.attention_scores._BLOCK_SCORES", 1 << 17)
     op, inputs, options = FORMS[form]
     proto, feeds = node_model(op, inputs, **options)
     model = interp.load(proto, optimize=False)

@@ -150,8 +150,10 @@ class MultiHeadAttention(PaddedAttention):
         results = [self.attend(q, k, v, masks), k, v]
         if self.outputs > 3:
             stages = self.scores(q, k, masks)
-            scores, is_read = stages.masked, stages.is_read
-            scores = scores if is_read is None else where(is_read, scores, finite_range(FLOAT32)[0])
+            scores, in_range = stages.masked, stages.in_range
+            scores = (
+                scores if in_range is None else where(in_range, scores, finite_range(FLOAT32)[0])
+            )
             results.append(scores.astype(q.dtype))
         return results
 

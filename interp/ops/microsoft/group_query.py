@@ -95,8 +95,8 @@ class GroupQueryAttention(ContribAttention):
         if not self.qk_output:
             return [y, k, v]
         stages = self.scores(q, k, masks)
-        assert stages.is_read is not None
-        shown = where(stages.is_read, stages.masked if self.qk_output == 1 else stages.weights, 0)
+        assert stages.in_range is not None
+        shown = where(stages.in_range, stages.masked if self.qk_output == 1 else stages.weights, 0)
         return [y, k, v, Gather(axis=3)(shown, indices(total)).astype(y.dtype)]
 
     def core(self, scale: float, masks: Masks[Tensor]) -> DotProductAttention:

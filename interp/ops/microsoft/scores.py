@@ -37,7 +37,7 @@ class ContribAttention(Contrib):
         y = grouped_attention(self.core(scale, masks), wide, k.widened(), v.widened(), *masks)
         return merge_heads(y).astype(q.dtype)
 
-    def scores(self, q: Tensor, k: Tensor, masks: Masks[Tensor]) -> Stages:
+    def scores(self, q: Tensor, k: Tensor, masks: Masks[Tensor]) -> Stages[Tensor]:
         wide, scale = settled_scale(q.widened(), self.scale or None)
         return grouped_stages(self.core(scale, masks), wide, k, masks)
 

@@ -1,18 +1,39 @@
-"""How attention turns products into weights, written with `Tensor` on whole matrices of scores."""
+"""How attention turns `q @ kᵀ` into weights. The same code runs on arrays and on `Tensor`s."""
 
 import math
-from typing import Generic, NamedTuple, TypeVar
+from collections.abc import Iterator
+from typing import Any, Generic, NamedTuple, TypeVar
 
-from interp.ir.dtypes import DType
+import numpy as np
+
+from interp.ir.dtypes import Array, DType
+from interp.ops.arrays import array_module
+from interp.ops.control.tracing import Numbers
 from interp.ops.elementwise.functions import Tanh
 from interp.ops.layout.sizes import Range
+from interp.ops.layout.slicing import Concat
+from interp.ops.linalg.matmul import MatMul
 from interp.ops.nn.softmax import Softmax
 from interp.ops.operator import Operator
-from interp.ops.tensor import Tensor, concat, where
+from interp.ops.tensor import Tensor, where
+from interp.support.deadline import check_deadline
 
 _T = TypeVar("_T")
-_NO_WEIGHT = 2.0**60
-"""More than any number of keys, so that a count which holds it stands out."""
+_BLOCK_SCORES = 1 << 20
+_DEVICE_BLOCK_SCORES = 1 << 26
+_MIN_BLOCK_QUERIES = 32  # A GEMM of fewer rows is memory-bound. Its scores are as small as K.
+
+
+def call(op: Operator, x: Numbers, *others: Numbers) -> Numbers:
+    """Add a node for `op` on tensors, or evaluate it on arrays."""
+    return op(x, *others) if isinstance(x, Tensor) else op.eval(x, *others)
+
+
+def select(condition: Numbers, yes: Any, no: Any) -> Numbers:
+    """Apply `where` to tensors or to arrays."""
+    if isinstance(condition, Tensor):
+        return where(condition, yes, no)
+    return np.where(condition, yes, no)
 
 
 class Masks(NamedTuple, Generic[_T]):
@@ -25,20 +46,20 @@ class Masks(NamedTuple, Generic[_T]):
     sinks: _T | None = None
 
 
-class Stages(NamedTuple):
+class Stages(NamedTuple, Generic[_T]):
     """The scores after each step, in float32 or wider."""
 
-    scaled: Tensor
-    capped: Tensor
-    masked: Tensor
-    weights: Tensor
-    sink_weights: Tensor | None
-    is_read: Tensor | None
+    scaled: _T
+    capped: _T
+    masked: _T
+    weights: _T
+    sink_weights: _T | None
+    in_range: _T | None
     """Which keys lie in each query's range, if queries have ranges."""
 
 
 class AttentionScores(Operator):
-    """The attributes that `DotProductAttention` and its gradient share."""
+    """The attributes and the scores that `DotProductAttention` and its gradient share."""
 
     domain = "interp"
 
@@ -49,56 +70,71 @@ class AttentionScores(Operator):
     zero_nan_rows: bool = False
     """Whether all rows of weights that are NaN become zeros, as in PyTorch's exports."""
     score_dtype: DType | None = None
-    """A float of 16 bits that the products, the scaled and the masked scores are rounded to.
+    """The 16-bit float that `q @ kᵀ`, the scaled and the masked scores are rounded to.
 
     A graph that spells attention out in that dtype rounds them so, and its masks rely on it.
     """
 
-    def stages(self, products: Tensor, masks: Masks[Tensor]) -> Stages:
-        scaled = self._rounded(self._rounded(products) * self.scale)
-        capped = Tanh()(scaled / self.softcap) * self.softcap if self.softcap else scaled
-        masked = capped if masks.visible is None else where(masks.visible, capped, 0)
-        masked = masked if masks.mask is None else self._rounded(masked + masks.mask.widened())
-        is_read = None
+    def stages(self, qk: Numbers, masks: Masks[Numbers], first_key: int = 0) -> Stages[Numbers]:
+        """Turn `q @ kᵀ`, whose columns are the keys from `first_key` on, into weights."""
+        scaled = self._rounded(self._rounded(qk) * self.scale)
+        capped = call(Tanh(), scaled / self.softcap) * self.softcap if self.softcap else scaled
+        masked = capped if masks.visible is None else select(masks.visible, capped, 0)
+        if (mask := masks.mask) is not None:
+            masked = self._rounded(masked + (mask.widened() if isinstance(mask, Tensor) else mask))
+        in_range = None
         if masks.starts is not None and masks.ends is not None:
-            positions = Range()(0, products.shape[-1], 1).unsqueeze(0)
-            is_read = (positions >= masks.starts) & (positions < masks.ends)
-            masked = where(is_read, masked, -math.inf)
-        return Stages(scaled, capped, masked, *self._weights(masked, masks.sinks), is_read)
+            arange = Range() if isinstance(qk, Tensor) else array_module(qk).arange
+            positions = arange(first_key, first_key + qk.shape[-1], 1)[None]
+            in_range = (positions >= masks.starts) & (positions < masks.ends)
+            masked = select(in_range, masked, -math.inf)
+        return Stages(scaled, capped, masked, *self._weights(masked, masks.sinks), in_range)
 
-    def _rounded(self, x: Tensor) -> Tensor:
+    def _rounded(self, x: Numbers) -> Numbers:
         return x if self.score_dtype is None else x.astype(self.score_dtype).astype(x.dtype)
 
-    def _weights(self, scores: Tensor, sinks: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    def _weights(self, scores: Numbers, sinks: Numbers | None) -> tuple[Numbers, Numbers | None]:
         """Return the weights of the keys, and those of the sinks."""
         *leading, keys = scores.shape
-        if sinks is not None:
-            scores = concat([scores, sinks.widened().broadcast_to(*leading, 1)], -1)
-        weights = Softmax()(scores)
+        if isinstance(sinks, Tensor):
+            scores = Concat(axis=-1)(scores, sinks.widened().broadcast_to(*leading, 1))
+        elif sinks is not None:
+            scores = np.concatenate([scores, np.broadcast_to(sinks, (*leading, 1))], -1)
+        weights = call(Softmax(), scores)
         if self.zero_masked_rows:
-            weights = where(scores.max(-1, keepdims=True).equals(-math.inf), 0, weights)
+            weights = select(scores.max(-1, keepdims=True) == -math.inf, 0, weights)
         if self.zero_nan_rows:
-            weights = where(weights.equals(weights), weights, 0)
+            weights = select(weights == weights, weights, 0)
         if sinks is None:
             return weights, None
-        return weights.narrow(-1, 0, keys).reshape(*leading, keys), weights.take([-1], -1)
+        return weights[..., :keys].reshape(*leading, keys), weights[..., keys:]
+
+    def blocks(
+        self, q: Array, k: Array, masks: Masks[Array]
+    ) -> Iterator[tuple[slice, slice, Masks[Array], Stages[Array]]]:
+        """Yield blocks of queries, each with the keys that it reads, its masks and its scores.
+
+        Blocks keep memory linear in the number of tokens. Those that read no key are skipped.
+        """
+        count, matrices = k.shape[-2], math.prod(np.broadcast_shapes(q.shape[:-2], k.shape[:-2]))
+        most = _BLOCK_SCORES if array_module(q) is np else _DEVICE_BLOCK_SCORES
+        height = max(most // max(matrices * count, 1), _MIN_BLOCK_QUERIES)
+        for top in range(0, q.shape[-2] if matrices else 0, height):
+            check_deadline()
+            queries, keys = slice(top, top + height), slice(0, count)
+            _, _, starts, ends, _ = _slice_masks(masks, queries, keys)
+            if starts is not None and ends is not None:
+                keys = slice(max(int(starts.min()), 0), min(int(ends.max()), count))
+            if keys.start < keys.stop:
+                own = _slice_masks(masks, queries, keys)
+                qk = MatMul().eval(q[..., queries, :], k[..., keys, :].swapaxes(-1, -2))
+                yield queries, keys, own, self.stages(qk, own, keys.start)
 
 
-def matmul_within(is_read: Tensor | None, weights: Tensor, values: Tensor) -> Tensor:
-    """`weights @ values` over the terms that `is_read` selects.
+def _slice_masks(masks: Masks[Array], queries: slice, keys: slice) -> Masks[Array]:
+    def part(x: Array) -> Array:
+        x = x.reshape((1,) * (2 - x.ndim) + x.shape)
+        rows, columns = x.shape[-2:]
+        return x[..., slice(1) if rows == 1 else queries, slice(1) if columns == 1 else keys]
 
-    A weight of 0 would not keep out a value that is NaN or infinite. So such values are left out
-    of the product, and a second product counts those that each result reads.
-    """
-    if is_read is None:
-        return weights @ values
-    size = values.shape[-1]
-    finite = where(is_read, weights, 0) @ where(abs(values) < math.inf, values, 0)
-    readers = where(is_read, where(weights > 0, weights.like(1), _NO_WEIGHT), 0)
-    directions = concat([~(values < math.inf), ~(values > -math.inf)], -1)
-    counts = readers @ directions.astype(weights.dtype)
-    for start, infinity in ((0, math.inf), (size, -math.inf)):
-        count = counts.narrow(-1, start, start + size).reshape(*finite.shape)
-        term = where(count < _NO_WEIGHT, finite.like(infinity), math.nan)
-        finite += where(count > 0, term, 0)
-    return finite
+    return Masks(*(None if x is None else part(x) for x in masks))

@@ -1,16 +1,19 @@
 """The core that all attention operators share, and that backends fuse."""
 
+import math
+
 import numpy as np
 
 from interp.ir.dtypes import BOOL, INT64, Array
 from interp.ir.guards import require_equal
 from interp.ir.types import TensorType
 from interp.ops.arrays import in_float32, zeros_like
+from interp.ops.control.tracing import Numbers
 from interp.ops.gradients import Outputs
+from interp.ops.layout.slicing import Concat
 from interp.ops.linalg.matmul import MatMul
-from interp.ops.nn.attention_blocks import array_matmul_within, query_blocks
 from interp.ops.nn.attention_gradient import DotProductAttentionGradient
-from interp.ops.nn.attention_scores import AttentionScores, Masks, matmul_within
+from interp.ops.nn.attention_scores import AttentionScores, Masks, call, select
 from interp.ops.registry import operator
 from interp.ops.rules import (
     broadcast_shapes,
@@ -24,6 +27,8 @@ from interp.ops.tensor import Tensor, apply
 from interp.support.errors import ModelError
 
 _MASK_INPUT = 3
+_NO_WEIGHT = 2.0**60
+"""A number above any count of keys, so that a sum which includes it can be recognised."""
 
 
 @operator
@@ -32,8 +37,8 @@ class DotProductAttention(AttentionScores):
 
     Leading axes broadcast as in MatMul. The scores, [..., S, T], are made in this order:
 
-    1. A `softcap` other than 0 turns each scaled product `s` into `softcap * tanh(s / softcap)`.
-    2. Where `visible` is false the score becomes 0, even if the product is not finite.
+    1. A `softcap` other than 0 turns each scaled score `s` into `softcap * tanh(s / softcap)`.
+    2. Where `visible` is false the score becomes 0, even if `q @ kᵀ` is not finite.
     3. `mask` is added. It and `visible` broadcast to the scores.
     4. A query reads only the keys `j` with `starts <= j < ends`. The other keys, their values and
        their masks have no effect on it, even if they are NaN. Both are int64, broadcast to
@@ -80,14 +85,13 @@ class DotProductAttention(AttentionScores):
     def eval(self, q: Array, k: Array, v: Array, *masks: Array | None) -> Array:
         outer = np.broadcast_shapes(*(x.shape[:-2] for x in (q, k, v)))
         y = zeros_like(q, (*outer, q.shape[-2], v.shape[-1]))
-        for block in query_blocks(self, q, k, Masks(*masks)):
-            values = v[..., block.keys, :]
-            y[..., block.queries, :] = array_matmul_within(block.is_read, block.weights, values)
+        for queries, keys, _, scores in self.blocks(q, k, Masks(*masks)):
+            y[..., queries, :] = _masked_matmul(scores.in_range, scores.weights, v[..., keys, :])
         return y
 
     def expand(self, q: Tensor, k: Tensor, v: Tensor, *masks: Tensor | None) -> Tensor:
         scores = self.stages(q.widened() @ k.widened().swapaxes(-1, -2), Masks(*masks))
-        return matmul_within(scores.is_read, scores.weights, v.widened()).astype(q.dtype)
+        return _masked_matmul(scores.in_range, scores.weights, v.widened()).astype(q.dtype)
 
     def grad(
         self, out: Outputs, q: Tensor, k: Tensor, v: Tensor, *masks: Tensor | None
@@ -102,3 +106,24 @@ class DotProductAttention(AttentionScores):
         dq, dk, dv, *others = apply(op, dy, q, k, v, *masks)
         dmask, dsinks = others[0] if of_mask else None, None if masks.sinks is None else others[-1]
         return [dq, dk, dv, *Masks(mask=dmask, sinks=dsinks)]
+
+
+def _masked_matmul(in_range: Numbers | None, weights: Numbers, values: Numbers) -> Numbers:
+    """Return `weights @ values` over the terms that `in_range` selects.
+
+    A weight of 0 would not keep out a value that is NaN or infinite. So such values are left out
+    of the MatMul, and a second one counts those that each result reads.
+    """
+    if in_range is None:
+        return call(MatMul(), weights, values)
+    size, dtype, is_finite = values.shape[-1], weights.dtype, abs(values) < math.inf
+    if not isinstance(is_finite, Tensor) and is_finite.all():
+        return call(MatMul(), select(in_range, weights, 0), values)
+    y = call(MatMul(), select(in_range, weights, 0), select(is_finite, values, 0))
+    readers = select(in_range, select(weights > 0, 1.0, _NO_WEIGHT).astype(dtype), 0)
+    directions = call(Concat(axis=-1), ~(values < math.inf), ~(values > -math.inf))
+    counts = call(MatMul(), readers, directions.astype(dtype))
+    for start, infinity in ((0, math.inf), (size, -math.inf)):
+        count = counts[..., start : start + size].reshape(*y.shape)
+        y += select(count > 0, select(count < _NO_WEIGHT, infinity, math.nan).astype(dtype), 0)
+    return y

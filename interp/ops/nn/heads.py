@@ -77,7 +77,9 @@ def grouped_matmul(a: _Operand, b: _Operand) -> _Operand:
     return matmul(stacked, b).reshape(batch, heads, rows, b.shape[3])
 
 
-def grouped_stages(core: DotProductAttention, q: Tensor, k: Tensor, masks: Masks[Tensor]) -> Stages:
+def grouped_stages(
+    core: DotProductAttention, q: Tensor, k: Tensor, masks: Masks[Tensor]
+) -> Stages[Tensor]:
     """The scores that `grouped_attention` does not store, for operators that output them."""
     return core.stages(grouped_matmul(q.widened(), k.widened().swapaxes(2, 3)), masks)
 
