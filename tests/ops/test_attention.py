@@ -91,7 +91,7 @@ def test_a_mask_of_one_key_broadcasts_in_opset_23_and_is_padded_later():
     assert_close(run_node("Attention", Q, K, V, mask, opset=24), first_only)
 
 
-def test_grouped_heads_reach_the_fused_core_without_copies():
+def test_grouped_heads_reach_dot_product_attention_without_copies():
     inputs = [interp.Tensor(Value(type=TensorType(x.dtype, x.shape))) for x in (Q, K, V)]
     (y,) = Attention().expand(*inputs)
     used = {node.op.name for node in nodes_behind([y.value])}
@@ -99,7 +99,7 @@ def test_grouped_heads_reach_the_fused_core_without_copies():
 
 
 @pytest.mark.parametrize(("zero_masked_rows", "hidden"), [(False, np.nan), (True, 0)])
-def test_the_core_on_a_row_that_sees_no_key(zero_masked_rows, hidden):
+def test_dot_product_attention_on_a_row_that_sees_no_key(zero_masked_rows, hidden):
     core = DotProductAttention(scale=2.0, zero_masked_rows=zero_masked_rows)
     q, k, v = f32([[0], [1]]), f32([[[1], [2]]]), f32([[2], [4]])
     assert_close(evaluate(core, [q, k, v, f32([[0], [-np.inf]])]), [f32([[[3], [hidden]]])])

@@ -206,7 +206,7 @@ def test_gather_from_float8_with_one_block(scale):
 
 @fewer_examples
 @given(FACTOR_TYPES, st.sampled_from([(), (4,)]), st.booleans(), st.booleans(), SEEDS)
-def test_integer_products_with_float_results(dtypes, columns, with_zeros, biased, rng):
+def test_integer_gemms_with_float_results(dtypes, columns, with_zeros, biased, rng):
     a, b = codes(rng, dtypes[0], 2, 3, 8), codes(rng, dtypes[1], 8, 4, weights=True)
     a_zero = codes(rng, a.dtype) if with_zeros else None
     b_zero = codes(rng, b.dtype, *columns, weights=True) if with_zeros else None

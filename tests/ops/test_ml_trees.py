@@ -107,7 +107,7 @@ def test_thresholds_may_be_doubles():
     assert_close(run_node(REGRESSOR, x, **options), f32([[-1], [2]]))
 
 
-def test_a_margin_speaks_for_the_second_class():
+def test_a_margin_scores_the_second_class():
     options = STUMP | {f"class_{name}": table for name, table in VOTES.items()}
     options |= {"classlabels_int64s": [7, 8], "post_transform": "LOGISTIC", "outputs": 2}
     expected = 1 / (1 + np.exp(f32([[-1, 1], [2, -2]])))

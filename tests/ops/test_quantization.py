@@ -118,7 +118,7 @@ def test_empty_tensors():
     st.booleans(),
     SEEDS,
 )
-def test_matrix_products_are_bit_exact(shapes, dtypes, per_column, rng):
+def test_integer_gemms_are_bit_exact(shapes, dtypes, per_column, rng):
     a, b = codes(rng, dtypes[0], *shapes[0]), codes(rng, dtypes[1], *shapes[1], weights=True)
     columns = ((4,) if b.ndim == 2 else (2, 1, 4)) if per_column else ()
     a_zero, b_zero = codes(rng, a.dtype), codes(rng, b.dtype, *columns, weights=True)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import interp
-from interp.ops.vision.scales import scaled_size
+from interp.ops.vision.resampling import scaled_size
 from tests.helpers import (
     assert_close,
     f32,

@@ -4,8 +4,7 @@ import math
 
 from interp.ops.elementwise.functions import Sqrt
 from interp.ops.layout.reshape import Expand
-from interp.ops.nn.normalization import RMSNormalization
-from interp.ops.nn.standardization import GroupNormalization, InstanceNormalization
+from interp.ops.nn.normalization import GroupNormalization, InstanceNormalization, RMSNormalization
 from interp.ops.tensor import Tensor
 from interp.support.errors import UnsupportedError
 

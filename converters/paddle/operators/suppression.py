@@ -15,7 +15,7 @@ from interp.ops.layout.gather import Gather, GatherND
 from interp.ops.layout.reshape import Expand
 from interp.ops.layout.scatter import ScatterElements
 from interp.ops.layout.selection import Compress, NonZero, TopK
-from interp.ops.paddle.suppression import MatrixDecay
+from interp.ops.paddle.matrix_nms import MatrixDecay
 from interp.ops.rules import require_rank, require_shape
 from interp.ops.tensor import Tensor, apply, concat, where
 from interp.ops.vision.suppression import NonMaxSuppression

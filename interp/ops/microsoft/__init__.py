@@ -1,1 +1,1 @@
-"""ONNX Runtime's own operators that published models contain, as expansions."""
+"""ONNX Runtime's contrib operators that published models contain, as expansions."""

@@ -1,32 +1,108 @@
-"""Attention as ONNX Runtime's optimiser fuses it in encoders and decoders."""
+"""ONNX Runtime's fused attention. Heads are [batch, heads, length, size], and masks are added."""
 
 from itertools import accumulate, pairwise
 from typing import Literal
 
-from interp.ir.dims import Dim
-from interp.ir.dtypes import FLOAT32, finite_range
+from interp.ir.dims import Dim, Shape
+from interp.ir.dtypes import FLOAT32, INT64, finite_range
 from interp.ir.guards import require_at_least, require_divisible, require_equal
-from interp.ops.microsoft.base import common_dtype, with_bias
-from interp.ops.microsoft.integer_products import MatMulIntegerToFloat
-from interp.ops.microsoft.scores import PaddedAttention
-from interp.ops.nn.heads import checked_scores_shape, split_heads
+from interp.ir.types import show_shape
+from interp.ops.microsoft.base import Contrib, arange, require_one_dtype, with_bias
+from interp.ops.microsoft.quantized import MatMulIntegerToFloat
+from interp.ops.nn.attention_scores import Masks, Stages
+from interp.ops.nn.dot_product import DotProductAttention
+from interp.ops.nn.heads import (
+    append_past,
+    checked_scores_shape,
+    grouped_attention,
+    grouped_stages,
+    merge_heads,
+    query_positions,
+    resolve_scale,
+    split_heads,
+)
 from interp.ops.registry import operator
-from interp.ops.rules import require_rank, require_shape
-from interp.ops.tensor import Tensor, concat, where
-from interp.support.errors import ModelError, UnsupportedError
+from interp.ops.rules import require_broadcasts_to, require_integer, require_rank, require_shape
+from interp.ops.tensor import Tensor, as_tensor, concat, where
+from interp.support.errors import ModelError, ShapeError, UnsupportedError
 
 
-def _pieces(x: Tensor, sizes: list[Dim], name: str) -> list[Tensor]:
-    """The parts for the query, the key and the value, along the last axis."""
+class ContribAttention(Contrib):
+    """Attention that is computed in float32. A `scale` of 0 stands for 1 / sqrt(head size)."""
+
+    num_heads: int
+    scale: float = 0.0
+    outputs: int = 1
+
+    def attend(self, q: Tensor, k: Tensor, v: Tensor, masks: Masks[Tensor]) -> Tensor:
+        """Return the result as [batch, length, hidden]."""
+        wide, scale = resolve_scale(q.widened(), self.scale or None)
+        y = grouped_attention(self.core(scale, masks), wide, k.widened(), v.widened(), *masks)
+        return merge_heads(y).astype(q.dtype)
+
+    def scores(self, q: Tensor, k: Tensor, masks: Masks[Tensor]) -> Stages[Tensor]:
+        wide, scale = resolve_scale(q.widened(), self.scale or None)
+        return grouped_stages(self.core(scale, masks), wide, k, masks)
+
+    def core(self, scale: float, masks: Masks[Tensor]) -> DotProductAttention:
+        return DotProductAttention(scale=scale, zero_masked_rows=masks.ends is not None)
+
+
+class PaddedAttention(ContribAttention):
+    """Attention whose padded keys have `mask_filter_value` added to their scores."""
+
+    mask_filter_value: float = -10000.0
+    unidirectional: bool = False
+
+    def masks(
+        self, shape: Shape, past: Dim, padding: Tensor | None, bias: Tensor | None
+    ) -> Masks[Tensor]:
+        """Return the masks for scores of `shape`, whose queries come after `past` keys."""
+        mask = None
+        if bias is not None:
+            require_broadcasts_to(bias.type, shape, "the attention bias")
+            mask = bias.widened()
+        if padding is not None:
+            penalty = where(_unpadded(padding, shape), 0.0, self.mask_filter_value)
+            mask = penalty if mask is None else mask + penalty
+        if self.unidirectional:
+            return Masks(mask, starts=as_tensor(0), ends=query_positions(shape[2]) + (past + 1))
+        return Masks(mask)
+
+
+def _unpadded(padding: Tensor, shape: Shape) -> Tensor:
+    """Return which scores count, from flags for the keys or the scores, or from ranges of keys."""
+    require_integer(padding.type, "the mask")
+    batch, _, queries, keys = shape
+    if padding.rank == 1:
+        return _within_ranges(padding.astype(INT64), batch, keys).unsqueeze(1, 2)
+    if padding.rank == 2:
+        require_broadcasts_to(padding.type, (batch, keys), "the mask")
+        return (padding > 0).unsqueeze(1, 2)
+    if padding.rank != 3:
+        raise ShapeError(f"the mask must have rank 1 to 3, but is {show_shape(padding.shape)}")
+    require_shape(padding.type, (batch, queries, keys), "the mask")
+    return (padding > 0).unsqueeze(1)
+
+
+def _within_ranges(bounds: Tensor, batch: Dim, keys: Dim) -> Tensor:
+    """Return which keys lie in `bounds`, which holds each row's end and then perhaps its start."""
+    (length,) = bounds.shape
+    ends, positions = bounds.narrow(0, 0, batch).reshape(batch, 1), arange(keys)
+    if length in (batch, 3 * batch + 2):  # The longer form only adds running totals.
+        return positions < ends
+    what = "the length of a mask of rank 1"
+    require_divisible(length, batch, what)
+    require_at_least(2 * batch, length, f"twice the batch size, which bounds {what},")
+    starts = concat([bounds, bounds * 0], 0).narrow(0, batch, 2 * batch).reshape(batch, 1)
+    return (positions < ends) & (positions >= starts)
+
+
+def _split_qkv(x: Tensor, sizes: list[Dim], name: str) -> list[Tensor]:
+    """Split the last axis into the parts for the query, the key and the value."""
     require_equal(x.shape[-1], sum(sizes), f"the last size of {name} and the sum of {sizes}")
     edges = pairwise(accumulate(sizes, initial=0))
     return [x.narrow(-1, start, stop).reshape(*x.shape[:-1], stop - start) for start, stop in edges]
-
-
-def _appended(past: Tensor, new: Tensor, name: str) -> Tensor:
-    require_rank(past.type, 4, name)
-    require_shape(past.type, new.type.with_dim(2, past.shape[2]).shape, name)
-    return concat([past, new], 2)
 
 
 class SelfAttention(PaddedAttention):
@@ -47,8 +123,8 @@ class SelfAttention(PaddedAttention):
         if past is not None:
             require_rank(past.type, 5, "past")
             require_equal(past.shape[0], 2, "the first size of past and 2")
-            k = _appended(past.narrow(0, 0, 1).squeeze(0).widened(), k, "the keys in past")
-            v = _appended(past.narrow(0, 1, 2).squeeze(0).widened(), v, "the values in past")
+            k = append_past(past.narrow(0, 0, 1).squeeze(0).widened(), k, "the keys in past")
+            v = append_past(past.narrow(0, 1, 2).squeeze(0).widened(), v, "the values in past")
         shape = checked_scores_shape(q.type, k.type, v.type)
         masks = self.masks(shape, shape[3] - shape[2], padding, attention_bias)
         results = [self.attend(q, k, v, masks)]
@@ -61,7 +137,7 @@ class SelfAttention(PaddedAttention):
         require_equal(len(sizes), 3, "the length of qkv_hidden_sizes and 3")
         for size in sizes:
             require_at_least(size, 1, "each hidden size")
-        parts = _pieces(projected, sizes, "the weights")
+        parts = _split_qkv(projected, sizes, "the weights")
         return [split_heads(part, self.num_heads, "a projection") for part in parts]
 
 
@@ -85,7 +161,7 @@ class Attention(SelfAttention):
         attention_bias: Tensor | None = None,
         past_length: Tensor | None = None,  # Only a shared buffer needs it.
     ) -> list[Tensor]:
-        common_dtype(x, weights, bias, past, attention_bias)
+        require_one_dtype(x, weights, bias, past, attention_bias)
         _require_projection(x, weights)
         projected = with_bias(x.widened() @ weights.widened(), bias)
         sizes = self.qkv_hidden_sizes
@@ -95,7 +171,7 @@ class Attention(SelfAttention):
 
 @operator
 class QAttention(SelfAttention):
-    """Only the projection is in integers."""
+    """Self-attention whose input projection, and nothing else, is in integers."""
 
     def expand(
         self,
@@ -109,17 +185,17 @@ class QAttention(SelfAttention):
         weight_zero: Tensor | None = None,
         past: Tensor | None = None,
     ) -> list[Tensor]:
-        common_dtype(bias, past)
+        require_one_dtype(bias, past)
         _require_projection(x, weights)
-        product = MatMulIntegerToFloat()
-        projected = product(x, weights, x_scale, weight_scale, x_zero, weight_zero, bias)
+        gemm = MatMulIntegerToFloat()
+        projected = gemm(x, weights, x_scale, weight_scale, x_zero, weight_zero, bias)
         results = self.attend_to_self(projected.widened(), padding, past)
         return [result.astype(bias.dtype) for result in results]
 
 
 @operator
 class MultiHeadAttention(PaddedAttention):
-    """Its further outputs are the keys and the values so far, and the masked scores."""
+    """Attention on projected inputs. Further outputs are the KV cache and the masked scores."""
 
     def expand(
         self,
@@ -132,19 +208,17 @@ class MultiHeadAttention(PaddedAttention):
         past_key: Tensor | None = None,
         past_value: Tensor | None = None,
         past_length: Tensor | None = None,
-        beams: Tensor | None = None,
+        cache_indirection: Tensor | None = None,
     ) -> list[Tensor]:
-        if past_length is not None or beams is not None:
+        if past_length is not None or cache_indirection is not None:
             raise UnsupportedError("past_sequence_length and cache_indirection are not supported")
-        common_dtype(query, key, value, bias, attention_bias, past_key, past_value)
+        require_one_dtype(query, key, value, bias, attention_bias, past_key, past_value)
         q, k, v = self._unpacked(query, key, value)
         q, k, v = self._heads(q, k, v, bias)
-        past: Dim = 0
-        if past_key is not None and past_value is not None:
-            k, v = _appended(past_key, k, "past_key"), _appended(past_value, v, "past_value")
-            past = past_key.shape[2]
-        elif past_key is not past_value:
+        if (past_key is None) != (past_value is None):
             raise ModelError("needs both past_key and past_value, or neither")
+        k, v = append_past(past_key, k, "past_key"), append_past(past_value, v, "past_value")
+        past = 0 if past_key is None else past_key.shape[2]
         shape = checked_scores_shape(q.type, k.type, v.type)
         masks = self.masks(shape, past, padding, attention_bias)
         results = [self.attend(q, k, v, masks), k, v]
@@ -158,7 +232,7 @@ class MultiHeadAttention(PaddedAttention):
         return results
 
     def _unpacked(self, query: Tensor, key: Tensor | None, value: Tensor | None) -> list[Tensor]:
-        """A packed input is [batch, length, heads, parts, size]."""
+        """Return query, key and value. A packed input is [batch, length, heads, parts, size]."""
         if value is not None:
             if key is None:
                 raise ModelError("has a value but no key")
@@ -171,13 +245,13 @@ class MultiHeadAttention(PaddedAttention):
         return parts + [packed.narrow(3, i, i + 1).reshape(*shape) for i in range(count)]
 
     def _heads(self, q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None) -> list[Tensor]:
-        """Keys and values that come as heads are a cache, which has had its bias already."""
+        """Add the bias and split the heads. Inputs of rank 4 are a cache, and have their bias."""
         require_rank(q.type, 3, "the query")
         require_rank(v.type, 3, "the value", or_more=True)
         parts = [q, k, v]
         if bias is not None:
             width = v.shape[2] if v.rank == 3 else v.shape[1] * v.shape[3]
-            biases = _pieces(bias, [q.shape[2], q.shape[2], width], "the bias")
+            biases = _split_qkv(bias, [q.shape[2], q.shape[2], width], "the bias")
             pairs = zip(parts, biases, strict=True)
             parts = [with_bias(part, own) if part.rank == 3 else part for part, own in pairs]
         named = zip(parts, ("the query", "the key", "the value"), strict=True)

@@ -8,7 +8,7 @@ from interp.ir.dims import Dim, ceil_div, product
 from interp.ir.dtypes import FLOAT32, INT64, UINT8, is_float
 from interp.ir.guards import require_at_least, require_equal
 from interp.ops.layout.gather import Gather
-from interp.ops.microsoft.base import Contrib, common_dtype, with_bias
+from interp.ops.microsoft.base import Contrib, require_one_dtype, with_bias
 from interp.ops.operator import Operator
 from interp.ops.quantization.linear import DequantizeLinear
 from interp.ops.quantization.packing import Unpack
@@ -31,13 +31,15 @@ _NF4 = (
 _CODEBOOKS = (*_FP4, *(-level for level in _FP4)), _NF4
 
 
-def _require_block_size(size: int) -> None:
-    if size < 16 or size.bit_count() != 1:
-        raise ModelError(f"needs a power of two from 16 as block_size, not {size}")
+def _require_blocks(b: Tensor, block_size: int, *sizes: int) -> None:
+    if block_size < 16 or block_size.bit_count() != 1:
+        raise ModelError(f"needs a power of two from 16 as block_size, not {block_size}")
+    require_dtype(b.type, UINT8, "B")
+    require_at_least(min(sizes), 0, "each of K and N")
 
 
 def _with_shape(x: Tensor, name: str, *shape: Dim) -> Tensor:
-    """Older files store these tensors flat."""
+    """Reshape a tensor, which older files store flat."""
     require_equal(x.type.size, product(shape), f"the size of {name} and that of {list(shape)}")
     return x.reshape(*shape)
 
@@ -63,9 +65,7 @@ class DequantizeNBits(NBitMatrix):
     def expand(
         self, b: Tensor, scales: Tensor, zeros: Tensor | None = None, groups: Tensor | None = None
     ) -> Tensor:
-        _require_block_size(self.block_size)
-        require_dtype(b.type, UINT8, "B")
-        require_at_least(min(self.K, self.N), 0, "each of K and N")
+        _require_blocks(b, self.block_size, self.K, self.N)
         blocks = ceil_div(self.K, self.block_size)
         padded = blocks * self.block_size
         packed = _with_shape(b, "B", self.N, padded * self.bits // 8)
@@ -92,7 +92,7 @@ class DequantizeNBits(NBitMatrix):
 
 @operator
 class MatMulNBits(Contrib, NBitMatrix):
-    """An empty B stands for a matrix of zeros."""
+    """A MatMul by block-quantised weights. An empty B stands for a matrix of zeros."""
 
     accuracy_level: Literal[0, 1, 2, 3, 4] = 0  # The least that is asked for; float32 meets all.
     weight_prepacked: Literal[0] = 0
@@ -109,7 +109,7 @@ class MatMulNBits(Contrib, NBitMatrix):
         require_float(a.type, "A")
         require_rank(a.type, 1, "A", or_more=True)
         require_equal(a.shape[-1], self.K, "the last size of A and K")
-        common_dtype(a, scales, bias)
+        require_one_dtype(a, scales, bias)
         if b.type.size == 0:
             y = full((*a.shape[:-1], self.N), 0)
         else:
@@ -134,9 +134,7 @@ class DequantizeBnb4(CodebookMatrix):
     domain = "interp"
 
     def expand(self, b: Tensor, absmax: Tensor) -> Tensor:
-        _require_block_size(self.block_size)
-        require_dtype(b.type, UINT8, "B")
-        require_at_least(min(self.K, self.N), 0, "each of K and N")
+        _require_blocks(b, self.block_size, self.K, self.N)
         size = self.N * self.K
         octets, blocks = ceil_div(size, 2), ceil_div(size, self.block_size)
         codes = Unpack(bits=4)(_with_shape(b, "B", octets, 1), 2)
@@ -155,7 +153,7 @@ class MatMulBnb4(Contrib, CodebookMatrix):
 
     def expand(self, a: Tensor, b: Tensor, absmax: Tensor) -> Tensor:
         require_float(a.type, "A")
-        common_dtype(a, absmax)
+        require_one_dtype(a, absmax)
         matrix = DequantizeBnb4(
             K=self.K, N=self.N, block_size=self.block_size, quant_type=self.quant_type
         )(b, absmax)
@@ -164,7 +162,7 @@ class MatMulBnb4(Contrib, CodebookMatrix):
 
 @operator
 class GatherBlockQuantized(Contrib):
-    """Only what is gathered gets dequantised. An index out of range gives zeros.
+    """A Gather that dequantises only what it gathers. An index out of range gives zeros.
 
     `bits` describes uint8 data and zero points, which are packed along their last axis.
     """

@@ -1,4 +1,4 @@
-"""Activations, and products with an activation or a transposition built in."""
+"""Activations, and GEMMs and convolutions with an activation or a transposition fused in."""
 
 from typing import Literal, TypeAlias
 
@@ -6,7 +6,7 @@ from interp.ops.attributes import make_operator
 from interp.ops.elementwise import activations
 from interp.ops.elementwise.arithmetic import Clip
 from interp.ops.linalg.matmul import Gemm
-from interp.ops.microsoft.base import Contrib, common_dtype, with_bias
+from interp.ops.microsoft.base import Contrib, require_one_dtype, with_bias
 from interp.ops.registry import all_operators, operator
 from interp.ops.rules import require_float, require_rank, require_shape
 from interp.ops.spatial.conv import Conv
@@ -31,7 +31,7 @@ _Activation: TypeAlias = Literal[
 
 
 def _gelu(x: Tensor, bias: Tensor | None, approximate: Literal["none", "tanh"]) -> Tensor:
-    common_dtype(x, bias)
+    require_one_dtype(x, bias)
     return activations.Gelu(approximate=approximate)(with_bias(x.widened(), bias)).astype(x.dtype)
 
 
@@ -63,7 +63,7 @@ class QuickGelu(Contrib):
 
 @operator
 class FusedMatMul(Contrib):
-    """`transBatch` moves a factor's first axis behind its other batch axes, before `trans`."""
+    """A scaled MatMul. `transBatch` moves axis 0 behind the other batch axes, before `trans`."""
 
     alpha: float = 1.0
     transA: bool = False
@@ -73,13 +73,13 @@ class FusedMatMul(Contrib):
 
     def expand(self, a: Tensor, b: Tensor) -> Tensor:
         require_float(a.type, "A")
-        common_dtype(a, b)
-        left = _arranged(a.widened(), self.transA, self.transBatchA)
-        y = left @ _arranged(b.widened(), self.transB, self.transBatchB)
+        require_one_dtype(a, b)
+        left = _transposed(a.widened(), self.transA, self.transBatchA)
+        y = left @ _transposed(b.widened(), self.transB, self.transBatchB)
         return (y if self.alpha == 1 else y * self.alpha).astype(a.dtype)
 
 
-def _arranged(x: Tensor, transposed: bool, batch_transposed: bool) -> Tensor:
+def _transposed(x: Tensor, transposed: bool, batch_transposed: bool) -> Tensor:
     if batch_transposed:
         require_rank(x.type, 3, "a factor whose batch is transposed", or_more=True)
         x = x.transpose(*range(1, x.rank - 1), 0, x.rank - 1)

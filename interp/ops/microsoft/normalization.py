@@ -4,20 +4,14 @@ from typing import Literal
 
 from interp.ir.dtypes import FLOAT32, INT32, DType
 from interp.ir.guards import require_at_least
-from interp.ops.elementwise.functions import Sqrt
 from interp.ops.layout.gather import Gather
-from interp.ops.microsoft.base import Contrib, common_dtype, with_bias
+from interp.ops.microsoft.base import Contrib, require_one_dtype, with_bias
 from interp.ops.nn.normalization import LayerNormalization, RMSNormalization
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import require_broadcasts_to, require_rank, require_shape
 from interp.ops.tensor import Tensor, full
 from interp.support.errors import ModelError
-
-
-def _inverse_rms(x: Tensor, axis: int, epsilon: float) -> Tensor:
-    axes = range(axis % x.rank, x.rank)
-    return 1 / Sqrt()((x * x).mean(axes, keepdims=True) + epsilon)
 
 
 def _layer_norm(x: Tensor, gamma: Tensor, beta: Tensor | None, epsilon: float) -> Tensor:
@@ -39,13 +33,14 @@ class SimplifiedLayerNormalization(Operator):
         y = norm(x, scale)
         if self.outputs == 1:
             return [y]
-        return [y, _inverse_rms(x.astype(self.stash_type), self.axis, self.epsilon)]
+        return [y, norm.normalize(x.astype(self.stash_type))[1]]
 
 
 class SkipNormalization(Contrib):
-    """Normalises `x + skip + bias`. Further outputs: the mean, the inverse deviation, that sum.
+    """A normalisation of `x + skip + bias`.
 
-    Models often want the sum and never the statistics, which therefore get nodes of their own.
+    Further outputs are the mean, the inverse standard deviation and that sum. Models often want the
+    sum and never the statistics, which therefore get nodes of their own.
     """
 
     epsilon: float = 1e-12
@@ -55,6 +50,9 @@ class SkipNormalization(Contrib):
         require_rank(x.type, 1, "the input", or_more=True)
         require_broadcasts_to(skip.type, x.shape, "skip")
         return with_bias(x.widened() + skip.widened(), bias)
+
+    def inverse_rms(self, x: Tensor) -> Tensor:
+        return RMSNormalization(epsilon=self.epsilon).normalize(x)[1]
 
 
 @operator
@@ -67,13 +65,13 @@ class SkipLayerNormalization(SkipNormalization):
         beta: Tensor | None = None,
         bias: Tensor | None = None,
     ) -> list[Tensor]:
-        common_dtype(x, skip, gamma, beta, bias)
+        require_one_dtype(x, skip, gamma, beta, bias)
         total = self.summed(x, skip, bias)
         y = _layer_norm(total, gamma, beta, self.epsilon).astype(x.dtype)
         if self.outputs == 1:
             return [y]
         mean = total.mean(-1, keepdims=True)
-        return [y, mean, _inverse_rms(total - mean, -1, self.epsilon), total.astype(x.dtype)]
+        return [y, mean, self.inverse_rms(total - mean), total.astype(x.dtype)]
 
 
 @operator
@@ -81,13 +79,13 @@ class SkipSimplifiedLayerNormalization(SkipNormalization):
     def expand(
         self, x: Tensor, skip: Tensor, gamma: Tensor, bias: Tensor | None = None
     ) -> list[Tensor]:
-        common_dtype(x, skip, gamma, bias)
+        require_one_dtype(x, skip, gamma, bias)
         total = self.summed(x, skip, bias)
         y = RMSNormalization(epsilon=self.epsilon)(total, gamma.widened()).astype(x.dtype)
         if self.outputs == 1:
             return [y]
         mean = full((*x.shape[:-1], 1), 0, total.dtype)
-        return [y, mean, _inverse_rms(total, -1, self.epsilon), total.astype(x.dtype)]
+        return [y, mean, self.inverse_rms(total), total.astype(x.dtype)]
 
 
 @operator
@@ -111,7 +109,7 @@ class EmbedLayerNormalization(Contrib):
     ) -> list[Tensor]:
         require_rank(ids.type, 2, "input_ids")
         require_rank(words.type, 2, "word_embedding")
-        common_dtype(words, positions, segments, gamma, beta)
+        require_one_dtype(words, positions, segments, gamma, beta)
         total = Gather()(words, ids).widened()
         total = _plus_embedding(total, _at_positions(positions, position_ids, ids), "position")
         if segment_ids is not None and segments is not None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import ClassVar, Literal, cast
+from typing import ClassVar, cast
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from interp.ops.elementwise.arithmetic import Max, Min
 from interp.ops.elementwise.functions import Round
 from interp.ops.microsoft.base import Contrib
 from interp.ops.nn.cells import LSTM
-from interp.ops.nn.recurrence import Cell
+from interp.ops.nn.recurrence import Cell, RecurrenceAttributes
 from interp.ops.quantization.linear import centered
 from interp.ops.quantization.products import require_bytes
 from interp.ops.registry import operator
@@ -21,8 +21,8 @@ from interp.ops.tensor import Tensor, apply, where
 from interp.support.errors import ModelError
 
 
-def _rounded(x: Numbers, axes: tuple[int, ...] | None) -> Numbers:
-    """The nearest of 256 levels that span 0 and the range of `x` over `axes`, or over all."""
+def _fake_quantize(x: Numbers, axes: tuple[int, ...] | None) -> Numbers:
+    """Round `x` to 256 levels that span 0 and its range over `axes`, or over all axes."""
     if isinstance(x, Tensor):
         least = Min()(x.min(axes, keepdims=True), x.like(0))
         most = Max()(x.max(axes, keepdims=True), x.like(0))
@@ -37,7 +37,7 @@ def _rounded(x: Numbers, axes: tuple[int, ...] | None) -> Numbers:
 
 
 def _dequantized(codes: Tensor, scale: Tensor, zero: Tensor, name: str) -> Tensor:
-    """From [directions, inputs, gates * hidden] to the layout of ONNX's LSTM."""
+    """Dequantise [directions, inputs, gates * hidden] into the layout of ONNX's LSTM."""
     require_bytes(codes, name)
     require_rank(codes.type, 3, name)
     directions, _, width = codes.shape
@@ -49,20 +49,20 @@ def _dequantized(codes: Tensor, scale: Tensor, zero: Tensor, name: str) -> Tenso
     return steps.astype(scale.dtype) * scale.unsqueeze(*added)
 
 
-def _factors(axes: tuple[int, ...] | None, *inputs: Tensor | None) -> list[Tensor]:
-    """X, W and R in floats. LSTM's eight inputs come first, then the scales and zero points."""
+def _float_operands(axes: tuple[int, ...] | None, *inputs: Tensor | None) -> list[Tensor]:
+    """Return X, W and R in floats, from LSTM's eight inputs and then the scales and zero points."""
     given = [x for x in (*inputs[:3], *inputs[8:]) if x is not None]
     if len(given) != 7:
         raise ModelError("needs X, and W and R with a scale and a zero point each")
     x, w, r, w_scale, w_zero, r_scale, r_zero = given
     w, r = _dequantized(w, w_scale, w_zero, "W"), _dequantized(r, r_scale, r_zero, "R")
     require_float(x.type, "X")
-    return [_rounded(x, axes), w, r]
+    return [_fake_quantize(x, axes), w, r]
 
 
 @operator
 class RoundingLSTM(LSTM):
-    """An LSTM whose weights see the hidden state in 8 bits."""
+    """An LSTM that rounds the hidden state to 8 bits before it multiplies it by R."""
 
     domain = "interp"
     range_axes: ClassVar[tuple[int, ...] | None] = None
@@ -70,8 +70,8 @@ class RoundingLSTM(LSTM):
     def step(
         self, projected: Numbers, states: Sequence[Numbers], cell: Cell[Numbers]
     ) -> list[Numbers]:
-        hidden, memory = states
-        return super().step(projected, [_rounded(hidden, self.range_axes), memory], cell)
+        hidden, c = states
+        return super().step(projected, [_fake_quantize(hidden, self.range_axes), c], cell)
 
 
 class PerRowRoundingLSTM(RoundingLSTM):
@@ -79,26 +79,20 @@ class PerRowRoundingLSTM(RoundingLSTM):
 
 
 @operator
-class DynamicQuantizeLSTM(Contrib):
-    """The input is quantised as a whole, and the hidden state anew at each step."""
+class DynamicQuantizeLSTM(Contrib, RecurrenceAttributes):
+    """An LSTM that quantises its input as a whole, and its hidden state anew at each step."""
 
     range_axes: ClassVar[tuple[int, ...] | None] = None
     lstm: ClassVar[type[RoundingLSTM]] = RoundingLSTM
 
-    activations: tuple[str, ...] = ()
-    activation_alpha: tuple[float, ...] = ()
-    activation_beta: tuple[float, ...] = ()
-    clip: float | None = None
-    direction: Literal["forward", "reverse", "bidirectional"] = "forward"
-    hidden_size: int | None = None
     input_forget: bool = False
 
     def expand(self, *inputs: Tensor | None) -> list[Tensor]:
-        return apply(self._lstm(), *_factors(self.range_axes, *inputs), *inputs[3:8])
+        return apply(self._lstm(), *_float_operands(self.range_axes, *inputs), *inputs[3:8])
 
     def decompose(self, *inputs: Tensor | None) -> list[Tensor]:
-        factors = deferred(partial(_factors, self.range_axes), *inputs, outputs=3)
-        return self._lstm().decompose(*factors, *inputs[3:8])
+        operands = deferred(partial(_float_operands, self.range_axes), *inputs, outputs=3)
+        return self._lstm().decompose(*operands, *inputs[3:8])
 
     def _lstm(self) -> RoundingLSTM:
         return self.lstm(**self.set_attributes())

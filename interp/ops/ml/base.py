@@ -1,6 +1,7 @@
-"""What the operators of ai.onnx.ml share: tables in attributes, and inputs of rows of features."""
+"""What the operators of ai.onnx.ml share: tables in attributes, labels, and rows of features."""
 
 import inspect
+from itertools import repeat
 
 import numpy as np
 
@@ -31,7 +32,7 @@ class Tabular(Operator):
                 getattr(self, name)
 
     def table(self, name: str, dtype: DType, *lengths: int) -> Array:
-        """The attribute `name` as a vector of `dtype`, of one of `lengths` if any are given."""
+        """Return the attribute `name` as a vector of `dtype`, of one of `lengths` if given."""
         table = getattr(self, name).ravel()
         if table.size and (
             (table.dtype == STRING) != (dtype == STRING)
@@ -44,7 +45,7 @@ class Tabular(Operator):
         return table.astype(dtype, copy=False)
 
     def indices(self, name: str, length: int, limit: int) -> Array:
-        """A table of `length` positions in something of `limit` items."""
+        """Return a table of `length` indices, each below `limit`."""
         table = self.table(name, INT64, length)
         if (outside := table[(table < 0) | (table >= limit)]).size:
             raise ModelError(f"has {outside[0]} in {name}, which is outside [0, {limit - 1}]")
@@ -57,7 +58,7 @@ class Tabular(Operator):
         return table.reshape(rows, -1)
 
     def one_of(self, *names: str) -> Array:
-        """The one table that is given, of alternatives whose names tell their dtypes."""
+        """Return the one table that is given, of alternatives whose names tell their dtypes."""
         given = [name for name in names if getattr(self, name).size]
         if len(given) != 1:
             raise ModelError(f"needs exactly one of the attributes {', '.join(names)}")
@@ -65,8 +66,19 @@ class Tabular(Operator):
         return self.table(given[0], next(named, getattr(self, given[0]).dtype))
 
 
+class Labelled(Tabular):
+    """An operator whose attributes include the class labels, as integers or as strings."""
+
+    @cached_property
+    def labels(self) -> Array:
+        return self.one_of(*(name for name in self.attribute_names if "classlabels" in name))
+
+    def labels_and_scores(self, rows: Dim, columns: int) -> list[TensorType]:
+        return [TensorType(self.labels.dtype, [rows]), TensorType(FLOAT32, [rows, columns])]
+
+
 def rows_and_columns(x: TensorType) -> tuple[Dim, Dim]:
-    """The shape of a matrix of features. A vector is one row."""
+    """Return the shape of a matrix of features. A vector is one row."""
     require_number(x)
     if x.rank not in (1, 2):
         raise ShapeError(f"the input must have rank 1 or 2, but has shape {show_shape(x.shape)}")
@@ -74,5 +86,33 @@ def rows_and_columns(x: TensorType) -> tuple[Dim, Dim]:
 
 
 def as_rows(x: Array) -> Array:
-    """A matrix of features to compute with: float32, unless `x` is wider."""
+    """Return `x` as a matrix of features, in float32 unless it is wider."""
     return np.atleast_2d(x).astype(np.result_type(x.dtype, FLOAT32), copy=False)
+
+
+class Vocabulary:
+    """An index of keys. Of equal keys the last counts, and NaN is equal to NaN."""
+
+    def __init__(self, keys: Array) -> None:
+        self.keys = keys
+        if keys.dtype == STRING:
+            self._positions = {key: position for position, key in enumerate(keys)}
+        else:
+            self._order = np.argsort(keys, kind="stable")
+            self._sorted = keys[self._order]
+
+    def find(self, x: Array) -> Array:
+        """Return the position of each element among the keys, or -1."""
+        if not self.keys.size:
+            return np.full(x.shape, -1, INT64)
+        if self.keys.dtype == STRING:
+            found = map(self._positions.get, x.flat, repeat(-1))
+            return np.fromiter(found, INT64, x.size).reshape(x.shape)
+        place = np.searchsorted(self._sorted, x, side="right") - 1
+        nearest = self._sorted[place]
+        matches = (nearest == x) | ((nearest != nearest) & (x != x))
+        return np.where(matches, self._order[place], -1)
+
+    def translate(self, x: Array, values: Array) -> Array:
+        """Map `x` to `values`, which has an item for each key and then the default."""
+        return values[self.find(x).ravel()].reshape(x.shape)

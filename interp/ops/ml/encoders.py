@@ -1,11 +1,10 @@
-"""Categories, turned into other categories or into columns."""
+"""Encoders of categories, as other categories or as one-hot columns."""
 
 import numpy as np
 
 from interp.ir.dtypes import FLOAT32, INT64, STRING, Array, DType, dtype_name, is_float, is_integer
 from interp.ir.types import TensorType
-from interp.ops.ml.base import ABSENT, Tabular
-from interp.ops.ml.vocabulary import Vocabulary
+from interp.ops.ml.base import ABSENT, Tabular, Vocabulary
 from interp.ops.registry import operator
 from interp.ops.rules import require_dtype, require_integer, require_number
 from interp.support.errors import InputError, ModelError, ShapeError
@@ -62,7 +61,7 @@ class LabelEncoder(Tabular):
 
 @operator
 class CategoryMapper(Tabular):
-    """Turns strings into integers, and integers into strings."""
+    """A map from strings to integers, and from integers to strings."""
 
     cats_strings: Array
     cats_int64s: Array
@@ -88,7 +87,7 @@ class CategoryMapper(Tabular):
 
 @operator
 class OneHotEncoder(Tabular):
-    """Floats are truncated. What is in no category gives zeros, or without `zeros` an error."""
+    """A one-hot encoder, which truncates floats. An unknown category gives `zeros` or an error."""
 
     piecewise_constant = True
     cats_strings: Array = ABSENT

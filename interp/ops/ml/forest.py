@@ -10,7 +10,7 @@ from interp.support.deadline import interruptible
 from interp.support.errors import ModelError
 
 Aggregate: TypeAlias = Literal["AVERAGE", "SUM", "MIN", "MAX"]
-"""In the order of TreeEnsemble's codes."""
+"""The aggregations, in the order of TreeEnsemble's codes."""
 
 MODES = {
     "BRANCH_LEQ": (True, True, False, False),
@@ -21,19 +21,19 @@ MODES = {
     "BRANCH_NEQ": (True, False, True, True),
     "BRANCH_MEMBER": (False, True, False, False),
 }
-"""Whether a test holds for a feature below, at or above the threshold, or for NaN.
+"""For each mode, whether it holds for a feature below, at or above the threshold, or for NaN.
 
-They are in the order of TreeEnsemble's codes. A member of a node's set counts as at its threshold.
+The order is that of TreeEnsemble's codes. A member of a node's set counts as at its threshold.
 """
 
 _BELOW, _AT, _ABOVE, _MISSING = range(4)
 _PAIRS_AT_ONCE = 1 << 16
-"""Rows are taken in blocks of this many pairs of a row and a tree, which stay in the cache."""
+"""The number of (row, tree) pairs in a block, which is chosen to stay in the cache."""
 
 
 @dataclass(frozen=True, eq=False)
 class Forest:
-    """A link is the number of an inner node, or `~leaf`. No node can be reached from itself."""
+    """Trees without cycles, in which a link is the index of an inner node, or `~leaf`."""
 
     roots: Array
     """A link for each tree."""
@@ -42,10 +42,10 @@ class Forest:
     links: Array
     """For each node, where to go with a feature below, at or above its threshold, or with NaN."""
     member_starts: Array
-    """Node `i` tests for `members[member_starts[i] : member_starts[i + 1]]`, if there are any."""
+    """Offsets: node `i` tests for `members[member_starts[i] : member_starts[i + 1]]`, if any."""
     members: Array
     vote_starts: Array
-    """Leaf `i` casts the votes from `vote_starts[i]` up to `vote_starts[i + 1]`."""
+    """Offsets: leaf `i` casts the votes from `vote_starts[i]` up to `vote_starts[i + 1]`."""
     vote_targets: Array
     vote_weights: Array
     targets: int
@@ -56,21 +56,21 @@ class Forest:
         return int(self.features.max(initial=-1)) + 1
 
     def scores(self, x: Array, aggregate: Aggregate) -> Array:
-        """For each row of `x`, the votes for each target, in float64. No votes make 0."""
+        """Return each row's aggregated votes for each target, in float64. No votes make 0."""
         totals = self.totals(x, aggregate)
         return totals / len(self.roots) if aggregate == "AVERAGE" else totals
 
     def totals(self, x: Array, aggregate: Aggregate) -> Array:
-        """The scores before any averaging: the loop, which a backend may replace."""
+        """Return the scores before any averaging. A backend may override this loop."""
         step = max(_PAIRS_AT_ONCE // len(self.roots), 1)
         result = np.empty((len(x), self.targets))
         for start in interruptible(range(0, len(x), step)):
             leaves = self.leaves(x[start : start + step].astype(FLOAT64))
-            result[start : start + step] = self._tally(leaves, aggregate)
+            result[start : start + step] = self._aggregate(leaves, aggregate)
         return result
 
     def leaves(self, x: Array) -> Array:
-        """The leaf that each row reaches in each tree. All descend together, a level at a time."""
+        """Return the leaf that each row reaches in each tree, descending a level at a time."""
         at = np.tile(self.roots, len(x))
         walking = np.flatnonzero(at >= 0)
         while walking.size:
@@ -87,7 +87,7 @@ class Forest:
             walking = walking[reached >= 0]
         return ~at.reshape(len(x), len(self.roots))
 
-    def _tally(self, leaves: Array, aggregate: Aggregate) -> Array:
+    def _aggregate(self, leaves: Array, aggregate: Aggregate) -> Array:
         owners, votes = _ranges(self.vote_starts, leaves.ravel())
         cells = owners // len(self.roots) * self.targets + self.vote_targets[votes]
         shape, weights = (len(leaves), self.targets), self.vote_weights[votes]
@@ -99,25 +99,23 @@ class Forest:
         return extremes.reshape(shape)
 
 
-def link_table(
-    modes: Array, thresholds: Array, missing_holds: Array, yes: Array, no: Array
-) -> Array:
-    """`Forest.links`, from each node's mode and its links for a test that holds or fails."""
+def link_table(modes: Array, thresholds: Array, nan_is_true: Array, yes: Array, no: Array) -> Array:
+    """Build `Forest.links` from each node's mode and its links for a test that holds or fails."""
     _require_acyclic(np.stack([yes, no], axis=1))
     holds = np.array(list(MODES.values()))[modes]
     unordered = np.isnan(thresholds) & (modes != list(MODES).index("BRANCH_MEMBER"))
     holds[unordered] = holds[unordered, _MISSING, None]
-    holds[:, _MISSING] |= missing_holds
+    holds[:, _MISSING] |= nan_is_true
     return np.where(holds, yes[:, None], no[:, None])
 
 
-def starts_of(owners: Array, count: int) -> Array:
-    """Where the items of each of `count` owners begin, once sorted by owner, and where all end."""
+def csr_offsets(owners: Array, count: int) -> Array:
+    """Return the CSR offsets of `count` owners' items, once those are sorted by owner."""
     return np.concatenate([[0], np.cumsum(np.bincount(owners, minlength=count))])
 
 
 def _ranges(starts: Array, chosen: Array) -> tuple[Array, Array]:
-    """Every item of the `chosen` ranges: which of `chosen` it belongs to, and its position."""
+    """Return, for every item of the `chosen` ranges, its range's index in `chosen` and its own."""
     first = starts[chosen]
     counts = starts[chosen + 1] - first
     owners = np.repeat(np.arange(len(chosen)), counts)
@@ -125,7 +123,7 @@ def _ranges(starts: Array, chosen: Array) -> tuple[Array, Array]:
 
 
 def _require_acyclic(children: Array) -> None:
-    """Peel off the nodes that nothing links to any more. Those on a cycle remain."""
+    """Check for cycles by Kahn's algorithm: nodes on a cycle never lose all their parents."""
     parents = np.bincount(children[children >= 0], minlength=len(children))
     free = np.flatnonzero(parents == 0)
     while free.size:

@@ -8,16 +8,16 @@ from interp.ir.guards import require_equal
 from interp.ir.types import TensorType
 from interp.ops.blas import matmul
 from interp.ops.gradients import Outputs
-from interp.ops.ml.base import ABSENT, Tabular, as_rows, rows_and_columns
-from interp.ops.ml.scores import PostTransform, both_sides, raw_gradient, transformed
+from interp.ops.ml.base import ABSENT, Labelled, Tabular, as_rows, rows_and_columns
+from interp.ops.ml.scores import PostTransform, binary_scores, raw_gradient, transformed
 from interp.ops.registry import operator
 from interp.ops.tensor import Tensor
 from interp.support.errors import ModelError
 from interp.support.properties import cached_property
 
 
-def rows_fitting(x: TensorType, vectors: Array) -> Dim:
-    """The number of rows of `x`, each of which must be as long as those of `vectors`."""
+def checked_rows(x: TensorType, vectors: Array) -> Dim:
+    """Return the number of rows of `x`, which must be as long as those of `vectors`."""
     rows, columns = rows_and_columns(x)
     require_equal(columns, vectors.shape[1], "the numbers of features of the input and the model")
     return rows
@@ -30,7 +30,7 @@ class Linear(Tabular):
 
     @cached_property
     def weights(self) -> Array:
-        """A row for each score."""
+        """The coefficients, a row for each score."""
         raise NotImplementedError
 
     def check_attributes(self) -> None:
@@ -42,8 +42,8 @@ class Linear(Tabular):
         return scores + self.table("intercepts", FLOAT32) if self.intercepts.size else scores
 
     def grad(self, out: Outputs, x: Tensor) -> Tensor:
-        two_sided = out.values[-1].shape[1] != len(self.weights)
-        dy = raw_gradient(out, self.post_transform, two_sided=two_sided)
+        is_binary = out.values[-1].shape[1] != len(self.weights)
+        dy = raw_gradient(out, self.post_transform, is_binary=is_binary)
         return (dy @ self.weights).reshape(*x.shape)
 
 
@@ -56,24 +56,20 @@ class LinearRegressor(Linear):
         return self.matrix("coefficients", self.targets)
 
     def infer(self, x: TensorType) -> TensorType:
-        return TensorType(FLOAT32, [rows_fitting(x, self.weights), self.targets])
+        return TensorType(FLOAT32, [checked_rows(x, self.weights), self.targets])
 
     def eval(self, x: Array) -> Array:
         return transformed(self.scores(x), self.post_transform)
 
 
 @operator
-class LinearClassifier(Linear):
-    """Two classes may share one row of coefficients, which speaks for the second."""
+class LinearClassifier(Linear, Labelled):
+    """A linear classifier. Two classes may share one row of coefficients: the second's."""
 
     classlabels_ints: Array = ABSENT
     classlabels_strings: Array = ABSENT
     multi_class: bool = False
-    """Tells how the model was trained. `post_transform` alone decides what is computed."""
-
-    @cached_property
-    def labels(self) -> Array:
-        return self.one_of("classlabels_ints", "classlabels_strings")
+    """A record of how the model was trained. `post_transform` alone decides the result."""
 
     @cached_property
     def weights(self) -> Array:
@@ -84,14 +80,10 @@ class LinearClassifier(Linear):
         return self.matrix("coefficients", rows)
 
     def infer(self, x: TensorType) -> list[TensorType]:
-        rows = rows_fitting(x, self.weights)
-        return [
-            TensorType(self.labels.dtype, [rows]),
-            TensorType(FLOAT32, [rows, len(self.labels)]),
-        ]
+        return self.labels_and_scores(checked_rows(x, self.weights), len(self.labels))
 
     def eval(self, x: Array) -> tuple[Array, Array]:
         scores = self.scores(x)
         if len(self.weights) < len(self.labels):
-            scores = both_sides(scores)
+            scores = binary_scores(scores)
         return self.labels[np.argmax(scores, axis=1)], transformed(scores, self.post_transform)

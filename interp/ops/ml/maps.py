@@ -1,4 +1,4 @@
-"""Between maps and tensors. At run time a map is a dict of Python numbers and strings."""
+"""Conversions between maps and tensors. At run time a map is a dict of numbers and strings."""
 
 from typing import Any, Literal
 
@@ -8,8 +8,7 @@ from interp.ir.dims import unknown_dim
 from interp.ir.dtypes import FLOAT32, INT64, STRING, Array, DType, dtype_name
 from interp.ir.guards import require_equal
 from interp.ir.types import MapType, SequenceType, TensorType, Type, type_of
-from interp.ops.ml.base import ABSENT, Tabular, rows_and_columns
-from interp.ops.ml.vocabulary import Vocabulary
+from interp.ops.ml.base import ABSENT, Labelled, Tabular, Vocabulary, rows_and_columns
 from interp.ops.registry import operator
 from interp.support.errors import InputError, ShapeError
 from interp.support.properties import cached_property
@@ -18,7 +17,7 @@ _CASTS = {"TO_FLOAT": FLOAT32, "TO_INT64": INT64, "TO_STRING": STRING}
 
 
 def _value_dtype(x: Type, key: DType) -> DType:
-    """The dtype of the values of a map, whose keys must be strings if and only if `key` is."""
+    """Return the dtype of a map's values. Its keys must be strings if and only if `key` is."""
     match x:
         case MapType(found, TensorType(dtype=dtype)) if (found == STRING) == (key == STRING):
             return dtype
@@ -26,15 +25,11 @@ def _value_dtype(x: Type, key: DType) -> DType:
 
 
 @operator
-class ZipMap(Tabular):
+class ZipMap(Labelled):
     """A dict from labels to scores for each row."""
 
     classlabels_int64s: Array = ABSENT
     classlabels_strings: Array = ABSENT
-
-    @cached_property
-    def labels(self) -> Array:
-        return self.one_of("classlabels_int64s", "classlabels_strings")
 
     def infer(self, x: TensorType) -> SequenceType:
         require_equal(rows_and_columns(x)[1], len(self.labels), "the numbers of columns and labels")
@@ -47,23 +42,24 @@ class ZipMap(Tabular):
 
 @operator
 class DictVectorizer(Tabular):
-    """One row, with a column for each word. As in scikit-learn, other keys are passed over."""
+    """A map as one row, with a column for each known key. Others are ignored, as in sklearn."""
 
     int64_vocabulary: Array = ABSENT
     string_vocabulary: Array = ABSENT
 
     @cached_property
-    def words(self) -> Vocabulary:
+    def vocabulary(self) -> Vocabulary:
         return Vocabulary(self.one_of("int64_vocabulary", "string_vocabulary"))
 
     def infer(self, x: Type) -> TensorType:
-        return TensorType(_value_dtype(x, self.words.keys.dtype), [1, len(self.words.keys)])
+        keys = self.vocabulary.keys
+        return TensorType(_value_dtype(x, keys.dtype), [1, len(keys)])
 
     def eval(self, x: dict[Any, Any]) -> Array:
-        words = self.words.keys
-        dtype = _value_dtype(type_of(x), words.dtype)
-        row = np.full(len(words) + 1, "" if dtype == STRING else 0, dtype)
-        row[self.words.find(np.array(list(x), words.dtype))] = np.array(list(x.values()), dtype)
+        keys = self.vocabulary.keys
+        dtype = _value_dtype(type_of(x), keys.dtype)
+        row = np.full(len(keys) + 1, "" if dtype == STRING else 0, dtype)
+        row[self.vocabulary.find(np.array(list(x), keys.dtype))] = np.array(list(x.values()), dtype)
         return row[None, :-1]
 
 

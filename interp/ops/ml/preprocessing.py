@@ -1,4 +1,4 @@
-"""Numeric features, rescaled, filled in, picked and joined."""
+"""Scaling, imputing, selecting and joining numeric features."""
 
 import math
 from itertools import accumulate, pairwise
@@ -25,7 +25,7 @@ from interp.support.properties import cached_property
 
 
 def _per_feature(table: Array, x: TensorType, name: str) -> Array:
-    """A table of one value for all features or one for each, ready to broadcast against `x`."""
+    """Check a table of one value for all features or one for each, and shape it to broadcast."""
     require_number(x)
     if table.size == 1:
         return table.reshape(())
@@ -55,14 +55,13 @@ class Binarizer(Tabular):
 
     def expand(self, x: Tensor) -> Tensor:
         require_number(x.type)
-        return (x.astype(x.dtype if is_float(x.dtype) else FLOAT64) > self.threshold).astype(
-            x.dtype
-        )
+        floats = x if is_float(x.dtype) else x.astype(FLOAT64)
+        return (floats > self.threshold).astype(x.dtype)
 
 
 @operator
 class Normalizer(Tabular):
-    """A row whose norm is 0 stays as it is."""
+    """Division of each row by its norm. A row whose norm is 0 stays as it is."""
 
     norm: Literal["MAX", "L1", "L2"] = "MAX"
 
@@ -71,7 +70,7 @@ class Normalizer(Tabular):
         return x.with_dtype(FLOAT32)
 
     def expand(self, x: Tensor) -> Tensor:
-        """Squares would overflow float32."""
+        # Squares would overflow float32.
         rows = x if x.dtype == FLOAT32 and self.norm != "L2" else x.astype(FLOAT64)
         norms = {"MAX": ReduceMax, "L1": ReduceL1, "L2": ReduceL2}[self.norm]()(rows, [-1])
         return (rows / where(norms.equals(0), 1, norms)).astype(FLOAT32)
@@ -107,7 +106,7 @@ class Imputer(Tabular):
 
 @operator
 class ArrayFeatureExtractor(Tabular):
-    """Picks from the last axis. A vector becomes one row."""
+    """A Gather along the last axis. A vector becomes one row."""
 
     def infer(self, x: TensorType, indices: TensorType) -> TensorType:
         require_rank(x, 1, "the input", or_more=True)
@@ -123,7 +122,7 @@ class ArrayFeatureExtractor(Tabular):
 
 @operator
 class FeatureVectorizer(Tabular):
-    """Joins rows of features, each cut or padded with zeros to its stated length."""
+    """A Concat of rows of features, each cut or padded with zeros to its stated length."""
 
     inputdimensions: tuple[int, ...]
 
@@ -147,10 +146,8 @@ class FeatureVectorizer(Tabular):
         return np.concatenate(parts, axis=1)
 
     def grad(self, out: Outputs, *inputs: Tensor) -> list[Tensor]:
-        grads = []
-        for x, edges in zip(
-            inputs, pairwise(accumulate(self.inputdimensions, initial=0)), strict=True
-        ):
+        grads, ends = [], accumulate(self.inputdimensions, initial=0)
+        for x, edges in zip(inputs, pairwise(ends), strict=True):
             width = product(x.shape[x.rank > 1 :])
             part = out.grad.narrow(1, *edges).narrow(1, 0, width)
             grads.append(pad_to(part, 1, 0, width).reshape(*x.shape))

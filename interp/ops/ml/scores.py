@@ -1,4 +1,4 @@
-"""What a model does to its raw scores."""
+"""The post-transforms that turn a model's raw scores into its outputs."""
 
 import math
 from typing import Literal, TypeAlias
@@ -11,14 +11,14 @@ from interp.ops.gradients import Outputs
 from interp.ops.tensor import Tensor, where
 
 PostTransform: TypeAlias = Literal["NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT"]
-"""In the order of TreeEnsemble's codes."""
+"""The transforms, in the order of TreeEnsemble's codes."""
 
 _NEGLIGIBLE = 1e-7
 _WINITZKI = 0.147
 
 
 def transformed(scores: Array, transform: PostTransform, dtype: DType = FLOAT32) -> Array:
-    """`scores` has a row for each example."""
+    """Apply a post-transform to `scores`, which has a row for each example."""
     match transform:
         case "SOFTMAX":
             scores = _softmax(scores, np.True_)
@@ -31,8 +31,8 @@ def transformed(scores: Array, transform: PostTransform, dtype: DType = FLOAT32)
     return scores.astype(dtype, copy=False)
 
 
-def raw_gradient(out: Outputs, transform: PostTransform, *, two_sided: bool = False) -> Tensor:
-    """That of the scores that `transformed`, after `both_sides` or not, made the last result of."""
+def raw_gradient(out: Outputs, transform: PostTransform, *, is_binary: bool = False) -> Tensor:
+    """Return the raw scores' gradient. If `is_binary`, they went through `binary_scores`."""
     y, dy = out.values[-1], out.grads[-1]
     match transform:
         case "SOFTMAX" | "SOFTMAX_ZERO":
@@ -41,11 +41,11 @@ def raw_gradient(out: Outputs, transform: PostTransform, *, two_sided: bool = Fa
             dy = dy * y * (1 - y)
         case "PROBIT":
             dy = dy * _probit_slope(y)
-    return dy.narrow(1, 1, 2) - dy.narrow(1, 0, 1) if two_sided else dy
+    return dy.narrow(1, 1, 2) - dy.narrow(1, 0, 1) if is_binary else dy
 
 
-def both_sides(margin: Array) -> Array:
-    """The scores of two classes, from the column that speaks for the second."""
+def binary_scores(margin: Array) -> Array:
+    """Return the scores of two classes, from the column that scores the second."""
     return np.concatenate([-margin, margin], axis=1)
 
 
@@ -61,7 +61,7 @@ def _softmax(scores: Array, counted: Array | np.bool_) -> Array:
 
 
 def _probit(p: Array) -> Array:
-    """With Winitzki's inverse of erf, good to 0.2%. Models are validated against exactly this."""
+    """Return the probit by Winitzki's inverse of erf (good to 0.2%), as models expect."""
     x = 2 * p.astype(np.float64) - 1
     log = np.log1p(-x * x)
     middle = 2 / (np.pi * _WINITZKI) + log / 2
@@ -69,7 +69,10 @@ def _probit(p: Array) -> Array:
 
 
 def _probit_slope(y: Tensor) -> Tensor:
-    """From the result. With u = y² / 2, `_probit` is the inverse of (2p - 1)² = 1 - exp(-u r)."""
+    """Return the derivative of `_probit`, from its result `y`.
+
+    With u = y² / 2, `_probit` is the inverse of (2p - 1)² = 1 - exp(-u r).
+    """
     u = where(abs(y) < 1e-10, 1e-20, y * y) / 2
     below = 1 + _WINITZKI * u
     r = 1 + (4 / math.pi - 1) / below

@@ -10,9 +10,9 @@ from interp.ir.types import TensorType
 from interp.ops.blas import matmul
 from interp.ops.elementwise.functions import Exp, Tanh
 from interp.ops.gradients import Outputs
-from interp.ops.ml.base import ABSENT, Tabular, as_rows
-from interp.ops.ml.linear import rows_fitting
-from interp.ops.ml.scores import PostTransform, both_sides, logistic, raw_gradient, transformed
+from interp.ops.ml.base import ABSENT, Labelled, Tabular, as_rows
+from interp.ops.ml.linear import checked_rows
+from interp.ops.ml.scores import PostTransform, binary_scores, logistic, raw_gradient, transformed
 from interp.ops.registry import operator
 from interp.ops.tensor import Tensor
 from interp.support.deadline import interruptible
@@ -20,11 +20,11 @@ from interp.support.errors import ModelError, UnsupportedError
 from interp.support.properties import cached_property
 
 _LEAST_PROBABILITY = 1e-7
-_MAX_SWEEPS = 100
+_MAX_ITERATIONS = 100
 _TOLERANCE = 0.005
 
 
-class Machine(Tabular):
+class SVM(Tabular):
     kernel_type: Literal["LINEAR", "POLY", "RBF", "SIGMOID"] = "LINEAR"
     kernel_params: Array = ABSENT
     support_vectors: Array = ABSENT
@@ -42,45 +42,41 @@ class Machine(Tabular):
         self.table("kernel_params", FLOAT32, 0, 3)
 
     def kernel(self, x: Array) -> Array:
-        """Each row against each vector. Distances come from products, so they need float64."""
+        """Return each row's kernel with each vector, in float64, as distances come from a GEMM."""
         x, vectors = as_rows(x).astype(FLOAT64), self.vectors.astype(FLOAT64)
         gamma, offset, degree = self.kernel_params.tolist() or (0, 0, 0)
-        products = matmul(x, vectors.T)
+        dots = matmul(x, vectors.T)
         match self.kernel_type if self.support_vectors.size else "LINEAR":
             case "POLY":
-                return (gamma * products + offset) ** degree
+                return (gamma * dots + offset) ** degree
             case "SIGMOID":
-                return np.tanh(gamma * products + offset)
+                return np.tanh(gamma * dots + offset)
             case "RBF":
                 squares = (x * x).sum(axis=1, keepdims=True) + (vectors * vectors).sum(axis=1)
-                return np.exp(-gamma * np.maximum(squares - 2 * products, 0))
-        return products
+                return np.exp(-gamma * np.maximum(squares - 2 * dots, 0))
+        return dots
 
     def kernel_gradient(self, dy: Tensor, x: Tensor) -> Tensor:
-        """That of `x`, from that of `kernel(x)`."""
+        """Return the gradient of `x`, from that of `kernel(x)`."""
         dy, vectors = dy.astype(FLOAT64), self.vectors.astype(FLOAT64)
         rows = x.astype(FLOAT64).reshape(dy.shape[0], x.shape[-1])
         gamma, offset, degree = self.kernel_params.tolist() or (0, 0, 0)
-        products = rows @ vectors.T
+        dots = rows @ vectors.T
         match self.kernel_type if self.support_vectors.size else "LINEAR":
             case "POLY":
-                dy = (
-                    dy
-                    * gamma
-                    * degree
-                    * (gamma * products + offset) ** (degree - 1 if degree else 0)
-                )
+                power = degree - 1 if degree else 0
+                dy = dy * gamma * degree * (gamma * dots + offset) ** power
             case "SIGMOID":
-                dy = dy * gamma * (1 - Tanh()(gamma * products + offset) ** 2)
+                dy = dy * gamma * (1 - Tanh()(gamma * dots + offset) ** 2)
             case "RBF":
                 squares = (rows * rows).sum(1, keepdims=True) + (vectors * vectors).sum(axis=1)
-                dy = dy * 2 * gamma * Exp()(gamma * (2 * products - squares))
+                dy = dy * 2 * gamma * Exp()(gamma * (2 * dots - squares))
                 return (dy @ vectors - dy.sum(1, keepdims=True) * rows).reshape(*x.shape)
         return (dy @ vectors).reshape(*x.shape)
 
 
 @operator
-class SVMRegressor(Machine):
+class SVMRegressor(SVM):
     n_supports: int = 0
     one_class: bool = False
 
@@ -94,7 +90,7 @@ class SVMRegressor(Machine):
         return self.matrix("support_vectors", self.n_supports)
 
     def infer(self, x: TensorType) -> TensorType:
-        return TensorType(FLOAT32, [rows_fitting(x, self.vectors), 1])
+        return TensorType(FLOAT32, [checked_rows(x, self.vectors), 1])
 
     def eval(self, x: Array) -> Array:
         kernel = self.kernel(x)
@@ -105,16 +101,15 @@ class SVMRegressor(Machine):
         if self.one_class:
             return None
         dy = raw_gradient(out, self.post_transform)
-        return self.kernel_gradient(
-            dy * self.table("coefficients", FLOAT32) if self.n_supports else dy, x
-        )
+        dy = dy * self.table("coefficients", FLOAT32) if self.n_supports else dy
+        return self.kernel_gradient(dy, x)
 
 
 @operator
-class SVMClassifier(Machine):
-    """Each pair of classes has a margin, and the class that wins most pairs is the label.
+class SVMClassifier(SVM, Labelled):
+    """A one-against-one classifier: the class that wins most pairs of classes is the label.
 
-    The scores are those margins, or the classes' probabilities if `prob_a` and `prob_b` are given.
+    The scores are the pairs' margins, or the classes' probabilities given `prob_a` and `prob_b`.
     """
 
     classlabels_ints: Array = ABSENT
@@ -122,10 +117,6 @@ class SVMClassifier(Machine):
     vectors_per_class: Array = ABSENT
     prob_a: Array = ABSENT
     prob_b: Array = ABSENT
-
-    @cached_property
-    def labels(self) -> Array:
-        return self.one_of("classlabels_ints", "classlabels_strings")
 
     @property
     def pairs(self) -> int:
@@ -146,10 +137,9 @@ class SVMClassifier(Machine):
         return self.matrix("support_vectors", count)
 
     def infer(self, x: TensorType) -> list[TensorType]:
-        rows, classes = rows_fitting(x, self.vectors), len(self.labels)
+        rows, classes = checked_rows(x, self.vectors), len(self.labels)
         by_pair = self.support_vectors.size and not self.prob_a.size and classes > 2
-        scores = TensorType(FLOAT32, [rows, self.pairs if by_pair else classes])
-        return [TensorType(self.labels.dtype, [rows]), scores]
+        return self.labels_and_scores(rows, self.pairs if by_pair else classes)
 
     def eval(self, x: Array) -> tuple[Array, Array]:
         if not self.support_vectors.size:
@@ -158,11 +148,11 @@ class SVMClassifier(Machine):
         scores = margins = self._margins(self.kernel(x))
         won = self._by_class(margins > 0, margins <= 0).sum(axis=2)
         if self.prob_a.size:
-            chance = logistic(-(margins * self.prob_a + self.prob_b))
-            chance = chance.clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
-            scores = _coupled(self._by_class(chance, 1 - chance))
+            p = logistic(-(margins * self.prob_a + self.prob_b))
+            p = p.clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
+            scores = _pairwise_coupling(self._by_class(p, 1 - p))
         elif self.pairs == 1:
-            scores = both_sides(margins)
+            scores = binary_scores(margins)
         return self.labels[won.argmax(axis=1)], transformed(scores, self.post_transform)
 
     def grad(self, out: Outputs, x: Tensor) -> Tensor:
@@ -170,11 +160,11 @@ class SVMClassifier(Machine):
             raise UnsupportedError("SVMClassifier has no gradient with prob_a, where it iterates")
         if not self.support_vectors.size:
             return self.kernel_gradient(raw_gradient(out, self.post_transform), x)
-        dy = raw_gradient(out, self.post_transform, two_sided=self.pairs == 1)
+        dy = raw_gradient(out, self.post_transform, is_binary=self.pairs == 1)
         return self.kernel_gradient(dy @ self._weights_by_pair(), x)
 
     def _weights_by_pair(self) -> Array:
-        """What each vector's kernel counts for in each of `_margins`."""
+        """Return the weight of each support vector's kernel in each of `_margins`."""
         classes = len(self.labels)
         coefficients = self.table("coefficients", FLOAT32).reshape(classes - 1, -1)
         owners = np.arange(classes).repeat(self.vectors_per_class)
@@ -183,18 +173,16 @@ class SVMClassifier(Machine):
         return np.where(owners == first[:, None], coefficients[second - 1], of_second)
 
     def _margins(self, kernel: Array) -> Array:
-        """The vectors of each class have a row of coefficients against each other class."""
+        """Return each pair's margin. A class has a row of coefficients against each other one."""
         classes = len(self.labels)
         coefficients = self.coefficients.reshape(classes - 1, len(self.vectors))
         edges = pairwise([0, *np.cumsum(self.vectors_per_class)])
-        shares = np.stack(
-            [matmul(kernel[:, a:b], coefficients[:, a:b].T) for a, b in edges], axis=1
-        )
+        shares = np.stack([matmul(kernel[:, a:b], coefficients[:, a:b].T) for a, b in edges], 1)
         first, second = np.triu_indices(classes, 1)
         return shares[:, first, second - 1] + shares[:, second, first] + self.rho
 
     def _by_class(self, for_first: Array, for_second: Array) -> Array:
-        """From what each side of each pair gets, to what class `i` gets against class `j`."""
+        """Turn the values of both sides of each pair into a table of class `i` against `j`."""
         classes = len(self.labels)
         first, second = np.triu_indices(classes, 1)
         table = np.zeros((len(for_first), classes, classes), for_first.dtype)
@@ -202,8 +190,8 @@ class SVMClassifier(Machine):
         return table
 
 
-def _coupled(beats: Array) -> Array:
-    """The classes' probabilities, from the chance `beats[row, i, j]` that `i` beats `j`.
+def _pairwise_coupling(beats: Array) -> Array:
+    """Return the classes' probabilities, from `beats[row, i, j]`, that of `i` beating `j`.
 
     They minimise `p @ q @ p` with a sum of 1 (Wu, Lin and Weng, 2004, algorithm 2). Each row stops
     where LIBSVM does, whose answers are further from the minimum than float32 can tell.
@@ -212,12 +200,12 @@ def _coupled(beats: Array) -> Array:
     q = -beats * beats.swapaxes(1, 2)
     q[:, range(classes), range(classes)] = (beats * beats).sum(axis=1)
     p = np.full((rows, classes), 1 / classes)
-    for _ in range(max(_MAX_SWEEPS, classes)):
-        unsettled = abs(_residuals(q, p)).max(axis=1) >= _TOLERANCE / classes
-        if not unsettled.any():
+    for _ in range(max(_MAX_ITERATIONS, classes)):
+        unconverged = abs(_residuals(q, p)).max(axis=1) >= _TOLERANCE / classes
+        if not unconverged.any():
             break
         for i in interruptible(range(classes)):
-            p[:, i] -= unsettled * _residuals(q, p)[:, i] / q[:, i, i]
+            p[:, i] -= unconverged * _residuals(q, p)[:, i] / q[:, i, i]
             p /= p.sum(axis=1, keepdims=True)
     return p
 

@@ -10,31 +10,32 @@ from interp.ops.elementwise.arithmetic import Min
 from interp.ops.nn.attention_scores import Masks
 from interp.ops.nn.dot_product import DotProductAttention
 from interp.ops.nn.heads import (
+    append_past,
     checked_scores_shape,
     grouped_attention,
     grouped_stages,
     merge_heads,
     query_positions,
-    settled_scale,
+    resolve_scale,
     split_heads,
 )
-from interp.ops.nn.precision import require_precision
+from interp.ops.nn.normalization import require_precision
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
-from interp.ops.rules import require_broadcasts_to, require_integer, require_rank, require_shape
+from interp.ops.rules import require_broadcasts_to, require_integer, require_shape
 from interp.ops.tensor import Tensor, as_tensor, concat, full, where
 from interp.support.errors import ModelError
 
 _UNBOUNDED = 1 << 62
-"""A window this wide hides nothing, and positions that it is added to could overflow."""
+"""The size from which a window hides nothing. Adding it to positions could overflow."""
 
 
 @operator
 class Attention(Operator):
-    """Gives the result, the keys and values with their past, and the scores at a chosen stage.
+    """Attention that outputs its result, the KV cache, and the scores at a chosen stage.
 
     A query does not read the keys and values that causality, a window or `nonpad_kv_seqlen` hide
-    from it. One that may see no key gives zeros. A `softmax_precision` below float32 is exceeded.
+    from it. One that sees no key gives zeros. Softmax is computed in float32 at least.
     """
 
     is_causal: bool = False
@@ -62,10 +63,11 @@ class Attention(Operator):
         if (past_key is None) != (past_value is None):
             raise ModelError("needs past_key and past_value together, but has only one")
         q = split_heads(query, self.q_num_heads, "the query")
-        k = _after(past_key, split_heads(key, self.kv_num_heads, "the key"), "past_key")
-        v = _after(past_value, split_heads(value, self.kv_num_heads, "the value"), "past_value")
+        k = split_heads(key, self.kv_num_heads, "the key")
+        v = split_heads(value, self.kv_num_heads, "the value")
+        k, v = append_past(past_key, k, "past_key"), append_past(past_value, v, "past_value")
         shape = checked_scores_shape(q.type, k.type, v.type)
-        q, scale = settled_scale(q, self.scale)
+        q, scale = resolve_scale(q, self.scale)
         dtype = self._working_dtype(q, v)
         bias = None if mask is None else self._bias(mask, shape, dtype, key_counts is not None)
         past = None if past_key is None else past_key.shape[2]
@@ -81,17 +83,17 @@ class Attention(Operator):
         return q.dtype if q.dtype == v.dtype else FLOAT32
 
     def _bias(self, mask: Tensor, shape: Shape, dtype: DType, is_static_cache: bool) -> Tensor:
-        """The mask as a term of rank 4 to add to the scores."""
-        is_flags = mask.dtype == BOOL
-        bias = where(mask, full((), 0, dtype), -math.inf) if is_flags else mask.astype(dtype)
-        # The mask of a static cache is often shorter than the cache, so no bet is placed there.
+        """Return the mask as a term of rank 4 to add to the scores."""
+        is_boolean = mask.dtype == BOOL
+        bias = where(mask, full((), 0, dtype), -math.inf) if is_boolean else mask.astype(dtype)
+        # The mask of a static cache is often shorter than the cache, so no guard is made there.
         if bias.rank and (is_static_cache or assume_equal(bias.shape[-1], shape[3]) is None):
-            bias = self.lengthened(bias, shape[3])
+            bias = self.pad_mask(bias, shape[3])
         require_broadcasts_to(bias.type, shape, "the mask")
         return bias.unsqueeze(*range(4 - bias.rank)) if bias.rank < 4 else bias
 
-    def lengthened(self, bias: Tensor, keys: Dim) -> Tensor:
-        """Keys beyond the end of the mask are hidden."""
+    def pad_mask(self, bias: Tensor, keys: Dim) -> Tensor:
+        """Pad the mask to `keys` columns, which hides the keys beyond its end."""
         *leading, covered = bias.shape
         if covered == keys:
             return bias
@@ -99,7 +101,7 @@ class Attention(Operator):
         return concat([bias, full((*leading, keys - covered), -math.inf, bias.dtype)], -1)
 
     def _key_ranges(self, shape: Shape, past: Dim | None, counts: Tensor | None) -> list[Tensor]:
-        """Where the keys that each query reads start and end; nothing if it reads all."""
+        """Return where the keys that each query reads start and end, or nothing if it reads all."""
         for side, size in (("left", self.left_window_size), ("right", self.right_window_size)):
             if size < -1:
                 raise ModelError(f"needs {side}_window_size to be -1 or more, not {size}")
@@ -123,19 +125,10 @@ class Attention(Operator):
     def _attend(
         self, q: Tensor, k: Tensor, v: Tensor, masks: Masks[Tensor], scale: float
     ) -> list[Tensor]:
-        """The result, and the scores if they are an output."""
+        """Return the result, and the scores if they are an output."""
         is_masked = any(each is not None for each in masks)
         core = DotProductAttention(scale=scale, softcap=self.softcap, zero_masked_rows=is_masked)
         y = grouped_attention(core, q, k, v, *masks)
         if self.outputs < 4:
             return [y]
         return [y, grouped_stages(core, q, k, masks)[:4][self.qk_matmul_output_mode]]
-
-
-def _after(past: Tensor | None, new: Tensor, name: str) -> Tensor:
-    if past is None:
-        return new
-    batch, heads, _, size = new.shape
-    require_rank(past.type, 4, name)
-    require_shape(past.type, (batch, heads, past.shape[2], size), name)
-    return concat([past, new], 2)

@@ -1,4 +1,4 @@
-"""RNN, GRU and LSTM: what each does in one time step."""
+"""RNN, GRU and LSTM: one time step of each."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ from interp.ops.registry import operator
 from interp.ops.rules import require_shape, same_dtype
 
 
-def _by_gate(x: Numbers, gates: int) -> list[Numbers]:
+def _split_gates(x: Numbers, gates: int) -> list[Numbers]:
     hidden = x.shape[-1] // gates
     return [x[..., gate * hidden : (gate + 1) * hidden] for gate in range(gates)]
 
@@ -29,7 +29,7 @@ class RNN(Recurrence):
 
 @operator
 class GRU(Recurrence):
-    """The gates are in the order update, reset, candidate."""
+    """A gated recurrent unit, with its gates in the order update, reset, candidate."""
 
     gates = 3
     default_activations = ("Sigmoid", "Tanh")
@@ -42,21 +42,21 @@ class GRU(Recurrence):
         (f, g), (hidden,) = cell.activations, states
         split = 2 * hidden.shape[1]
         gated = projected[:, :split] + matmul(hidden, cell.weights[:, :split]) + cell.bias[:split]
-        update, reset = _by_gate(f(gated, self.clip), 2)
+        update, reset = _split_gates(f(gated, self.clip), 2)
         weights, bias = cell.weights[:, split:], cell.bias[split:]
         if self.linear_before_reset:
-            recalled = reset * (matmul(hidden, weights) + bias)
+            recurrent = reset * (matmul(hidden, weights) + bias)
         else:
-            recalled = matmul(reset * hidden, weights) + bias
-        candidate = g(projected[:, split:] + recalled, self.clip)
+            recurrent = matmul(reset * hidden, weights) + bias
+        candidate = g(projected[:, split:] + recurrent, self.clip)
         return [(1 - update) * candidate + update * hidden]
 
 
 @operator
 class LSTM(Recurrence):
-    """The gates are in the order input, output, forget, candidate.
+    """A long short-term memory, with its gates in the order input, output, forget, candidate.
 
-    `clip` bounds what enters those four, and not the cell's memory, as in ONNX Runtime.
+    `clip` bounds the inputs of those four but not the cell state, as in ONNX Runtime.
     """
 
     gates = 4
@@ -87,15 +87,15 @@ class LSTM(Recurrence):
     def step(
         self, projected: Numbers, states: Sequence[Numbers], cell: Cell[Numbers]
     ) -> list[Numbers]:
-        (f, g, h), (hidden, memory) = cell.activations, states
-        sums = _by_gate(projected + matmul(hidden, cell.weights) + cell.bias, 4)
+        (f, g, h), (hidden, c) = cell.activations, states
+        inputs = _split_gates(projected + matmul(hidden, cell.weights) + cell.bias, 4)
 
-        def gate(index: int, seen: Numbers) -> Numbers:
+        def gate(index: int, peeped: Numbers) -> Numbers:
             if cell.peepholes is None:
-                return f(sums[index], self.clip)
-            return f(sums[index] + _by_gate(cell.peepholes, 3)[index] * seen, self.clip)
+                return f(inputs[index], self.clip)
+            return f(inputs[index] + _split_gates(cell.peepholes, 3)[index] * peeped, self.clip)
 
-        admitted = gate(0, memory)
-        retained = 1 - admitted if self.input_forget else gate(2, memory)
-        memory = retained * memory + admitted * g(sums[3], self.clip)
-        return [gate(1, memory) * h(memory), memory]
+        input_gate = gate(0, c)
+        forget_gate = 1 - input_gate if self.input_forget else gate(2, c)
+        c = forget_gate * c + input_gate * g(inputs[3], self.clip)
+        return [gate(1, c) * h(c), c]

@@ -13,9 +13,9 @@ from interp.ops.nn.heads import (
     default_scale,
     grouped_attention,
     grouped_matmul,
-    settled_scale,
+    resolve_scale,
 )
-from interp.ops.nn.precision import require_precision
+from interp.ops.nn.normalization import require_precision
 from interp.ops.nn.softmax import Softmax
 from interp.ops.operator import InferBody, Operator, RunBody
 from interp.ops.registry import operator
@@ -37,7 +37,7 @@ class FlexAttention(Operator):
     captured: int = 0
 
     def _precision(self, dtype: DType) -> DType:
-        """The dtype that the subgraphs see."""
+        """Return the dtype that the subgraphs see."""
         if self.softmax_precision is not None:
             return self.softmax_precision
         return FLOAT64 if dtype == FLOAT64 else FLOAT32
@@ -68,29 +68,28 @@ class FlexAttention(Operator):
     ) -> Array:
         # An eager run leaves the checks of an operator with subgraphs to the operator.
         self.infer(TensorType.of(q), TensorType.of(k), TensorType.of(v), *map(type_of, captured))
-        if self._is_plain(q.dtype):
-            y: Array = Deferred(function=self._fused).eval(q, k, v)[0]
-            return y
+        if self._can_fuse(q.dtype):
+            return Deferred(function=self._fused).eval(q, k, v)[0]
         precision = self._precision(q.dtype)
         wide = FLOAT64 if FLOAT64 in (q.dtype, precision) else FLOAT32
         scale = default_scale(q.shape[3]) if self.scale is None else self.scale
         scores = grouped_matmul(q.astype(wide), k.astype(wide).swapaxes(2, 3)) * scale
-        scores = _modified(scores.astype(precision), self.score_mod, "score_mod", captured, run)
+        scores = _run_mod(scores.astype(precision), self.score_mod, "score_mod", captured, run)
         weights = Softmax().eval(scores.astype(wide)).astype(precision)
-        weights = _modified(weights, self.prob_mod, "prob_mod", captured, run)
+        weights = _run_mod(weights, self.prob_mod, "prob_mod", captured, run)
         return grouped_matmul(weights.astype(wide), v.astype(wide)).astype(q.dtype)
 
     def simplify(self, q: Tensor, k: Tensor, v: Tensor, *captured: Tensor) -> Tensor | None:
-        return self._fused(q, k, v) if self._is_plain(q.dtype) else None
+        return self._fused(q, k, v) if self._can_fuse(q.dtype) else None
 
-    def _is_plain(self, dtype: DType) -> bool:
-        """Tell whether nothing sees the scores, and nothing rounds them."""
+    def _can_fuse(self, dtype: DType) -> bool:
+        """Tell whether no subgraph reads the scores, and nothing rounds them."""
         wide = FLOAT64 if dtype == FLOAT64 else FLOAT32
         return not self.bodies and self._precision(dtype) in (wide, FLOAT64)
 
     def _fused(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         dtype = self._precision(q.dtype)
-        wide, scale = settled_scale(q.astype(dtype), self.scale)
+        wide, scale = resolve_scale(q.astype(dtype), self.scale)
         core = DotProductAttention(scale=scale)
         return grouped_attention(core, wide, k.astype(dtype), v.astype(dtype)).astype(q.dtype)
 
@@ -101,14 +100,14 @@ class FlexAttention(Operator):
         (scores,) = inlined(self.score_mod, scores, *captured) if self.score_mod else [scores]
         weights = Softmax()(scores)
         (weights,) = inlined(self.prob_mod, weights, *captured) if self.prob_mod else [weights]
-        return deferred(self._mixed, weights, v)
+        return deferred(self._weighted_values, weights, v)
 
     def _scores(self, q: Tensor, k: Tensor) -> Tensor:
-        wide, scale = settled_scale(q.widened(), self.scale)
+        wide, scale = resolve_scale(q.widened(), self.scale)
         scores = grouped_matmul(wide, k.widened().swapaxes(2, 3)) * scale
         return scores.astype(self._precision(q.dtype))
 
-    def _mixed(self, weights: Tensor, v: Tensor) -> Tensor:
+    def _weighted_values(self, weights: Tensor, v: Tensor) -> Tensor:
         wide = v.widened()
         return grouped_matmul(weights.astype(wide.dtype), wide).astype(v.dtype)
 
@@ -123,7 +122,7 @@ def _require_unchanged(result: Type, given: TensorType, name: str) -> None:
         raise ShapeError(f"{what} must be a tensor, but is a {result}")
 
 
-def _modified(
+def _run_mod(
     x: Array, body: Graph | None, name: str, captured: Sequence[Data], run: RunBody | None
 ) -> Array:
     if body is None or run is None:

@@ -1,31 +1,27 @@
-"""Attention heads: packed into one axis or apart, and shared by groups of query heads."""
-
-from typing import TypeVar
+"""Splitting and merging attention heads, and sharing keys among groups of query heads."""
 
 from interp.ir.dims import Dim, Expr, Shape
-from interp.ir.dtypes import Array
 from interp.ir.guards import require_at_least, require_divisible, require_equal
 from interp.ir.types import TensorType, show_shape
 from interp.ops.blas import matmul
+from interp.ops.control.tracing import Numbers
 from interp.ops.layout.sizes import Range
 from interp.ops.nn.attention_scores import Masks, Stages
 from interp.ops.nn.dot_product import DotProductAttention
 from interp.ops.rules import require_float, require_rank, require_shape, same_dtype
-from interp.ops.tensor import Tensor
+from interp.ops.tensor import Tensor, concat
 from interp.support.errors import ModelError, ShapeError
-
-_Operand = TypeVar("_Operand", Tensor, Array)
 
 
 def head_size(x: TensorType, heads: int, name: str) -> Dim:
-    """The size of each of the heads that the last axis of `x`, [batch, length, hidden], packs."""
+    """Return the size of each head that is packed into `x`, [batch, length, hidden]."""
     require_rank(x, 3, name)
     require_at_least(heads, 1, f"the number of heads of {name}")
     return require_divisible(x.shape[2], heads, f"the hidden size of {name}")
 
 
 def split_heads(x: Tensor, heads: int | None, name: str) -> Tensor:
-    """As [batch, heads, length, size], which `x` may be already."""
+    """Return `x` as [batch, heads, length, size], which it may be already."""
     if x.rank == 4:
         if heads:
             require_equal(x.shape[1], heads, f"the heads of {name} and their stated number")
@@ -38,13 +34,22 @@ def split_heads(x: Tensor, heads: int | None, name: str) -> Tensor:
 
 
 def merge_heads(x: Tensor) -> Tensor:
-    """[batch, heads, length, size] as [batch, length, hidden]."""
+    """Turn [batch, heads, length, size] into [batch, length, hidden]."""
     batch, heads, length, size = x.shape
     return x.swapaxes(1, 2).reshape(batch, length, heads * size)
 
 
+def append_past(past: Tensor | None, new: Tensor, name: str) -> Tensor:
+    """Return a KV cache with the new tokens after it. Both are [batch, heads, length, size]."""
+    if past is None:
+        return new
+    require_rank(past.type, 4, name)
+    require_shape(past.type, new.type.with_dim(2, past.shape[2]).shape, name)
+    return concat([past, new], 2)
+
+
 def checked_scores_shape(q: TensorType, k: TensorType, v: TensorType) -> Shape:
-    """[batch, query heads, queries, keys], for inputs of shape [batch, heads, length, size]."""
+    """Check inputs of [batch, heads, length, size], and return [batch, heads, queries, keys]."""
     for name, x in (("the query", q), ("the key", k), ("the value", v)):
         require_float(x, name)
         require_rank(x, 4, name)
@@ -60,8 +65,8 @@ def default_scale(size: int) -> float:
     return float(max(size, 1) ** -0.5)
 
 
-def settled_scale(q: Tensor, scale: float | None) -> tuple[Tensor, float]:
-    """The query and a number to scale its scores by. A symbolic default goes into the query."""
+def resolve_scale(q: Tensor, scale: float | None) -> tuple[Tensor, float]:
+    """Return the query and the scores' scale. A symbolic default scale is applied to the query."""
     if scale is not None:
         return q, scale
     if not isinstance(size := q.shape[-1], Expr):
@@ -70,8 +75,8 @@ def settled_scale(q: Tensor, scale: float | None) -> tuple[Tensor, float]:
     return wide * wide.like(size) ** -0.5, 1.0
 
 
-def grouped_matmul(a: _Operand, b: _Operand) -> _Operand:
-    """`a @ b`, where each head of `b` serves a run of the heads of `a`."""
+def grouped_matmul(a: Numbers, b: Numbers) -> Numbers:
+    """Return `a @ b`, where each head of `b` serves consecutive heads of `a`."""
     batch, heads, rows, inner = a.shape
     stacked = a.reshape(batch, b.shape[1], heads // b.shape[1] * rows, inner)
     return matmul(stacked, b).reshape(batch, heads, rows, b.shape[3])
@@ -80,19 +85,19 @@ def grouped_matmul(a: _Operand, b: _Operand) -> _Operand:
 def grouped_stages(
     core: DotProductAttention, q: Tensor, k: Tensor, masks: Masks[Tensor]
 ) -> Stages[Tensor]:
-    """The scores that `grouped_attention` does not store, for operators that output them."""
+    """Return the scores that `grouped_attention` does not store, for operators that output them."""
     return core.stages(grouped_matmul(q.widened(), k.widened().swapaxes(2, 3)), masks)
 
 
 def query_positions(count: Dim) -> Tensor:
-    """0 to `count - 1`, as a column that broadcasts to the scores."""
+    """Return 0 to `count - 1`, as a column that broadcasts to the scores."""
     return Range()(0, count, 1).unsqueeze(1)
 
 
 def grouped_attention(
     core: DotProductAttention, q: Tensor, k: Tensor, v: Tensor, *masks: Tensor | None
 ) -> Tensor:
-    """`core` on inputs of rank 4. Keys and values broadcast over the query heads they serve."""
+    """Apply `core` to inputs of rank 4, broadcasting keys and values over their query heads."""
     heads, shared = q.shape[1], k.shape[1]
     if shared in (heads, 1):
         return core(q, k, v, *masks)

@@ -1,12 +1,11 @@
-"""Meanings from older opsets whose rewriting needs shapes, which the loader does not have."""
+"""Operators of older opsets whose upgrade needs shapes, which the loader does not have."""
 
 from typing import Literal
 
 from interp.ir.dims import Dim, product
 from interp.ops.nn.attention import Attention
-from interp.ops.nn.normalization import BatchNormalization, channel_moments
+from interp.ops.nn.normalization import BatchNormalization, GroupNormalization, channel_moments
 from interp.ops.nn.softmax import Hardmax, LogSoftmax, Softmax
-from interp.ops.nn.standardization import GroupNormalization
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import checked_axis, require_rank, require_shape
@@ -33,7 +32,7 @@ class OverTrailingAxes(Operator):
 
 @operator
 class LegacyBatchNormalization(BatchNormalization):
-    """Training also gives the batch's mean and variance.
+    """An old BatchNormalization, which in training also outputs the batch's mean and variance.
 
     Unless it is `spatial`, each position of each channel has parameters of its own.
     """
@@ -59,7 +58,7 @@ class LegacyBatchNormalization(BatchNormalization):
 
 @operator
 class GroupScaledNormalization(GroupNormalization):
-    """The scale and the bias have an element for each group, not for each channel."""
+    """A GroupNormalization with a scale and a bias for each group, not for each channel."""
 
     domain = "interp"
 
@@ -75,9 +74,9 @@ class GroupScaledNormalization(GroupNormalization):
 
 @operator
 class BroadcastMaskAttention(Attention):
-    """The mask broadcasts along the keys too, and is never padded."""
+    """An Attention whose mask broadcasts along the keys too, and is never padded."""
 
     domain = "interp"
 
-    def lengthened(self, bias: Tensor, keys: Dim) -> Tensor:
+    def pad_mask(self, bias: Tensor, keys: Dim) -> Tensor:
         return bias

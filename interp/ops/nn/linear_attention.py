@@ -12,7 +12,7 @@ from interp.ops.arrays import array_module, widen
 from interp.ops.blas import matmul
 from interp.ops.control.tracing import Numbers, deferred, scanned
 from interp.ops.elementwise.functions import Exp
-from interp.ops.nn.heads import default_scale, head_size, settled_scale
+from interp.ops.nn.heads import default_scale, head_size, resolve_scale
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import require_float, require_rank, require_shape, same_dtype
@@ -22,7 +22,7 @@ from interp.support.errors import ModelError, ShapeError
 
 @operator
 class LinearAttention(Operator):
-    """Each token decays the state, adds its key times its value, and reads it with its query.
+    """Attention in which each token decays a state, adds key times value, and queries it.
 
     The outputs are what was read, the last state, and the state after each token.
     """
@@ -110,13 +110,13 @@ class LinearAttention(Operator):
         q = q.reshape(batch, length, heads, query_heads // heads, size)
         state = xp.zeros((batch, heads, size, v.shape[3]), q.dtype) if past is None else widen(past)
         state_dtype = (query if past is None else past).dtype
-        kept = None if decay is None else np.exp(_by_head(decay, heads))[..., None]
+        decays = None if decay is None else np.exp(_by_head(decay, heads))[..., None]
         rates = None if beta is None else widen(beta)[..., None, None]
         read = xp.empty((*q.shape[:4], v.shape[3]), q.dtype)
         states = xp.empty((batch, length if self.outputs > 2 else 0, *state.shape[1:]), state_dtype)
         for t in range(length):
-            gates = (None if gate is None else gate[:, t] for gate in (kept, rates))
-            state = _updated(state, k[:, t, :, None, :], v[:, t, :, None, :], *gates)
+            gates = (None if gate is None else gate[:, t] for gate in (decays, rates))
+            state = _next_state(state, k[:, t, :, None, :], v[:, t, :, None, :], *gates)
             read[:, t] = matmul(q[:, t], state)
             if self.outputs > 2:
                 states[:, t] = state
@@ -126,51 +126,45 @@ class LinearAttention(Operator):
 
     def decompose(self, *inputs: Tensor | None) -> list[Tensor]:
         query, key, value, past, decay, beta = (*inputs, None, None, None)[:6]
-        state, *tokens = deferred(self._by_token, query, key, value, past, outputs=4)
-        kept = None if decay is None else deferred(self._kept, decay)[0]
+        state, *tokens = deferred(self._time_major, query, key, value, past, outputs=4)
+        decays = None if decay is None else deferred(self._decays, decay)[0]
         rates = None if beta is None else deferred(_rates, beta)[0]
-        sources = [*tokens, kept, rates]
-        results = scanned(_advanced, [state], sources, outputs=1 if self.outputs < 3 else 2)
-        return deferred(_by_batch, query, past, *results, outputs=len(results))
+        sources = [*tokens, decays, rates]
+        results = scanned(_scan_body, [state], sources, outputs=1 if self.outputs < 3 else 2)
+        return deferred(_batch_major, query, past, *results, outputs=len(results))
 
-    def _by_token(
+    def _time_major(
         self, query: Tensor, key: Tensor, value: Tensor, past: Tensor | None
     ) -> list[Tensor]:
-        """The first state, then the scaled queries, the keys and the values, like `_rows`."""
+        """Return the first state, then the scaled queries, keys and values in `_rows`' layout."""
         heads = self.state_heads
-        q, k, v = (
-            _rows(x, count)
-            for x, count in ((query, self.q_num_heads), (key, self.kv_num_heads), (value, heads))
-        )
+        q, k = _rows(query, self.q_num_heads), _rows(key, self.kv_num_heads)
+        v = _rows(value, heads)
         if self.v_num_heads:
             q, k = (x.take(np.arange(heads) // (heads // self.kv_num_heads), 2) for x in (q, k))
         length, batch, query_heads, _, size = q.shape
-        q, scale = settled_scale(
-            q.reshape(length, batch, heads, query_heads // heads, size), self.scale or None
-        )
-        state = (
-            full((batch, heads, size, v.shape[4]), 0, q.dtype)
-            if past is None
-            else past.astype(q.dtype)
-        )
+        q = q.reshape(length, batch, heads, query_heads // heads, size)
+        q, scale = resolve_scale(q, self.scale or None)
+        shape = (batch, heads, size, v.shape[4])
+        state = full(shape, 0, q.dtype) if past is None else past.astype(q.dtype)
         return [state, q * scale, k, v]
 
-    def _kept(self, decay: Tensor) -> Tensor:
+    def _decays(self, decay: Tensor) -> Tensor:
         return Exp()(_rows(decay, self.state_heads)).swapaxes(3, 4)
 
 
-def _updated(
-    state: Numbers, key: Numbers, value: Numbers, kept: Numbers | None, rate: Numbers | None
+def _next_state(
+    state: Numbers, key: Numbers, value: Numbers, decays: Numbers | None, rate: Numbers | None
 ) -> Numbers:
-    """The state after a token, whose key and value are rows."""
-    if kept is not None:
-        state = state * kept
+    """Return the state after a token, whose key and value are rows."""
+    if decays is not None:
+        state = state * decays
     update = value if rate is None else rate * (value - matmul(key, state))
     return state + key.swapaxes(2, 3) * update
 
 
 def _rows(x: Tensor, heads: Dim) -> Tensor:
-    """[batch, length, hidden] as [length, batch, heads, 1, size]."""
+    """Turn [batch, length, hidden] into [length, batch, heads, 1, size]."""
     return x.widened().reshape(*x.shape[:2], heads, 1, x.shape[2] // heads).swapaxes(0, 1)
 
 
@@ -178,18 +172,18 @@ def _rates(beta: Tensor) -> Tensor:
     return _rows(beta, beta.shape[2])
 
 
-def _advanced(state: Tensor, query: Tensor, *token: Any) -> list[Tensor]:
-    state = _updated(state, *token)
+def _scan_body(state: Tensor, query: Tensor, *token: Any) -> list[Tensor]:
+    state = _next_state(state, *token)
     return [state, query @ state, state]
 
 
-def _by_batch(
+def _batch_major(
     query: Tensor, past: Tensor | None, state: Tensor, read: Tensor, *states: Tensor
 ) -> list[Tensor]:
     output = read.swapaxes(0, 1).reshape(*query.shape[:2], product(read.shape[2:]))
     dtype = (query if past is None else past).dtype
-    kept = [state, *(each.swapaxes(0, 1) for each in states)]
-    return [output.astype(query.dtype), *(each.astype(dtype) for each in kept)]
+    stored = [state, *(each.swapaxes(0, 1) for each in states)]
+    return [output.astype(query.dtype), *(each.astype(dtype) for each in stored)]
 
 
 def _by_head(x: Array, heads: int) -> Array:

@@ -12,25 +12,22 @@ from interp.ops.layout.sizes import Range
 from interp.ops.nn.softmax import LogSoftmax
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
-from interp.ops.rules import (
-    require_float,
-    require_integer,
-    require_rank,
-    require_shape,
-    same_dtype,
-)
+from interp.ops.rules import require_float, require_integer, require_rank, require_shape, same_dtype
 from interp.ops.tensor import Tensor, full, where
 from interp.support.errors import InputError
 
 
 class Loss(Operator):
-    """The mean is weighted, so it is NaN if every label is ignored."""
+    """The attributes of a loss. Its mean is weighted, and so NaN if every label is ignored."""
 
     ignore_index: int | None = None
     reduction: Literal["none", "sum", "mean"] = "mean"
 
-    def loss_type(
-        self, scores: TensorType, labels: TensorType, weights: TensorType | None
+
+@operator
+class NegativeLogLikelihoodLoss(Loss):
+    def infer(
+        self, scores: TensorType, labels: TensorType, weights: TensorType | None = None
     ) -> TensorType:
         require_float(scores)
         require_rank(scores, 2, "the input", or_more=True)
@@ -40,41 +37,30 @@ class Loss(Operator):
             require_shape(weights, scores.shape[1:2], "the weights")
         return TensorType(same_dtype(scores, weights), shape if self.reduction == "none" else ())
 
-
-@operator
-class NegativeLogLikelihoodLoss(Loss):
-    def infer(
-        self, scores: TensorType, labels: TensorType, weights: TensorType | None = None
-    ) -> TensorType:
-        return self.loss_type(scores, labels, weights)
-
     def eval(self, scores: Array, labels: Array, weights: Array | None = None) -> Array:
         xp, classes = array_module(scores), scores.shape[1]
-        counts = xp.ones(labels.shape, bool)
+        counted = xp.ones(labels.shape, bool)
         if self.ignore_index is not None:
-            counts = labels != self.ignore_index
-        chosen = labels[counts]
+            counted = labels != self.ignore_index
+        chosen = labels[counted]
         if (outside := (chosen < 0) | (chosen >= classes)).any():
             raise InputError(f"the label {chosen[outside][0]} is outside [0, {classes - 1}]")
-        sample, *place = counts.nonzero()
+        sample, *position = counted.nonzero()
         shares = xp.ones(chosen.size) if weights is None else weights[chosen].astype(FLOAT64)
         losses = xp.zeros(labels.shape)
-        losses[counts] = -scores[sample, chosen, *place].astype(FLOAT64) * shares
+        losses[counted] = -scores[sample, chosen, *position].astype(FLOAT64) * shares
         if self.reduction != "none":
             losses = np.sum(losses) / (shares.sum() if self.reduction == "mean" else 1)
-        result: Array = losses.astype(scores.dtype)
-        return result
+        return losses.astype(scores.dtype)
 
     def grad(
         self, out: Outputs, scores: Tensor, labels: Tensor, weights: Tensor | None = None
     ) -> tuple[Tensor, None, Tensor]:
         wide, dy, classes = scores.widened(), out.grad.widened(), scores.shape[1]
         # The loss of a score of -1 is its label's weight, and finding it checks the labels.
-        shares = self.replace(reduction="none")(
-            full(scores.shape, -1, wide.dtype),
-            labels,
-            None if weights is None else weights.widened(),
-        ).unsqueeze(1)
+        probe = full(scores.shape, -1, wide.dtype)
+        weights = None if weights is None else weights.widened()
+        shares = self.replace(reduction="none")(probe, labels, weights).unsqueeze(1)
         numbers = Range()(0, classes, 1).reshape(classes, *[1] * (scores.rank - 2))
         chosen = numbers.equals(labels.astype(INT64).unsqueeze(1))
         if self.ignore_index is not None:
@@ -89,11 +75,11 @@ class NegativeLogLikelihoodLoss(Loss):
 
 @operator
 class SoftmaxCrossEntropyLoss(Loss):
-    """Its second output is the log-probabilities."""
+    """LogSoftmax and then the likelihood loss. The second output is the log-probabilities."""
 
     def expand(self, scores: Tensor, labels: Tensor, weights: Tensor | None = None) -> list[Tensor]:
-        self.loss_type(scores.type, labels.type, None if weights is None else weights.type)
-        log_probabilities = LogSoftmax(axis=1)(scores.widened())
         likelihood = NegativeLogLikelihoodLoss(**self.set_attributes())
+        likelihood.infer(scores.type, labels.type, None if weights is None else weights.type)
+        log_probabilities = LogSoftmax(axis=1)(scores.widened())
         loss = likelihood(log_probabilities, labels, None if weights is None else weights.widened())
         return [loss.astype(scores.dtype), log_probabilities.astype(scores.dtype)]

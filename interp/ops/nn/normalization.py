@@ -1,18 +1,20 @@
-"""Normalisation over trailing axes, and over a batch."""
+"""Normalisation over trailing axes, a batch, groups of channels or chosen axes."""
 
 import math
+from typing import Literal
 
 import numpy as np
 
-from interp.ir.dims import product
-from interp.ir.dtypes import FLOAT32, FLOAT64, Array, DType
+from interp.ir.dims import Dim, product
+from interp.ir.dtypes import FLOAT32, FLOAT64, Array, DType, dtype_name, is_float
+from interp.ir.guards import require_at_least, require_divisible
 from interp.ir.types import TensorType
 from interp.ops.elementwise.functions import Sqrt
 from interp.ops.gradients import Outputs
-from interp.ops.nn.precision import require_precision
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import (
+    checked_axes,
     checked_axis,
     require_broadcasts_to,
     require_float,
@@ -20,11 +22,18 @@ from interp.ops.rules import (
     require_shape,
     same_dtype,
 )
-from interp.ops.tensor import Tensor
+from interp.ops.spatial.pool import AveragePool
+from interp.ops.tensor import Tensor, where
+from interp.support.errors import ModelError
+
+
+def require_precision(dtype: DType, attribute: str) -> None:
+    if not is_float(dtype):
+        raise ModelError(f"needs {attribute} to be a float type, not {dtype_name(dtype)}")
 
 
 class TrailingNormalization(Operator):
-    """Normalises over the axes from `axis` on.
+    """A normalisation over the axes from `axis` on.
 
     The definition computes in float64, which is at least as exact as any `stash_type` asks.
     """
@@ -42,24 +51,23 @@ class TrailingNormalization(Operator):
 
     def mean(self, x: Array) -> Array:
         axes = tuple(range(self.axis % x.ndim, x.ndim))
-        total: Array = x.sum(axes, keepdims=True)
-        return total / math.prod(x.shape[self.axis :])
+        return x.sum(axes, keepdims=True) / math.prod(x.shape[self.axis :])
 
     def inverse_rms(self, x: Array) -> Array:
         return 1 / np.sqrt(self.mean(x * x) + self.epsilon)
 
-    def averaged(self, x: Tensor) -> Tensor:
+    def tensor_mean(self, x: Tensor) -> Tensor:
         return x.mean(range(self.axis % x.rank, x.rank), keepdims=True)
 
-    def rescaled(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """`x` over its root mean square, and the inverse of that. Gradients compute them again."""
-        inverse = 1 / Sqrt()(self.averaged(x * x) + self.epsilon)
+    def normalize(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Return `x` divided by its root mean square, and the inverse of that root."""
+        inverse = 1 / Sqrt()(self.tensor_mean(x * x) + self.epsilon)
         return x * inverse, inverse
 
 
 @operator
 class LayerNormalization(TrailingNormalization):
-    """Its further outputs are the mean and the inverse of the standard deviation."""
+    """Layer normalisation. Further outputs are the mean and the inverse standard deviation."""
 
     outputs: int = 1
 
@@ -89,21 +97,21 @@ class LayerNormalization(TrailingNormalization):
         self, out: Outputs, x: Tensor, scale: Tensor, bias: Tensor | None = None
     ) -> tuple[Tensor, ...]:
         wide, dy = x.widened(), out.grad.widened()
-        unit, inverse = self.rescaled(wide - self.averaged(wide))
+        x_hat, inverse = self.normalize(wide - self.tensor_mean(wide))
         scaled = dy * scale.widened()
-        shift, stretch = self.averaged(scaled), self.averaged(scaled * unit)
+        shift, stretch = self.tensor_mean(scaled), self.tensor_mean(scaled * x_hat)
         _, of_mean, of_inverse, *_ = (*out.reached, None, None)
         count = product(x.shape[self.axis :])
         if of_mean is not None:
             shift = shift - of_mean.astype(wide.dtype) / (inverse * count)
         if of_inverse is not None:
             stretch = stretch + of_inverse.astype(wide.dtype) * inverse / count
-        return (scaled - shift - unit * stretch) * inverse, dy * unit, dy
+        return (scaled - shift - x_hat * stretch) * inverse, dy * x_hat, dy
 
 
 @operator
 class RMSNormalization(TrailingNormalization):
-    """The result has the scale's dtype."""
+    """Division by the root mean square. The result has the scale's dtype."""
 
     def infer(self, x: TensorType, scale: TensorType) -> TensorType:
         self.check(x, scale)
@@ -116,20 +124,20 @@ class RMSNormalization(TrailingNormalization):
 
     def grad(self, out: Outputs, x: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
         dtype = FLOAT64 if FLOAT64 in (x.dtype, scale.dtype) else FLOAT32
-        (unit, inverse), dy = self.rescaled(x.astype(dtype)), out.grad.astype(dtype)
+        (x_hat, inverse), dy = self.normalize(x.astype(dtype)), out.grad.astype(dtype)
         scaled = dy * scale.astype(dtype)
-        return (scaled - unit * self.averaged(scaled * unit)) * inverse, dy * unit
+        return (scaled - x_hat * self.tensor_mean(scaled * x_hat)) * inverse, dy * x_hat
 
 
 def per_channel(parameter: Tensor, x: Tensor, name: str) -> Tensor:
-    """One float for each channel of `x`, in its dtype and shaped to broadcast against it."""
+    """Check a parameter with a float for each channel, and cast and shape it to match `x`."""
     require_float(parameter.type, name)
     (channels,) = require_shape(parameter.type, x.shape[1:2] or (1,), name)
     return parameter.astype(x.dtype).reshape(channels, *[1] * (x.rank - 2))
 
 
 def channel_moments(x: Tensor) -> tuple[Tensor, Tensor]:
-    """The mean and the population variance of each channel. A vector is a single channel."""
+    """Return the mean and the population variance of each channel. A vector is a single channel."""
     x = x.unsqueeze(1) if x.rank == 1 else x
     axes = [0, *range(2, x.rank)]
     mean = x.mean(axes)
@@ -139,7 +147,7 @@ def channel_moments(x: Tensor) -> tuple[Tensor, Tensor]:
 
 @operator
 class BatchNormalization(Operator):
-    """In training it uses the batch's own statistics, and also gives the running ones, updated."""
+    """Batch normalisation. Training uses the batch's statistics, and updates the running ones."""
 
     epsilon: float = 1e-5
     momentum: float = 0.9
@@ -152,24 +160,119 @@ class BatchNormalization(Operator):
         require_rank(x.type, 1, "the input", or_more=True)
         wide = x.widened()
         scale, bias = per_channel(scale, wide, "the scale"), per_channel(bias, wide, "the bias")
+        running = mean, variance
+        if self.training_mode:
+            mean, variance = channel_moments(wide)
+        # Scaling before a large mean is taken off would round the difference away.
+        centered = wide - per_channel(mean, wide, "the mean")
+        factor = scale / Sqrt()(per_channel(variance, wide, "the variance") + self.epsilon)
+        y = (centered * factor + bias).astype(x.dtype)
         if not self.training_mode:
-            # Scaling before a large mean is taken off would round the difference away.
-            centered = wide - per_channel(mean, wide, "the mean")
-            return [(centered * self._factor(scale, variance, wide) + bias).astype(x.dtype)]
-        batch_mean, batch_variance = channel_moments(wide)
-        centered = wide - per_channel(batch_mean, wide, "the mean")
-        y = centered * self._factor(scale, batch_variance, wide) + bias
+            return [y]
         return [
-            y.astype(x.dtype),
-            self._updated(mean, batch_mean, "the mean"),
-            self._updated(variance, batch_variance, "the variance"),
+            y,
+            *map(self._running_average, running, (mean, variance), ("the mean", "the variance")),
         ]
 
-    def _factor(self, scale: Tensor, variance: Tensor, x: Tensor) -> Tensor:
-        return scale / Sqrt()(per_channel(variance, x, "the variance") + self.epsilon)
-
-    def _updated(self, running: Tensor, current: Tensor, name: str) -> Tensor:
+    def _running_average(self, running: Tensor, current: Tensor, name: str) -> Tensor:
         require_float(running.type, name)
         require_shape(running.type, current.shape, name)
         kept = running.widened() * self.momentum
         return (kept + current.astype(kept.dtype) * (1 - self.momentum)).astype(running.dtype)
+
+
+def _normalized_in_groups(
+    norm: LayerNormalization, x: Tensor, scale: Tensor, bias: Tensor, groups: Dim, channels: Dim
+) -> Tensor:
+    """Standardise `groups` groups of `channels` channels each, then scale and shift by channel."""
+    same_dtype(x.type, scale.type, bias.type)
+    wide = x.widened()
+    rows = wide.reshape(x.shape[0], groups, channels * product(x.shape[2:]))
+    y = norm(rows, wide.like(1)).reshape(*x.shape)
+    y = y * per_channel(scale, wide, "the scale") + per_channel(bias, wide, "the bias")
+    return y.astype(x.dtype)
+
+
+def _safe_sqrt(squares: Tensor) -> Tensor:
+    """Return the square root, with a gradient of 0 at 0, where its own is infinite."""
+    is_zero = squares.equals(0)
+    return where(is_zero, 0, Sqrt()(where(is_zero, 1, squares)))
+
+
+@operator
+class InstanceNormalization(Operator):
+    epsilon: float = 1e-5
+
+    def expand(self, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
+        require_rank(x.type, 2, "the input", or_more=True)
+        norm = LayerNormalization(epsilon=self.epsilon)
+        return _normalized_in_groups(norm, x, scale, bias, x.shape[1], 1)
+
+
+@operator
+class GroupNormalization(Operator):
+    num_groups: int
+    epsilon: float = 1e-5
+    stash_type: DType = FLOAT32
+
+    def group_size(self, x: Tensor) -> Dim:
+        require_rank(x.type, 2, "the input", or_more=True)
+        require_at_least(self.num_groups, 1, "num_groups")
+        return require_divisible(x.shape[1], self.num_groups, "the number of channels")
+
+    def expand(self, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
+        norm = LayerNormalization(epsilon=self.epsilon, stash_type=self.stash_type)
+        return _normalized_in_groups(norm, x, scale, bias, self.num_groups, self.group_size(x))
+
+
+@operator
+class MeanVarianceNormalization(Operator):
+    """Standardisation over `axes`, or all if none. `epsilon` adds to the standard deviation."""
+
+    axes: tuple[int, ...] = (0, 2, 3)
+    epsilon: float = 1e-9
+
+    def expand(self, x: Tensor) -> Tensor:
+        require_float(x.type)
+        wide, axes = x.widened(), checked_axes(self.axes, x.rank) or None
+        centered = wide - wide.mean(axes, keepdims=True)
+        deviation = _safe_sqrt((centered * centered).mean(axes, keepdims=True))
+        return (centered / (deviation + self.epsilon)).astype(x.dtype)
+
+
+@operator
+class LpNormalization(Operator):
+    """Division by the p-norm along `axis`. A row of zeros stays as it is."""
+
+    axis: int = -1
+    p: Literal[1, 2] = 2
+
+    def expand(self, x: Tensor) -> Tensor:
+        require_float(x.type)
+        wide, axis = x.widened(), checked_axis(self.axis, x.rank)
+        if self.p == 1:
+            norm = abs(wide).sum(axis, keepdims=True)
+        else:
+            norm = _safe_sqrt((wide * wide).sum(axis, keepdims=True))
+        return (wide / where(norm.equals(0), 1, norm)).astype(x.dtype)
+
+
+@operator
+class LRN(Operator):
+    """Local response normalisation: division by a power of the mean square of `size` channels."""
+
+    alpha: float = 1e-4
+    beta: float = 0.75
+    bias: float = 1.0
+    size: int
+
+    def expand(self, x: Tensor) -> Tensor:
+        require_float(x.type)
+        require_rank(x.type, 2, "the input", or_more=True)
+        require_at_least(self.size, 1, "size")
+        pads = ((self.size - 1) // 2, 0, self.size // 2, 0)
+        pool = AveragePool(kernel_shape=(self.size, 1), pads=pads, count_include_pad=True)
+        wide = x.widened()
+        squares = (wide * wide).reshape(x.shape[0], 1, x.shape[1], product(x.shape[2:]))
+        mean = pool(squares).reshape(*x.shape)
+        return (wide / (self.bias + self.alpha * mean) ** self.beta).astype(x.dtype)

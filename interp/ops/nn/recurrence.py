@@ -16,13 +16,7 @@ from interp.ops.layout.gather import ReverseSequence
 from interp.ops.layout.sizes import Range
 from interp.ops.nn.gate_activations import Activation, read_activations
 from interp.ops.operator import Operator
-from interp.ops.rules import (
-    require_float,
-    require_integer,
-    require_rank,
-    require_shape,
-    same_dtype,
-)
+from interp.ops.rules import require_float, require_integer, require_rank, require_shape, same_dtype
 from interp.ops.tensor import Tensor, as_tensor, concat, full, where
 from interp.support.errors import InputError, ModelError
 
@@ -38,8 +32,17 @@ class Cell(NamedTuple, Generic[Numbers]):
     activations: Sequence[Activation]
 
 
-class Recurrence(Operator):
-    """Gives the hidden state of every step, and the last of each state.
+class RecurrenceAttributes(Operator):
+    activations: tuple[str, ...] = ()
+    activation_alpha: tuple[float, ...] = ()
+    activation_beta: tuple[float, ...] = ()
+    clip: float | None = None
+    direction: Literal["forward", "reverse", "bidirectional"] = "forward"
+    hidden_size: int | None = None
+
+
+class Recurrence(RecurrenceAttributes):
+    """A recurrent layer, which outputs the hidden state of every step and the last of each state.
 
     Outputs beyond the length of a sequence are 0, and so is the last state of an empty one.
     """
@@ -48,18 +51,12 @@ class Recurrence(Operator):
     state_count: ClassVar[int] = 1
     default_activations: ClassVar[tuple[str, ...]]
 
-    activations: tuple[str, ...] = ()
-    activation_alpha: tuple[float, ...] = ()
-    activation_beta: tuple[float, ...] = ()
-    clip: float | None = None
-    direction: Literal["forward", "reverse", "bidirectional"] = "forward"
-    hidden_size: int | None = None
     layout: Literal[0, 1] = 0
 
     def step(
         self, projected: Numbers, states: Sequence[Numbers], cell: Cell[Numbers]
     ) -> list[Numbers]:
-        """The next states, the hidden one first, from one time step's `x @ Wᵀ + Wb`."""
+        """Return the next states, the hidden one first, from one time step's `x @ Wᵀ + Wb`."""
         raise NotImplementedError
 
     @property
@@ -70,7 +67,7 @@ class Recurrence(Operator):
         return direction == 1 or self.direction == "reverse"
 
     def activations_of(self, direction: int) -> list[Activation]:
-        """A single direction may list those of two, as the default in RNN's schema does."""
+        """Return one direction's activations. A one-way layer may list both, as RNN's does."""
         count = len(self.default_activations)
         names = self.activations or self.default_activations * 2
         if len(names) not in (count * self.directions, count * 2):
@@ -135,88 +132,79 @@ class Recurrence(Operator):
             projected = (matmul(rows, w[d].T) + bias[d, :width]).reshape(steps, batch, width)
             peephole = None if peepholes is None else peepholes[d]
             cell = Cell(r[d].T, bias[d, width:], peephole, self.activations_of(d))
-            backwards = self.runs_backwards(d)
-            passes.append(self.scan(projected, [s[d] for s in starts], lengths, cell, backwards))
+            passes.append(self._scan(d, projected, [s[d] for s in starts], lengths, cell))
         y, *last = (np.stack(parts, -3) for parts in zip(*passes, strict=True))
         return tuple(np.moveaxis(z, -2, 0) if self.layout else z for z in (y, *last))
 
-    def scan(
-        self,
-        projected: Array,
-        states: list[Array],
-        lengths: Array,
-        cell: Cell[Array],
-        backwards: bool,
+    def _scan(
+        self, d: int, projected: Array, states: list[Array], lengths: Array, cell: Cell[Array]
     ) -> list[Array]:
-        """One direction's loop over `projected`, [steps, batch, gates * hidden].
+        """Run direction `d`'s loop over `projected`, [steps, batch, gates * hidden].
 
-        It gives all hidden states, [steps, batch, hidden], and the last of each state.
+        Return all hidden states, [steps, batch, hidden], and the last of each state.
         """
         steps, lengths = len(projected), lengths[:, None]
         y = array_module(projected).zeros((steps, *states[0].shape), projected.dtype)
         shortest = int(lengths.min()) if lengths.size else steps
-        for t in reversed(range(steps)) if backwards else range(steps):
-            following = self.step(projected[t], states, cell)
+        for t in reversed(range(steps)) if self.runs_backwards(d) else range(steps):
+            updated = self.step(projected[t], states, cell)
             if t < shortest:
-                y[t], states = following[0], following
+                y[t], states = updated[0], updated
             else:
-                y[t] = np.where(t < lengths, following[0], 0)
-                pairs = zip(following, states, strict=True)
+                y[t] = np.where(t < lengths, updated[0], 0)
+                pairs = zip(updated, states, strict=True)
                 states = [np.where(t < lengths, new, old) for new, old in pairs]
         return [y, *(np.where(lengths > 0, state, 0) for state in states)]
 
     def decompose(self, *inputs: Tensor | None) -> list[Tensor]:
-        """A Scan for each direction, with the same `step`."""
+        """Build a Scan for each direction, with the same `step`."""
         x, w, r, bias, lengths, *initial, peepholes = (*inputs, *[None] * 5)[:8]
-        live = None if lengths is None else deferred(self._live_steps, x, lengths)[0]
+        mask = None if lengths is None else deferred(self._step_mask, x, lengths)[0]
         passes = []
         for d in range(self.directions):
-            (projected,) = deferred(partial(self._projected, d), x, w, bias, live)
-            starts = [
-                deferred(partial(self._start, d), x, r, s)[0] for s in initial[: self.state_count]
-            ]
-            cell = deferred(
-                partial(_parameters, d), r, bias, peepholes, outputs=2 if peepholes is None else 3
-            )
-            step = partial(self._advanced, d)
-            *last, y = scanned(
-                step, starts, [projected, live], cell, backwards=self.runs_backwards(d)
-            )
+            (projected,) = deferred(partial(self._projected, d), x, w, bias, mask)
+            start = partial(self._initial_state, d)
+            starts = [deferred(start, x, r, state)[0] for state in initial[: self.state_count]]
+            count = 2 if peepholes is None else 3
+            cell = deferred(partial(_parameters, d), r, bias, peepholes, outputs=count)
+            step, backwards = partial(self._scan_body, d), self.runs_backwards(d)
+            *last, y = scanned(step, starts, [projected, mask], cell, backwards=backwards)
             passes += [y, *last]
-        return deferred(self._joined, x, lengths, *passes, outputs=1 + self.state_count)
+        return deferred(self._stack_directions, x, lengths, *passes, outputs=1 + self.state_count)
 
-    def _live_steps(self, x: Tensor, lengths: Tensor) -> Tensor:
-        """[steps, batch, 1]. Reversing the steps changes nothing here, but checks the lengths."""
+    def _step_mask(self, x: Tensor, lengths: Tensor) -> Tensor:
+        """Return which steps are not padding, as [steps, batch, 1]."""
         steps, lengths = x.shape[self.layout], lengths.astype(INT64)
         times = Range()(0, steps, 1).unsqueeze(1).broadcast_to(steps, *lengths.shape)
+        # ReverseSequence changes nothing here, but checks the lengths.
         return (ReverseSequence()(times, lengths) < lengths).unsqueeze(2)
 
     def _projected(
-        self, d: int, x: Tensor, w: Tensor, bias: Tensor | None, live: Tensor | None
+        self, d: int, x: Tensor, w: Tensor, bias: Tensor | None, mask: Tensor | None
     ) -> Tensor:
         x = x.widened().swapaxes(0, self.layout)
-        if live is not None:  # Padding may hold anything, and 0 times NaN would reach W's gradient.
-            x = where(live, x, 0)
+        if mask is not None:  # Padding may hold anything, and 0 times NaN would reach W's gradient.
+            x = where(mask, x, 0)
         projected = x @ w.widened()[d].transpose()
         return projected if bias is None else projected + bias.widened()[d, : w.shape[1]]
 
-    def _start(self, d: int, x: Tensor, r: Tensor, initial: Tensor | None) -> Tensor:
+    def _initial_state(self, d: int, x: Tensor, r: Tensor, initial: Tensor | None) -> Tensor:
         if initial is None:
             return full((x.shape[1 - self.layout], r.shape[2]), 0, x.widened().dtype)
         return initial.widened().take(d, self.layout)
 
-    def _advanced(self, d: int, *inputs: Any) -> list[Tensor]:
-        """The next states, and the step's output."""
+    def _scan_body(self, d: int, *inputs: Any) -> list[Tensor]:
+        """Return the next states, and the step's output."""
         states = inputs[: self.state_count]
-        projected, live, weights, bias, peepholes, *_ = (*inputs[self.state_count :], None)
+        projected, mask, weights, bias, peepholes, *_ = (*inputs[self.state_count :], None)
         cell = Cell(weights, bias, peepholes, self.activations_of(d))
-        following: list[Tensor] = self.step(projected, states, cell)
-        if live is None:
-            return [*following, following[0]]
-        pairs = zip([*following, following[0]], [*states, 0], strict=True)
-        return [where(live, new, old) for new, old in pairs]
+        updated: list[Tensor] = self.step(projected, states, cell)
+        if mask is None:
+            return [*updated, updated[0]]
+        pairs = zip([*updated, updated[0]], [*states, 0], strict=True)
+        return [where(mask, new, old) for new, old in pairs]
 
-    def _joined(self, x: Tensor, lengths: Tensor | None, *passes: Tensor) -> list[Tensor]:
+    def _stack_directions(self, x: Tensor, lengths: Tensor | None, *passes: Tensor) -> list[Tensor]:
         count = 1 + self.state_count
         y, *last = (concat([p.unsqueeze(-3) for p in passes[i::count]], -3) for i in range(count))
         has_run = (as_tensor([y.shape[0]]) if lengths is None else lengths).unsqueeze(1) > 0
@@ -225,7 +213,7 @@ class Recurrence(Operator):
 
 
 def _parameters(d: int, r: Tensor, bias: Tensor | None, peepholes: Tensor | None) -> list[Tensor]:
-    """The tensors of one direction's `Cell`."""
+    """Return the tensors of one direction's `Cell`."""
     weights, width = r.widened()[d].transpose(), r.shape[1]
     bias = full([width], 0, weights.dtype) if bias is None else bias.widened()[d, width:]
     return [weights, bias] if peepholes is None else [weights, bias, peepholes.widened()[d]]

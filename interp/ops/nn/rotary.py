@@ -1,4 +1,4 @@
-"""Positions encoded as rotations."""
+"""Rotary position embeddings (RoPE)."""
 
 from interp.ir.dims import Dim
 from interp.ir.guards import require_at_least, require_divisible, require_equal
@@ -12,7 +12,7 @@ from interp.ops.tensor import Tensor, concat
 
 @operator
 class RotaryEmbedding(Operator):
-    """Rotates pairs of each head's leading elements: neighbours, or one from each half."""
+    """A rotation of pairs of each head's leading elements: neighbours, or one from each half."""
 
     interleaved: bool = False
     num_heads: int | None = None
@@ -43,7 +43,7 @@ class RotaryEmbedding(Operator):
         return concat(parts, 3).reshape(*x.shape)
 
     def _rotated(self, x: Tensor, cos: Tensor, sin: Tensor, pairs: Dim) -> list[Tensor]:
-        """The rotated elements, in pieces along the last axis."""
+        """Return the rotated elements, in pieces along the last axis."""
         if self.interleaved:
             a, b = x.narrow(3, 0, 2 * pairs, 2), x.narrow(3, 1, 2 * pairs, 2)
         else:
@@ -57,7 +57,7 @@ class RotaryEmbedding(Operator):
 def _for_tokens(
     table: Tensor, positions: Tensor | None, shape: tuple[Dim, Dim, Dim], name: str
 ) -> Tensor:
-    """The table as [batch, length, pairs]. One row of it may serve the whole batch."""
+    """Return the table as [batch, length, pairs]. One row of it may serve the whole batch."""
     require_rank(table.type, 3 if positions is None else 2, name)
     require_equal(table.shape[-1], shape[2], f"the last size of {name} and the number of pairs")
     if positions is not None:

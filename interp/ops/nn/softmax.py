@@ -15,7 +15,7 @@ from interp.ops.tensor import Tensor, where
 
 
 class AlongAxis(Operator):
-    """The result has the input's type, and each line along `axis` is computed by itself."""
+    """An operator that maps each slice along `axis` on its own, and keeps the input's type."""
 
     axis: int = -1
 
@@ -25,59 +25,58 @@ class AlongAxis(Operator):
         return x
 
 
-def _below_peak(x: Array, axis: int) -> Array:
-    """`x` less the greatest of its line, so that no exponential overflows."""
-    shifted: Array = x - x.max(axis, keepdims=True) if x.size else x
-    return shifted
+def _minus_max(x: Array, axis: int) -> Array:
+    """Subtract the maximum along `axis`, so that no exponential overflows."""
+    return x - x.max(axis, keepdims=True) if x.size else x
 
 
-def _total(x: Array, axis: int) -> Array:
-    """NumPy sums pairwise along the last axis only, so the sum is taken in float64."""
+def _sum(x: Array, axis: int) -> Array:
+    """Sum along `axis` in float64, since NumPy sums pairwise along the last axis only."""
     total: Array = x.sum(axis, dtype=FLOAT64, keepdims=True) if x.size else x
     return total.astype(x.dtype)
 
 
-def _unless_discarded(weights: Tensor, dy: Tensor) -> Tensor:
-    """Models replace the NaN of a wholly masked line, so that must not spread to the gradient."""
+def _without_unused_nans(weights: Tensor, dy: Tensor) -> Tensor:
+    """Zero NaN weights whose gradient is 0. Models replace the NaN of a wholly masked row."""
     return where(IsNaN()(weights) & dy.equals(0), 0, weights)
 
 
 @operator
 class Softmax(AlongAxis):
-    """A line that holds NaN or +inf, or nothing but -inf, gives NaN."""
+    """Softmax. A slice that holds NaN or +inf, or nothing but -inf, gives NaN."""
 
     @in_float32
     def eval(self, x: Array) -> Array:
-        weights: Array = np.exp(_below_peak(x, self.axis))
-        return weights / _total(weights, self.axis)
+        weights: Array = np.exp(_minus_max(x, self.axis))
+        return weights / _sum(weights, self.axis)
 
     def grad(self, out: Outputs, x: Tensor) -> Tensor:
         dy = out.grad.widened()
-        y = _unless_discarded(out.value.widened(), dy)
+        y = _without_unused_nans(out.value.widened(), dy)
         return y * (dy - (dy * y).sum(self.axis, keepdims=True))
 
 
 @operator
 class LogSoftmax(AlongAxis):
-    """The peak's 1 stays out of the sum, so that a result near 0 keeps its precision."""
+    """The logarithm of Softmax, through `log1p`, so that a result near 0 keeps its precision."""
 
     @in_float32
     def eval(self, x: Array) -> Array:
-        shifted = _below_peak(x, self.axis)
-        is_peak = shifted == 0
-        ties = _total(is_peak.astype(x.dtype), self.axis) - 1
-        others = _total(np.where(is_peak, 0, np.exp(shifted)), self.axis)
+        shifted = _minus_max(x, self.axis)
+        is_max = shifted == 0
+        ties = _sum(is_max.astype(x.dtype), self.axis) - 1
+        others = _sum(np.where(is_max, 0, np.exp(shifted)), self.axis)
         return shifted - np.log1p(others + ties)
 
     def grad(self, out: Outputs, x: Tensor) -> Tensor:
         dy = out.grad.widened()
-        weights = _unless_discarded(Exp()(out.value.widened()), dy)
+        weights = _without_unused_nans(Exp()(out.value.widened()), dy)
         return dy - weights * dy.sum(self.axis, keepdims=True)
 
 
 @operator
 class Hardmax(AlongAxis):
-    """1 at the first greatest element of each line, and 0 elsewhere."""
+    """A one-hot vector of the first maximum along `axis`."""
 
     piecewise_constant = True
 

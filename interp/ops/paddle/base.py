@@ -10,8 +10,8 @@ from interp.ops.semantics import as_list
 from interp.ops.tensor import Tensor
 
 
-class RuledOperator(Operator):
-    """It checks and aligns by Paddle's rules, and expands into the operators that compute."""
+class PaddleOperator(Operator):
+    """An operator that checks and aligns its inputs by Paddle's rules, and expands into ONNX's."""
 
     domain = "paddle"
     rules: Rules = Rules()
@@ -21,6 +21,6 @@ class RuledOperator(Operator):
         return standard if self.rules.shares_ties else CLASSIC.get(standard, standard)
 
     def track(self, *inputs: TensorType) -> list[Array | None]:
-        """Paddle computes shapes with these operators, so sizes are followed through them."""
+        """Follow sizes through the expansion, since Paddle computes shapes with these operators."""
         results = as_list(self.expand(*(Tensor(Value(type=x)) for x in inputs)))
         return [result.type.entries for result in results]

@@ -1,26 +1,30 @@
-"""Paddle's elementwise operators, which line their inputs up at an axis."""
+"""Paddle's elementwise operators, which broadcast from a given axis."""
+
+from typing import ClassVar
 
 from interp.ir.dims import Shape, differ
 from interp.ir.dtypes import BOOL, FLOAT32, DType, is_float
 from interp.ir.guards import require_equal
 from interp.ir.types import TensorType, show_shape
-from interp.ops.elementwise.arithmetic import Max, Min, Mod
+from interp.ops.elementwise.arithmetic import Add, Div, Max, Min, Mod, Mul, Pow, Sub
 from interp.ops.elementwise.functions import Round
 from interp.ops.elementwise.logic import Xor
-from interp.ops.paddle.base import RuledOperator
+from interp.ops.operator import Operator
+from interp.ops.paddle.base import PaddleOperator
 from interp.ops.registry import operator
 from interp.ops.rules import broadcast_shapes, require_broadcasts_to, same_dtype
 from interp.ops.tensor import Tensor, where
 from interp.support.errors import ShapeError
 
 
-class PaddleElementwise(RuledOperator):
-    """The input of lower rank starts at `axis` of the other. With -1, they end together."""
+class PaddleElementwise(PaddleOperator):
+    """A binary operator whose input of lower rank starts at `axis`. With -1, both end together."""
 
+    standard: ClassVar[type[Operator]]
     axis: int = -1
 
     def combine(self, x: Tensor, y: Tensor) -> Tensor:
-        raise NotImplementedError
+        return self.with_ties(self.standard)()(x, y)
 
     def infer(self, x: TensorType, y: TensorType) -> TensorType:
         first, second = self._aligned(x, y)
@@ -31,14 +35,10 @@ class PaddleElementwise(RuledOperator):
 
     def expand(self, x: Tensor, y: Tensor) -> Tensor:
         dtype = self._dtype(x.type, y.type)
-        x, y = self.lined_up(x, y)
+        x, y = map(_with_rank, (x, y), map(len, self._aligned(x.type, y.type)))
         if dtype == BOOL:
             return self.combine(x.astype(FLOAT32), y.astype(FLOAT32)).astype(BOOL)
         return self.combine(x.astype(dtype), y.astype(dtype))
-
-    def lined_up(self, x: Tensor, y: Tensor) -> list[Tensor]:
-        pairs = zip((x, y), self._aligned(x.type, y.type), strict=True)
-        return [_with_last_axes(tensor, len(shape)) for tensor, shape in pairs]
 
     def _dtype(self, x: TensorType, y: TensorType) -> DType:
         promotes = self.rules.accepts.mixed_floats and is_float(x.dtype) and is_float(y.dtype)
@@ -47,7 +47,7 @@ class PaddleElementwise(RuledOperator):
         return max(FLOAT32, x.dtype, y.dtype, key=lambda dtype: dtype.itemsize)
 
     def _aligned(self, x: TensorType, y: TensorType) -> tuple[Shape, Shape]:
-        """Both shapes, such that they end together."""
+        """Return both shapes, aligned at their last axes."""
         if x.rank >= y.rank:
             return x.shape, self._placed(y.shape, x.shape)
         if not self.rules.accepts.two_way_broadcast:
@@ -58,7 +58,7 @@ class PaddleElementwise(RuledOperator):
         return self._placed(x.shape, y.shape), y.shape
 
     def _placed(self, short: Shape, long: Shape) -> Shape:
-        """`short` with trailing 1s added or taken off, to reach from `axis` to the end."""
+        """Return `short` with trailing 1s added or taken off, to reach from `axis` to the end."""
         if self.axis == -1:
             return short
         accepts, equal_rank = self.rules.accepts, len(short) == len(long)
@@ -86,14 +86,14 @@ class PaddleElementwise(RuledOperator):
         return placed
 
 
-def _with_last_axes(x: Tensor, rank: int) -> Tensor:
+def _with_rank(x: Tensor, rank: int) -> Tensor:
     if rank < x.rank:
         return x.squeeze(*range(rank, x.rank))
     return x if rank == x.rank else x.unsqueeze(*range(x.rank, rank))
 
 
 def _remainder(x: Tensor, y: Tensor) -> Tensor:
-    """With the divisor's sign, which ONNX's Mod promises for integers only."""
+    """Return the remainder with the divisor's sign, which ONNX's Mod promises for integers only."""
     if not is_float(x.dtype):
         return Mod()(x, y)
     rest = Mod(fmod=True)(x, y)
@@ -103,59 +103,45 @@ def _remainder(x: Tensor, y: Tensor) -> Tensor:
 @operator
 class PaddleAdd(PaddleElementwise):
     name = "elementwise_add"
-
-    def combine(self, x: Tensor, y: Tensor) -> Tensor:
-        return x + y
+    standard = Add
 
 
 @operator
 class PaddleSubtract(PaddleElementwise):
     name = "elementwise_sub"
-
-    def combine(self, x: Tensor, y: Tensor) -> Tensor:
-        return x - y
+    standard = Sub
 
 
 @operator
 class PaddleMultiply(PaddleElementwise):
     name = "elementwise_mul"
-
-    def combine(self, x: Tensor, y: Tensor) -> Tensor:
-        return x * y
+    standard = Mul
 
 
 @operator
 class PaddleDivide(PaddleElementwise):
-    """Integers are truncated."""
+    """Division, which truncates integers."""
 
     name = "elementwise_div"
-
-    def combine(self, x: Tensor, y: Tensor) -> Tensor:
-        return x / y
+    standard = Div
 
 
 @operator
 class PaddleMaximum(PaddleElementwise):
     name = "elementwise_max"
-
-    def combine(self, x: Tensor, y: Tensor) -> Tensor:
-        return self.with_ties(Max)()(x, y)
+    standard = Max
 
 
 @operator
 class PaddleMinimum(PaddleElementwise):
     name = "elementwise_min"
-
-    def combine(self, x: Tensor, y: Tensor) -> Tensor:
-        return self.with_ties(Min)()(x, y)
+    standard = Min
 
 
 @operator
 class PaddlePower(PaddleElementwise):
     name = "elementwise_pow"
-
-    def combine(self, x: Tensor, y: Tensor) -> Tensor:
-        return x**y
+    standard = Pow
 
 
 @operator

@@ -57,8 +57,7 @@ class Pool(Windowed):
         if all(map(self._is_standard, window)):
             return self._standard(self.auto_pad, self.pads, self.ceil_mode)(x)
         before = [axis.before for axis in window]
-        reach = [(axis.count - 1) * axis.stride + axis.span - axis.before for axis in window]
-        after = [maximum(end - axis.size, 0) for end, axis in zip(reach, window, strict=True)]
+        after = [maximum(axis.overhang, 0) for axis in window]
         fill = x.like(finite_range(x.dtype)[0] if self.kind == "max" else 0)
         y = self._standard("NOTSET", None, False)(Pad()(x, [0, 0, *before, 0, 0, *after], fill))
         if self.kind == "avg":
@@ -68,9 +67,8 @@ class Pool(Windowed):
         return y
 
     def _standard(self, auto_pad: str, pads: tuple[int, ...] | None, ceil_mode: bool) -> Windowed:
-        pool = (
-            MaxPool() if self.kind == "max" else AveragePool(count_include_pad=not self.exclusive)
-        )
+        average = AveragePool(count_include_pad=not self.exclusive)
+        pool = MaxPool() if self.kind == "max" else average
         shape = {"kernel_shape": self.kernel_shape, "strides": self.strides}
         return pool.replace(auto_pad=auto_pad, pads=pads, ceil_mode=ceil_mode, **shape)
 

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from interp.ir.dtypes import BOOL, INT32, DType
 from interp.ir.types import TensorType, Undetermined
-from interp.ops.paddle.base import RuledOperator
+from interp.ops.paddle.base import PaddleOperator
 from interp.ops.reduction.reduce import (
     ReduceMax,
     ReduceMean,
@@ -19,8 +19,8 @@ from interp.ops.tensor import Operand, Tensor
 from interp.support.errors import ShapeError
 
 
-class PaddleReduction(RuledOperator):
-    """`dim` is an input, since a program may compute it. `in_dtype` is only the gradient's."""
+class PaddleReduction(PaddleOperator):
+    """A reduction. `dim` is an input, since it may be computed. Only gradients read `in_dtype`."""
 
     standard: ClassVar[type[Reduction]]
     keep_dim: bool = False
@@ -29,7 +29,7 @@ class PaddleReduction(RuledOperator):
     out_dtype: DType | None = None
 
     def axes(self, rank: int, dim: TensorType) -> list[int] | None:
-        """The reduced axes, in rising order; None if only the run can tell."""
+        """Return the reduced axes in rising order, or None if only the run can tell."""
         require_integer(dim, "dim")
         if (entries := dim.as_ints()) is None:
             return list(range(rank)) if self.reduce_all else None

@@ -24,10 +24,12 @@ class Stored(NamedTuple):
     dims: tuple[int, ...]
     lod_levels: int = 0
     is_array: bool = False
-    """It is a list of such tensors."""
+    """Whether the variable is a list of such tensors."""
 
 
 class Accepted(NamedTuple):
+    """The inputs that a set of rules accepts. Each flag allows what its note says."""
+
     empty_dim: bool
     """A reduction's `dim` may be empty, and then means all axes."""
     repeated_dim: bool
@@ -80,7 +82,7 @@ class Rules:
         return self._answer((1,), (), self.stored and self.stored.dims)
 
     def reduction_dtype(self, x: DType, out_dtype: DType | None, *, is_sum: bool) -> DType:
-        """The dtype that the input of a numeric reduction is cast to, which its result has."""
+        """Return the dtype that a numeric reduction casts its input to, and gives its result."""
         classic = x if out_dtype is None else out_dtype
         current = INT64 if is_sum and out_dtype is None and x in (BOOL, INT32) else classic
         return self._answer(classic, current if is_sum else x, self.stored and self.stored.dtype)
@@ -92,7 +94,7 @@ class Rules:
 
     @property
     def samples_as_paddle_3(self) -> bool:
-        """Halves round to even, scales are float64, 1-D and 3-D resizes centre a lone result."""
+        """Whether halves round to even, scales are float64, and 1-D/3-D resizes centre size 1."""
         return self._is_paddle_3
 
     @property
@@ -102,7 +104,7 @@ class Rules:
 
     @property
     def obeys_in_dtype(self) -> bool:
-        """Whether a reduction's gradient has that dtype, rather than its input's."""
+        """Whether a reduction's gradient has the dtype `in_dtype`, rather than its input's."""
         return self._answer(True, False, None)
 
     @property

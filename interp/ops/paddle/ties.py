@@ -1,4 +1,4 @@
-"""Extremes whose gradients break ties by Paddle's classic rules. They compute as ONNX's do."""
+"""Maxima and minima that compute as ONNX's do, with gradients that break ties as classic Paddle."""
 
 from interp.ops.elementwise.arithmetic import Max, Min
 from interp.ops.gradients import Outputs
@@ -8,7 +8,7 @@ from interp.ops.tensor import Tensor, where
 
 
 class ClassicTies(Operator):
-    """It has the name of the standard operator, and a plan runs that one."""
+    """A standard operator, under its name, with another gradient. Plans run the standard one."""
 
     def simplify(self, *inputs: Tensor | None) -> Tensor:
         (standard,) = (cls for cls, classic in CLASSIC.items() if isinstance(self, classic))
@@ -40,7 +40,7 @@ class ClassicMin(ClassicTies, Min):
 
 class ClassicReduction(ClassicTies, ExtremeReduction):
     def grad(self, out: Outputs, x: Tensor, axes: Tensor | None = None) -> Tensor:
-        """Each element that ties gets all of the gradient."""
+        """Give all of the gradient to each element that ties."""
         y, dy = (self.with_axes(each, x, axes) for each in (out.value, out.grad))
         return where(self.beaten(x, y), 0, dy)
 

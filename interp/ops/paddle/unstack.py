@@ -4,7 +4,7 @@ from interp.ir.dtypes import dtype_name
 from interp.ir.guards import require_equal
 from interp.ir.types import TensorType
 from interp.ops.gradients import Outputs
-from interp.ops.paddle.base import RuledOperator
+from interp.ops.paddle.base import PaddleOperator
 from interp.ops.paddle.rules import CLASSIC_UNSTACK_DTYPES
 from interp.ops.registry import operator
 from interp.ops.rules import checked_axis
@@ -13,8 +13,8 @@ from interp.support.errors import ShapeError
 
 
 @operator
-class Unstack(RuledOperator):
-    """Split `x` along `axis` into `num` tensors that lack that axis."""
+class Unstack(PaddleOperator):
+    """A split of `x` along `axis` into `num` tensors that lack that axis."""
 
     name = "unstack"
     axis: int = 0

@@ -1,4 +1,4 @@
-"""A product together with the DequantizeLinear nodes before it."""
+"""A GEMM or a convolution, fused with the DequantizeLinear nodes before it."""
 
 from interp.ir.types import TensorType
 from interp.ops.linalg.matmul import Gemm, MatMul
@@ -7,6 +7,8 @@ from interp.ops.quantization.linear import DequantizeLinear
 from interp.ops.semantics import as_list
 from interp.ops.spatial.conv import Conv, add_bias
 from interp.ops.tensor import Tensor
+
+_Operand = tuple[Tensor | None, ...]  # The codes, the scale and the zero point.
 
 
 class DequantizedProduct(Operator):
@@ -54,13 +56,7 @@ class DequantizedProduct(Operator):
             return self.replace(left=None)(self.left(*left), None, None, *right, bias)
         return self.product(x, self.right(*right), bias)
 
-    def _as_matmul(
-        self,
-        gemm: Gemm,
-        left: tuple[Tensor | None, ...],
-        right: tuple[Tensor | None, ...],
-        c: Tensor | None,
-    ) -> Tensor:
+    def _as_matmul(self, gemm: Gemm, left: _Operand, right: _Operand, c: Tensor | None) -> Tensor:
         op = self.replace(product=MatMul())
         if gemm.transB:
             op = op.replace(right=self.right.replace(axis=(self.right.axis + 1) % 2))

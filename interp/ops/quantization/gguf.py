@@ -83,7 +83,7 @@ def _widened(field: Array) -> Array:
 
 
 def _codes(octets: Array, bits: int, run: int = 1) -> Array:
-    """Each run of bytes gives the lowest field of all its bytes, then the next, and so on."""
+    """Unpack bytes: each run gives the lowest field of all its bytes, then the next, and so on."""
     runs = octets.reshape(len(octets), -1, run)
     return bit_fields(runs, bits).swapaxes(2, 3).reshape(len(octets), -1)
 
@@ -93,7 +93,7 @@ def _lookup(table: tuple[int, ...], codes: Array) -> Array:
 
 
 def _scaled(scales: Array, codes: Array, offsets: Array | None = None) -> Array:
-    """`scale * code - offset`, where a block is cut into as many groups as it has scales."""
+    """Return `scale * code - offset`, where a block has as many groups as it has scales."""
     values = scales[..., None] * codes.reshape(*scales.shape, -1)
     return values if offsets is None else values - offsets[..., None]
 
@@ -162,7 +162,7 @@ def _q5_k(d: Array, d_offset: Array, sixes: Array, high: Array, low: Array) -> A
 
 
 def _six_bit_pairs(octets: Array) -> tuple[Array, Array]:
-    """Eight scales and eight offsets. The spare bits of the first four of each top the others."""
+    """Unpack eight scales and eight offsets. The first four hold the high bits of the others."""
     scales, offsets, nibbles = np.split(octets, 3, axis=1)
     return (
         np.hstack([scales & 63, (nibbles & 15) + 16 * (scales >> 6)]),
@@ -193,7 +193,7 @@ def _iq4_xs(d: Array, scales_high: Array, scales_low: Array, q: Array) -> Array:
 
 @_format(256, first="32u1", second="16u1", third="4u1", d=_HALF)
 def _tq1_0(first: Array, second: Array, third: Array, d: Array) -> Array:
-    """A byte is a fraction of 256, and its codes are that fraction's leading digits in base 3."""
+    # A byte is a fraction of 256, and its codes are that fraction's leading digits in base 3.
     runs = ((first, 5), (second, 5), (third, 4))
     digits = [run * 3**place % 256 * 3 // 256 for run, count in runs for place in range(count)]
     return d * (np.hstack(digits) - 1)
@@ -211,7 +211,7 @@ def _mxfp4(exponent: Array, q: Array) -> Array:
 
 @_format(64, scales="4u1", q="32u1")
 def _nvfp4(scales: Array, q: Array) -> Array:
-    """The scales are float8e4m3 without a sign, and the pattern of its NaN stands for 0."""
+    # The scales are float8e4m3 without a sign, and the pattern of its NaN stands for 0.
     exponent, fraction = (scales >> 3) & 15, (scales & 7).astype(FLOAT32)
     halved = np.ldexp(np.where(exponent, fraction + 8, fraction), np.maximum(exponent, 1) - 11)
     return _scaled(halved * (scales != 127), _lookup(_TWICE_FLOAT4, _codes(q, 4, 8)))

@@ -1,4 +1,4 @@
-"""Linear quantisation: `real = (code - zero point) * scale`."""
+"""Linear quantisation: `real = (code - zero point) * scale`, where a code is the stored number."""
 
 from interp.ir.dims import ceil_div
 from interp.ir.dtypes import (
@@ -35,7 +35,7 @@ def scalar(parameter: Tensor, name: str) -> Tensor:
 
 
 def centered(x: Tensor, zero_point: Tensor | None) -> Tensor:
-    """`x - zero_point` in float32, which is exact for codes of up to 16 bits."""
+    """Return `x - zero_point` in float32, which is exact for codes of up to 16 bits."""
     if zero_point is None:
         return x.astype(FLOAT32)
     require_dtype(zero_point.type, x.dtype, "the zero point")
@@ -45,19 +45,19 @@ def centered(x: Tensor, zero_point: Tensor | None) -> Tensor:
 
 
 def to_codes(
-    steps: Tensor, zero_point: Tensor | None, dtype: DType, *, saturate: bool = True
+    scaled: Tensor, zero_point: Tensor | None, dtype: DType, *, saturate: bool = True
 ) -> Tensor:
-    """The codes that lie `steps`, a number of scales, from the zero point. Ties go to even."""
+    """Quantise values that are already divided by their scale. Ties go to even."""
     if not _is_code(dtype):
         raise ShapeError(f"cannot quantise to {dtype_name(dtype)}")
     if is_integer(dtype):
-        steps = Round()(steps)
+        scaled = Round()(scaled)
     if zero_point is not None:
         require_dtype(zero_point.type, dtype, "the zero point")
-        steps = steps + zero_point.astype(steps.dtype)
+        scaled = scaled + zero_point.astype(scaled.dtype)
     if is_float(dtype):
-        return Cast(to=dtype, saturate=saturate)(steps)
-    return Clip()(steps, *map(steps.like, finite_range(dtype))).astype(dtype)
+        return Cast(to=dtype, saturate=saturate)(scaled)
+    return Clip()(scaled, *map(scaled.like, finite_range(dtype))).astype(dtype)
 
 
 def _is_code(dtype: DType) -> bool:
@@ -65,29 +65,29 @@ def _is_code(dtype: DType) -> bool:
 
 
 def _float_type(scale: Tensor) -> DType:
-    """The precision that a scale stands for. Nothing is computed in int32 or float8e8m0."""
+    """Return the precision that a scale stands for. Nothing is computed in int32 or float8e8m0."""
     require_number(scale.type, "the scale")
     return scale.dtype if is_float(scale.dtype) and scale.dtype.itemsize > 1 else FLOAT32
 
 
 class LinearQuantization(Operator):
-    """There is one scale in all, one for each index along `axis`, or one for each block of them."""
+    """Quantisation with a scale for the tensor, for each index along `axis`, or for each block."""
 
     axis: int = 1
     block_size: int = 0
     output_dtype: DType | None = None
 
-    def spread(
+    def parameters(
         self, x: Tensor, scale: Tensor, zero_point: Tensor | None
     ) -> tuple[Tensor, Tensor | None]:
-        """The scale and the zero point, shaped to broadcast against `x`."""
+        """Return the scale and the zero point, shaped to broadcast against `x`."""
         require_at_least(self.block_size, 0, "block_size")
         if zero_point is None:
-            return self._spread(x, scale, "the scale"), None
+            return self._shaped(x, scale, "the scale"), None
         require_equal(zero_point.type.size, scale.type.size, "the counts of zero points and scales")
-        return self._spread(x, scale, "the scale"), self._spread(x, zero_point, "the zero point")
+        return self._shaped(x, scale, "the scale"), self._shaped(x, zero_point, "the zero point")
 
-    def _spread(self, x: Tensor, parameter: Tensor, name: str) -> Tensor:
+    def _shaped(self, x: Tensor, parameter: Tensor, name: str) -> Tensor:
         if parameter.type.size == 1 and (not self.block_size or parameter.rank < max(x.rank, 1)):
             return parameter.reshape()
         axis = checked_axis(self.axis, x.rank)
@@ -117,12 +117,11 @@ class QuantizeLinear(LinearQuantization):
         precision = _float_type(scale) if self.precision is None else self.precision
         if not is_float(precision):
             raise ShapeError(f"precision must be a float type, but is {dtype_name(precision)}")
-        scale, zero_point = self.spread(x, scale, zero_point)
-        steps = x.astype(precision).widened() / scale.astype(precision).widened()
+        scale, zero_point = self.parameters(x, scale, zero_point)
+        scaled = x.astype(precision).widened() / scale.astype(precision).widened()
         dtype = dtype if self.output_dtype is None else self.output_dtype
-        return to_codes(
-            steps.astype(precision).widened(), zero_point, dtype, saturate=self.saturate
-        )
+        scaled = scaled.astype(precision).widened()
+        return to_codes(scaled, zero_point, dtype, saturate=self.saturate)
 
 
 @operator
@@ -133,7 +132,7 @@ class DequantizeLinear(LinearQuantization):
         dtype = _float_type(scale) if self.output_dtype is None else self.output_dtype
         if not is_float(dtype):
             raise ShapeError(f"output_dtype must be a float type, but is {dtype_name(dtype)}")
-        scale, zero_point = self.spread(x, scale, zero_point)
+        scale, zero_point = self.parameters(x, scale, zero_point)
         scale = scale.astype(_float_type(scale)).widened()
         return (centered(x, zero_point).astype(scale.dtype) * scale).astype(dtype)
 
@@ -153,10 +152,10 @@ class DynamicQuantizeLinear(Operator):
 
     def expand(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         require_dtype(x.type, FLOAT32)
-        return spanning_codes(x, *apply(Extremes(), x))
+        return quantize_to_range(x, *apply(Extremes(), x))
 
 
-def spanning_codes(x: Tensor, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def quantize_to_range(x: Tensor, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Return `x` as uint8 codes that span `low` to `high`, with their scale and zero point."""
     scale = where(high.equals(low), 1, (high - low) / 255)
     zero_point = to_codes(-low / scale, None, UINT8)

@@ -13,26 +13,25 @@ from interp.support.errors import InputError, ModelError, ShapeError
 
 
 def bit_fields(x: Array, bits: int) -> Array:
-    """The fields of each byte, lowest first, along a new last axis. `bits` divides 8."""
+    """Return the fields of each byte, lowest first, along a new last axis. `bits` divides 8."""
     return np.stack([(x >> shift) & (2**bits - 1) for shift in range(0, 8, bits)], axis=-1)
 
 
-def _joined(x: Array) -> Array:
-    """With its last two axes as one."""
+def _merge_last_axes(x: Array) -> Array:
     return x.reshape(*x.shape[:-2], x.shape[-2] * x.shape[-1])
 
 
 def _in_groups(x: Array, count: int, size: int) -> Array:
-    """The last axis as `count` groups of `size`, cut short or filled up with zeros."""
+    """Split the last axis into `count` groups of `size`, cut short or filled up with zeros."""
     x = x[..., : count * size]
     filled = np.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, count * size - x.shape[-1])])
     return filled.reshape(*x.shape[:-1], count, size)
 
 
 def _to_digits(numbers: Array, base: int, count: int) -> Array:
-    """Each number's digits, lowest first, one after the other along the last axis."""
+    """Return each number's digits, lowest first, one after the other along the last axis."""
     digits = [(numbers // base**place % base).astype(UINT8) for place in range(count)]
-    return _joined(np.stack(digits, axis=-1))
+    return _merge_last_axes(np.stack(digits, axis=-1))
 
 
 def _from_digits(groups: Array, base: int) -> Array:
@@ -43,7 +42,7 @@ def _from_digits(groups: Array, base: int) -> Array:
 
 
 class Packing(Operator):
-    """Each group of `group_size` codes is one number in base `radix`, in as few bits as hold it.
+    """A format in which `group_size` codes make one number in base `radix`, in the fewest bits.
 
     `bits` is short for groups of one in base `2 ** bits`. Every row along `axis` starts a new word.
     """
@@ -56,7 +55,7 @@ class Packing(Operator):
     host_only = True
 
     def encoding(self) -> tuple[int, int, int]:
-        """The radix, the codes in a group, and the bits of a group."""
+        """Return the radix, the codes in a group, and the bits of a group."""
         bits, radix, size = self.bits, self.radix, self.group_size
         if bits is not None and radix is None and size is None:
             if not 1 <= bits <= 8:
@@ -72,7 +71,7 @@ class Packing(Operator):
         return radix, size, (radix**size - 1).bit_length()
 
     def words(self, codes: Dim, word: DType) -> Dim:
-        """The length of a row of `codes` codes once it is packed."""
+        """Return the length of a row of `codes` codes once it is packed."""
         if dtype_name(word) not in ("uint8", "uint32"):
             raise ShapeError(f"words must be uint8 or uint32, but are {dtype_name(word)}")
         _, size, width = self.encoding()
@@ -119,9 +118,9 @@ class Unpack(Packing):
         length, rows = int(count.item()), np.moveaxis(x, self.axis, -1)
         octets = rows if x.dtype == UINT8 else _to_digits(rows, 256, x.dtype.itemsize)
         if radix in (2, 4, 16, 256):  # Codes lie whole in bytes, however they are grouped.
-            codes = _joined(bit_fields(octets, width // size))
+            codes = _merge_last_axes(bit_fields(octets, width // size))
         else:
-            groups = _in_groups(_joined(bit_fields(octets, 1)), -(-length // size), width)
+            groups = _in_groups(_merge_last_axes(bit_fields(octets, 1)), -(-length // size), width)
             numbers = _from_digits(groups, 2)
             if (largest := int(numbers.max(initial=0))) >= radix**size:
                 raise InputError(f"{largest} is not a group of {size} codes in base {radix}")

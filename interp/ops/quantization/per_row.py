@@ -7,9 +7,9 @@ over a whole tensor, and for a single row they compute the same.
 from interp.ir.dims import Dim
 from interp.ir.dtypes import FLOAT32
 from interp.ops.elementwise.arithmetic import Max, Min
-from interp.ops.microsoft.integer_products import MatMulIntegerToFloat
+from interp.ops.microsoft.quantized import MatMulIntegerToFloat
 from interp.ops.operator import Operator
-from interp.ops.quantization.linear import centered, spanning_codes
+from interp.ops.quantization.linear import centered, quantize_to_range
 from interp.ops.quantization.products import ConvInteger
 from interp.ops.rules import require_dtype, require_shape
 from interp.ops.tensor import Tensor, apply
@@ -26,7 +26,7 @@ class PerRowQuantize(Operator):
     axis: int
     batch_axis: int = 0
     for_each_line: bool = False
-    """Whether they are repeated for each line along the last axis, as a GEMM's epilogue needs."""
+    """Whether scale and zero point are repeated for each row of a GEMM, as its epilogue needs."""
 
     def expand(self, batch: Tensor | None, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         require_dtype(x.type, FLOAT32)
@@ -46,7 +46,7 @@ class PerRowQuantize(Operator):
 
         low = Min()(rows.min(others, keepdims=True), 0.0)
         high = Max()(rows.max(others, keepdims=True), 0.0)
-        return spanning_codes(x, spread(low), spread(high))
+        return quantize_to_range(x, spread(low), spread(high))
 
 
 class PerRowQuantizeMatMul(Operator):
@@ -57,16 +57,10 @@ class PerRowQuantizeMatMul(Operator):
     quantize: PerRowQuantize
 
     def expand(
-        self,
-        batch: Tensor | None,
-        a: Tensor,
-        b: Tensor,
-        b_scale: Tensor,
-        b_zero: Tensor | None = None,
-        bias: Tensor | None = None,
+        self, batch: Tensor | None, a: Tensor, b: Tensor, b_scale: Tensor, *rest: Tensor | None
     ) -> Tensor:
         codes, scale, zero = apply(self.quantize, batch, a)
-        return MatMulIntegerToFloat()(codes, b, scale, b_scale, zero, b_zero, bias)
+        return MatMulIntegerToFloat()(codes, b, scale, b_scale, zero, *rest)
 
 
 class PerRowDequantize(Operator):

@@ -1,4 +1,4 @@
-"""Products of quantised tensors."""
+"""GEMMs and convolutions of quantised tensors."""
 
 import math
 
@@ -31,8 +31,8 @@ def require_bytes(x: Tensor, name: str) -> None:
         raise ShapeError(f"{name} must be int8 or uint8, but is {dtype_name(x.dtype)}")
 
 
-def per_row(parameter: Tensor, a: Tensor, name: str) -> Tensor:
-    """A parameter of a left factor, shaped to broadcast against it and against the product."""
+def _per_row(parameter: Tensor, a: Tensor, name: str) -> Tensor:
+    """Shape a parameter of the left operand to broadcast against it and against the result."""
     if parameter.type.size == 1:
         return parameter.reshape()
     require_rank(a.type, 2, f"a factor with more than one {name}", or_more=True)
@@ -41,8 +41,8 @@ def per_row(parameter: Tensor, a: Tensor, name: str) -> Tensor:
     return parameter
 
 
-def per_column(parameter: Tensor, b: Tensor, name: str) -> Tensor:
-    """A parameter of a right factor, shaped to broadcast against it and against the product."""
+def _per_column(parameter: Tensor, b: Tensor, name: str) -> Tensor:
+    """Shape a parameter of the right operand to broadcast against it and against the result."""
     if parameter.type.size == 1:
         return parameter.reshape()
     require_rank(b.type, 2, f"a factor with more than one {name}", or_more=True)
@@ -50,11 +50,11 @@ def per_column(parameter: Tensor, b: Tensor, name: str) -> Tensor:
     return parameter
 
 
-def product_scale(a: Tensor, a_scale: Tensor, b: Tensor, b_scale: Tensor) -> Tensor:
-    """What one unit of the integer `a @ b` stands for, in float32 or wider."""
+def gemm_scale(a: Tensor, a_scale: Tensor, b: Tensor, b_scale: Tensor) -> Tensor:
+    """Return the scale of the integer `a @ b`, in float32 or wider."""
     require_float(a_scale.type, "the scale of A")
     require_float(b_scale.type, "the scale of B")
-    rows, columns = per_row(a_scale, a, "scale"), per_column(b_scale, b, "scale")
+    rows, columns = _per_row(a_scale, a, "scale"), _per_column(b_scale, b, "scale")
     if b.rank == 1 and rows.rank:
         rows = rows.squeeze(-1)
     if a.rank == 1 and columns.rank > 1:
@@ -63,11 +63,11 @@ def product_scale(a: Tensor, a_scale: Tensor, b: Tensor, b_scale: Tensor) -> Ten
     return rows * columns.astype(rows.dtype)
 
 
-def requantize(sums: Tensor, scale: Tensor, y_scale: Tensor, y_zero: Tensor) -> Tensor:
-    """Codes for `sums * scale`. The scales are combined first, as in integer hardware."""
+def requantize(accumulator: Tensor, scale: Tensor, y_scale: Tensor, y_zero: Tensor) -> Tensor:
+    """Quantise `accumulator * scale`. The scales are combined first, as in integer hardware."""
     factor = scale / scalar(y_scale, "the result's scale").astype(scale.dtype)
     y_zero = scalar(y_zero, "the result's zero point")
-    return to_codes(sums.astype(scale.dtype) * factor, y_zero, y_zero.dtype)
+    return to_codes(accumulator.astype(scale.dtype) * factor, y_zero, y_zero.dtype)
 
 
 def _per_filter(parameter: Tensor, w: Tensor, name: str, trailing: int) -> Tensor:
@@ -87,18 +87,18 @@ class IntegerProduct(Operator):
     product: MatMul | Conv
 
     def summed(self, rank: int) -> tuple[int, ...]:
-        """The axes of the right factor that the product sums over."""
+        """Return the axes of the right operand that are summed over."""
         return tuple(range(1, rank)) if isinstance(self.product, Conv) else (max(rank - 2, 0),)
 
     def expand(self, x: Tensor, w: Tensor, x_zero: Tensor, w_zero: Tensor) -> Tensor:
         x, w = centered(x, x_zero), centered(w, w_zero)
-        if at_least(_EXACT_IN_FLOAT32, _CODE_SPAN * _largest_gain(w, self.summed(w.rank))):
+        if at_least(_EXACT_IN_FLOAT32, _CODE_SPAN * _accumulator_bound(w, self.summed(w.rank))):
             return self.product(x, w).astype(INT32)
         return self.product(x.astype(FLOAT64), w.astype(FLOAT64)).astype(INT64).astype(INT32)
 
 
-def _largest_gain(w: Tensor, summed: tuple[int, ...]) -> Dim:
-    """A bound on any partial sum, for other factors from an interval of width 1 around 0.
+def _accumulator_bound(w: Tensor, summed: tuple[int, ...]) -> Dim:
+    """Return a bound on any partial sum, for inputs from an interval of width 1 around 0.
 
     A sum is largest when they are at one end for the positive weights and at the other for the
     negative ones, so it is at most the greater of those two sets' totals.
@@ -115,8 +115,8 @@ def _zero_points(
 ) -> tuple[Tensor, Tensor]:
     require_rank(b.type, 1, "B", or_more=True)
     return (
-        a.like(0) if a_zero is None else per_row(a_zero, a, "zero point"),
-        b.like(0) if b_zero is None else per_column(b_zero, b, "zero point"),
+        a.like(0) if a_zero is None else _per_row(a_zero, a, "zero point"),
+        b.like(0) if b_zero is None else _per_column(b_zero, b, "zero point"),
     )
 
 
@@ -143,20 +143,16 @@ class QLinearMatMul(Operator):
         y_scale: Tensor,
         y_zero: Tensor,
     ) -> Tensor:
-        multiply = (
-            self._float_product if is_float(a.dtype) or is_float(b.dtype) else MatMulInteger()
-        )
-        sums = multiply(a, b, a_zero, b_zero)
-        return requantize(sums, product_scale(a, a_scale, b, b_scale), y_scale, y_zero)
-
-    @staticmethod
-    def _float_product(a: Tensor, b: Tensor, a_zero: Tensor, b_zero: Tensor) -> Tensor:
-        return MatMul()(*map(centered, (a, b), _zero_points(a, b, a_zero, b_zero)))
+        if is_float(a.dtype) or is_float(b.dtype):
+            accumulator = MatMul()(*map(centered, (a, b), _zero_points(a, b, a_zero, b_zero)))
+        else:
+            accumulator = MatMulInteger()(a, b, a_zero, b_zero)
+        return requantize(accumulator, gemm_scale(a, a_scale, b, b_scale), y_scale, y_zero)
 
 
 @operator
 class ConvInteger(Windowed):
-    """Padding stands for the zero point."""
+    """An integer convolution, which pads with the zero point."""
 
     group: int = 1
 
@@ -192,10 +188,10 @@ class QLinearConv(Windowed):
         y_zero: Tensor,
         bias: Tensor | None = None,
     ) -> Tensor:
-        sums = ConvInteger(**self.set_attributes())(x, w, x_zero, w_zero)
+        accumulator = ConvInteger(**self.set_attributes())(x, w, x_zero, w_zero)
         if bias is not None:
             require_dtype(bias.type, INT32, "the bias")
-            sums = sums + _per_filter(bias, w, "the bias", w.rank - 2)
+            accumulator = accumulator + _per_filter(bias, w, "the bias", w.rank - 2)
         require_dtype(x_scale.type, FLOAT32, "the scale of X")
         w_scale = _per_filter(w_scale, w, "the scale of W", w.rank - 2)
-        return requantize(sums, scalar(x_scale, "the scale of X") * w_scale, y_scale, y_zero)
+        return requantize(accumulator, scalar(x_scale, "the scale of X") * w_scale, y_scale, y_zero)

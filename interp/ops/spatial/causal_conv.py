@@ -14,7 +14,7 @@ from interp.ops.tensor import Tensor, concat, full
 
 @operator
 class CausalConvWithState(Operator):
-    """A depthwise convolution whose state is the samples that the next chunk looks back on."""
+    """A causal depthwise convolution, whose state is the samples that the next chunk needs."""
 
     activation: Literal["none", "silu", "swish"] = "none"
     dilation: int = 1

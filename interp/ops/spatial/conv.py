@@ -1,4 +1,4 @@
-"""Convolutions. The gradients of each of the three are the other two."""
+"""Conv, ConvTranspose and ConvWeightGradient. The gradients of each are the other two."""
 
 import math
 from collections.abc import Iterator
@@ -14,16 +14,26 @@ from interp.ops.control.tracing import Numbers
 from interp.ops.gradients import Outputs
 from interp.ops.registry import operator
 from interp.ops.rules import require_dtype, require_float, require_rank, require_shape, same_dtype
-from interp.ops.spatial.margins import fixed, overhang, prepared, spelled
-from interp.ops.spatial.window import Axis, Window, Windowed, counts, fold, per_axis, unfold
+from interp.ops.spatial.window import (
+    Axis,
+    Window,
+    Windowed,
+    counts,
+    fold,
+    padded_for,
+    per_axis,
+    static_part,
+    unfold,
+    window_attributes,
+)
 from interp.ops.tensor import Tensor, full
 
 _MAX_UNFOLDED = 1 << 22
-"""Conv unfolds about this many elements at a time, since a whole image's may not fit in memory."""
+"""About how many elements are unfolded at a time, since a whole image's may not fit in memory."""
 
 
 class Convolution(Windowed):
-    """A window with weights. Channels are split into `group` groups, which do not mix."""
+    """A convolution. Channels are split into `group` groups, which do not mix."""
 
     group: int = 1
 
@@ -38,7 +48,7 @@ class Convolution(Windowed):
         return require_shape(w.with_shape(w.shape[2:]), self.kernel_shape, "the kernel in W")
 
     def filters(self, x: TensorType, w: TensorType) -> Dim:
-        """The number of output channels. W is [filters, channels / group, *kernel]."""
+        """Return the number of output channels. W is [filters, channels / group, *kernel]."""
         require_equal(x.shape[1], w.shape[1] * self.group, "the channels of X and those W takes")
         require_divisible(w.shape[0], self.group, "the number of filters")
         return w.shape[0]
@@ -52,12 +62,12 @@ class Convolution(Windowed):
         return TensorType(same_dtype(x, w, bias), (x.shape[0], filters, *counts(window)))
 
     def apply_filters(self, w: Numbers, columns: Numbers) -> Numbers:
-        """Weigh what `unfold` gives, for a result of [batch, filters, *counts]."""
-        batch, places = columns.shape[0], columns.shape[len(w.shape) :]
-        filters, depth = w.shape[0], math.prod(w.shape[1:])
-        matrices = w.reshape(self.group, filters // self.group, depth)
-        y = matmul(matrices, columns.reshape(batch, self.group, depth, math.prod(places)))
-        return y.reshape(batch, filters, *places)
+        """Multiply what `unfold` gives by the weights, for [batch, filters, *counts]."""
+        batch, positions = columns.shape[0], columns.shape[len(w.shape) :]
+        filters, k = w.shape[0], math.prod(w.shape[1:])
+        matrices = w.reshape(self.group, filters // self.group, k)
+        y = matmul(matrices, columns.reshape(batch, self.group, k, math.prod(positions)))
+        return y.reshape(batch, filters, *positions)
 
 
 def add_bias(y: Numbers, bias: Numbers | None) -> Numbers:
@@ -65,7 +75,7 @@ def add_bias(y: Numbers, bias: Numbers | None) -> Numbers:
 
 
 def _bands(x: Array, window: Any) -> Iterator[tuple[slice, Array]]:
-    """Some rows of the result at a time, and what `unfold` gives for them."""
+    """Yield bands of the result's rows, each with what `unfold` gives for it."""
     rows, others = window[0], window[1:]
     per_row = math.prod((*x.shape[:2], rows.kernel, *(a.kernel * a.count for a in others)))
     step = 1 + _MAX_UNFOLDED // max(per_row, 1)
@@ -105,7 +115,7 @@ class ConvTranspose(Convolution):
     output_shape: tuple[int, ...] | None = None
 
     def window(self, x: TensorType, w: TensorType) -> Window:
-        """Tap `t` of input `i` adds to output `i * stride + t * dilation - before`.
+        """Return the window: tap `t` of input `i` adds to `i * stride + t * dilation - before`.
 
         So `before` and `after` are cropped from the full result, which grows if they are negative.
         """
@@ -114,9 +124,8 @@ class ConvTranspose(Convolution):
         extra = per_axis(self.output_padding, rank, "output_padding", least=0)
         shape = self.output_shape or ()
         # Some exporters write the batch and the channels too.
-        wanted = per_axis(
-            shape[2:] if len(shape) == x.rank else shape, rank, "output_shape", least=0
-        )
+        shape = shape[2:] if len(shape) == x.rank else shape
+        wanted = per_axis(shape, rank, "output_shape", least=0)
         return tuple(map(self._cropped, axes, extra, wanted))
 
     def _cropped(self, axis: Axis, extra: int, wanted: int) -> Axis:
@@ -134,9 +143,9 @@ class ConvTranspose(Convolution):
     @in_float32
     def eval(self, x: Array, w: Array, bias: Array | None = None) -> Array:
         window = self.window(TensorType.of(x), TensorType.of(w))
-        depth = len(w) // self.group
-        matrices = w.reshape(self.group, depth, math.prod(w.shape[1:])).swapaxes(1, 2)
-        columns = matmul(matrices, x.reshape(len(x), self.group, depth, math.prod(x.shape[2:])))
+        k = len(w) // self.group
+        matrices = w.reshape(self.group, k, math.prod(w.shape[1:])).swapaxes(1, 2)
+        columns = matmul(matrices, x.reshape(len(x), self.group, k, math.prod(x.shape[2:])))
         columns = columns.reshape(len(x), w.shape[1] * self.group, *w.shape[2:], *x.shape[2:])
         return add_bias(fold(columns, tuple(axis.transposed() for axis in window)), bias)
 
@@ -146,7 +155,7 @@ class ConvTranspose(Convolution):
         if 0 in x.shape:
             return None, None, sum_by_channel(out.grad)
         window = tuple(axis.transposed() for axis in self.window(x.type, w.type))
-        dy, attributes = prepared(out.grad, window)
+        dy, attributes = padded_for(out.grad, window)
         dx = Conv(group=self.group, **attributes)(dy, w)
         dw = ConvWeightGradient(group=self.group, **attributes)(dy, x, w.shape)
         return dx, dw, sum_by_channel(out.grad)
@@ -170,18 +179,18 @@ class ConvWeightGradient(Convolution):
     @in_float32
     def eval(self, x: Array, dy: Array, w_shape: Array) -> Array:
         filters, *rest = shape = w_shape.tolist()
-        each, depth = filters // self.group, math.prod(rest)
-        dw: Array = array_module(x).zeros((self.group, each, depth), FLOAT64)
+        each, k = filters // self.group, math.prod(rest)
+        dw: Array = array_module(x).zeros((self.group, each, k), FLOAT64)
         for rows, columns in _bands(x, self.window(TensorType.of(x), TensorType.of(w_shape))):
-            places = math.prod(columns.shape[x.ndim :])
-            band = dy[:, :, rows].reshape(len(x), self.group, each, places)
-            seen = columns.reshape(len(x), self.group, depth, places)
-            for image in range(len(x)):  # One product for the batch would hold a dw per image.
-                dw += matmul(band[image], seen[image].swapaxes(1, 2))
+            positions = math.prod(columns.shape[x.ndim :])
+            band = dy[:, :, rows].reshape(len(x), self.group, each, positions)
+            patches = columns.reshape(len(x), self.group, k, positions)
+            for image in range(len(x)):  # One GEMM for the batch would hold a dw per image.
+                dw += matmul(band[image], patches[image].swapaxes(1, 2))
         return dw.reshape(shape).astype(x.dtype)
 
     def expand(self, x: Tensor, dy: Tensor, w_shape: Tensor) -> Tensor:
-        """A Conv by `dy`. Images and channels trade places, as do strides and dilations."""
+        """Convolve by `dy`. Images and channels trade places, as do strides and dilations."""
         window, shape = self.window(x.type, w_shape.type), w_shape.type.as_shape()
         if 0 in (*x.shape, *dy.shape):
             return full(shape, 0, x.dtype)
@@ -191,7 +200,8 @@ class ConvWeightGradient(Convolution):
         )
         batch, channels, sizes = x.shape[0], shape[1], x.shape[2:]
         images = x.reshape(batch, self.group, channels, *sizes).swapaxes(0, 2)
-        images, attributes = prepared(images.reshape(channels, self.group * batch, *sizes), traded)
+        images = images.reshape(channels, self.group * batch, *sizes)
+        images, attributes = padded_for(images, traded)
         return Conv(group=self.group, **attributes)(images, dy.swapaxes(0, 1)).swapaxes(0, 1)
 
     def grad(self, out: Outputs, x: Tensor, dy: Tensor, w_shape: Tensor) -> tuple[Tensor, Tensor]:
@@ -200,25 +210,26 @@ class ConvWeightGradient(Convolution):
 
 
 def input_gradient(dy: Tensor, w: Tensor, window: Window, group: int) -> Tensor:
-    """Spread `dy` over the input, by the weights of a Conv with these windows."""
+    """Return the gradient of the input of a Conv with these weights and windows."""
     shape = (dy.shape[0], w.shape[1] * group, *(axis.size for axis in window))
     if 0 in (*dy.shape, *shape):
         return full(shape, 0, dy.dtype)
-    margins = [(a.span - 1 - a.before, a.span - 1 - overhang(a)) for a in window]
-    if all(a.stride == 1 for a in window) and all(fixed(m) == m for pair in margins for m in pair):
-        return Conv(group=group, **spelled(window, margins))(dy, _reversed(w, group))
-    crops = [(axis.before, overhang(axis)) for axis in window]
+    padding = [(a.span - 1 - a.before, a.span - 1 - a.overhang) for a in window]
+    is_static = all(static_part(width) == width for pair in padding for width in pair)
+    if is_static and all(axis.stride == 1 for axis in window):
+        return Conv(group=group, **window_attributes(window, padding))(dy, _flipped(w, group))
+    crops = [(axis.before, axis.overhang) for axis in window]
     # Where sizes decide how much input the windows leave over, make room for the most.
-    extra = tuple(fixed(-e) if isinstance(e := overhang(a), int) else a.stride - 1 for a in window)
-    dx = ConvTranspose(group=group, output_padding=extra, **spelled(window, crops))(dy, w)
+    extra = tuple(max(-e, 0) if isinstance(e := a.overhang, int) else a.stride - 1 for a in window)
+    dx = ConvTranspose(group=group, output_padding=extra, **window_attributes(window, crops))(dy, w)
     for index, axis in enumerate(window, start=2):
-        if (start := axis.before - fixed(axis.before)) != 0 or dx.shape[index] != axis.size:
+        if (start := axis.before - static_part(axis.before)) != 0 or dx.shape[index] != axis.size:
             dx = dx.narrow(index, start, start + axis.size)
     return dx if dx.shape == shape else dx.reshape(*shape)
 
 
-def _reversed(w: Tensor, group: int) -> Tensor:
-    """Weights that lead from the filters to the channels, with their taps in reverse order."""
+def _flipped(w: Tensor, group: int) -> Tensor:
+    """Swap the weights' filters and channels within each group, and flip their taps."""
     filters, channels, *kernel = w.shape
     taps = product(kernel)
     grouped = w.reshape(group, filters // group, channels, taps)

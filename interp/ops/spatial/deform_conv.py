@@ -1,4 +1,4 @@
-"""A convolution whose taps move."""
+"""Deformable convolution."""
 
 import math
 from typing import Any
@@ -12,16 +12,21 @@ from interp.ops.control.tracing import deferred
 from interp.ops.registry import operator
 from interp.ops.rules import require_shape, same_dtype
 from interp.ops.spatial.conv import Convolution, add_bias
-from interp.ops.spatial.margins import places_of
-from interp.ops.spatial.window import counts
+from interp.ops.spatial.window import counts, tap_positions
 from interp.ops.tensor import Tensor
-from interp.ops.vision.interpolation import blend, linear_taps, with_zeros_outside
-from interp.ops.vision.stencils import combined, stencil, weighted_terms
+from interp.ops.vision.interpolation import (
+    interpolate,
+    linear_taps,
+    reduce_terms,
+    stencil,
+    weighted_terms,
+    with_zeros_outside,
+)
 
 
 @operator
 class DeformConv(Convolution):
-    """Each tap of each window is moved by its `offset`, interpolated, and weighed by its `mask`."""
+    """A convolution whose taps are moved by `offset`, interpolated, and multiplied by `mask`."""
 
     offset_group: int = 1
 
@@ -53,22 +58,21 @@ class DeformConv(Convolution):
         mask: Array | None = None,
     ) -> Array:
         window: Any = self.window(TensorType.of(x), TensorType.of(w))
-        rank, kernel, places = len(window), w.shape[2:], counts(window)
+        rank, kernel, sizes = len(window), w.shape[2:], counts(window)
         # Channels that share their offsets count as an image of their own.
         images = len(x) * self.offset_group
         grouped = x.reshape(images, x.shape[1] // self.offset_group, *x.shape[2:])
-        offset = offset.reshape(images, math.prod(kernel), rank, *places)
-        grid = array_module(x).indices((*kernel, *places), x.dtype)
+        offset = offset.reshape(images, math.prod(kernel), rank, *sizes)
+        grid = array_module(x).indices((*kernel, *sizes), x.dtype)
         taps = []
         for i, axis in enumerate(window):
             regular = grid[rank + i] * axis.stride + grid[i] * axis.dilation - axis.before
             taps.append(linear_taps(regular + offset[:, :, i].reshape(images, *regular.shape)))
-        columns = blend(*with_zeros_outside(grouped, taps))
+        columns = interpolate(*with_zeros_outside(grouped, taps))
         if mask is not None:
-            columns = columns * mask.reshape(images, 1, *kernel, *places)
-        return add_bias(
-            self.apply_filters(w, columns.reshape(*x.shape[:2], *kernel, *places)), bias
-        )
+            columns = columns * mask.reshape(images, 1, *kernel, *sizes)
+        y = self.apply_filters(w, columns.reshape(*x.shape[:2], *kernel, *sizes))
+        return add_bias(y, bias)
 
     def decompose(self, *inputs: Tensor | None) -> list[Tensor]:
         return deferred(self._sampled, *inputs)
@@ -84,16 +88,15 @@ class DeformConv(Convolution):
         window, wide = self.window(x.type, w.type), x.widened()
         rank, points = len(window), (*w.shape[2:], *counts(window))
         images = x.shape[0] * self.offset_group
-        moves = offset.widened().reshape(images, *points[:rank], rank, *points[rank:])
+        offsets = offset.widened().reshape(images, *points[:rank], rank, *points[rank:])
         stencils = []
         for i, axis in enumerate(window):
             line = (size if j % rank == i else 1 for j, size in enumerate(points))
-            regular = (places_of(axis) - axis.before).astype(wide.dtype).reshape(*line)
-            stencils.append(
-                stencil(regular + moves.take(i, 1 + rank)).with_zeros_outside(axis.size)
-            )
+            regular = (tap_positions(axis) - axis.before).astype(wide.dtype).reshape(*line)
+            taps = stencil(regular + offsets.take(i, 1 + rank))
+            stencils.append(taps.with_zeros_outside(axis.size))
         grouped = wide.reshape(images, x.shape[1] // self.offset_group, *x.shape[2:])
-        columns = combined(weighted_terms(grouped, stencils))
+        columns = reduce_terms(weighted_terms(grouped, stencils))
         if mask is not None:
             columns = columns * mask.widened().reshape(images, 1, *points)
         y = self.apply_filters(w.widened(), columns.reshape(*x.shape[:2], *points))

@@ -18,8 +18,7 @@ from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import require_float, require_number, require_rank, require_shape, same_dtype
 from interp.ops.spatial.conv import Conv, input_gradient
-from interp.ops.spatial.margins import fixed, overhang, prepared
-from interp.ops.spatial.window import Axis, Window, Windowed, counts
+from interp.ops.spatial.window import Axis, Window, Windowed, counts, padded_for, static_part
 from interp.ops.tensor import Tensor, apply, full, where
 from interp.support.errors import ShapeError
 
@@ -37,27 +36,27 @@ class Pool(Windowed):
         return x.with_shape(x.shape[:2] + counts(self.window(x)))
 
     def geometry(self) -> dict[str, Any]:
-        """The attributes that all pools have."""
+        """Return the attributes that all pools have."""
         return {k: v for k, v in self.set_attributes().items() if k in Pool.attribute_names}
 
 
-def _spread(dy: Tensor, window: Window) -> Tensor:
+def _sum_pool_gradient(dy: Tensor, window: Window) -> Tensor:
     """Add each window's element of `dy` to all that the window covers."""
-    batch, channels, *places = dy.shape
+    batch, channels, *positions = dy.shape
     # `group` cannot be symbolic, so such channels count as images.
-    group, images = (channels, batch) if fixed(channels) else (1, batch * channels)
+    group, images = (channels, batch) if static_part(channels) else (1, batch * channels)
     ones = full([group, 1, *(axis.kernel for axis in window)], 1, dy.dtype)
-    dx = input_gradient(dy.reshape(images, group, *places), ones, window, fixed(group))
+    dx = input_gradient(dy.reshape(images, group, *positions), ones, window, static_part(group))
     return dx.reshape(batch, channels, *dx.shape[2:])
 
 
-def combine_windows(x: Array, window: Window, combine: Callable[..., Any], initial: float) -> Array:
+def _reduce_windows(x: Array, window: Window, combine: Callable[..., Any], initial: float) -> Array:
     """Reduce each window over the last axes of `x` with a ufunc. Padding takes no part."""
     for index, axis in enumerate(window, start=x.ndim - len(window)):
         y = _filled(x, index, axis, initial)
-        for _, windows, places in axis.taps():
+        for _, windows, positions in axis.taps():
             part = y[_along(index, windows)]
-            combine(part, x[_along(index, places)], out=part)
+            combine(part, x[_along(index, positions)], out=part)
         x = y
     return x
 
@@ -73,7 +72,7 @@ def _along(index: int, part: slice) -> tuple[slice, ...]:
 
 @operator
 class MaxPool(Pool):
-    """NaN is the greatest value, and the first of equal values is the one that is indexed.
+    """Max pooling, in which NaN is the greatest value, and the first of equal values is indexed.
 
     A window that holds only padding gives the least value of the dtype, and the index -1.
     """
@@ -91,27 +90,27 @@ class MaxPool(Pool):
         window = self.window(TensorType.of(x))
         least = -np.inf if is_float(x.dtype) else finite_range(x.dtype)[0]
         if self.outputs < 2:
-            return combine_windows(x, window, np.maximum, least)
-        indices = self._numbered(x)
+            return _reduce_windows(x, window, np.maximum, least)
+        indices = self._flat_indices(x)
         for index in reversed(range(2, x.ndim)):  # This order breaks ties in reading order.
-            x, indices = _greatest(x, indices, index, window[index - 2], least)
+            x, indices = _argmax(x, indices, index, window[index - 2], least)
         return x, indices
 
     def grad(self, out: Outputs, x: Tensor) -> Tensor:
         return MaxPoolGradient(**self.geometry())(x, out.grad)
 
-    def _numbered(self, x: Array) -> Array:
-        """The index of each element. `storage_order` turns the spatial axes around."""
+    def _flat_indices(self, x: Array) -> Array:
+        """Return the flat index of each element. `storage_order` reverses the spatial axes."""
         order = (0, 1, *range(2, x.ndim)[:: -1 if self.storage_order else 1])
         numbers = array_module(x).arange(x.size, dtype=INT64)
         return numbers.reshape([x.shape[i] for i in order]).transpose(order)
 
 
-def _greatest(x: Array, labels: Array, index: int, axis: Axis, least: float) -> tuple[Array, Array]:
-    """The greatest of each window along one axis, and its label."""
+def _argmax(x: Array, labels: Array, index: int, axis: Axis, least: float) -> tuple[Array, Array]:
+    """Return the maximum of each window along one axis, and its label."""
     y, chosen = _filled(x, index, axis, least), _filled(labels, index, axis, -1)
-    for _, windows, places in axis.taps():
-        to, source = _along(index, windows), _along(index, places)
+    for _, windows, positions in axis.taps():
+        to, source = _along(index, windows), _along(index, positions)
         better = (chosen[to] < 0) | ~((x[source] <= y[to]) | np.isnan(y[to]))
         np.copyto(y[to], x[source], where=better)
         np.copyto(chosen[to], labels[source], where=better)
@@ -120,7 +119,7 @@ def _greatest(x: Array, labels: Array, index: int, axis: Axis, least: float) -> 
 
 @operator
 class MaxPoolGradient(Pool):
-    """Each window's element of `dy` is added at the place that MaxPool's indices name."""
+    """The gradient of MaxPool, which adds each element of `dy` at the index of its maximum."""
 
     domain = "interp"
 
@@ -133,14 +132,14 @@ class MaxPoolGradient(Pool):
     def expand(self, x: Tensor, dy: Tensor) -> Tensor:
         _, indices = apply(MaxPool(outputs=2, **self.geometry()), x)
         size, count = x.type.size, dy.type.size
-        zeros = full([size + 1], 0, x.dtype)  # The spare one takes the index -1.
+        zeros = full([size + 1], 0, x.dtype)  # The extra one takes the index -1.
         dx = ScatterElements(reduction="add")(zeros, indices.reshape(count), dy.reshape(count))
         return dx.narrow(0, 0, size).reshape(*x.shape)
 
 
 @operator
 class AveragePool(Pool):
-    """The overhang of `ceil_mode` is never counted. A window that holds only padding gives 0."""
+    """Average pooling, never counting `ceil_mode`'s overhang. A window of only padding gives 0."""
 
     count_include_pad: bool = False
 
@@ -150,22 +149,22 @@ class AveragePool(Pool):
 
     def eval(self, x: Array) -> Array:
         window = self.window(TensorType.of(x))
-        total = combine_windows(x.astype(FLOAT64), window, np.add, 0)
+        total = _reduce_windows(x.astype(FLOAT64), window, np.add, 0)
         return (total / array_module(x).asarray(self.divisors(window))).astype(x.dtype)
 
     def divisors(self, window: Window) -> Array:
-        """How many elements each window counts, for concrete sizes."""
+        """Return how many elements each window counts, for concrete sizes."""
         along_axes = (axis.taps_inside() for axis in self._counted_part(window))
         return np.maximum(reduce(np.multiply.outer, along_axes), 1)
 
     def grad(self, out: Outputs, x: Tensor) -> Tensor:
         window, dy = self.window(x.type), out.grad.widened()
         counted, kernel = self._counted_part(window), [axis.kernel for axis in window]
-        if all(axis.before == 0 and at_least(0, overhang(axis)) for axis in counted):
-            return _spread(dy / product(kernel), window)
-        ones, attributes = prepared(full([1, 1, *(axis.size for axis in counted)], 1), counted)
+        if all(axis.before == 0 and at_least(0, axis.overhang) for axis in counted):
+            return _sum_pool_gradient(dy / product(kernel), window)
+        ones, attributes = padded_for(full([1, 1, *(axis.size for axis in counted)], 1), counted)
         sizes = Conv(**attributes)(ones, full([1, 1, *kernel], 1))
-        return _spread(dy / where(sizes > 1, sizes, 1).astype(dy.dtype), window)
+        return _sum_pool_gradient(dy / where(sizes > 1, sizes, 1).astype(dy.dtype), window)
 
     def _counted_part(self, window: Window) -> Window:
         return tuple(map(_with_padding_inside, window)) if self.count_include_pad else window
@@ -186,16 +185,16 @@ class LpPool(Pool):
 
     def eval(self, x: Array) -> Array:
         powers = np.abs(x.astype(FLOAT64)) ** self.p
-        total = combine_windows(powers, self.window(TensorType.of(x)), np.add, 0)
+        total = _reduce_windows(powers, self.window(TensorType.of(x)), np.add, 0)
         return (total ** (1 / self.p)).astype(x.dtype)
 
     def grad(self, out: Outputs, x: Tensor) -> Tensor:
         shares = out.grad.widened() * _signed_power(out.value, 1 - self.p)
-        return _spread(shares, self.window(x.type)) * _signed_power(x, self.p - 1)
+        return _sum_pool_gradient(shares, self.window(x.type)) * _signed_power(x, self.p - 1)
 
 
 def _signed_power(x: Tensor, exponent: float) -> Tensor:
-    """`sign(x) * abs(x) ** exponent`, which is 0 at 0 for every exponent."""
+    """Return `sign(x) * abs(x) ** exponent`, which is 0 at 0 for every exponent."""
     x = x.widened()
     return x if exponent == 1 else Sign()(x) * where(x.equals(0), 1, abs(x)) ** exponent
 

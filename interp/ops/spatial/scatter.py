@@ -15,8 +15,7 @@ from interp.ops.layout.sizes import Range
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import require_dtype, require_number, require_rank, require_shape
-from interp.ops.spatial.margins import places_of, with_margins
-from interp.ops.spatial.window import Window, Windowed, counts, fold
+from interp.ops.spatial.window import Window, Windowed, counts, fold, pad_spatial, tap_positions
 from interp.ops.tensor import Tensor, full, where
 
 
@@ -50,7 +49,7 @@ class MaxUnpool(Operator):
         return y
 
     def grad(self, out: Outputs, x: Tensor, indices: Tensor, shape: Tensor | None = None) -> Tensor:
-        """Of the elements that share an index, only the last is kept."""
+        # Of the elements that share an index, only the last is kept.
         size, count = out.grad.type.size, x.type.size
         places, numbers = indices.reshape(count), Range()(0, count, 1)
         kept = ScatterElements()(full([size], 0, INT64), places, numbers).take(places, 0)
@@ -60,7 +59,7 @@ class MaxUnpool(Operator):
 
 @operator
 class Col2Im(Operator):
-    """Add up the blocks in [batch, channels * block size, blocks] where they overlap."""
+    """An image made of the blocks in [batch, channels * block size, blocks]. Overlaps add up."""
 
     dilations: tuple[int, ...] | None = None
     pads: tuple[int, ...] | None = None
@@ -88,9 +87,9 @@ class Col2Im(Operator):
 
     def grad(self, out: Outputs, x: Tensor, image: Tensor, block: Tensor) -> Tensor:
         window = self._window(out.grad.shape[2:], all_known(block.type.as_dims()))
-        blocks = with_margins(out.grad, [(axis.before, axis.after) for axis in window])
+        blocks = pad_spatial(out.grad, [(axis.before, axis.after) for axis in window])
         for index, axis in enumerate(window):
-            blocks = blocks.take(places_of(axis), 2 + 2 * index)
+            blocks = blocks.take(tap_positions(axis), 2 + 2 * index)
         spatial = range(2, blocks.rank)
         return blocks.transpose(0, 1, *spatial[::2], *spatial[1::2]).reshape(*x.shape)
 

@@ -1,4 +1,4 @@
-"""The geometry that convolutions and pools share."""
+"""The geometry that convolutions and pools share, on arrays and as attributes and Pad nodes."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -11,13 +11,16 @@ from interp.ir.dims import Dim, Shape, ceil_div, maximum, minimum
 from interp.ir.dtypes import Array
 from interp.ir.guards import require_at_least
 from interp.ops.arrays import array_module, sum_dtype, zeros_like
+from interp.ops.layout.pad import Pad
+from interp.ops.layout.sizes import Range
 from interp.ops.operator import Operator
+from interp.ops.tensor import Tensor
 from interp.support.deadline import interruptible
 from interp.support.errors import ShapeError
 
 
 class Axis(NamedTuple):
-    """Tap `t` of window `i` lies at `i * stride + t * dilation - before` in the input."""
+    """Windows along one axis. Tap `t` of window `i` is at `i * stride + t * dilation - before`."""
 
     size: Dim
     kernel: Dim
@@ -31,16 +34,21 @@ class Axis(NamedTuple):
 
     @property
     def span(self) -> Dim:
-        """From a window's first tap to its last."""
+        """The number of elements from a window's first tap to its last."""
         return (self.kernel - 1) * self.dilation + 1
 
+    @property
+    def overhang(self) -> Dim:
+        """How far the last window reaches past the input: negative if some input is left over."""
+        return (self.count - 1) * self.stride + self.span - self.before - self.size
+
     def transposed(self) -> "Axis":
-        """The same taps, with the roles of input and output exchanged."""
+        """Return the same taps, with the roles of input and output exchanged."""
         return self._replace(size=self.count, count=self.size)
 
     def taps(self: Any) -> Iterator[tuple[int, slice, slice]]:
-        """For concrete sizes: each tap, the windows in which it meets the input, and where."""
-        for tap in interruptible(self._likely_taps()):
+        """Yield, for concrete sizes, each tap, the windows where it meets the input, and where."""
+        for tap in interruptible(self._candidate_taps()):
             offset = tap * self.dilation - self.before
             first = max(0, -(offset // self.stride))
             last = min(self.count - 1, (self.size - 1 - offset) // self.stride)
@@ -49,20 +57,20 @@ class Axis(NamedTuple):
                 yield tap, slice(first, last + 1), slice(start, end + 1, self.stride)
 
     def taps_inside(self) -> Array:
-        """For concrete sizes: how many taps of each window meet the input, as floats."""
+        """Return how many taps of each window meet the input, as floats. Sizes are concrete."""
         firsts, ends = self._tap_ranges()
         return np.maximum(ends - firsts, 0).astype(np.float64)
 
     def _tap_ranges(self: Any) -> tuple[Array, Array]:
-        """For each window, the first tap that meets the input, and the one after the last."""
+        """Return each window's first tap that meets the input, and the one after its last."""
         reach = self.before + self.size + self.span + self.dilation + (self.count + 1) * self.stride
         windows = np.arange(self.count, dtype=np.int64 if reach < 2**62 else object)
         starts = windows * self.stride - self.before
         firsts, ends = -(starts // self.dilation), -((starts - self.size) // self.dilation)
         return np.maximum(firsts, 0), np.minimum(ends, self.kernel)
 
-    def _likely_taps(self: Any) -> Sequence[int]:
-        """A kernel may be far longer than the input, and then most of it only meets padding."""
+    def _candidate_taps(self: Any) -> Sequence[int]:
+        """Return the taps to visit. Most of a very long kernel meets only padding."""
         if self.kernel <= self.size * self.count:
             return range(self.kernel)
         return sorted(set().union(*map(range, *self._tap_ranges()))) if self.size else ()
@@ -72,7 +80,7 @@ Window: TypeAlias = tuple[Axis, ...]
 
 
 def counts(window: Window) -> Shape:
-    """The spatial shape of the output."""
+    """Return the spatial shape of the output."""
     return tuple(axis.count for axis in window)
 
 
@@ -86,11 +94,11 @@ class Windowed(Operator):
     strides: tuple[int, ...] | None = None
 
     def slide(self, sizes: Shape, kernel: Sequence[Dim], *, ceil_mode: bool = False) -> Window:
-        """The windows over an input whose spatial shape is `sizes`."""
+        """Return the windows over an input whose spatial shape is `sizes`."""
         return tuple(self._counted(axis, ceil_mode) for axis in self.declared(sizes, kernel))
 
     def declared(self, sizes: Shape, kernel: Sequence[Dim]) -> Window:
-        """What the attributes spell out: `auto_pad` is not resolved yet, and every count is 0."""
+        """Return the window as the attributes state it: `auto_pad` unresolved, and counts of 0."""
         rank = len(sizes)
         if len(kernel) != rank:
             raise ShapeError(f"the kernel has {len(kernel)} spatial axes, but the input has {rank}")
@@ -128,7 +136,7 @@ class Windowed(Operator):
 
 
 def per_axis(given: Sequence[int] | None, length: int, name: str, *, least: int) -> Sequence[int]:
-    """A checked attribute of `length` entries, which default to the least that is allowed."""
+    """Check an attribute of `length` entries, which default to `least`."""
     if not given:
         return (least,) * length
     if len(given) != length or min(given) < least:
@@ -137,25 +145,68 @@ def per_axis(given: Sequence[int] | None, length: int, name: str, *, least: int)
 
 
 def unfold(x: Array, window: Window) -> Array:
-    """What each tap of each window sees, as [batch, channels, *kernel, *counts]. Pads are 0."""
+    """Return each window's taps as [batch, channels, *kernel, *counts] (im2col). Pads are 0."""
     kernel = (axis.kernel for axis in window)
     columns = zeros_like(x, (*x.shape[:2], *kernel, *counts(window)))
-    for tap, windows, places in _taps(window):
-        columns[..., *tap, *windows] = x[..., *places]
+    for tap, windows, positions in _taps(window):
+        columns[..., *tap, *windows] = x[..., *positions]
     return columns
 
 
 def fold(columns: Array, window: Window) -> Array:
-    """The transpose of `unfold`: add each tap of each window to the place that it lies on."""
+    """Add each tap of each window to the element that it lies on (col2im)."""
     sizes = (axis.size for axis in window)
     dtype = sum_dtype(columns.dtype, math.prod(columns.shape[2 : 2 + len(window)]))
     image: Array = array_module(columns).zeros((*columns.shape[:2], *sizes), dtype)
-    for tap, windows, places in _taps(window):
-        image[..., *places] += columns[..., *tap, *windows]
+    for tap, windows, positions in _taps(window):
+        image[..., *positions] += columns[..., *tap, *windows]
     return image.astype(columns.dtype, copy=False)
 
 
 def _taps(window: Window) -> Iterator[Iterator[tuple[Any, ...]]]:
-    """`Axis.taps` for all axes together."""
+    """Yield `Axis.taps` for all axes together."""
     combinations = interruptible(product(*(axis.taps() for axis in window)))
     return (zip(*taps, strict=True) for taps in combinations)
+
+
+Padding: TypeAlias = Sequence[tuple[Dim, Dim]]
+"""The widths that are added before and after each spatial axis."""
+
+
+def tap_positions(axis: Axis) -> Tensor:
+    """Return where each tap of each window lies in the padded input, as [kernel, count]."""
+    taps, windows = Range()(0, axis.kernel, 1), Range()(0, axis.count, 1)
+    return taps.unsqueeze(1) * axis.dilation + windows * axis.stride
+
+
+def static_part(width: Dim) -> int:
+    """Return the part of a width that an attribute can hold: none if it is symbolic or negative."""
+    return max(width, 0) if isinstance(width, int) else 0
+
+
+def window_attributes(window: Window, padding: Padding) -> dict[str, Any]:
+    """Return the strides and dilations of `window`, and the static part of `padding` as pads."""
+    return {
+        "strides": tuple(axis.stride for axis in window),
+        "dilations": tuple(axis.dilation for axis in window),
+        "pads": tuple(static_part(pair[side]) for side in (0, 1) for pair in padding),
+    }
+
+
+def pad_spatial(x: Tensor, padding: Padding) -> Tensor:
+    """Add zeros around the spatial axes. A negative width crops."""
+    pads = [pair[side] for side in (0, 1) for pair in ((0, 0), (0, 0), *padding)]
+    return Pad()(x, pads) if any(width != 0 for width in pads) else x
+
+
+def padded_for(x: Tensor, window: Window) -> tuple[Tensor, dict[str, Any]]:
+    """Return an input and attributes with which a convolution has exactly these windows."""
+    padding = [(axis.before, _end(axis)) for axis in window]
+    rest = [(before - static_part(before), after - static_part(after)) for before, after in padding]
+    return pad_spatial(x, rest), window_attributes(window, padding)
+
+
+def _end(axis: Axis) -> Dim:
+    """Return the padding at the end. A convolution drops less than a stride by itself."""
+    end = axis.overhang
+    return 0 if isinstance(end, int) and -axis.stride < end < 0 else end

@@ -9,8 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from interp.ir.dtypes import FLOAT32, INT64, STRING, Array
 from interp.ir.types import TensorType, show_shape
-from interp.ops.ml.base import ABSENT, Tabular
-from interp.ops.ml.vocabulary import Vocabulary
+from interp.ops.ml.base import ABSENT, Tabular, Vocabulary
 from interp.ops.registry import operator
 from interp.ops.rules import require_dtype, require_integer
 from interp.support.deadline import interruptible

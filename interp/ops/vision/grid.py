@@ -18,43 +18,43 @@ from interp.ops.registry import operator
 from interp.ops.rules import require_dtype, require_float, require_rank, require_shape
 from interp.ops.tensor import Tensor, concat, full, where
 from interp.ops.vision.interpolation import (
+    Stencil,
     Taps,
-    blend,
-    blendable,
+    as_float,
     cubic_taps,
+    gather_points,
+    interpolate,
     linear_taps,
     nearest_taps,
-    pick,
-    require_blendable,
-    saturated,
+    reduce_terms,
+    require_interpolable,
+    saturate,
+    stencil,
+    weighted_terms,
     with_zeros_outside,
 )
-from interp.ops.vision.stencils import Stencil, combined, stencil, weighted_terms
 from interp.support.errors import ShapeError
 
 
 @operator
 class GridSample(Operator):
-    """A point's coordinates run from -1 to 1, and from the last axis to the first."""
+    """Sampling at points whose coordinates run from -1 to 1, with the last axis first."""
 
     align_corners: bool = False
     mode: Literal["linear", "nearest", "cubic"] = "linear"
     padding_mode: Literal["zeros", "border", "reflection"] = "zeros"
 
     def infer(self, x: TensorType, grid: TensorType) -> TensorType:
-        require_blendable(x, self.mode)
+        require_interpolable(x, self.mode)
         require_float(grid, "the grid")
         require_rank(x, 3, "X", or_more=True)
         require_rank(grid, x.rank, "the grid")
-        batch, *places, _ = require_shape(
-            grid, (x.shape[0], *grid.shape[1:-1], x.rank - 2), "the grid"
-        )
-        if self.padding_mode != "zeros":
+        shape = (x.shape[0], *grid.shape[1:-1], x.rank - 2)
+        batch, *points, _ = require_shape(grid, shape, "the grid")
+        if (padding := self.padding_mode) != "zeros":
             for size in x.shape[2:]:
-                require_at_least(
-                    size, 1, f"for {self.padding_mode} padding, each size of the image"
-                )
-        return x.with_shape((batch, x.shape[1], *places))
+                require_at_least(size, 1, f"for {padding} padding, each size of the image")
+        return x.with_shape((batch, x.shape[1], *points))
 
     def eval(self, x: Array, grid: Array) -> Array:
         coordinates = np.moveaxis(widen(grid), -1, 0)[::-1]
@@ -62,8 +62,8 @@ class GridSample(Operator):
         if self.padding_mode == "zeros":
             x, taps = with_zeros_outside(x, taps)
         if self.mode == "nearest":
-            return pick(x, [axis.indices[..., 0] for axis in taps])
-        return saturated(blend(blendable(x), taps), x.dtype)
+            return gather_points(x, [axis.indices[..., 0] for axis in taps])
+        return saturate(interpolate(as_float(x), taps), x.dtype)
 
     def _positions(self, coordinates: Numbers, size: Any) -> Numbers:
         if self.align_corners:
@@ -81,7 +81,7 @@ class GridSample(Operator):
         return taps.clamped(size) if self.padding_mode == "border" else taps
 
     def _reflected(self, indices: Numbers, size: Any, choose: Callable[..., Numbers]) -> Numbers:
-        """The mirrors stand on the centres of the end elements, or on their outer edges."""
+        """Reflect indices about the centres of the end elements, or about their outer edges."""
         edge = 0 if self.align_corners else 1
         period: Any = maximum(2 * (size - 1 + edge), 1)
         indices = indices % period
@@ -93,15 +93,14 @@ class GridSample(Operator):
     def _sampled(self, x: Tensor, grid: Tensor) -> Tensor:
         points, sizes = grid.widened(), enumerate(x.shape[2:], start=1)
         stencils = [self._stencil(points.take(-axis, -1), size) for axis, size in sizes]
-        return combined(weighted_terms(x.widened(), stencils)).astype(x.dtype)
+        return reduce_terms(weighted_terms(x.widened(), stencils)).astype(x.dtype)
 
     def _stencil(self, coordinates: Tensor, size: Dim) -> Stencil:
         taps = stencil(self._positions(coordinates, size), self.mode)
         if self.padding_mode == "reflection":
             return Stencil(self._reflected(taps.indices, size, where), taps.weights)
-        return (
-            taps.clamped(size) if self.padding_mode == "border" else taps.with_zeros_outside(size)
-        )
+        is_border = self.padding_mode == "border"
+        return taps.clamped(size) if is_border else taps.with_zeros_outside(size)
 
 
 @operator

@@ -20,7 +20,7 @@ _FORMATS = ("BMP", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP")
 
 @operator
 class ImageDecoder(Operator):
-    """Gives [height, width, channels], which is empty if the stream cannot be decoded."""
+    """A decoder to [height, width, channels], which is empty if the stream cannot be decoded."""
 
     host_only = True
 

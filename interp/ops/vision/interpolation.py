@@ -1,31 +1,38 @@
-"""Values between the elements of an axis, as weighted sums of their neighbours."""
+"""Interpolation, on arrays (`Taps`) and in a graph (`Stencil`), where it can be differentiated."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from functools import reduce
-from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
-from interp.ir.dtypes import FLOAT64, INT64, Array, DType, finite_range, is_integer
+from interp.ir.dims import Dim, product
+from interp.ir.dtypes import BOOL, FLOAT64, INT64, Array, DType, finite_range, is_integer
 from interp.ir.types import TensorType
 from interp.ops.arrays import array_module, sum_dtype, widen, zeros_like
+from interp.ops.elementwise.arithmetic import Clip
+from interp.ops.elementwise.functions import Floor, Round
+from interp.ops.elementwise.logic import IsNaN
+from interp.ops.layout.sizes import Range
+from interp.ops.reduction.reduce import ArgMax
 from interp.ops.rules import require_number
+from interp.ops.tensor import Tensor, full, where
 from interp.support.deadline import interruptible
 
-FAR = 2.0**40
-"""Outside every image, yet well inside int64. Positions that are not finite are moved here."""
+_FAR = 2.0**40
+"""A position outside every image, yet well inside int64, for those that are not finite."""
 
 
 class Taps(NamedTuple):
-    """Which elements make up each sample, and how much each counts. Both are [..., taps]."""
+    """The elements that make up each sample, and their weights. Both are [..., taps]."""
 
     indices: Array
     weights: Array
 
     def clamped(self, size: int) -> "Taps":
-        """With the nearest edge standing in for what is outside."""
+        """Return the taps with indices outside the axis moved to the nearest edge."""
         return Taps(self.indices.clip(0, size - 1), self.weights)
 
     def inside(self, size: int) -> Array:
@@ -66,13 +73,13 @@ def nearest_taps(rounded: Array) -> Taps:
 
 
 def linear_taps(positions: Array, stretch: float = 1) -> Taps:
-    """A triangle filter, which `stretch` widens."""
+    """Return the taps of a triangle filter, which `stretch` widens."""
     indices, distances = _neighbours(positions, 1, stretch)
     return Taps(indices, np.maximum(1 - distances, 0))
 
 
 def cubic_taps(positions: Array, a: float = -0.75, stretch: float = 1) -> Taps:
-    """The filter of Keys, "Cubic convolution interpolation" (1981), equation 4."""
+    """Return the taps of Keys's filter: "Cubic convolution interpolation" (1981), equation 4."""
     indices, d = _neighbours(positions, 2, stretch)
     near = ((a + 2) * d - (a + 3)) * d * d + 1
     far = a * (d - 1) * (d - 2) ** 2
@@ -80,7 +87,7 @@ def cubic_taps(positions: Array, a: float = -0.75, stretch: float = 1) -> Taps:
 
 
 def _neighbours(positions: Array, radius: int, stretch: float) -> tuple[Array, Array]:
-    """The elements under a filter, and their distances from its centre before it is stretched."""
+    """Return the elements under a filter, and their distances from its centre over `stretch`."""
     positions = _finite(positions)[..., None]
     reach = math.ceil(radius * stretch)
     steps = array_module(positions).arange(1 - reach, reach + 1)
@@ -90,7 +97,7 @@ def _neighbours(positions: Array, radius: int, stretch: float) -> tuple[Array, A
 
 
 def _finite(positions: Array) -> Array:
-    return np.where(np.isnan(positions), -FAR, positions).clip(-FAR, FAR)
+    return np.where(np.isnan(positions), -_FAR, positions).clip(-_FAR, _FAR)
 
 
 def with_zeros_outside(x: Array, taps: Sequence[Taps]) -> tuple[Array, list[Taps]]:
@@ -105,34 +112,105 @@ def with_zeros_outside(x: Array, taps: Sequence[Taps]) -> tuple[Array, list[Taps
     return padded, [Taps(np.where(t.inside(n), t.indices, n), t.weights) for t, n in pairs]
 
 
-def pick(x: Array, indices: Sequence[Array]) -> Array:
-    """From [batch, channels, *spatial], the places that [batch, ...] indices name, one per axis."""
+def gather_points(x: Array, indices: Sequence[Array]) -> Array:
+    """Gather from [batch, channels, *spatial], by indices of [batch, ...] for each spatial axis."""
     batch = array_module(x).arange(len(x)).reshape(len(x), *(1,) * (indices[0].ndim - 1))
     return np.moveaxis(np.moveaxis(x, 1, -1)[batch, *indices], -1, 1)
 
 
-def blend(x: Array, taps: Sequence[Taps]) -> Array:
-    """`pick` every combination of the axes' taps, and sum them by the products of the weights."""
+def interpolate(x: Array, taps: Sequence[Taps]) -> Array:
+    """Gather every combination of the axes' taps, and sum them by the products of their weights."""
     by_tap = (zip(*(np.moveaxis(part, -1, 0) for part in axis), strict=True) for axis in taps)
     total = array_module(x).zeros((), x.dtype)
-    for corner in interruptible(product(*by_tap)):
+    for corner in interruptible(itertools.product(*by_tap)):
         indices, weights = zip(*corner, strict=True)
-        total = total + pick(x, indices) * reduce(np.multiply, weights)[:, None]
+        total = total + gather_points(x, indices) * reduce(np.multiply, weights)[:, None]
     return total
 
 
-def require_blendable(x: TensorType, mode: str) -> None:
+def require_interpolable(x: TensorType, mode: str) -> None:
     if mode != "nearest":
         require_number(x, f"the input of {mode} interpolation")
 
 
-def blendable(x: Array) -> Array:
+def as_float(x: Array) -> Array:
     return x.astype(FLOAT64) if is_integer(x.dtype) else widen(x)
 
 
-def saturated(y: Array, dtype: DType) -> Array:
-    """Convert a blend back. Cubic filters overshoot, which must not wrap an integer around."""
+def saturate(y: Array, dtype: DType) -> Array:
+    """Cast with saturation. Cubic filters overshoot, which must not wrap an integer around."""
     if not is_integer(dtype):
         return y.astype(dtype, copy=False)
     least, greatest = finite_range(dtype)
     return np.where(y >= greatest, dtype.type(greatest), np.maximum(y, least).astype(dtype))
+
+
+_POLYNOMIALS = {
+    "linear": [[-1, 1], [1, 0]],
+    "cubic": [
+        [-0.75, 1.25, -1.25, 0.75],
+        [1.5, -2.25, 1.5, -0.75],
+        [-0.75, 0, 0.75, 0],
+        [0, 1, 0, 0],
+    ],
+}
+"""Each tap's weight, by falling powers of the distance from the element below the point."""
+
+
+class Stencil(NamedTuple):
+    """`Taps`, as tensors. The index -1 reads a 0: a weight of 0 would turn an infinity into NaN."""
+
+    indices: Tensor
+    weights: Tensor
+
+    def clamped(self, size: Dim) -> "Stencil":
+        return Stencil(clipped(self.indices, 0, size - 1), self.weights)
+
+    def with_zeros_outside(self, size: Dim) -> "Stencil":
+        inside = (self.indices >= 0) & (self.indices < size)
+        return Stencil(where(inside, self.indices, -1), self.weights)
+
+
+def clipped(x: Tensor, least: Dim | float, most: Dim | float | None = None) -> Tensor:
+    return Clip()(x, x.like(least), None if most is None else x.like(most))
+
+
+def stencil(positions: Tensor, mode: str = "linear") -> Stencil:
+    finite = clipped(where(IsNaN()(positions), -_FAR, positions), -_FAR, _FAR).unsqueeze(-1)
+    if mode == "nearest":
+        return Stencil(Round()(finite).astype(INT64), full(finite.shape, 1, finite.dtype))
+    below, rows = Floor()(finite), np.array(_POLYNOMIALS[mode], finite.dtype)
+    weights = reduce(lambda w, row: w * (finite - below) + row, rows[1:], finite.like(rows[0]))
+    return Stencil(below.astype(INT64) + np.arange(len(rows)) + (1 - len(rows) // 2), weights)
+
+
+def weighted_terms(x: Tensor, stencils: Sequence[Stencil], images: Tensor | None = None) -> Tensor:
+    """Return [*points, taps, channels] of [batch, channels, *spatial], by a stencil for each axis.
+
+    The stencils' points broadcast. Their first axis is the batch, or says which of `images`.
+    """
+    batch, channels, *sizes = x.shape
+    images = Range()(0, batch, 1) if images is None else images.astype(INT64)
+    indices = images.unsqueeze(*range(1, stencils[0].indices.rank))
+    weights, inside = full(indices.shape, 1, x.dtype), full(indices.shape, True, BOOL)
+    for (along, shares), size in zip(stencils, sizes, strict=True):
+        indices = _merged(indices.unsqueeze(-1) * size + clipped(along, 0).unsqueeze(-2))
+        inside = _merged(inside.unsqueeze(-1) & (along >= 0).unsqueeze(-2))
+        weights = _merged(weights.unsqueeze(-1) * shares.astype(x.dtype).unsqueeze(-2))
+    if 0 in sizes:
+        return full((*indices.shape, channels), 0, x.dtype)
+    pixels = x.transpose(0, *range(2, x.rank), 1).reshape(batch * product(sizes), channels)
+    return where(inside.unsqueeze(-1), pixels.take(indices, 0), 0) * weights.unsqueeze(-1)
+
+
+def _merged(x: Tensor) -> Tensor:
+    return x.reshape(*x.shape[:-2], product(x.shape[-2:]))
+
+
+def reduce_terms(terms: Tensor, *, greatest: bool = False) -> Tensor:
+    """Return the sum of `weighted_terms`, or the first greatest, with the channels on axis 1."""
+    if greatest:
+        taps = Range()(0, terms.shape[-2], 1).unsqueeze(1)
+        terms = where(ArgMax(axis=-2)(terms).equals(taps), terms, 0)
+    y = terms.sum(-2)
+    return y.transpose(0, y.rank - 1, *range(1, y.rank - 1))

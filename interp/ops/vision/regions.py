@@ -20,13 +20,20 @@ from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import require_float, require_integer, require_rank, require_shape, same_dtype
 from interp.ops.tensor import Tensor, full, where
-from interp.ops.vision.interpolation import Taps, linear_taps
-from interp.ops.vision.stencils import Stencil, clipped, combined, stencil, weighted_terms
+from interp.ops.vision.interpolation import (
+    Stencil,
+    Taps,
+    clipped,
+    linear_taps,
+    reduce_terms,
+    stencil,
+    weighted_terms,
+)
 from interp.support.deadline import interruptible
 from interp.support.errors import InputError, ShapeError
 
 MAX_COORDINATE = 1 << 22
-"""The work for a region grows with its size, so one far beyond any image is refused."""
+"""The largest coordinate that is accepted, since the work for a region grows with its size."""
 
 
 def _pooled(x: TensorType, rois: TensorType, columns: int, bins: Sequence[int]) -> TensorType:
@@ -43,11 +50,9 @@ def _pooled(x: TensorType, rois: TensorType, columns: int, bins: Sequence[int]) 
 
 
 def _checked_regions(corners: Array, images: Array, batch: int) -> list[tuple[int, Array]]:
-    """Each region's image, and its [start, end] for rows and then columns."""
-    if (wild := ~(np.abs(corners) <= MAX_COORDINATE)).any():
-        raise InputError(
-            f"a region has the scaled coordinate {corners[wild][0]}, far from any image"
-        )
+    """Return each region's image, and its [start, end] for rows and then columns."""
+    if (far := corners[~(np.abs(corners) <= MAX_COORDINATE)]).size:
+        raise InputError(f"a region has the scaled coordinate {far[0]}, far from any image")
     if (missing := ~((images >= 0) & (images < batch))).any():
         raise InputError(f"the batch index {images[missing][0]} is outside [0, {batch - 1}]")
     return list(zip(images.astype(INT64).tolist(), corners[:, [[1, 3], [0, 2]]], strict=True))
@@ -56,21 +61,21 @@ def _checked_regions(corners: Array, images: Array, batch: int) -> list[tuple[in
 def _pool_stencils(
     x: Tensor, images: Tensor, rows: Stencil, columns: Stencil, *, greatest: bool
 ) -> Tensor:
-    """Each stencil is [regions, bins, taps]."""
+    """Pool each bin's samples, by stencils of [regions, bins, taps]."""
     crossed = [Stencil(*(t.unsqueeze(a) for t in each)) for each, a in ((rows, 2), (columns, 1))]
     images = where(images < 0, x.shape[0], images)  # Gather would count these from the end.
     terms = weighted_terms(x.widened(), crossed, images)
-    return combined(terms, greatest=greatest).astype(x.dtype)
+    return reduce_terms(terms, greatest=greatest).astype(x.dtype)
 
 
 def _steps_up_to(counts: Tensor) -> Tensor:
-    """0, 1, 2 and on, enough for the greatest count. Their number depends on the regions."""
+    """Return 0, 1, 2 and on, up to the greatest count, which depends on the regions."""
     return Range()(0, clipped(counts.max(), 1).astype(INT64), 1)
 
 
 @operator
 class RoiAlign(Operator):
-    """Each bin pools a grid of bilinear samples.
+    """Pooling of regions, in which each bin pools a grid of bilinear samples.
 
     The mode `max` takes the greatest of the samples' weighted terms, as ONNX's test data does.
     """
@@ -106,7 +111,7 @@ class RoiAlign(Operator):
         return y
 
     def _taps(self, span: Array, bins: int, size: int) -> Taps:
-        """For each bin, the two neighbours of each of its samples. The index `size` reads a 0."""
+        """Return, for each bin, the two neighbours of each sample. The index `size` reads a 0."""
         if self.coordinate_transformation_mode == "half_pixel":
             start, end = span - 0.5
             extent = end - start
@@ -136,39 +141,32 @@ class RoiAlign(Operator):
         return deferred(self._sampled, x, images, *rows, *columns)
 
     def _samples(self, axis: int, bins: int, rois: Tensor) -> list[Tensor]:
-        """Where the bins start, the spacing and the count of their samples, and those numbered."""
-        start, end = (
-            rois.widened()[:, i, None, None] * self.spatial_scale for i in (axis, axis + 2)
-        )
+        """Return the bins' starts, their samples' spacing and count, and the samples' numbers."""
+        wide = rois.widened()
+        start, end = (wide[:, i, None, None] * self.spatial_scale for i in (axis, axis + 2))
         if self.coordinate_transformation_mode == "half_pixel":
             start, extent = start - 0.5, (end - 0.5) - (start - 0.5)
         else:
             extent = clipped(end - start, 1)
         width = extent / bins
-        count = (
-            full([1], self.sampling_ratio, width.dtype) if self.sampling_ratio else Ceil()(width)
-        )
+        ratio = self.sampling_ratio
+        count = full([1], ratio, width.dtype) if ratio else Ceil()(width)
         starts = start + width * np.arange(bins)[:, None]
         return [starts, width / clipped(count, 1), count, _steps_up_to(count)]
 
     def _sampled(self, x: Tensor, images: Tensor, *samples: Tensor) -> Tensor:
-        rows, columns = (
-            self._stencil(x.shape[2], *samples[:4]),
-            self._stencil(x.shape[3], *samples[4:]),
-        )
+        rows = self._stencil(x.shape[2], *samples[:4])
+        columns = self._stencil(x.shape[3], *samples[4:])
         return _pool_stencils(x, images, rows, columns, greatest=self.mode == "max")
 
     def _stencil(
         self, size: Dim, starts: Tensor, spacing: Tensor, count: Tensor, steps: Tensor
     ) -> Stencil:
-        """A region with fewer samples than others repeats its last, which a mean leaves out."""
+        """Return the bins' taps. A region with few samples repeats its last, which a mean omits."""
         steps = steps.astype(count.dtype)
         positions = starts + (Min()(steps, count - 1) + 0.5) * spacing
-        share = (
-            where(steps < count, 1 / count, 0)
-            if self.mode == "avg"
-            else (count > 0).astype(count.dtype)
-        )
+        is_mean = self.mode == "avg"
+        share = where(steps < count, 1 / count, 0) if is_mean else (count > 0).astype(count.dtype)
         share = where((positions >= -1) & (positions <= size), share, 0)
         indices, weights = stencil(clipped(positions, 0, size - 1)).clamped(size)
         indices = where(share.equals(0).unsqueeze(-1), -1, indices)
@@ -178,7 +176,7 @@ class RoiAlign(Operator):
 
 @operator
 class MaxRoiPool(Operator):
-    """As in Fast R-CNN, regions and bins are rounded to whole pixels. An empty bin is 0."""
+    """Fast R-CNN's pooling, with regions and bins rounded to whole pixels. An empty bin is 0."""
 
     host_only = True
 
@@ -192,9 +190,8 @@ class MaxRoiPool(Operator):
     def eval(self, x: Array, rois: Array) -> Array:
         y = np.zeros((len(rois), x.shape[1], *self.pooled_shape), x.dtype)
         corners = rois[:, 1:] * self.spatial_scale
-        regions = _checked_regions(
-            np.trunc(corners + np.copysign(0.5, corners)), rois[:, 0], len(x)
-        )
+        rounded = np.trunc(corners + np.copysign(0.5, corners))
+        regions = _checked_regions(rounded, rois[:, 0], len(x))
         for result, (image, spans) in interruptible(zip(y, regions, strict=True)):
             (rows, tall), (columns, wide) = map(_bins, spans, self.pooled_shape, x.shape[2:])
             greatest = x[image].take(rows, 1).max(1).take(columns, 2).max(2)
@@ -202,13 +199,11 @@ class MaxRoiPool(Operator):
         return y
 
     def decompose(self, x: Tensor, rois: Tensor) -> list[Tensor]:
-        rows, columns = (
-            deferred(partial(self._edges, axis), x, rois, outputs=3) for axis in (0, 1)
-        )
+        rows, columns = (deferred(partial(self._edges, i), x, rois, outputs=3) for i in (0, 1))
         return deferred(self._greatest, x, rois, *rows, *columns)
 
     def _edges(self, axis: int, x: Tensor, rois: Tensor) -> list[Tensor]:
-        """Where the bins start and stop, as `_bins` finds it, and their pixels numbered."""
+        """Return where the bins start and stop, as `_bins` does, and their pixels' numbers."""
         corners = rois.widened()[:, 2 - axis :: 2, None] * self.spatial_scale
         corners = (Sign()(corners) * Floor()(abs(corners) + 0.5)).astype(FLOAT32)
         first, last, bins = corners[:, :1], corners[:, 1:], self.pooled_shape[axis]
@@ -228,7 +223,7 @@ class MaxRoiPool(Operator):
 
 
 def _bins(span: Array, bins: int, size: int) -> tuple[Array, Array]:
-    """Each bin's pixels as [longest, bins], where short bins repeat one, and which have any."""
+    """Return each bin's pixels as [longest, bins], short bins repeating one, and which have any."""
     width = np.float32(max(span[1] - span[0] + 1, 1)) / np.float32(bins)
     edges = np.arange(bins + 1, dtype=np.float32) * width
     starts = (span[0] + np.floor(edges[:-1])).clip(0, size).astype(INT64)

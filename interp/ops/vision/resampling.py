@@ -1,13 +1,16 @@
-"""Resampling one axis, as a table that the definition and native kernels both read."""
+"""Resize's sizes, exact scales, and the tables of taps that its definition and kernels read."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from fractions import Fraction
+from functools import reduce
 from typing import Literal, NamedTuple
 
 import numpy as np
 
+from interp.ir.dims import Dim, maximum, minimum, unknown_dim
 from interp.ir.dtypes import Array
+from interp.ir.guards import require_at_least
 from interp.ops.operator import Operator
 from interp.ops.vision.interpolation import Taps, cubic_taps, linear_taps, nearest_taps
 
@@ -20,7 +23,7 @@ _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
 }
 
 
-class Stretch(NamedTuple):
+class ResizedAxis(NamedTuple):
     """One axis, resized from `size` elements to `length`."""
 
     size: int
@@ -34,7 +37,7 @@ class Stretch(NamedTuple):
 
 
 class Table(NamedTuple):
-    """How to compute the results along one axis."""
+    """The recipe for the results along one axis."""
 
     taps: Taps
     """Indices, all within the input, and float64 weights, both of shape [results, taps]."""
@@ -66,44 +69,44 @@ class Resampling(Operator):
     def crops(self) -> bool:
         return self.coordinate_transformation_mode == "tf_crop_and_resize"
 
-    def table(self, stretch: Stretch) -> Table:
-        if stretch.length == 0:
+    def table(self, axis: ResizedAxis) -> Table:
+        if axis.length == 0:
             return Table(nearest_taps(np.empty(0)), np.empty(0, bool))
-        positions = self._positions(stretch)
+        positions = self._positions(axis)
         if self.mode == "nearest":
             taps = nearest_taps(_ROUNDINGS[self.nearest_mode](positions))
         else:
-            taps = self._filter(positions, stretch)
-        outside = self.crops & ((positions < 0) | (positions > stretch.size - 1))
-        return Table(taps.clamped(stretch.size), outside)
+            taps = self._filter(positions, axis)
+        outside = self.crops & ((positions < 0) | (positions > axis.size - 1))
+        return Table(taps.clamped(axis.size), outside)
 
     def repeats(self, factor: int) -> bool:
-        """Whether this scale repeats each element. Unless ends are aligned, 3 stand for all."""
+        """Tell whether this scale repeats each element. Without aligned ends, 3 stand for all."""
         aligns = self.crops or self.coordinate_transformation_mode == "align_corners"
         if self.mode != "nearest" or aligns:
             return False
-        picks = self.table(Stretch(3, 3 * factor, Fraction(factor))).taps.indices
+        picks = self.table(ResizedAxis(3, 3 * factor, Fraction(factor))).taps.indices
         return np.array_equal(picks[:, 0], np.arange(3).repeat(factor))
 
-    def _filter(self, positions: Array, stretch: Stretch) -> Taps:
-        blur = max(float(1 / stretch.scale), 1) if self.antialias else 1
+    def _filter(self, positions: Array, axis: ResizedAxis) -> Taps:
+        blur = max(float(1 / axis.scale), 1) if self.antialias else 1
         if self.mode == "linear":
             taps = linear_taps(positions, blur)
         else:
             taps = cubic_taps(positions, self.cubic_coeff_a, blur)
         if self.exclude_outside:
-            taps = Taps(taps.indices, taps.weights * taps.inside(stretch.size))
+            taps = Taps(taps.indices, taps.weights * taps.inside(axis.size))
         return taps.normalized().without_zeros()
 
-    def _positions(self, stretch: Stretch) -> Array:
-        """Where each result lies in the input. Only the division rounds, so ties are exact."""
-        first, step = self._line(stretch)
+    def _positions(self, axis: ResizedAxis) -> Array:
+        """Return each result's input position. Only the division rounds, so ties are exact."""
+        first, step = self._line(axis)
         unit = math.lcm(first.denominator, step.denominator)
-        return (float(first * unit) + float(step * unit) * np.arange(stretch.length)) / float(unit)
+        return (float(first * unit) + float(step * unit) * np.arange(axis.length)) / float(unit)
 
-    def _line(self, stretch: Stretch) -> tuple[Fraction, Fraction]:
-        """The position of the first result, and the step from each to the next."""
-        size, length, scale, region = stretch
+    def _line(self, axis: ResizedAxis) -> tuple[Fraction, Fraction]:
+        """Return the position of the first result, and the step from each to the next."""
+        size, length, scale, region = axis
         step = 1 / scale
         match self.coordinate_transformation_mode:
             case "pytorch_half_pixel" | "align_corners" if length == 1:
@@ -121,3 +124,49 @@ class Resampling(Operator):
                 if length == 1:
                     return (start + end) / 2, step
                 return start, (end - start) / (length - 1)
+
+
+_MAX_DENOMINATOR = 1024
+
+
+def as_ratio(value: float) -> Fraction:
+    """Return the small fraction that a float32 was rounded from, such as 3/5, or its own value.
+
+    Positions that were meant to fall exactly on or between two elements then do.
+    """
+    simple = Fraction(value).limit_denominator(_MAX_DENOMINATOR)
+    if float(np.float32(float(simple))) == value:
+        return simple
+    return Fraction(value).limit_denominator(2**200)  # Keeps denominators in a float's range.
+
+
+def exact_ratio(length: Dim, size: Dim) -> Fraction | None:
+    """Return `length / size`, if that is one number for all sizes."""
+    if isinstance(length, int) and isinstance(size, int):
+        return Fraction(length, size)
+    factor = length // size
+    return Fraction(factor) if isinstance(factor, int) and factor * size == length else None
+
+
+def scaled_size(size: Dim, scale: float) -> Dim:
+    """Return `floor(size * scale)`, with the product rounded to float32 as in ONNX Runtime.
+
+    That is `size * p // q` unless the scale is so far below p/q that whole products come out
+    short: 10 * 0.7 gives 7, but 90 * 1.3 gives 116.
+    """
+    ratio = as_ratio(scale)
+    if ratio.denominator <= _MAX_DENOMINATOR and scale >= ratio * (1 - Fraction(1, 2**25)):
+        return size * ratio.numerator // ratio.denominator
+    if isinstance(size, int):
+        return int(min(float(np.float32(size) * np.float32(scale)), 2**63))
+    return unknown_dim()
+
+
+def proportional_sizes(sizes: Sequence[Dim], bounds: Sequence[Dim], *, within: bool) -> list[Dim]:
+    """Scale all `sizes` alike, to fit `within` their bounds or else to cover them."""
+    for size in sizes:
+        require_at_least(size, 1, "to keep the aspect ratio, each size of the input")
+    # Rounding keeps order, so the extreme of the rounded sizes is that of the extreme scale.
+    pairs = list(zip(sizes, bounds, strict=True))
+    options = ([(2 * size * to + of) // (2 * of) for of, to in pairs] for size in sizes)
+    return [reduce(minimum if within else maximum, rounded) for rounded in options]

@@ -16,20 +16,27 @@ from interp.ops.gradients import Outputs
 from interp.ops.layout.sizes import Range
 from interp.ops.registry import operator
 from interp.ops.rules import checked_axes, require_dtype, require_float, require_shape
-from interp.ops.tensor import Tensor
-from interp.ops.vision.interpolation import blendable, require_blendable, saturated
-from interp.ops.vision.resampling import WHOLE_AXIS, Resampling, Stretch, Table
-from interp.ops.vision.scales import as_ratio, exact_ratio, proportional_sizes, scaled_size
-from interp.ops.vision.transposed import collect_by_matrix, collect_by_table, collect_repeats
+from interp.ops.tensor import Tensor, where
+from interp.ops.vision.interpolation import Taps, as_float, require_interpolable, saturate
+from interp.ops.vision.resampling import (
+    WHOLE_AXIS,
+    Resampling,
+    ResizedAxis,
+    Table,
+    as_ratio,
+    exact_ratio,
+    proportional_sizes,
+    scaled_size,
+)
 from interp.support.errors import InputError, ShapeError
 
 _MAX_PROBED = 1024
-"""A symbolic axis that is longer than this gets its gradient from tables made for each run."""
+"""The longest symbolic axis whose gradient is a GEMM. Longer ones get tables made for each run."""
 
 
 @operator
 class Resize(Resampling):
-    """Integer results are rounded to the nearest, and saturate.
+    """Resampling to given scales or sizes. Integer results are rounded to nearest, and saturate.
 
     With `scales`, the size of the result does not depend on `roi`, as in ONNX's shape inference.
     """
@@ -45,7 +52,7 @@ class Resize(Resampling):
         scales: TensorType | None = None,
         sizes: TensorType | None = None,
     ) -> TensorType:
-        require_blendable(x, self.mode)
+        require_interpolable(x, self.mode)
         axes = self._axes(x.rank)
         # Opset 11 spells an absent input as an empty one.
         roi, scales, sizes = (t if t and t.size != 0 else None for t in (roi, scales, sizes))
@@ -82,11 +89,7 @@ class Resize(Resampling):
         return proportional_sizes(before, after, within=within)
 
     def simplify(
-        self,
-        x: Tensor,
-        roi: Tensor | None = None,
-        scales: Tensor | None = None,
-        sizes: Tensor | None = None,
+        self, x: Tensor, roi: Tensor | None = None, scales: Tensor | None = None, *_: Tensor | None
     ) -> Tensor | None:
         factors = None if scales is None else scales.constant
         unchanged = factors is not None and factors.size and (factors == 1).all()
@@ -101,7 +104,7 @@ class Resize(Resampling):
     ) -> Array:
         tables = self.tables(x.shape, roi, scales, sizes)
         xp = array_module(x)
-        y = x if self.mode == "nearest" else blendable(x)
+        y = x if self.mode == "nearest" else as_float(x)
         # Axes that shrink go first, which leaves less work for the others. Kernels keep this order.
         for axis in sorted(tables, key=lambda a: (len(tables[a].outside) > x.shape[a], -a)):
             taps = tables[axis].taps
@@ -110,7 +113,7 @@ class Resize(Resampling):
             else:
                 y = taps.weighted_sum(y, axis)
         if self.mode != "nearest":
-            y = saturated(np.rint(y) if is_integer(x.dtype) else y, x.dtype)
+            y = saturate(np.rint(y) if is_integer(x.dtype) else y, x.dtype)
         for axis, table in tables.items():
             if table.outside.any():
                 np.moveaxis(y, axis, 0)[xp.asarray(table.outside)] = self._extrapolated(x.dtype)
@@ -124,7 +127,7 @@ class Resize(Resampling):
         scales: Tensor | None = None,
         sizes: Tensor | None = None,
     ) -> tuple[Tensor | None, ...]:
-        """A filter's positions are rounded to fractions, so what moves them has no gradient."""
+        # A filter's positions are rounded to fractions, so what moves them has no gradient.
         roi, scales = (t if t is not None and t.type.size != 0 else None for t in (roi, scales))
         dx, axes = out.grad.widened(), self._axes(x.rank)
         if 0 in dx.shape:
@@ -132,13 +135,13 @@ class Resize(Resampling):
         for index, ratio in enumerate(self._known_ratios(x, dx, scales, sizes)):
             region = roi[index :: len(axes)] if self.crops and roi is not None else None
             scale = None if scales is None else scales[index : index + 1]
-            dx = self._collected(dx, axes[index], x.shape[axes[index]], ratio, region, scale)
+            dx = self._axis_gradient(dx, axes[index], x.shape[axes[index]], ratio, region, scale)
         return (dx, None, None) if self.mode == "nearest" else (dx,) if self.crops else (dx, None)
 
     def _known_ratios(
         self, x: Tensor, y: Tensor, scales: Tensor | None, sizes: Tensor | None
     ) -> Sequence[Fraction | None]:
-        """The scale of each resized axis, or None where the run decides it."""
+        """Return the scale of each resized axis, or None where the run decides it."""
         axes = self._axes(x.rank)
         before: list[Any] = [x.shape[axis] for axis in axes]
         if scales is not None:
@@ -150,7 +153,7 @@ class Resize(Resampling):
             raise Undetermined
         return self._ratios(before, None, sizes.constant)
 
-    def _collected(
+    def _axis_gradient(
         self,
         dy: Tensor,
         axis: int,
@@ -159,17 +162,17 @@ class Resize(Resampling):
         region: Tensor | None,
         scale: Tensor | None,
     ) -> Tensor:
-        """The gradient through one axis, in the cheapest way that what is known of it allows."""
+        """Return the gradient through one axis, in the cheapest way that its known sizes allow."""
         length = dy.shape[axis]
         if ratio is not None and (region is None or region.constant is not None):
             (span,) = self._regions(None if region is None else region.constant, 1)
             if length == size and ratio == 1 and span == WHOLE_AXIS:
                 return dy
             if ratio.denominator == 1 and self.repeats(ratio.numerator):
-                return collect_repeats(dy, axis, size, ratio.numerator)
+                return _sum_repeats(dy, axis, size, ratio.numerator)
             if isinstance(size, int) and isinstance(length, int):
-                table = self.table(Stretch(size, length, ratio, span))
-                return collect_by_table(dy, axis, table, size)
+                table = self.table(ResizedAxis(size, length, ratio, span))
+                return _gradient_by_table(dy, axis, table, size)
         has_own_ratio = scale is not None or self.keep_aspect_ratio_policy == "stretch"
         if not has_own_ratio or (may_assume() and not assume_at_least(_MAX_PROBED, size)):
             raise Undetermined
@@ -177,24 +180,24 @@ class Resize(Resampling):
         numbers, probe = Range()(0, size, 1), self.replace(axes=(0,), extrapolation_value=0.0)
         identity = numbers.unsqueeze(1).equals(numbers).astype(dy.dtype)
         matrix = probe(identity, region, scale, [length] if scale is None else None)
-        return collect_by_matrix(dy, axis, matrix.reshape(length, size))
+        return _gradient_by_matrix(dy, axis, matrix.reshape(length, size))
 
     def _extrapolated(self, dtype: DType) -> Array | str:
-        return "" if dtype == STRING else saturated(np.array(self.extrapolation_value), dtype)
+        return "" if dtype == STRING else saturate(np.array(self.extrapolation_value), dtype)
 
     def tables(
         self, shape: Sequence[int], roi: Array | None, scales: Array | None, sizes: Array | None
     ) -> dict[int, Table]:
-        """The table of each axis that changes, for an input of `shape` and the other inputs."""
+        """Return the table of each axis that changes, for an input of `shape`."""
         given = (None if t is None else TensorType.of(t) for t in (roi, scales, sizes))
         result: Any = self.infer(TensorType(FLOAT32, shape), *given).shape
         axes = self._axes(len(shape))
         ratios = self._ratios([shape[axis] for axis in axes], scales, sizes)
-        stretches = {
-            axis: Stretch(shape[axis], result[axis], ratio, region)
+        changes = {
+            axis: ResizedAxis(shape[axis], result[axis], ratio, region)
             for axis, ratio, region in zip(axes, ratios, self._regions(roi, len(axes)), strict=True)
         }
-        return {axis: self.table(s) for axis, s in stretches.items() if not s.is_identity}
+        return {axis: self.table(s) for axis, s in changes.items() if not s.is_identity}
 
     def _ratios(
         self, before: list[int], scales: Array | None, sizes: Array | None
@@ -227,3 +230,39 @@ def _scaled(before: Sequence[Dim], scales: TensorType) -> list[Dim]:
     if not all(0 < factor < math.inf for factor in factors):
         raise ShapeError(f"scales must be positive and finite, but are {factors}")
     return list(map(scaled_size, before, factors))
+
+
+def _sum_repeats(dy: Tensor, axis: int, size: Dim, factor: int) -> Tensor:
+    return dy.reshape(*dy.shape[:axis], size, factor, *dy.shape[axis + 1 :]).sum(axis + 1)
+
+
+def _gradient_by_matrix(dy: Tensor, axis: int, matrix: Tensor) -> Tensor:
+    """Multiply `dy` by `matrix`, each element's weight in each result, as [results, elements].
+
+    Its zeros would spread a NaN or an infinity to all elements, so only its readers take those in.
+    """
+    lines = dy.swapaxes(axis, -1)
+    is_finite = abs(lines) < math.inf
+    others = (~is_finite).astype(dy.dtype) @ abs(matrix)
+    return where(others > 0, lines @ matrix, where(is_finite, lines, 0) @ matrix).swapaxes(axis, -1)
+
+
+def _gradient_by_table(dy: Tensor, axis: int, table: Table, size: int) -> Tensor:
+    indices, weights = _transposed(table, size)
+    weights = weights.reshape(*weights.shape, *[1] * (dy.rank - axis - 1))
+    terms = dy.take(indices, axis) * weights.astype(dy.dtype)
+    return where(terms.like(weights).equals(0), 0, terms).sum(axis)
+
+
+def _transposed(table: Table, size: int) -> Taps:
+    """Return the results that read each element, as [readers, size], padded with zero weights."""
+    results, taps = np.nonzero(table.taps.weights * ~table.outside[:, None])
+    order = np.argsort(table.taps.indices[results, taps], kind="stable")
+    results, taps = results[order], taps[order]
+    elements = table.taps.indices[results, taps]
+    ranks = np.arange(len(elements)) - np.searchsorted(elements, elements)
+    shape = (ranks.max(initial=-1) + 1, size)
+    readers = Taps(np.zeros(shape, INT64), np.zeros(shape))
+    readers.indices[ranks, elements] = results
+    readers.weights[ranks, elements] = table.taps.weights[results, taps]
+    return readers

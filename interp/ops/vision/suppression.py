@@ -1,4 +1,4 @@
-"""Choosing among boxes that overlap."""
+"""Non-maximum suppression (NMS)."""
 
 from typing import Literal
 
@@ -23,7 +23,7 @@ from interp.support.errors import InputError
 
 @operator
 class NonMaxSuppression(Operator):
-    """Rows of [batch, class, box], by falling score. Of equal scores, the earlier box goes first.
+    """The kept boxes as rows of [batch, class, box], by falling score and then by index.
 
     A score must exceed `score_threshold`, and a box is dropped if its overlap with one that is
     kept exceeds `iou_threshold`.
@@ -74,25 +74,24 @@ class NonMaxSuppression(Operator):
     def select(
         self, corners: Array, scores: Array, eligible: Array, most: int, overlap: float
     ) -> Array:
-        """The loop, which a backend may replace."""
+        """Run greedy NMS for each image and class. A backend may override this loop."""
         rows = []
-        for batch, kind in np.argwhere(eligible.any(axis=2)):
-            candidates = np.flatnonzero(eligible[batch, kind])
-            ranked = candidates[np.argsort(-scores[batch, kind, candidates], kind="stable")]
-            rows += [
-                (batch, kind, box) for box in _survivors(corners[batch], ranked, most, overlap)
-            ]
+        for batch, label in np.argwhere(eligible.any(axis=2)):
+            candidates = np.flatnonzero(eligible[batch, label])
+            ranked = candidates[np.argsort(-scores[batch, label, candidates], kind="stable")]
+            kept = _greedy_nms(corners[batch], ranked, most, overlap)
+            rows += [(batch, label, box) for box in kept]
         return np.array(rows, INT64).reshape(-1, 3)
 
     def _corners(self, boxes: Array) -> Array:
-        """As [batch, 4, boxes]: the two least coordinates, then the two greatest."""
+        """Return [batch, 4, boxes]: the two least coordinates, then the two greatest."""
         a, b = np.split(boxes.swapaxes(1, 2), 2, axis=1)
         if self.center_point_box:
             a, b = a - b / 2, a + b / 2
         return np.concatenate([np.minimum(a, b), np.maximum(a, b)], axis=1)
 
 
-def _survivors(corners: Array, ranked: Array, most: int, threshold: float) -> list[int]:
+def _greedy_nms(corners: Array, ranked: Array, most: int, threshold: float) -> list[int]:
     kept: list[int] = []
     while ranked.size and len(kept) < most:
         check_deadline()

@@ -18,7 +18,7 @@ from interp.ops.tensor import Tensor, apply, where
 
 @operator
 class MatrixDecay(Operator):
-    """Lower each score by its box's overlaps with the better boxes of its class.
+    """Scores, each lowered by its box's overlaps with the better boxes of its class.
 
     Boxes are [batch, boxes, 4], and scores [batch, classes, boxes]. A score of -inf takes no part.
     """
@@ -27,9 +27,9 @@ class MatrixDecay(Operator):
     host_only = True
 
     sigma: float | None = None
-    """With it the decay is Gaussian, and without it linear."""
+    """The factor of a Gaussian decay. Without it the decay is linear."""
     pixel: int = 0
-    """1 if boxes include their last row and column."""
+    """What is added to a box's sides: 1 if boxes include their last row and column."""
 
     def infer(self, boxes: TensorType, scores: TensorType) -> TensorType:
         require_float(scores, "scores")
@@ -39,12 +39,12 @@ class MatrixDecay(Operator):
         return scores
 
     def eval(self, boxes: Array, scores: Array) -> Array:
-        """One class at a time, since most have far fewer candidates than the fullest."""
+        # One class at a time, since most have far fewer candidates than the fullest.
         result = scores.copy()
-        for image, kind in np.argwhere((scores > -np.inf).sum(2) > 1):
-            (chosen,) = np.nonzero(scores[image, kind] > -np.inf)
-            one_class = boxes[image, chosen][None], scores[image, kind, chosen][None, None]
-            result[image, kind, chosen] = super().eval(*one_class)[0].ravel()
+        for image, label in np.argwhere((scores > -np.inf).sum(2) > 1):
+            (chosen,) = np.nonzero(scores[image, label] > -np.inf)
+            one_class = boxes[image, chosen][None], scores[image, label, chosen][None, None]
+            result[image, label, chosen] = super().eval(*one_class)[0].ravel()
         return result
 
     def expand(self, boxes: Tensor, scores: Tensor) -> Tensor:
@@ -60,7 +60,7 @@ class MatrixDecay(Operator):
         return ScatterElements(axis=2)(scores, order, decayed)
 
     def _overlaps(self, boxes: Tensor) -> Tensor:
-        """The intersection over the union of each pair. A box that is inside out has no area."""
+        """Return the intersection over union of each pair. An inverted box has no area."""
         least, greatest = boxes.narrow(3, 0, 2), boxes.narrow(3, 2, 4)
         areas = where(_either(greatest < least), 0, self._area(greatest - least))
         first, second = least.unsqueeze(2), least.unsqueeze(3)

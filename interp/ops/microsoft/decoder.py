@@ -1,32 +1,32 @@
-"""The attention of decoder language models, with its key-value cache."""
+"""What decoder language models use: grouped-query attention, its KV cache, rotary embeddings."""
 
 from typing import Literal
 
 from interp.ir.dims import Dim, Shape
 from interp.ir.dtypes import INT64
-from interp.ir.guards import require_at_least, require_equal
+from interp.ir.guards import require_at_least, require_divisible, require_equal
 from interp.ops.elementwise.arithmetic import Max, Min
 from interp.ops.layout.gather import Gather
-from interp.ops.microsoft.base import common_dtype
-from interp.ops.microsoft.cache import WrittenCache
-from interp.ops.microsoft.scores import ContribAttention, indices
+from interp.ops.microsoft.attention import ContribAttention
+from interp.ops.microsoft.base import Contrib, arange, require_one_dtype
+from interp.ops.nn import rotary
 from interp.ops.nn.attention_scores import Masks
 from interp.ops.nn.dot_product import DotProductAttention
 from interp.ops.nn.heads import checked_scores_shape, split_heads
 from interp.ops.nn.normalization import RMSNormalization
-from interp.ops.nn.rotary import RotaryEmbedding
+from interp.ops.operator import Operator
 from interp.ops.quantization.linear import scalar
 from interp.ops.registry import operator
 from interp.ops.rules import require_broadcasts_to, require_rank, require_shape
 from interp.ops.tensor import Tensor, as_tensor, concat, full, where
-from interp.support.errors import ModelError
+from interp.support.errors import ModelError, UnsupportedError
 
 
 @operator
 class GroupQueryAttention(ContribAttention):
-    """Row `b` of the batch has `last[b] + 1` tokens once the new ones are written to its cache.
+    """Grouped-query attention, after which row `b` has `last[b] + 1` tokens in its cache.
 
-    The cache grows to `total` places, unless it is a buffer that is longer already.
+    The cache grows to `total` slots, unless it is a buffer that is longer already.
     """
 
     kv_num_heads: int
@@ -65,14 +65,14 @@ class GroupQueryAttention(ContribAttention):
         k_norm: Tensor | None = None,
         new_counts: Tensor | None = None,
     ) -> list[Tensor]:
-        common_dtype(query, key, value, past_key, past_value, bias, sinks)
+        require_one_dtype(query, key, value, past_key, past_value, bias, sinks)
         q, k, v = self._heads(query, key, value)
         batch, _, length, _ = checked_scores_shape(q.type, k.type, v.type)
         require_equal(k.shape[2], length, "the lengths of the key and the query")
         ends = _per_row(last, q, "seqlens_k") + 1
         added = length if new_counts is None else _per_row(new_counts, q, "query_seqlens")
         starts = Max()(ends - added, 0)  # A first prompt may be padded on the right.
-        positions = starts + indices(length)
+        positions = starts + arange(length)
 
         q = self._normalized(q, q_norm, self.q_norm_epsilon)
         k = self._normalized(k, k_norm, self.k_norm_epsilon)
@@ -84,12 +84,13 @@ class GroupQueryAttention(ContribAttention):
         if past_key is not None:
             require_rank(past_key.type, 4, "past_key")
             capacity = Max()(capacity, past_key.shape[2])
-        places = indices(capacity)
-        k, v = _written(past_key, k, starts, places), _written(past_value, v, starts, places)
+        slots = arange(capacity)
+        k = _update_cache(past_key, k, starts, slots)
+        v = _update_cache(past_value, v, starts, slots)
 
         if bias is not None:
-            bias = _for_places(bias, places, (batch, self.num_heads, length, *places.shape))
-        ranges = self._key_ranges(positions, _at_most(ends, capacity))
+            bias = _bias_for_slots(bias, slots, (batch, self.num_heads, length, *slots.shape))
+        ranges = self._key_ranges(positions, _checked_at_most(ends, capacity))
         masks = Masks(bias, None, *ranges, self._sinks(sinks))
         y = self.attend(q, k, v, masks)
         if not self.qk_output:
@@ -97,7 +98,7 @@ class GroupQueryAttention(ContribAttention):
         stages = self.scores(q, k, masks)
         assert stages.in_range is not None
         shown = where(stages.in_range, stages.masked if self.qk_output == 1 else stages.weights, 0)
-        return [y, k, v, Gather(axis=3)(shown, indices(total)).astype(y.dtype)]
+        return [y, k, v, Gather(axis=3)(shown, arange(total)).astype(y.dtype)]
 
     def core(self, scale: float, masks: Masks[Tensor]) -> DotProductAttention:
         return super().core(scale, masks).replace(softcap=self.softcap)
@@ -118,14 +119,14 @@ class GroupQueryAttention(ContribAttention):
     def _normalized(self, x: Tensor, weight: Tensor | None, epsilon: float | None) -> Tensor:
         if weight is None:
             return x
-        common_dtype(x, weight)
+        require_one_dtype(x, weight)
         return RMSNormalization(epsilon=epsilon or self.qk_norm_epsilon)(x, weight)
 
     def _rotated(self, x: Tensor, cos: Tensor | None, sin: Tensor | None, ids: Tensor) -> Tensor:
         if cos is None or sin is None:
             raise ModelError("needs cos_cache and sin_cache for do_rotary")
         require_rank(cos.type, 2, "cos_cache")
-        rotate = RotaryEmbedding(interleaved=self.rotary_interleaved)
+        rotate = rotary.RotaryEmbedding(interleaved=self.rotary_interleaved)
         width, size = 2 * cos.shape[1], x.shape[3]
         require_at_least(size, width, "the head size")
         if width == size:
@@ -134,7 +135,7 @@ class GroupQueryAttention(ContribAttention):
         return concat([rotated, x.narrow(3, width, size)], 3).reshape(*x.shape)
 
     def _key_ranges(self, positions: Tensor, ends: Tensor) -> tuple[Tensor, Tensor]:
-        """Where the places of the cache that each query reads start and end."""
+        """Return where the cache slots that each query reads start and end."""
         following, ends = positions.unsqueeze(1, 3) + 1, ends.unsqueeze(1, 2)
         if self.causal:
             ends = Min()(ends, following)
@@ -145,7 +146,7 @@ class GroupQueryAttention(ContribAttention):
         return following - self.local_window_size, ends
 
     def _sinks(self, given: Tensor | None) -> Tensor | None:
-        """The score of each head whose share of the weight goes to no value."""
+        """Return each head's attention sink: a score whose weight goes to no value."""
         if given is None:
             return as_tensor(0.0) if self.smooth_softmax == 1 else None
         require_shape(given.type, [self.num_heads], "head_sink")
@@ -157,23 +158,72 @@ def _per_row(counts: Tensor, q: Tensor, name: str) -> Tensor:
     return counts.astype(INT64).reshape(q.shape[0], 1)
 
 
-def _at_most(counts: Tensor, limit: Tensor | Dim) -> Tensor:
-    """`counts` unchanged. They are looked up, so that one above `limit` fails the run."""
-    return Gather()(indices(as_tensor(limit) + 1), counts)
+def _checked_at_most(counts: Tensor, limit: Tensor | Dim) -> Tensor:
+    """Return `counts` through a Gather, so that one above `limit` fails the run."""
+    return Gather()(arange(as_tensor(limit) + 1), counts)
 
 
-def _written(past: Tensor | None, new: Tensor, starts: Tensor, places: Tensor) -> Tensor:
+def _update_cache(past: Tensor | None, new: Tensor, starts: Tensor, slots: Tensor) -> Tensor:
     batch, heads, _, size = new.shape
     if past is None:
         past = full((batch, heads, 0, size), 0, new.dtype)
     require_rank(past.type, 4, "the past")
-    _, _, kept, _ = require_shape(past.type, (batch, heads, past.shape[2], size), "the past")
-    return WrittenCache()(past, new, _at_most(starts, kept), places)
+    _, _, cached, _ = require_shape(past.type, (batch, heads, past.shape[2], size), "the past")
+    return WrittenCache()(past, new, _checked_at_most(starts, cached), slots)
 
 
-def _for_places(bias: Tensor, places: Tensor, shape: Shape) -> Tensor:
-    """A bias covers the tokens so far. The further places of a buffer are hidden anyway."""
+def _bias_for_slots(bias: Tensor, slots: Tensor, shape: Shape) -> Tensor:
+    """Extend a bias over the tokens so far to all slots. The further ones are masked anyway."""
     require_rank(bias.type, 4, "the attention bias")
-    bias = Gather(axis=3)(bias.widened(), Min()(places, bias.shape[3] - 1))
+    bias = Gather(axis=3)(bias.widened(), Min()(slots, bias.shape[3] - 1))
     require_broadcasts_to(bias.type, shape, "the attention bias")
     return bias
+
+
+class WrittenCache(Operator):
+    """A KV cache: each row's past up to its start, its new tokens, then zeros, made in one copy.
+
+    Tokens are [batch, heads, length, size]. `starts` is [batch, 1], and none is beyond the past's
+    length. `slots` numbers the slots of the result.
+    """
+
+    domain = "interp"
+
+    def expand(self, past: Tensor, new: Tensor, starts: Tensor, slots: Tensor) -> Tensor:
+        (batch, heads, length, size), cached = new.shape, past.shape[2]
+        stored = cached + length + 1
+        sources = concat([past, new, full((batch, heads, 1, size), 0, new.dtype)], 2)
+        chosen = where(slots < starts, slots, Min()(slots - starts, length) + cached)
+        first_rows = arange(batch * heads).reshape(batch, heads, 1) * stored
+        rows = sources.reshape(batch * heads * stored, size)
+        return Gather()(rows, first_rows + chosen.unsqueeze(1))
+
+
+@operator
+class RotaryEmbedding(Contrib):
+    """A rotary embedding. Positions of rank below 2 are one offset, from which every row counts."""
+
+    interleaved: bool = False
+    num_heads: int = 0
+    rotary_embedding_dim: int = 0
+    scale: float = 1.0
+    is_packed_batching: bool = False  # It only lifts a limit on the length that is not set here.
+
+    def expand(self, x: Tensor, positions: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+        if self.scale != 1:
+            raise UnsupportedError(f"has scale={self.scale}, and only 1 is supported")
+        require_rank(x.type, 3, "the input", or_more=True)
+        require_rank(cos.type, 2, "the cosines")
+        if positions.rank < 2:
+            positions = (scalar(positions, "position_ids") + arange(x.shape[-2])).unsqueeze(0)
+        rotate = rotary.RotaryEmbedding(
+            interleaved=self.interleaved, rotary_embedding_dim=self.rotary_embedding_dim
+        )
+        if self.num_heads or x.rank != 3:
+            return rotate.replace(num_heads=self.num_heads)(x, cos, sin, positions)
+        if self.rotary_embedding_dim:
+            raise ModelError("needs num_heads along with rotary_embedding_dim")
+        size = 2 * cos.shape[1]
+        count = require_divisible(x.shape[2], size, "the hidden size")
+        heads = x.reshape(*x.shape[:2], count, size)
+        return rotate(heads.swapaxes(1, 2), cos, sin, positions).swapaxes(1, 2).reshape(*x.shape)
