@@ -17,6 +17,8 @@ _MODEL, _TOLERANCES, _DATA = "model.onnx", "data.json", "test_data_set_0"
 
 
 class Case(NamedTuple):
+    """A part of a model, with its inputs and the reference's results."""
+
     model: Model
     part: Graph
     inputs: list[Data]

@@ -110,7 +110,7 @@ def _engine(spec: ModelSpec, stack: ExitStack) -> tuple[Model, Engine]:
 
 
 def _inputs_for(model: Model, other: Model, inputs: Mapping[str, object]) -> Mapping[str, object]:
-    """Return the inputs for `model`. They may go by the names of either model."""
+    """Return the inputs for `model`, by either model's names, less those only `other` takes."""
     if not isinstance(inputs, Mapping):
         return inputs  # The model says what is wrong with them.
     own, others = ([info.name for info in each.inputs] for each in (model, other))

@@ -37,7 +37,7 @@ class Engine(Protocol):
         """Tell whether the value of this name can be an input and an output of a part."""
 
     def prepare(self, part: Graph, types: dict[Value, Type], *, isolated: bool) -> Runner:
-        """Return a function that runs `part`: as written if `isolated`, or as in a user's run."""
+        """Return a function that runs `part`. If `isolated`, it is one group out of its context."""
 
     def inside(self, node: FileNode, subgraph: str) -> Engine:
         """Return the engine for one of the node's subgraphs."""
@@ -61,6 +61,8 @@ class InterpEngine(NamedTuple):
 
 
 class GraphRunner:
+    """One side of a comparison. `given` holds the values that every run starts from."""
+
     def __init__(
         self, role: str, model: Model, engine: Engine, graph: Graph, data: Sequence[Data]
     ) -> None:

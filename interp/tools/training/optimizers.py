@@ -12,6 +12,8 @@ from interp.support.errors import InputError
 
 @dataclass(frozen=True)
 class Optimizer:
+    """The base class of update rules. Its fields are the hyperparameters."""
+
     learning_rate: float
 
     states: ClassVar[int]
