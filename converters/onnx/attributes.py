@@ -8,7 +8,8 @@ import numpy as np
 from interp.ir.dtypes import FLOAT32, INT64, STRING, Array, DType
 from interp.ops.attributes import attribute_types
 from interp.ops.operator import Operator
-from interp.support.errors import ModelError
+from interp.support.errors import ModelError, UnsupportedError
+from interp.support.limits import RANK
 
 from .proto import pb, text
 from .tensors import TensorReader
@@ -35,10 +36,13 @@ _CONSTANT_DTYPES: dict[str, DType | None] = {
     **dict.fromkeys(("value_int", "value_ints"), INT64),
     **dict.fromkeys(("value_string", "value_strings"), STRING),
 }
+_RANKS = ("counter_rank", "condition_rank")
+LOOP_ATTRIBUTES = (*_RANKS, "replays")
+"""The attributes of loops that only the IR has."""
 
 
 def read_attribute(proto: pb.AttributeProto, tensors: TensorReader) -> object:
-    """Any attribute but a subgraph."""
+    """Return the value of any attribute but a subgraph."""
     name, read = _READERS.get(proto.type, ("", None))
     # Some writers set every field, and leave those that they do not mean at zero.
     filled = {field.name for field, value in proto.ListFields() if value} - _LABELS
@@ -57,7 +61,7 @@ def with_dtypes(cls: type[Operator], attributes: Mapping[str, Any]) -> dict[str,
 
 
 def constant_of(attributes: Mapping[str, Any]) -> Array:
-    """The tensor that a Constant node holds."""
+    """Return the tensor that a Constant node holds."""
     if len(attributes) != 1 or not attributes.keys() <= _CONSTANT_DTYPES.keys():
         raise ModelError(f"needs exactly one of the attributes {', '.join(_CONSTANT_DTYPES)}")
     ((name, value),) = attributes.items()
@@ -69,3 +73,15 @@ def constant_of(attributes: Mapping[str, Any]) -> Array:
         raise ModelError(f"has a malformed {name}") from error
     array.flags.writeable = False
     return array
+
+
+def with_declared_ranks(
+    key: str, values: dict[str, object], attributes: Mapping[str, pb.AttributeProto]
+) -> dict[str, object]:
+    """Add to a Loop's attributes the ranks that its body declares for its first two inputs."""
+    if unknown := [name for name in LOOP_ATTRIBUTES if name in values]:
+        raise UnsupportedError(f"has the unknown attribute {', '.join(unknown)}")
+    inputs = attributes["body"].g.input if key == "Loop" and "body" in attributes else []
+    ranks = [len(declared.type.tensor_type.shape.dim) for declared in inputs[:2]]
+    RANK.require(max(ranks, default=0))
+    return values | {name: rank for name, rank in zip(_RANKS, ranks, strict=False) if rank}

@@ -16,7 +16,7 @@ def gradients(
     nodes: list[Node],
     find: Callable[[str], Value],
 ) -> list[Value]:
-    """The gradients of `y` for `xs`, where `xs` and `zs` take the values of `inputs`.
+    """Return the gradients of `y` for `xs`, where `xs` and `zs` take the values of `inputs`.
 
     A `y` of several elements counts as their sum. The new nodes are added to `nodes`.
     """

@@ -20,41 +20,43 @@ from interp.ops.unreadable import Unreadable, is_tolerant
 from interp.support.errors import Error, ModelError, UnsupportedError
 from interp.support.limits import NESTING, NODES
 
-from .attributes import constant_of, read_attribute, with_dtypes
+from .attributes import constant_of, read_attribute, with_declared_ranks, with_dtypes
 from .functions import Functions
-from .loops import with_declared_ranks
-from .marks import BACKWARD, CLASSIC_TIES
 from .nodes import (
+    BACKWARD,
+    CLASSIC_TIES,
     GRADIENT,
     free_names,
-    in_running_order,
     key_of,
     label_of,
     opset_of,
     read_opsets,
     subgraphs,
+    topological_order,
 )
 from .proto import pb, text
 from .tensors import TensorReader
 from .types import read_dtype, read_type
-from .upgrade import Draft, apply_upgrades
+from .upgrades import Draft, apply_upgrades
+
+_Inputs = list[Value | None]
 
 
 @dataclass
 class Scope:
-    """The names in sight, and the graph that nodes are added to."""
+    """The visible names, and the graph that nodes are added to."""
 
     opsets: dict[str, int]
     values: ChainMap[str, Value] = field(default_factory=ChainMap)
     nodes: list[Node] = field(default_factory=list)
     prefix: str = ""
-    """Inside a function, what makes its names unique."""
+    """Inside a function, the prefix that makes its names unique."""
     arguments: dict[str, pb.AttributeProto] = field(default_factory=dict)
     """Inside a function, the attributes of the call."""
     absent: frozenset[str] = frozenset()
     """Inside a function, the optional inputs that the call leaves out."""
     depth: int = 0
-    """The subgraphs and calls around it."""
+    """The number of enclosing subgraphs and calls."""
 
     def find(self, name: str) -> Value:
         if name not in self.values:
@@ -62,7 +64,7 @@ class Scope:
         return self.values[name]
 
     def find_own(self, name: str) -> Value:
-        """How the graph around a subgraph computes a value is out of sight."""
+        """Find a value of this graph, and refuse one of an enclosing graph."""
         value = self.find(name)
         if name not in self.values.maps[0]:
             raise UnsupportedError(f'names "{name}", which belongs to the graph around its own')
@@ -87,7 +89,7 @@ class GraphReader:
     def read(self, proto: pb.GraphProto, scope: Scope, *, is_body: bool = False) -> Graph:
         weights = {tensor.name: self._initializer(tensor, scope) for tensor in proto.initializer}
         stored = [(t.values.name, self._tensors.sparse(t)) for t in proto.sparse_initializer]
-        weights |= {name: self._store(name, array, scope) for name, array in stored}
+        weights |= {name: self._add_weight(name, array, scope) for name, array in stored}
         _require_distinct([declared.name for declared in proto.input], "input")
         inputs = []
         for declared in proto.input:
@@ -118,18 +120,18 @@ class GraphReader:
             op, value = Unreadable(error=error, declared=(type_,)), Value()
             scope.nodes.append(Node(op, [], [value], origins=(f'Weight "{text(tensor.name)}"',)))
             return scope.define(tensor.name, value)
-        return self._store(tensor.name, array, scope)
+        return self._add_weight(tensor.name, array, scope)
 
-    def _store(self, name: str, array: Array, scope: Scope) -> Value:
+    def _add_weight(self, name: str, array: Array, scope: Scope) -> Value:
         self.weights.append(scope.define(name, Value.of(array)))
         return self.weights[-1]
 
     def _add_nodes(self, nodes: Sequence[pb.NodeProto], scope: Scope) -> None:
-        # A subgraph that is handed to a function can refer to itself, which no survey shows.
+        # A subgraph that is passed to a function can refer to itself, which `Functions` cannot see.
         self._nodes_read += len(nodes)
         NODES.require(self._nodes_read)
         NESTING.require(scope.depth)
-        for node in in_running_order(list(nodes)):
+        for node in topological_order(list(nodes)):
             try:
                 self._add_node(node, scope)
             except Error as error:
@@ -147,7 +149,6 @@ class GraphReader:
 
     def _add_node(self, node: pb.NodeProto, scope: Scope) -> None:
         inputs = [scope.find(n) if n and n not in scope.absent else None for n in node.input]
-        attributes = _resolve_references(node.attribute, scope)
         names = list(node.output)
         while len(names) > 1 and not names[-1]:
             names.pop()
@@ -155,25 +156,26 @@ class GraphReader:
             raise ModelError("has no output")
         if function := self._functions.called_by(node):
             has_backward = any(each.name == BACKWARD for each in function.attribute_proto)
-            call = self._with_backward if has_backward else self._inline
-            self._bind(node, names, call(function, node, inputs, attributes, scope), scope)
+            call = self._call_with_backward if has_backward else self._inline
+            self._bind(node, names, call(function, node, inputs, scope), scope)
             return
+        attributes = _resolve_references(node.attribute, scope)
         captured = self._captured(attributes, scope)
         values = {text(k): self._attribute(a, captured, scope) for k, a in attributes.items()}
-        if key_of(node) == "Constant":
-            self._store(names[0], constant_of(values), scope)
+        if (key := key_of(node)) == "Constant":
+            self._add_weight(names[0], constant_of(values), scope)
             return
-        if key_of(node) == GRADIENT:
+        if key == GRADIENT:
             from .gradient import gradients
 
             self._bind(node, names, gradients(inputs, values, scope.nodes, scope.find_own), scope)
             return
-        if key_of(node) == "Loop":  # Captured values must not take the place of an omitted input.
+        if key == "Loop":  # Captured values must not take the place of an omitted input.
             inputs += [None] * (2 - len(inputs))
-        if key_of(node) in ("Loop", "Scan"):
-            values = with_declared_ranks(key_of(node), values, attributes)
+        if key in ("Loop", "Scan"):
+            values = with_declared_ranks(key, values, attributes)
         tensors = [None if value is None else Tensor(value) for value in inputs]
-        draft = Draft(key_of(node), tensors, values, len(names))
+        draft = Draft(key, tensors, values, len(names))
         results = apply_upgrades(draft, opset_of(node, scope.opsets))
         if results is not None and draft.attributes:
             raise UnsupportedError(f"has the unknown attribute {', '.join(draft.attributes)}")
@@ -181,7 +183,7 @@ class GraphReader:
         if node.doc_string == CLASSIC_TIES and (made := outputs[0].producer) and not results:
             made.op = CLASSIC.get(type(made.op), type(made.op))(**made.op.set_attributes())
         parts = nodes_behind(outputs, {*filter(None, inputs), *captured.values()})
-        is_rewritten = bool(results) or draft.key != key_of(node) or len(parts) > 1
+        is_rewritten = bool(results) or draft.key != key or len(parts) > 1
         for made in parts:
             made.name = scope.prefix + text(node.name) if node.name else ""
             made.origins = (label_of(node),) if is_rewritten else ()
@@ -201,7 +203,7 @@ class GraphReader:
             scope.define(name, named)
 
     def _captured(self, attributes: dict[str, pb.AttributeProto], scope: Scope) -> dict[str, Value]:
-        """Subgraphs share constants with the graph around them, and are handed all else."""
+        """Return the outer values that subgraphs must take as inputs: all but constants."""
         names = free_names(subgraphs(attributes.values()))
         read = {name: scope.find(name) for name in names if name not in scope.absent}
         return {k: v for k, v in read.items() if v.constant is None or v in self.overridable}
@@ -211,21 +213,17 @@ class GraphReader:
     ) -> object:
         if not proto.HasField("g"):
             return read_attribute(proto, self._tensors)
-        stand_ins = {name: Value(value.name) for name, value in captured.items()}
-        values = scope.values.new_child(stand_ins).new_child()
+        placeholders = {name: Value(value.name) for name, value in captured.items()}
+        values = scope.values.new_child(placeholders).new_child()
         inner = replace(scope, values=values, nodes=[], depth=scope.depth + 1)
         body = self.read(proto.g, inner, is_body=True)
-        body.inputs += stand_ins.values()
+        body.inputs += placeholders.values()
         return body
 
     def _inline(
-        self,
-        function: pb.FunctionProto,
-        call: pb.NodeProto,
-        inputs: list[Value | None],
-        attributes: dict[str, pb.AttributeProto],
-        scope: Scope,
+        self, function: pb.FunctionProto, call: pb.NodeProto, inputs: _Inputs, scope: Scope
     ) -> list[Value]:
+        attributes = _resolve_references(call.attribute, scope)
         if len(inputs) > len(function.input):
             raise ModelError(f"takes at most {len(function.input)} inputs, but has {len(inputs)}")
         _require_distinct(function.input, "function input")
@@ -242,18 +240,13 @@ class GraphReader:
         self._add_nodes(function.node, inner)
         return [inner.find(name) for name in function.output]
 
-    def _with_backward(
-        self,
-        function: pb.FunctionProto,
-        call: pb.NodeProto,
-        inputs: list[Value | None],
-        attributes: dict[str, pb.AttributeProto],
-        scope: Scope,
+    def _call_with_backward(
+        self, function: pb.FunctionProto, call: pb.NodeProto, inputs: _Inputs, scope: Scope
     ) -> list[Value]:
         """Add a call as one node, so that its gradient is the backward function's."""
         formals, weights = [v and Value() for v in inputs], len(self.weights)
         own: list[Node] = []
-        results = self._inline(function, call, formals, attributes, replace(scope, nodes=own))
+        results = self._inline(function, call, formals, replace(scope, nodes=own))
         forward = Graph([*filter(None, formals)], own, results)
         stored = next(each for each in function.attribute_proto if each.name == BACKWARD)
         backward: Graph | str = text(stored.s)
@@ -269,7 +262,7 @@ class GraphReader:
 
 
 def _drop_clashing_names(graph: Graph, scope: Scope) -> None:
-    """A name made up for a value inside a function gives way to one that the graph itself has."""
+    """Unname each value of an inlined function whose name the graph itself uses."""
     own = dict(scope.values)
     for value in graph.values():
         if own.get(value.name, value) is not value:
@@ -284,7 +277,7 @@ def _require_distinct(names: Sequence[str], kind: str) -> None:
 def _resolve_references(
     attributes: Sequence[pb.AttributeProto], scope: Scope
 ) -> dict[str, pb.AttributeProto]:
-    """One that refers to an attribute which the function's caller did not give is left out."""
+    """Replace references by the call's attributes. Drop those that the call does not give."""
     _require_distinct([attribute.name for attribute in attributes], "attribute")
     return {
         a.name: scope.arguments[a.ref_attr_name] if a.ref_attr_name else a

@@ -60,17 +60,17 @@ def _header(model: pb.ModelProto) -> Header:
         text(graph.doc_string),
         model.model_version if model.HasField("model_version") else None,
         {text(entry.key): text(entry.value) for entry in model.metadata_props},
-        {k: [*map(_spelled, t.shape.dim)] for k, t in tensors.items() if t.HasField("shape")},
+        {k: [*map(_declared_dim, t.shape.dim)] for k, t in tensors.items() if t.HasField("shape")},
     )
 
 
-def _spelled(dim: pb.TensorShapeProto.Dimension) -> int | str | None:
+def _declared_dim(dim: pb.TensorShapeProto.Dimension) -> int | str | None:
     is_size = dim.HasField("dim_value") and dim.dim_value >= 0
     return dim.dim_value if is_size else text(dim.dim_param) or None
 
 
 def external_files(path: Path) -> list[str]:
-    """The files that a model keeps weights in. A damaged model names none: reading it says why."""
+    """Return the files that a model keeps weights in. For a damaged model, return none."""
     try:
         model = parse(pb.ModelProto(), path.read_bytes(), "an ONNX model")
     except ModelError:

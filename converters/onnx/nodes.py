@@ -1,4 +1,4 @@
-"""Questions about node messages, asked before they are converted."""
+"""Queries on node messages, before they are converted."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,12 +11,19 @@ from .proto import pb, text
 
 GRADIENT = "ai.onnx.preview.training::Gradient"
 
+# A file that interp wrote keeps gradient rules in two places that other runtimes ignore.
+BACKWARD = "interp_backward"
+"""A local function's attribute: the graph of its backward function, or why that is missing."""
+CLASSIC_TIES = "The gradient breaks ties by Paddle's classic rules."
+"""The doc string that marks a node with that gradient."""
+
 
 def domain_of(proto: pb.NodeProto | pb.FunctionProto | pb.OperatorSetIdProto) -> str:
     return "" if proto.domain == "ai.onnx" else text(proto.domain)
 
 
 def key_of(node: pb.NodeProto) -> str:
+    """Return the node's operator, as `Name` or `domain::Name`."""
     return qualified_name(domain_of(node), text(node.op_type))
 
 
@@ -25,7 +32,7 @@ def label_of(node: pb.NodeProto) -> str:
 
 
 def opset_of(node: pb.NodeProto, opsets: dict[str, int]) -> float:
-    """A domain that the file forgets to import is taken at its newest."""
+    """Return the opset of the node's domain: the newest, if the file does not import it."""
     return opsets.get(domain_of(node), math.inf)
 
 
@@ -42,7 +49,7 @@ def subgraphs(attributes: Iterable[pb.AttributeProto]) -> list[pb.GraphProto]:
 
 
 def walk(nodes: Iterable[pb.NodeProto]) -> Iterator[pb.NodeProto]:
-    """These nodes and those of their subgraphs."""
+    """Yield these nodes and those of their subgraphs."""
     for node in nodes:
         yield node
         for graph in subgraphs(node.attribute):
@@ -50,7 +57,7 @@ def walk(nodes: Iterable[pb.NodeProto]) -> Iterator[pb.NodeProto]:
 
 
 def free_names(graphs: Iterable[pb.GraphProto]) -> list[str]:
-    """The names that these subgraphs read from the graphs around them."""
+    """Return the names that these subgraphs read from the graphs around them."""
     free: dict[str, None] = {}
     for graph in graphs:
         own = {item.name for item in graph.input} | {item.name for item in graph.initializer}
@@ -69,8 +76,8 @@ def _reads(node: pb.NodeProto) -> list[str]:
     return [name for name in names if name]
 
 
-def in_running_order(nodes: Sequence[pb.NodeProto]) -> Iterator[pb.NodeProto]:
-    """Files should list nodes in this order, but some tools append theirs at the end."""
+def topological_order(nodes: Sequence[pb.NodeProto]) -> Iterator[pb.NodeProto]:
+    """Yield each node after its producers. Some tools write files that break this order."""
     producer = {name: index for index, node in enumerate(nodes) for name in node.output}
     done: set[int] = set()
     waiting: dict[int, list[int]] = {}

@@ -5,11 +5,11 @@ from collections import defaultdict
 from interp.ops.registry import all_operators, custom_operators, qualified_name
 
 from .functions import is_known
-from .upgrade import upgraded_operators
+from .upgrades import upgraded_operators
 
 
 def known_opsets() -> dict[str, list[int]]:
-    """For each operator, the opsets in which ONNX defined it anew. Other domains have only 1."""
+    """Return the loadable versions of each operator. Outside ONNX's domains that is only 1."""
     import onnx.defs
 
     defined: defaultdict[str, list[int]] = defaultdict(list)

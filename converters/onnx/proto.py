@@ -19,7 +19,7 @@ _Message = TypeVar("_Message", bound=Message)
 
 
 def _load_generated() -> ModuleType:
-    """Load it under its own name, so that a later `import onnx` shares its classes."""
+    """Load the generated module under its own name, so that a later `import onnx` shares it."""
     if _GENERATED not in sys.modules:
         package = importlib.util.find_spec("onnx")
         assert package and package.origin
@@ -53,5 +53,5 @@ def parse(message: _Message, data: bytes, what: str) -> _Message:
 
 
 def text(field: str | bytes) -> str:
-    """A string field. Protobuf hands over bytes where it is not valid UTF-8."""
+    """Decode a string field. Protobuf returns bytes where it is not valid UTF-8."""
     return field if isinstance(field, str) else field.decode(errors="surrogateescape")

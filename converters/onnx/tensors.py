@@ -24,7 +24,7 @@ _FIELDS = {
 
 
 class TensorReader:
-    """Reads tensors into read-only arrays. External files are looked up in `folder` and mapped."""
+    """A reader of tensors into read-only arrays. External files are mapped from `folder`."""
 
     def __init__(self, folder: ModelFolder | None = None) -> None:
         self._folder = folder
@@ -66,7 +66,7 @@ class TensorReader:
         if dtype == STRING:
             return np.array([text(item) for item in proto.string_data], STRING)
         if proto.data_location == pb.TensorProto.EXTERNAL:
-            return _decode(self._external(proto, _byte_count(dtype, count)), dtype, count)
+            return _decode(self._external(proto, byte_count(dtype, count)), dtype, count)
         if raw := proto.raw_data:
             return _decode(raw, dtype, count)
         field, stored = _FIELDS.get(dtype_name(dtype), ("int32_data", "<i4"))
@@ -80,7 +80,7 @@ class TensorReader:
     def _external(self, proto: pb.TensorProto, size: int) -> memoryview:
         entries = {entry.key: text(entry.value) for entry in proto.external_data}
         location = entries.get("location", "")
-        offset, length = _count(entries, "offset", 0), _count(entries, "length", size)
+        offset, length = _size_entry(entries, "offset", 0), _size_entry(entries, "length", size)
         if self._folder is None:
             raise ModelError(
                 f"is stored in {location}, so the model must be loaded from its path, "
@@ -105,7 +105,7 @@ def _shape(dims: Sequence[int]) -> tuple[int, ...]:
     return tuple(dims)
 
 
-def _count(entries: dict[str, str], key: str, default: int) -> int:
+def _size_entry(entries: dict[str, str], key: str, default: int) -> int:
     if not (written := entries.get(key, "").strip()):
         return default
     if not written.isdecimal() or len(written) > 20:
@@ -113,14 +113,14 @@ def _count(entries: dict[str, str], key: str, default: int) -> int:
     return int(written)
 
 
-def _byte_count(dtype: DType, count: int) -> int:
+def byte_count(dtype: DType, count: int) -> int:
     return (count * bit_width(dtype) + 7) // 8
 
 
 def _decode(data: bytes | memoryview, dtype: DType, count: int) -> Array:
-    """Elements narrower than a byte are a stream of bits, the lowest first."""
-    if len(data) != _byte_count(dtype, count):
-        raise ModelError(f"has {len(data)} bytes, but its shape needs {_byte_count(dtype, count)}")
+    """Decode raw bytes. Elements narrower than a byte are packed, lowest bit first."""
+    if len(data) != byte_count(dtype, count):
+        raise ModelError(f"has {len(data)} bytes, but its shape needs {byte_count(dtype, count)}")
     if (bits := bit_width(dtype)) >= 8 and dtype != BOOL:
         return array_in(data, dtype)
     if isinstance(data, memoryview):  # Any number of tensors may name the same bytes of a file.

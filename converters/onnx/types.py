@@ -8,18 +8,15 @@ from interp.support.limits import RANK
 
 from .proto import pb, text
 
-DTYPE_NAMES = dict(
-    enumerate(
-        (
-            *("float32", "uint8", "int8", "uint16", "int16", "int32", "int64", "string", "bool"),
-            *("float16", "float64", "uint32", "uint64", "complex64", "complex128", "bfloat16"),
-            *("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz"),
-            *("uint4", "int4", "float4_e2m1fn", "float8_e8m0fnu", "uint2", "int2"),
-            *("float6_e2m3fn", "float6_e3m2fn"),
-        ),
-        start=1,
-    )
+_DTYPES = (
+    *("float32", "uint8", "int8", "uint16", "int16", "int32", "int64", "string", "bool"),
+    *("float16", "float64", "uint32", "uint64", "complex64", "complex128", "bfloat16"),
+    *("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz"),
+    *("uint4", "int4", "float4_e2m1fn", "float8_e8m0fnu", "uint2", "int2"),
+    *("float6_e2m3fn", "float6_e3m2fn"),
 )
+DTYPE_NAMES = dict(enumerate(_DTYPES, start=1))
+"""The name of each of ONNX's element type codes."""
 
 
 def read_dtype(code: int) -> DType:
@@ -29,7 +26,7 @@ def read_dtype(code: int) -> DType:
 
 
 def read_type(proto: pb.TypeProto, name: str | None = None) -> Type:
-    """A declared type. Given the value's `name`, a nameless dim of axis 2 is called `name_2`."""
+    """Convert a declared type. Given the value's `name`, an unnamed axis 2 is called `name_2`."""
     kind = proto.WhichOneof("value")
     if kind in ("tensor_type", "sparse_tensor_type"):
         tensor = getattr(proto, kind)
@@ -39,13 +36,16 @@ def read_type(proto: pb.TypeProto, name: str | None = None) -> Type:
         return TensorType(read_dtype(tensor.elem_type), dims)
     if kind == "sequence_type":
         # Files rarely mean the shape that they declare for items, so nothing may rely on it.
-        item = read_type(proto.sequence_type.elem_type)
-        return SequenceType(item.with_shape(None) if isinstance(item, TensorType) else item)
+        return SequenceType(without_shape(read_type(proto.sequence_type.elem_type)))
     if kind == "optional_type":
         return OptionalType(read_type(proto.optional_type.elem_type))
     if kind == "map_type":
         return MapType(read_dtype(proto.map_type.key_type), read_type(proto.map_type.value_type))
     return UNKNOWN
+
+
+def without_shape(type_: Type) -> Type:
+    return type_.with_shape(None) if isinstance(type_, TensorType) else type_
 
 
 def _read_dims(shape: pb.TensorShapeProto, name: str | None) -> list[Dim]:

@@ -9,7 +9,7 @@ from .tensors import TensorReader
 
 
 def read_value(data: bytes, type_: Type) -> Data:
-    """The bytes do not say which message they are, so the expected type does."""
+    """Decode a `.pb` file. The bytes do not say which message they are, so `type_` must."""
     if not isinstance(type_, SequenceType | OptionalType | MapType):
         return TensorReader().dense(parse(pb.TensorProto(), data, "an ONNX tensor"))
     import onnx

@@ -30,7 +30,7 @@ def test_names_dims_and_metadata_are_kept(tmp_path):
     assert [node.name for node in saved.graph.node] == ["first", "Relu_1"]
 
 
-def test_made_up_names_avoid_the_users(tmp_path):
+def test_generated_names_avoid_the_users(tmp_path):
     proto = parse_model(
         """g (float[n, 3, 1] value_1) => (float[n, 3, 1] reshape_1) {
             [same] shape_1 = Softmax(value_1)

@@ -8,7 +8,7 @@ import pytest
 from onnx import helper
 
 import interp
-from interp.converters.onnx.upgrade import upgraded_operators
+from interp.converters.onnx.upgrades import upgraded_operators
 from interp.ops.spatial.window import Axis
 from tests.helpers import assert_close, f32, i64, node_model, normal, parse_model, run_model
 

@@ -1,4 +1,4 @@
-"""Any graph as standard ONNX: lowered to ONNX's operators, spelled in one opset, then encoded."""
+"""Export to standard ONNX: a graph is legalised, converted to one opset, and serialised."""
 
 from .model import ModelWriter
 

@@ -14,7 +14,7 @@ _Kind = pb.AttributeProto
 
 
 def write_attribute(proto: pb.AttributeProto, value: Any, kind: int | None) -> None:
-    """Any attribute but a subgraph. `kind` is the schema's, where there is one."""
+    """Write any attribute but a subgraph. `kind` is the schema's, where there is one."""
     if isinstance(value, np.dtype):
         value = dtype_code(value)
     proto.type = kind or _kind_of(value)  # type: ignore[assignment]

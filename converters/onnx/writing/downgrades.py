@@ -1,4 +1,4 @@
-"""What older opsets mean differently, or cannot say, in ways that their schemas do not show."""
+"""Rewrites of nodes for older opsets, for differences that their schemas do not show."""
 
 import math
 from collections import defaultdict
@@ -10,25 +10,25 @@ from interp.ir.dtypes import FLOAT32, bit_width, is_float
 from interp.ir.types import TensorType, Undetermined
 from interp.ops.signal.windows import HammingWindow
 
-from .draft import Draft, Unfit
+from .nodes import ExportError, ExportNode
 
-Downgrade: TypeAlias = Callable[[Draft], None]
+Downgrade: TypeAlias = Callable[[ExportNode], None]
 _downgrades: defaultdict[str, list[tuple[float, Downgrade]]] = defaultdict(list)
 _HALF_A_PIXEL_BACK = {"floor": "round_prefer_ceil", "round_prefer_floor": "ceil"}
 
 
-def apply_downgrades(draft: Draft, opset: int, loaded: int) -> None:
-    """Where types do not tell whether a node needs a newer meaning, its own file's opset does."""
-    for before, rewrite in _downgrades.get(draft.key, ()):
+def apply_downgrades(export: ExportNode, opset: int, loaded: int) -> None:
+    """Adapt a node to `opset`. Where its types do not decide, its file's opset `loaded` does."""
+    for before, rewrite in _downgrades.get(export.key, ()):
         try:
             if opset < before:
-                rewrite(draft)
+                rewrite(export)
         except Undetermined:
             _require(loaded < before, f"it may rely on opset {before}")
 
 
 def _downgrade(*keys: str, before: float) -> Callable[[Downgrade], Downgrade]:
-    """Register a rewrite for opsets older than `before`. It edits the draft, or raises `Unfit`."""
+    """Register a rewrite for opsets before `before`, which may raise `ExportError`."""
 
     def register(rewrite: Downgrade) -> Downgrade:
         for key in keys:
@@ -40,30 +40,33 @@ def _downgrade(*keys: str, before: float) -> Callable[[Downgrade], Downgrade]:
 
 def _require(holds: object, problem: str) -> None:
     if not holds:
-        raise Unfit(problem)
+        raise ExportError(problem)
 
 
 @_downgrade("Split", before=math.inf)
-def _takes_either_sizes_or_a_count(node: Draft) -> None:
+def _split_sizes_or_count(node: ExportNode) -> None:
     node.attributes.pop("num_outputs", None)
     if node.input(1) is None or node.tensor(1).dims == (0,):
         node.inputs, node.attributes["num_outputs"] = node.inputs[:1], len(node.outputs)
 
 
 @_downgrade("BatchNormalization", before=math.inf)
-def _training_gives_its_statistics(node: Draft) -> None:
+def _batch_norm_training_outputs(node: ExportNode) -> None:
     node.gives_all_outputs = node.op.training_mode
 
 
 @_downgrade("MeanVarianceNormalization", before=29)
-def _had_a_definition_that_needs_axes_and_float32(node: Draft) -> None:
+def _mvn_explicit_axes(node: ExportNode) -> None:
     node.attributes["axes"] = node.op.axes
     _require(node.tensor(0).dtype == FLOAT32, "the checker accepts only float32")
 
 
 @_downgrade("AveragePool", "MaxPool", "LpPool", before=math.inf)
-def _onnx_runtime_fails_on_gaps_between_windows(node: Draft) -> None:
-    """Its SAME padding turns negative there. Windows of up to 2 need the same pads at any size."""
+def _pool_explicit_pads(node: ExportNode) -> None:
+    """Replace SAME padding, which ONNX Runtime makes negative if windows leave gaps.
+
+    This is possible for windows of up to 2, which need the same pads at any size.
+    """
     pool, sizes = node.op, node.op.kernel_shape
     is_small = max(sizes) <= 2 and set(pool.dilations or ()) <= {1}
     if pool.auto_pad == "SAME_UPPER" and is_small and any(map(gt, pool.strides or (), sizes)):
@@ -73,7 +76,7 @@ def _onnx_runtime_fails_on_gaps_between_windows(node: Draft) -> None:
 
 
 @_downgrade("AveragePool", "MaxPool", "LpPool", before=22)
-def _a_window_could_start_in_the_padding(node: Draft) -> None:
+def _pool_ceil_mode(node: ExportNode) -> None:
     pool, rank = node.op, len(node.op.kernel_shape)
     ones, ends = (1,) * rank, pool.pads[rank:] if pool.pads else (0,) * rank
     axes = zip(pool.kernel_shape, pool.dilations or ones, pool.strides or ones, ends, strict=False)
@@ -82,25 +85,25 @@ def _a_window_could_start_in_the_padding(node: Draft) -> None:
 
 
 @_downgrade("AveragePool", before=19)
-def _had_no_dilations(node: Draft) -> None:
+def _pool_drop_dilations(node: ExportNode) -> None:
     if set(node.op.dilations or ()) <= {1}:
         node.attributes.pop("dilations", None)
 
 
 @_downgrade("Pad", before=19)
-def _could_not_wrap(node: Draft) -> None:
+def _pad_wrap(node: ExportNode) -> None:
     _require(node.op.mode != "wrap", "it has no mode wrap")
 
 
 @_downgrade("Resize", before=19)
-def _was_never_symmetric(node: Draft) -> None:
+def _resize_symmetric(node: ExportNode) -> None:
     mode = node.op.coordinate_transformation_mode
     _require(mode != "half_pixel_symmetric", f"it has no mode {mode}")
 
 
 @_downgrade("Resize", before=math.inf)
-def _lost_a_mode_in_opset_13(node: Draft) -> None:
-    """It lies half a pixel beyond `half_pixel`, which another rounding can make up for."""
+def _resize_tf_half_pixel(node: ExportNode) -> None:
+    """Replace a mode that opset 13 dropped: it is `half_pixel` with another rounding."""
     if (mode := node.op.coordinate_transformation_mode) == "tf_half_pixel_for_nn":
         rounding = _HALF_A_PIXEL_BACK.get(node.op.nearest_mode)
         _require(rounding and node.op.mode == "nearest", f"it has no mode {mode} since opset 13")
@@ -109,63 +112,63 @@ def _lost_a_mode_in_opset_13(node: Draft) -> None:
 
 
 @_downgrade("Resize", before=math.inf)
-def _leaves_out_what_opset_11_left_empty(node: Draft) -> None:
+def _resize_omit_empty_inputs(node: ExportNode) -> None:
     for index, value in enumerate(node.inputs[1:], start=1):
         if value and isinstance(value.type, TensorType) and value.type.dims == (0,):
             node.inputs[index] = None
 
 
 @_downgrade("GridSample", before=20)
-def _sampled_only_images(node: Draft) -> None:
+def _grid_sample_2d(node: ExportNode) -> None:
     if node.op.mode != "nearest":
         node.attributes["mode"] = f"bi{node.op.mode}"
     _require(node.tensor(0).rank == 4, "it samples only images")
 
 
 @_downgrade("DFT", before=20)
-def _axis_was_an_attribute(node: Draft) -> None:
+def _dft_axis_to_attribute(node: ExportNode) -> None:
     axis = -2
     if given := node.input(2):
         if given.constant is None:
-            raise Unfit("its axis is a constant")
+            raise ExportError("its axis is a constant")
         axis = given.constant.item()
     node.inputs, node.attributes["axis"] = node.inputs[:2], axis
 
 
 @_downgrade("Attention", before=24)
-def _masks_were_not_padded(node: Draft) -> None:
+def _attention_padded_mask(node: ExportNode) -> None:
     _require(node.input(3) is None, "it does not pad a short mask")
 
 
 @_downgrade("interp::BroadcastMaskAttention", before=24)
-def _masks_were_broadcast(node: Draft) -> None:
+def _attention_broadcast_mask(node: ExportNode) -> None:
     node.key = "Attention"
 
 
 @_downgrade("Mod", before=28)
-def _floats_needed_fmod(node: Draft) -> None:
+def _mod_of_floats(node: ExportNode) -> None:
     _require(node.op.fmod or not is_float(node.tensor(0).dtype), "floats need fmod")
 
 
 @_downgrade("BitShift", before=28)
-def _long_shifts_were_undefined(node: Draft) -> None:
+def _bit_shift_beyond_width(node: ExportNode) -> None:
     shifts = node.tensor(1)
     if shifts.value is None or (shifts.value >= bit_width(shifts.dtype)).any():
         raise Undetermined
 
 
 @_downgrade("ScatterElements", "ScatterND", before=29)
-def _could_not_average(node: Draft) -> None:
+def _scatter_mean(node: ExportNode) -> None:
     _require(node.op.reduction != "mean", "it has no reduction mean")
 
 
 @_downgrade("Gemm", before=29)
-def _took_only_matrices(node: Draft) -> None:
+def _gemm_batched(node: ExportNode) -> None:
     _require(node.tensor(0).rank == 2, "it takes only matrices")
 
 
 @_downgrade("HammingWindow", before=29)
-def _coefficients_were_fixed(node: Draft) -> None:
+def _hamming_coefficients(node: ExportNode) -> None:
     _require(has_fixed_coefficients(node.op), "its coefficients are fixed")
     node.attributes = {k: v for k, v in node.attributes.items() if k not in ("alpha", "beta")}
 

@@ -1,7 +1,5 @@
 """Custom operators as local functions, which any runtime can run."""
 
-from collections.abc import Sequence
-
 from interp.ir.dtypes import Array
 from interp.ir.graph import Graph, Node, Value
 from interp.ops.operator import Operator
@@ -18,17 +16,13 @@ class Call(Operator):
     backward: Graph | str | None = None
     """The operator's own backward function, or why that cannot be written."""
 
-    @property
-    def function_domain(self) -> str:
-        return self.function.rpartition("::")[0]
-
 
 class Constant(Operator):
     value: Array
 
 
-def self_contained(body: Graph) -> Graph:
-    """A function cannot read the model's initializers, so its constants become nodes."""
+def with_constant_nodes(body: Graph) -> Graph:
+    """Turn a body's constants into nodes, as a function cannot read the model's initializers."""
     made: dict[Value | None, Node] = {}
     for node in body.nodes:
         for index, value in enumerate(node.inputs):
@@ -39,22 +33,18 @@ def self_contained(body: Graph) -> Graph:
     return Graph(body.inputs, [*made.values(), *body.nodes], body.outputs)
 
 
-class Library:
-    """Equal bodies are one function. An operator's further bodies are `Name_2`, `Name_3`, ..."""
+class FunctionLibrary:
+    """The file's functions, without duplicates. Further bodies are `Name_2`, `Name_3`, ..."""
 
     def __init__(self) -> None:
-        self._functions: dict[bytes, pb.FunctionProto] = {}
+        self.functions: dict[bytes, pb.FunctionProto] = {}
 
     def add(self, function: pb.FunctionProto) -> str:
-        """The name under which `function` is kept."""
-        if (content := function.SerializeToString()) not in self._functions:
-            taken = {each.name for each in self.functions if each.domain == function.domain}
+        """Add `function` unless an equal one is there, and return its name."""
+        if (content := function.SerializeToString()) not in self.functions:
+            taken = {f.name for f in self.functions.values() if f.domain == function.domain}
             stem, number = function.name, 1
             while function.name in taken:
                 function.name = f"{stem}_{(number := number + 1)}"
-            self._functions[content] = function
-        return self._functions[content].name
-
-    @property
-    def functions(self) -> Sequence[pb.FunctionProto]:
-        return list(self._functions.values())
+            self.functions[content] = function
+        return self.functions[content].name

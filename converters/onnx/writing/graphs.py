@@ -1,28 +1,19 @@
-"""Lowered graphs as graph messages."""
+"""Legalised graphs as graph messages."""
 
-from collections.abc import Iterator
 from typing import Any
 
-from interp.ir.graph import Graph, Node, Value
+from interp.ir.graph import Graph, Node, Value, with_subgraphs
 from interp.ir.types import Type
 from interp.ops.paddle.ties import ClassicTies
 
-from ..marks import BACKWARD, CLASSIC_TIES
+from ..nodes import BACKWARD, CLASSIC_TIES
 from ..proto import pb
 from .attributes import write_attribute
-from .functions import Call, Library
-from .names import Names
-from .opsets import Speller, domain_in_file
-from .schemas import Spelling
+from .functions import Call, FunctionLibrary
+from .names import UniqueNames
+from .opsets import OpsetSelector, domain_in_file
+from .schemas import OnnxNode
 from .types import dtype_of, write_type
-
-
-def all_graphs(graph: Graph) -> Iterator[Graph]:
-    """`graph` and its subgraphs, each before its own."""
-    yield graph
-    for node in graph.nodes:
-        for body in node.op.bodies:
-            yield from all_graphs(body)
 
 
 def imports(opsets: dict[str, int]) -> list[pb.OperatorSetIdProto]:
@@ -31,13 +22,17 @@ def imports(opsets: dict[str, int]) -> list[pb.OperatorSetIdProto]:
 
 class GraphWriter:
     def __init__(
-        self, graph: Graph, speller: Speller, opsets: dict[str, int], library: Library
+        self,
+        graph: Graph,
+        selector: OpsetSelector,
+        opsets: dict[str, int],
+        library: FunctionLibrary,
     ) -> None:
-        self._speller, self._opsets, self.library = speller, opsets, library
-        graphs = list(all_graphs(graph))
+        self._selector, self._opsets, self.library = selector, opsets, library
+        graphs = list(with_subgraphs(graph))
         values = [*graph.inputs, *graph.outputs, *(v for each in graphs for v in each.values())]
-        self._value_names = Names((value, value.name) for value in values)
-        self._node_names = Names((node, node.name) for each in graphs for node in each.nodes)
+        self._value_names = UniqueNames((value, value.name) for value in values)
+        self._node_names = UniqueNames((node, node.name) for each in graphs for node in each.nodes)
 
     def name(self, value: Value | None) -> str:
         if value is None:
@@ -56,18 +51,18 @@ class GraphWriter:
 
     def _write_node(self, proto: pb.NodeProto, node: Node) -> None:
         if isinstance(node.op, Call):
-            spelling = Spelling(self._add_function(node.op), node.inputs, [*node.outputs], {})
+            converted = OnnxNode(self._add_function(node.op), node.inputs, [*node.outputs], {})
         else:
-            spelling = self._speller.spell(node, self._opsets[domain_in_file(node)])
-        domain, _, proto.op_type = spelling.key.rpartition("::")
+            converted = self._selector.convert(node, self._opsets[domain_in_file(node)])
+        domain, _, proto.op_type = converted.key.rpartition("::")
         if domain:
             proto.domain = domain
         proto.name = self._node_names.of(node, node.name or proto.op_type)
         if isinstance(node.op, ClassicTies):
             proto.doc_string = CLASSIC_TIES
-        proto.input.extend(map(self.name, spelling.inputs))
-        proto.output.extend(map(self.name, spelling.outputs))
-        for name, (value, kind) in spelling.attributes.items():
+        proto.input.extend(map(self.name, converted.inputs))
+        proto.output.extend(map(self.name, converted.outputs))
+        for name, (value, kind) in converted.attributes.items():
             attribute = proto.attribute.add(name=name)
             if isinstance(value, Graph):
                 attribute.type, attribute.g.name = pb.AttributeProto.GRAPH, f"{proto.name}/{name}"
@@ -76,11 +71,10 @@ class GraphWriter:
                 write_attribute(attribute, value, kind)
 
     def _add_function(self, call: Call) -> str:
-        """Its names are its own, so that equal bodies are written alike."""
-        writer = GraphWriter(call.body, self._speller, self._opsets, self.library)
-        proto = pb.FunctionProto(
-            domain=call.function_domain, name=call.function.rpartition("::")[2]
-        )
+        """Add a call's function, and return its key. Names are local, so equal bodies match."""
+        writer = GraphWriter(call.body, self._selector, self._opsets, self.library)
+        domain, _, name = call.function.rpartition("::")
+        proto = pb.FunctionProto(domain=domain, name=name)
         proto.opset_import.extend(imports(self._opsets))
         proto.input.extend(map(writer.name, call.body.inputs))
         writer.write_nodes(proto, call.body)
@@ -88,11 +82,11 @@ class GraphWriter:
         if isinstance(call.backward, Graph):
             graph = proto.attribute_proto.add(name=BACKWARD, type=pb.AttributeProto.GRAPH).g
             graph.name = "backward"
-            writer = GraphWriter(call.backward, self._speller, self._opsets, self.library)
+            writer = GraphWriter(call.backward, self._selector, self._opsets, self.library)
             writer._write_body(graph, call.backward)
         elif call.backward:
             write_attribute(proto.attribute_proto.add(name=BACKWARD), call.backward, None)
-        return f"{call.function_domain}::{self.library.add(proto)}"
+        return f"{domain}::{self.library.add(proto)}"
 
     def _write_body(self, proto: pb.GraphProto, body: Graph) -> None:
         self.write_nodes(proto, body)

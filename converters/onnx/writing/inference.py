@@ -23,7 +23,7 @@ class Inference:
         self.results = inferred or _dtypes_by_schema(node, inputs)
 
     def body_inputs(self, body: Graph) -> list[Type]:
-        """Types that cover every run of `body`."""
+        """Return input types that cover every run of `body`."""
         calls = self._calls.get(body, [[UNKNOWN] * len(body.inputs)])
         joined = [without_contents(reduce(join, types)) for types in zip(*calls, strict=True)]
         return maybe_empty(joined, self._inputs)
@@ -38,7 +38,7 @@ class Inference:
 
 
 def _dtypes_by_schema(node: Node, inputs: Sequence[Type | None]) -> list[Type]:
-    """A shape rule that needs an unknown rank says nothing, but a file must declare dtypes."""
+    """Return the dtypes that ONNX's schema implies, for when a shape rule lacks a rank."""
     schema = find_schema(qualified_name(node.op.domain, node.op.name), versions("")[-1])
     if schema is None:
         return [UNKNOWN] * len(node.outputs)

@@ -7,17 +7,17 @@ from onnx import helper
 
 from interp.formats.source import Source
 from interp.ir.dtypes import Array
-from interp.ir.graph import Graph, Value
+from interp.ir.graph import Graph, Value, with_subgraphs
 from interp.ir.types import TensorType, Type
 from interp.shapes.infer import infer_graph
 from interp.support.errors import UnsupportedError
 
 from ..proto import pb
-from .functions import Call, Library
-from .graphs import GraphWriter, all_graphs, imports
-from .lowering import lower
+from .functions import Call, FunctionLibrary
+from .graphs import GraphWriter, imports
+from .legalisation import legalise
 from .names import valid_text
-from .opsets import Speller
+from .opsets import OpsetSelector
 from .refusals import require_none, uses_of_lod
 from .tensors import DataFile, may_be_external, stored_size, write_tensor
 from .types import dtype_of, first_ir_version
@@ -25,11 +25,11 @@ from .types import dtype_of, first_ir_version
 _IR_WITH_FUNCTION_DEFAULTS = 9
 _LARGE = 1 << 30
 _MAX_INLINE = (1 << 31) - (1 << 24)
-"""A message holds under 2 GiB, and the nodes need some of it."""
+"""The most bytes of weights in one file: a message holds under 2 GiB, nodes included."""
 
 
 class ModelWriter:
-    """Making one settles what the file will hold, or refuses the model. Nothing is written yet."""
+    """A model that is ready to be written. The constructor refuses one that ONNX cannot hold."""
 
     def __init__(self, source: Source, output_types: Sequence[Type]) -> None:
         source.files.require_unchanged()
@@ -37,21 +37,21 @@ class ModelWriter:
         self._header = source.header
         infer_graph(graph, [value.type for value in graph.inputs])  # Explains shapes that clash.
         inputs = [*graph.inputs, *_overridable(source)]
-        speller, refused = Speller(source), uses_of_lod(source)
-        self._graph = lower(Graph(inputs, graph.nodes, graph.outputs), speller, refused)
+        selector, refused = OpsetSelector(source), uses_of_lod(source)
+        self._graph = legalise(Graph(inputs, graph.nodes, graph.outputs), selector, refused)
         require_none(refused)
         self._inputs = dict(zip(self._graph.inputs, (v.type for v in inputs), strict=True))
         declared = map(_declared, self._graph.outputs, output_types, source.output_hints)
         self._outputs = dict(zip(self._graph.outputs, declared, strict=True))
 
-        graphs = list(all_graphs(self._graph))
-        self.opsets = speller.choose_opsets(node for each in graphs for node in each.nodes)
+        graphs = list(with_subgraphs(self._graph))
+        self.opsets = selector.choose_opsets(node for each in graphs for node in each.nodes)
         types = {v: v.type for each in graphs for v in each.values() if not v.producer}
         self._weights = _weights(types | self._inputs)
         self.ir_version = _ir_version(self.opsets, [*types.values(), *self._outputs.values()])
         if any(isinstance(n.op, Call) and n.op.backward for each in graphs for n in each.nodes):
             self.ir_version = max(self.ir_version, _IR_WITH_FUNCTION_DEFAULTS)
-        self._writer = GraphWriter(self._graph, speller, self.opsets, Library())
+        self._writer = GraphWriter(self._graph, selector, self.opsets, FunctionLibrary())
 
     @property
     def is_large(self) -> bool:
@@ -59,7 +59,7 @@ class ModelWriter:
         return sum(map(stored_size, self._weights.values())) > _LARGE
 
     def write(self, file: BinaryIO, version: str, data: tuple[BinaryIO, str] | None) -> None:
-        """`data` is a file for the weights, with its name. `version` is interp's."""
+        """Write the model. `data` is a file for the weights and its name; `version` is interp's."""
         inline = [w for w in self._weights.values() if not (data and may_be_external(w))]
         if (size := sum(map(stored_size, inline))) > _MAX_INLINE:
             raise UnsupportedError(f"needs {size:,} bytes in one ONNX file, which holds 2 GiB")
@@ -74,11 +74,11 @@ class ModelWriter:
             proto.metadata_props.add(key=valid_text(key), value=valid_text(value))
         with self._files.reading():
             self._write_graph(proto.graph, DataFile(*data) if data else None)
-        proto.functions.extend(self._writer.library.functions)
+        proto.functions.extend(self._writer.library.functions.values())
         file.write(proto.SerializeToString())
 
     def _write_graph(self, proto: pb.GraphProto, data: DataFile | None) -> None:
-        """Subgraphs share weights, so all are in the main graph."""
+        """Write the main graph with all weights, which subgraphs share."""
         proto.name = valid_text(self._header.graph_name) or "main"
         if self._header.graph_description:
             proto.doc_string = valid_text(self._header.graph_description)
@@ -91,7 +91,7 @@ class ModelWriter:
 
 
 def _overridable(source: Source) -> list[Value]:
-    """A subgraph may have a weight of the same name, which is stored later."""
+    """Return the overridable weights. A later one of the same name belongs to a subgraph."""
     found: dict[str, Value] = {}
     for weight in source.weights:
         if weight.name in source.overridable:
@@ -100,7 +100,7 @@ def _overridable(source: Source) -> list[Value]:
 
 
 def _declared(output: Value, inferred: Type, hint: Type) -> Type:
-    """Inference cannot tell an optional that is always present from its contents. The file can."""
+    """Choose an output's type. Only the file's `hint` tells an optional from its contents."""
     if not isinstance(hint, TensorType) and dtype_of(hint) is not None:
         return hint
     return output.type if dtype_of(inferred) is None else inferred
@@ -115,7 +115,7 @@ def _weights(types: dict[Value, Type]) -> dict[Value, Array]:
 
 
 def _ir_version(opsets: dict[str, int], types: list[Type]) -> int:
-    """A dtype that no node touches does not show in the opsets."""
+    """Return the lowest IR version for the opsets and dtypes, even those that no node uses."""
     dtypes = {dtype for dtype in map(dtype_of, types) if dtype is not None}
     least = helper.find_min_ir_version_for(imports(opsets), ignore_unknown=True)
     return max([least, *map(first_ir_version, dtypes)])

@@ -11,9 +11,9 @@ from interp.ir.graph import Graph, Node, with_subgraphs
 from interp.ops.registry import qualified_name
 from interp.support.errors import UnsupportedError
 
-from .draft import Unfit
 from .functions import Call
-from .schemas import Spelling, spell, spell_as_given
+from .nodes import ExportError
+from .schemas import OnnxNode, convert, convert_without_schema
 
 OLDEST = 18
 PORTABLE = 28
@@ -29,38 +29,38 @@ def versions(domain: str) -> range:
 
 
 def domain_in_file(node: Node) -> str:
-    """Some of interp's own operators are old meanings of standard ones."""
+    """Return the domain to write. interp's own operators are old meanings of standard ones."""
     return "" if node.op.domain == "interp" else node.op.domain
 
 
-class Speller:
-    """Spells the nodes of one model."""
+class OpsetSelector:
+    """The choice of opsets for one model, and the conversion of its nodes to them."""
 
     def __init__(self, source: Source) -> None:
         self._source = source
 
-    def spell(self, node: Node, opset: int) -> Spelling:
+    def convert(self, node: Node, opset: int) -> OnnxNode:
         key = qualified_name(node.op.domain, node.op.name)
         if node.op.domain == _CONTRIB and key in self._source.operator_counts:
-            return spell_as_given(node)
-        return spell(node, opset, self._source.opsets.get(domain_in_file(node), 0))
+            return convert_without_schema(node)
+        return convert(node, opset, self._source.opsets.get(domain_in_file(node), 0))
 
-    def is_worth(self, node: Node, opset: int) -> bool:
-        """Whether to keep a node that needs `opset`, in preference to its expansion."""
-        was_in_file = self.spell(node, opset).key in self._source.operator_counts
+    def should_keep(self, node: Node, opset: int) -> bool:
+        """Return whether to keep a node that needs `opset`, rather than expand it."""
+        was_in_file = self.convert(node, opset).key in self._source.operator_counts
         return opset <= (PORTABLE if was_in_file else OLDEST)
 
     def lowest_opset(self, node: Node) -> int:
-        """If there is none, `Unfit` gives the reason of the newest."""
+        """Return the lowest opset that has `node`, or raise the newest one's `ExportError`."""
         *older, newest = versions(domain_in_file(node))
         for opset in older:
             if self._fits(node, opset):
                 return opset
-        self.spell(node, newest)
+        self.convert(node, newest)
         return newest
 
-    def needs_no_more(self, graph: Graph, other: Graph) -> bool:
-        """Tell whether any opsets that serve the lowered graph `other` are late enough for this."""
+    def needs_no_later_opsets(self, graph: Graph, other: Graph) -> bool:
+        """Return whether any opsets that serve the legalised graph `other` serve `graph` too."""
         needed, served = self._lowest_opsets(graph), self._lowest_opsets(other)
         return all(opset <= served.get(domain, 0) for domain, opset in needed.items())
 
@@ -76,7 +76,7 @@ class Speller:
         by_domain: defaultdict[str, list[Node]] = defaultdict(list, {"": []})
         for node in nodes:
             if isinstance(node.op, Call):
-                by_domain.setdefault(node.op.function_domain, [])
+                by_domain.setdefault(node.op.function.rpartition("::")[0], [])
             else:
                 by_domain[domain_in_file(node)].append(node)
         return {domain: self._shared_opset(domain, found) for domain, found in by_domain.items()}
@@ -94,7 +94,7 @@ class Speller:
 
     def _fits(self, node: Node, opset: int) -> bool:
         try:
-            self.spell(node, opset)
-        except Unfit:
+            self.convert(node, opset)
+        except ExportError:
             return False
         return True

@@ -12,11 +12,11 @@ class Refusal(NamedTuple):
     what: str
     reason: str
     label: str
-    """That of the user's node."""
+    """The label of the user's node."""
 
 
 def uses_of_lod(source: Source) -> list[Refusal]:
-    """LoD that is only passed on does not change any number, so it is merely lost."""
+    """Refuse each node that reads LoD. LoD that is only passed on changes no number."""
     return [
         Refusal(f'the LoD of "{source.offsets[value.name].input}"', "ONNX has none", node.label)
         for node in source.graph.nodes

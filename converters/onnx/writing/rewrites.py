@@ -1,4 +1,4 @@
-"""Nodes that the IR allows and ONNX does not, or that a file says better in other operators."""
+"""Rewrites of nodes that ONNX does not allow, or expresses better with other operators."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -28,13 +28,8 @@ Rule: TypeAlias = Callable[..., Tensor | Sequence[Tensor] | None]
 
 _SCALAR_INPUTS = {"Range": (0, 1, 2), "Clip": (1, 2), "CumSum": (1,), "Trilu": (1,), "Pad": (2,)}
 _INT64_INPUTS = {"Pad": (3,)}
-"""Schemas allow int32 for these, but the checker does not."""
+"""The inputs for which schemas allow int32, but the checker does not."""
 _VECTOR_INPUTS = {"TopK": (1,), "Expand": (1,), "Unsqueeze": (1,), "Squeeze": (1,)}
-
-
-def rewrite_of(op: Operator) -> Rule | None:
-    """A function of `op` and its inputs that gives its results, or None to keep the node."""
-    return _REWRITES.get(type(op))
 
 
 def needs_conforming(op: Operator, inputs: Sequence[Value | None]) -> bool:
@@ -43,16 +38,15 @@ def needs_conforming(op: Operator, inputs: Sequence[Value | None]) -> bool:
 
 
 def conform(op: Operator, *inputs: Tensor | None) -> list[Tensor]:
-    """Operators take any integers as sizes and axes, and scalars of any rank. Schemas do not."""
+    """Apply `op` to inputs of the integer dtypes and ranks that its schema requires."""
     return apply(op, *_conformed(op, inputs))
 
 
 def _conformed(op: Operator, inputs: Sequence[Tensor | None]) -> list[Tensor | None]:
     key = qualified_name(op.domain, op.name)
     schema = find_schema(key, PORTABLE)
-    pairs = formal_pairs(
-        schema.inputs if schema else [], [None if x is None else x.value for x in inputs]
-    )
+    values = [None if x is None else x.value for x in inputs]
+    pairs = formal_pairs(schema.inputs if schema else [], values)
     only_int64 = {value for formal, value in pairs if formal.types == {"tensor(int64)"}}
     conformed = list(inputs)
     for index, x in enumerate(inputs):
@@ -68,21 +62,21 @@ def _conformed(op: Operator, inputs: Sequence[Tensor | None]) -> list[Tensor | N
     return conformed
 
 
-def _cast_a_constant(op: CastLike, x: Tensor, target: Tensor) -> Tensor | None:
-    """The loader cannot fold these, as it knows no types."""
+def _fold_cast_like(op: CastLike, x: Tensor, target: Tensor) -> Tensor | None:
+    # The loader cannot fold these, as it knows no types.
     return None if x.constant is None or op.set_attributes() else x.astype(target.dtype)
 
 
 def _flatten_any_rank(op: OverTrailingAxes, x: Tensor) -> Tensor | None:
-    """Unlike the expansion, this needs no rank."""
+    # Unlike the expansion, this needs no rank.
     if isinstance(x.value.type, TensorType) and x.type.dims is not None:
         return None
     function = all_operators()[op.function]()
     return Reshape(allowzero=True)(function(Flatten(axis=op.axis)(x)), Shape()(x))
 
 
-def _log_of_a_sum(op: Log1p, x: Tensor) -> Tensor:
-    """Goldberg's theorem 4: the quotient makes up for the rounding of `1 + x`."""
+def _log1p_from_log(op: Log1p, x: Tensor) -> Tensor:
+    # Goldberg's theorem 4: the quotient makes up for the rounding of `1 + x`.
     wide = x.widened()
     total = wide + 1
     exact = total.equals(1) | total.equals(np.inf)
@@ -90,22 +84,23 @@ def _log_of_a_sum(op: Log1p, x: Tensor) -> Tensor:
     return where(exact, wide, Log()(total) * (wide / (total - 1))).astype(x.dtype)
 
 
-def _raise_a_hann_window(op: HammingWindow, size: Tensor) -> Tensor | None:
+def _hamming_from_hann(op: HammingWindow, size: Tensor) -> Tensor | None:
     if has_fixed_coefficients(op):
         return None
     hann = HannWindow(periodic=op.periodic, output_datatype=FLOAT64)(size)
     return (hann * (2 * op.beta) + (op.alpha - op.beta)).astype(op.output_datatype)
 
 
-def _add_the_signals_last_axis(op: STFT, x: Tensor, *rest: Tensor | None) -> Tensor | None:
+def _stft_add_last_axis(op: STFT, x: Tensor, *rest: Tensor | None) -> Tensor | None:
     return op(x.unsqueeze(2), *rest) if x.rank == 2 else None
 
 
-_REWRITES: dict[Any, Rule] = {
-    CastLike: _cast_a_constant,
+REWRITES: dict[Any, Rule] = {
+    CastLike: _fold_cast_like,
     OverTrailingAxes: _flatten_any_rank,
-    Log1p: _log_of_a_sum,
-    HammingWindow: _raise_a_hann_window,
-    STFT: _add_the_signals_last_axis,
+    Log1p: _log1p_from_log,
+    HammingWindow: _hamming_from_hann,
+    STFT: _stft_add_last_axis,
     BatchedScan: BatchedScan.decompose,
 }
+"""Functions of an operator and its inputs that return its results, or None to keep the node."""

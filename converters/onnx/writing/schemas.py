@@ -1,4 +1,4 @@
-"""Whether ONNX's schemas allow a node, and how they spell it."""
+"""The conversion of a node to one opset, checked against ONNX's schema."""
 
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -10,14 +10,14 @@ from onnx import defs
 from interp.ir.graph import Node, Value
 
 from .downgrades import apply_downgrades
-from .draft import Draft, Unfit, Unused
+from .nodes import ExportError, ExportNode, Unused
 from .types import dtype_of, schema_name
 
 _Item = TypeVar("_Item")
 _Option = defs.OpSchema.FormalParameterOption
 
 
-class Spelling(NamedTuple):
+class OnnxNode(NamedTuple):
     """A node as one opset has it. Each attribute comes with its kind, if a schema gives that."""
 
     key: str
@@ -35,38 +35,42 @@ def find_schema(key: str, opset: int) -> defs.OpSchema | None:
         return None
 
 
-def spell_as_given(node: Node) -> Spelling:
-    """A node of a domain for which ONNX has no schemas."""
-    draft = Draft.of(node)
-    outputs = [None if isinstance(value, Unused) else value for value in draft.outputs]
-    attributes = {name: (value, None) for name, value in draft.attributes.items()}
-    return Spelling(draft.key, draft.inputs, _trimmed(outputs) or [*draft.outputs], {**attributes})
+def convert_without_schema(node: Node) -> OnnxNode:
+    """Convert a node of a domain for which ONNX has no schemas."""
+    export = ExportNode.of(node)
+    outputs = [None if isinstance(value, Unused) else value for value in export.outputs]
+    attributes = {name: (value, None) for name, value in export.attributes.items()}
+    return OnnxNode(
+        export.key, export.inputs, _trimmed(outputs) or [*export.outputs], {**attributes}
+    )
 
 
-def spell(node: Node, opset: int, loaded: int) -> Spelling:
-    """`node` in `opset`, or `Unfit`. `loaded` is the opset of the file that it came from."""
-    draft = Draft.of(node)
-    apply_downgrades(draft, opset, loaded)
-    schema = find_schema(draft.key, opset)
+def convert(node: Node, opset: int, loaded: int) -> OnnxNode:
+    """Convert `node` to `opset`, or raise `ExportError`. `loaded` is the opset of its file."""
+    export = ExportNode.of(node)
+    apply_downgrades(export, opset, loaded)
+    schema = find_schema(export.key, opset)
     if schema is None or schema.deprecated:
-        raise Unfit("ONNX has no such operator")
-    inputs, outputs = _trimmed(draft.inputs), _outputs(draft, schema)
+        raise ExportError("ONNX has no such operator")
+    inputs, outputs = _trimmed(export.inputs), _outputs(export, schema)
     inputs += [None] * (schema.min_input - len(inputs))
     if len(inputs) > schema.max_input or len(outputs) > schema.max_output:
-        raise Unfit(f"it has at most {schema.max_input} inputs and {schema.max_output} outputs")
+        raise ExportError(
+            f"it has at most {schema.max_input} inputs and {schema.max_output} outputs"
+        )
     pairs = [*formal_pairs(schema.inputs, inputs), *formal_pairs(schema.outputs, outputs)]
     _require_types(pairs)
-    original = find_schema(draft.key, loaded)
+    original = find_schema(export.key, loaded)
     is_older = original is not None and original.since_version > opset
     if is_older and any(dtype_of(value.type) is None for _, value in pairs):
-        raise Unfit("it may need the types of a later opset")
-    return Spelling(draft.key, inputs, outputs, _attributes(draft, schema))
+        raise ExportError("it may need the types of a later opset")
+    return OnnxNode(export.key, inputs, outputs, _attributes(export, schema))
 
 
 def formal_pairs(
     formals: Sequence[Any], values: Sequence[_Item | None]
 ) -> Iterator[tuple[Any, _Item]]:
-    """Each value that is present, with the schema's parameter for it. The last is variadic."""
+    """Yield each present value with the schema's parameter for it. The last is variadic."""
     for index, value in enumerate(values):
         if value is not None and formals:
             yield formals[min(index, len(formals) - 1)], value
@@ -77,15 +81,15 @@ def _trimmed(values: Sequence[Value | None]) -> list[Value | None]:
     return list(values[:count])
 
 
-def _outputs(draft: Draft, schema: defs.OpSchema) -> list[Value | None]:
+def _outputs(export: ExportNode, schema: defs.OpSchema) -> list[Value | None]:
     needed = [
         value
-        for index, (formal, value) in enumerate(formal_pairs(schema.outputs, draft.outputs))
+        for index, (formal, value) in enumerate(formal_pairs(schema.outputs, export.outputs))
         if not isinstance(value, Unused)
-        or draft.gives_all_outputs
+        or export.gives_all_outputs
         or (formal.option != _Option.Optional and index < schema.max_output)
     ]
-    return _trimmed([v if v in needed else None for v in draft.outputs]) or [draft.outputs[0]]
+    return _trimmed([v if v in needed else None for v in export.outputs]) or [export.outputs[0]]
 
 
 def _require_types(pairs: list[tuple[Any, Value]]) -> None:
@@ -94,20 +98,20 @@ def _require_types(pairs: list[tuple[Any, Value]]) -> None:
         if (name := schema_name(value.type)) is None:
             continue
         if name not in formal.types:
-            raise Unfit(f"its {formal.name} cannot be a {name}")
+            raise ExportError(f"its {formal.name} cannot be a {name}")
         if formal.is_homogeneous and bound.setdefault(formal.type_str, name) != name:
-            raise Unfit(f"its {formal.name} must be a {bound[formal.type_str]}, not a {name}")
+            raise ExportError(f"its {formal.name} must be a {bound[formal.type_str]}, not a {name}")
 
 
-def _attributes(draft: Draft, schema: defs.OpSchema) -> dict[str, tuple[Any, int | None]]:
+def _attributes(export: ExportNode, schema: defs.OpSchema) -> dict[str, tuple[Any, int | None]]:
     known: dict[str, Any] = schema.attributes
-    given = {name: getattr(draft.op, name) for name in known if known[name].required}
-    for name, value in draft.attributes.items():
-        says_nothing = name not in known or (isinstance(value, tuple) and not value)
-        if says_nothing and _is_default(value, getattr(type(draft.op), name, None)):
+    given = {name: getattr(export.op, name) for name in known if known[name].required}
+    for name, value in export.attributes.items():
+        is_omissible = name not in known or (isinstance(value, tuple) and not value)
+        if is_omissible and _is_default(value, getattr(type(export.op), name, None)):
             continue
         if name not in known:
-            raise Unfit(f"it has no attribute {name}")
+            raise ExportError(f"it has no attribute {name}")
         given[name] = value
     return {name: (value, known[name].type.value) for name, value in given.items()}
 

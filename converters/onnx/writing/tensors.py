@@ -8,13 +8,14 @@ import numpy as np
 from interp.ir.dtypes import STRING, UINT8, Array, bit_width
 
 from ..proto import pb
+from ..tensors import byte_count
 from .types import dtype_code
 
 _CHUNK = 1 << 20
-"""Elements that are encoded at a time. A multiple of 8, so that packed ones fill whole bytes."""
+"""The elements encoded at a time: a multiple of 8, so that packed ones fill whole bytes."""
 _ALIGNMENT = 4096
 _LEAST_EXTERNAL = 1024
-"""Smaller tensors stay in the model, where ONNX's shape inference reads them."""
+"""The fewest bytes of an external tensor. ONNX's shape inference reads only inline ones."""
 
 
 class DataFile:
@@ -24,7 +25,7 @@ class DataFile:
         self._file, self._location = file, location
 
     def append(self, proto: pb.TensorProto, array: Array) -> None:
-        """Each tensor starts on a page, so that readers can map it."""
+        """Write a tensor at the next page boundary, so that readers can map it."""
         self._file.write(bytes(-self._file.tell() % _ALIGNMENT))
         offset = self._file.tell()
         self._file.writelines(_encoded(array))
@@ -56,11 +57,11 @@ def may_be_external(array: Array) -> bool:
 def stored_size(array: Array) -> int:
     if array.dtype == STRING:
         return sum(len(encode_text(item)) for item in array.flat)
-    return (array.size * bit_width(array.dtype) + 7) // 8
+    return byte_count(array.dtype, array.size)
 
 
 def _encoded(array: Array) -> Iterator[bytes]:
-    """Elements narrower than a byte are a stream of bits, the lowest first."""
+    """Yield raw bytes. Elements narrower than a byte are packed, lowest bit first."""
     flat = array.reshape(-1) if array.flags.c_contiguous else array.flat
     for start in range(0, array.size, _CHUNK):
         chunk = flat[start : start + _CHUNK]

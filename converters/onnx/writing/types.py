@@ -8,7 +8,7 @@ from interp.ir.types import UNKNOWN, MapType, OptionalType, SequenceType, Tensor
 from interp.support.errors import UnsupportedError
 
 from ..proto import pb
-from ..types import DTYPE_NAMES, read_dtype
+from ..types import DTYPE_NAMES, read_dtype, without_shape
 from .names import valid_text
 
 _CODES = {name: code for code, name in DTYPE_NAMES.items()}
@@ -22,7 +22,7 @@ def dtype_code(dtype: DType) -> int:
 
 
 def dtype_of(type_: Type) -> DType | None:
-    """That of the tensors inside, if it is known."""
+    """Return the dtype of the tensors inside a type, if it is known."""
     if isinstance(type_, SequenceType | OptionalType | MapType):
         return dtype_of(type_.element)
     return type_.dtype if isinstance(type_, TensorType) else None
@@ -33,7 +33,7 @@ def first_ir_version(dtype: DType) -> int:
 
 
 def schema_name(type_: Type) -> str | None:
-    """How schemas list a type. None for unknown ones, and for maps, which they list in two ways."""
+    """Return a type's name in schemas. None if unknown, or a map, which they name in two ways."""
     if isinstance(type_, TensorType):
         return f"tensor({pb.TensorProto.DataType.Name(dtype_code(type_.dtype)).lower()})"
     if isinstance(type_, SequenceType | OptionalType) and (inner := schema_name(type_.element)):
@@ -42,7 +42,7 @@ def schema_name(type_: Type) -> str | None:
 
 
 def only_type(names: set[str]) -> Type:
-    """The type of a parameter for which a schema lists these, if there is no choice."""
+    """Return the one tensor type among a schema parameter's type `names`, or else UNKNOWN."""
     found = re.fullmatch(r"tensor\((\w+)\)", " ".join(names))
     if not found:
         return UNKNOWN
@@ -50,7 +50,7 @@ def only_type(names: set[str]) -> Type:
 
 
 def write_type(proto: pb.TypeProto, type_: Type, *, symbols: bool) -> None:
-    """Without `symbols`, a size that is not a number is left open."""
+    """Write a type. Without `symbols`, a size that is not a number is left open."""
     if isinstance(type_, TensorType):
         proto.tensor_type.elem_type = dtype_code(type_.dtype)
         if type_.dims is not None:
@@ -58,16 +58,12 @@ def write_type(proto: pb.TypeProto, type_: Type, *, symbols: bool) -> None:
             for dim in type_.dims:
                 _write_dim(proto.tensor_type.shape.dim.add(), dim, symbols)
     elif isinstance(type_, SequenceType):
-        write_type(proto.sequence_type.elem_type, _without_shape(type_.element), symbols=False)
+        write_type(proto.sequence_type.elem_type, without_shape(type_.element), symbols=False)
     elif isinstance(type_, OptionalType):
         write_type(proto.optional_type.elem_type, type_.element, symbols=symbols)
     elif isinstance(type_, MapType):
         proto.map_type.key_type = dtype_code(type_.key)
         write_type(proto.map_type.value_type, type_.element, symbols=False)
-
-
-def _without_shape(type_: Type) -> Type:
-    return type_.with_shape(None) if isinstance(type_, TensorType) else type_
 
 
 def _write_dim(proto: pb.TensorShapeProto.Dimension, dim: Dim, symbols: bool) -> None:

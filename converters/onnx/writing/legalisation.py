@@ -1,4 +1,4 @@
-"""A typed copy of a graph, in operators that ONNX has.
+"""Legalisation: a typed copy of a graph that holds only nodes which ONNX can express.
 
 The copy's subgraphs capture nothing: they read the values of the graphs around them, as in ONNX.
 """
@@ -7,13 +7,18 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from interp.autodiff.reverse import Pullback
+from interp.ir.dtypes import BOOL, INT64
 from interp.ir.graph import Graph, Node, Value, nodes_behind
-from interp.ir.types import UNKNOWN, Type, Undetermined, without_contents
+from interp.ir.types import UNKNOWN, TensorType, Type, Undetermined, without_contents
+from interp.ops.control.iteration import LoopBase
 from interp.ops.control.loop import Loop
 from interp.ops.custom import ArrayBackward, CustomOperator
-from interp.ops.layout.reshape import Identity
+from interp.ops.layout.reshape import Identity, Reshape
 from interp.ops.operator import Operator
+from interp.ops.random.base import random_nodes
 from interp.ops.registry import qualified_name
 from interp.ops.saved_function import SavedFunction
 from interp.ops.semantics import as_list
@@ -22,38 +27,37 @@ from interp.shapes.infer import maybe_empty
 from interp.shapes.sizes import SizeEmitter
 from interp.support.errors import Error
 
-from .draft import Unfit, Unused
-from .functions import Call, self_contained
+from .functions import Call, with_constant_nodes
 from .inference import Inference
-from .loops import conform_conditions, require_forward_draws
-from .opsets import Speller
+from .nodes import ExportError, Unused
+from .opsets import OpsetSelector
 from .refusals import Refusal
-from .rewrites import Rule, conform, needs_conforming, rewrite_of
+from .rewrites import REWRITES, Rule, conform, needs_conforming
 
 
-def lower(graph: Graph, speller: Speller, refused: list[Refusal]) -> Graph:
-    """What cannot be lowered is added to `refused`.
+def legalise(graph: Graph, selector: OpsetSelector, refused: list[Refusal]) -> Graph:
+    """Return a copy of `graph` that ONNX can express, and add other nodes to `refused`.
 
     Inputs lose their contents, so that nothing relies on a weight which a run may replace.
     """
     types = maybe_empty([without_contents(value.type) for value in graph.inputs])
     inputs = [Value(value.name, type_) for value, type_ in zip(graph.inputs, types, strict=True)]
-    lowering = _Lowering(speller, dict(zip(graph.inputs, inputs, strict=True)), refused)
-    outputs = lowering.copy(graph.nodes, graph.outputs)
-    return Graph(inputs, lowering.nodes, outputs)
+    legaliser = _Legaliser(selector, dict(zip(graph.inputs, inputs, strict=True)), refused)
+    outputs = legaliser.copy(graph.nodes, graph.outputs)
+    return Graph(inputs, legaliser.nodes, outputs)
 
 
 @dataclass
-class _Lowering:
-    speller: Speller
+class _Legaliser:
+    selector: OpsetSelector
     copies: dict[Value, Value]
-    """The copy of each value in sight. Constants are not copied."""
+    """The copy of each visible value. Constants are not copied."""
     refused: list[Refusal]
     nodes: list[Node] = field(default_factory=list)
     is_traced: bool = False
     """Whether the nodes come from an expansion, which has typed them already."""
     in_backward: bool = False
-    """Whether they belong to a backward function, which may call its own operator again."""
+    """Whether the nodes belong to a backward function, which may call its operator again."""
 
     def copy(self, nodes: list[Node], outputs: Sequence[Value]) -> list[Value]:
         read = {*outputs, *(value for node in nodes for value in node.operands)}
@@ -64,14 +68,14 @@ class _Lowering:
             typed = Node(node.op, inputs, results, node.name, node.labels)
             try:
                 results = self._add(typed, inference)
-            except Unfit as problem:
+            except ExportError as problem:
                 key = qualified_name(node.op.domain, node.op.name)
                 self.refused.append(Refusal(key, str(problem), node.label))
             self.copies.update(zip(node.outputs, results, strict=False))
         return [self.copies.get(value, value) for value in outputs]
 
     def _results(self, node: Node, types: list[Type], read: set[Value]) -> list[Value]:
-        """A value for each result that the operator gives, as a schema may insist on it."""
+        """Return a value for each result that the operator gives, as a schema may require it."""
         results: list[Value] = [Unused(type=type_) for type_ in types]
         for index, (value, type_) in enumerate(zip(node.outputs, types, strict=False)):
             if value.name or value in read:
@@ -83,7 +87,7 @@ class _Lowering:
         """Add `node`, or others in its place, and return the results."""
         if isinstance(node.op, CustomOperator | SavedFunction | ArrayBackward):
             return self._call(node)
-        if rule := rewrite_of(node.op):
+        if rule := REWRITES.get(type(node.op)):
             with suppress(Undetermined):
                 if results := self._replace(node, rule):
                     return results
@@ -92,52 +96,53 @@ class _Lowering:
                 return self._replace(node, conform) or node.outputs
         own = Node(node.op, _own_inputs(node), node.outputs, node.name, node.origins)
         try:
-            opset = self.speller.lowest_opset(own)
-        except Unfit as problem:
+            opset = self.selector.lowest_opset(own)
+        except ExportError as problem:
             return self._expand(node, problem)
-        if not self.speller.is_worth(own, opset) and (results := self._try_to_expand(node)):
+        if not self.selector.should_keep(own, opset) and (results := self._try_to_expand(node)):
             return results
         own.op = self._with_bodies(node, inference)
-        require_forward_draws(own.op)
-        self.nodes += conform_conditions(own)
+        _require_no_random_replay(own.op)
+        self.nodes += _reshape_loop_conditions(own)
         self.nodes.append(own)
         return node.outputs
 
-    def _expand(self, node: Node, problem: Unfit) -> list[Value]:
-        """`problem` is why the node cannot stay."""
+    def _expand(self, node: Node, problem: ExportError) -> list[Value]:
+        """Add the expansion of `node`, or raise `problem`, which says why it cannot stay."""
         if not node.op.defines("expand"):
             raise problem
         try:
             return self._replace(node, type(node.op).expand) or node.outputs
         except Undetermined:
-            raise Unfit(f"{problem}, and its expansion needs what only the run can tell") from None
+            reason = f"{problem}, and its expansion needs what only the run can tell"
+            raise ExportError(reason) from None
 
     def _try_to_expand(self, node: Node) -> list[Value] | None:
         trial = replace(self, nodes=[], refused=[])
-        with suppress(Unfit):
-            results = trial._expand(node, Unfit())
+        with suppress(ExportError):
+            results = trial._expand(node, ExportError())
             if not trial.refused:
                 self.nodes += trial.nodes
                 return results
         return None
 
     def _call(self, node: Node) -> list[Value]:
-        """A function's inputs have no contents, so that weights stay outside it."""
+        """Add `node` as a call. The function's inputs have no contents, so weights stay outside."""
         if not node.op.defines("expand"):
-            raise Unfit("it is a Python function of arrays")
+            raise ExportError("it is a Python function of arrays")
         formals = [value and Value(type=without_contents(value.type)) for value in node.inputs]
         results = [Value(type=without_contents(value.type)) for value in node.outputs]
-        inner = _Lowering(self.speller, {}, self.refused, in_backward=self.in_backward)
+        inner = _Legaliser(self.selector, {}, self.refused, in_backward=self.in_backward)
         use = Node(node.op, formals, results, origins=node.labels)
-        found = inner._expand(use, Unfit("it is a custom operator"))
-        body = self_contained(inner._graph(use.operands, found))
+        found = inner._expand(use, ExportError("it is a custom operator"))
+        body = with_constant_nodes(inner._graph(use.operands, found))
         backward = self._backward(use, body) if node.op.defines("grad") else None
         call = Call(function=_function_name(node.op), body=body, backward=backward)
         self.nodes.append(Node(call, node.operands, node.outputs, node.name, node.origins))
         return node.outputs
 
     def _backward(self, use: Node, forward: Graph) -> Graph | str:
-        """Lower a custom operator's backward function, or say why the file cannot hold it."""
+        """Legalise a custom operator's backward function, or say why the file cannot hold it."""
         if self.in_backward:
             return "it is called by another backward function"
         inputs, outputs, grads = (
@@ -147,20 +152,19 @@ class _Lowering:
         wanted = tuple(index for index, value in enumerate(inputs) if value)
         op = Pullback(op=use.op, arity=len(inputs), results=len(outputs), wanted=wanted)
         node = Node(op, [*inputs, *outputs, *grads], [Value(type=v.type) for v in use.operands])
-        inner = _Lowering(self.speller, {}, [], in_backward=True)
+        inner = _Legaliser(self.selector, {}, [], in_backward=True)
         try:
-            graph = inner._graph(
-                node.operands, inner._expand(node, Unfit("it is a Python function"))
-            )
-        except Unfit as problem:
+            found = inner._expand(node, ExportError("it is a Python function"))
+            graph = inner._graph(node.operands, found)
+        except ExportError as problem:
             return str(problem)
         if inner.refused:
             return f"{inner.refused[0].what}: {inner.refused[0].reason}"
         if any(each.op.bodies and not isinstance(each.op, Call) for each in graph.nodes):
             return "it has control flow"
-        if not self.speller.needs_no_more(graph, forward):
+        if not self.selector.needs_no_later_opsets(graph, forward):
             return "it needs a later opset than the model does"
-        return self_contained(graph)
+        return with_constant_nodes(graph)
 
     def _replace(self, node: Node, rule: Rule) -> list[Value] | None:
         """Add the nodes that `rule` builds in place of `node`, unless it declines."""
@@ -169,7 +173,7 @@ class _Lowering:
         try:
             made = rule(node.op, *(value and Tensor(placeholders[value]) for value in node.inputs))
         except Error as error:
-            raise Unfit(str(error)) from error
+            raise ExportError(str(error)) from error
         if made is None:
             return None
         pairs = zip(node.outputs, as_list(made), strict=False)
@@ -184,7 +188,7 @@ class _Lowering:
         return [self._named(found[v], v, node) if v in found else v for v in node.outputs]
 
     def _named(self, value: Value, result: Value, node: Node) -> Value:
-        """`value` with the name and the type of the `result` of `node` that it stands for."""
+        """Give `value` the name and the type of the `result` of `node` that it replaces."""
         if value.producer is None and value.constant is not None and not value.name:
             return Value(result.name, value.type)
         if value.name or value.producer is None or value in node.inputs:
@@ -214,11 +218,11 @@ class _Lowering:
     def _body(self, body: Graph, types: list[Type], captured: list[Value]) -> Graph:
         inputs = [Value(v.name, type_) for v, type_ in zip(body.inputs, types, strict=False)]
         copies = dict(zip(body.inputs, inputs + captured, strict=True))
-        inner = _Lowering(self.speller, copies, self.refused)
+        inner = _Legaliser(self.selector, copies, self.refused)
         return inner._graph(inputs, inner.copy(body.nodes, body.outputs))
 
     def _graph(self, inputs: list[Value], found: list[Value]) -> Graph:
-        """Each output of a subgraph or a function must be a result of its own."""
+        """Finish a subgraph or function. An outer or repeated output goes through an Identity."""
         own = {value for node in self.nodes for value in node.outputs}
         outputs: list[Value] = []
         for value in found:
@@ -235,3 +239,33 @@ def _function_name(op: Operator) -> str:
 
 def _own_inputs(node: Node) -> list[Value | None]:
     return node.inputs[: len(node.inputs) - getattr(node.op, "captured", 0)]
+
+
+def _require_no_random_replay(op: Operator) -> None:
+    """Refuse a backward loop that would get other random numbers than its forward loop."""
+    if isinstance(op, LoopBase) and op.replays and random_nodes(op.body):
+        raise ExportError("it draws the random numbers of the forward pass again, in reverse order")
+
+
+def _reshape_loop_conditions(node: Node) -> list[Node]:
+    """Give a Loop's conditions the rank that its body declares, which runtimes check.
+
+    Return the nodes that must precede it.
+    """
+    if not isinstance(node.op, Loop):
+        return []
+    body, shape = node.op.body, node.op.condition_shape
+    if last := _reshape_node(body.outputs[0], shape):
+        body.nodes.append(last)
+        body.outputs[0] = last.outputs[0]
+    if not (first := _reshape_node(node.inputs[1] if len(node.inputs) > 1 else None, shape)):
+        return []
+    node.inputs[1] = first.outputs[0]
+    return [first]
+
+
+def _reshape_node(condition: Value | None, shape: tuple[int, ...]) -> Node | None:
+    wanted = TensorType(BOOL, shape)
+    if condition is None or condition.type == wanted:
+        return None
+    return Node(Reshape(), [condition, Value.of(np.array(shape, INT64))], [Value(type=wanted)])

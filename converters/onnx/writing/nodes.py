@@ -1,4 +1,4 @@
-"""A node on its way into one opset."""
+"""A node that is being converted to one opset."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,12 +7,12 @@ from interp.ir.graph import Node, Value
 from interp.ir.types import TensorType, Undetermined
 from interp.ops.registry import qualified_name
 
-from ..loops import LOOP_ATTRIBUTES
+from ..attributes import LOOP_ATTRIBUTES
 
 _FILLED_BY_THE_LOADER = ("outputs", "captured", *LOOP_ATTRIBUTES)
 
 
-class Unfit(Exception):  # noqa: N818
+class ExportError(Exception):
     """The opset cannot express the node. The message says why."""
 
 
@@ -21,7 +21,9 @@ class Unused(Value):
 
 
 @dataclass
-class Draft:
+class ExportNode:
+    """A copy of a node that downgrades edit."""
+
     op: Any
     key: str
     inputs: list[Value | None]
@@ -30,14 +32,14 @@ class Draft:
     gives_all_outputs: bool = False
 
     @staticmethod
-    def of(node: Node) -> "Draft":
+    def of(node: Node) -> "ExportNode":
         attributes = {
             name: value
             for name, value in node.op.set_attributes().items()
             if value is not None and name not in _FILLED_BY_THE_LOADER
         }
         key = qualified_name(node.op.domain, node.op.name)
-        return Draft(node.op, key, list(node.inputs), list(node.outputs), attributes)
+        return ExportNode(node.op, key, list(node.inputs), list(node.outputs), attributes)
 
     def input(self, index: int) -> Value | None:
         return self.inputs[index] if index < len(self.inputs) else None

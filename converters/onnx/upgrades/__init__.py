@@ -1,1 +1,0 @@
-"""What older opsets meant, one module for each family of operators."""
