@@ -15,13 +15,16 @@ _LARGE_FILE = 1 << 28
 
 
 def is_inside_folder(location: str) -> bool:
-    """By its spelling alone. Windows' reading of a path finds every way out that POSIX's does."""
+    """Return whether a relative path stays inside its folder, ignoring links.
+
+    The path is read as Windows would, which finds every way out that POSIX has too.
+    """
     path = PureWindowsPath(location)
     return not path.anchor and ".." not in path.parts and "\0" not in location
 
 
 class ModelFolder:
-    """A link may end under the folder, or under the one that the `model` file resolves into."""
+    """A model's folder. Links may lead only into it, or into the `model` file's real folder."""
 
     def __init__(self, path: Path, model: Path | None = None) -> None:
         self.path = path
@@ -31,13 +34,13 @@ class ModelFolder:
 
     @staticmethod
     def of(source: object, folder: Path | None) -> "ModelFolder | None":
-        """A folder that the caller names takes the place of the file's own."""
+        """Return `folder` if the caller names one, or else the folder of the file `source`."""
         if folder is not None:
             return ModelFolder(folder)
         return ModelFolder(source.parent, source) if isinstance(source, Path) else None
 
     def map(self, location: str) -> memoryview:
-        """The contents of a file. An error's message goes on from the file's name."""
+        """Return the contents of a file. Errors do not name the file; the caller adds that."""
         if not is_inside_folder(location):
             raise ModelError("is outside the model's folder")
         real = _resolved(self.path / location)
@@ -50,7 +53,7 @@ class ModelFolder:
 
 
 def array_in(data: bytes | memoryview, dtype: DType) -> Array:
-    """Files do not align their tensors. Those of a large one stay where they are all the same."""
+    """View `data` as an array. Unaligned data is copied, unless it is part of a large file."""
     array = np.frombuffer(data, dtype)
     whole = data.obj if isinstance(data, memoryview) else data
     if array.flags.aligned or memoryview(whole).nbytes >= _LARGE_FILE:
@@ -64,7 +67,7 @@ def _resolved(path: Path) -> Path:
 
 
 def _hub_stores(folder: Path) -> list[Path]:
-    """Where the links of a snapshot in the Hugging Face cache end.
+    """Return the folders that the links of a snapshot in the Hugging Face cache lead to.
 
     That is the repository's `blobs`, or the store that all repositories share. The model's own
     link does not tell both, since only large files go to that store.

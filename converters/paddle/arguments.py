@@ -29,7 +29,7 @@ from .context import Context
 from .dtypes import is_unset, read_dtype
 from .ignored import MODES, NEUTRAL
 from .program import Reference
-from .table import Translation
+from .registry import Translation
 
 IntArray: TypeAlias = Annotated[Tensor, "int64 of rank 1"]
 Scalar: TypeAlias = Annotated[Tensor, "of rank 0: float64, int64 or bool if it was an attribute"]
@@ -45,7 +45,7 @@ class _Parameter(NamedTuple):
 
 
 def bind(translation: Translation, context: Context) -> dict[str, Any]:
-    """The keyword arguments of `translation`. What it would leave unread is refused."""
+    """Return the keyword arguments of `translation`. Refuse any input or attribute left unread."""
     operation, parameters = context.operation, _parameters(translation.function)
     renamed = {str(position): name for position, name in enumerate(_order(translation))}
     slots = [(renamed.get(k, k), Reference(names)) for k, names in operation.inputs.items()]
@@ -70,7 +70,7 @@ def bind(translation: Translation, context: Context) -> dict[str, Any]:
 
 
 def leading_tensors(translation: Translation) -> int:
-    """How many of PIR's inputs come before the first that is a setting."""
+    """Return how many of PIR's inputs come before the first that is a setting."""
     hints = {p.name: p.hint for p in _parameters(translation.function)}
     data = takewhile(lambda name: hints.get(name) in (Tensor, list[Tensor]), _order(translation))
     return len(list(data))
@@ -101,20 +101,20 @@ def _without_none(hint: Any) -> Any:
 def _matches(
     name: str, sources: str | None, given: list[tuple[str, Any]]
 ) -> Iterator[tuple[str, Any]]:
-    """The slots and attributes that a parameter may take, best first."""
+    """Yield the slots and attributes that a parameter may take, best first."""
     if sources is not None:
         return (item for source in sources.split() for item in given if item[0] == source)
-    spellings = (_plain(name) + suffix for suffix in ("tensor", "tensorlist", ""))
-    return (item for spelling in spellings for item in given if _plain(item[0]) == spelling)
+    spellings = (_normalised(name) + suffix for suffix in ("tensor", "tensorlist", ""))
+    return (item for spelling in spellings for item in given if _normalised(item[0]) == spelling)
 
 
 @cache
-def _plain(name: str) -> str:
+def _normalised(name: str) -> str:
     return name.replace("_", "").lower()
 
 
 def _convert(name: str, value: Any, hint: Any, context: Context) -> Any:
-    """`value` is a list of tensors, or an attribute's value, in which lists are tuples."""
+    """Convert `value` to `hint`. A list holds tensors; an attribute's lists are tuples."""
     if hint == IntArray:
         parts = value if isinstance(value, list) else [_constant(name, value)]
         vectors = [_vector(part).astype(INT64) for part in parts]
@@ -128,7 +128,7 @@ def _convert(name: str, value: Any, hint: Any, context: Context) -> Any:
         return _single(name, value) if hint is Tensor else value
     if isinstance(value, list):
         value = tuple(item for part in value for item in context.known(part, name).ravel().tolist())
-    return _python(name, value, hint)
+    return _to_python(name, value, hint)
 
 
 def _single(name: str, tensors: list[Tensor]) -> Tensor:
@@ -149,11 +149,11 @@ def _constant(name: str, value: object) -> Tensor:
     return as_tensor(array)
 
 
-def _python(name: str, value: Any, hint: Any) -> Any:
+def _to_python(name: str, value: Any, hint: Any) -> Any:
     kind, options = typing.get_origin(hint) or hint, typing.get_args(hint)
     if kind is tuple:
         items = value if isinstance(value, tuple) else (value,)
-        return tuple(_python(name, item, options[0]) for item in items)
+        return tuple(_to_python(name, item, options[0]) for item in items)
     if isinstance(value, tuple) and len(value) == 1:
         (value,) = value
     if hint == DType:

@@ -1,4 +1,4 @@
-"""Where the channels are. The IR's operators have them on axis 1."""
+"""Conversions between data layouts. The IR's operators have their channels on axis 1."""
 
 from typing import Literal, TypeAlias
 
@@ -18,5 +18,5 @@ def channels_first(x: Tensor, layout: Layout) -> Tensor:
 
 
 def channels_back(y: Tensor, layout: Layout) -> Tensor:
-    """The inverse of `channels_first`."""
+    """Undo `channels_first`."""
     return y.transpose(0, *range(2, y.rank), 1) if is_last(layout) else y

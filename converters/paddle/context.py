@@ -15,7 +15,7 @@ from .scope import Scope
 
 @dataclass(frozen=True)
 class Context:
-    """A translation gets this through a keyword-only parameter that is annotated with it."""
+    """The operation being translated. A translation takes it as a keyword-only parameter."""
 
     operation: Operation
     stored: list[Stored | None]
@@ -26,7 +26,7 @@ class Context:
 
     @property
     def name(self) -> str:
-        """The operator's name, without the underscore of an in-place twin."""
+        """The operator's name, without the underscore of an in-place variant."""
         return self.operation.name.removesuffix("_")
 
     @property
@@ -35,28 +35,28 @@ class Context:
         return len(self.stored)
 
     def known(self, x: Tensor, name: str) -> Array:
-        """The contents of a constant or of a weight."""
+        """Return the contents of a constant or of a weight."""
         array = self.weights.get(x.value, x.constant)
         if array is None:
             raise UnsupportedError(f"needs {name} to be constant, but it is computed in the run")
         return array
 
     def scalar(self, y: Tensor) -> Tensor:
-        """A result that has lost all its axes keeps one, where the file expects that."""
+        """Reshape a result of rank 0 to [1], where the file expects that."""
         rules = self.rules if self.rules.choice == "current" else replace(self.rules, choice="auto")
         return y.reshape(1) if y.type.dims == () and rules.shape_without_axes else y
 
     def offsets(self, x: Tensor) -> Tensor:
-        """The last level of the LoD of `x`: where each sequence starts, and where the last ends."""
+        """Return the last level of the LoD of `x`: the start of each sequence, and the end."""
         return Tensor(self.scope.last_level(self._lod(x)))
 
     def with_lod(self, y: Tensor, source: Tensor | None) -> Tensor:
-        """`y`, which has the LoD of `source`, or none."""
+        """Give `y` the LoD of `source`, or none, and return it."""
         self.scope.lods[y.value] = None if source is None else self.scope.lods.get(source.value)
         return y
 
     def with_outer_lod(self, y: Tensor, source: Tensor) -> Tensor:
-        """`y`, with a row for each sequence of `source`, and so its LoD less the last level."""
+        """Give `y`, which has a row for each sequence of `source`, the LoD's other levels."""
         origin = self._lod(source)
         self.scope.lods[y.value] = origin._replace(dropped=origin.dropped + 1)
         return y

@@ -30,7 +30,7 @@ def translate_custom(operation: Operation, scope: Scope) -> list[Value]:
 
 
 def _inputs(cls: type[Operator], operation: Operation) -> list[str]:
-    """Slots go to the parameters of their names, if all have one, and else in the file's order."""
+    """Order the slots by the parameters' names, if all have one, and else as in the file."""
     slots = {slot.lower(): names for slot, names in operation.inputs.items()}
     order = [parameter.name.lower() for parameter in parameters(cls)]
     if all(slot.isdigit() for slot in slots):

@@ -116,5 +116,5 @@ def _take(block: Block, name: str) -> list[Operation]:
 
 
 def _text(field: str | bytes) -> str:
-    """Protobuf hands over bytes where a string is not valid UTF-8."""
+    """Decode a string field. Protobuf returns bytes where it is not valid UTF-8."""
     return field if isinstance(field, str) else field.decode(errors="replace")

@@ -13,13 +13,13 @@ DTYPE_CODES = {name: code for code, name in _BY_CODE.items()}
 _UNSET = (-1, "", "Undefined(ALL_DTYPE)", "Undefined")
 
 
-def is_unset(spelling: object) -> bool:
-    return spelling in _UNSET
+def is_unset(stored: object) -> bool:
+    return stored in _UNSET
 
 
-def read_dtype(spelling: object) -> DType:
-    """ProgramDesc spells a dtype as a number, and PIR by name."""
-    name = _BY_CODE.get(spelling) if isinstance(spelling, int) else spelling
+def read_dtype(stored: object) -> DType:
+    """Return the dtype that ProgramDesc gives as a number, or PIR by name."""
+    name = _BY_CODE.get(stored) if isinstance(stored, int) else stored
     if not isinstance(name, str) or name not in DTYPE_CODES:
-        raise UnsupportedError(f"has the unknown element type {spelling!r}")
+        raise UnsupportedError(f"has the unknown element type {stored!r}")
     return dtype_named(name)

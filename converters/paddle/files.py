@@ -13,12 +13,12 @@ _PIR = re.compile(rb'"(base_code|program)"\s*:\s*\{')
 
 
 def is_json(data: bytes) -> bool:
-    """In UTF-8 or UTF-16, with or without a byte order mark."""
+    """Return whether `data` is JSON, in UTF-8 or UTF-16, with or without a byte order mark."""
     return bool(_JSON.match(data))
 
 
 def file_with_prefix(prefix: Path) -> Path | None:
-    """The program that was saved under this prefix, or else weights that reading will explain."""
+    """Return the program saved under `prefix`, or else its weights, for reading to refuse."""
     if program := _program_with_prefix(prefix):
         return program
     weights = (Path(f"{prefix}{suffix}") for suffix in (".pdiparams", ".pdparams"))
@@ -26,7 +26,7 @@ def file_with_prefix(prefix: Path) -> Path | None:
 
 
 def files_in(folder: Path) -> list[Path]:
-    """One file for each model in a folder."""
+    """Return one file for each model in a folder."""
     if os.path.isfile(folder / _OLD_PROGRAM):  # noqa: PTH113 - unlike Path's, it never raises.
         return [folder / _OLD_PROGRAM]
     prefixes = sorted({path.with_suffix("") for path in folder.glob("*.*")})
@@ -46,12 +46,12 @@ def program_beside(parameters: Path) -> Path:
 
 
 def parameter_file_name(program: Path) -> str:
-    """What Paddle calls the file of all of a program's parameters."""
+    """Return Paddle's name for the file that holds all of a program's parameters."""
     return _OLD_PARAMETERS[0] if program.name == _OLD_PROGRAM else f"{program.stem}.pdiparams"
 
 
 def parameters_in(folder: Path, program: Path | None) -> str | None:
-    """The file of all parameters, which may be missing. None if each has a file of its own.
+    """Return the file of all parameters, which may be missing. None if each has its own.
 
     A program that is given as bytes has no name, and takes the only such file.
     """
@@ -64,7 +64,7 @@ def parameters_in(folder: Path, program: Path | None) -> str | None:
 
 
 def _program_with_prefix(prefix: Path) -> Path | None:
-    """Where a model is there in both formats, Paddle takes the newer too."""
+    """Return the program saved under `prefix`. Like Paddle, prefer PIR if both formats exist."""
     newer, older = Path(f"{prefix}.json"), Path(f"{prefix}.pdmodel")
     if os.path.isfile(newer) and os.access(newer, os.R_OK):  # noqa: PTH113
         with newer.open("rb") as file:

@@ -1,9 +1,7 @@
 """All `*_grad` operators: the forward operation is translated again, and differentiated."""
 
-from __future__ import annotations
-
 from dataclasses import replace
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from interp.autodiff.reverse import backpropagate, may_be_float
 from interp.ir.graph import Node, Value, nodes_behind
@@ -14,13 +12,11 @@ from interp.ops.tensor import Tensor
 from interp.ops.training.accumulation import Seed
 from interp.support.errors import ModelError, UnsupportedError
 
-from .pairing import GRAD, SUFFIX, find_forward, rebuilt, seed_slots
+from .builder import GraphBuilder
+from .pairing import GRAD, SUFFIX, find_forward, rebuild_forward, seed_slots
 from .program import Format, Forward, Operation
+from .registry import find_translation
 from .scope import Scope
-from .table import find_translation
-
-if TYPE_CHECKING:
-    from .translator import Translator
 
 _Item = TypeVar("_Item")
 _UNWANTED = "@EMPTY@"
@@ -29,21 +25,21 @@ _STATISTICS = {"batch_norm": ("1", "2")}
 
 
 def translate_gradient(
-    translator: Translator, backward: Operation, scope: Scope, format_: Format
+    builder: GraphBuilder, backward: Operation, scope: Scope
 ) -> dict[str, Value]:
-    """The gradients, by the names of their variables."""
-    name = backward.name.removesuffix(SUFFIX)
+    """Return the gradients that `backward` computes, by the names of their variables."""
+    name, format_ = backward.name.removesuffix(SUFFIX), builder.program.format
     if forward := find_forward(backward, scope.history[name]):
         seeds = seed_slots(backward, forward.operation)
     else:
         translation = find_translation(format_, name)
         assert translation
-        operation = rebuilt(backward, translation, format_)
+        operation = rebuild_forward(backward, translation, format_)
         forward = Forward(operation, {read: scope.find(read) for read in operation.reads})
         seeds = [k for k, names in backward.inputs.items() if names in operation.outputs.values()]
         seeds = seeds[-len(operation.outputs) :]
     targets = _targets(backward, forward, format_)
-    results, copies = _again(translator, forward, targets, scope)
+    results, copies = _retranslate(builder, forward, targets, scope)
     slots = [slot.removesuffix(GRAD) for slot in seeds] if format_ == "desc" else list(results)
     pairs = [
         (result, _seed(scope.find(variable), result))
@@ -58,7 +54,7 @@ def translate_gradient(
 
 
 def _targets(backward: Operation, forward: Forward, format_: Format) -> dict[str, list[str]]:
-    """For some input slots of the forward operation, the variables that get their gradients."""
+    """Return the variables that receive gradients, by the forward operation's input slot."""
     if format_ == "desc":
         return {slot.removesuffix(GRAD): names for slot, names in backward.outputs.items()}
     skipped = set(_STATISTICS.get(backward.name.removesuffix(SUFFIX), ()))
@@ -71,10 +67,10 @@ def _targets(backward: Operation, forward: Forward, format_: Format) -> dict[str
     return {slot: names for slot, names in listed.items() if slot in forward.operation.inputs}
 
 
-def _again(
-    translator: Translator, forward: Forward, targets: dict[str, list[str]], scope: Scope
+def _retranslate(
+    builder: GraphBuilder, forward: Forward, targets: dict[str, list[str]], scope: Scope
 ) -> tuple[dict[str, list[Value]], dict[str, Value]]:
-    """The forward results by slot, and the copy of an input that each gradient is taken for.
+    """Translate `forward` on copies of its inputs. Return its results by slot, and the copies.
 
     Copies hide the inputs' contents, and tell apart a value that is given twice.
     """
@@ -85,14 +81,13 @@ def _again(
             x = own.get(name)
             if not (x and may_be_float(x.type)):
                 raise UnsupportedError(f'needs "{name}" to hold floats')
-            copies[gradient] = Node(
-                Identity(), [x], [Value(type=without_contents(x.type))]
-            ).outputs[0]
-            scope.lods[copies[gradient]] = scope.lods.get(x)
+            copy = copies[gradient] = Value(type=without_contents(x.type))
+            Node(Identity(), [x], [copy])
+            scope.lods[copy] = scope.lods.get(x)
         renamed = zip(gradients, inputs.get(slot, []), strict=False)
         inputs[slot] = [name if gradient == _UNWANTED else gradient for gradient, name in renamed]
     inner = replace(scope, values={**scope.values, **own, **copies})
-    return translator.results_of(replace(forward.operation, inputs=inputs), inner), copies
+    return builder.results_of(replace(forward.operation, inputs=inputs), inner), copies
 
 
 def _paired(gradients: list[str], items: list[_Item]) -> list[tuple[str, _Item]]:
@@ -102,7 +97,7 @@ def _paired(gradients: list[str], items: list[_Item]) -> list[tuple[str, _Item]]
 
 
 def _seed(given: Value, result: Value) -> Value:
-    """Paddle takes the shapes [] and [1] for each other."""
+    """Return the gradient of `result`. Paddle treats the shapes [] and [1] as the same."""
     seed, y = Tensor(given), Tensor(result)
     if {seed.shape, y.shape} == {(), (1,)}:
         seed = seed.reshape(*y.shape)
@@ -110,7 +105,7 @@ def _seed(given: Value, result: Value) -> Value:
 
 
 def _in_own_dtype(grad: Value, forward: list[Node]) -> Value:
-    """A reduction's `in_dtype` may give its gradient another dtype than its input has."""
+    """Cast a reduction's gradient as its `in_dtype` says, which may differ from its input's."""
     for op in (node.op for node in forward):
         if isinstance(op, PaddleReduction):
             return Tensor(grad).astype(op.gradient_dtype(grad.tensor.dtype)).value

@@ -10,12 +10,13 @@ from interp.support.errors import Error, ModelError
 from interp.support.limits import NODES
 
 from ..folder import ModelFolder
+from .builder import GraphBuilder
 from .desc import read_desc
 from .files import is_json, parameter_file_name, parameters_in, program_beside
-from .parameters import PICKLE, is_pickle, is_record, read_combined, read_separate
+from .parameters import PICKLE, is_pickle, is_record, read_parameters
 from .pir import read_pir
 from .program import Program
-from .translator import Translator, require_known
+from .translator import add_block, require_known
 
 
 def read_model(source: Path | bytes, folder: Path | None = None, rules: Choice = "auto") -> Source:
@@ -28,14 +29,14 @@ def read_model(source: Path | bytes, folder: Path | None = None, rules: Choice =
     counts = Counter(operation.name for operation in program.main.walk())
     NODES.require(counts.total())
     require_known(program.format, counts)
-    translator = Translator(program, _parameters(source, folder, program), rules)
-    graph, scope = translator.graph(), translator.outermost
+    builder = GraphBuilder(program, _parameters(source, folder, program), rules)
+    graph, scope = builder.graph(add_block), builder.outermost
     return Source(
         graph,
         "paddle",
-        output_hints=list(map(translator.declared_type, program.main.results)),
+        output_hints=list(map(builder.declared_type, program.main.results)),
         operator_counts=counts,
-        weights=list(translator.weights),
+        weights=list(builder.weights),
         metadata={"producer": _producer(program)},
         lods={value.name: origin for value, origin in scope.lods.items() if origin and value.name},
         offsets={value.name: origin for origin, value in scope.offsets.items()},
@@ -43,7 +44,7 @@ def read_model(source: Path | bytes, folder: Path | None = None, rules: Choice =
 
 
 def external_files(path: Path) -> list[str]:
-    """The file of a program's parameters. A damaged program names none: reading it says why."""
+    """Return the file of a program's parameters. For a damaged program, return none."""
     try:
         program = _read_program(path.read_bytes())
     except Error:
@@ -77,6 +78,7 @@ def _parameters(source: Path | bytes, named: Path | None, program: Program) -> d
             "keeps its parameters in another file, so it must be loaded from its path, "
             "or with folder="
         )
+    types = {name: program.types[name] for name in program.parameters}
     if combined := parameters_in(folder.path, source if isinstance(source, Path) else None):
-        return read_combined(folder, combined, program)
-    return read_separate(folder, program)
+        return read_parameters(folder, combined, types)
+    return {name: read_parameters(folder, name, {name: types[name]})[name] for name in types}

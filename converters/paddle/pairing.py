@@ -11,7 +11,7 @@ from interp.support.errors import ModelError
 from .arguments import leading_tensors
 from .ignored import MODES
 from .program import Format, Forward, Operation
-from .table import Translation
+from .registry import Translation
 
 SUFFIX, GRAD = "_grad", "@GRAD"
 _READ_ONLY_THEIR_RESULT = (
@@ -21,13 +21,13 @@ _READ_ONLY_THEIR_RESULT = (
 
 
 def find_forward(backward: Operation, earlier: Sequence[Forward]) -> Forward | None:
-    """`earlier` has the operations of that type."""
+    """Return the best match among `earlier`, the operations of the forward type so far."""
     fitting = [each for each in reversed(earlier) if _fits(backward, each.operation)]
-    return max(fitting, key=lambda each: _likeness(backward, each.operation), default=None)
+    return max(fitting, key=lambda each: _match_score(backward, each.operation), default=None)
 
 
 def seed_slots(backward: Operation, forward: Operation) -> list[str]:
-    """The slots that hold the gradients of the forward operation's results."""
+    """Return the slots that hold the gradients of the forward operation's results."""
     if not all(map(str.isdigit, backward.inputs)):
         return [slot for slot in backward.inputs if slot.endswith(GRAD)]
     shared = {*forward.reads, *forward.writes}
@@ -48,15 +48,15 @@ def _fits(backward: Operation, forward: Operation) -> bool:
     return in_order and 0 < len(seeds) <= len(forward.outputs)
 
 
-def _likeness(backward: Operation, forward: Operation) -> tuple[int, ...]:
+def _match_score(backward: Operation, forward: Operation) -> tuple[int, ...]:
     seeds = seed_slots(backward, forward)
     stems = {name.rpartition(GRAD)[0] for slot in seeds for name in backward.inputs[slot]}
     in_place = sum(backward.inputs.get(slot) == names for slot, names in forward.inputs.items())
     return -len(seeds), in_place, len(stems.intersection(forward.writes))
 
 
-def rebuilt(backward: Operation, translation: Translation, format_: Format) -> Operation:
-    """Its results are named as their gradients are, which have the same types."""
+def rebuild_forward(backward: Operation, translation: Translation, format_: Format) -> Operation:
+    """Rebuild a dropped forward operation. Its results take their gradients' names and types."""
     name, slots = backward.name.removesuffix(SUFFIX), backward.inputs
     if format_ == "desc":
         outputs = {k.removesuffix(GRAD): v for k, v in slots.items() if k.endswith(GRAD)}

@@ -9,7 +9,6 @@ from interp.support.errors import Error, ModelError
 
 from ..folder import ModelFolder, array_in
 from .desc import stored_type
-from .program import Program
 from .schema import parse
 
 PICKLE = (
@@ -27,21 +26,11 @@ def is_record(head: bytes) -> bool:
     return head.startswith(bytes(4))
 
 
-def read_combined(folder: ModelFolder, file: str, program: Program) -> dict[str, Array]:
-    return _read(folder, file, {name: program.types[name] for name in program.parameters})
-
-
-def read_separate(folder: ModelFolder, program: Program) -> dict[str, Array]:
-    """Each parameter is in a file of its own name."""
-    arrays: dict[str, Array] = {}
-    for name in program.parameters:
-        arrays |= _read(folder, name, {name: program.types[name]})
-    return arrays
-
-
-def _read(folder: ModelFolder, file: str, expected: dict[str, Stored]) -> dict[str, Array]:
+def read_parameters(
+    folder: ModelFolder, file: str, expected: dict[str, Stored]
+) -> dict[str, Array]:
     try:
-        records = _Records(_recognised(folder.map(file)))
+        records = _Records(_checked_format(folder.map(file)))
         arrays = {name: records.take(name, type_) for name, type_ in expected.items()}
         if records.left:
             raise ModelError(
@@ -53,7 +42,7 @@ def _read(folder: ModelFolder, file: str, expected: dict[str, Stored]) -> dict[s
     return arrays
 
 
-def _recognised(data: memoryview) -> memoryview:
+def _checked_format(data: memoryview) -> memoryview:
     head = bytes(data[: len(_LFS_POINTER)])
     if is_pickle(head):
         raise ModelError(PICKLE)
@@ -111,7 +100,7 @@ class _Records:
 
 
 def _fits(found: Stored, expected: Stored) -> bool:
-    """Some old files store no shape for a parameter, or [1] for a scalar."""
+    """Return whether a record has its type. Old files may store no shape, or [1] for a scalar."""
     if found.dtype != expected.dtype or min(found.dims, default=0) < 0:
         return False
     if len(found.dims) != len(expected.dims):

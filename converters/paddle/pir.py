@@ -14,7 +14,7 @@ from .program import Block, Operation, Program
 
 _TENSOR, _ARRAY = "0.t_dtensor", "1.t_dense_tensor_array"
 _IN_PLACE = {"array_write_": 0, "assign_out_": 1, "increment_": 0}
-"""The input that each of these changes. Later operators may go on reading it by its old id."""
+"""The input that each in-place operator changes. Later ones may read it by its old id."""
 _DTYPES = {
     "bool": "bool",
     "bf16": "bfloat16",
@@ -43,7 +43,7 @@ def read_pir(data: bytes) -> Program:
 
 
 class _Reader:
-    """Names each value, and resolves the operators that only pack, unpack or label values."""
+    """A reader that names values, and resolves the operators that only pack or label them."""
 
     def __init__(self) -> None:
         self._names: dict[int, list[str]] = {0: []}

@@ -20,7 +20,7 @@ class Reference(NamedTuple):
 
 @dataclass
 class Operation:
-    """Slots list variables by name. PIR's slots have no names, and are called "0", "1" and so on.
+    """One use of an operator. Slots list variables by name; PIR's slots are "0", "1", ...
 
     Control flow has PIR's form in both formats: `if` takes a condition and has two blocks, and
     `while` takes a condition and the carried variables, which its block's results repeat.
@@ -52,7 +52,7 @@ class Forward(NamedTuple):
 
     operation: Operation
     values: dict[str, Value]
-    """Its inputs as it found them, since a variable may be assigned again."""
+    """The inputs' values at that point, since a variable may be assigned again."""
 
 
 @dataclass
@@ -74,9 +74,9 @@ class Block:
 class Program:
     format: Format
     version: Version
-    """That of the Paddle which wrote the file. PIR says no more than that it is 3."""
+    """The version of Paddle that wrote the file. PIR says only that it is 3."""
     main: Block
-    """Its arguments and results are the model's inputs and outputs."""
+    """The block whose arguments and results are the model's inputs and outputs."""
     types: dict[str, Stored]
     parameters: list[str]
     """The variables that the parameter file holds, in its order."""

@@ -1,4 +1,4 @@
-"""The variables in sight, and the graph that nodes are added to."""
+"""The visible variables, and the graph that nodes are added to."""
 
 from __future__ import annotations
 
@@ -19,10 +19,10 @@ from .program import Forward
 class Scope:
     parent: Scope | None = None
     values: dict[str, Value | None] = field(default_factory=dict)
-    """None marks a side output that its translation does not compute."""
+    """Each variable's value. None marks a side output that is not computed."""
     nodes: list[Node] = field(default_factory=list)
     captured: dict[Value, Value] = field(default_factory=dict)
-    """The stand-in of each value that a subgraph reads from the graph around it."""
+    """The placeholder for each value that a subgraph reads from the graph around it."""
     lods: dict[Value, LodOrigin | None] = field(default_factory=dict)
     offsets: dict[LodOrigin, Value] = field(default_factory=dict)
     """In the outermost scope, the inputs that carry offsets to the operators that read them."""
@@ -51,7 +51,7 @@ class Scope:
         return self.offsets.setdefault(origin, Value(name, type_))
 
     def _capture(self, outer: Value) -> Value:
-        """Subgraphs share constants with the graph around them, and are handed all else."""
+        """Return the placeholder for an outer value, or the value itself if it is a constant."""
         assert self.parent
         if outer.constant is not None and outer.producer is None:
             return outer

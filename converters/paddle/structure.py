@@ -13,42 +13,34 @@ from .program import Block, Operation
 
 
 def structured(operations: list[Operation]) -> list[Operation]:
-    rewritten: list[Operation] = []
-    for operation in operations:
-        if operation.name == "while":
-            rewritten.append(_loop(operation))
-        elif operation.name in ("conditional_block", "conditional_block_infer"):
-            rewritten.append(_guarded(operation))
-        elif operation.name == "select_input":
-            rewritten.append(_selection(operation))
-        else:
-            rewritten.append(operation)
-    return _with_branches_joined(rewritten)
+    rules = {"while": _loop, "select_input": _select_input}
+    rules |= dict.fromkeys(("conditional_block", "conditional_block_infer"), _conditional_block)
+    return _with_branches_joined([rules[x.name](x) if x.name in rules else x for x in operations])
 
 
-def _parts(operation: Operation, slot: str) -> tuple[str, Block]:
+def _condition_and_body(operation: Operation, slot: str) -> tuple[str, Block]:
     if len(operation.inputs.get(slot, ())) != 1 or len(operation.blocks) != 1:
         raise ModelError(f"is damaged: {operation.label} needs one {slot} and a sub_block")
     return operation.inputs[slot][0], operation.blocks[0]
 
 
 def _loop(operation: Operation) -> Operation:
-    condition, body = _parts(operation, "Condition")
+    condition, body = _condition_and_body(operation, "Condition")
     carried = body.results
     body = Block(body.operations, carried, [condition, *carried])
     return Operation("while", {"0": [condition], "1": carried}, {"0": carried}, blocks=[body])
 
 
-def _guarded(operation: Operation) -> Operation:
-    """When the block does not run, the variables that it assigns stay as they are."""
+def _conditional_block(operation: Operation) -> Operation:
+    """Return an `if` whose other branch leaves the assigned variables as they are."""
     if not operation.attributes.get("is_scalar_condition", False):
         raise UnsupportedError(f"{operation.label}: needs is_scalar_condition")
-    condition, body = _parts(operation, "Cond")
+    condition, body = _condition_and_body(operation, "Cond")
     blocks = [body, Block(results=body.results)]
     return Operation("if", {"0": [condition]}, {"0": body.results}, blocks=blocks)
 
 
-def _selection(operation: Operation) -> Operation:
+def _select_input(operation: Operation) -> Operation:
     choices, mask = operation.inputs.get("X", []), operation.inputs.get("Mask", [])
     if len(choices) != 2 or len(mask) != 1:
         raise UnsupportedError(f"{operation.label}: needs a Mask and two inputs to choose from")
@@ -57,7 +49,7 @@ def _selection(operation: Operation) -> Operation:
 
 
 def _with_branches_joined(operations: list[Operation]) -> list[Operation]:
-    """Make one `if` of each two guarded blocks and of the selections between their results.
+    """Make one `if` of each two conditional blocks and of the selections between their results.
 
     Left apart they compute the same, but their results' shapes could not be inferred.
     """
@@ -76,9 +68,9 @@ def _is_if_else(*operations: Operation) -> bool:
     if [operation.name for operation in operations] != ["if", "logical_not", "if"]:
         return False
     first, negation, second = operations
-    guards = all(op.writes == op.blocks[1].results for op in (first, second))
+    have_no_else = all(op.writes == op.blocks[1].results for op in (first, second))
     opposite = negation.reads == first.reads and negation.writes == second.reads
-    return guards and opposite and first.reads[0] not in (*first.writes, *second.writes)
+    return have_no_else and opposite and first.reads[0] not in (*first.writes, *second.writes)
 
 
 def _joined(first: Operation, second: Operation, rest: deque[Operation]) -> list[Operation]:
@@ -93,8 +85,8 @@ def _joined(first: Operation, second: Operation, rest: deque[Operation]) -> list
     assigned = dict.fromkeys((*first.writes, *second.writes))
     rows += [(name, name, name) for name in assigned if name not in selected]
     blocks = [
-        Block(guarded.blocks[0].operations, results=[row[column] for row in rows])
-        for column, guarded in enumerate((first, second), start=1)
+        Block(branch.blocks[0].operations, results=[row[column] for row in rows])
+        for column, branch in enumerate((first, second), start=1)
     ]
     return [*masks, Operation("if", first.inputs, {"0": [row[0] for row in rows]}, blocks=blocks)]
 

@@ -22,7 +22,7 @@ def write_operation(
     stored: Stored | None = None,
     version: Version = (0, 0, 0),
 ) -> bytes:
-    """Each input is named after its slot. `stored` is the type that the outputs are given."""
+    """Serialise one operator. Inputs are named after their slots; outputs have type `stored`."""
     program = message_class("Program")()
     program.version.number = version[0] * 1_000_000 + version[1] * 1000 + version[2]
     block = program.blocks.add(index=0, parent=-1)

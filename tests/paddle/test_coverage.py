@@ -4,7 +4,7 @@ import pytest
 
 from interp.converters.paddle.desc import read_desc
 from interp.converters.paddle.pir import read_pir
-from interp.converters.paddle.table import all_translations
+from interp.converters.paddle.registry import all_translations
 from tests.paddle.archives import FOLDER, all_recordings
 
 READERS = {"desc": ("model.pdmodel", read_desc), "pir": ("model.json", read_pir)}

@@ -11,7 +11,7 @@ from interp.ops.tensor import Tensor
 
 from ..arguments import Scalar
 from ..context import Context
-from ..table import desc, pir
+from ..registry import both, desc, pir
 
 _FAMILY: dict[str, type[ops.PaddleElementwise]] = {  # By PIR's names.
     "add": ops.PaddleAdd,
@@ -53,7 +53,7 @@ def elementwise(x: Tensor, y: Tensor, *, axis: int = -1, context: Context) -> Te
 def scale(
     x: Tensor, factor: Scalar | None = None, *, bias: float = 0.0, bias_after_scale: bool = True
 ) -> Tensor:
-    """For integers, the factor and the bias are truncated first."""
+    # For integers, the factor and the bias are truncated first.
     if bias and not bias_after_scale:
         x += x.like(bias)
     if factor is not None and not is_all(factor.constant, 1):
@@ -73,20 +73,18 @@ def add_n(x: list[Tensor]) -> Tensor:
     return reduce(Tensor.__add__, x)
 
 
-@desc(*_COMPARISONS)
-@pir(*_COMPARISONS)
+@both(*_COMPARISONS)
 def compare(x: Tensor, y: Tensor, *, axis: int = -1, context: Context) -> Tensor:
-    return context.with_lod(_COMPARISONS[context.name](*_lined_up(x, y, axis)), x)
+    return context.with_lod(_COMPARISONS[context.name](*_aligned(x, y, axis)), x)
 
 
-@desc("not_equal")
-@pir("not_equal")
+@both("not_equal")
 def not_equal(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
-    return ~logic.Equal()(*_lined_up(x, y, axis))
+    return ~logic.Equal()(*_aligned(x, y, axis))
 
 
-def _lined_up(x: Tensor, y: Tensor, axis: int) -> list[Tensor]:
-    """Y is cast to the dtype of X, and the input of lower rank starts at `axis`."""
+def _aligned(x: Tensor, y: Tensor, axis: int) -> list[Tensor]:
+    """Cast `y` to the dtype of `x`, and align the input of lower rank at `axis`."""
     rank = max(x.rank, y.rank)
     pair = x, y.astype(x.dtype)
     return [
@@ -94,12 +92,11 @@ def _lined_up(x: Tensor, y: Tensor, axis: int) -> list[Tensor]:
     ]
 
 
-@desc(*_LOGIC)
-@pir(*_LOGIC)
+@both(*_LOGIC)
 def connective(x: Tensor, y: Tensor | None = None, *, context: Context) -> Tensor:
     kind, name = context.name.split("_")
-    on_truths, on_bits = _CONNECTIVES[name]
+    on_bools, on_bits = _CONNECTIVES[name]
     operands = [x] if y is None else [x, y]
     if kind == "bitwise" and x.dtype != BOOL:
         return on_bits(*operands)
-    return on_truths(*(operand.astype(BOOL) for operand in operands))
+    return on_bools(*(operand.astype(BOOL) for operand in operands))

@@ -17,13 +17,12 @@ from interp.ops.tensor import Tensor
 
 from ..arguments import Scalar
 from ..context import Context
-from ..table import desc, pir
+from ..registry import both, desc, pir
 
 
-@desc("create_array")
-@pir("create_array")
+@both("create_array")
 def create_array(*, dtype: DType = FLOAT32, context: Context) -> Tensor:
-    """The attribute is often unset, and the stored type has what was written later."""
+    # The attribute is often unset, and the stored type has what was written later.
     stored = context.rules.stored
     return SequenceEmpty(dtype=stored.dtype if stored else dtype)()
 

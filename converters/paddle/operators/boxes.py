@@ -15,30 +15,28 @@ from interp.ops.tensor import Tensor, as_tensor, concat, where
 from interp.support.errors import ModelError
 
 from ..arguments import Floats, Ints
-from ..positions import positions
-from ..sizes import joined, reshaped, shape_of, size_of
-from ..table import desc, pir
+from ..registry import both, desc, pir
+from ..sizes import joined, positions, reshaped, shape_of, size_of
 
 
-def _extent(x: Tensor) -> Tensor:
-    """The width and the height of an image, in its own dtype."""
+def _width_and_height(x: Tensor) -> Tensor:
+    """Return the width and the height of an image, in its own dtype."""
     require_rank(x.type, 4, "an image")
     return Gather()(shape_of(x), [3, 2]).astype(x.dtype)
 
 
 def _cells(x: Tensor) -> Tensor:
-    """The column and the row of each cell of a feature map, as [rows, columns, 2]."""
+    """Return the column and the row of each cell of a feature map, as [rows, columns, 2]."""
     lines = positions(x, 3), positions(x, 2).unsqueeze(1)
     planes = [Expand()(line, shape_of(x, 2)).unsqueeze(2) for line in lines]
     return concat(planes, 2).astype(x.dtype)
 
 
-def _halves(boxes: Tensor) -> tuple[Tensor, Tensor]:
+def _split_pairs(boxes: Tensor) -> tuple[Tensor, Tensor]:
     return boxes.narrow(-1, 0, 2), boxes.narrow(-1, 2, 4)
 
 
-@desc("yolo_box", outputs="Boxes Scores")
-@pir("yolo_box")
+@both("yolo_box", outputs="Boxes Scores")
 def yolo_box(
     x: Tensor,
     img_size: Tensor,
@@ -52,8 +50,8 @@ def yolo_box(
     iou_aware: bool = False,
     iou_aware_factor: float = 0.5,
 ) -> tuple[Tensor, Tensor]:
-    """A box whose confidence is below the threshold is all zeros, and so are its scores."""
-    count, depth, grid = len(anchors) // 2, 5 + class_num, _extent(x)
+    """Decode YOLO's boxes and scores. Those below the confidence threshold are all zeros."""
+    count, depth, grid = len(anchors) // 2, 5 + class_num, _width_and_height(x)
     require_shape(x.type, [x.shape[0], count * (depth + iou_aware), *x.shape[2:]], "the input")
     require_shape(img_size.type, [x.shape[0], 2], "the images' sizes")
     batch, first = size_of(x, 0), count * iou_aware
@@ -65,7 +63,7 @@ def yolo_box(
         confidence = confidence ** (1 - iou_aware_factor) * overlap**iou_aware_factor
 
     image = Gather(axis=1)(img_size, [1, 0]).astype(x.dtype).unsqueeze(1, 2, 3)
-    shift, growth = _halves(heads)
+    shift, growth = _split_pairs(heads)
     centre = (_cells(x) + Sigmoid()(shift) * scale_x_y - (scale_x_y - 1) / 2) * image / grid
     priors = np.array(anchors, x.dtype).reshape(count, 1, 1, 2)
     half = Exp()(growth) * priors * image / (grid * downsample_ratio) / 2
@@ -108,8 +106,10 @@ def prior_box(
             side = math.sqrt(size * max_sizes[index])
             shapes.insert(1 if min_max_aspect_ratios_order else len(shapes), (side, side))
         sizes += shapes
-    extent = _extent(image).astype(x.dtype)
-    step = np.array([step_w, step_h], x.dtype) if step_w and step_h else extent / _extent(x)
+    extent = _width_and_height(image).astype(x.dtype)
+    step = (
+        np.array([step_w, step_h], x.dtype) if step_w and step_h else extent / _width_and_height(x)
+    )
     centre, half = ((_cells(x) + offset) * step).unsqueeze(2), np.array(sizes, x.dtype) / 2
     boxes = concat([(centre - half) / extent, (centre + half) / extent], 3)
     spread = Expand()(np.array(variances, x.dtype), joined([shape_of(boxes, 0, 3), 1]))
@@ -136,7 +136,7 @@ def box_coder(
     axis: Literal[0, 1] = 0,
     variance: Floats = (),
 ) -> Tensor:
-    """Boxes that are not normalised are in pixels, and include their last row and column."""
+    """Encode or decode boxes. Unnormalised ones are in pixels, last row and column included."""
     encodes, pixel = code_type == "encode_center_size", 0 if box_normalized else 1
     require_shape(priors.type, [priors.shape[0], 4], "the priors")
     require_shape(target.type, [*target.shape[: 1 if encodes else 2], 4], "the target")
@@ -144,13 +144,13 @@ def box_coder(
         spread = as_tensor(np.array([variance or (1,) * 4], priors.dtype))
     if axis == 1 and not encodes:
         priors, spread = priors.unsqueeze(1), spread.unsqueeze(1)
-    least, greatest = _halves(priors)
+    least, greatest = _split_pairs(priors)
     size = greatest - least + pixel
     centre = least + size / 2
     if encodes:
-        least, greatest = _halves(target.unsqueeze(1))
+        least, greatest = _split_pairs(target.unsqueeze(1))
         shift = ((least + greatest) / 2 - centre) / size
         return concat([shift, Log()(abs((greatest - least + pixel) / size))], 2) / spread
-    shift, growth = _halves(target * spread)
+    shift, growth = _split_pairs(target * spread)
     centre, half = shift * size + centre, Exp()(growth) * size / 2
     return concat([centre - half, centre + half - pixel], 2)

@@ -1,6 +1,5 @@
 """Convolutions."""
 
-from collections.abc import Callable
 from typing import Literal, TypeAlias
 
 from interp.ops.elementwise.arithmetic import Max
@@ -10,31 +9,25 @@ from interp.ops.tensor import Tensor, as_tensor
 from interp.support.errors import ShapeError
 
 from ..arguments import IntArray, Ints
+from ..channels import channels_back, channels_first
+from ..registry import desc, pir
 from ..sizes import shape_of
-from ..table import desc, pir
+from .pooling import onnx_pads
 
-Layout: TypeAlias = Literal["NCHW", "NCDHW", "AnyLayout", "NHWC", "NDHWC"]
-Padding: TypeAlias = Literal["EXPLICIT", "SAME", "VALID"]
+_Layout: TypeAlias = Literal["NCHW", "NCDHW", "AnyLayout", "NHWC", "NDHWC"]
+_Padding: TypeAlias = Literal["EXPLICIT", "SAME", "VALID"]
 
 _FORWARD = ("conv2d", "conv3d", "depthwise_conv2d")
 _TRANSPOSED = tuple(f"{name}_transpose" for name in _FORWARD)
 
 
-def _with_channels_first(x: Tensor, layout: Layout, compute: Callable[[Tensor], Tensor]) -> Tensor:
-    if not layout.endswith("C"):
-        return compute(x)
-    return compute(x.transpose(0, x.rank - 1, *range(1, x.rank - 1))).transpose(
-        0, *range(2, x.rank), 1
-    )
-
-
-def _pads(paddings: Ints, algorithm: Padding, rank: int) -> Ints:
-    """All starts and then all ends, from one size or one pair for each axis."""
+def _pads(paddings: Ints, algorithm: _Padding, rank: int) -> Ints:
+    """Check `paddings`, and return them in ONNX's order."""
     if algorithm != "EXPLICIT" or not paddings:
         return (0,) * 2 * rank
     if len(paddings) not in (rank, 2 * rank):
         raise ShapeError(f"paddings must be {rank} or {2 * rank} values, but is {list(paddings)}")
-    return paddings * 2 if len(paddings) == rank else paddings[::2] + paddings[1::2]
+    return onnx_pads(paddings, rank)
 
 
 @desc(*_FORWARD, outputs="Output", x="Input", weight="Filter")
@@ -48,16 +41,16 @@ def conv(
     paddings: Ints = (),
     dilations: Ints = (),
     groups: int = 1,
-    padding_algorithm: Padding = "EXPLICIT",
-    data_format: Layout = "NCHW",
+    padding_algorithm: _Padding = "EXPLICIT",
+    data_format: _Layout = "NCHW",
 ) -> Tensor:
-    """With SAME, Paddle ignores the dilations."""
+    # With SAME, Paddle ignores the dilations.
     if padding_algorithm == "SAME":
         op = Conv(strides=strides or None, group=groups, auto_pad="SAME_UPPER")
     else:
         pads = _pads(paddings, padding_algorithm, x.rank - 2)
         op = Conv(strides=strides or None, group=groups, pads=pads, dilations=dilations or None)
-    return _with_channels_first(x, data_format, lambda x: op(x, weight, bias))
+    return channels_back(op(channels_first(x, data_format), weight, bias), data_format)
 
 
 @desc(*_TRANSPOSED, outputs="Output", x="Input", weight="Filter")
@@ -73,8 +66,8 @@ def conv_transpose(
     output_padding: Ints = (),
     dilations: Ints = (),
     groups: int = 1,
-    padding_algorithm: Padding = "EXPLICIT",
-    data_format: Layout = "NCHW",
+    padding_algorithm: _Padding = "EXPLICIT",
+    data_format: _Layout = "NCHW",
 ) -> Tensor:
     rank = x.rank - 2
     strides, extra = strides or (1,) * rank, output_padding or (0,) * rank
@@ -82,23 +75,21 @@ def conv_transpose(
     dilations = (1,) * rank if same or not dilations else dilations
     op = ConvTranspose(strides=strides, dilations=dilations, group=groups)
     wanted = None if output_size is None or output_size.shape == (0,) else output_size
-
-    def compute(x: Tensor) -> Tensor:
-        if wanted is None and not same:
-            return op.replace(pads=pads, output_padding=extra)(x, weight, bias)
-        # The cropping depends on sizes of the run, so it is a slice of the largest result.
-        spare = as_tensor([stride - 1 for stride in strides])
-        y = op.replace(output_padding=tuple(stride - 1 for stride in strides))(x, weight, bias)
-        before, after = as_tensor(pads[:rank]), as_tensor(pads[rank:])
-        if same:
-            before, after = _same_pads(shape_of(x, 2), shape_of(weight, 2), as_tensor(strides))
-        end = shape_of(y, 2) - spare - after + extra if wanted is None else before + wanted
-        return Slice()(y, before, end, list(range(2, rank + 2)))
-
-    return _with_channels_first(x, data_format, compute)
+    x = channels_first(x, data_format)
+    if wanted is None and not same:
+        y = op.replace(pads=pads, output_padding=extra)(x, weight, bias)
+        return channels_back(y, data_format)
+    # The cropping depends on sizes of the run, so it is a slice of the largest result.
+    excess = tuple(stride - 1 for stride in strides)
+    y = op.replace(output_padding=excess)(x, weight, bias)
+    before, after = as_tensor(pads[:rank]), as_tensor(pads[rank:])
+    if same:
+        before, after = _same_pads(shape_of(x, 2), shape_of(weight, 2), as_tensor(strides))
+    end = shape_of(y, 2) - as_tensor(excess) - after + extra if wanted is None else before + wanted
+    return channels_back(Slice()(y, before, end, list(range(2, rank + 2))), data_format)
 
 
 def _same_pads(sizes: Tensor, kernel: Tensor, strides: Tensor) -> tuple[Tensor, Tensor]:
-    """Paddle crops what a forward convolution of this input would pad."""
+    """Return what to crop at each end: what a forward convolution of this input would pad."""
     total = Max()((sizes - 1) / strides * strides + kernel - sizes, 0)
     return total / 2, total - total / 2

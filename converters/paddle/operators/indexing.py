@@ -11,23 +11,23 @@ from interp.ops.layout.slicing import Slice
 from interp.ops.tensor import Tensor, where
 
 from ..context import Context
-from ..sizes import reshaped, shape_of
-from ..table import desc, pir
+from ..registry import both, desc, pir
+from ..sizes import filled, reshaped, shape_of
 
 _REDUCTIONS = {"assign": "none", "multiply": "mul", "amax": "max", "amin": "min"}
 _DISTRIBUTED = (
     "sparse is_sparse is_distributed remote_prefetch grad_inplace trainer_id slot epmap entry"
     " entry_config height_sections table_names table_class"
 )
-"""How a table is stored and updated while it is trained."""
+"""The attributes that say how an embedding table is stored and updated in training."""
 
 
 def _without_column(index: Tensor) -> Tensor:
-    """A list of indices may come as a column."""
+    """Return indices as a vector, if they come as a column."""
     return index.squeeze(1) if index.rank == 2 else index
 
 
-@desc("gather", axis="Axis axis", ignore="overwrite")  # It only steers the gradient.
+@desc("gather", axis="Axis axis", ignore="overwrite")  # It only affects the gradient.
 @pir("gather")
 def gather(x: Tensor, index: Tensor, axis: int = 0) -> Tensor:
     return Gather(axis=axis)(x, _without_column(index))
@@ -39,14 +39,12 @@ def index_select(x: Tensor, index: Tensor, *, axis: int = 0) -> Tensor:
     return Gather(axis=axis)(x, index.reshape(-1))
 
 
-@desc("gather_nd")
-@pir("gather_nd")
+@both("gather_nd")
 def gather_nd(x: Tensor, index: Tensor, *, context: Context) -> Tensor:
     return context.scalar(GatherND()(x, index.astype(INT64)))
 
 
-@desc("index_sample")
-@pir("index_sample")
+@both("index_sample")
 def index_sample(x: Tensor, index: Tensor) -> Tensor:
     return GatherElements(axis=1)(x, index)
 
@@ -83,7 +81,7 @@ def put_along_axis(
     value = Slice()(value, [0] * value.rank, shape_of(index))  # There may be more than are used.
 
     def scatter(into: Tensor, updates: Tensor, how: str) -> Tensor:
-        updates = Expand()(into.like(updates), shape_of(index))
+        updates = filled(into, updates, shape_of(index))
         return ScatterElements(axis=axis).replace(reduction=how)(into, index, updates)
 
     how = _REDUCTIONS.get(reduce, reduce)
@@ -91,39 +89,35 @@ def put_along_axis(
         x = scatter(x, value if how in ("max", "min") else x.like(int(how == "mul")), "none")
     if how != "mean":
         return scatter(x, value, how)
-    ones = Expand()(x.like(1), shape_of(x))
+    ones = filled(x, 1, shape_of(x))
     counts = scatter(scatter(ones, x.like(int(include_self)), "none"), x.like(1), "add")
     return scatter(x, value, "add") / counts
 
 
-@desc("scatter")
-@pir("scatter")
+@both("scatter")
 def scatter(x: Tensor, ids: Tensor, updates: Tensor, *, overwrite: bool = True) -> Tensor:
-    """Without `overwrite`, a row becomes the sum of its updates: its old contents do not count."""
+    """Replace rows by their updates, or without `overwrite` by the sum of their updates."""
     rows = ids.astype(INT64).reshape(-1, 1)
     updates = reshaped(updates, shape_of(rows, 0, 1), shape_of(x, 1))
     if overwrite:
         return ScatterND()(x, rows, updates)
-    cleared = ScatterND()(x, rows, Expand()(x.like(0), shape_of(updates)))
+    cleared = ScatterND()(x, rows, filled(x, 0, shape_of(updates)))
     return ScatterND(reduction="add")(cleared, rows, updates)
 
 
-@desc("scatter_nd_add")
-@pir("scatter_nd_add")
+@both("scatter_nd_add")
 def scatter_nd_add(x: Tensor, index: Tensor, updates: Tensor) -> Tensor:
     return ScatterND(reduction="add")(x, index.astype(INT64), updates)
 
 
-@desc("masked_select", outputs="Y")
-@pir("masked_select")
+@both("masked_select", outputs="Y")
 def masked_select(x: Tensor, mask: Tensor) -> Tensor:
     x = Expand()(x, shape_of(mask))
     return Compress()(x, Expand()(mask, shape_of(x)).reshape(-1))
 
 
-@desc("where")
-@pir("where")
-def choose(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
+@both("where")
+def where_(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
     return where(condition, x, y)
 
 

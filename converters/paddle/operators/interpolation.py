@@ -18,17 +18,16 @@ from interp.support.errors import ModelError
 from ..arguments import Floats, IntArray
 from ..channels import Layout, channels_back, channels_first
 from ..context import Context
-from ..positions import up_to
-from ..sizes import joined, shape_of
-from ..table import desc, pir
+from ..registry import desc, pir
+from ..sizes import joined, shape_of, up_to
 
 _METHODS = ("nearest", "linear", "bilinear", "trilinear", "bicubic")
 _FIRST_VERSIONS = [f"{method}_interp" for method in _METHODS]
 _OVERSHOOT = 3 / 32
-"""Less the weight of an element that is one and a half away."""
+"""The negated cubic weight of an element at a distance of 1.5."""
 _WHOLE = (1, 2, 3, 4, 5, 6, 7, 8, 16, 32)
 _EXACT = (*_WHOLE, 0.5, 0.25, 0.125)
-"""The float32 reciprocals of these scales are not too small, so no position falls short."""
+"""Scales whose float32 reciprocals are not too small, so that no position falls short."""
 
 
 @desc(
@@ -85,7 +84,7 @@ def interpolate(
 
 
 def _scales(x: Tensor, tensor: Tensor | None, attribute: Floats, context: Context) -> Tensor | None:
-    """One for each spatial axis. An attribute that is not positive is unset."""
+    """Return a scale for each spatial axis, or None. An attribute that is not positive is unset."""
     if tensor is None:
         if not attribute or min(attribute) <= 0:
             return None
@@ -118,7 +117,7 @@ def _filter(method: str, align_corners: bool, align_mode: int, context: Context)
 
 
 def _overshot(x: Tensor, size: Tensor) -> Tensor:
-    """Paddle's cubic resize to one element samples half an element before ONNX's does."""
+    """Adjust `x` for a cubic resize to size 1, which Paddle samples half an element earlier."""
     for axis, length in enumerate(size.type.as_dims(), start=2):
         if length is None or not differ(length, 1):
             first = x.narrow(axis, 0, 1)
@@ -144,12 +143,12 @@ def _resized(resize: Resize, x: Tensor, size: Tensor, scales: Tensor | None) -> 
 
 
 def _is_unchanged(x: Tensor, size: Tensor) -> Tensor:
-    """Paddle copies an input whose size stays as it is, whatever the scale."""
+    """Return whether the size stays. Paddle then copies the input, whatever the scale."""
     return abs(size - shape_of(x, 2)).sum().equals(0)
 
 
 def _nearest(x: Tensor, size: Tensor, scales: Tensor | None, align_corners: bool) -> Tensor:
-    """Paddle truncates a float32 position. Where that falls just short, it takes the one before."""
+    """Resize by truncating float32 positions, as Paddle does, even where they fall just short."""
     if scales is not None and _are_among(scales, _EXACT):
         resize = Resize(coordinate_transformation_mode="asymmetric", nearest_mode="floor")
         return _resized(resize, x, size, scales)

@@ -1,23 +1,81 @@
-"""Normalisation by instance and by group, and vector norms."""
+"""Normalisation layers and vector norms."""
 
 import math
 
 from interp.ops.elementwise.functions import Sqrt
-from interp.ops.layout.reshape import Expand
-from interp.ops.nn.normalization import GroupNormalization, InstanceNormalization, RMSNormalization
+from interp.ops.nn.normalization import (
+    BatchNormalization,
+    GroupNormalization,
+    InstanceNormalization,
+    LayerNormalization,
+    RMSNormalization,
+)
+from interp.ops.rules import checked_axis
 from interp.ops.tensor import Tensor
 from interp.support.errors import UnsupportedError
 
 from ..arguments import Ints
 from ..channels import Layout, channels_back, channels_first
 from ..context import Context
-from ..sizes import reshaped, shape_of, size_of
-from ..table import desc, pir
+from ..registry import both, desc, pir
+from ..sizes import filled, reshaped, shape_of, size_of
+
+
+@desc(
+    "batch_norm",
+    "sync_batch_norm",
+    outputs="Y",
+    layout="data_layout",
+    ignore="momentum MomentumTensor",
+)
+@pir("batch_norm", "sync_batch_norm", layout="data_format data_layout", ignore="momentum")
+def batch_norm(
+    x: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    scale: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    epsilon: float = 1e-5,
+    layout: str = "NCHW",
+    is_test: bool = False,
+    use_global_stats: bool = False,
+    trainable_statistics: bool = False,
+) -> Tensor:
+    # Momentum only moves the running statistics, which a run never changes.
+    stored = use_global_stats or (is_test and not trainable_statistics)
+    op = BatchNormalization(epsilon=epsilon, training_mode=not stored)
+    scale = filled(mean, 1, shape_of(mean)) if scale is None else scale
+    bias = filled(mean, 0, shape_of(mean)) if bias is None else bias
+    if layout.endswith("C") and x.rank > 2:
+        return op(x.swapaxes(1, -1), scale, bias, mean, variance).swapaxes(1, -1)
+    return op(x, scale, bias, mean, variance)
+
+
+@both("layer_norm", outputs="Y")
+def layer_norm(
+    x: Tensor,
+    scale: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    epsilon: float = 1e-5,
+    begin_norm_axis: int = 1,
+) -> Tensor:
+    # The scale and the bias are flat, however many axes are normalised.
+    axis = checked_axis(begin_norm_axis, x.rank, "begin_norm_axis")
+    shape = shape_of(x, axis)
+
+    def shaped(flat: Tensor) -> Tensor:
+        return (flat if flat.rank == 1 == x.rank - axis else reshaped(flat, shape)).astype(x.dtype)
+
+    scale = filled(x, 1, shape) if scale is None else shaped(scale)
+    op = LayerNormalization(axis=axis - x.rank, epsilon=epsilon)
+    return op(x, scale, None if bias is None else shaped(bias))
 
 
 def _per_channel(x: Tensor, scale: Tensor | None, bias: Tensor | None) -> list[Tensor]:
     return [
-        Expand()(x.like(neutral), size_of(x, 1)) if given is None else given.astype(x.dtype)
+        filled(x, neutral, size_of(x, 1)) if given is None else given.astype(x.dtype)
         for given, neutral in ((scale, 1), (bias, 0))
     ]
 
@@ -61,13 +119,12 @@ def rms_norm(
     if quant_scale > 0 or bias is not None or residual is not None:
         raise UnsupportedError("has quant_scale, bias or residual, which are not supported")
     sizes = shape_of(x, begin_norm_axis)
-    scale = Expand()(x.like(1), sizes) if norm_weight is None else reshaped(norm_weight, sizes)
+    scale = filled(x, 1, sizes) if norm_weight is None else reshaped(norm_weight, sizes)
     y = RMSNormalization(axis=begin_norm_axis, epsilon=epsilon)(x, scale)
     return y if norm_bias is None else y + reshaped(norm_bias, sizes)
 
 
-@desc("p_norm", ignore="epsilon")  # It only keeps the gradient finite.
-@pir("p_norm", ignore="epsilon")
+@both("p_norm", ignore="epsilon")  # It only keeps the gradient finite.
 def p_norm(
     x: Tensor,
     *,
@@ -98,7 +155,6 @@ def _norm(x: Tensor, order: float, axes: Ints | None, keepdims: bool) -> Tensor:
     return (abs(x) ** order).sum(axes, keepdims=keepdims) ** (1 / order)
 
 
-@desc("norm")
-@pir("norm")
+@both("norm")
 def normalize(x: Tensor, *, axis: int, epsilon: float = 1e-10) -> Tensor:
     return x / Sqrt()((x * x).sum(axis, keepdims=True) + epsilon)

@@ -10,7 +10,7 @@ from interp.ops.tensor import Tensor
 
 from ..arguments import IntArray, Scalar
 from ..channels import Layout, is_last
-from ..table import desc, pir
+from ..registry import both, desc, pir
 
 _MODES = {"replicate": "edge", "circular": "wrap"}
 
@@ -29,8 +29,7 @@ def _spatial_axes(x: Tensor, count: int, layout: Layout) -> range:
     return range(1, count + 1) if is_last(layout) else range(2, count + 2)
 
 
-@desc("pad")
-@pir("pad", inputs="x pad_value")
+@both("pad", inputs="x pad_value")
 def pad(x: Tensor, *, paddings: IntArray, pad_value: Scalar | None = None) -> Tensor:
     return _padded(x, paddings, range(x.rank), "constant", pad_value)
 
@@ -57,5 +56,5 @@ def pad3d(
     pad_value: Scalar | None = None,
     data_format: Layout = "NCDHW",
 ) -> Tensor:
-    """Unlike the other two, it begins with the last axis."""
+    # Unlike pad and pad2d, it lists the last axis first.
     return _padded(x, paddings, _spatial_axes(x, 3, data_format)[::-1], mode, pad_value)

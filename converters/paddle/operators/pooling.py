@@ -15,9 +15,8 @@ from interp.support.errors import ShapeError, UnsupportedError
 from ..arguments import IntArray, Ints
 from ..channels import Layout, channels_back, channels_first
 from ..context import Context
-from ..positions import numbered, up_to
-from ..sizes import joined, shape_of, size_of
-from ..table import desc, pir
+from ..registry import desc, pir
+from ..sizes import joined, numbered, shape_of, size_of, up_to
 
 
 @desc("pool2d", "pool3d", kernel_size="ksize")
@@ -52,16 +51,16 @@ def pool(
             kernel_shape=tuple(context.known(kernel_size, "the kernel's size").tolist()),
             strides=strides,
             auto_pad="SAME_UPPER" if padding_algorithm == "SAME" else "NOTSET",
-            pads=_pads(paddings, x) if padding_algorithm == "EXPLICIT" else None,
+            pads=onnx_pads(paddings, x.rank - 2) if padding_algorithm == "EXPLICIT" else None,
             ceil_mode=ceil_mode,
             exclusive=exclusive,
         )(x)
     return channels_back(y, data_format)
 
 
-def _pads(paddings: Ints, x: Tensor) -> Ints:
-    """Paddle lists one number for each axis, or a pair. ONNX lists all that go before first."""
-    return paddings * 2 if len(paddings) == x.rank - 2 else paddings[::2] + paddings[1::2]
+def onnx_pads(paddings: Ints, rank: int) -> Ints:
+    """Turn Paddle's one size or one pair for each axis into ONNX's order: starts, then ends."""
+    return paddings * 2 if len(paddings) == rank else paddings[::2] + paddings[1::2]
 
 
 def _global(x: Tensor, kind: str) -> Tensor:
@@ -96,7 +95,7 @@ def _counts(x: Tensor, sizes: Tensor) -> list[int | None]:
 
 
 def _windows(x: Tensor, axis: int, sizes: Tensor) -> tuple[Tensor, Tensor]:
-    """The indices in each adaptive window, where short ones repeat their last, and which count."""
+    """Return each adaptive window's indices, padded with its last, and a mask of the real ones."""
     size, count = size_of(x, axis), sizes.narrow(0, axis - 2, axis - 1)
     edges = up_to(count).unsqueeze(1) * size
     starts, ends = edges / count, (edges + size + count - 1) / count
@@ -116,12 +115,12 @@ def max_pool_with_index(
     global_pooling: bool = False,
     adaptive: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    """An index counts within one channel of one image."""
+    """Return the maxima and their indices, which count within one channel of one image."""
     if global_pooling or adaptive:
         sizes = joined([1] * (x.rank - 2) if global_pooling else kernel_size)
         y, indices = _adaptive_with_index(x, sizes)
     else:
-        pads = _pads(paddings, x)
+        pads = onnx_pads(paddings, x.rank - 2)
         reaches = zip(kernel_size, strides, pads[x.rank - 2 :], strict=False)
         if ceil_mode and any(stride + pad > taps for taps, stride, pad in reaches):
             raise UnsupportedError("has ceil_mode and windows that may hold nothing but padding")
@@ -131,7 +130,7 @@ def max_pool_with_index(
 
 
 def _adaptive_with_index(x: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
-    """The last axis goes first, which breaks ties in reading order."""
+    # The last axis goes first, which breaks ties in reading order.
     y, labels = _adaptive(x, sizes, "max"), numbered(x)
     for axis in reversed(range(2, x.rank)):
         indices, _ = _windows(x, axis, sizes)

@@ -10,13 +10,13 @@ from interp.ops.nn.recurrence import Recurrence
 from interp.ops.tensor import Tensor, apply, concat, where
 from interp.support.errors import ModelError, UnsupportedError
 
-from ..table import desc, pir
+from ..registry import desc, pir
 
 
 class _Cell(NamedTuple):
     op: Recurrence
     gates: tuple[int, ...]
-    """Where Paddle keeps each gate, in the IR's order of gates."""
+    """The position in Paddle's weights of each gate, in the IR's order of gates."""
 
 
 _CELLS = {
@@ -50,7 +50,7 @@ def rnn(
     dropout_prob: float = 0.0,
     is_test: bool = False,
 ) -> tuple[Tensor, None, list[Tensor]]:
-    """Time is axis 0. `weights` has two matrices for each layer and direction, then two biases."""
+    # Time is axis 0. `weights` has two matrices for each layer and direction, then two biases.
     cell, directions = _CELLS[mode], 1 + is_bidirec
     if dropout_prob and num_layers > 1 and not is_test:
         raise UnsupportedError("drops values between its layers, as in training")
@@ -83,6 +83,6 @@ def rnn(
 
 
 def _pair(tensors: list[Tensor], first: int, directions: int) -> list[Tensor]:
-    """One layer's tensors for the input and for the state, each stacked by direction."""
+    """Return one layer's tensors for the input and for the state, each stacked by direction."""
     own = tensors[2 * first : 2 * (first + directions)]
     return [concat(own[::2], 0), concat(own[1::2], 0)]

@@ -6,7 +6,7 @@ from interp.ops.tensor import Tensor, as_tensor
 
 from ..arguments import IntArray
 from ..context import Context
-from ..table import desc, pir
+from ..registry import desc, pir
 
 _FAMILY: dict[str, type[ops.PaddleReduction]] = {  # By PIR's names.
     "sum": ops.PaddleSum,

@@ -12,10 +12,9 @@ from interp.ops.vision.regions import RoiAlign
 
 from ..arguments import IntArray
 from ..context import Context
-from ..positions import positions
-from ..sizes import shape_of
-from ..table import desc, pir
-from .functions import rounded_outwards
+from ..registry import both, desc, pir
+from ..sizes import END, positions, shape_of
+from .unary import round_half_away
 
 
 @desc("grid_sampler", outputs="Output")
@@ -40,27 +39,25 @@ def _snapped(grid: Tensor, x: Tensor, align_corners: bool) -> Tensor:
     sizes = Gather()(shape_of(x), range(x.rank - 1, 1, -1)).astype(grid.dtype)
     middle = (sizes - 1) / 2
     reach = middle if align_corners else sizes / 2
-    nearest = rounded_outwards((grid + 1) * reach - (reach - middle))
+    nearest = round_half_away((grid + 1) * reach - (reach - middle))
     return (nearest - middle) / Max()(reach, grid.like(0.5))
 
 
-@desc("affine_grid", outputs="Output")
-@pir("affine_grid")
+@both("affine_grid", outputs="Output")
 def affine_grid(theta: Tensor, output_shape: IntArray, *, align_corners: bool = True) -> Tensor:
     return AffineGrid(align_corners=align_corners)(theta, output_shape)
 
 
 def images_of(boxes: Tensor, counts: Tensor | None, context: Context) -> tuple[Tensor, Tensor]:
-    """The image that each box belongs to, by the images' counts or else by LoD, and their ends."""
+    """Return each box's image, by `counts` or else by LoD, and where each image's boxes end."""
     if counts is None:
-        ends = context.offsets(boxes).narrow(0, 1, 2**63 - 1)
+        ends = context.offsets(boxes).narrow(0, 1, END)
     else:
         ends = CumSum()(counts.astype(INT64), 0)
     return (positions(boxes, 0).unsqueeze(1) >= ends).astype(INT64).sum(1), ends
 
 
-@desc("roi_align")
-@pir("roi_align")
+@both("roi_align")
 def roi_align(
     x: Tensor,
     rois: Tensor,

@@ -6,7 +6,6 @@ from interp.ir.dtypes import INT64, DType, finite_range, is_float
 from interp.ops.elementwise.arithmetic import Max
 from interp.ops.elementwise.functions import Exp, Sqrt
 from interp.ops.layout.gather import Gather
-from interp.ops.layout.reshape import Expand
 from interp.ops.layout.scatter import ScatterND
 from interp.ops.layout.sizes import Range
 from interp.ops.reduction.cumulative import CumSum
@@ -14,20 +13,19 @@ from interp.ops.tensor import Tensor, concat, where
 
 from ..arguments import Scalar
 from ..context import Context
-from ..sizes import joined, shape_of, size_of
-from ..table import desc, pir
-
-_END = 2**63 - 1
+from ..registry import desc, pir
+from ..sizes import END, filled, joined, shape_of, size_of
 
 
 class _Sequences:
+    """The sequences of a tensor: their starts and ends, and the sequence of each row."""
+
     def __init__(self, x: Tensor, context: Context) -> None:
         offsets = context.offsets(x)
-        self.starts, self.ends = offsets.narrow(0, 0, -1), offsets.narrow(0, 1, _END)
-        one = offsets.like(1)
+        self.starts, self.ends = offsets.narrow(0, 0, -1), offsets.narrow(0, 1, END)
         # A row's sequence is the number of sequences that have ended at or before it.
-        zeros = Expand()(offsets.like(0), size_of(x, 0) + 1)
-        ones = Expand()(one, shape_of(self.ends))
+        zeros = filled(offsets, 0, size_of(x, 0) + 1)
+        ones = filled(offsets, 1, shape_of(self.ends))
         endings = ScatterND(reduction="add")(zeros, self.ends.unsqueeze(1), ones)
         self.of_rows = CumSum()(endings, 0).narrow(0, 0, -1)
 
@@ -35,12 +33,11 @@ class _Sequences:
         return self._reduce(x, "add", 0)
 
     def greatest(self, x: Tensor) -> Tensor:
-        return self._reduce(
-            x, "max", -float("inf") if is_float(x.dtype) else finite_range(x.dtype)[0]
-        )
+        lowest = -float("inf") if is_float(x.dtype) else finite_range(x.dtype)[0]
+        return self._reduce(x, "max", lowest)
 
     def _reduce(self, x: Tensor, reduction: Literal["add", "max"], neutral: float) -> Tensor:
-        start = Expand()(x.like(neutral), joined([shape_of(self.ends), shape_of(x, 1)]))
+        start = filled(x, neutral, joined([shape_of(self.ends), shape_of(x, 1)]))
         return ScatterND(reduction=reduction)(start, self.of_rows.unsqueeze(1), x)
 
 
@@ -52,7 +49,7 @@ def sequence_pool(
     pad_value: float = 0.0,
     context: Context,
 ) -> Tensor:
-    """One row for each sequence, which is `pad_value` for an empty one."""
+    """Reduce each sequence to one row, which is `pad_value` for an empty one."""
     sequences = _Sequences(x, context)
     lengths = sequences.ends - sequences.starts
     lengths = lengths.unsqueeze(*range(1, x.rank)) if x.rank > 1 else lengths
@@ -67,7 +64,7 @@ def sequence_pool(
         case "MAX":
             y = sequences.greatest(x)
         case "FIRST" | "LAST":  # An empty sequence may point one row past either end.
-            padded = concat([x, Expand()(x.like(0), joined([1, shape_of(x, 1)]))], 0)
+            padded = concat([x, filled(x, 0, joined([1, shape_of(x, 1)]))], 0)
             y = Gather()(padded, sequences.starts if pooltype == "FIRST" else sequences.ends - 1)
     return context.with_outer_lod(where(lengths > 0, y, pad_value), x)
 
@@ -82,7 +79,7 @@ def sequence_softmax(x: Tensor, *, context: Context) -> Tensor:
 @desc("sequence_mask", outputs="Y", length="MaxLenTensor maxlen")
 @pir("sequence_mask")
 def sequence_mask(x: Tensor, length: Scalar | None = None, *, out_dtype: DType = INT64) -> Tensor:
-    """A row for each of the lengths in `x`, true for so many places. -1 stands for the longest."""
+    """Return a mask for each length in `x`. A `length` of -1 stands for the longest."""
     x = x.astype(INT64)
     if length is None or (length.constant is not None and length.constant < 0):
         length = x.max()

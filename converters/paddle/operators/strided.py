@@ -11,24 +11,21 @@ from interp.support.errors import ModelError
 
 from ..arguments import IntArray, Ints
 from ..context import Context
-from ..positions import numbered
-from ..sizes import joined, reshaped, shape_of, size_of
-from ..table import desc, pir
-from .constants import VALUE_LISTS, assign_value
-
-_ENDLESS = 2**63 - 1
+from ..registry import desc, pir
+from ..sizes import END, joined, numbered, reshaped, shape_of, size_of
+from .creation import VALUE_LISTS, assign_value
 
 
 def _sliced(
     x: Tensor, axes: Ints, bounds: tuple[Tensor, Tensor, Tensor], dropped: Ints, context: Context
 ) -> Tensor:
-    """The axes that are `dropped` stay, with the one element that their start names."""
+    """Slice `x`. The `dropped` axes stay, with the one element at their start."""
     for name, bound in zip(("starts", "ends", "steps"), bounds, strict=True):
         require_shape(bound.type, [len(axes)], name)
     for index, axis in enumerate(axes):
         start, end, step = (bound.narrow(0, index, index + 1) for bound in bounds)
         if axis in dropped:
-            end, step = where(start.equals(-1), _ENDLESS, start + 1), joined([1])
+            end, step = where(start.equals(-1), END, start + 1), joined([1])
         elif context.rules.version < (3, 0, 0):
             end = _as_paddle_2_ends(end, step, size_of(x, axis))
         x = Slice()(x, start, end, [axis], step)
@@ -36,15 +33,15 @@ def _sliced(
 
 
 def _as_paddle_2_ends(end: Tensor, step: Tensor, size: Tensor) -> Tensor:
-    """Going backwards, -1 takes everything, and no other end takes the first element."""
+    """Convert Paddle 2's backward ends: -1 takes everything, and no other takes element 0."""
     if step.constant is not None and step.constant.item() > 0:
         return end
     if end.constant is not None and end.constant.item() == -1:
-        return where(step < 0, -_ENDLESS, end)
-    return where((step < 0) & end.equals(-1), -_ENDLESS, Max()(end, -size))
+        return where(step < 0, -END, end)
+    return where((step < 0) & end.equals(-1), -END, Max()(end, -size))
 
 
-@desc("strided_slice", x="Input", ignore="infer_flags")  # They say which bounds are tensors.
+@desc("strided_slice", x="Input", ignore="infer_flags")  # It says which bounds are tensors.
 @pir("strided_slice")
 def strided_slice(
     x: Tensor,
@@ -77,7 +74,7 @@ def set_value(
     dtype: DType | None = None,
     context: Context,
 ) -> Tensor:
-    """The value is broadcast to the slice as indexing shapes it, with axes dropped and added."""
+    """Assign to a slice. The value is broadcast to it with axes dropped and added."""
     if dtype is not None and dtype != x.dtype:
         raise ModelError(f"has the dtype {dtype}, but its input is {x.type}")
     if value is None:

@@ -12,8 +12,8 @@ from interp.ops.tensor import Tensor, where
 
 from ..arguments import Scalar
 from ..context import Context
+from ..registry import both, desc, pir
 from ..sizes import shape_of
-from ..table import desc, pir
 
 _AS_IN_ONNX = (
     *("exp", "expm1", "log", "log1p", "sqrt", "reciprocal", "erf", "softsign"),
@@ -26,28 +26,24 @@ def _as_float(x: Tensor) -> Tensor:
     return x if is_float(x.dtype) else x.astype(FLOAT32)
 
 
-@desc(*_AS_IN_ONNX)
-@pir(*_AS_IN_ONNX)
+@both(*_AS_IN_ONNX)
 def function(x: Tensor, *, context: Context) -> Tensor:
     namesake = find_operator(context.name.capitalize())
     assert namesake
     return namesake()(_as_float(x))
 
 
-@desc("log2", "log10")
-@pir("log2", "log10")
+@both("log2", "log10")
 def logarithm(x: Tensor, *, context: Context) -> Tensor:
     return Log()(_as_float(x)) / math.log(int(context.name.removeprefix("log")))
 
 
-@desc("rsqrt")
-@pir("rsqrt")
+@both("rsqrt")
 def rsqrt(x: Tensor) -> Tensor:
     return 1 / Sqrt()(_as_float(x))
 
 
-@desc("square")
-@pir("square")
+@both("square")
 def square(x: Tensor) -> Tensor:
     return x * x
 
@@ -58,48 +54,41 @@ def power(x: Tensor, factor: Scalar) -> Tensor:
     return x ** factor.astype(x.dtype)
 
 
-@desc("abs")
-@pir("abs")
+@both("abs")
 def absolute(x: Tensor) -> Tensor:
     return abs(x)
 
 
-@desc("sign")
-@pir("sign")
+@both("sign")
 def sign(x: Tensor) -> Tensor:
     return Sign()(x)
 
 
-@desc("floor")
-@pir("floor")
+@both("floor")
 def floor(x: Tensor) -> Tensor:
     return Floor()(x) if is_float(x.dtype) else x
 
 
-@desc("ceil")
-@pir("ceil")
+@both("ceil")
 def ceil(x: Tensor) -> Tensor:
     return Ceil()(x) if is_float(x.dtype) else x
 
 
-@desc("trunc")
-@pir("trunc")
+@both("trunc")
 def trunc(x: Tensor) -> Tensor:
     return where(x < 0, ceil(x), floor(x))
 
 
-@desc("round")
-@pir("round")
-def nearest(x: Tensor, *, decimals: int = 0, context: Context) -> Tensor:
+@both("round")
+def round_(x: Tensor, *, decimals: int = 0, context: Context) -> Tensor:
     if not is_float(x.dtype):
         return x
     if decimals:
-        return nearest(x * 10.0**decimals, context=context) / 10.0**decimals
-    return Round()(x) if context.rules.samples_as_paddle_3 else rounded_outwards(x)
+        return round_(x * 10.0**decimals, context=context) / 10.0**decimals
+    return Round()(x) if context.rules.samples_as_paddle_3 else round_half_away(x)
 
 
-def rounded_outwards(x: Tensor) -> Tensor:
-    """The nearest whole number, with halves going away from zero."""
+def round_half_away(x: Tensor) -> Tensor:
     whole = trunc(x)
     return where(abs(x - whole) >= 0.5, whole + Sign()(x), whole)
 
@@ -107,13 +96,13 @@ def rounded_outwards(x: Tensor) -> Tensor:
 @desc("isnan_v2")
 @pir("isnan")
 def isnan(x: Tensor) -> Tensor:
-    return IsNaN()(x) if is_float(x.dtype) else _nowhere(x)
+    return IsNaN()(x) if is_float(x.dtype) else _all_false(x)
 
 
 @desc("isinf_v2")
 @pir("isinf")
 def isinf(x: Tensor) -> Tensor:
-    return IsInf()(x) if is_float(x.dtype) else _nowhere(x)
+    return IsInf()(x) if is_float(x.dtype) else _all_false(x)
 
 
 @desc("isfinite_v2")
@@ -122,7 +111,7 @@ def isfinite(x: Tensor) -> Tensor:
     return ~(isnan(x) | isinf(x))
 
 
-def _nowhere(x: Tensor) -> Tensor:
+def _all_false(x: Tensor) -> Tensor:
     return Expand()(x.like(0).astype(BOOL), shape_of(x))
 
 
@@ -133,11 +122,10 @@ def clip(x: Tensor, low: Scalar, high: Scalar) -> Tensor:
 
 
 def _bound(bound: Tensor, x: Tensor) -> Tensor:
-    """A missing bound is stored as a float, which may be beyond the range of `x`."""
+    """Convert a bound to the dtype of `x`. A missing one is a float, maybe beyond its range."""
     if bound.constant is None:
         return bound.astype(x.dtype)
     least, greatest = finite_range(x.dtype)
     number = bound.constant.item()
-    return x.like(
-        number if is_float(x.dtype) and math.isinf(number) else min(max(number, least), greatest)
-    )
+    is_infinite = is_float(x.dtype) and math.isinf(number)
+    return x.like(number if is_infinite else min(max(number, least), greatest))

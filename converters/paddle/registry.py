@@ -1,8 +1,8 @@
-"""The table of translations, which the modules of `operators/` fill.
+"""The registry of translations, which the modules of `operators/` fill.
 
 A translation is a function from a Paddle operator's inputs and attributes to `Tensor`s.
-`@desc` and `@pir` list the operators that it serves in each format. `arguments.py` says how its
-annotations shape its arguments.
+`@desc`, `@pir` and `@both` list the operators that it serves in each format. `arguments.py` says
+how its annotations shape its arguments.
 """
 
 import importlib
@@ -25,7 +25,7 @@ class Translation:
     outputs: tuple[str, ...]
     """The slots of the function's results. PIR's are numbered, and need no list."""
     sources: dict[str, str]
-    ignored: frozenset[str]
+    ignored: set[str]
 
 
 _table: dict[tuple[Format, str], Translation] = {}
@@ -34,7 +34,7 @@ _table: dict[tuple[Format, str], Translation] = {}
 def desc(
     *names: str, outputs: str = "Out", ignore: str = "", **sources: str
 ) -> Callable[[_Function], _Function]:
-    """Serve operators of ProgramDesc. Lists of slots and attributes are separated by spaces.
+    """Register a translation for ProgramDesc. Lists of names are separated by spaces.
 
     The parameter `starts` takes the first that is given of the slots `StartsTensor`,
     `StartsTensorList` and `Starts` and the attribute `starts`, in any case and with or without
@@ -47,13 +47,21 @@ def desc(
 def pir(
     *names: str, inputs: str | None = None, ignore: str = "", **sources: str
 ) -> Callable[[_Function], _Function]:
-    """Serve operators of PIR, and their in-place twins, whose names end in an underscore.
+    """Register a translation for PIR, also for the in-place variants, which end in `_`.
 
     Their inputs go to the function's positional parameters, or to those that `inputs` lists, where
     `_` skips one. Attributes are found as by `desc`.
     """
     order = None if inputs is None else tuple(inputs.split())
     return _register("pir", names, order, "", ignore, sources)
+
+
+def both(
+    *names: str, inputs: str | None = None, outputs: str = "Out", ignore: str = "", **sources: str
+) -> Callable[[_Function], _Function]:
+    """Combine `desc` and `pir`, for operators that have the same names in both formats."""
+    for_desc = desc(*names, outputs=outputs, ignore=ignore, **sources)
+    return lambda function: for_desc(pir(*names, inputs=inputs, ignore=ignore, **sources)(function))
 
 
 def _register(
@@ -65,9 +73,7 @@ def _register(
     sources: dict[str, str],
 ) -> Callable[[_Function], _Function]:
     def register(function: _Function) -> _Function:
-        entry = Translation(
-            function, inputs, (*outputs.split(),), sources, frozenset(ignore.split())
-        )
+        entry = Translation(function, inputs, (*outputs.split(),), sources, {*ignore.split()})
         for name in names:
             if _table.setdefault((format_, name), entry) is not entry:
                 raise ValueError(f"the {format_} operator {name} already has a translation")
@@ -78,8 +84,8 @@ def _register(
 
 def find_translation(format_: Format, name: str) -> Translation | None:
     table = all_translations()
-    twin = name.removesuffix("_") if format_ == "pir" else name
-    return table.get((format_, name)) or table.get((format_, twin))
+    out_of_place = name.removesuffix("_") if format_ == "pir" else name
+    return table.get((format_, name)) or table.get((format_, out_of_place))
 
 
 @cache

@@ -1,4 +1,4 @@
-"""Sorting, the places of extremes, and running totals."""
+"""Sorting, argmax and argmin, and cumulative sums and products."""
 
 from interp.ir.dtypes import INT64, DType
 from interp.ops.layout.selection import TopK
@@ -8,18 +8,19 @@ from interp.ops.tensor import Tensor, apply
 
 from ..arguments import IntArray
 from ..context import Context
+from ..registry import both, desc, pir
 from ..sizes import size_of
-from ..table import desc, pir
 
 
-@desc("top_k", "top_k_v2", outputs="Out Indices", k="K k", ignore="sorted")  # Sorted always does.
+@desc(
+    "top_k", "top_k_v2", outputs="Out Indices", k="K k", ignore="sorted"
+)  # Results are always sorted.
 @pir("topk", ignore="sorted")
 def top_k(x: Tensor, k: IntArray, *, axis: int = -1, largest: bool = True) -> tuple[Tensor, ...]:
     return tuple(apply(TopK(axis=axis, largest=largest), x, k))
 
 
-@desc("argsort", outputs="Out Indices", ignore="stable")  # The order is always stable.
-@pir("argsort", ignore="stable")
+@both("argsort", outputs="Out Indices", ignore="stable")  # The order is always stable.
 def argsort(x: Tensor, *, axis: int = -1, descending: bool = False) -> tuple[Tensor, ...]:
     return top_k(x, size_of(x, axis), axis=axis, largest=descending)
 
@@ -43,8 +44,7 @@ def arg_extreme(
     return context.scalar(y.astype(dtype))
 
 
-@desc("cumsum")
-@pir("cumsum")
+@both("cumsum")
 def cumsum(
     x: Tensor,
     axis: int = -1,
@@ -56,7 +56,6 @@ def cumsum(
     return CumSum(exclusive=exclusive, reverse=reverse)(x.reshape(-1) if flatten else x, axis)
 
 
-@desc("cumprod")
-@pir("cumprod")
+@both("cumprod")
 def cumprod(x: Tensor, *, dim: int, exclusive: bool = False, reverse: bool = False) -> Tensor:
     return CumProd(exclusive=exclusive, reverse=reverse)(x, dim)

@@ -1,7 +1,7 @@
 """Non-maximum suppression, over batches and classes.
 
 Each operator gives rows of (class, score, box), the index of each row's box, and each image's
-number of rows. Along the way, a score of -inf marks a box that is out of the running.
+number of rows. Along the way, a score of -inf marks a box that is discarded.
 """
 
 import math
@@ -12,7 +12,6 @@ import numpy as np
 from interp.ir.dtypes import FLOAT32, INT32
 from interp.ops.elementwise.arithmetic import Max, Min, Mod
 from interp.ops.layout.gather import Gather, GatherND
-from interp.ops.layout.reshape import Expand
 from interp.ops.layout.scatter import ScatterElements
 from interp.ops.layout.selection import Compress, NonZero, TopK
 from interp.ops.paddle.matrix_nms import MatrixDecay
@@ -22,9 +21,8 @@ from interp.ops.vision.suppression import NonMaxSuppression
 from interp.support.errors import UnsupportedError
 
 from ..context import Context
-from ..positions import positions
-from ..sizes import reshaped, shape_of, size_of
-from ..table import desc, pir
+from ..registry import desc, pir
+from ..sizes import filled, positions, reshaped, shape_of, size_of
 from .sampling import images_of
 
 
@@ -35,7 +33,7 @@ class _Detections(NamedTuple):
     label: Tensor
     score: Tensor
     box: Tensor
-    """Its row among all boxes of all images."""
+    """The box's row among all boxes of all images."""
 
     def results(self, boxes: Tensor, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         columns = [column.astype(boxes.dtype).unsqueeze(1) for column in (self.label, self.score)]
@@ -43,42 +41,42 @@ class _Detections(NamedTuple):
         counts = images.unsqueeze(1).equals(self.image).astype(INT32).sum(1)
         return rows, self.box.astype(INT32).unsqueeze(1), counts
 
-    def best(self, most: int, images: Tensor) -> "_Detections":
-        """The `most` best of each image, in the order that they have."""
-        if most < 0:
+    def best(self, k: int, images: Tensor) -> "_Detections":
+        """Keep the `k` best of each image, in their present order."""
+        if k < 0:
             return self
         by_image = where(images.unsqueeze(1).equals(self.image), self.score, -math.inf)
-        kept = (_best(by_image, most) > -math.inf).astype(INT32).sum(0) > 0
+        kept = (_mask_all_but_top_k(by_image, k) > -math.inf).astype(INT32).sum(0) > 0
         return _Detections(*(Compress(axis=0)(column, kept) for column in self))
 
 
-def _ranked(scores: Tensor, most: int) -> list[Tensor]:
-    """The `most` greatest along the last axis, or all if that is negative, and their places."""
+def _top_k(scores: Tensor, k: int) -> list[Tensor]:
+    """Return the `k` greatest along the last axis, or all if `k` < 0, and their indices."""
     size = size_of(scores, -1)
-    return apply(TopK(), scores, size if most < 0 else Min()(size, most))
+    return apply(TopK(), scores, size if k < 0 else Min()(size, k))
 
 
-def _best(scores: Tensor, most: int) -> Tensor:
-    if most < 0:
+def _mask_all_but_top_k(scores: Tensor, k: int) -> Tensor:
+    if k < 0:
         return scores
-    values, places = _ranked(scores, most)
-    nothing = Expand()(scores.like(-math.inf), shape_of(scores))
+    values, places = _top_k(scores, k)
+    nothing = filled(scores, -math.inf, shape_of(scores))
     return ScatterElements(axis=-1)(nothing, places, values)
 
 
-def _candidates(scores: Tensor, threshold: float, most: int, background: int) -> Tensor:
-    """Scores are [images, classes, boxes]."""
+def _candidates(scores: Tensor, threshold: float, k: int, background: int) -> Tensor:
+    """Set to -inf the scores, as [images, classes, boxes], that are not candidates."""
     require_rank(scores.type, 3, "scores")
     foreground = ~positions(scores, 1).equals(background).unsqueeze(1)
-    return _best(where((scores > threshold) & foreground, scores, -math.inf), most)
+    return _mask_all_but_top_k(where((scores > threshold) & foreground, scores, -math.inf), k)
 
 
 def _columns(rows: Tensor) -> list[Tensor]:
     return [Gather(axis=1)(rows, column) for column in range(3)]
 
 
-def _survivors(boxes: Tensor, scores: Tensor, overlap: float, normalized: bool) -> Tensor:
-    """Rows of indices into `scores`. A box that is inside out is empty, and overlaps nothing."""
+def _suppress(boxes: Tensor, scores: Tensor, overlap: float, normalized: bool) -> Tensor:
+    """Return the kept boxes as rows of indices into `scores`. An inverted box overlaps nothing."""
     least, greatest = boxes.narrow(2, 0, 2), boxes.narrow(2, 2, 4)
     greatest = where(greatest < least, least, greatest + (0 if normalized else 1))
     corners = concat([least, greatest], 2).astype(FLOAT32)
@@ -102,13 +100,13 @@ def multiclass_nms(
     background_label: int = 0,
     context: Context,
 ) -> tuple[Tensor, ...]:
-    """Scores are [images, classes, boxes], or [boxes, classes] if each class has its own boxes."""
+    # Scores are [images, classes, boxes], or [boxes, classes] if each class has its own boxes.
     if nms_eta < 1 and nms_threshold > 0.5:
         raise UnsupportedError(f"has nms_eta={nms_eta:g}, and only a fixed threshold is supported")
     limits = score_threshold, nms_top_k, background_label
     if scores.rank != 2:
         images = positions(scores, 0)
-        rows = _survivors(boxes, _candidates(scores, *limits), nms_threshold, normalized)
+        rows = _suppress(boxes, _candidates(scores, *limits), nms_threshold, normalized)
         image, label, box = _columns(rows)
         found = _Detections(image, label, GatherND()(scores, rows), image * size_of(boxes, 1) + box)
         return found.best(keep_top_k, images).results(boxes, images)
@@ -119,9 +117,9 @@ def multiclass_nms(
     by_image = where(images.unsqueeze(1, 2).equals(owners), scores.transpose(1, 0), -math.inf)
     by_class = _candidates(by_image, *limits).swapaxes(0, 1)
     label, image, box = _columns(
-        _survivors(boxes.swapaxes(0, 1), by_class, nms_threshold, normalized)
+        _suppress(boxes.swapaxes(0, 1), by_class, nms_threshold, normalized)
     )
-    _, order = _ranked(-((image * classes + label) * count + box), -1)
+    _, order = _top_k(-((image * classes + label) * count + box), -1)
     image, label, box = (
         Gather()(column, order) for column in (image, label, box * classes + label)
     )
@@ -144,12 +142,12 @@ def matrix_nms(
     background_label: int = 0,
     normalized: bool = True,
 ) -> tuple[Tensor, ...]:
-    """An image's rows come by falling score, whatever their class."""
+    # An image's rows come by falling score, whatever their class.
     decay = MatrixDecay(sigma=gaussian_sigma if use_gaussian else None, pixel=int(not normalized))
     decayed = decay(boxes, _candidates(scores, score_threshold, nms_top_k, background_label))
     count = size_of(scores, 2)
     flat = reshaped(decayed, size_of(scores, 0), size_of(scores, 1) * count)
-    ranked, places = _ranked(flat, keep_top_k)
+    ranked, places = _top_k(flat, keep_top_k)
     kept = NonZero()(ranked > post_threshold).transpose(1, 0)
     image, place = Gather(axis=1)(kept, 0), GatherND()(places, kept)
     box = image * count + Mod()(place, count)
