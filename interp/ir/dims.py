@@ -136,13 +136,13 @@ def symbols_of(dims: Iterable[Dim | None]) -> frozenset[str]:
     return frozenset().union(*(dim.symbols for dim in dims if isinstance(dim, Expr)))
 
 
-def intricacy(dim: Dim | None) -> int:
-    """Return the length of `dim`'s formula: 1 for a symbol or a 64-bit word, 4 for a function."""
+def formula_size(dim: Dim | None) -> int:
+    """Return the size of `dim`'s formula: 1 for a symbol or a 64-bit word, 4 for a function."""
     if not isinstance(dim, Expr):
         return 0 if dim is None else int(dim).bit_length() // 64
-    total = sum(map(intricacy, dim.terms.values()))
+    total = sum(map(formula_size, dim.terms.values()))
     for atom in itertools.chain.from_iterable(dim.terms):
-        total += 4 + sum(map(intricacy, atom.args)) if atom.args else 1
+        total += 4 + sum(map(formula_size, atom.args)) if atom.args else 1
     return total
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from interp.ir.dims import Dim, Expr, intricacy, is_data_dependent, unknown_dim
+from interp.ir.dims import Dim, Expr, formula_size, is_data_dependent, unknown_dim
 from interp.ir.dtypes import Array
 from interp.ir.graph import Node
 from interp.ir.guards import require_at_least
@@ -45,7 +45,7 @@ MAX_PROPAGATED = 1024
 MAX_FOLDED = 1 << 20
 """The most elements of a folded constant, beyond 8 times those of its inputs."""
 
-_MAX_INTRICACY = 256
+_MAX_FORMULA = 256
 """The largest expression kept for a dim. Each node can double one; the run tells larger ones."""
 
 _MAX_VISITS = 400
@@ -147,7 +147,7 @@ def _normalized(results: list[Type], inputs: Sequence[Type | None], *, tracks: b
 
 
 def _needs_symbol(dim: Dim, new: frozenset[str]) -> bool:
-    return isinstance(dim, Expr) and (bool(new & dim.symbols) or intricacy(dim) > _MAX_INTRICACY)
+    return isinstance(dim, Expr) and (bool(new & dim.symbols) or formula_size(dim) > _MAX_FORMULA)
 
 
 def _new_symbols(result: Type, inputs: Sequence[Type | None]) -> frozenset[str]:
@@ -202,7 +202,7 @@ def _folded(op: Operator, inputs: Sequence[Array | None], expected: int) -> list
 
 def _with_entries(result: TensorType, tracked: Array | None) -> TensorType:
     entries = np.array(tracked, dtype=object)
-    entries.flat[:] = [None if intricacy(dim) > _MAX_INTRICACY else dim for dim in entries.flat]
+    entries.flat[:] = [None if formula_size(dim) > _MAX_FORMULA else dim for dim in entries.flat]
     if all(entry is None for entry in entries.flat):
         return result
     if all(isinstance(entry, int) for entry in entries.flat):
