@@ -28,7 +28,7 @@ class Stored(NamedTuple):
 
 
 class Accepted(NamedTuple):
-    """The inputs that a set of rules accepts. Each flag allows what its note says."""
+    """The inputs that a set of rules accepts."""
 
     empty_dim: bool
     """A reduction's `dim` may be empty, and then means all axes."""
