@@ -54,7 +54,7 @@ def _attribute_types(cls: type[Operator]) -> dict[str, Any]:
     return {name: _without_none(hints[name]) for name in cls.attribute_names}
 
 
-attribute_types: Callable[[type[Operator]], dict[str, Any]] = cache(_attribute_types)
+attribute_types = typing.cast(Callable[[type[Operator]], dict[str, Any]], cache(_attribute_types))
 
 
 def _without_none(hint: Any) -> Any:

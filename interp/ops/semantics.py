@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -75,7 +75,7 @@ def _parameters(cls: type[Operator]) -> list[Parameter]:
     ]
 
 
-parameters: Callable[[type[Operator]], list[Parameter]] = cache(_parameters)
+parameters = cast("Callable[[type[Operator]], list[Parameter]]", cache(_parameters))
 
 
 def check_arity(op: Operator, present: Sequence[bool]) -> None:
