@@ -68,7 +68,7 @@ INDEPENDENT = {
     "a scan along a row": f"""h = ReduceMax<keepdims=0>(x, one)
         y = Scan<{SCAN}, scan_input_axes=[1]>(h, x)""",
     "int8 product": f"{QUANTIZED}  p = MatMulInteger(c, q, z)  {SCALED}",
-    "int8 product of merged rows": f"""m = Flatten<axis=2>(x)  c, s, z = DynamicQuantizeLinear(m)
+    "int8 GEMM of merged rows": f"""m = Flatten<axis=2>(x)  c, s, z = DynamicQuantizeLinear(m)
         p = MatMulInteger(c, q, z)  {SCALED}""",
     "int8 convolution": f"{QUANTIZED}  p = ConvInteger<pads=[1,1]>(c, filters, z)  {SCALED}",
     "int8 and back": f"{QUANTIZED}  y = DequantizeLinear(c, s, z)",

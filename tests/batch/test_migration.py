@@ -39,7 +39,7 @@ MODELS = {
     ),
     "pixels": ("g (float[n,1,2,2] x) => (float[n,4] y) { y = Flatten(x) }", "8365beb6f51d32e7"),
 }
-"""Each with the digest that that version gave it."""
+"""The models, each with the digest that the earlier version gave it."""
 ROWS = np.arange(100, 116, dtype=np.float32).reshape(8, 2) / 4
 PART = 2
 

@@ -60,7 +60,7 @@ def test_bad_rows_are_recorded_and_the_rest_go_on(run):
     assert (run.report.failed, found["error"][4]) == (4, None)
 
 
-def test_a_row_that_fails_inside_the_run_spares_its_batch(run):
+def test_a_row_that_fails_inside_the_run_does_not_fail_its_batch(run):
     found = run(load(), {"ids": [[999 if i in (9, 20) else i] for i in range(40)]})
     assert [i for i, error in enumerate(found["error"]) if error] == [9, 20]
     assert found["y"][21] == TABLE[[21]].tolist()
@@ -188,7 +188,7 @@ def test_a_photo_that_cannot_be_read_is_not_lost_in_silence(run, tmp_path):
     ]
 
 
-def test_labels_beside_the_numbers_are_passed_over(run):
+def test_labels_beside_the_numbers_are_skipped(run):
     assert run(NEGATE, {"a": [1], "kind": ["iris"], "b": [2.5]})["y"] == [[-1, -2.5]]
 
 
@@ -244,7 +244,7 @@ def test_a_source_that_cannot_serve_leaves_nothing_behind(run, tmp_path, source,
     ("source", "rows"),
     [("_in", [0, 1]), ("_in/**/*", [0, 1]), ("_in/_*/*/*", [2]), ("_in/_c*", [3])],
 )
-def test_names_that_start_with_an_underscore_or_a_dot_are_passed_over(run, suffix, source, rows):
+def test_names_that_start_with_an_underscore_or_a_dot_are_skipped(run, suffix, source, rows):
     for i, name in enumerate(["a", "b/a", "_temporary/0/a", "_c", "b/_a", "b/.a", "b/.d/a"]):
         path = Path(f"_in/{name}.{suffix}")
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -3,6 +3,7 @@
 import os
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -12,6 +13,7 @@ import pytest
 
 import interp
 from interp.support import mapping
+from interp.tools.batch.user_code import digest_of_code
 from interp.tools.plugins import load_plugin
 from tests.batch.jobs import TABLE, load, results, write_job
 from tests.helpers import f32, parse_model
@@ -151,3 +153,17 @@ def test_a_lack_of_memory_is_not_recorded_as_a_bad_row(monkeypatch):
     monkeypatch.setattr(model := load(NEGATE), "run", fail)
     with pytest.raises(interp.InputError, match="more memory"):
         interp.run_batch(model, "in", "out")
+
+
+@pytest.mark.parametrize(
+    ("name", "stored"),
+    [
+        ("ShapeError", "8f522b39a177b335"),
+        ("Tensor", "4a0b3212825166de"),
+        ("LoDArray", "b2f0ea1821379cd4"),
+    ],
+)
+def test_names_of_interp_that_an_operator_uses_keep_their_stored_digests(monkeypatch, name, stored):
+    monkeypatch.setattr(interp, "__version__", "0.1.0")
+    function = SimpleNamespace(module="mine", function=getattr(interp, name))
+    assert digest_of_code([function]) == stored

@@ -6,7 +6,7 @@ from tests.helpers import parse_model
 
 @pytest.fixture
 def read(tmp_path):
-    """What the input `x` of some type gets from a file with this content."""
+    """Return a function that reads a file with some content as the input `x` of some type."""
 
     def read(type_, name, content, **options):
         path = tmp_path / name

@@ -1,4 +1,4 @@
-"""The judge of conformance must itself tell right from wrong."""
+"""The conformance runner's comparison accepts right results and refuses wrong ones."""
 
 import ml_dtypes
 import numpy as np

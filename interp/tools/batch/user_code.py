@@ -25,6 +25,11 @@ from interp.tools.batch.digest import PLAIN, digest_of
 
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 _LIBRARIES = Path(sysconfig.get_path("stdlib")), Path(__file__).parents[2]
+_STORED_MODULES = {
+    "interp.support.errors": "interp.ir.errors",
+    **{f"interp.model.{x}": f"interp.{x}" for x in ("building", "loading", "lod", "model")},
+}
+"""The names that stored digests have for modules of interp that an operator may use."""
 
 
 def user_functions(graph: Graph) -> list[UserFunction]:
@@ -88,7 +93,7 @@ class _Describer:
             is_installed = not _LIBRARY_FOLDERS.isdisjoint(path.parts)
             if not (is_installed or any(map(path.is_relative_to, _LIBRARIES))):
                 return None
-        return [module, str(vars(package).get("__version__"))]
+        return [_STORED_MODULES.get(module, module), str(vars(package).get("__version__"))]
 
     def _module(self, module: ModuleType, names: Collection[str]) -> object:
         if version := self._version(module.__name__):

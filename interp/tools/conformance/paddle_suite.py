@@ -20,14 +20,16 @@ _FLOAT32, _INT32 = 5, 2  # Paddle's codes.
 _RTOL, _ATOL = 1e-5, 1e-6
 
 
-class ExpectedError(NamedTuple):
-    """The expected outcome of a case that must raise a ShapeError."""
+class ExpectedError:
+    """The outcome of a case that raises a ShapeError with these words and the operator's name."""
 
-    words: tuple[str, ...]
-    """What the message must say, besides the operator's name."""
+    def __init__(self, *words: str) -> None:
+        self.words = words
 
 
 class Row(NamedTuple):
+    """A case of the table: an operator, its inputs and attributes, and the expected outcome."""
+
     operator: str
     name: str
     inputs: list[Array | LoDArray]
@@ -39,10 +41,6 @@ class Row(NamedTuple):
 def _numbers(*shape: int, dtype: str = "float32") -> Array:
     """Return numbers between 1 and 3, in no order."""
     return (np.arange(np.prod(shape, dtype=int)) * 7 % 11 / 5 + 1).astype(dtype).reshape(shape)
-
-
-def _error(*words: str) -> ExpectedError:
-    return ExpectedError(words)
 
 
 _LOD = [[0, 1, 3], [0, 0, 1, 2]]
@@ -81,7 +79,7 @@ def _reduction(op: str, reduce: Callable[..., Any], *, on_bools: bool) -> Iterat
     numbers = _numbers(2, 3, 4)
     x = numbers > 1.5 if on_bools else numbers
     deep, sequences = x.reshape(2, 1, 3, 1, 2, 1, 2), LoDArray(x, _LOD)
-    whole, out_of_range = [reduce(x).reshape(1)], _error("dim", "[-3, 2]")
+    whole, out_of_range = [reduce(x).reshape(1)], ExpectedError("dim", "[-3, 2]")
     yield Row(op, "defaults", [x], {}, [reduce(x, 0)])
     yield Row(op, "negative_dims", [x], {"dim": [-1, -3]}, [reduce(x, (0, 2))])
     yield Row(op, "repeated_dim", [x], {"dim": [1, -2]}, [reduce(x, 1)])
@@ -99,7 +97,7 @@ def _reduction(op: str, reduce: Callable[..., Any], *, on_bools: bool) -> Iterat
     yield Row(op, "dim_too_low", [x], {"dim": [-4]}, out_of_range)
     yield Row(op, "reduce_all_checks_dim", [x], {"dim": [3], "reduce_all": True}, out_of_range)
     if on_bools:
-        yield Row(op, "numbers", [numbers], {}, _error("X", "bool"))
+        yield Row(op, "numbers", [numbers], {}, ExpectedError("X", "bool"))
         return
     integers, dtypes = x.astype(np.int32), {"in_dtype": _FLOAT32, "out_dtype": _INT32}
     truncated = [reduce(integers, 0).astype(np.int32)]
@@ -125,11 +123,13 @@ def _elementwise(op: str, combine: Callable[[Array, Array], Array]) -> Iterator[
     same = combine(x, x)
     yield Row(op, "lod_of_x", [LoDArray(x, _LOD), x], {}, [LoDArray(same, _LOD)])
     yield Row(op, "not_lod_of_y", [x, LoDArray(x, _LOD)], {}, [same])
-    yield Row(op, "y_of_higher_rank", [_numbers(5), x], {}, _error("rank of Y", "[0, 1]"))
-    yield Row(op, "axis_too_low", [x, _numbers(5)], {"axis": -2}, _error("axis", "[-1, 3]"))
-    yield Row(op, "axis_too_high", [x, _numbers(4, 5)], {"axis": 3}, _error("axis", "[-1, 2]"))
-    yield Row(op, "sizes_differ", [x, _numbers(4)], {"axis": 1}, _error("axis 1", "4 ≠ 3"))
-    yield Row(op, "x_is_not_stretched", [x[:1], x], {}, _error("Y", "2 ≠ 1"))
+    yield Row(op, "y_of_higher_rank", [_numbers(5), x], {}, ExpectedError("rank of Y", "[0, 1]"))
+    yield Row(op, "axis_too_low", [x, _numbers(5)], {"axis": -2}, ExpectedError("axis", "[-1, 3]"))
+    yield Row(
+        op, "axis_too_high", [x, _numbers(4, 5)], {"axis": 3}, ExpectedError("axis", "[-1, 2]")
+    )
+    yield Row(op, "sizes_differ", [x, _numbers(4)], {"axis": 1}, ExpectedError("axis 1", "4 ≠ 3"))
+    yield Row(op, "x_is_not_stretched", [x[:1], x], {}, ExpectedError("Y", "2 ≠ 1"))
 
 
 def _integers() -> Iterator[Row]:
@@ -148,12 +148,12 @@ def _unstack() -> Iterator[Row]:
         yield row(dtype, x, list(x), 2, num=2)
     yield row("negative_axis", x, list(x.swapaxes(0, 1)), 3, axis=-2, num=3)
     yield row("vector", x[0, 0], list(map(np.asarray, x[0, 0])), 4, num=4)
-    yield row("axis_too_high", x, _error("axis", "[-3, 2]"), 2, axis=3, num=2)
-    yield row("axis_too_low", x, _error("axis", "[-3, 2]"), 2, axis=-4, num=2)
-    yield row("num_zero", x, _error("num", "at least 1"), 2, num=0)
-    yield row("num_is_not_the_outputs", x, _error("num", "outputs", "2 ≠ 3"), 3, num=2)
-    yield row("num_is_not_the_length", x, _error("num", "axis 0", "3 ≠ 2"), 3, num=3)
-    yield row("bool", x > 1, _error("X", "float32, float64, int32, int64"), 2, num=2)
+    yield row("axis_too_high", x, ExpectedError("axis", "[-3, 2]"), 2, axis=3, num=2)
+    yield row("axis_too_low", x, ExpectedError("axis", "[-3, 2]"), 2, axis=-4, num=2)
+    yield row("num_zero", x, ExpectedError("num", "at least 1"), 2, num=0)
+    yield row("num_is_not_the_outputs", x, ExpectedError("num", "outputs", "2 ≠ 3"), 3, num=2)
+    yield row("num_is_not_the_length", x, ExpectedError("num", "axis 0", "3 ≠ 2"), 3, num=3)
+    yield row("bool", x > 1, ExpectedError("X", "float32, float64, int32, int64"), 2, num=2)
 
 
 @dataclass(frozen=True)

@@ -42,10 +42,10 @@ def select_cases(
             cases += find_cases(folder, name)
         elif name in suites:
             raise Error(f"the suite {name} is not installed: {SUITES[name]}")
-    wanted = re.compile(pattern)
-    if chosen := [case for case in cases if wanted.search(case.name)]:
+    regex = re.compile(pattern)
+    if chosen := [case for case in cases if regex.search(case.name)]:
         return chosen
-    raise Error(f"none of the {len(cases):,} cases has a name that matches {wanted.pattern}")
+    raise Error(f"none of the {len(cases):,} cases has a name that matches {regex.pattern}")
 
 
 def run_cases(

@@ -196,7 +196,8 @@ def read_table(content: bytes, types: Mapping[str, TensorType]) -> dict[str, Arr
 
     Each input takes the column of its name. Failing that, a lone input takes them all.
     """
-    csv = CsvFile(content, [*types, ID_COLUMN], _fixed_size(types))
+    shape = next(iter(types.values())).static_shape if len(types) == 1 else None
+    csv = CsvFile(content, [*types, ID_COLUMN], None if shape is None else math.prod(shape))
     chosen = match_columns(csv.columns, types, numeric=csv.numeric_columns)
     if len(types) == 1:
         [(name, type_)] = types.items()
@@ -207,12 +208,6 @@ def read_table(content: bytes, types: Mapping[str, TensorType]) -> dict[str, Arr
         raise InputError(f"holds no data below its header, {quoted(csv.columns)}")
     _require_no_totals(lines[-1], {column for columns in chosen.values() for column in columns})
     return {name: _read(csv, lines, columns, types[name]) for name, columns in chosen.items()}
-
-
-def _fixed_size(types: Mapping[str, TensorType]) -> int | None:
-    """Return the number of values of a lone input, if the model fixes it."""
-    shapes = [type_.static_shape for type_ in types.values()]
-    return math.prod(shapes[0]) if len(shapes) == 1 and shapes[0] is not None else None
 
 
 def _require_no_totals(line: Line, used: Collection[int]) -> None:

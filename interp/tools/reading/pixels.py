@@ -42,9 +42,7 @@ def decode_image(content: bytes, channels: int) -> Image | Array:
     """
     image = _opened(content)
     if image.format == "TIFF":
-        _require_one_page(_opened(content))
-        _require_readable(image.tag_v2, channels)
-        return _tiff(image, content)
+        return _tiff(image, content, channels)
     if image.format == "PNG":
         return _png(image, content)
     if image.format == "PPM":
@@ -101,9 +99,9 @@ def _require_one_page(image: Any) -> None:
         raise InputError("has several pages: save each as a file, or the stack as .npy")
 
 
-def _require_readable(tags: Any, channels: int) -> None:
+def _require_readable(tags: Any, bits: int, kind: int, channels: int) -> None:
     """Refuse a TIFF that has no scale, or that Pillow would misread."""
-    bits, kind, count = *_depth(tags), tags.get(_SAMPLES, 1)
+    count = tags.get(_SAMPLES, 1)
     if kind == _SIGNED or (bits > 16 and kind != _FLOAT):
         found = f"{'signed' if kind == _SIGNED else 'unsigned'} {bits}-bit integers"
         raise InputError(f"holds {found}, which have no agreed black and white: {_AS_ARRAY}")
@@ -113,14 +111,11 @@ def _require_readable(tags: Any, channels: int) -> None:
         raise InputError(f"has a band that is neither a colour nor alpha: {_AS_ARRAY}")
 
 
-def _depth(tags: Any) -> tuple[int, int]:
-    """Return the bits of a TIFF's samples, and their format."""
-    return tags.get(_BITS, (1,))[0], tags.get(_SAMPLE_FORMAT, (1,))[0]
-
-
-def _tiff(image: Any, content: bytes) -> Image | Array:
+def _tiff(image: Any, content: bytes, channels: int) -> Image | Array:
+    _require_one_page(_opened(content))
     tags, mode = image.tag_v2, image.mode
-    bits, kind = _depth(tags)
+    bits, kind = tags.get(_BITS, (1,))[0], tags.get(_SAMPLE_FORMAT, (1,))[0]
+    _require_readable(tags, bits, kind, channels)
     if bits <= 8:
         return _upright(image)
     is_inverted = tags.get(_PHOTOMETRIC) == _WHITE_IS_ZERO

@@ -30,7 +30,7 @@ class Proof(NamedTuple):
     replacements: dict[Node, Node]
     """The nodes that a batch must run in place of those as written."""
     axes: dict[str, int | None]
-    """For each output, the axis that holds the rows in turn, or None if all get the whole."""
+    """The axis along which each output holds the rows in turn, or None if all get the whole."""
 
 
 def prove(graph: Graph, inputs: Sequence[Fact], batch_size: Dim, sizes: Mapping[str, int]) -> Proof:
@@ -65,13 +65,10 @@ def prove(graph: Graph, inputs: Sequence[Fact], batch_size: Dim, sizes: Mapping[
         elif role is SHARED and is_as_written:
             axes[value.name] = None
         else:
-            label = role.label if isinstance(role, Mixed) else _label(value)
+            source = role if isinstance(role, Mixed) else value.producer
+            label = source.label if source else f'the output "{value.name}"'
             obstacles.append(f"{label} may let a row's result depend on the rest of its batch")
     return Proof(next(iter(obstacles), None), tuple(propagator.guards), replacements, axes)
-
-
-def _label(value: Value) -> str:
-    return value.producer.label if value.producer else f'the output "{value.name}"'
 
 
 def with_replacements(graph: Graph, replacements: Mapping[Node, Node]) -> Graph:

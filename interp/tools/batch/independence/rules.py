@@ -203,11 +203,11 @@ def bounds_of(ctx: Context) -> tuple[Dim, Dim] | None:
         return None
     match ctx.op.name, [*map(_bounds, ctx.operands)]:
         case "ArgMax" | "ArgMin", _:
-            return 0, _alone(ctx.types[0].shape[ctx.op.axis]) - 1
+            return 0, with_batch(ctx.types[0].shape[ctx.op.axis], 1) - 1
         case name, [bounds, *_] if name in _MOVES:
             return bounds
         case "Range", [(low, high), _, (least, most)] if at_least(least, 1):
-            return low, high + (_alone(ctx.result.size) - 1) * most
+            return low, high + (with_batch(ctx.result.size, 1) - 1) * most
         case "Add", [(a, b), (c, d)]:
             return a + c, b + d
         case "Mul", [(a, b), (c, d)] if at_least(a, 0) and at_least(c, 0):
@@ -219,17 +219,13 @@ def _holds_indices(type_: Type) -> bool:
     return isinstance(type_, TensorType) and type_.dtype in (INT32, INT64)
 
 
-def _alone(dim: Dim) -> Dim:
-    return with_batch(dim, 1)
-
-
 def _bounds(fact: Fact) -> tuple[Dim, Dim] | None:
     if fact.bounds or not _holds_indices(fact.type):
         return fact.bounds
     if (value := fact.tensor.value) is not None and value.size:
         return int(value.min()), int(value.max())
     if fact.tensor.symbolic is not None and len(dims := fact.tensor.as_dims()) == 1:
-        return None if dims[0] is None else (_alone(dims[0]),) * 2
+        return None if dims[0] is None else (with_batch(dims[0], 1),) * 2
     return None
 
 
