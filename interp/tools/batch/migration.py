@@ -60,11 +60,8 @@ def migrate(
     graph = job.model.source.graph
     old = {"model": digest_of(graph, legacy=True), "source": earlier.digest}
     results.require_same(manifest, {**identity, **old})
-    job.part_size, start_time, unmoved = (
-        manifest["part_size"],
-        results.start_time(),
-        _unmoved(earlier, source),
-    )
+    job.part_size = manifest["part_size"]
+    start_time, unmoved = results.start_time(), _unmoved(earlier, source)
     common_reason = _UNCHECKED if job.code else _OTHER_LOOPS if _has_changed_loops(graph) else None
     verdicts: dict[int, Provenance | str] = {}
     for number in sorted(results.finished()):
