@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-for _variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+for _variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "INTERP_VERIFY"):
     os.environ.setdefault(_variable, "1")
 
 _SEEDS_SHOWN = 6

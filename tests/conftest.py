@@ -3,6 +3,7 @@ import os
 
 from hypothesis import HealthCheck, settings
 
+os.environ.setdefault("INTERP_VERIFY", "1")
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its idle threads spin on other workers' cores.
 

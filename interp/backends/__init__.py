@@ -1,4 +1,4 @@
-"""Devices. Each is imported by name, when a model first asks for it."""
+"""The backends. Each is imported by name, when a model first asks for its device."""
 
 import re
 from importlib import import_module
@@ -17,7 +17,7 @@ _DEVICE = re.compile(r"cpu|auto|cuda(:[0-9]{1,4})?")
 
 
 def checked(settings: Settings) -> Settings:
-    """The settings in their plain form. Raises if this machine cannot follow them."""
+    """Return the settings in their plain form, or raise if this machine cannot follow them."""
     asked, threads, _, precision = settings
     device = require_device(asked)
     if threads is not None and (not isinstance(threads, Integral) or threads < 1):
@@ -36,13 +36,13 @@ def backend_for(settings: Settings) -> Backend:
 
 
 def native_operators(device: str = "cpu") -> frozenset[str]:
-    """The operators that have a native kernel, for some dtypes and attributes at least."""
+    """Return the operators that have a native kernel, for some dtypes and attributes at least."""
     chosen = require_device(device) if _family(device) == "auto" else device
     return _module(chosen).native_operators()
 
 
 def require_device(device: str) -> str:
-    """The name of a device that works. "auto" is a GPU if one does, and else the CPU."""
+    """Return the name of a device that works. "auto" is a GPU if one does, and else the CPU."""
     if _family(device) == "auto":
         try:
             return require_device("cuda")
@@ -54,7 +54,7 @@ def require_device(device: str) -> str:
 
 
 def card_for(device: str) -> "Card":
-    """The GPU that "cuda" or "cuda:1" stands for."""
+    """Return the GPU that "cuda" or "cuda:1" stands for."""
     from interp.backends.cuda.card import open_card
 
     return open_card(int(device.partition(":")[2] or 0))

@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -20,11 +21,11 @@ from interp.model.interface import Interface, ValueInfo
 from interp.model.lod import with_lod
 from interp.model.names import Names, as_names
 from interp.model.saving import Saved, save_model
-from interp.runtime.backend import Backend, Settings
+from interp.runtime.backend import Backend, Settings, owned
+from interp.runtime.dispatch import DispatchCache, needs_no_conversion
 from interp.runtime.eager import run_eagerly
-from interp.runtime.results import owned
-from interp.runtime.shortcuts import Shortcuts
-from interp.runtime.steering import SteeredPlans
+from interp.runtime.plan import Plan
+from interp.runtime.specialisation import switches_of
 from interp.shapes.infer import infer_graph
 from interp.support.cache import LruCache
 from interp.support.deadline import time_limit
@@ -49,7 +50,7 @@ class _Request(NamedTuple):
     graph: Graph
     types: list[Type]
     """What the inputs are converted to."""
-    plans: SteeredPlans | None
+    plan: Plan | None
 
 
 class Model:
@@ -75,7 +76,7 @@ class Model:
         """The file that `load` read."""
         self.names = Names(source)
         self._interface = Interface(source, self.names, self.settings.device)
-        self._shortcuts = Shortcuts()
+        self._dispatch = DispatchCache()
         self._requests: LruCache[_Request] = LruCache(_MAX_PLANS)
         self._gradients: LruCache[tuple[Model, GradientSource]] = LruCache(_MAX_PLANS)
 
@@ -104,7 +105,13 @@ class Model:
         if files := self.source.files:  # Without a context manager, which takes a microsecond.
             files.require_unchanged()
         try:
-            return self._shortcuts.run(inputs, names) or self._run(inputs, names)
+            entry = self._dispatch.entry(inputs, names)
+            if entry and (results := entry.runner([inputs[name] for name in entry.inputs])):
+                return dict(zip(entry.outputs, results))  # noqa: B905 - a keyword is slower.
+            return self._run(inputs, names)
+        except ShapeError as error:
+            self._explain(error, *self.prepared(inputs, names))
+            raise
         except Exception as error:
             if is_out_of_memory(error):
                 raise InputError(shortage("the run", error)) from error
@@ -182,13 +189,13 @@ class Model:
     def prepared(
         self, inputs: Mapping[str, object], outputs: Iterable[str] | None = None
     ) -> tuple[Graph, list[Data]]:
-        """The part of the graph that `run` would run, and its inputs."""
+        """Return the part of the graph that `run` would run, and its inputs."""
         graph, types, _ = self._request(inputs, None if outputs is None else as_names(outputs))
         self.source.files.require_unchanged()
         return graph, self._data_for(graph, types, inputs)
 
     def derived(self, source: Source) -> Model:
-        """Another graph on this model's device and packed weights."""
+        """Return a model of another graph, on this model's device and packed weights."""
         model = Model(replace(source, files=self.source.files), **self.settings._asdict())
         if self.settings.optimize:
             model.backend = self.backend
@@ -204,32 +211,36 @@ class Model:
     def _run_within(
         self, seconds: float, inputs: Mapping[str, object], names: tuple[str, ...] | None
     ) -> dict[str, Any]:
-        """A GPU's stream belongs to the calling thread, and a brief run is not worth another."""
+        """Run on a thread that can be left behind, unless the run is brief or on a GPU's stream."""
         with time_limit(seconds):
-            if self.settings.device != "cpu" or self._shortcuts.is_brief(inputs, names):
+            entry = self._dispatch.entry(inputs, names)
+            if self.settings.device != "cpu" or (entry and entry.is_brief):
                 return self.run(inputs, names)
             start = time.perf_counter()
             results = supervised(lambda: self.run(inputs, names))
-            self._shortcuts.note_time(inputs, names, time.perf_counter() - start)
+            self._dispatch.note_time(inputs, names, time.perf_counter() - start)
             return results
 
     def _run(self, inputs: Mapping[str, object], names: tuple[str, ...] | None) -> dict[str, Any]:
-        graph, types, plans = self._request(inputs, names := names and as_names(names))
-        data = self._data_for(graph, types, inputs)
-        plan = plans and plans.plan_for(data)
-        try:
-            results = self.backend.run(plan, data) if plan else self._run_eagerly(graph, data)
-        except ShapeError as error:
-            if conflict := conflicting_sizes(graph.inputs, data):
-                raise self._interface.error(conflict) from error
-            infer_graph(graph, [type_of(x) for x in data])  # Raises it with the sizes' origins.
-            raise
+        """Check and convert the inputs, run, and prepare the dispatch cache for calls alike."""
+        graph, types, plan = self._request(inputs, names := names and as_names(names))
+        data, cache = self._data_for(graph, types, inputs), self._dispatch
         if plan:
-            self._shortcuts.learn(inputs, names, graph, plan, data)
+            results = self.backend.run(partial(plan.run, cache=cache), data)
+            if needs_no_conversion(inputs, graph, data) and (entry := plan.entry(data, cache)):
+                cache.add_entry(inputs, names, entry)
+        else:
+            results = self._run_eagerly(graph, data)
         return {
             value.name: with_lod(result, self.source.lods.get(value.name), inputs)
             for value, result in zip(graph.outputs, results, strict=True)
         }
+
+    def _explain(self, error: ShapeError, graph: Graph, data: list[Data]) -> None:
+        """Raise the error again with the origins of its sizes, if inference can trace them."""
+        if conflict := conflicting_sizes(graph.inputs, data):
+            raise self._interface.error(conflict) from error
+        infer_graph(graph, [type_of(x) for x in data])
 
     def _data_for(self, graph: Graph, types: list[Type], given: Mapping[str, object]) -> list[Data]:
         pairs = zip(graph.inputs, types, strict=True)
@@ -242,8 +253,11 @@ class Model:
     def _make_request(self, given: frozenset[str], names: tuple[str, ...] | None) -> _Request:
         graph = self._interface.graph_for(given, names)
         types = [self._interface.expected(value) for value in graph.inputs]
-        plans = SteeredPlans(graph, types, self.backend) if self.settings.optimize else None
-        return _Request(graph, types, plans)
+        if self._requests.is_full:
+            self._dispatch.clear()  # It would keep the oldest plan alive.
+        if not self.settings.optimize:
+            return _Request(graph, types, None)
+        return _Request(graph, types, Plan(graph, types, self.backend, switches_of(graph)))
 
     def _run_eagerly(self, graph: Graph, data: list[Data]) -> list[Data]:
         if self.settings.device == "cpu":  # Definitions need nothing of its backend.

@@ -23,7 +23,6 @@ from interp.ops.layout.base import Movement
 from interp.ops.reduction.reduce import ExtremeReduction
 from interp.ops.semantics import infer_contents, infer_types
 from interp.ops.spatial.pool import MaxPool
-from interp.passes.order import ordered
 from interp.passes.simplify import Simplifier
 from interp.support.errors import Error
 
@@ -50,7 +49,7 @@ def widened(graph: Graph, keeps: Keeps) -> Graph:
     for node in graph.nodes:
         widening.visit(node)
     outputs = [widening.current(value) for value in graph.outputs]
-    return ordered(Graph(graph.inputs, nodes_behind(outputs), outputs))
+    return Graph(graph.inputs, nodes_behind(outputs), outputs)
 
 
 class _Widening:

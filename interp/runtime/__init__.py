@@ -1,1 +1,1 @@
-"""Plans and the interpreter that runs them."""
+"""Running graphs: plans, the dispatch cache, linking, the executor and the eager interpreter."""

@@ -1,16 +1,33 @@
-"""What a device must offer to a plan."""
+"""What a device supplies to the executor: rules, memory, and a way to launch a run of steps."""
 
+import weakref
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
-from interp.ir.graph import Graph, Node
+import numpy as np
+
+from interp.ir.dtypes import INT64, Array, DType
+from interp.ir.graph import Node
 from interp.ir.types import Data
+from interp.ops.semantics import blame
+from interp.passes.fusion import FusedGraph
+from interp.program.builder import Builder
+from interp.program.calls import Evaluator, Sizes
+from interp.program.lowering import lower
+from interp.program.program import Program
+from interp.program.rules import Rule, Rules
+from interp.program.steps import DefinitionStep, KernelStep, StepInfo
+from interp.program.view import Buffer
+from interp.runtime.dispatch import DispatchCache
+from interp.runtime.eager import NodeRunner
+from interp.runtime.weights import PackedWeights
+from interp.support.errors import Error, InputError
 
-if TYPE_CHECKING:
-    from interp.runtime.eager import NodeRunner
-
-Sizes: TypeAlias = Mapping[str, int]
 Runner: TypeAlias = Callable[[Sequence[Data]], list[Data]]
+Types: TypeAlias = Sequence[tuple[tuple[int, ...], DType]]
+Arena: TypeAlias = Any
+"""The memory of one run, in the backend's own form."""
 
 
 class Settings(NamedTuple):
@@ -23,47 +40,178 @@ class Settings(NamedTuple):
     """What float32 products may round their operands to."""
 
 
-class StepInfo(NamedTuple):
-    kernel: str | None
-    """The native kernel's name, or None for a NumPy definition."""
-    labels: tuple[str, ...]
-    """The user's nodes that the step stands for."""
-    on_host: bool = False
-    """Whether it takes tensors off a GPU, to run on the host."""
+class Layout(NamedTuple):
+    """Where some blocks lie in an arena: the launchers' workspaces, and then the temporaries."""
+
+    offsets: Array
+    sizes: Array
+    total: int
 
 
-class Program(Protocol):
-    """A graph in a device's terms, for any sizes of its symbols."""
+class Workspace(NamedTuple):
+    """What a launcher needs at the start of the arena: a block, and one more for each thread."""
+
+    shared: int = 0
+    per_thread: int = 0
+    threads: int = 0
+
+
+class Resident(NamedTuple):
+    """A constant where kernels can read it."""
+
+    array: Array
+    """What definitions are given for it."""
+    address: int
+    owner: object = None
+    """What keeps the address valid, if `array` does not."""
+
+
+class Memory(ABC):
+    """A device's memory, which the programs of one model share."""
+
+    alignment: ClassVar[int]
+
+    def lay_out(self, sizes: Array, slots: Array) -> Layout:
+        """Place blocks so that those of a slot share their memory. Slot 0 comes first."""
+        capacities = np.zeros(int(slots.max()) + 2, INT64)
+        np.maximum.at(capacities, slots + 1, (sizes + self.alignment - 1) & -self.alignment)
+        return Layout(capacities.cumsum()[slots], sizes, sum(capacities.tolist()))
+
+    def admit(self, size: int) -> None:  # noqa: B027
+        """Learn that a run will need `size` bytes, or refuse it."""
+
+    def watch(self, cache: weakref.ref[DispatchCache]) -> None:  # noqa: B027
+        """Learn of a cache with large tables, which may be cleared when runs have become small."""
+
+    @abstractmethod
+    def resident(self, array: Array) -> Resident: ...
+
+    @abstractmethod
+    def outputs(self, types: Types, is_self_contained: bool) -> Callable[[], list[Data]]:
+        """Return a function that allocates a run's outputs."""
+
+    @abstractmethod
+    def borrow_arena(self, layout: Layout, needed: int | None) -> Arena:
+        """Lend an arena to a run that needs `needed` bytes in all, or with None to a definition."""
+
+    def return_arena(self, arena: Arena) -> None:  # noqa: B027
+        """Take back what `borrow_arena` lent."""
+
+    @abstractmethod
+    def dense(self, array: Data) -> Data:
+        """Return a tensor in row-major order and aligned, on the side where it is."""
+
+    @abstractmethod
+    def view(self, base: Data, dtype: DType, shape: Any, strides: Any, offset: int) -> Data:
+        """Return a strided view of a dense tensor or of an arena."""
+
+    @abstractmethod
+    def detached(self, data: Data, arena: Arena) -> Data:
+        """Return `data`, or a copy if it is a tensor that lies in the arena."""
+
+
+class Launch(Protocol):
+    """A run of kernel steps for one set of sizes. `objects` holds each buffer's array by number."""
+
+    def __call__(self, objects: list[Data], arena: Arena) -> None: ...
+
+    def timed(self, objects: list[Data], arena: Arena) -> list[tuple[float, float]]:
+        """Launch the steps, and return when each began and ended, by `time.perf_counter`."""
+
+
+class Launcher(Protocol):
+    """A run of consecutive kernel steps, with their code loaded."""
+
+    def workspace(self, evaluate: Evaluator) -> Workspace: ...
+
+    def bind(self, evaluate: Evaluator, layout: Layout, addresses: Array) -> Launch:
+        """`addresses` has, by number, each resident's address and each temporary's offset."""
+
+
+class Definition(Protocol):
+    """A definition step, placed on a device."""
 
     @property
-    def steps(self) -> Sequence[StepInfo]: ...
+    def info(self) -> StepInfo: ...
 
-    @property
-    def is_self_contained(self) -> bool:
-        """Whether `Backend.direct` serves its runners."""
-
-    def bind(self, sizes: Sizes) -> Runner:
-        """Work out sizes and offsets. The runner may be called from several threads at once."""
+    def __call__(self, inputs: list[Data]) -> list[Data]: ...
 
 
-class Backend(Protocol):
-    widens_halves: bool
-    """Whether its kernels for float32 also serve the floats of 16 bits."""
+class Backend(ABC):
+    """A device. Making one, and lowering for it, loads no compiler."""
+
+    widens_halves = concats_in_place = False
+    builder: ClassVar[type[Builder]]
+
+    def __init__(self, target: Any, rules: Rules, memory: Memory) -> None:
+        self.target, self.rules, self.memory = target, rules, memory
+        self.weights = PackedWeights()
 
     def keeps(self, node: Node) -> bool:
-        """Whether to take this typed node as it is, rather than its expansion."""
+        return self.rules.find(node) is not None
 
-    def lower(self, graph: Graph, typical: Sizes) -> Program:
-        """Take a graph whose shapes all follow from its inputs'. `typical` only guides choices."""
+    def find_rule(self, node: Node) -> Rule | None:
+        return self.rules.find(node)
 
-    def node_runner(self, node: Node) -> "NodeRunner":
-        """What runs a node outside any program, on concrete data."""
+    def lower(self, graph: FusedGraph, typical: Sizes) -> Program:
+        return lower(self.builder(self.target, graph, typical))
+
+    @abstractmethod
+    def launcher(
+        self, steps: Sequence[KernelStep], numbers: Mapping[Buffer, int], program: Program
+    ) -> Launcher:
+        """Load the kernels of consecutive steps of `program`, compiling those not in the cache."""
+
+    @abstractmethod
+    def definition(self, step: DefinitionStep, constants: Mapping[Buffer, Array]) -> Definition:
+        """Place a definition step. `constants` has the arrays of those that it may read."""
+
+    @abstractmethod
+    def node_runner(self, node: Node) -> NodeRunner:
+        """Return what runs a node outside any program, on concrete data."""
+
+    @abstractmethod
+    def clock(self) -> float:
+        """Return `time.perf_counter()` once the work so far is done."""
 
     def run(self, runner: Runner, inputs: Sequence[Data]) -> list[Data]:
-        """One whole run, whose results belong to the caller and lie where the inputs do."""
+        """Do one whole run, whose results belong to the caller and lie where the inputs do."""
+        return owned(runner(inputs))
 
-    def direct(self, runner: Runner) -> Runner:
-        """Return the quickest form of `run` for a self-contained program's runner.
+    def entry_point(self, runner: Runner, is_self_contained: bool) -> Runner:
+        """Return the quickest form of `run` for a caller's own arrays. It may decline, with `[]`.
 
-        It takes the caller's arrays as they are, and gives no results if it has to decline them.
+        A runner that `is_self_contained` runs only kernels, each output into a new array.
         """
+        return lambda inputs: self.run(runner, [*map(_read_only, inputs)])
+
+
+def data_error(step: KernelStep, check: int, culprit: int, sizes: Sizes) -> Error:
+    """Return the error for a kernel's report that its data failed one of its checks."""
+    message = Evaluator(sizes).call(step.errors[check], culprit)
+    return blame(" + ".join(step.info.labels), InputError(message))
+
+
+def _read_only(data: Data) -> Data:
+    if isinstance(data, np.ndarray):
+        data = data.view()
+        data.flags.writeable = False
+    return data
+
+
+def owned(results: list[Data]) -> list[Data]:
+    """Copy each array that is a view, a constant, an input or listed twice."""
+    seen: set[int] = set()
+    return [_own(result, seen) for result in results]
+
+
+def _own(data: Data, seen: set[int]) -> Data:
+    if isinstance(data, np.ndarray):
+        flags = data.flags
+        if id(data) in seen or not (flags.owndata and flags.writeable and flags.c_contiguous):
+            return data.copy()
+        seen.add(id(data))
+        return data
+    if isinstance(data, list):
+        return [_own(item, seen) for item in data]
+    return dict(data) if isinstance(data, dict) else data

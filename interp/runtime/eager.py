@@ -1,4 +1,4 @@
-"""Run a graph as written, node by node, on the operators' definitions."""
+"""The eager interpreter, which runs a graph as written, node by node, on definitions."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -7,7 +7,7 @@ from interp.ir.graph import Graph, Node, Value, last_uses
 from interp.ir.types import Data
 from interp.ops.operator import Operator, RunBody
 from interp.ops.semantics import blame, check_inputs, evaluate, require_results
-from interp.runtime.backend import StepInfo
+from interp.program.steps import StepInfo
 from interp.runtime.recording import recorded
 from interp.support.deadline import check_deadline
 from interp.support.errors import Error
@@ -18,7 +18,7 @@ class NodeRunner:
     """Runs one node on NumPy arrays. A device may have a subclass, for arrays of its own."""
 
     def __init__(self, node: Node, op: Operator | None = None) -> None:
-        """`op` is like the node's own, and has a faster definition."""
+        """`op` may stand in for the node's operator, with a faster definition."""
         self.node, self.op = node, op or node.op
 
     @property

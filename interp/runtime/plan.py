@@ -2,86 +2,221 @@
 
 from __future__ import annotations
 
+import weakref
 from collections import deque
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from interp.ir.graph import Graph, Node, Value
 from interp.ir.guards import Guard, collecting_guards
 from interp.ir.types import UNKNOWN, Data, TensorType, Type, bound_symbols, join, without_contents
 from interp.ops.semantics import infer_types
+from interp.passes.partition import Remainder
 from interp.passes.simplify import is_fully_known
-from interp.runtime.backend import Backend, Runner, Sizes, StepInfo
+from interp.program.calls import Sizes
+from interp.program.steps import StepInfo
+from interp.runtime.backend import Backend, Runner
+from interp.runtime.dispatch import DispatchCache, Entry
+from interp.runtime.executor import BoundProgram
+from interp.runtime.linking import Executable
 from interp.runtime.recording import recorded
-from interp.runtime.segment import Segment, plan_segment
-from interp.runtime.signature import Fitter, conditions_of, ladder, with_sizes
+from interp.runtime.segment import plan_segment
+from interp.runtime.specialisation import InputTyper, fixed_sizes, guards_for, with_sizes
 from interp.shapes.infer import infer_outputs
-from interp.support.cache import LruCache
 from interp.support.deadline import check_deadline, unwatched
 from interp.support.errors import Error
+from interp.support.folders import cache_folder
+from interp.support.folding import folding_account
 from interp.support.forking import fork_safe_lock
 
-_MAX_VARIANTS = 16
-_MAX_BINDINGS = 64
-
-
-class Direct(NamedTuple):
-    """One runner that does all the work, for arrays of certain dtypes and shapes."""
-
-    runner: Runner
-    passed: list[Value]
-    """The inputs that it takes. It was made for the contents of the others."""
+_MAX_SPECIALISATIONS = 16
+_MAX_CHOICES = 4
+"""A switch with more values than this is data, and is not worth a specialisation for each."""
+_LARGE_TABLES = 1 << 20
 
 
 class Plan:
-    def __init__(self, graph: Graph, types: Sequence[Type], backend: Backend) -> None:
-        self._graph, self._backend = graph, backend
-        self._first = _Stage(graph, dict(zip(graph.inputs, types, strict=True)), backend)
+    """A graph, or what is left of one after a graph break, and its specialisations so far.
 
-    def __call__(self, inputs: Sequence[Data]) -> list[Data]:
+    A specialisation is one program for the graph's first segment. It serves all sizes that pass
+    its guards, and leads to a plan for the rest.
+    """
+
+    def __init__(
+        self, graph: Graph, types: Sequence[Type], backend: Backend, switches: Sequence[Value] = ()
+    ) -> None:
+        """`switches` are inputs that only choose a branch. Their first few values are fixed."""
+        self._graph, self._backend, self._switches = graph, backend, switches
+        self._types = dict(zip(graph.inputs, types, strict=True))
+        self._inputs = [value for value in graph.inputs if not is_fully_known(self._types[value])]
+        self._symbols = sorted(frozenset().union(*map(bound_symbols, types)))
+        self._typer = InputTyper()
+        self._choices: set[Hashable] = set()
+        self._specialisations: deque[_Specialisation] = deque(maxlen=_MAX_SPECIALISATIONS)
+        self._planning = fork_safe_lock()
+
+    def run(
+        self, inputs: Sequence[Data], cache: DispatchCache, first: _Bound | None = None
+    ) -> list[Data]:
+        """Run the graph. `first` spares the lookup of the first segment."""
         known = dict(zip(self._graph.inputs, inputs, strict=True))
-        stage: _Stage | None = self._first
+        plan: Plan | None = self
         sizes: Sizes = {}
-        while stage:
+        while plan:
             check_deadline()
-            given = [known[value] for value in stage.passed]
-            variant, runner, sizes = stage.bind(given, sizes)
-            known = dict(zip(variant.segment.results, runner(given), strict=True))
-            for step in variant.frontier:
-                step.run(known)
-            stage = variant.next
+            chosen, program, sizes = first or plan._bound(known, sizes, cache)
+            results, first = program([known[value] for value in chosen.inputs]), None
+            known = dict(zip(chosen.results, results, strict=True))
+            for graph_break in chosen.breaks:
+                graph_break.run(known, cache)
+            plan = chosen.rest
         return [known[value] for value in self._graph.outputs]
 
-    def direct(self, inputs: Sequence[Data]) -> Direct | None:
-        """What such inputs need of the plan, if that is one self-contained program."""
-        known, stage = dict(zip(self._graph.inputs, inputs, strict=True)), self._first
-        variant, runner, _ = stage.bind([known[value] for value in stage.passed], {})
-        segment = variant.segment
-        is_all = segment.results == self._graph.outputs and not segment.frontier
-        if not (is_all and segment.program.is_self_contained):
+    def entry(self, inputs: Sequence[Data], cache: DispatchCache) -> Entry | None:
+        """Return the dispatch cache's entry for calls like one that has just run on `inputs`."""
+        graph, known = self._graph, dict(zip(self._graph.inputs, inputs, strict=True))
+        if not (first := cache.find(self._key(known, {}, choice := self._choice(known)))):
             return None
-        return Direct(self._backend.direct(runner), stage.passed)
+        chosen, program, _ = first
+        is_whole = chosen.results == graph.outputs and not chosen.breaks
+        # The cache will hold the runner, which must not hold the cache in turn.
+        rest = partial(self.run, cache=weakref.proxy(cache), first=first)
+        runner: Runner = program if is_whole else rest
+        return Entry(
+            self._backend.entry_point(runner, is_whole and chosen.executable.is_self_contained),
+            [value.name for value in (chosen.inputs if is_whole else graph.inputs)],
+            [(value.name, known[value].tobytes()) for value in self._switches if choice],
+            [value.name for value in graph.outputs],
+        )
 
     def steps(self) -> list[StepInfo]:
-        """The steps of the segments that were planned last."""
+        """Return the steps of the specialisations that were planned last."""
         steps: list[StepInfo] = []
-        stage: _Stage | None = self._first
-        while stage and (variant := stage.latest):
-            steps += [*variant.segment.program.steps, *(step.info for step in variant.frontier)]
-            stage = variant.next
+        plan: Plan | None = self
+        while plan and (latest := next(iter(plan._specialisations), None)):
+            steps += [*latest.executable.steps, *(each.info for each in latest.breaks)]
+            plan = latest.rest
         return steps
 
+    def _choice(self, known: Mapping[Value, Data]) -> Hashable:
+        """Return the switches' values, or None if they are to be taken as data."""
+        if not (self._switches and all(isinstance(known[v], np.ndarray) for v in self._switches)):
+            return None
+        choice = tuple([known[value].item() for value in self._switches])
+        if len(self._choices) < _MAX_CHOICES:
+            self._choices.add(choice)
+        return choice if choice in self._choices else None
 
-class _FrontierStep:
+    def _key(self, known: Mapping[Value, Data], earlier: Sizes, choice: Hashable) -> Hashable:
+        given = [known[value] for value in self._inputs]
+        arrays = [(x.dtype, x.shape) if hasattr(x, "shape") else None for x in given]
+        return self, choice, *arrays, *map(earlier.get, self._symbols)
+
+    def _bound(self, known: Mapping[Value, Data], earlier: Sizes, cache: DispatchCache) -> _Bound:
+        """Return the first segment, bound for this data and the sizes of `earlier` segments."""
+        key = self._key(known, earlier, choice := self._choice(known))
+        bound: _Bound | None = cache.find(key)
+        if bound is None:
+            sizes = {name: earlier[name] for name in self._symbols if name in earlier}
+            with self._planning:
+                chosen = self._specialisation(known, choice, sizes, cache)
+            program = BoundProgram(chosen.executable, sizes)
+            is_large = program.table_bytes >= _LARGE_TABLES
+            if is_large:
+                self._backend.memory.watch(cache.reference)
+            bound = _Bound(chosen, program, sizes)
+            cache.add(self, key, bound, program.table_bytes * is_large)
+        return bound
+
+    def _specialisation(
+        self, known: Mapping[Value, Data], choice: Hashable, sizes: Any, cache: DispatchCache
+    ) -> _Specialisation:
+        """Find or plan the specialisation for this data. `sizes` gains the symbols it binds."""
+        fixed = self._switches if choice else ()
+        typed = (value for value in self._inputs if value not in fixed)
+        types = {v: self._typer.type_of(v, self._types[v], known[v], sizes) for v in typed}
+        for each in self._specialisations:
+            if (each.choice, each.types) == (choice, types) and _all_hold(each.guards, sizes):
+                return each
+        # A copy, which stays read-only, keeps the caller's array out of the plan.
+        values = {v: TensorType.of(np.broadcast_to(known[v].copy(), known[v].shape)) for v in fixed}
+        with unwatched():  # Else runs with a short timeout would never get a plan.
+            made = self._specialise(self._types | types | values, sizes)
+        if len(self._specialisations) == _MAX_SPECIALISATIONS:
+            cache.clear()  # It would keep the oldest alive.
+        self._specialisations.appendleft(made := made._replace(choice=choice, types=types))
+        return made
+
+    def _specialise(self, types: Mapping[Value, Type], sizes: Sizes) -> _Specialisation:
+        """Plan as generally as the guards allow. Only an error for exact sizes is the user's."""
+        *general, exact = fixed_sizes(sizes)
+        for fixed in general:
+            with suppress(Error):
+                if made := self._attempt(types, sizes, fixed, is_last=False):
+                    return made
+        made = self._attempt(types, sizes, exact, is_last=True)
+        assert made
+        return made
+
+    def _attempt(
+        self, types: Mapping[Value, Type], sizes: Sizes, fixed: Sizes, *, is_last: bool
+    ) -> _Specialisation | None:
+        """Plan and link with some symbols `fixed`, unless the run at hand fails the guards."""
+        special = {value: with_sizes(type_, fixed) for value, type_ in types.items()}
+        backend = self._backend
+        with folding_account(cache_folder()):
+            program, found, remainder = plan_segment(self._graph, special, sizes, backend)
+            guards = [*guards_for(fixed, sizes), *found]
+            if not (is_last or _all_hold(guards, sizes)):
+                return None
+            executable = Executable(program, backend)
+        rest = remainder.rest
+        return _Specialisation(
+            guards,
+            [value for value in self._graph.inputs if not is_fully_known(special[value])],
+            executable,
+            remainder.results,
+            [_GraphBreak(node, remainder, backend) for node in remainder.breaks],
+            Plan(rest, [remainder.types[v] for v in rest.inputs], backend) if rest.nodes else None,
+        )
+
+
+def _all_hold(guards: Sequence[Guard], sizes: Sizes) -> bool:
+    return all(guard.holds(sizes) for guard in guards)
+
+
+class _Specialisation(NamedTuple):
+    guards: list[Guard]
+    inputs: list[Value]
+    executable: Executable
+    results: list[Value]
+    breaks: list[_GraphBreak]
+    rest: Plan | None
+    choice: Hashable = None
+    """The values of the switches that it is for, if it is for certain ones."""
+    types: Mapping[Value, Type] = {}
+    """The types of the other inputs that it is for."""
+
+
+class _Bound(NamedTuple):
+    specialisation: _Specialisation
+    program: BoundProgram
+    sizes: Sizes
+
+
+class _GraphBreak:
     """A node that is checked and run on concrete data. Its subgraphs have plans of their own."""
 
-    def __init__(self, node: Node, segment: Segment, backend: Backend) -> None:
-        self._node, self._runner, types = node, backend.node_runner(node), segment.types
+    def __init__(self, node: Node, remainder: Remainder, backend: Backend) -> None:
+        self._node, self._runner, types = node, backend.node_runner(node), remainder.types
         captured = node.operands[len(node.operands) - getattr(node.op, "captured", 0) :]
         hints = [_hint(types[value]) for value in captured]
         self._bodies = {
-            body: Plan(segment.bodies[body], [*own[: len(own) - len(hints)], *hints], backend)
+            body: Plan(remainder.bodies[body], [*own[: len(own) - len(hints)], *hints], backend)
             for body, own in _body_inputs(node, types).items()
         }
 
@@ -89,26 +224,23 @@ class _FrontierStep:
     def info(self) -> StepInfo:
         return self._runner.info
 
-    def run(self, known: dict[Value, Data]) -> None:
+    def run(self, known: dict[Value, Data], cache: DispatchCache) -> None:
         inputs = [known[value] if value else None for value in self._node.inputs]
         with recorded(self.info):
-            results = self._runner(inputs, self._run_body)
+            results = self._runner(inputs, lambda body, data: self._bodies[body].run(data, cache))
         for value, result in zip(self._node.outputs, results, strict=False):
             known.setdefault(value, result)  # An output that the run overrides stays.
 
-    def _run_body(self, body: Graph, inputs: Sequence[Data]) -> list[Data]:
-        return self._bodies[body](inputs)
-
 
 def _hint(type_: Type) -> Type:
-    """A constant's contents hold in every run. Shapes are checked against the data."""
+    """Return what a body may expect of a value: a constant's contents, or else only a shape."""
     if not isinstance(type_, TensorType):
         return UNKNOWN
     return type_.without_contents() if type_.value is None else type_
 
 
 def _body_inputs(node: Node, types: Mapping[Value, Type]) -> dict[Graph, list[Type]]:
-    """The shapes that inference expects each subgraph to be run on."""
+    """Return the shapes that inference expects each subgraph to be run on."""
     expected: dict[Graph, list[Type]] = {}
 
     def infer(body: Graph, inputs: Sequence[Type]) -> list[Type]:
@@ -120,83 +252,3 @@ def _body_inputs(node: Node, types: Mapping[Value, Type]) -> dict[Graph, list[Ty
         with suppress(Error), collecting_guards():
             infer_types(node.op, [types[v] if v else None for v in node.inputs], infer)
     return {body: expected.get(body, [UNKNOWN] * len(body.inputs)) for body in node.op.bodies}
-
-
-class _Variant(NamedTuple):
-    """A segment, and the inputs that it serves."""
-
-    types: list[Type]
-    conditions: list[Guard]
-    segment: Segment
-    frontier: list[_FrontierStep]
-    next: _Stage | None
-
-    def serves(self, types: list[Type], sizes: Sizes) -> bool:
-        return types == self.types and all(each.holds(sizes) for each in self.conditions)
-
-
-class _Binding(NamedTuple):
-    variant: _Variant
-    runner: Runner
-    sizes: Sizes
-
-
-class _Stage:
-    """What is left of a graph at some point of a run, and the segments planned for it so far."""
-
-    def __init__(self, graph: Graph, types: Mapping[Value, Type], backend: Backend) -> None:
-        self._graph, self._backend = graph, backend
-        self._types = {value: types[value] for value in graph.inputs}
-        self.passed = [value for value in graph.inputs if not is_fully_known(types[value])]
-        self._symbols = sorted(frozenset().union(*map(bound_symbols, self._types.values())))
-        self._fitter = Fitter()
-        self._variants: deque[_Variant] = deque(maxlen=_MAX_VARIANTS)
-        self._bindings: LruCache[_Binding] = LruCache(_MAX_BINDINGS)
-        self._planning = fork_safe_lock()
-
-    def bind(self, given: list[Data], earlier: Sizes) -> _Binding:
-        key: Hashable = (
-            *[(x.dtype, x.shape) if hasattr(x, "shape") else None for x in given],
-            *map(earlier.get, self._symbols),
-        )
-        return self._bindings.get(key, lambda: self._bind(given, earlier))
-
-    @property
-    def latest(self) -> _Variant | None:
-        return self._variants[0] if self._variants else None
-
-    def _bind(self, given: list[Data], earlier: Sizes) -> _Binding:
-        sizes = {name: earlier[name] for name in self._symbols if name in earlier}
-        with self._planning:
-            pairs = zip(self.passed, given, strict=True)
-            types = [self._fitter.fit(v, self._types[v], data, sizes) for v, data in pairs]
-            variant = next((each for each in self._variants if each.serves(types, sizes)), None)
-            if variant is None:
-                with unwatched():  # Else runs with a short timeout would never get a plan.
-                    variant = self._plan(types, sizes)
-                self._variants.appendleft(variant)
-        return _Binding(variant, variant.segment.program.bind(sizes), sizes)
-
-    def _plan(self, types: list[Type], sizes: Sizes) -> _Variant:
-        """The most general variant that serves. Only an error for exact sizes is the user's."""
-        *general, exact = ladder(sizes)
-        for fixed in general:
-            try:
-                variant = self._variant(types, sizes, fixed)
-            except Error:
-                continue
-            if variant.serves(types, sizes):
-                return variant
-        return self._variant(types, sizes, exact)
-
-    def _variant(self, types: list[Type], sizes: Sizes, fixed: Sizes) -> _Variant:
-        fitted = self._types | dict(zip(self.passed, types, strict=True))
-        special = {value: with_sizes(type_, fixed) for value, type_ in fitted.items()}
-        segment = plan_segment(self._graph, special, self.passed, sizes, self._backend)
-        return _Variant(
-            types,
-            [*conditions_of(fixed, sizes), *segment.conditions],
-            segment,
-            [_FrontierStep(node, segment, self._backend) for node in segment.frontier],
-            _Stage(segment.rest, segment.types, self._backend) if segment.rest.nodes else None,
-        )

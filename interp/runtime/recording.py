@@ -1,4 +1,4 @@
-"""What the steps of a run cost, for whoever asks."""
+"""Recording what each step of a run costs, for the profiler."""
 
 import time
 from collections.abc import Iterator
@@ -7,17 +7,19 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from interp.runtime.backend import StepInfo
+from interp.program.steps import StepInfo
 
 
 class StepRecord(NamedTuple):
+    """One execution of a step."""
+
     info: StepInfo
     start: float
-    """By `time.perf_counter`."""
+    """When it began, by `time.perf_counter`."""
     seconds: float
-    """Those of a node with subgraphs include its steps, which have records of their own."""
+    """How long it took. A node with subgraphs includes its steps, which are recorded too."""
     bytes: int
-    """Of the buffers that it reads or writes, in full, each counted once."""
+    """The size of the buffers that it reads or writes, in full, each counted once."""
     tasks: int
     """The pieces that threads share. A definition is one."""
 
@@ -25,7 +27,7 @@ class StepRecord(NamedTuple):
 @dataclass
 class Recording:
     steps: list[StepRecord] = field(default_factory=list)
-    """In the order in which they ended."""
+    """The steps, in the order in which they ended."""
     peak_memory: int = 0
     """The most bytes that a segment held in its arena and its results."""
 
@@ -36,7 +38,7 @@ current_recording = _current.get
 
 @contextmanager
 def recording() -> Iterator[Recording]:
-    """Collects the steps of the runs that this thread makes inside."""
+    """Collect the steps of the runs that this thread makes inside."""
     token = _current.set(made := Recording())
     try:
         yield made
@@ -45,7 +47,7 @@ def recording() -> Iterator[Recording]:
 
 
 def recorded(info: StepInfo) -> AbstractContextManager[None]:
-    """Around a step that runs in Python, outside any program."""
+    """Return a context that records a step which runs outside any program."""
     made = _current.get()
     return _NOTHING if made is None else _timing(made, info)
 

@@ -6,9 +6,11 @@ import numpy as np
 
 import interp
 from interp.backends.cpu.backend import CpuBackend
-from interp.backends.cpu.running.guards import GuardedMachine, fenced
-from interp.backends.cpu.running.machine import Machine
-from interp.backends.cpu.target import LEVELS, Target, host_target
+from interp.backends.cpu.codegen.compiler import host_processor
+from interp.backends.cpu.guard_pages import GuardedMemory, fenced
+from interp.backends.cpu.memory import CpuMemory
+from interp.backends.cpu.target import LEVELS, CpuTarget, Processor
+from interp.runtime.dispatch import DispatchCache
 from interp.runtime.plan import Plan
 from tests.cpu.threaded import run_threaded, smallest_tasks, watching_the_pool
 from tests.helpers import assert_close
@@ -16,11 +18,11 @@ from tests.helpers import assert_close
 
 def target_of(level):
     """A level that this processor lacks keeps its vectors and tiles, which LLVM splits up."""
-    host = host_target()
+    host = host_processor()
     if level == host.level:
         return host
     if all(f"+{feature}" in host.features.split(",") for feature in level.needs):
-        return Target(level, host.triple, level.baseline)
+        return Processor(level, host.triple, level.baseline)
     return replace(host, level=level)
 
 
@@ -32,16 +34,20 @@ _ONE_TASK = 16 * 256
 class Native:
     """One plan of a model, to be called with feeds."""
 
-    def __init__(self, model, target=None, threads=1, machine=GuardedMachine):
+    def __init__(self, model, target=None, threads=1, memory=GuardedMemory, precision="float32"):
         self._graph = (
             model if isinstance(model, interp.Model) else interp.load(model)
         ).source.graph
-        self.machine = machine(target or host_target(), threads)
+        self.memory, self._cache = memory(), DispatchCache()
+        self.backend = CpuBackend(
+            CpuTarget(target or host_processor(), threads, precision), self.memory
+        )
         types = [value.type for value in self._graph.inputs]
-        self.plan = Plan(self._graph, types, CpuBackend(self.machine))
+        self.plan = Plan(self._graph, types, self.backend)
 
     def __call__(self, feeds):
-        return self.plan([fenced(np.asarray(feeds[value.name])) for value in self._graph.inputs])
+        inputs = [fenced(np.asarray(feeds[value.name])) for value in self._graph.inputs]
+        return self.plan.run(inputs, self._cache)
 
     @property
     def kernels(self):
@@ -58,7 +64,7 @@ def check(proto, *runs, all_native=True, rtol=1e-5, atol=1e-6):
     model = interp.load(proto, optimize=False)
     expected = [list(model.run(feeds).values()) for feeds in runs]
     results = {}
-    for target in dict.fromkeys([*TARGETS.values(), host_target()]):
+    for target in dict.fromkeys([*TARGETS.values(), host_processor()]):
         native = Native(model, target)
         results[target] = [native(feeds) for feeds in runs]
         try:
@@ -68,13 +74,13 @@ def check(proto, *runs, all_native=True, rtol=1e-5, atol=1e-6):
             error.add_note(f"on {target.level.name}, with the kernels {native.kernels}")
             raise
     with smallest_tasks():
-        kernels = _check_bits(model, runs, results[host_target()])
-    return results[host_target()][-1], kernels
+        kernels = _check_bits(model, runs, results[host_processor()])
+    return results[host_processor()][-1], kernels
 
 
 def _check_bits(model, runs, results):
     """Repeat each run in buffers that share memory and, unless it is one task, on more threads."""
-    two, five = Native(model, threads=2, machine=Machine), Native(model, threads=5)
+    two, five = Native(model, threads=2, memory=CpuMemory), Native(model, threads=5)
     for feeds, alone in zip(runs, results, strict=True):
         actual, is_threaded = watching_the_pool(two, feeds)
         assert _bits(actual) == _bits(alone), "on 2 threads, in buffers that share memory"

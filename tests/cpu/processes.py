@@ -15,18 +15,19 @@ from interp.ir.dims import symbol
 from interp.ir.graph import Graph, Value, nodes_behind
 from interp.ir.types import TensorType
 from interp.ops.tensor import Tensor
+from interp.runtime.dispatch import DispatchCache
 from interp.runtime.plan import Plan
 from interp.support.progress import reporting
 
 x = Value(type=TensorType(np.dtype(np.float32), [symbol("n")]))
 y = (Tensor(x) * 2.0 + 1.0).value
 plan = Plan(Graph([x], nodes_behind([y]), [y]), [x.type], backend_for(Settings("cpu", 3)))
-compiled = []
+cache, compiled = DispatchCache(), []
 
 def run(n=300_000):
     data = np.arange(n, dtype=np.float32)
     with reporting(compiled.append):
-        assert (plan([data])[0] == data * 2 + 1).all()
+        assert (plan.run([data], cache)[0] == data * 2 + 1).all()
 """
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import interp
-from interp.backends.cpu.running.machine import Machine
+from interp.backends.cpu.memory import CpuMemory
 from tests.cpu.native import Native
 from tests.cpu.sketch import text_model
 from tests.helpers import i64, node_model, normal
@@ -39,12 +39,12 @@ FORMS = {
 SPELLED = "t = Transpose<perm=[0, 1, 3, 2]>(x); p = MatMul(x, t); w = Softmax(p); y = MatMul(w, x)"
 
 
-class _Measuring(Machine):
+class _Measuring(CpuMemory):
     most = 0
 
-    def borrow_arena(self, layout):
+    def borrow_arena(self, layout, needed):
         self.most = max(self.most, layout.total)
-        return super().borrow_arena(layout)
+        return super().borrow_arena(layout, needed)
 
 
 def _peak(run, feeds):
@@ -65,18 +65,18 @@ def test_neither_pass_holds_a_byte_for_each_score(form, monkeypatch):
     model = interp.load(proto, optimize=False)
     assert _peak(model.run, feeds) < TOKENS**2
     native, feeds = (
-        Native(model.gradient(["y0"], ["x0"]), machine=_Measuring),
+        Native(model.gradient(["y0"], ["x0"]), memory=_Measuring),
         feeds | {"y0@grad": inputs[0]},
     )
     native(feeds)
-    assert _peak(native, feeds) + native.machine.most < TOKENS**2
+    assert _peak(native, feeds) + native.memory.most < TOKENS**2
 
 
 def test_nor_does_attention_that_is_spelled_out():
     model = interp.load(text_model("float[1, 1, n, 4] x", SPELLED)).gradient(["y"])
-    native = Native(model, machine=_Measuring)
+    native = Native(model, memory=_Measuring)
     native({"x": X, "y@grad": X})
-    assert 0 < native.machine.most < TOKENS**2
+    assert 0 < native.memory.most < TOKENS**2
 
 
 @pytest.mark.parametrize("optimize", [True, False])

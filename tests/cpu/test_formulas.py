@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from onnx import helper
 
-from interp.backends.cpu.routines.formula import ANY_DTYPE, FLOATS
+from interp.backends.cpu.elementwise.formula import ANY_DTYPE, FLOATS
 from tests.cpu.native import check
 from tests.cpu.sketch import Sketch, quarters, seeded, text_model
 from tests.helpers import assert_close, f32, node_model

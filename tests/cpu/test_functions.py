@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from interp.backends.cpu.routines.formula import FLOAT32_ONLY
+from interp.backends.cpu.elementwise.formula import FLOAT32_ONLY
 from tests.cpu.native import TARGETS, Native, check
 from tests.helpers import f32, node_model
 

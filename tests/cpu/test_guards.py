@@ -8,15 +8,15 @@ from tests.cpu.processes import start
 
 _STRAY = """
 os.environ["INTERP_GUARD"] = "1"
-from interp.backends.cpu.running import table
-right = table.Table.words
+from interp.backends.cpu.launch import table
+right = table.StepTable.words
 def shifted(self, *arguments):
     words = right(self, *arguments)
     words[self.in_arrays[{operand}, 0]] += {shift}
     return words
-table.Table.words = shifted
+table.StepTable.words = shifted
 plan = Plan(Graph([x], nodes_behind([y]), [y]), [x.type], backend_for(Settings("cpu", 1)))
-plan([np.zeros(100, np.float32)])
+plan.run([np.zeros(100, np.float32)], cache)
 """
 
 

@@ -115,9 +115,7 @@ def test_blocked_weights_serve_float16():
 
 
 def _with_precision(proto, target):
-    native = Native(proto, target)
-    native.machine.precision = "bfloat16"
-    return native
+    return Native(proto, target, precision="bfloat16")
 
 
 @pytest.mark.parametrize(

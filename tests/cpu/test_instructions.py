@@ -6,30 +6,31 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from interp.backends.cpu.codegen import objects
-from interp.backends.cpu.routines import dots
-from interp.backends.cpu.routines.block import Slot
-from interp.backends.cpu.routines.blocked import CodeTile, Unpacking
-from interp.backends.cpu.routines.dots import DotTile
-from interp.backends.cpu.routines.extremes import Extremes
-from interp.backends.cpu.routines.formula import Formula
-from interp.backends.cpu.target import LEVELS, TILE_ROWS, Target, feature_list, host_target
+from interp.backends.cpu.codegen import compiler
+from interp.backends.cpu.codegen.compiler import feature_list, host_processor
+from interp.backends.cpu.elementwise.block import Slot
+from interp.backends.cpu.elementwise.formula import Formula
+from interp.backends.cpu.quantized import dots
+from interp.backends.cpu.quantized.blocked_microkernels import CodeTile, Unpacking
+from interp.backends.cpu.quantized.dots import DotTile
+from interp.backends.cpu.reduce.extremes import Extremes
+from interp.backends.cpu.target import LEVELS, TILE_ROWS, Processor
 from interp.ir.dtypes import FLOAT16, FLOAT32
-from interp.lowering.expressions import Term
+from interp.program.expressions import Term
 from tests.cpu.native import Native
 from tests.cpu.test_levels import AVX512, NEON
 from tests.helpers import node_model
 
-AVX2 = Target(LEVELS["avx2"], AVX512.triple, LEVELS["avx2"].baseline)
+AVX2 = Processor(LEVELS["avx2"], AVX512.triple, LEVELS["avx2"].baseline)
 
 
 def _assembly(routine, target, monkeypatch):
     try:
-        machine = objects._machine(target)
+        machine = compiler._machine(target)
     except RuntimeError:
         pytest.skip(f"this llvmlite cannot make code for {target.triple}")
     monkeypatch.setattr(machine, "emit_object", machine.emit_assembly)
-    return objects.object_code(routine, target, "entry")
+    return compiler.object_code(routine, target, "entry")
 
 
 def _tile(dot, target, feature, monkeypatch):
@@ -83,11 +84,11 @@ def test_vnni_is_not_split_up(dot, target, cpu, feature, monkeypatch):
     assert "vpmadd" not in _tile(dot, replace(target, cpu=cpu), feature, monkeypatch)
 
 
-@pytest.mark.skipif(not host_target().has("sse2"), reason="it is an x86 instruction")
+@pytest.mark.skipif(not host_processor().has("sse2"), reason="it is an x86 instruction")
 def test_the_oldest_x86_multiplies_shorts_exactly():
     a, b = np.full((3, 9), 255, np.uint8), np.full((9, 5), -128, np.int8)
     proto, feeds = node_model("MatMulInteger", [a, b], constants=[1])
-    (y,) = Native(proto, replace(host_target(), level=LEVELS["portable"]))(feeds)
+    (y,) = Native(proto, replace(host_processor(), level=LEVELS["portable"]))(feeds)
     assert (y == 9 * 255 * -128).all()
 
 

@@ -6,9 +6,10 @@ from dataclasses import replace
 
 import pytest
 
-from interp.backends.cpu.codegen import objects
-from interp.backends.cpu.routines.tiles import ProductTile
-from interp.backends.cpu.target import LEVELS, host_target
+from interp.backends.cpu.codegen import loader
+from interp.backends.cpu.codegen.compiler import host_processor
+from interp.backends.cpu.gemm.microkernels import ProductTile
+from interp.backends.cpu.target import LEVELS
 from interp.support import code_cache
 from interp.support.progress import reporting
 from tests.cpu.processes import start, words_of
@@ -62,19 +63,19 @@ def _compiled(folder, monkeypatch, routine, target):
     names = []
     with monkeypatch.context() as patch, reporting(names.append):
         patch.setenv("INTERP_CACHE_DIR", str(folder))
-        patch.setattr(objects, "_addresses", {})
-        assert objects.address_of(routine, target)
+        patch.setattr(loader, "_addresses", {})
+        assert loader.address_of(routine, target)
     return names
 
 
 def test_a_folder_that_cannot_be_made_only_costs_time(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     for _ in range(2):
-        assert _compiled(tmp_path / "file" / "cache", monkeypatch, ProductTile(1), host_target())
+        assert _compiled(tmp_path / "file" / "cache", monkeypatch, ProductTile(1), host_processor())
 
 
 def test_code_is_kept_apart_by_routine_processor_and_source(tmp_path, monkeypatch):
-    host = host_target()
+    host = host_processor()
     other_level = LEVELS["portable" if host.level.name != "portable" else "neon"]
     keys = [
         (ProductTile(1), host),
@@ -84,12 +85,12 @@ def test_code_is_kept_apart_by_routine_processor_and_source(tmp_path, monkeypatc
     ]
     assert all(_compiled(tmp_path, monkeypatch, *key) for key in keys)
     assert not any(_compiled(tmp_path, monkeypatch, *key) for key in keys)
-    monkeypatch.setattr(objects, "_source_digest", lambda folder: "edited")
+    monkeypatch.setattr(loader, "_source_digest", lambda: "edited")
     assert _compiled(tmp_path, monkeypatch, *keys[0])
 
 
 def _tile(folder, monkeypatch, vectors=1):
-    return _compiled(folder, monkeypatch, ProductTile(vectors), host_target())
+    return _compiled(folder, monkeypatch, ProductTile(vectors), host_processor())
 
 
 @pytest.mark.parametrize("mode", [0o770, 0o707, 0o1777])

@@ -8,18 +8,20 @@ import llvmlite.binding as llvm
 import pytest
 
 import interp
-from interp.backends.cpu import builder, kernels
-from interp.backends.cpu.codegen.emit import Routine
+from interp.backends import cpu
+from interp.backends.cpu.codegen.compiler import host_processor, object_code
+from interp.backends.cpu.codegen.emit import Microkernel
 from interp.backends.cpu.codegen.kernel import Kernel
-from interp.backends.cpu.codegen.objects import address_of, object_code
-from interp.backends.cpu.launches import sweeps
-from interp.backends.cpu.target import LEVELS, Target, host_target
+from interp.backends.cpu.codegen.loader import address_of
+from interp.backends.cpu.elementwise import tiling as sweeps
+from interp.backends.cpu.launch import table
+from interp.backends.cpu.target import LEVELS, Processor
 from tests.cpu.native import Native
 from tests.cpu.sketch import quarters, text_model
 from tests.helpers import assert_close
 
-AVX512 = Target(LEVELS["avx512"], "x86_64-unknown-linux-gnu", LEVELS["avx512"].baseline)
-NEON = Target(LEVELS["neon"], "aarch64-unknown-linux-gnu", LEVELS["neon"].baseline)
+AVX512 = Processor(LEVELS["avx512"], "x86_64-unknown-linux-gnu", LEVELS["avx512"].baseline)
+NEON = Processor(LEVELS["neon"], "aarch64-unknown-linux-gnu", LEVELS["neon"].baseline)
 ELF_MACHINES = {AVX512: 62, NEON: 183}
 
 _BODY = """c = Conv<pads=[1, 1, 1, 1]>(x, w); g = Gelu(c); d = Conv<group=64>(g, taps);
@@ -45,11 +47,11 @@ def _routines(level, monkeypatch, model=MODEL, feeds=None):
 
     def recording(function, target):
         found[function] = None
-        return address_of(function, host_target() if isinstance(function, Kernel) else target)
+        return address_of(function, host_processor() if isinstance(function, Kernel) else target)
 
-    monkeypatch.setattr(builder, "address_of", recording)
-    Native(model, replace(host_target(), level=level))(feeds or {"x": quarters(2, 3, 7, 7)})
-    return [function for function in found if isinstance(function, Routine)]
+    monkeypatch.setattr(table, "address_of", recording)
+    Native(model, replace(host_processor(), level=level))(feeds or {"x": quarters(2, 3, 7, 7)})
+    return [function for function in found if isinstance(function, Microkernel)]
 
 
 def _assert_compiles(function, target):
@@ -82,7 +84,8 @@ def test_routines_of_convolutions_compile(target, monkeypatch):
     constants = {name: quarters(*shape) + 0.1 for name, shape in weights.items()}
     model = text_model("float[2, 3, 7, 7] x", body, last=-1, first=[[1], [0]], **constants)
     routines = _routines(target.level, monkeypatch, model)
-    names = "interleave transform screeninputs mendoutputs narrowtile epilogue runningsum placerows"
+    names = "interleave transform screeninputs mendoutputs narrowtile"
+    names += " epilogueformula runningsum placerows"
     assert {routine.name for routine in routines} >= set(names.split())
     for routine in routines:
         _assert_compiles(routine, target)
@@ -115,36 +118,38 @@ def test_routines_of_transformers_compile(target, monkeypatch):
         _assert_compiles(routine, target)
 
 
-@pytest.mark.skipif(not host_target().triple.startswith("x86_64"), reason="numba targets the host")
+@pytest.mark.skipif(
+    not host_processor().triple.startswith("x86_64"), reason="numba targets the host"
+)
 def test_kernels_compile_for_avx512():
-    names = (module.name for module in pkgutil.iter_modules(kernels.__path__))
-    modules = [importlib.import_module(f"{kernels.__name__}.{name}") for name in names]
+    found = pkgutil.walk_packages(cpu.__path__, f"{cpu.__name__}.")
+    modules = [importlib.import_module(module.name) for module in found]
     found = {item for m in modules for item in vars(m).values() if isinstance(item, Kernel)}
     assert {"product", "sweep", "run_steps"} <= {kernel.name for kernel in found}
     for kernel in found:
         assert address_of(
-            kernel, replace(AVX512, triple=host_target().triple)
+            kernel, replace(AVX512, triple=host_processor().triple)
         )  # Loading it runs none of it.
 
 
 def test_the_host_gets_its_highest_level(monkeypatch):
     monkeypatch.delenv("INTERP_CPU", raising=False)
-    features = host_target().features.split(",")
+    features = host_processor().features.split(",")
     usable = (level for level in LEVELS.values() if all(f"+{f}" in features for f in level.needs))
-    assert host_target().level == next(usable)
+    assert host_processor().level == next(usable)
 
 
 def test_a_lower_level_is_honoured(monkeypatch):
     proto = text_model("float[n, 9] x", "p = MatMul(x, w); y = Floor(p)", w=quarters(9, 21))
     feeds, used = {"x": quarters(7, 9)}, set()
     monkeypatch.setenv("INTERP_CPU", " Portable")
-    monkeypatch.setattr(builder, "address_of", lambda f, t: used.add(t.level) or address_of(f, t))
+    monkeypatch.setattr(table, "address_of", lambda f, t: used.add(t.level) or address_of(f, t))
     actual, expected = (interp.load(proto, optimize=on).run(feeds)["y"] for on in (True, False))
     assert_close(actual, expected, rtol=0, atol=0)
     assert used == {LEVELS["portable"]}
 
 
-@pytest.mark.parametrize("name", ["avx3", "neon" if "x86" in host_target().triple else "avx2"])
+@pytest.mark.parametrize("name", ["avx3", "neon" if "x86" in host_processor().triple else "avx2"])
 def test_a_level_that_cannot_run_is_refused(name, monkeypatch):
     monkeypatch.setenv("INTERP_CPU", name)
     with pytest.raises(interp.DeviceError, match=f"INTERP_CPU is '{name}'.* runs only .*portable"):

@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 
 import interp
-from interp.backends.cpu.running.machine import Machine
-from interp.backends.cpu.target import host_target
+from interp.backends.cpu.gemm import packing
+from interp.backends.cpu.memory import CpuMemory
+from interp.program.calls import Call
+from interp.runtime.weights import PackedWeights
 from tests.cpu.native import Native, check
 from tests.cpu.sketch import quarters, text_model
 
@@ -72,9 +74,9 @@ def test_a_step_names_the_nodes_that_it_stands_for():
     ],
 )
 def test_the_arena_holds_only_what_is_alive(body, buffers):
-    native = Native(_model(body), machine=Machine)
+    native = Native(_model(body), memory=CpuMemory)
     native(FEEDS)
-    assert native.machine._arenas[0].size // FEEDS["x"].nbytes == buffers
+    assert native.memory._arenas[0].size // FEEDS["x"].nbytes == buffers
 
 
 @pytest.mark.parametrize(
@@ -113,11 +115,14 @@ def test_what_a_definition_returns_outlives_the_arena_that_it_read(middle):
 
 
 def test_plans_share_packed_weights_for_as_long_as_one_needs_them():
-    machine, weights = Machine(host_target(), 1), quarters(4, 4)
-    packed = machine.packed(weights, "layout", weights.copy)
-    assert machine.packed(weights[:], "layout", weights.copy) is packed
-    assert machine.packed(weights.T, "layout", weights.copy) is not packed
-    assert machine.packed(weights, "another", weights.copy) is not packed
+    def recipe(weights, width):
+        return Call.of(packing._panels, weights, (4, 4), (0, 1), 0, width)
+
+    shared, weights = PackedWeights(), quarters(4, 4)
+    packed = shared.get(recipe(weights, 4))
+    assert shared.get(recipe(weights[:], 4)) is packed
+    assert shared.get(recipe(weights.T, 4)) is not packed
+    assert shared.get(recipe(weights, 8)) is not packed
     reference = weakref.ref(packed)
     del packed
     gc.collect()

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from interp.backends.cpu.running.memory import ALIGNMENT, Recycler
+from interp.backends.cpu.allocation import ALIGNMENT, Recycler
 from interp.ir.dtypes import FLOAT32
 
 SIZES = pytest.mark.parametrize(("count", "length"), [(100, 1 << 15), (2, 1 << 20)])

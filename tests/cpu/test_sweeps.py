@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from interp.backends.cpu.launches import sweeps
+from interp.backends.cpu.elementwise import tiling as sweeps
 from tests.cpu.native import check
 from tests.cpu.sketch import quarters, text_model
 

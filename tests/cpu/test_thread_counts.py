@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from interp.backends.cpu.builder import Builder
-from interp.backends.cpu.steps import Derived
+from interp.program.calls import Evaluator
 from tests.cpu.native import Native
 from tests.cpu.threaded import run_threaded, watching_the_pool
 from tests.helpers import f32, i64, node_model
@@ -39,7 +39,7 @@ CASES = [
 
 def _most_tasks(launches, kernel):
     counts = [step.tasks for step in launches if step.info.kernel == kernel]
-    return max(n.evaluate({}) if isinstance(n, Derived) else n for n in counts)
+    return max(map(Evaluator({}), counts))
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import interp
-from interp.backends.cpu.kernels import team
-from interp.backends.cpu.running.pool import POOL
+from interp.backends.cpu.launch import step_loop as team
+from interp.backends.cpu.launch.thread_pool import POOL
 from tests.cpu.processes import start, words_of
 from tests.cpu.sketch import quarters, text_model
 from tests.cpu.threaded import run_threaded, watching_the_pool
@@ -113,7 +113,7 @@ def test_workers_start_only_when_there_is_work_for_them():
 
 def test_the_first_run_that_needs_workers_compiles_nothing():
     script = """
-from interp.backends.cpu.codegen.objects import _addresses
+from interp.backends.cpu.codegen.loader import _addresses
 run(10); loaded = len(_addresses); run(); print(len(_addresses) - loaded)
 """
     assert words_of(start(script)) == ["0"]
@@ -126,7 +126,7 @@ def keep_busy():
 run(); threading.Thread(target=keep_busy, daemon=True).start()
 """
 _STOP_IN_PLANNING = """
-run(); plan._first._planning.acquire()
+run(); plan._planning.acquire()
 """
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import interp
-from interp.backends.cpu.launches.winograd import costs
-from interp.backends.cpu.launches.winograd.schemes import scheme
+from interp.backends.cpu.conv.winograd import costs
+from interp.backends.cpu.conv.winograd.schemes import scheme
 from interp.ops.spatial.conv import Conv
 from tests.cpu.native import Native, check
 from tests.cpu.sketch import Sketch, seeded, text_model

@@ -4,10 +4,14 @@ from contextlib import contextmanager
 
 import pytest
 
-from interp.backends.cpu.kernels import team
-from interp.backends.cpu.launches import attention, blocked, channelwise, products, sweeps
-from interp.backends.cpu.rules import gather
-from interp.backends.cpu.running.pool import POOL
+from interp.backends.cpu.attention import tiling as attention
+from interp.backends.cpu.conv.depthwise import tiling as channelwise
+from interp.backends.cpu.elementwise import tiling as sweeps
+from interp.backends.cpu.gemm import tiling as products
+from interp.backends.cpu.indexing import gather
+from interp.backends.cpu.launch import step_loop as team
+from interp.backends.cpu.launch.thread_pool import POOL
+from interp.backends.cpu.quantized import blocked_tiling as blocked
 
 _THRESHOLDS = (
     (products, "_MIN_TASK_WORK", 1),

@@ -2,18 +2,18 @@
 
 from interp.ir.graph import Graph
 from interp.ops.registry import find_operator
-from interp.runtime import segment
+from interp.passes import pipeline
 
 
 def spoil_fusion(monkeypatch, first, second, wrong):
     """Plans compute `wrong` for `second`, unless what `first` gives it is asked for."""
-    recognise = segment.recognise
+    rewrite = pipeline.rewrite
 
     def spoiled(graph: Graph, *more):
         for node in graph.nodes:
             makers = [v.producer for v in node.operands if v not in graph.outputs]
             if node.op.name == second and any(m and m.op.name == first for m in makers):
                 node.op = find_operator(wrong)()
-        return recognise(graph, *more)
+        return rewrite(graph, *more)
 
-    monkeypatch.setattr(segment, "recognise", spoiled)
+    monkeypatch.setattr(pipeline, "rewrite", spoiled)

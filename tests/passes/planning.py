@@ -5,24 +5,30 @@ from collections import Counter
 import numpy as np
 
 import interp
-from interp.ir.dims import evaluate
-from interp.ir.graph import Graph
+from interp.backends.cpu.backend import CpuBackend
+from interp.backends.cpu.codegen.compiler import host_processor
+from interp.backends.cpu.target import CpuTarget
 from interp.ops.semantics import infer_types, is_settled
-from interp.runtime.eager import NodeRunner, run_eagerly
+from interp.program.layout import LAYOUT
+from interp.runtime.dispatch import DispatchCache
 from interp.runtime.plan import Plan
 from tests.helpers import assert_close, normal, parse_model
 
 
-class Definitions:
+class Definitions(CpuBackend):
     """A backend that keeps the graphs it is given, and runs them on the NumPy definitions."""
 
     widens_halves = False
 
     def __init__(self):
+        super().__init__(CpuTarget(host_processor(), threads=1))
         self.graphs = []
 
     def keeps(self, node):
         return False
+
+    def find_rule(self, node):
+        return LAYOUT.find(node) if node.op.name == "Dims" else None
 
     def lower(self, graph, typical):
         for node in graph.nodes:
@@ -31,35 +37,14 @@ class Definitions:
                 inferred = infer_types(node.op, [value and value.type for value in node.inputs])
                 assert inferred[0].dtype == node.outputs[0].type.dtype, node
         self.graphs.append(graph)
-        return _Program(graph)
-
-    def node_runner(self, node):
-        return NodeRunner(node)
-
-
-class _Program:
-    steps = ()
-
-    def __init__(self, graph):
-        self._dims = [node.outputs[0] for node in graph.nodes if node.op.name == "Dims"]
-        nodes = [node for node in graph.nodes if node.op.name != "Dims"]
-        self._graph = Graph([*graph.inputs, *self._dims], nodes, graph.outputs)
-
-    def bind(self, sizes):
-        dims = [_filled_in(value.type, sizes) for value in self._dims]
-        return lambda inputs: run_eagerly(self._graph, [*inputs, *dims])
-
-
-def _filled_in(type_, sizes):
-    entries = [evaluate(dim, sizes) for dim in type_.symbolic.flat]
-    return np.array(entries, type_.dtype).reshape(type_.dims)
+        return super().lower(graph, typical)
 
 
 def planned(model, backend):
     """A function from feeds to the list of outputs, that goes through all passes."""
-    graph = model.source.graph
+    graph, cache = model.source.graph, DispatchCache()
     plan = Plan(graph, [value.type for value in graph.inputs], backend)
-    return lambda feeds: plan([feeds[value.name] for value in graph.inputs])
+    return lambda feeds: plan.run([feeds[value.name] for value in graph.inputs], cache)
 
 
 def recognised(body, inputs, outputs="y", *, tolerance=2e-5, **constants):

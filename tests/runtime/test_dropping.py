@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 
 import interp
-from interp.backends.cpu.running.machine import Machine
+from interp.backends.cpu.memory import CpuMemory
 from interp.ir.dtypes import FLOAT32
 from interp.ir.graph import Graph, Node, Value
 from interp.ir.types import TensorType
-from interp.lowering.view import Buffer
 from interp.onnxruntime import InferenceSession
 from interp.ops.elementwise.arithmetic import Neg
+from interp.program.view import Buffer
 from interp.runtime.plan import Plan
 from tests.cpu.sketch import text_model
 
@@ -41,7 +41,7 @@ def _ones(size):
 
 def test_large_weights_and_their_packed_copies_go():
     model, result = _used(1024)
-    packed = [reference for _, reference in model.backend._machine._packed.values()]
+    packed = [reference for _, reference in model.backend.weights._known.values()]
     references = [weakref.ref(model.find("w").constant), *packed]
     del model
     assert [reference() for reference in references] == [None, None]
@@ -50,7 +50,7 @@ def test_large_weights_and_their_packed_copies_go():
 
 def test_the_arena_of_a_model_with_small_weights_goes():
     model, _ = _used(8)
-    arena = weakref.ref(model.backend._machine._arenas[0])
+    arena = weakref.ref(model.backend.memory._arenas[0])
     del model
     assert arena() is None
 
@@ -111,7 +111,7 @@ def test_no_graph_or_plan_is_left_for_the_collector(use, optimize):
     finally:
         gc.set_debug(0)
         gc.garbage.clear()
-    assert not kinds & {Value, Node, Graph, Plan, Machine, Buffer}
+    assert not kinds & {Value, Node, Graph, Plan, CpuMemory, Buffer}
 
 
 def test_an_output_that_nothing_reads_keeps_its_name_and_type():

@@ -32,10 +32,10 @@ def in_a_child(work):
     print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
 """
 _IN_PLANNING = """
-import interp.backends.cpu.rule
+import interp.backends.cpu.backend
 model, goes_on = load(), threading.Semaphore(0)
-places = ["Model.backend", "Rules.by_operator", "plan_segment", "Machine.packed",
-          "Binding.__init__", "Kernels.run"]
+places = ["Model.backend", "Rules.by_operator", "plan_segment", "PackedWeights.get",
+          "BoundProgram.__init__", "_BoundTable.__call__"]
 
 def stop_at_each(frame, event, _):
     if event == "call" and frame.f_code.co_qualname in places:
@@ -74,7 +74,7 @@ assert reached.wait(120)
 in_a_child(lambda: run(load()))
 """
 _IN_LLVM = """
-import interp.backends.cpu.codegen.objects
+import interp.backends.cpu.codegen.compiler
 import llvmlite.binding as llvm
 
 def hold():

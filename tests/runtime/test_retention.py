@@ -76,16 +76,16 @@ def test_a_large_run_is_forgotten(body):
 
 def test_the_arenas_of_a_burst_of_threads_go(monkeypatch):
     model = interp.load(text_model("float[n] x", "s = Softmax(x); y = ReduceMax(s)"))
-    feeds, machine = {"x": np.ones(1 << 19, np.float32)}, model.backend._machine
-    everyone, give_back = threading.Barrier(6), machine.return_arena
+    feeds, memory = {"x": np.ones(1 << 19, np.float32)}, model.backend.memory
+    everyone, give_back = threading.Barrier(6), memory.return_arena
     with monkeypatch.context() as patch:
-        patch.setattr(machine, "return_arena", lambda arena: (everyone.wait(60), give_back(arena)))
+        patch.setattr(memory, "return_arena", lambda arena: (everyone.wait(60), give_back(arena)))
         threads = [threading.Thread(target=model.run, args=[feeds]) for _ in range(6)]
         for thread in threads:
             thread.start()
         for thread in threads:
             thread.join()
-    assert len(machine._arenas) == 6
+    assert len(memory._arenas) == 6
     for _ in range(100):
         model.run(feeds)
-    assert len(machine._arenas) == 1
+    assert len(memory._arenas) == 1

@@ -6,7 +6,7 @@ import pytest
 
 import interp
 from interp.ir.dims import evaluate
-from interp.runtime.backend import StepInfo
+from interp.program.steps import StepInfo
 from tests.helpers import f32, i64, node_model, normal, parse_model
 from tests.paddle.archives import archive_path, read_archive
 

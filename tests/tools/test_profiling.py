@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import interp
-from interp.runtime.backend import StepInfo
+from interp.program.steps import StepInfo
 from interp.runtime.recording import StepRecord
 from interp.tools.profiling.profile import self_seconds
 from tests.helpers import i64, normal, parse_model

@@ -1,68 +1,94 @@
-"""The CPU, as plans see it."""
+"""The CPU backend."""
 
 import os
-from collections.abc import Sequence
+import time
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from interp.backends.cpu.bfloat16 import rules_for
-from interp.backends.cpu.builder import Builder
-from interp.backends.cpu.kernels.team import MAX_THREADS
-from interp.backends.cpu.rule import RULES
-from interp.backends.cpu.running.evaluators import EVALUATORS, accelerated
-from interp.backends.cpu.running.machine import Machine
-from interp.backends.cpu.running.program import CpuProgram
-from interp.backends.cpu.running.schedule import Schedule
-from interp.backends.cpu.target import host_target, usable_cores
-from interp.ir.dtypes import FLOAT64
-from interp.ir.graph import Graph, Node
+from interp.backends.cpu.builder import RULES, Builder
+from interp.backends.cpu.definitions import ACCELERATORS, accelerated
+from interp.backends.cpu.elementwise.tiling import launch_formula, merge_copies
+from interp.backends.cpu.guard_pages import GuardedMemory
+from interp.backends.cpu.launch.native_run import Workers
+from interp.backends.cpu.launch.step_loop import MAX_THREADS
+from interp.backends.cpu.launch.table import StepTable
+from interp.backends.cpu.memory import CpuMemory
+from interp.backends.cpu.quantized.bfloat16 import rules_for
+from interp.backends.cpu.target import CpuTarget, usable_cores
+from interp.ir.dtypes import FLOAT64, Array
+from interp.ir.graph import Node
 from interp.ir.types import Data
-from interp.lowering.lower import lower
 from interp.ops.nn.attention_scores import AttentionScores
-from interp.passes.widening import widened
-from interp.runtime.backend import Backend, Program, Runner, Settings, Sizes
+from interp.ops.operator import Operator
+from interp.ops.semantics import evaluate
+from interp.program.expressions import Expression
+from interp.program.program import Program
+from interp.program.rules import key_of
+from interp.program.steps import DefinitionStep, KernelStep, StepInfo
+from interp.program.view import Buffer, View
+from interp.runtime.backend import Backend, Definition, Launcher, Runner, Settings
 from interp.runtime.eager import NodeRunner
-from interp.runtime.results import owned
 
 
-class CpuBackend:
-    widens_halves = True
+class _Builder(Builder):
+    def compute(self, result: View, expression: Expression) -> View:
+        return launch_formula(self, result, expression)
 
-    def __init__(self, machine: Machine) -> None:
-        self._machine = machine
+    def kernel_within(self, op: Operator) -> str | None:
+        return op.name if key_of(op) in ACCELERATORS else None
+
+    def rewrite_steps(self) -> None:
+        merge_copies(self)
+
+
+class _Definition(NamedTuple):
+    info: StepInfo
+    op: Operator
+
+    def __call__(self, inputs: list[Data]) -> list[Data]:
+        return evaluate(self.op, inputs)
+
+
+class CpuBackend(Backend):
+    widens_halves = concats_in_place = True
+    builder = _Builder
+
+    def __init__(self, target: CpuTarget, memory: CpuMemory | None = None) -> None:
+        super().__init__(target, rules_for(target), memory := memory or CpuMemory())
+        self._workers = Workers(target, memory)
 
     def keeps(self, node: Node) -> bool:
-        """The definition of attention goes by blocks, where its expansion would hold all scores."""
+        # The definition of attention goes by blocks, where its expansion would hold all scores.
         if isinstance(node.op, AttentionScores) and node.outputs[0].tensor.dtype == FLOAT64:
             return True
         return RULES.find(node) is not None
 
-    def lower(self, graph: Graph, typical: Sizes) -> Program:
-        graph = widened(graph, self.keeps)
-        build = Builder(self._machine, typical, graph.outputs)
-        lowered = lower(graph, build, rules_for(self._machine))
-        return CpuProgram(Schedule(*lowered, self._machine), self._machine)
+    def launcher(
+        self, steps: Sequence[KernelStep], numbers: Mapping[Buffer, int], program: Program
+    ) -> Launcher:
+        return StepTable(steps, numbers, program)
+
+    def definition(self, step: DefinitionStep, constants: Mapping[Buffer, Array]) -> Definition:
+        return _Definition(step.info, accelerated(step.op, self._workers))
 
     def node_runner(self, node: Node) -> NodeRunner:
-        return NodeRunner(node, accelerated(node.op, self._machine))
+        return NodeRunner(node, accelerated(node.op, self._workers))
 
-    def run(self, runner: Runner, inputs: Sequence[Data]) -> list[Data]:
-        return owned(runner(inputs))
+    def clock(self) -> float:
+        return time.perf_counter()
 
-    def direct(self, runner: Runner) -> Runner:
-        return runner
+    def entry_point(self, runner: Runner, is_self_contained: bool) -> Runner:
+        return runner if is_self_contained else super().entry_point(runner, is_self_contained)
 
 
 def make_backend(settings: Settings) -> Backend:
+    from interp.backends.cpu.codegen.compiler import host_processor
+
     threads = min(settings.threads or usable_cores(), MAX_THREADS)
-    return CpuBackend(_machine_class()(host_target(), threads, settings.precision))
-
-
-def _machine_class() -> type[Machine]:
-    if os.environ.get("INTERP_GUARD", "0") in ("", "0"):
-        return Machine
-    from interp.backends.cpu.running.guards import GuardedMachine
-
-    return GuardedMachine
+    is_guarded = os.environ.get("INTERP_GUARD", "0") not in ("", "0")
+    target = CpuTarget(host_processor(), threads, settings.precision)
+    return CpuBackend(target, GuardedMemory() if is_guarded else None)
 
 
 def native_operators() -> frozenset[str]:
-    return frozenset({*RULES.by_operator, *EVALUATORS})
+    return frozenset({*RULES.by_operator, *ACCELERATORS})

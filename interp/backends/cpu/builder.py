@@ -1,52 +1,33 @@
-"""What rules write a program of CPU kernels with."""
+"""The CPU's builder, and the table that its families of rules fill."""
 
-from collections.abc import Callable, Sequence
 from typing import Any
 
-from interp.backends.cpu.codegen.emit import Routine
 from interp.backends.cpu.codegen.kernel import Kernel
-from interp.backends.cpu.codegen.objects import address_of
-from interp.backends.cpu.launches.sweeps import launch_formula
-from interp.backends.cpu.running.evaluators import accelerated
-from interp.backends.cpu.running.machine import Machine
-from interp.backends.cpu.steps import Derived, KernelStep
-from interp.ir.dims import Dim
-from interp.ir.graph import Value
-from interp.lowering import builder
-from interp.lowering.expressions import Expression
-from interp.lowering.view import View
-from interp.ops.operator import Operator
-from interp.runtime.backend import Sizes, StepInfo
+from interp.backends.cpu.target import CpuTarget, Processor
+from interp.program import builder
+from interp.program.layout import LAYOUT
+from interp.program.rules import Rules
+
+_FAMILIES = "attention conv elementwise gemm indexing quantized reduce rnn vision"
+RULES = Rules(*(f"{__package__}.{family}" for family in _FAMILIES.split()), base=LAYOUT)
+rule = RULES.rule
 
 
 class Builder(builder.Builder):
-    joins_in_place = True
+    """What the CPU's rules see of the builder. `backend.py` completes it."""
 
-    def __init__(self, machine: Machine, typical: Sizes, outputs: Sequence[Value]) -> None:
-        super().__init__(typical, outputs)
-        self.machine = machine
+    target: CpuTarget
 
-    def compute(self, result: View, expression: Expression) -> View:
-        assert result.dtype == expression.dtype, f"{expression.dtype} stored as {result.dtype}"
-        return launch_formula(self, result, expression)
+    @property
+    def processor(self) -> Processor:
+        return self.target.processor
 
-    def accelerated(self, op: Operator) -> Operator:
-        return accelerated(op, self.machine)
-
-    def routine(self, routine: Routine) -> int:
-        return address_of(routine, self.machine.target)
+    @property
+    def lanes(self) -> int:
+        return self.target.processor.lanes
 
     def launch(
-        self,
-        kernel: Kernel,
-        arguments: tuple[Any, ...],
-        tasks: Dim | Derived,
-        *,
-        scratch: Dim | Derived = 0,
-        name: str | None = None,
-        explain: Callable[[int, Sizes], str] | None = None,
-        round: Dim | Derived = 0,
+        self, kernel: Kernel, arguments: Any, tasks: Any, *, name: str = "", **fields: Any
     ) -> None:
-        info = StepInfo(name or kernel.name, self.labels)
-        address = address_of(kernel, self.machine.target)
-        self.steps.append(KernelStep(info, address, arguments, tasks, scratch, explain, round))
+        """Add a step that calls `kernel` for each task. `fields` are as `add_step` takes them."""
+        self.add_step(name or kernel.name, kernel, arguments, tasks=tasks, **fields)

@@ -1,14 +1,10 @@
-"""The processor that code is made for."""
+"""What programs and code are made for: a processor, and a model's settings."""
 
 import os
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-
-import llvmlite.binding as llvm
-
-from interp.support.errors import DeviceError
 
 TILE_ROWS = 6
 """Every level has the registers for this many rows of sums, their operands included."""
@@ -21,6 +17,8 @@ So two tiles are enough to fetch the whole of the next block.
 
 @dataclass(frozen=True)
 class Level:
+    """A vector instruction set."""
+
     name: str
     lanes: int
     """The float32 elements in a vector register."""
@@ -43,7 +41,9 @@ LEVELS = {
 
 
 @dataclass(frozen=True)
-class Target:
+class Processor:
+    """What machine code is compiled for."""
+
     level: Level
     triple: str
     cpu: str
@@ -65,49 +65,27 @@ class Target:
         return feature in self.level.needs
 
 
-def host_target() -> Target:
-    """This processor, or the lower level that `INTERP_CPU` names."""
-    return _host_target(os.environ.get("INTERP_CPU", "").strip().lower())
-
-
-@cache
-def _host_target(forced: str) -> Target:
-    triple, features = llvm.get_process_triple(), _host_features()
-    usable = [level for level in LEVELS.values() if all(map(features.get, level.needs))]
-    if forced in ("", usable[0].name):
-        return Target(usable[0], triple, llvm.get_host_cpu_name(), feature_list(features))
-    if LEVELS.get(forced) not in usable:
-        names = ", ".join(level.name for level in usable)
-        raise DeviceError(f"INTERP_CPU is {forced!r}, but this processor runs only {names}")
-    return Target(LEVELS[forced], triple, LEVELS[forced].baseline)
-
-
-def feature_list(features: dict[str, bool]) -> str:
-    """On Intel's processors LLVM would split `vpdpwssd` in two, for a latency that tiles hide."""
-    if features.get("avx512vnni") or features.get("avxvnni"):
-        features = features | {"fast-dpwssd": True}
-    return ",".join(f"{'+' if present else '-'}{name}" for name, present in features.items())
-
-
-def _host_features() -> dict[str, bool]:
-    """LLVM cannot list them on every system, but each 64-bit Arm has NEON."""
-    features = {"neon": True} if llvm.get_process_triple().startswith(("aarch64", "arm64")) else {}
-    with suppress(RuntimeError):
-        features |= sorted(llvm.get_host_cpu_features().items())
-    return features
-
-
 @cache
 def second_level_cache() -> int:
-    """The bytes of L2 cache that a core has."""
+    """Return the bytes of L2 cache that a core has."""
     with suppress(OSError, ValueError):
         size = Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text()
         return min(max(int(size.strip().removesuffix("K")), 256), 2048) << 10
     return 512 << 10
 
 
+@dataclass(frozen=True)
+class CpuTarget:
+    """All that lowering knows of the CPU."""
+
+    processor: Processor
+    threads: int
+    precision: str = "float32"
+    cache_bytes: int = field(default_factory=second_level_cache)
+
+
 def usable_cores() -> int:
-    """As many as the process's affinity and its control group's quota allow."""
+    """Return as many cores as the process's affinity and its control group's quota allow."""
     cores = (
         len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     )

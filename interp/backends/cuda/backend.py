@@ -1,63 +1,101 @@
-"""A GPU, as plans see it."""
+"""The CUDA backend."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-
-import numpy as np
+import time
+from collections.abc import Iterator, Mapping, Sequence
 
 from interp.backends import card_for
-from interp.backends.cuda.binding import Binding
-from interp.backends.cuda.builder import Builder
+from interp.backends.cuda.builder import RULES, Builder
 from interp.backends.cuda.card import Card, DeviceArray
-from interp.backends.cuda.definitions import CudaNodeRunner
-from interp.backends.cuda.memory import Store, allocation_of, each_array, fetched
-from interp.backends.cuda.rule import RULES
-from interp.backends.cuda.schedule import Schedule
-from interp.ir.dims import evaluate, product
-from interp.ir.dtypes import STRING
-from interp.ir.graph import Graph, Node, Value
+from interp.backends.cuda.definitions import CudaDefinition, CudaNodeRunner
+from interp.backends.cuda.launcher import StreamLauncher
+from interp.backends.cuda.libraries.cudnn import Problem
+from interp.backends.cuda.maps import launch_map
+from interp.backends.cuda.memory import CudaMemory, allocation_of, each_array, fetched
+from interp.backends.cuda.steps import CUDNN, CudaTarget
+from interp.ir.dims import product
+from interp.ir.dtypes import STRING, Array
+from interp.ir.graph import Node, Value
 from interp.ir.guards import assume_at_least
 from interp.ir.types import Data, TensorType
-from interp.lowering.lower import lower
-from interp.lowering.view import Buffer
 from interp.ops.nn.attention_gradient import DotProductAttentionGradient
 from interp.ops.nn.attention_scores import AttentionScores
+from interp.passes.fusion import FusedGraph
 from interp.passes.simplify import is_fully_known
-from interp.runtime.backend import Backend, Program, Runner, Settings, Sizes, StepInfo
+from interp.program.calls import Evaluator, Sizes
+from interp.program.expressions import Expression
+from interp.program.lowering import lower
+from interp.program.program import Program
+from interp.program.steps import DefinitionStep, KernelStep, Place
+from interp.program.tables import integers
+from interp.program.view import Buffer, View
+from interp.runtime.backend import Backend, Definition, Launcher, Runner, Settings, owned
 from interp.runtime.eager import NodeRunner
-from interp.runtime.results import owned
+from interp.support.errors import DeviceError
 
 _MANY_SCORES = 1 << 27
 
 
-@dataclass(frozen=True)
-class CudaProgram:
-    schedule: Schedule
-    is_self_contained = True
+class _Builder(Builder):
+    def compute(self, result: View, expression: Expression) -> View:
+        return launch_map(self, result, expression)
 
-    @property
-    def steps(self) -> Sequence[StepInfo]:
-        return [self.schedule.info(number) for number in range(len(self.schedule.lowered.steps))]
+    def output(self, value: Value) -> Place:
+        """Leave on the host an output that is only shape arithmetic."""
+        type_ = value.type
+        if isinstance(type_, TensorType) and type_.value is None and is_fully_known(type_):
+            dims = tuple(type_.as_shape())
+            return self.sized(type_.dtype, type_.shape, integers, dims, type_.shape).buffer
+        return super().output(value)
 
-    def bind(self, sizes: Sizes) -> Runner:
-        return Binding(self.schedule, sizes)
 
-
-class CudaBackend:
-    widens_halves = False
+class CudaBackend(Backend):
+    builder = _Builder
+    memory: CudaMemory
 
     def __init__(self, card: Card, precision: str) -> None:
-        self._card, self._store, self._tf32 = card, Store(card), precision == "tf32"
+        with card.turn():
+            target = CudaTarget(precision == "tf32", has_cudnn=card.cudnn is not None)
+        super().__init__(target, RULES, CudaMemory(card))
+        self._card = card
 
     def keeps(self, node: Node) -> bool:
-        return RULES.find(node) is not None or _has_many_scores(node)
+        return super().keeps(node) or _has_many_scores(node)
 
-    def lower(self, graph: Graph, typical: Sizes) -> Program:
-        build = Builder(self._card, self._tf32, typical, graph.outputs)
-        outputs = [_left_on_host(build, value) for value in graph.outputs]
-        with self._card.turn():
-            lowered = lower(Graph(graph.inputs, graph.nodes, outputs), build, RULES)
-            return CudaProgram(Schedule(lowered, build, self._store))
+    def lower(self, graph: FusedGraph, typical: Sizes) -> Program:
+        """Lower the graph, and again without cuDNN for the convolutions that it declines."""
+        declined: set[Problem] = set()
+        while True:
+            build = _Builder(self.target, graph, typical)
+            build.declined = declined
+            program = lower(build)
+            if not (more := set(self._declined(program, Evaluator(typical)))):
+                return program
+            declined |= more
+
+    def _declined(self, program: Program, evaluate: Evaluator) -> Iterator[Problem]:
+        for step in program.steps:
+            if (
+                isinstance(step, KernelStep)
+                and step.kernel == CUDNN
+                and (cudnn := self._card.cudnn)
+            ):
+                with self._card.turn():
+                    try:
+                        cudnn.prepare(evaluate(step.arguments[0]))
+                    except DeviceError:
+                        yield step.arguments[0]
+
+    def launcher(
+        self, steps: Sequence[KernelStep], numbers: Mapping[Buffer, int], program: Program
+    ) -> Launcher:
+        return StreamLauncher(self._card, steps, numbers, program)
+
+    def definition(self, step: DefinitionStep, constants: Mapping[Buffer, Array]) -> Definition:
+        return CudaDefinition(self.memory, step, constants)
+
+    def clock(self) -> float:
+        self._card.mark().synchronize()
+        return time.perf_counter()
 
     def node_runner(self, node: Node) -> NodeRunner:
         return CudaNodeRunner(self._card, node)
@@ -82,11 +120,9 @@ class CudaBackend:
             card.hold(given)
             return results
 
-    def direct(self, runner: Runner) -> Runner:
-        def run(inputs: Sequence[Data]) -> list[Data]:
-            return [] if any(map(self._card.is_foreign, inputs)) else self.run(runner, inputs)
-
-        return run
+    def entry_point(self, runner: Runner, is_self_contained: bool) -> Runner:
+        run = super().entry_point(runner, is_self_contained)
+        return lambda inputs: [] if any(map(self._card.is_foreign, inputs)) else run(inputs)
 
 
 def _has_many_scores(node: Node) -> bool:
@@ -103,22 +139,6 @@ def _has_many_scores(node: Node) -> bool:
 def _arrays(items: list[Data]) -> Iterator[Data]:
     for item in items:
         yield from _arrays(item) if isinstance(item, list) else [item]
-
-
-def _left_on_host(build: Builder, value: Value) -> Value:
-    """An output that is only shape arithmetic, as one that the device never sees."""
-    type_ = value.type
-    if not (isinstance(type_, TensorType) and type_.value is None and is_fully_known(type_)):
-        return value
-    dims, shape = type_.as_shape(), type_.static_shape
-    host = Value(type=type_)
-    build.places[host] = Buffer(
-        "sized",
-        make=lambda sizes: (
-            np.array([evaluate(d, sizes) for d in dims]).astype(type_.dtype).reshape(shape)
-        ),
-    )
-    return host
 
 
 def make_backend(settings: Settings) -> Backend:

@@ -1,58 +1,39 @@
-"""What rules write a program of device steps with."""
+"""The GPU's builder, and the table that its families of rules fill."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Collection
+from typing import Any
 
-import numpy as np
-
-from interp.backends.cuda.card import Card
 from interp.backends.cuda.compiler import source_of
-from interp.backends.cuda.maps import launch_map
-from interp.backends.cuda.steps import Call, Check, DeviceStep, Size, kernel_call
-from interp.backends.cuda.structs import Struct
+from interp.backends.cuda.libraries.cudnn import Problem
+from interp.backends.cuda.steps import Check, CudaTarget, KernelSource
+from interp.backends.cuda.structs import Struct, is_computable, is_computable_float
 from interp.ir.dims import Dim
-from interp.ir.dtypes import INT64, Array
-from interp.ir.graph import Value
-from interp.lowering import builder
-from interp.lowering.expressions import Expression
-from interp.lowering.view import Buffer, View
-from interp.runtime.backend import Sizes, StepInfo
-from interp.support.properties import cached_property
+from interp.ir.graph import Node
+from interp.program import builder
+from interp.program.layout import LAYOUT
+from interp.program.rules import Rules
+
+RULES = Rules(f"{__package__}.rules", base=LAYOUT)
+rule = RULES.rule
+
+
+def on_numbers(node: Node) -> bool:
+    return all(is_computable(value.tensor.dtype) for value in (*node.operands, *node.outputs))
+
+
+def on_floats(node: Node) -> bool:
+    return on_numbers(node) and is_computable_float(node.operands[0].tensor.dtype)
 
 
 class Builder(builder.Builder):
-    def __init__(self, card: Card, tf32: bool, typical: Sizes, outputs: Sequence[Value]) -> None:
-        super().__init__(typical, outputs)
-        self.card, self.tf32 = card, tf32
-        self.checks: list[Check] = []
+    """What the GPU's rules see of the builder. `backend.py` completes it."""
 
-    def compute(self, result: View, expression: Expression) -> View:
-        return launch_map(self, result, expression)
+    target: CudaTarget
+    declined: Collection[Problem] = ()
+    """The convolutions for which cuDNN has no algorithm."""
 
-    def constant(self, array: Array) -> View:
-        """The upload makes it dense. Until then it keeps its address, by which plans share it."""
-        distinct = array[(*(slice(1 if step == 0 else None) for step in array.strides), ...)]
-        view = View.dense(Buffer("constant", array=distinct), array.dtype, distinct.shape)
-        return view if distinct.shape == array.shape else view.broadcast(array.shape)
-
-    def add_step(self, name: str, views: list[View], bind: Callable[[Size], Call]) -> None:
-        self.steps.append(DeviceStep(StepInfo(name, self.labels), views, bind))
-
-    def launch(
-        self, name: str, kernel: Struct, blocks: Dim, threads: int, shared_bytes: int = 0
-    ) -> None:
-        function = self.card.function(source_of(kernel, threads))
-        views = [word for word in kernel.words if isinstance(word, View)]
-        bind = partial(kernel_call, function, kernel.words, blocks, threads, shared_bytes)
-        self.add_step(name, views, bind)
-
-    @cached_property
-    def status_words(self) -> View:
-        """The number of the first check that failed, counted from 1, and what it blames."""
-        return self.sized(INT64, [2], lambda sizes: np.zeros(2, INT64))
-
-    def status(self, *explanations: Callable[[int, Size], str]) -> Struct:
-        """Where a kernel reports. It numbers several checks from the first."""
-        first = len(self.checks) + 1
-        self.checks += [Check(self.labels, explain) for explain in explanations]
-        return Struct("Status", [], self.status_words, first)
+    def launch(self, name: str, kernel: Struct, blocks: Dim, threads: int, **fields: Any) -> None:
+        """Add a step that launches a kernel. `fields` are as `add_step` takes them."""
+        key = KernelSource(source_of(kernel, threads), threads)
+        errors = tuple(e for word in kernel.words if isinstance(word, Check) for e in word.errors)
+        self.add_step(name, key, tuple(kernel.words), tasks=blocks, errors=errors, **fields)

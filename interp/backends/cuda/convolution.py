@@ -4,24 +4,23 @@ The image is [batch, channels, *sizes], the filters are [features, channels / gr
 the features are [batch, features, *counts]. Each is computed from the other two.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from interp.backends.cuda.builder import Builder
 from interp.backends.cuda.libraries.cudnn import FORWARD, TO_FILTERS, TO_IMAGE, Direction, Problem
 from interp.backends.cuda.maps import Source, filled
 from interp.backends.cuda.products import multiply_into
-from interp.backends.cuda.steps import Call, Size
+from interp.backends.cuda.steps import CUDNN
 from interp.backends.cuda.structs import PACK_BYTES, wide
-from interp.backends.cuda.windows import ONE_TAP, Walker, channels_last, padded, unfolded, windowed
+from interp.backends.cuda.windows import ONE_TAP, Walker, padded, unfolded, windowed
 from interp.ir.dims import Dim, Shape, product
 from interp.ir.dtypes import FLOAT32, DType, is_narrow_float
 from interp.ir.graph import Value
 from interp.ir.guards import assume_at_least, assume_equal
-from interp.lowering.copies import dense_copy, reshaped
-from interp.lowering.view import View
 from interp.ops.spatial.window import Window, counts
-from interp.support.errors import DeviceError
+from interp.program.copies import dense_copy, reshaped
+from interp.program.view import View, channels_last
 
 _MAX_CUDNN_ELEMENTS = (1 << 31) - 1
 
@@ -84,7 +83,7 @@ class Convolving:
     @property
     def _uses_tensor_cores(self) -> bool:
         """They want the channels last. cuDNN's other kernels want them first."""
-        return is_narrow_float(self.dtype) or (self.dtype == FLOAT32 and self.build.tf32)
+        return is_narrow_float(self.dtype) or (self.dtype == FLOAT32 and self.build.target.tf32)
 
     def _filter_rows(self, filters: View) -> View:
         return reshaped(
@@ -130,26 +129,22 @@ class Convolving:
     ) -> View | None:
         """Padding that differs between the ends, as SAME often gives, is put into a copy."""
         build = self.build
-        if build.card.cudnn is None or len(self.window) > 3 or self._has_even_pads():
+        if not build.target.has_cudnn or len(self.window) > 3 or self._has_even_pads():
             return self._by_cudnn(direction, image, other)
         sizes = [(axis.count - 1) * axis.stride + axis.span for axis in self.window]
         pairs = list(zip(self.window, sizes, strict=True))
         margins = [(axis.before, size - axis.before - axis.size) for axis, size in pairs]
         source = padded(build.view(image), margins)
-        stored = Value(type=image.tensor.with_shape(source.shape))
-        build.places[stored] = filled(build, source, source.shape, self._cudnn_order)
+        stored = build.value_of(filled(build, source, source.shape, self._cudnn_order))
         window = tuple(axis._replace(size=size, before=0, after=0) for axis, size in pairs)
         inside = replace(self, image=source.shape, window=window)
         return inside._by_cudnn(direction, stored, other)
 
     def _by_cudnn(self, direction: Direction, *operands: Value) -> View | None:
         build = self.build
-        if not self._suits_cudnn(direction) or (cudnn := build.card.cudnn) is None:
+        if not (self._suits_cudnn(direction) and build.target.has_cudnn):
             return None
-        problem = self._problem(direction)
-        try:
-            cudnn.prepare(problem(build.typical))
-        except DeviceError:
+        if (problem := self._problem(direction)) in build.declined:
             return None
         order = self._cudnn_order
         shape = (self.image, self.filters, self.features)[direction.roles[2]]
@@ -158,26 +153,22 @@ class Convolving:
         views.insert(direction.roles[2], result)
         if self.narrow_bias:
             build.compute(result, self.narrow_bias)
-
-        def bind(size: Size) -> Call:
-            ready = cudnn.prepare(problem(size))
-            return Call(lambda stream, at: ready.enqueue(stream.ptr, at), ready.workspace)
-
-        build.add_step("cudnn", views, bind)
+        reads = [result] if self.narrow_bias else []
+        build.add_step(CUDNN, CUDNN, (problem, *views), reads=reads, writes=[result])
         return result
 
-    def _problem(self, direction: Direction) -> Callable[[Size], Problem]:
+    def _problem(self, direction: Direction) -> Problem:
         """cuDNN wants two spatial axes or three, so a single one gets another in front."""
         extra = len(self.window) == 1
         window = (ONE_TAP,) * extra + self.window
         shapes = [(*s[:2], *[1] * extra, *s[2:]) for s in (self.image, self.filters, self.features)]
         dtype, accumulates = self.dtype, self.narrow_bias is not None
-        modes = self.groups, self._uses_tensor_cores, self.build.tf32, accumulates
-        return lambda size: Problem(
+        modes = self.groups, self._uses_tensor_cores, self.build.target.tf32, accumulates
+        return Problem(
             direction,
             dtype,
-            tuple(tuple(map(size, shape)) for shape in shapes),
-            tuple(size(axis.before) for axis in window),
+            tuple(shapes),
+            tuple(axis.before for axis in window),
             tuple(axis.stride for axis in window),
             tuple(axis.dilation for axis in window),
             *modes,

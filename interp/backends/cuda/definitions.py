@@ -1,18 +1,27 @@
 """The long tail: operators' array definitions, on CuPy's arrays where they can be."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 
 import numpy as np
 
 from interp.backends.cuda.card import Card
-from interp.backends.cuda.memory import Resident, allocation_of, fetched, run_detached, uploaded
+from interp.backends.cuda.memory import (
+    CudaMemory,
+    Upload,
+    allocation_of,
+    fetched,
+    run_detached,
+    uploaded,
+)
 from interp.backends.cuda.structs import is_computable
 from interp.ir.dtypes import Array, DType
 from interp.ir.graph import Graph, Node
 from interp.ir.types import MAX_TRACKED, Data, TensorType, is_array
 from interp.ops.operator import Operator, RunBody
-from interp.runtime.backend import StepInfo
+from interp.ops.semantics import evaluate
+from interp.program.steps import DefinitionStep, StepInfo
+from interp.program.view import Buffer
 from interp.runtime.eager import NodeRunner, run_eagerly, run_node
 from interp.support.errors import Error
 
@@ -65,14 +74,14 @@ class Placement:
         self._steering, self._is_control = _STEERING.get(op.name, ()), op.name in _CONTROL
         self._expands = not op.defines("eval")
         self.on_host = op.host_only or not self._takes(dtypes)
-        self._uploads: dict[int, tuple[Array, Resident]] = {}
+        self._uploads: dict[int, tuple[Array, Upload]] = {}
         """For each input, the last array from the host, so that a constant is uploaded once."""
 
-    def uploads(self, index: int) -> bool:
+    def is_uploaded(self, index: int) -> bool:
         return not (self.on_host or index in self._steering)
 
-    def keep(self, index: int, array: Array, resident: Resident) -> None:
-        self._uploads[index] = array, resident
+    def keep(self, index: int, array: Array, upload: Upload) -> None:
+        self._uploads[index] = array, upload
 
     def run(self, compute: Compute, inputs: list[Data], run_body: RunBody) -> list[Data]:
         card = self._card
@@ -94,7 +103,7 @@ class Placement:
         placed = [self._placed(index, data) for index, data in enumerate(inputs)]
         body = run_body if self._is_control else _then(run_body, partial(uploaded, card))
         op = _NodeByNode(original=self._op, card=card) if self._expands else self._op
-        kept = {allocation_of(resident.copy) for _, resident in self._uploads.values()}
+        kept = {allocation_of(upload.copy) for _, upload in self._uploads.values()}
         return run_detached(card, lambda given: compute([*given], body, op), placed, kept)
 
     def _placed(self, index: int, data: Data) -> Data:
@@ -109,7 +118,7 @@ class Placement:
         if self._card.holds(data) or may_steer or not suits_cupy(data.dtype):
             return data
         if index not in self._uploads or self._uploads[index][0] is not data:
-            self.keep(index, data, Resident(data, self._card.keep(data)))
+            self.keep(index, data, Upload(data, self._card.keep(data)))
         return self._uploads[index][1].copy
 
 
@@ -128,6 +137,28 @@ def _is_refusal(card: Card, error: BaseException) -> bool:
     while isinstance(error, Error) and error.__cause__:
         error = error.__cause__
     return not isinstance(error, (Error, MemoryError, *card.failures))
+
+
+class CudaDefinition:
+    """A program's definition step. Its constants are uploaded once."""
+
+    def __init__(
+        self, memory: CudaMemory, step: DefinitionStep, constants: Mapping[Buffer, Array]
+    ) -> None:
+        dtypes = [x.dtype for x in (*step.reads, *step.writes) if x.dtype is not None]
+        self._info, self._placement = step.info, Placement(memory.card, step.op, dtypes)
+        for index, place in enumerate(step.inputs):
+            array = constants.get(place) if isinstance(place, Buffer) else None
+            if array is not None and self._placement.is_uploaded(index):
+                self._placement.keep(index, array, memory.upload(array))
+
+    @property
+    def info(self) -> StepInfo:
+        return self._info._replace(on_host=self._placement.on_host)
+
+    def __call__(self, inputs: list[Data]) -> list[Data]:
+        # A program's nodes have no subgraphs, and its guards have checked their inputs.
+        return self._placement.run(lambda data, _, op: evaluate(op, data), inputs, run_eagerly)
 
 
 class CudaNodeRunner(NodeRunner):

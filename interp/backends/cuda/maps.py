@@ -1,27 +1,40 @@
 """Steps that fill a result element by element, from a formula over views and sources."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import TYPE_CHECKING
+from typing import Any
 
-from interp.backends.cuda.structs import Struct, pack_width, space, tensor, type_name
+from interp.backends.cuda.builder import Builder
+from interp.backends.cuda.structs import (
+    COUNTING,
+    Struct,
+    pack_width,
+    space,
+    status,
+    tensor,
+    type_name,
+)
 from interp.ir.dims import Dim, ceil_div, product
 from interp.ir.dtypes import DType
-from interp.lowering.expressions import Apply, Expression, Term, allow_in_place, linearised
-from interp.lowering.view import Buffer, View, merged
-
-if TYPE_CHECKING:
-    from interp.backends.cuda.builder import Builder
+from interp.program.calls import Call, named
+from interp.program.expressions import (
+    Accumulator,
+    Epilogue,
+    Expression,
+    Term,
+    linearised,
+    with_views,
+)
+from interp.program.steps import overwritable
+from interp.program.view import Buffer, View, merged
 
 THREADS = 256
 _SIDE = 32
 """Of the squares that a transposing kernel turns over."""
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Source(Buffer):
     """Elements that a kernel works out as it goes, such as a window's sum or a lookup.
 
@@ -29,6 +42,8 @@ class Source(Buffer):
     """
 
     name: str = ""
+    reads: Sequence[View] = ()
+    """All of the tensors that it looks into."""
     views: Sequence[View] = ()
     """They broadcast to the result, and are read a pack at a time."""
     shifts: Sequence[Dim] = ()
@@ -42,10 +57,6 @@ class Source(Buffer):
         return View.dense(self, dtype, shape)
 
 
-def converted(expression: Expression, dtype: DType) -> Expression:
-    return expression if expression.dtype == dtype else Apply("Cast", dtype, (expression,))
-
-
 def filled(
     build: Builder, expression: Expression, shape: Sequence[Dim], order: Sequence[int] | None = None
 ) -> View:
@@ -55,15 +66,28 @@ def filled(
 
 def launch_map(build: Builder, result: View, expression: Expression) -> View:
     """The step walks through the result in the order of its memory."""
-    operands, terms = linearised(expression)
+    code = linearised(expression)
+    operands, terms = code.views, code.terms
     sources = [_as_source(view) for view in (result, *operands)]
     walked = _walked(build, result, sources)
     is_plain = not any(source.name for source in sources)
-    if not sources[0].name:
-        _allow_in_place(sources, walked)
+    fields = _step_fields(
+        sources,
+        walked,
+        with_views(
+            expression,
+            dict(
+                zip(
+                    operands,
+                    (_leaf(v, w) for v, w in zip(operands, walked[1:], strict=True)),
+                    strict=True,
+                )
+            ).__getitem__,
+        ),
+    )
     if is_plain and (axis := _crosswise_axis(build, [view for (view,) in walked])) is not None:
         turned = [view.moved(axis, -2) for (view,) in walked]
-        _launch_transpose(build, turned, terms)
+        _launch_transpose(build, turned, terms, fields)
         return result
     target = walked[0][0]
     guides = (
@@ -75,7 +99,7 @@ def launch_map(build: Builder, result: View, expression: Expression) -> View:
     packs = (*target.shape[:-1], target.shape[-1] // width)
     kernel = Struct("Map", [target.rank, width, stored, source], space(packs), stored, source)
     name = next((s.name for s in sources if s.name), "formula" if terms else "copy")
-    build.launch(name, kernel, ceil_div(product(packs), THREADS), THREADS)
+    build.launch(name, kernel, ceil_div(product(packs), THREADS), THREADS, **fields)
     return result
 
 
@@ -92,11 +116,25 @@ def _walked(build: Builder, result: View, sources: list[Source]) -> list[list[Vi
     return [list(islice(remaining, len(group))) for group in groups]
 
 
-def _allow_in_place(sources: list[Source], walked: list[list[View]]) -> None:
-    """What a source reads, it reads at other places too."""
+def _leaf(view: View, walked: list[View]) -> Expression:
+    """Return an operand as the step's record shows it. A source is computed, and not loaded."""
+    is_computed = isinstance(view.buffer, Source) or view.buffer is COUNTING
+    return Accumulator(view.dtype) if is_computed else walked[0]
+
+
+def _step_fields(
+    sources: list[Source], walked: list[list[View]], stored: Expression
+) -> dict[str, Any]:
+    """Return what the step reads and writes. A source reads its tensors at other places too."""
+    looked_into = [view for source in sources for view in source.reads]
+    if sources[0].name:  # A scatter, which combines into its result.
+        return {"reads": looked_into, "writes": sources[0].reads[:1]}
     moving = {view.buffer for s in sources if s.name for view in (*s.views, *s.guides)}
     result, *operands = (view for views in walked for view in views)
-    allow_in_place(result, [view for view in operands if view.buffer not in moving])
+    in_place = overwritable(result, [view for view in operands if view.buffer not in moving])
+    loaded = [views[0] for s, views in zip(sources[1:], walked[1:], strict=True) if not s.name]
+    fields = {"reads": [view for view in (*looked_into, *loaded) if view.buffer is not COUNTING]}
+    return fields | {"writes": [result], "expressions": (stored,), "in_place": in_place}
 
 
 def _struct(source: Source, views: list[View], width: int) -> Struct:
@@ -116,14 +154,16 @@ def _crosswise_axis(build: Builder, views: list[View]) -> int | None:
     return axis if is_worth and axis != result.rank - 1 else None
 
 
-def _launch_transpose(build: Builder, views: list[View], terms: tuple[Term, ...]) -> None:
+def _launch_transpose(
+    build: Builder, views: list[View], terms: tuple[Term, ...], listed: dict[str, Any]
+) -> None:
     rank, (*outer, rows, columns) = views[0].rank, views[0].shape
     stored, *loaded = map(tensor, views)
     source = _formula(build, rank, loaded, terms)
     squares = (*outer, ceil_div(rows, _SIDE), ceil_div(columns, _SIDE))
     fields = space(squares), rows, columns, stored, source
     kernel = Struct("Transpose", [rank, THREADS, stored, source], *fields)
-    build.launch("transpose", kernel, product(squares), THREADS)
+    build.launch("transpose", kernel, product(squares), THREADS, **listed)
 
 
 def _formula(build: Builder, rank: int, operands: list[Struct], terms: tuple[Term, ...]) -> Struct:
@@ -137,7 +177,7 @@ def _formula(build: Builder, rank: int, operands: list[Struct], terms: tuple[Ter
         listed = ", ".join(f"widen(v{i})" for i in arguments)
         if function == "Divisor":
             if "status" not in fields:
-                fields["status"] = build.status(lambda *_: "divides an integer by zero")
+                fields["status"] = status(Call.of(_division_error))
             listed += ", status"
         lines.append(f"const auto v{len(lines)} = as<{type_name(dtype)}>({function}({listed}));")
     definition = f"""
@@ -156,6 +196,17 @@ struct Formula {{
   }}
 }};"""
     return Struct("Formula", [], *fields.values(), definition=definition)
+
+
+@named
+def _division_error(culprit: int) -> str:
+    return "divides an integer by zero"
+
+
+def finished(build: Builder, sums: View, epilogue: Epilogue) -> View:
+    """Apply an epilogue to what a library has computed, in one pass, which works in place."""
+    expression = epilogue(sums)
+    return sums if expression is sums else filled(build, expression, sums.shape, build.order(sums))
 
 
 def restrided(view: View, shape: Sequence[Dim], strides: Sequence[Dim]) -> View:

@@ -5,15 +5,14 @@ from typing import NamedTuple
 
 from interp.backends.cuda.builder import Builder
 from interp.backends.cuda.libraries.cublas import Matrices, Product
-from interp.backends.cuda.maps import converted
 from interp.backends.cuda.reducing import reduce_into
-from interp.backends.cuda.steps import Call, Size
+from interp.backends.cuda.steps import CUBLAS
 from interp.ir.dims import Dim, product
 from interp.ir.dtypes import FLOAT32, DType
 from interp.ir.guards import assume_at_least
-from interp.lowering.copies import dense_copy, reshaped
-from interp.lowering.expressions import Apply, Expression
-from interp.lowering.view import View
+from interp.program.copies import dense_copy, reshaped
+from interp.program.expressions import Apply, Expression, converted
+from interp.program.view import View
 
 _BLOCKS = {4: 1 << 12, 2: 1 << 14}
 """By the size of an item, how many terms of a long sum cuBLAS gets at a time."""
@@ -25,9 +24,10 @@ class _Operand(NamedTuple):
     by_columns: bool
     pitch: Dim
 
-    def sized(self, size: Size) -> Matrices:
+    @property
+    def matrices(self) -> Matrices:
         dtype = self.view.dtype
-        pitch, spacing = (size(d) // dtype.itemsize for d in (self.pitch, self.view.strides[0]))
+        pitch, spacing = (d // dtype.itemsize for d in (self.pitch, self.view.strides[0]))
         return Matrices(dtype, self.by_columns, pitch, spacing)
 
 
@@ -85,15 +85,9 @@ def _multiply_at_once(build: Builder, result: View, left: View, right: View) -> 
     operands = [_as_it_is(result), _operand(build, left), _operand(build, right)]
     assert operands[0] and not operands[0].by_columns
     y, a, b = filter(None, operands)
-    cublas, tf32 = build.card.cublas, build.tf32
-
-    def bind(size: Size) -> Call:
-        count, rows, depth, columns = map(size, (*left.shape, right.shape[2]))
-        matrices = y.sized(size), a.sized(size), b.sized(size)
-        enqueue = cublas.prepare(Product(count, rows, depth, columns, *matrices, tf32))
-        return Call(lambda stream, addresses: enqueue(stream.ptr, addresses))
-
-    build.add_step("cublas", [y.view, a.view, b.view], bind)
+    (count, rows, depth), matrices = left.shape, (y.matrices, a.matrices, b.matrices)
+    problem = Product(count, rows, depth, right.shape[2], *matrices, build.target.tf32)
+    build.add_step(CUBLAS, CUBLAS, (problem, y.view, a.view, b.view), writes=[y.view])
 
 
 def multiplied(build: Builder, a: View, b: View, shape: Sequence[Dim], dtype: DType) -> View:

@@ -5,7 +5,7 @@ from interp.backends.cuda.structs import Struct, pack_width, space, tensor, tota
 from interp.backends.cuda.teams import FULL_CARD, THREADS, team_for
 from interp.ir.dims import Dim, ceil_div, minimum, product
 from interp.ir.guards import assume_at_least
-from interp.lowering.view import View
+from interp.program.view import View
 
 _PACKS_PER_LANE = 16
 _MIN_PIECES = 4
@@ -30,6 +30,12 @@ def reduce_into(
     stored, loaded = tensor(totals), tensor(x.broadcast((1, *x.shape)), width)
     parameters = [combine, team.struct, width, len(shape), len(along), stored, loaded]
     fields = space(shape), space(along), 1 if is_split else divisor, stored, loaded
-    build.launch("reduce", Struct("Reduce", parameters, *fields), team.blocks(totals.size), THREADS)
+    build.launch(
+        "reduce",
+        Struct("Reduce", parameters, *fields),
+        team.blocks(totals.size),
+        THREADS,
+        writes=[totals],
+    )
     if is_split:
         reduce_into(build, combine, result, totals.moved(0, -1), divisor, may_split=False)

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from interp.backends.cuda.steps import STATUS, Check, Reciprocal
 from interp.ir.dims import Dim, product
 from interp.ir.dtypes import FLOAT32, FLOAT64, INT64, DType, is_float, is_narrow_float
-from interp.lowering.view import Buffer, View
+from interp.program.calls import Call
+from interp.program.view import Buffer, View
 
 PACK_BYTES = 16
 """The most that a thread moves with one instruction."""
@@ -18,14 +19,7 @@ COUNTING = Buffer("constant")
 """No memory: each element of a view of it is its own offset."""
 
 
-@dataclass(frozen=True)
-class Reciprocal:
-    """What a kernel multiplies by, to divide by `size`."""
-
-    size: Dim
-
-
-Word: TypeAlias = View | Dim | float | Reciprocal
+Word: TypeAlias = View | Dim | float | Reciprocal | Check | str
 """A view stands for its address."""
 
 
@@ -58,6 +52,11 @@ def _spelled(parameter: object) -> str:
 
 
 NOTHING = Struct("Nothing", [], 0)
+
+
+def status(*errors: Call) -> Struct:
+    """Return where a kernel reports bad data, with a message for each of its checks."""
+    return Struct("Status", [], STATUS, Check(errors))
 
 
 def is_computable(dtype: DType) -> bool:

@@ -8,8 +8,8 @@ from interp.backends.cuda.structs import NOTHING, Struct, counter
 from interp.ir.dims import Dim, product
 from interp.ir.dtypes import DType
 from interp.ir.guards import assume_at_least
-from interp.lowering.view import View
 from interp.ops.spatial.window import Axis, Window, counts
+from interp.program.view import View, channels_last
 
 ONE_TAP = Axis(1, 1, 1, 1, 0, 0, 1)
 """A window along an axis of one element."""
@@ -31,10 +31,6 @@ class Walker(NamedTuple):
     @staticmethod
     def by_tap(weights: View) -> "Walker":
         return Walker(weights, [0] * (weights.rank - 2), weights.strides[2:])
-
-
-def channels_last(rank: int) -> list[int]:
-    return [0, *range(2, rank), 1]
 
 
 def order_like(image: View) -> list[int]:
@@ -89,7 +85,13 @@ def windowed(
 
     shifts = [step for walker in walkers for step in (*walker.positions, *walker.taps)]
     source = Source(
-        "given", name=name, views=still, shifts=shifts, guides=coordinates, struct=struct
+        "given",
+        name=name,
+        reads=[walker.view for walker in walkers],
+        views=still,
+        shifts=shifts,
+        guides=coordinates,
+        struct=struct,
     )
     return source.as_view(dtype, shape)
 
@@ -134,5 +136,5 @@ def _bounded(name: str, x: View, positions: Sequence[View]) -> View:
         return Struct("Bounded", [rank, len(bounds), image], image, bounds)
 
     seen = _read_at(x, positions)
-    source = Source("given", name=name, views=[seen], guides=positions, struct=struct)
+    source = Source("given", name=name, reads=[x], views=[seen], guides=positions, struct=struct)
     return source.as_view(x.dtype, seen.shape)

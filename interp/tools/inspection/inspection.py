@@ -17,15 +17,14 @@ from interp.model.model import Model
 from interp.model.shape_analysis import Problem, ShapeAnalysis
 from interp.ops.unreadable import tolerating
 from interp.passes.journal import Fusion
-from interp.runtime.backend import StepInfo
-from interp.runtime.signature import with_sizes
+from interp.program.steps import StepInfo
+from interp.runtime.specialisation import with_sizes
 from interp.support.errors import InputError
-from interp.support.printable import one_line
 from interp.support.properties import cached_property
 from interp.tools.inspection.conditions import Condition, input_conditions
 from interp.tools.inspection.costs import FlopCount, bytes_by_node, count_flops, peak_memory
 from interp.tools.inspection.overview import overview
-from interp.tools.inspection.planning import DryPlan, kernel_name
+from interp.tools.inspection.planning import DryPlan
 from interp.tools.reading.feeds import require_symbols
 from interp.tools.report.page import Column, write_report
 from interp.tools.summary import describe_type
@@ -121,8 +120,7 @@ class Inspection:
         if stage in ("loaded", "typed"):
             return show_graph(self._graph, self._analysis.types if stage == "typed" else None)
         if stage == "lowered":
-            lines = (f"{kernel_name(step)}  # {' + '.join(step.labels)}" for step in self.steps)
-            return "\n".join(map(one_line, lines))
+            return "\n".join(self._plan.lines)
         self._plan = self._planned(stage)
         return "\n\n".join(self._plan.graphs)
 

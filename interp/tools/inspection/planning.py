@@ -1,4 +1,4 @@
-"""The plan that a run would make, as far as it can be made without data."""
+"""The plan that a run would make, as far as it can be made without data. Nothing is linked."""
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -9,10 +9,15 @@ from interp.model.file_nodes import subgraphs_of
 from interp.model.shape_analysis import ShapeAnalysis
 from interp.passes.journal import Fusion, Journal, keeping_journal
 from interp.passes.simplify import is_fully_known
-from interp.runtime.backend import Backend, Sizes, StepInfo
+from interp.program.calls import Sizes
+from interp.program.printer import show_program, show_step
+from interp.program.steps import DefinitionStep, StepInfo
+from interp.runtime.backend import Backend
 from interp.runtime.segment import Segment, plan_segment
-from interp.runtime.signature import ladder, with_sizes
+from interp.runtime.specialisation import fixed_sizes, with_sizes
 from interp.support.errors import Error
+from interp.support.folders import cache_folder
+from interp.support.folding import folding_account
 from interp.support.printable import one_line
 
 TYPICAL_SIZE = 64
@@ -20,7 +25,7 @@ TYPICAL_SIZE = 64
 
 
 class DryPlan:
-    """It covers subgraphs, and of a model with problems the part that they do not reach."""
+    """A model's segments and subgraphs, lowered. Parts that a problem reaches are left out."""
 
     def __init__(
         self, analysis: ShapeAnalysis, dims: Sizes, backend: Backend, stage: str | None
@@ -29,6 +34,8 @@ class DryPlan:
         self.graphs: list[str] = []
         """Each segment after `stage`, and remarks on what runs between them."""
         self.steps: list[StepInfo] = []
+        self.lines: list[str] = []
+        """The programs as text, with a line for each graph break."""
         self.unplanned: list[str] = []
         """The nodes behind a problem, or behind a rank that only a run can tell."""
         self._fusions: list[Fusion] = []
@@ -36,7 +43,7 @@ class DryPlan:
 
     @property
     def fusions(self) -> list[Fusion]:
-        """A rule that declines nodes is of no interest if they are fused all the same."""
+        """The fusions made, and those declined whose nodes were not fused in another way."""
         made = [fusion for fusion in self._fusions if fusion.objection is None]
         together: dict[str, set[str]] = {}
         for fusion in made:
@@ -51,16 +58,22 @@ class DryPlan:
 
     def _plan(self, graph: Graph, types: Mapping[Value, Type]) -> None:
         while (graph := self._plannable(graph, types)).nodes:
-            segment, journal = self._segment(graph, types)
+            (program, _, remainder), journal = self._segment(graph, types)
             self.graphs += journal.graphs
             self._fusions += journal.fusions
-            self.steps += segment.program.steps
-            for node in segment.frontier:
-                self._plan_frontier(node)
-            graph, types = segment.rest, segment.types
+            infos = [
+                self._backend.definition(s, {}).info if isinstance(s, DefinitionStep) else s.info
+                for s in program.steps
+            ]
+            self.steps += infos
+            self.lines += show_program(program, journal.input_names, infos).splitlines()
+            for node in remainder.breaks:
+                self._plan_break(node)
+            graph, types = remainder.rest, remainder.types
 
-    def _plan_frontier(self, node: Node) -> None:
+    def _plan_break(self, node: Node) -> None:
         self.steps.append(self._backend.node_runner(self._typed(node)).info)
+        self.lines.append(show_step(self.steps[-1]))
         self._note(f"# {node.label} runs on concrete data.")
         for name, body in subgraphs_of(node).items():
             self._note(f"# The {name} of {node.label}:")
@@ -71,7 +84,7 @@ class DryPlan:
                 self._give_up(body.nodes)
 
     def _typed(self, node: Node) -> Node:
-        """Its dtypes decide where it runs."""
+        """Return the node with its types, since dtypes decide where it runs."""
         inputs = [value and Value(type=self._analysis.type_of(value)) for value in node.inputs]
         outputs = [Value(type=self._analysis.type_of(value)) for value in node.outputs]
         return Node(node.op, inputs, outputs, origins=node.labels)
@@ -98,22 +111,18 @@ class DryPlan:
         self.unplanned += dict.fromkeys(node.label for graph in graphs for node in graph.nodes)
 
     def _segment(self, graph: Graph, types: Mapping[Value, Type]) -> tuple[Segment, Journal]:
-        """As a run does, this fixes ever more of the sizes until planning succeeds."""
+        """Plan a segment. As in a run, ever more sizes are fixed until that succeeds."""
         symbols = frozenset().union(*(bound_symbols(types[value]) for value in graph.inputs))
         sizes = {name: self._dims.get(name, TYPICAL_SIZE) for name in symbols}
-        passed = [value for value in graph.inputs if not is_fully_known(types[value])]
+        names = [value.name for value in graph.inputs if not is_fully_known(types[value])]
 
         def attempt(fixed: Sizes) -> tuple[Segment, Journal]:
             special = {value: with_sizes(types[value], fixed) for value in graph.inputs}
-            with keeping_journal(self._stage, [value.name for value in passed]) as journal:
-                return plan_segment(graph, special, passed, sizes, self._backend), journal
+            with keeping_journal(self._stage, names) as journal, folding_account(cache_folder()):
+                return plan_segment(graph, special, sizes, self._backend), journal
 
-        *general, exact = ladder(sizes)
+        *general, exact = fixed_sizes(sizes)
         for fixed in general:
             with suppress(Error):
                 return attempt(fixed)
         return attempt(exact)
-
-
-def kernel_name(step: StepInfo) -> str:
-    return (step.kernel or "definition") + " (on the host)" * step.on_host

@@ -7,7 +7,6 @@ from typing import Any
 
 from interp.runtime.recording import StepRecord
 from interp.support.files import TRACE_SUFFIXES, atomic_write, checked_suffix
-from interp.tools.inspection.planning import kernel_name
 from interp.tools.writing.json_data import dump_json
 
 _THREAD = {"pid": 1, "tid": 1}
@@ -38,7 +37,7 @@ def _event(step: StepRecord, name: str, origin: float) -> dict[str, Any]:
     return _THREAD | {
         "ph": "X",
         "name": name,
-        "cat": kernel_name(step.info),
+        "cat": step.info.title,
         "ts": start / 1e3,
         "dur": (end - start) / 1e3,
         "args": facts,

@@ -10,11 +10,10 @@ from statistics import fmean
 from typing import Any, TypeVar
 
 from interp.model.model import Model
-from interp.runtime.backend import StepInfo
+from interp.program.steps import StepInfo
 from interp.runtime.recording import Recording, StepRecord, recording
 from interp.support.errors import InputError
 from interp.tools.inspection.costs import flops_of_run
-from interp.tools.inspection.planning import kernel_name
 from interp.tools.profiling.chrome_trace import write_trace
 from interp.tools.profiling.timing import time_once, time_warm
 from interp.tools.report.page import Column, write_report
@@ -206,7 +205,7 @@ def _costs(recordings: list[Recording], overhead: float, flops: Mapping[str, int
     for info, (seconds, moved, tasks, calls) in means.items():
         name = max(info.labels, key=lambda label: flops.get(label, 0), default="Output")
         counts = done[info], round(moved), round(calls), round(tasks)
-        costs.append(Cost(name, info.labels, (kernel_name(info),), seconds, *counts))
+        costs.append(Cost(name, info.labels, (info.title,), seconds, *counts))
     return costs
 
 

@@ -9,10 +9,9 @@ import inspect
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, TypeAlias
 
-from llvmlite import ir
-
+from interp.backends.cpu.codegen import llvm_ir as ir
 from interp.backends.cpu.codegen.numbers import (
     Num,
     call_intrinsic,
@@ -21,19 +20,16 @@ from interp.backends.cpu.codegen.numbers import (
     mangled,
     where,
 )
-from interp.backends.cpu.target import Target
+from interp.backends.cpu.target import Processor
 from interp.ir.dtypes import BOOL, INT32, INT64, UINT8, DType
+from interp.program.calls import Derived
 
 Index: TypeAlias = Num | int
-_POINTER = ir.PointerType()
-_I32 = ir.IntType(32)
 
 
 @dataclass(frozen=True)
-class Routine:
+class Microkernel:
     """A subclass's fields are what its code is specialised for."""
-
-    folder: ClassVar[str] = "routines"
 
     @property
     def name(self) -> str:
@@ -43,14 +39,22 @@ class Routine:
         """Write the body. The native function has one int64 for each parameter after `code`."""
         raise NotImplementedError
 
-    def llvm_ir(self, target: Target, symbol: str) -> str:
+    def llvm_ir(self, processor: Processor, symbol: str) -> str:
         word, count = ir_type(INT64), len(inspect.signature(self.emit).parameters) - 1
         function = ir.Function(ir.Module(), ir.FunctionType(word, [word] * count), symbol)
         function.attributes.add("nounwind")
         builder = ir.IRBuilder(function.append_basic_block())
-        self.emit(Code(builder, target), *(Num(builder, x, INT64) for x in function.args))
+        self.emit(Code(builder, processor), *(Num(builder, x, INT64) for x in function.args))
         builder.ret(word(0))
         return str(function.module)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """One of several microkernels, picked by the sizes of a run. None stands for the address 0."""
+
+    index: Derived
+    options: tuple[Microkernel | None, ...]
 
 
 class Variable:
@@ -74,8 +78,8 @@ class Variable:
 
 
 class Code:
-    def __init__(self, builder: Any, target: Target) -> None:
-        self.builder, self.target, self.lanes = builder, target, target.lanes
+    def __init__(self, builder: Any, processor: Processor) -> None:
+        self.builder, self.processor, self.lanes = builder, processor, processor.lanes
 
     def number(self, value: float, dtype: DType = INT64, lanes: int = 1) -> Num:
         return constant(self.builder, value, dtype, lanes)
@@ -113,7 +117,7 @@ class Code:
         yield from self.spans(stop, start=whole)
 
     def pointer(self, address: Num, offset: Index = 0) -> Any:
-        base = self.builder.inttoptr(address.value, _POINTER)
+        base = self.builder.inttoptr(address.value, ir.PointerType())
         return self.builder.gep(base, [(self.number(0) + offset).value], source_etype=ir.IntType(8))
 
     def load(self, address: Num, dtype: DType, offset: Index = 0, lanes: int = 1) -> Num:
@@ -142,7 +146,7 @@ class Code:
 
     def prefetch(self, address: Num, offset: Index = 0) -> None:
         """Into the second-level cache. It never faults."""
-        read, locality, data = _I32(0), _I32(2), _I32(1)
+        read, locality, data = _int32(0), _int32(2), _int32(1)
         pointer = self.pointer(address, offset)
         call_intrinsic(
             self.builder, "llvm.prefetch.p0", ir.VoidType(), pointer, read, locality, data
@@ -171,7 +175,7 @@ class Span:
         if self.count is None:
             return code.load(row, dtype, offset, self.lanes)
         type_ = ir_type(stored, self.lanes)
-        operands = code.pointer(row, offset), _I32(1), self._mask().value, type_(None)
+        operands = code.pointer(row, offset), _int32(1), self._mask().value, type_(None)
         value = call_intrinsic(
             code.builder, f"llvm.masked.load.{mangled(type_)}.p0", type_, *operands
         )
@@ -184,7 +188,7 @@ class Span:
             code.store(value, row, offset)
         elif stride is None:
             name = f"llvm.masked.store.{mangled(value.value.type)}.p0"
-            operands = value.value, code.pointer(row, offset), _I32(1), self._mask().value
+            operands = value.value, code.pointer(row, offset), _int32(1), self._mask().value
             call_intrinsic(code.builder, name, ir.VoidType(), *operands)
         else:
             for lane in code.range(0, self.lanes if self.count is None else self.count):
@@ -199,7 +203,7 @@ class Span:
         for lane in range(self.lanes):
             index = code.number(lane) if self.count is None else (self.count - 1).at_most(lane)
             item = code.load(first, dtype, index * stride)
-            vector = code.builder.insert_element(vector, item.value, _I32(lane))
+            vector = code.builder.insert_element(vector, item.value, _int32(lane))
         return Num(code.builder, vector, dtype)
 
     def _mask(self) -> Num:
@@ -214,6 +218,10 @@ def across_lanes(vector: Num, combine: Callable[[Num, Num], Num]) -> Num:
         low, high = (vector.shuffle(vector, [*range(i, i + half)]) for i in (0, half))
         vector = combine(low, high)
     return combine(vector.lane(0), vector.lane(1))
+
+
+def _int32(value: int) -> Any:
+    return ir.IntType(32)(value)
 
 
 def _in_memory(dtype: DType) -> DType:

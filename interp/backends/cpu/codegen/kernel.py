@@ -7,28 +7,23 @@ is the address of memory that belongs to the thread. Any status but 0 ends the r
 The functions without a body are given one by `jit`, which is imported only on a cache miss.
 """
 
-import os
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from importlib.util import find_spec
-from typing import Annotated, Any, ClassVar, TypeAlias, TypeVar
+from typing import Annotated, Any, TypeAlias, TypeVar
 
-from interp.backends.cpu.target import Target
-from interp.support.memory import require_headroom
+from interp.program.calls import Call, named
 
 Size: TypeAlias = Annotated[Any, "int64"]
 """An integer. A rule gives a dim, or a `Derived`."""
 Real: TypeAlias = Annotated[Any, "float64"]
 Address: TypeAlias = Annotated[Any, "int64"]
-"""Of data or of a routine, as an integer. A rule gives a view, or what `address_of` returns."""
+"""The address of data or code. A rule gives a view, a `Microkernel`, or a `Choice` of them."""
 Words: TypeAlias = Annotated[Any, "int64*"]
 """An array of sizes or addresses. A rule gives a list of them, or a view of int64."""
 Floats: TypeAlias = Annotated[Any, "float32*"]
 """An array of float32. A rule gives a view."""
 
 STACK_WORDS = 64
-_NUMBA_BYTES, _BLAS_THREAD_BYTES, _MOST_BLAS_THREADS = 112 << 20, 42 << 20, 64
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 helpers: list[Callable[..., Any]] = []
@@ -36,36 +31,18 @@ helpers: list[Callable[..., Any]] = []
 
 @dataclass(frozen=True)
 class Kernel:
-    folder: ClassVar[str] = "kernels"
-    function: Callable[[Any, int, int], int]
+    """A kernel's key: the name of its function."""
+
+    function: str
 
     @property
     def name(self) -> str:
-        return self.function.__name__
-
-    def llvm_ir(self, target: Target, symbol: str) -> str:
-        if f"{__package__}.jit" not in sys.modules:
-            require_headroom(_bytes_to_start_numba(), "start the compiler")
-        from interp.backends.cpu.codegen.jit import kernel_ir
-
-        return kernel_ir(self.function, symbol)
-
-    def __repr__(self) -> str:
-        return f"{self.function.__module__}.{self.name}"
-
-
-def _bytes_to_start_numba() -> int:
-    """numba loads SciPy's OpenBLAS if it can, which hangs unless each thread gets a buffer."""
-    if "scipy.linalg" in sys.modules or not find_spec("scipy"):
-        return _NUMBA_BYTES
-    asked = os.environ.get("OPENBLAS_NUM_THREADS") or os.environ.get("OMP_NUM_THREADS", "")
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    threads = min((int(asked) if asked.isdecimal() else 0) or cores, cores, _MOST_BLAS_THREADS)
-    return _NUMBA_BYTES + _BLAS_THREAD_BYTES * (1 + threads)
+        return self.function.rpartition(":")[2]
 
 
 def kernel(function: Callable[[Any, int, int], int]) -> Kernel:
-    return Kernel(function)
+    """Make a function a kernel, and return its key."""
+    return Kernel(Call.of(named(function)).function)
 
 
 def helper(function: _Function) -> _Function:

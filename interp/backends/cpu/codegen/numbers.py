@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any, TypeAlias
 
 import numpy as np
-from llvmlite import ir
 
+from interp.backends.cpu.codegen import llvm_ir as ir
 from interp.ir.dtypes import BOOL, FLOAT32, INT32, INT64, DType
 
 Operand: TypeAlias = "Num | float"

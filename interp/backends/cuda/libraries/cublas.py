@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from interp.backends.cuda.libraries.library import Library, fit_int
 from interp.ir.dtypes import FLOAT32, FLOAT64, DType
@@ -40,18 +40,18 @@ class Matrices(NamedTuple):
     dtype: DType
     by_columns: bool
     """Whether the elements of a column are adjacent, and not those of a row."""
-    pitch: int
-    spacing: int
+    pitch: Any
+    spacing: Any
     """From one matrix to the next."""
 
 
 class Product(NamedTuple):
     """`count` products of [rows, depth] and [depth, columns], whose results lie by rows."""
 
-    count: int  # type: ignore[assignment]  # It hides `tuple.count`.
-    rows: int
-    depth: int
-    columns: int
+    count: Any  # It hides `tuple.count`.
+    rows: Any
+    depth: Any
+    columns: Any
     result: Matrices
     left: Matrices
     right: Matrices

@@ -5,7 +5,7 @@ import math
 import weakref
 from collections.abc import Iterator, Sequence
 from ctypes import byref
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from interp.backends.cuda.libraries.library import Library, fit_int
 from interp.ir.dtypes import FLOAT32, FLOAT64, DType, is_narrow_float
@@ -81,9 +81,9 @@ class Problem(NamedTuple):
 
     direction: Direction
     dtype: DType
-    shapes: tuple[tuple[int, ...], ...]
+    shapes: tuple[tuple[Any, ...], ...]
     """Of the image, the filters and the features, each without gaps."""
-    pads: tuple[int, ...]
+    pads: tuple[Any, ...]
     strides: tuple[int, ...]
     dilations: tuple[int, ...]
     groups: int

@@ -1,15 +1,14 @@
 """Attention as one kernel. What it declines is expanded, or left to its definition if large."""
 
-from interp.backends.cuda.builder import Builder
+from interp.backends.cuda.builder import Builder, on_floats, rule
 from interp.backends.cuda.maps import restrided
-from interp.backends.cuda.rule import on_floats, rule
 from interp.backends.cuda.structs import NOTHING, PACK_BYTES, Struct, space, tensor, wide
 from interp.ir.dims import ceil_div, product
 from interp.ir.dtypes import FLOAT32
 from interp.ir.graph import Node
 from interp.ir.guards import assume_at_least
-from interp.lowering.view import View, merged
 from interp.ops.nn.dot_product import DotProductAttention
+from interp.program.view import View, merged
 
 _MAX_HEAD_BYTES = 512
 _MAX_KEYS = 1 << 30
@@ -71,5 +70,5 @@ def _attention(build: Builder, node: Node) -> View:
     types += [FLOAT32 if op.score_dtype is None else op.score_dtype, *operands]
     factors = float(op.scale), float(op.softcap)
     kernel = Struct("Attention", types, space(blocks), queries, keys, factors, operands)
-    build.launch("attention", kernel, product(blocks), threads, shared_bytes)
+    build.launch("attention", kernel, product(blocks), threads, scratch=shared_bytes, writes=[y])
     return result

@@ -1,24 +1,22 @@
 """Convolutions, and the two operators that their gradients need."""
 
-from interp.backends.cuda.builder import Builder
+from interp.backends.cuda.builder import Builder, on_floats, rule
 from interp.backends.cuda.convolution import Convolving
-from interp.backends.cuda.maps import Source, converted, filled
-from interp.backends.cuda.rule import Finish, finished, on_floats, rule
+from interp.backends.cuda.maps import Source, filled, finished
 from interp.backends.cuda.structs import wide
 from interp.backends.cuda.windows import (
     Walker,
-    channels_last,
     fits_kernel,
     order_like,
     windowed,
 )
-from interp.ir.dtypes import is_narrow_float
+from interp.ir.dtypes import DType, is_narrow_float
 from interp.ir.graph import Node
-from interp.lowering.copies import reshaped
-from interp.lowering.expressions import Apply, Expression
-from interp.lowering.view import View
 from interp.ops.spatial.conv import Convolution, ConvTranspose, ConvWeightGradient
 from interp.ops.spatial.window import Window
+from interp.program.copies import reshaped
+from interp.program.expressions import Accumulator, Apply, Epilogue, Expression, converted
+from interp.program.view import View, channels_last
 
 
 def _window(node: Node) -> Window:
@@ -46,19 +44,16 @@ def _narrow_bias(build: Builder, node: Node) -> View | None:
     return _bias(build, node) if is_narrow_float(node.outputs[0].tensor.dtype) else None
 
 
-def _with_bias(build: Builder, node: Node, finish: Finish) -> Finish:
-    """Put the bias and the rounding before `finish`. Sums that are narrow already have both."""
-
-    def biased(sums: Expression) -> Expression:
-        if not is_narrow_float(sums.dtype) and (bias := _bias(build, node)):
-            sums = Apply("Add", sums.dtype, (sums, converted(bias, sums.dtype)))
-        return finish(converted(sums, node.outputs[0].tensor.dtype))
-
-    return biased
+def _with_bias(build: Builder, node: Node, epilogue: Epilogue, dtype: DType) -> Epilogue:
+    """Put the bias and the rounding before the epilogue, unless sums of `dtype` have had both."""
+    sums: Expression = Accumulator(dtype)
+    if not is_narrow_float(dtype) and (bias := _bias(build, node)):
+        sums = Apply("Add", dtype, (sums, converted(bias, dtype)))
+    return epilogue.after(converted(sums, node.outputs[0].tensor.dtype))
 
 
 @rule("Conv", "ConvTranspose", kind="anchor", accepts=_is_depthwise)
-def _depthwise(build: Builder, node: Node, finish: Finish) -> View:
+def _depthwise(build: Builder, node: Node, epilogue: Epilogue) -> View:
     x, w = build.view(node.operands[0]), node.operands[1]
     if w.constant is None:
         weights = build.view(w).moved(0, 1)
@@ -69,29 +64,31 @@ def _depthwise(build: Builder, node: Node, finish: Finish) -> View:
     sums = windowed(
         "depthwise", "Weighted", wide(x.dtype), _window(node), *walkers, transposed=transposed
     )
-    return filled(build, _with_bias(build, node, finish)(sums), sums.shape, order_like(x))
+    return filled(
+        build, _with_bias(build, node, epilogue, sums.dtype)(sums), sums.shape, order_like(x)
+    )
 
 
 @rule("Conv", kind="anchor", accepts=_is_supported)
-def _conv(build: Builder, node: Node, finish: Finish) -> View:
+def _conv(build: Builder, node: Node, epilogue: Epilogue) -> View:
     x, w = node.operands[:2]
     groups, dtype, window = node.op_as(Convolution).group, x.tensor.dtype, _window(node)
-    finish = _with_bias(build, node, finish)
     shapes = x.tensor.shape, w.tensor.shape
     convolving = Convolving(build, dtype, *shapes, window, groups, _narrow_bias(build, node))
-    return finished(build, convolving.forward(x, w), finish)
+    sums = convolving.forward(x, w)
+    return finished(build, sums, _with_bias(build, node, epilogue, sums.dtype))
 
 
 @rule("ConvTranspose", kind="anchor", accepts=_is_supported)
-def _conv_transpose(build: Builder, node: Node, finish: Finish) -> View:
+def _conv_transpose(build: Builder, node: Node, epilogue: Epilogue) -> View:
     (x, w), y, groups = node.operands[:2], node.outputs[0].tensor, node.op_as(Convolution).group
     window = tuple(axis.transposed() for axis in _window(node))
     bias = _narrow_bias(build, node)
     sums = Convolving(build, y.dtype, y.shape, w.tensor.shape, window, groups, bias).to_image(w, x)
-    finish = _with_bias(build, node, finish)
+    epilogue = _with_bias(build, node, epilogue, sums.dtype)
     if isinstance(sums.buffer, Source):
-        return filled(build, finish(sums), y.shape, channels_last(y.rank))
-    return finished(build, sums, finish)
+        return filled(build, epilogue(sums), y.shape, channels_last(y.rank))
+    return finished(build, sums, epilogue)
 
 
 @rule("interp::ConvWeightGradient", accepts=on_floats)

@@ -2,14 +2,13 @@
 
 from functools import reduce
 
-from interp.backends.cuda.builder import Builder
-from interp.backends.cuda.rule import on_floats, on_numbers, rule
+from interp.backends.cuda.builder import Builder, on_floats, on_numbers, rule
 from interp.ir.dtypes import is_integer
 from interp.ir.graph import Node
-from interp.lowering.expressions import Apply, Expression
 from interp.ops.elementwise.activations import Gelu
 from interp.ops.elementwise.arithmetic import Mod
 from interp.ops.elementwise.bitwise import BitShift
+from interp.program.expressions import Apply, Expression
 
 ON_NUMBERS = (
     *("Add", "Sub", "Mul", "Neg", "Abs", "Sign", "Relu", "Cast", "Where"),

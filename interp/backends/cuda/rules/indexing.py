@@ -5,20 +5,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from interp.backends.cuda.builder import Builder
-from interp.backends.cuda.maps import Source, converted, filled, restrided
-from interp.backends.cuda.rule import Finish, on_floats, on_numbers, rule
-from interp.backends.cuda.steps import Size
-from interp.backends.cuda.structs import Struct, serials, wide
+from interp.backends.cuda.builder import Builder, on_floats, on_numbers, rule
+from interp.backends.cuda.maps import Source, filled, restrided
+from interp.backends.cuda.structs import Struct, serials, status, wide
 from interp.ir.dims import Dim, product
 from interp.ir.dtypes import INT32, INT64
 from interp.ir.graph import Node
-from interp.lowering.copies import reshaped
-from interp.lowering.expressions import Expression
-from interp.lowering.view import View
 from interp.ops.layout.gather import Gather, GatherElements, GatherND
 from interp.ops.layout.gather_gradient import GatherGradient
 from interp.ops.layout.scatter import ScatterElements, Scattering
+from interp.program.calls import Call, named
+from interp.program.copies import reshaped
+from interp.program.expressions import Epilogue, Expression, converted
+from interp.program.view import View
 
 _COMBINES = {"add": "Sum", "mul": "Product", "max": "Greatest", "min": "Least"}
 
@@ -26,6 +25,7 @@ _COMBINES = {"add": "Sum", "mul": "Product", "max": "Greatest", "min": "Least"}
 class _Addressed(NamedTuple):
     """A tensor and its indices, both in the shape of what is gathered from it."""
 
+    whole: View
     x: View
     """It stands still along the axes that the indices choose on."""
     indices: View
@@ -35,22 +35,29 @@ class _Addressed(NamedTuple):
     """Between the indices of a tuple."""
 
     def source(self, build: Builder, name: str, kind: str, *first: object) -> View:
-        status = build.status(*(_index_error(size) for size, _ in self.axes))
+        checks = status(*(Call.of(_index_error, size) for size, _ in self.axes))
 
         def struct(rank: int, x: Struct, indices: Struct) -> Struct:
-            fields = indices, self.spacing, self.axes, status
+            fields = indices, self.spacing, self.axes, checks
             lookup = Struct("Lookup", [rank, len(self.axes), indices], *fields)
             return Struct(kind, [*first, rank, x, lookup], x, lookup)
 
         shifts = [stride for _, stride in self.axes]
         source = Source(
-            "given", name=name, views=[self.x], shifts=shifts, guides=[self.indices], struct=struct
+            "given",
+            name=name,
+            reads=[self.whole],
+            views=[self.x],
+            shifts=shifts,
+            guides=[self.indices],
+            struct=struct,
         )
         return source.as_view(self.x.dtype, self.x.shape)
 
 
-def _index_error(dim: Dim) -> Callable[[int, Size], str]:
-    return lambda index, size: f"the index {index} is outside [{-size(dim)}, {size(dim) - 1}]"
+@named
+def _index_error(size: int, index: int) -> str:
+    return f"the index {index} is outside [{-size}, {size - 1}]"
 
 
 def _addressed(x: View, first: int, count: int, indices: View, spacing: Dim = 0) -> _Addressed:
@@ -60,13 +67,13 @@ def _addressed(x: View, first: int, count: int, indices: View, spacing: Dim = 0)
     still = restrided(x, shape, (*x.strides[:first], *[0] * indices.rank, *x.strides[end:]))
     spread = restrided(indices, (*indices.shape, *[1] * after), (*indices.strides, *[0] * after))
     axes = list(zip(x.shape[first:end], x.strides[first:end], strict=True))
-    return _Addressed(still, spread, axes, spacing)
+    return _Addressed(x, still, spread, axes, spacing)
 
 
 def _by_elements(x: View, indices: View, axis: int) -> _Addressed:
     strides = [0 if i == axis % x.rank else stride for i, stride in enumerate(x.strides)]
     return _Addressed(
-        restrided(x, indices.shape, strides), indices, [(x.shape[axis], x.strides[axis])]
+        x, restrided(x, indices.shape, strides), indices, [(x.shape[axis], x.strides[axis])]
     )
 
 
@@ -85,7 +92,7 @@ def _has_plain_indices(node: Node) -> bool:
 
 
 @rule("Gather", "GatherElements", "GatherND", kind="anchor", accepts=_has_plain_indices)
-def _gather(build: Builder, node: Node, finish: Finish) -> View:
+def _gather(build: Builder, node: Node, epilogue: Epilogue) -> View:
     op, (x, indices) = node.op, map(build.view, node.operands)
     if isinstance(op, GatherND):
         addressed = _by_tuples(x, indices, op.batch_dims)
@@ -94,7 +101,7 @@ def _gather(build: Builder, node: Node, finish: Finish) -> View:
     else:
         addressed = _addressed(x, node.op_as(Gather).axis % x.rank, 1, indices)
     gathered = addressed.source(build, "gather", "Gathered")
-    return filled(build, finish(gathered), node.outputs[0].tensor.shape)
+    return filled(build, epilogue(gathered), node.outputs[0].tensor.shape)
 
 
 def _scattered(
@@ -153,6 +160,7 @@ def _overwrite(build: Builder, node: Node) -> View:
     source = Source(
         "given",
         name="scatter",
+        reads=[x, updates],
         views=[x, restrided(updates, tail, updates.strides[1:])],
         shifts=[step],
         guides=[reshaped(build, winners, (*places, *[1] * len(tail)))],

@@ -2,17 +2,16 @@
 
 from collections.abc import Callable, Sequence
 
-from interp.backends.cuda.builder import Builder
-from interp.backends.cuda.rule import on_floats, rule
+from interp.backends.cuda.builder import Builder, on_floats, rule
 from interp.backends.cuda.structs import NOTHING, Struct, pack_width, space, tensor
 from interp.backends.cuda.teams import THREADS, team_for
 from interp.ir.dims import product
 from interp.ir.graph import Node
-from interp.lowering.copies import reshaped
-from interp.lowering.expressions import allow_in_place
-from interp.lowering.view import View, merged
 from interp.ops.nn.normalization import TrailingNormalization
 from interp.ops.nn.softmax import AlongAxis
+from interp.program.copies import reshaped
+from interp.program.steps import overwritable
+from interp.program.view import View, merged
 
 
 def _map_lines(
@@ -28,14 +27,16 @@ def _map_lines(
     turned = (view.broadcast(x.shape).transposed([*kept, *along]) for view in (result, x, *others))
     views = merged([reshaped(build, view, shape) for view in turned], keep=1)
     views = [view if view.rank > 1 else view.broadcast((1, *view.shape)) for view in views]
-    allow_in_place(views[0], views[1:])
+    fields = {"writes": views[:1], "in_place": overwritable(views[0], views[1:])}
     width, (*outer, length) = pack_width(views[1]), views[0].shape
     across = not views[1].is_adjacent(-1) and views[1].is_adjacent(-2)
     team = team_for(product(outer), length // width, across=across)
     stored, loaded, *parameters = (tensor(view, width) for view in views)
     types = [team.struct, width, views[0].rank, stored, loaded]
     lines = Struct("Lines", types, space(outer), length, stored, loaded)
-    build.launch(name, kernel(width, lines, *parameters), team.blocks(product(outer)), THREADS)
+    build.launch(
+        name, kernel(width, lines, *parameters), team.blocks(product(outer)), THREADS, **fields
+    )
     return result
 
 

@@ -2,21 +2,20 @@
 
 import numpy as np
 
-from interp.backends.cuda.builder import Builder
-from interp.backends.cuda.maps import converted
+from interp.backends.cuda.builder import Builder, on_floats, rule
+from interp.backends.cuda.maps import finished
 from interp.backends.cuda.products import multiplied
-from interp.backends.cuda.rule import Finish, finished, on_floats, rule
 from interp.ir.dtypes import FLOAT32, is_narrow_float
 from interp.ir.graph import Node
-from interp.lowering.expressions import Apply, Expression
-from interp.lowering.view import View
 from interp.ops.linalg.matmul import Gemm
+from interp.program.expressions import Accumulator, Apply, Epilogue, Expression, converted
+from interp.program.view import View
 
 
 @rule("MatMul", kind="anchor", accepts=on_floats)
-def _matmul(build: Builder, node: Node, finish: Finish) -> View:
+def _matmul(build: Builder, node: Node, epilogue: Epilogue) -> View:
     (a, b), type_ = map(build.view, node.operands), node.outputs[0].tensor
-    return finished(build, multiplied(build, a, b, type_.shape, type_.dtype), finish)
+    return finished(build, multiplied(build, a, b, type_.shape, type_.dtype), epilogue)
 
 
 def _is_narrow(node: Node) -> bool:
@@ -24,7 +23,7 @@ def _is_narrow(node: Node) -> bool:
 
 
 @rule("Gemm", kind="anchor", accepts=_is_narrow)
-def _gemm(build: Builder, node: Node, finish: Finish) -> View:
+def _gemm(build: Builder, node: Node, epilogue: Epilogue) -> View:
     """Its expansion widens the operands, which would keep them off the tensor cores."""
     op, type_ = node.op_as(Gemm), node.outputs[0].tensor
     a, b, *terms = map(build.view, node.operands)
@@ -39,10 +38,8 @@ def _gemm(build: Builder, node: Node, finish: Finish) -> View:
             else Apply("Mul", FLOAT32, (x, build.constant(np.array(factor, FLOAT32))))
         )
 
-    def with_terms(sums: Expression) -> Expression:
-        y = scaled(sums, op.alpha)
-        for term in terms if op.beta else ():
-            y = Apply("Add", FLOAT32, (y, scaled(term, op.beta)))
-        return finish(converted(y, type_.dtype))
-
-    return finished(build, multiplied(build, a, b, type_.shape, FLOAT32), with_terms)
+    y = scaled(Accumulator(FLOAT32), op.alpha)
+    for term in terms if op.beta else ():
+        y = Apply("Add", FLOAT32, (y, scaled(term, op.beta)))
+    sums = multiplied(build, a, b, type_.shape, FLOAT32)
+    return finished(build, sums, epilogue.after(converted(y, type_.dtype)))

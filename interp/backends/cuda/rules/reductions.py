@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 
-from interp.backends.cuda.builder import Builder
+from interp.backends.cuda.builder import Builder, on_floats, on_numbers, rule
 from interp.backends.cuda.maps import restrided
 from interp.backends.cuda.reducing import reduce_into
-from interp.backends.cuda.rule import on_floats, on_numbers, rule
 from interp.ir.graph import Node
-from interp.lowering.copies import reshaped
-from interp.lowering.view import View, merged
 from interp.ops.reduction.reduce import Reduction
+from interp.program.copies import reshaped
+from interp.program.view import View, merged
 
 _COMBINES = {
     "ReduceSum": "Sum",

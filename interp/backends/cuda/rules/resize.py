@@ -1,13 +1,13 @@
 """Resize."""
 
-from interp.backends.cuda.builder import Builder
-from interp.backends.cuda.maps import Source, converted, filled, restrided
-from interp.backends.cuda.rule import on_numbers, rule
+from interp.backends.cuda.builder import Builder, on_numbers, rule
+from interp.backends.cuda.maps import Source, filled, restrided
 from interp.backends.cuda.structs import Struct, wide
 from interp.ir.dtypes import FLOAT32
 from interp.ir.graph import Node
-from interp.lowering.resize import can_resize, lower_resize
-from interp.lowering.view import View
+from interp.program.expressions import converted
+from interp.program.resize import can_resize, lower_resize
+from interp.program.view import View
 
 
 def _is_supported(node: Node) -> bool:
@@ -31,6 +31,7 @@ def _resampled(build: Builder, x: View, axis: int, places: View, weights: View) 
     source = Source(
         "given",
         name="resize",
+        reads=[x, places, weights],
         views=[x.narrowed(axis, 0, 1)],
         shifts=[step],
         guides=tables,

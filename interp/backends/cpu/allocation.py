@@ -1,0 +1,109 @@
+"""Raw memory for arenas, packed weights and large results."""
+
+import math
+import mmap
+import weakref
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from interp.ir.dtypes import UINT8, Array, DType
+
+ALIGNMENT = 64
+_HUGE_PAGE = 2 << 20
+RECYCLED_BYTES = 32 << 20
+"""malloc itself recycles the results of a run that makes less."""
+_LEAST_RECYCLED = 64 << 10
+_LEAST_SPARE = 64
+_STAGGER, _STAGGERED = 17 * ALIGNMENT, 32
+"""Results start at different offsets. Written side by side, they would crowd one cache set."""
+
+
+class _Block(NamedTuple):
+    memory: mmap.mmap | bytearray
+    """Not an array: views of a result would then refer to that, and outlive the result."""
+    start: int
+    size: int
+
+
+def aligned_bytes(count: int) -> Array:
+    """Uninitialised. Large blocks ask for huge pages, which are faster to touch and to read."""
+    if _suits_huge_pages(count):
+        block = _huge_pages(count)
+        return np.frombuffer(block.memory, UINT8, count, block.start)
+    raw = np.empty(count + 2 * ALIGNMENT, UINT8)
+    return raw[_first_aligned(raw, 2 * ALIGNMENT) :][:count]
+
+
+def _suits_huge_pages(count: int) -> bool:
+    return count >= _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE")
+
+
+def _first_aligned(memory: Array | mmap.mmap | bytearray, alignment: int) -> int:
+    return -np.frombuffer(memory, UINT8).ctypes.data % alignment
+
+
+def _new_block(count: int) -> _Block:
+    if _suits_huge_pages(count):
+        return _huge_pages(count)
+    memory = bytearray(count + ALIGNMENT)
+    return _Block(memory, _first_aligned(memory, ALIGNMENT), count)
+
+
+def _huge_pages(count: int) -> _Block:
+    try:
+        block = mmap.mmap(-1, count + _HUGE_PAGE, flags=mmap.MAP_PRIVATE)
+    except (OSError, OverflowError) as error:
+        raise MemoryError(f"cannot allocate {count} bytes") from error
+    start = _first_aligned(block, _HUGE_PAGE)
+    with suppress(OSError):
+        block.madvise(mmap.MADV_HUGEPAGE, start, count & -mmap.PAGESIZE)
+    return _Block(block, start, count)
+
+
+class Recycler:
+    """Makes large results from the memory of those that the caller has dropped.
+
+    malloc gives such blocks back to the system, which then takes as long to clear new ones as a
+    kernel takes to fill them.
+    """
+
+    def __init__(self) -> None:
+        self._spare: deque[_Block] = deque()
+        self._most_spare = _LEAST_SPARE
+
+    def spare_bytes(self) -> int:
+        return sum(block.size for block in self._spare.copy()) if self._spare else 0
+
+    def clear(self) -> None:
+        self._spare.clear()
+
+    def arrays(self, layouts: Sequence[tuple[tuple[int, ...], DType]]) -> list[Array]:
+        """Uninitialised. Spare memory that these do not need is freed."""
+        spare, self._most_spare = [], max(len(layouts), _LEAST_SPARE)
+        with suppress(IndexError):
+            while True:
+                spare.append(self._spare.pop())
+        return [
+            self._array(shape, dtype, index % _STAGGERED * _STAGGER, spare)
+            for index, (shape, dtype) in enumerate(layouts)
+        ]
+
+    def _array(self, shape: tuple[int, ...], dtype: DType, skip: int, spare: list[_Block]) -> Array:
+        count = math.prod(shape) * dtype.itemsize
+        if count < _LEAST_RECYCLED:
+            return np.empty(shape, dtype)
+        size = count + _STAGGERED * _STAGGER  # So results of one shape can exchange their blocks.
+        index = next((i for i, old in enumerate(spare) if size <= old.size <= 2 * size), None)
+        block = _new_block(size) if index is None else spare.pop(index)
+        array: Array = np.ndarray(shape, dtype, block.memory, block.start + skip)
+        weakref.finalize(array, _hand_back, weakref.ref(self), block).atexit = False
+        return array
+
+
+def _hand_back(owner: weakref.ref[Recycler], block: _Block) -> None:
+    if (recycler := owner()) and len(recycler._spare) < recycler._most_spare:
+        recycler._spare.append(block)

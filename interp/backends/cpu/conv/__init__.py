@@ -1,0 +1,1 @@
+"""Convolutions and pools, on images whose channels are last in memory."""

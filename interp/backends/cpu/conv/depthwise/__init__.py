@@ -1,0 +1,1 @@
+"""Depthwise convolutions and pools, which treat each channel by itself."""

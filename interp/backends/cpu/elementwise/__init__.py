@@ -1,0 +1,1 @@
+"""Elementwise operators, copies, and the epilogues of other kernels."""

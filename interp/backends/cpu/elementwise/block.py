@@ -1,0 +1,96 @@
+"""Routines that sweep a block of rows and columns of several operands. The first is the result."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, TypeAlias
+
+from interp.backends.cpu.codegen.emit import Code, Index, Microkernel, Span
+from interp.backends.cpu.codegen.numbers import Num
+from interp.ir.dtypes import DType
+
+Access: TypeAlias = Literal["repeated", "adjacent", "strided"]
+"""How an operand's elements lie along a row."""
+
+
+class Slot(NamedTuple):
+    dtype: DType
+    access: Access
+
+
+class Row:
+    """One row of one operand."""
+
+    def __init__(self, code: Code, slot: Slot, address: Num, stride: Num) -> None:
+        self._code, self.slot, self._address = code, slot, address
+        self._stride = stride if slot.access == "strided" else None
+        self._repeated = self.first() if slot.access == "repeated" else None
+
+    def __getitem__(self, span: Span) -> Num:
+        if self._repeated is not None:
+            return self._repeated.splat(span.lanes)
+        return span.load(self._address, self.slot.dtype, self._stride)
+
+    def __setitem__(self, span: Span, value: Num) -> None:
+        span.store(self._checked(value), self._address, self._stride)
+
+    def first(self) -> Num:
+        return self._code.load(self._address, self.slot.dtype)
+
+    def address_of(self, index: Num) -> Num:
+        """Of an element of a strided row."""
+        assert self._stride is not None
+        return self._address + index * self._stride
+
+    def fill(self, value: Num) -> None:
+        """Set the one element of a repeated row."""
+        self._code.store(self._checked(value), self._address)
+
+    def _checked(self, value: Num) -> Num:
+        """Refuse to compile a store of another dtype than the row's, which could overrun it."""
+        assert value.dtype == self.slot.dtype, f"{value.dtype} stored as {self.slot.dtype}"
+        return value
+
+
+class Block:
+    """Each table has a word for each operand."""
+
+    row_type = Row
+
+    def __init__(self, code: Code, slots: tuple[Slot, ...], *tables: Num) -> None:
+        self._code, self._slots, self.tables = code, slots, tables
+        self.origins, self.row_strides, self.column_strides = (
+            [code.word(table, i) for i in range(len(slots))] for table in tables
+        )
+
+    def row(self, index: Index) -> list[Row]:
+        """That row of each operand."""
+        places = zip(self._slots, self.origins, self.row_strides, self.column_strides, strict=True)
+        return [
+            self.row_type(self._code, slot, origin + row_stride * index, column_stride)
+            for slot, origin, row_stride, column_stride in places
+        ]
+
+
+@dataclass(frozen=True)
+class BlockMicrokernel(Microkernel):
+    slots: tuple[Slot, ...]
+
+    @property
+    def results(self) -> range:
+        """The operands that it writes."""
+        return range(1)
+
+    def emit(
+        self,
+        code: Code,
+        origins: Num,
+        row_strides: Num,
+        column_strides: Num,
+        rows: Num,
+        columns: Num,
+    ) -> None:
+        self.sweep(
+            code, Block(code, self.slots, origins, row_strides, column_strides), rows, columns
+        )
+
+    def sweep(self, code: Code, block: Block, rows: Num, columns: Num) -> None:
+        raise NotImplementedError

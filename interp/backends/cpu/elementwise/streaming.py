@@ -1,0 +1,49 @@
+"""Routines on tensors that are too large for any cache."""
+
+import operator
+from dataclasses import dataclass
+from functools import reduce
+
+from interp.backends.cpu.codegen import llvm_ir as ir
+from interp.backends.cpu.codegen.emit import Code, Span
+from interp.backends.cpu.codegen.numbers import Num
+from interp.backends.cpu.elementwise.block import Block, BlockMicrokernel, Row
+from interp.ir.dtypes import BOOL
+
+_ALIGNMENT, _LEAST_STORE = 32, 16
+
+
+@dataclass(frozen=True)
+class Streaming(BlockMicrokernel):
+    """Its results bypass the caches, so that memory is not read only to be overwritten.
+
+    Such stores need a fence, which the atomic count of finished tasks provides.
+    """
+
+    routine: BlockMicrokernel
+
+    def sweep(self, code: Code, block: Block, rows: Num, columns: Num) -> None:
+        places = (block.origins[i] | block.row_strides[i] for i in self.routine.results)
+        is_aligned = (reduce(operator.or_, places) & (_ALIGNMENT - 1)).equals(0)
+        with code.when(is_aligned):
+            self.routine.sweep(code, _StreamedBlock(code, self.slots, *block.tables), rows, columns)
+        with code.when(~is_aligned):
+            self.routine.sweep(code, block, rows, columns)
+
+
+class _StreamedRow(Row):
+    def __setitem__(self, span: Span, value: Num) -> None:
+        size = value.dtype.itemsize
+        if span.count is not None or value.dtype == BOOL or span.lanes * size < _LEAST_STORE:
+            return super().__setitem__(span, value)
+        builder, pointer = span.code.builder, span.code.pointer(self._address, span.start * size)
+        alignment = min(span.lanes * size, _ALIGNMENT)
+        store = builder.store(
+            self._checked(value).splat(span.lanes).value, pointer, align=alignment
+        )
+        store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
+        return None
+
+
+class _StreamedBlock(Block):
+    row_type = _StreamedRow

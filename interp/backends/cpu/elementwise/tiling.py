@@ -1,0 +1,254 @@
+"""Steps that sweep a routine over operands of one shape: formulas, copies and line routines."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from interp.backends.cpu.builder import Builder
+from interp.backends.cpu.codegen.emit import Choice, Microkernel
+from interp.backends.cpu.codegen.kernel import STACK_WORDS
+from interp.backends.cpu.elementwise.block import BlockMicrokernel, Slot
+from interp.backends.cpu.elementwise.formula import Formula, cost_of
+from interp.backends.cpu.elementwise.kernel import Grid, Sweep, ceil_div, sweep
+from interp.backends.cpu.elementwise.streaming import Streaming
+from interp.backends.cpu.elementwise.transpose import UNZIPPED, Transposition, Unzipping
+from interp.backends.cpu.reduce.microkernels import ACROSS_COLUMNS, STREAMS, ReduceAlong
+from interp.ir.dims import Dim, at_least, minimum, product
+from interp.program.calls import derive, named
+from interp.program.expressions import Expression, linearised, with_views
+from interp.program.steps import KernelStep, Step, overwritable
+from interp.program.view import View, merged
+
+_TASK_ELEMENTS = 1 << 14
+"""A few microseconds of copying: much more than it costs to claim a task."""
+_TRANSPOSED_COLUMNS = 128
+_ENOUGH_TASKS = 64
+_FEW_COLUMNS = 4
+_LONG_ROW = 256
+_STREAMED_BYTES = 32 << 20
+"""A larger result has left the caches by the time it is read."""
+_STREAMED_ROW_BYTES = 256
+_MAX_PAIRS = STACK_WORDS // 2
+_NEAR_BYTES = 8192
+
+
+def as_matrices(views: Sequence[View], keep: int = 0) -> list[View]:
+    """In as few axes as possible, but two at least. The last `keep` axes stay as they are."""
+    views = merged(views, keep)
+    return [view.broadcast((1,) * (2 - view.rank) + view.shape) for view in views]
+
+
+def grid_of(views: Sequence[View]) -> Grid:
+    *outer, rows, columns = views[0].shape
+    return Grid(
+        operands=len(views),
+        origins=list(views),
+        outer_rank=len(outer),
+        outer_extents=outer,
+        outer_strides=[view.strides[axis] for axis in range(len(outer)) for view in views],
+        row_strides=[view.strides[-2] for view in views],
+        column_strides=[view.strides[-1] for view in views],
+        matrices=product(outer),
+        rows=rows,
+        columns=columns,
+    )
+
+
+def slots_of(views: Sequence[View]) -> tuple[Slot, ...]:
+    """How each view lies along its last axis."""
+    return tuple(
+        Slot(
+            view.dtype,
+            "adjacent"
+            if view.is_adjacent(-1)
+            else "repeated"
+            if view.strides[-1] == 0
+            else "strided",
+        )
+        for view in views
+    )
+
+
+def launch_sweep(
+    build: Builder,
+    routine: Microkernel,
+    views: Sequence[View],
+    *,
+    cost: int = 1,
+    whole_rows: bool = False,
+    whole_columns: bool = False,
+    pairs: int = 1,
+    **fields: Any,
+) -> None:
+    """Add a step that calls a microkernel on blocks of `views`, which are stacks of matrices.
+
+    A task is given `whole_rows` or `whole_columns` on request. `fields` go to `add_step`.
+    """
+    grid = grid_of(views)
+    is_transposing = isinstance(routine, Transposition) or (
+        grid.rows != 1 and any(s.access == "strided" for s in slots_of(views))
+    )
+    least_columns = grid.columns if whole_rows else 64
+    if whole_columns:
+        fair_share = grid.matrices * grid.columns // (64 * _ENOUGH_TASKS) * 64 + 64
+        least_columns = minimum(fair_share, ACROSS_COLUMNS)
+    most_columns = _TRANSPOSED_COLUMNS if is_transposing and not whole_rows else grid.columns
+    band = 16 if is_transposing else STREAMS if isinstance(routine, ReduceAlong) else 1
+    least_rows = grid.rows if whole_columns else band
+    extents = grid.matrices, grid.rows, grid.columns
+    tasks, matrices, rows, columns = derive(
+        _blocks, 4, *extents, least_rows, least_columns, most_columns, _TASK_ELEMENTS // cost
+    )
+    streaming = _streaming(build, routine, views[0], pairs)
+    per_call = len(routine.results) if isinstance(routine, Unzipping) else 1
+    block = matrices, rows, columns
+    arguments = Sweep(grid, routine, *block, streaming, pairs, per_call)
+    if "writes" not in fields:
+        assert isinstance(routine, BlockMicrokernel)
+        fields["writes"] = [views[index] for index in routine.results]
+    build.launch(sweep, arguments, tasks, name=routine.name, **fields)
+
+
+def _streaming(build: Builder, routine: Microkernel, result: View, count: int) -> Choice | int:
+    """A routine's form for runs with vast results. Only a plan that is made for one compiles it."""
+    size = result.size * result.dtype.itemsize * count
+    if not isinstance(routine, Formula | Unzipping) or not result.is_adjacent(-1):
+        return 0
+    if build.estimate(size) < _STREAMED_BYTES:
+        return 0
+    (is_vast,) = derive(_is_vast, 1, size, result.shape[-1] * result.dtype.itemsize)
+    return Choice(is_vast, (None, Streaming(routine.slots, routine)))
+
+
+@named
+def _is_vast(size: int, row_size: int) -> tuple[bool]:
+    return (size >= _STREAMED_BYTES and row_size >= _STREAMED_ROW_BYTES,)
+
+
+@named
+@lru_cache(maxsize=256)
+def _blocks(
+    matrices: int,
+    rows: int,
+    columns: int,
+    least_rows: int,
+    least_columns: int,
+    most_columns: int,
+    elements: int,
+) -> tuple[int, int, int, int]:
+    """The number of tasks, and the matrices, rows and columns of each."""
+    if not matrices * rows * columns:
+        return 0, 1, 1, 1
+    wide = min(columns, most_columns, max(least_columns, elements // least_rows & -64))
+    high = min(rows, max(least_rows, elements // wide // least_rows * least_rows))
+    deep = max(elements // (wide * high), 1)
+    return (
+        ceil_div(matrices, deep) * ceil_div(rows, high) * ceil_div(columns, wide),
+        deep,
+        high,
+        wide,
+    )
+
+
+def launch_formula(build: Builder, result: View, expression: Expression) -> View:
+    """Add a step that fills `result` with `expression`, in the order of its memory."""
+    code, order = linearised(expression), build.order(result)
+    operands = code.views
+    views = as_matrices([v.broadcast(result.shape).transposed(order) for v in (result, *operands)])
+    target, *sources = views = _with_good_rows(views)
+    stored = with_views(expression, dict(zip(operands, sources, strict=True)).__getitem__)
+    routine = Formula(slots_of(views), code.terms) if code.terms else copy_routine(*views)
+    fields: dict[str, Any] = {"expressions": (stored,), "in_place": overwritable(target, sources)}
+    launch_sweep(build, routine, views, cost=cost_of(code.terms), reads=sources, **fields)
+    return result
+
+
+def merge_copies(build: Builder) -> None:
+    """Make consecutive copies that interleave in memory one step, which fetches each line once."""
+    steps, build.steps = build.steps, []
+    for step in steps:
+        earlier, own = _copied(build.steps[-1]) if build.steps else [], _copied(step)
+        if not (earlier and own and _interleaves(earlier, *own)):
+            build.steps.append(step)
+            continue
+        build.labels = tuple(dict.fromkeys((*build.steps.pop().info.labels, *step.info.labels)))
+        views, routine = [*earlier, *own], copy_routine(*own)
+        pairs = len(views) // 2  # Their block is to stay in the first-level cache.
+        if _is_zipped(build, views):
+            routine = Unzipping(_copy_slots(*own) * min(pairs, UNZIPPED))
+        fields: dict[str, Any] = {
+            "writes": views[::2],
+            "reads": views[1::2],
+            "expressions": tuple(views[1::2]),
+        }
+        launch_sweep(build, routine, views, cost=4 * pairs, pairs=pairs, **fields)
+
+
+def _copied(step: Step) -> list[View]:
+    """Return the results and the sources of a step that only copies, in turns."""
+    if not (isinstance(step, KernelStep) and step.kernel == sweep and step.expressions):
+        return []
+    return step.arguments.grid.origins if isinstance(step.expressions[0], View) else []
+
+
+def _interleaves(earlier: Sequence[View], result: View, source: View) -> bool:
+    """Whether a copy is independent of the earlier pairs, alike, and a near neighbour of theirs."""
+    pairs = list(zip(earlier[:2], (result, source), strict=True))
+    gaps = [new.offset - old.offset for old, new in pairs if old.buffer is new.buffer]
+    return (
+        len(earlier) < 2 * _MAX_PAIRS
+        and all(replace(old, buffer=new.buffer, offset=new.offset) == new for old, new in pairs)
+        and result.strides != source.strides  # So no result takes the place of a source.
+        and source.buffer not in [view.buffer for view in earlier[::2]]
+        and any(isinstance(gap, int) and abs(gap) <= _NEAR_BYTES for gap in gaps)
+    )
+
+
+def _is_zipped(build: Builder, pairs: Sequence[View]) -> bool:
+    """Whether several long results take turns on the elements of one source."""
+    result, first = pairs[:2]
+    return (
+        len(pairs) > 2
+        and first.dtype.itemsize == 4
+        and build.estimate(result.shape[-1]) >= _LONG_ROW
+        and [slot.access for slot in slots_of([result, first])] == ["adjacent", "strided"]
+        and all(x == replace(first, offset=first.offset + 4 * i) for i, x in enumerate(pairs[1::2]))
+    )
+
+
+def _with_good_rows(views: list[View]) -> list[View]:
+    """Walk a transposed operand's own fastest axis down the rows, and avoid very short rows."""
+    for view, slot in zip(views, slots_of(views), strict=True):
+        if slot.access == "strided" and view.dtype.itemsize in view.strides:
+            views = [each.moved(view.strides.index(view.dtype.itemsize), -2) for each in views]
+            break
+    for axis in (-1, -2)[: views[0].rank - 1]:
+        if _is_few(views[0].shape[axis], beside=views[0].shape[axis - 1]):
+            views = [view.moved(axis - 1, axis) for view in views]
+    return views
+
+
+def _is_few(dim: Dim, beside: Dim) -> bool:
+    return at_least(_FEW_COLUMNS, dim) and not at_least(dim, beside)
+
+
+def copy_routine(result: View, source: View) -> Microkernel:
+    slots = _copy_slots(result, source)
+    accesses = [slot.access for slot in slots]
+    if (
+        source.dtype.itemsize == 4
+        and accesses == ["adjacent", "strided"]
+        and source.is_adjacent(-2)
+        and source.shape[-2] != 1
+    ):
+        return Transposition()
+    return Formula(slots)
+
+
+def _copy_slots(result: View, source: View) -> tuple[Slot, ...]:
+    """A copy moves bits, so one routine serves all dtypes of a size."""
+    bits = np.dtype(f"u{source.dtype.itemsize}")
+    return tuple(slot._replace(dtype=bits) for slot in slots_of([result, source]))

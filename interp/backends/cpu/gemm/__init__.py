@@ -1,0 +1,1 @@
+"""Matrix multiplication. Direct convolutions run on the same kernel."""

@@ -1,0 +1,1 @@
+"""Gathers, scatters and running sums."""

@@ -1,0 +1,137 @@
+"""The step table: consecutive kernel steps as the block of words that the native loop reads."""
+
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from interp.backends.cpu.codegen.emit import Choice, Microkernel
+from interp.backends.cpu.codegen.kernel import Kernel
+from interp.backends.cpu.codegen.loader import address_of
+from interp.backends.cpu.launch.native_run import NativeRun
+from interp.backends.cpu.launch.step_loop import HEAD_WORDS
+from interp.backends.cpu.memory import Arena
+from interp.ir.dims import Expr
+from interp.ir.dtypes import INT64, Array
+from interp.ir.types import Data
+from interp.program.calls import Derived, Evaluator, Sizes
+from interp.program.program import Program
+from interp.program.steps import KernelStep
+from interp.program.view import Buffer, View
+from interp.runtime.backend import Launch, Layout, Workspace, data_error
+from interp.runtime.executor import as_words
+
+
+class StepTable:
+    """The steps, then their arguments, then the lists that those point to, for any sizes."""
+
+    def __init__(
+        self, steps: Sequence[KernelStep], numbers: Mapping[Buffer, int], program: Program
+    ) -> None:
+        self.steps, self._target = steps, program.target
+        words: list[int] = []
+        pointers: list[int] = []
+        views: list[tuple[int, Buffer]] = []
+        sized: list[tuple[int, int]] = []
+        self._quantities: dict[Expr | Derived, int] = {}
+        self._choices: list[tuple[int, Derived, list[int]]] = []
+        head = [*[0] * HEAD_WORDS, *((s.kernel, [s.arguments], s.tasks, s.round, 0) for s in steps)]
+        blocks: deque[tuple[int | None, list[Any]]] = deque([(None, head)])
+        while blocks:
+            pointer, block = blocks.popleft()
+            if pointer is not None:
+                words[pointer] = 8 * len(words)
+                pointers.append(pointer)
+            for position, item in enumerate(_flattened(block), len(words)):
+                word = item.offset if isinstance(item, View) else item
+                if isinstance(item, list):
+                    blocks.append((position, item))
+                elif isinstance(item, View):
+                    views.append((position, item.buffer))
+                elif isinstance(item, Choice):
+                    self._choices.append((position, item.index, [*map(self._word, item.options)]))
+                if isinstance(word, Expr | Derived):
+                    sized.append(
+                        (position, self._quantities.setdefault(word, len(self._quantities)))
+                    )
+                words.append(self._word(word))
+        self._words, self._pointers = as_words(words), np.array(pointers, INT64)
+        self._sized = _columns(sized)
+        self._views = _columns([(position, numbers[buffer]) for position, buffer in views])
+        self.in_arena = np.array(pointers + [p for p, b in views if b in program.slots], INT64)
+        """The positions of the words that are offsets into the arena."""
+        outside = [
+            (position, numbers[buffer])
+            for position, buffer in views
+            if buffer not in program.slots and buffer not in program.contents
+        ]
+        self.arrays = {number: i for i, number in enumerate(dict.fromkeys(n for _, n in outside))}
+        """The buffers that are another array in each run, such as inputs and outputs."""
+        self.in_arrays = np.array([(position, self.arrays[n]) for position, n in outside], INT64)
+        self._tasks, self._scratch = {s.tasks for s in steps}, {s.scratch for s in steps}
+
+    def _word(self, item: object) -> int:
+        """Return a word that no size changes: a number's bits, or the address of some code."""
+        if isinstance(item, Kernel | Microkernel):
+            return address_of(item, self._target.processor)
+        if isinstance(item, float):
+            return int(np.float64(item).view(INT64))
+        return int(item) if isinstance(item, int | np.integer) else 0
+
+    def workspace(self, evaluate: Evaluator) -> Workspace:
+        threads = max(min(self._target.threads, max(map(evaluate, self._tasks))), 1)
+        return Workspace(self._words.nbytes, max(map(evaluate, self._scratch)), threads)
+
+    def words(self, evaluate: Evaluator, addresses: Array, own_offset: int) -> Array:
+        """Return the table for one set of sizes. It lies `own_offset` bytes into the arena."""
+        words, (positions, quantities) = self._words.copy(), self._sized
+        words[positions] = as_words([*map(evaluate, self._quantities)])[quantities]
+        for position, index, options in self._choices:
+            words[position] = options[evaluate(index)]
+        words[self._views[0]] += addresses[self._views[1]]
+        words[self._pointers] += own_offset
+        return words
+
+    def bind(self, evaluate: Evaluator, layout: Layout, addresses: Array) -> Launch:
+        words, threads = (
+            self.words(evaluate, addresses, layout.offsets[0]),
+            self.workspace(evaluate)[2],
+        )
+        placing = words, self.in_arena, self.in_arrays, len(self.arrays)
+        run = NativeRun(self._target.processor, threads, layout, len(self.steps), *placing)
+        return _BoundTable(run, list(self.arrays), self.steps, evaluate.sizes)
+
+
+class _BoundTable(NamedTuple):
+    run: NativeRun
+    arrays: list[int]
+    steps: Sequence[KernelStep]
+    sizes: Sizes
+
+    def __call__(self, objects: list[Data], arena: Arena) -> None:
+        run, numbers, steps, sizes = self
+        arrays, hold = [], arena.hold
+        for number in numbers:
+            objects[number] = array = hold(objects[number])
+            arrays.append(array)
+        if not run(arena, arrays):
+            index, status = run.failure(arena)
+            raise data_error(steps[index], 0, status, sizes)
+
+    def timed(self, objects: list[Data], arena: Arena) -> list[tuple[float, float]]:
+        self(objects, arena)
+        return list(pairwise(self.run.times(arena)))
+
+
+def _columns(pairs: list[tuple[int, int]]) -> Array:
+    return np.array(pairs, INT64).reshape(-1, 2).T.copy()
+
+
+def _flattened(items: Sequence[Any]) -> Iterator[Any]:
+    for item in items:
+        if isinstance(item, tuple):
+            yield from _flattened(item)
+        else:
+            yield item

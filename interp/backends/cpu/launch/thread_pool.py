@@ -1,0 +1,84 @@
+"""The process's one pool of worker threads."""
+
+import ctypes
+import os
+import sys
+import threading
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from interp.backends.cpu.allocation import aligned_bytes
+from interp.backends.cpu.codegen.kernel import Kernel
+from interp.backends.cpu.codegen.loader import address_of
+from interp.backends.cpu.launch.step_loop import CURSORS, LINE, MAX_THREADS, Team, serve
+from interp.backends.cpu.target import Processor
+from interp.support.forking import fork_safe_lock
+from interp.support.supervision import start_thread
+
+_Entry = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
+
+
+@cache
+def entry_point(kernel: Kernel, target: Processor) -> Any:
+    """The kernel as a Python function of three integers or byte strings. It releases the GIL."""
+    return _Entry(address_of(kernel, target))
+
+
+def _address(function: Any) -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+def _sched_yield() -> int:
+    with suppress(AttributeError, OSError, TypeError):
+        return _address(ctypes.CDLL(None).sched_yield)
+    return 0
+
+
+def _clock() -> int:
+    """`time.perf_counter_ns`, in the form that needs no GIL."""
+    name = "PyTime_PerfCounterRaw" if sys.version_info >= (3, 13) else "_PyTime_GetPerfCounter"
+    return _address(ctypes.pythonapi[name])
+
+
+class Pool:
+    """Workers start when they are first needed. They spin briefly after a run, and then sleep."""
+
+    def __init__(self) -> None:
+        self._board = aligned_bytes(8 * (CURSORS + LINE * MAX_THREADS)).view(np.int64)
+        self._hiring = fork_safe_lock()
+        self.team = Team(self._board.ctypes.data, _sched_yield(), _clock())
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget the workers, as a forked child must."""
+        self._board[:] = 0
+        self._alarms: list[threading.Lock] = []
+
+    def wake(self, workers: int, target: Processor) -> None:
+        if len(self._alarms) < workers:
+            self._hire(workers, entry_point(serve, target))
+        for alarm in self._alarms[:workers]:
+            if alarm.locked():
+                with suppress(RuntimeError):  # Another caller was quicker.
+                    alarm.release()
+
+    def _hire(self, workers: int, native_loop: Any) -> None:
+        with self._hiring:
+            while len(self._alarms) < workers:
+                self._alarms.append(threading.Lock())
+                arguments = native_loop, len(self._alarms), self._alarms[-1]
+                # The others take over from one that cannot start.
+                start_thread("interp worker", self._serve, *arguments)
+
+    def _serve(self, native_loop: Any, thread: int, alarm: threading.Lock) -> None:
+        team = (ctypes.c_int64 * len(self.team))(*self.team)
+        while alarm.acquire():
+            native_loop(ctypes.addressof(team), thread, 0)
+
+
+POOL = Pool()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=POOL.reset)

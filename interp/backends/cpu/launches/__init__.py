@@ -1,1 +1,0 @@
-"""What rules share to make steps: blocking, packed weights, windows and epilogues."""

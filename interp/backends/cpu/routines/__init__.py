@@ -1,1 +1,0 @@
-"""Routines: the inner loops that kernels call, emitted as explicit vectors."""

@@ -1,1 +1,0 @@
-"""How operators become steps. Every module here registers its rules."""

@@ -1,1 +1,0 @@
-"""Running a lowered graph: step tables, arenas and the worker threads."""

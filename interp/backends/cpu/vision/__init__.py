@@ -1,0 +1,1 @@
+"""Resize, RoiAlign and non-maximum suppression."""

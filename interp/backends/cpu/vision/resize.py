@@ -1,0 +1,45 @@
+"""Resize."""
+
+from interp.backends.cpu.builder import Builder, rule
+from interp.backends.cpu.elementwise.tiling import launch_sweep
+from interp.backends.cpu.vision.sampling import Resample
+from interp.ir.dims import evaluate, product
+from interp.ir.dtypes import FLOAT32
+from interp.ir.graph import Node
+from interp.ops.vision.resize import Resize
+from interp.program.copies import dense, reshaped
+from interp.program.expressions import Epilogue
+from interp.program.resize import can_resize, lower_resize
+from interp.program.view import View
+
+
+def _is_supported(node: Node) -> bool:
+    return node.operands[0].tensor.dtype == FLOAT32 and can_resize(node)
+
+
+def _picks(node: Node) -> bool:
+    return node.op_as(Resize).mode == "nearest" and _is_supported(node)
+
+
+@rule("Resize", kind="anchor", accepts=_picks, takes_empty=True)
+def _resize_nearest(build: Builder, node: Node, epilogue: Epilogue) -> View:
+    return lower_resize(build, node, _resampled, epilogue)
+
+
+@rule("Resize", accepts=_is_supported, takes_empty=True)
+def _resize(build: Builder, node: Node) -> View:
+    return lower_resize(build, node, _resampled)
+
+
+def _resampled(build: Builder, x: View, axis: int, indices: View, weights: View) -> View:
+    (length, taps), before, after = indices.shape, x.shape[:axis], x.shape[axis + 1 :]
+    result = build.empty(FLOAT32, (*before, length, *after))
+    outer, _, inner = shape = (product(before), length, product(after))
+    source = reshaped(build, dense(build, x), (outer, x.shape[axis], inner))
+    # Not `reshaped`: the routine needs the true stride even of a single row.
+    rows = View.dense(result.buffer, FLOAT32, shape)
+    firsts = source.narrowed(1, 0, 1), indices.narrowed(1, 0, 1), weights.narrowed(1, 0, 1)
+    routine = Resample(evaluate(taps, {}), has_one_column=inner == 1)
+    views = [rows, *(view.broadcast(shape) for view in firsts)]
+    launch_sweep(build, routine, views, cost=2, writes=[rows], reads=[source, indices, weights])
+    return result

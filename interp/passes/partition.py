@@ -1,0 +1,143 @@
+"""Cut a graph at its graph breaks, and simplify the segment before them.
+
+A *graph break* is a node whose output shapes depend on data, or that has subgraphs. It runs on
+concrete arrays, and what follows it is planned when a run gets there.
+"""
+
+from collections.abc import Callable, Hashable, Mapping
+from typing import NamedTuple
+
+from interp.ir.graph import Graph, Node, Value, nodes_behind
+from interp.ir.guards import collecting_guards
+from interp.ir.types import UNKNOWN, Type, least_bytes, without_contents
+from interp.ops.control.base import known_truth
+from interp.ops.control.branch import If
+from interp.ops.layout.reshape import Identity
+from interp.ops.semantics import blame, infer_types
+from interp.passes.exposure import bodies_to_plan, exposed_values, is_decision
+from interp.passes.simplify import Simplifier, is_fully_known
+from interp.shapes.infer import infer_outputs
+from interp.support.errors import Error
+from interp.support.folding import credit
+
+
+class Remainder(NamedTuple):
+    """What a segment leaves to do, in terms of the graph as loaded, so it can be planned afresh."""
+
+    results: list[Value]
+    """The values that the segment's outputs stand for."""
+    breaks: list[Node]
+    bodies: dict[Graph, Graph]
+    """What to plan for each subgraph of the breaks."""
+    rest: Graph
+    """The nodes that wait for a break."""
+    types: dict[Value, Type]
+    """What is known of the inputs of the breaks and of the rest."""
+
+
+def partition(
+    graph: Graph,
+    types: Mapping[Value, Type],
+    prepare: Callable[[Graph], Graph],
+    simplifier: Simplifier,
+) -> tuple[Graph, set[Value], Remainder]:
+    """Return the typed segment, its values that are exposed to a decision, and the remainder.
+
+    The segment's inputs are those of `graph` whose types do not give their contents.
+    """
+    typing = _Typing(prepare, simplifier)
+    typed = {value: typing.given(types[value]) for value in graph.inputs}
+    inputs = [typed[value] for value in graph.inputs if not is_fully_known(types[value])]
+    breaks, waiting = typing.add_graph(graph, typed)
+    known = {value: made.type for value, made in typed.items()}
+    for node in breaks:
+        known |= {v: t for v, t in _expected_types(node, known).items() if v not in typed}
+    needed = dict.fromkeys([*(v for node in waiting for v in node.operands), *graph.outputs])
+    rest = Graph([value for value in needed if value in known], waiting, graph.outputs)
+    handed_on = [v for v in rest.inputs if not (waiting and is_fully_known(known[v]))]
+    read = dict.fromkeys([*handed_on, *(value for node in breaks for value in node.operands)])
+    results = [value for value in read if value in typed]
+    outputs = [typed[value] for value in results]
+    decided = exposed_values(graph, is_decision) if breaks else set()
+    bodies = {k: v for node in breaks for k, v in bodies_to_plan(node, decided).items()}
+    kept = {value: known[value] for value in (*read, *rest.inputs)}
+    segment = Graph(inputs, nodes_behind(outputs), outputs)
+    return segment, typing.exposed, Remainder(results, breaks, bodies, rest, kept)
+
+
+class _Typing:
+    """Feeds the simplifier each node whose operands have types."""
+
+    def __init__(self, prepare: Callable[[Graph], Graph], simplifier: Simplifier) -> None:
+        self._prepare, self._simplifier = prepare, simplifier
+        self.exposed: set[Value] = set()
+
+    def given(self, type_: Type) -> Value:
+        """Return a value that the segment starts from. Such constants set how much it may fold."""
+        if is_fully_known(type_):
+            credit(least_bytes(type_))
+        return self._simplifier.value(type_)
+
+    def add_graph(self, graph: Graph, typed: dict[Value, Value]) -> tuple[list[Node], list[Node]]:
+        """Add to `typed` all that can be typed. Return the breaks, and the nodes behind them."""
+        prepared = self._prepare(graph)
+        for value in prepared.values():
+            if value.constant is not None and value not in typed:
+                typed[value] = self.given(value.type)
+        breaks, waiting = [], []
+        for node in prepared.nodes:
+            if not all(value in typed for value in node.operands):
+                waiting.append(node)
+            elif results := self._add_node(node, [v and typed[v] for v in node.inputs]):
+                for value, result in zip(node.outputs, results, strict=False):
+                    typed.setdefault(value, result)  # An output that the run overrides stays.
+            else:
+                breaks.append(node)
+        self.exposed.update(typed[v] for v in exposed_values(graph, is_decision) if v in typed)
+        distinct, aliases = _without_repeats(breaks, typed)
+        return distinct, aliases + waiting
+
+    def _add_node(self, node: Node, inputs: list[Value | None]) -> list[Value] | None:
+        """Return a node's typed results, or None for a break. A known If becomes its branch."""
+        if not (isinstance(node.op, If) and inputs and inputs[0]):
+            return self._simplifier.add(node, inputs)
+        try:
+            if (truth := known_truth(inputs[0].type)) is None:
+                return None
+            branch, captured = node.op.branch(truth), [value for value in inputs[1:] if value]
+            if len(captured) != len(branch.inputs) or len(branch.outputs) < len(node.outputs):
+                return None
+            typed = dict(zip(branch.inputs, captured, strict=True))
+            breaks, _ = self.add_graph(branch, typed)
+        except Error as error:
+            raise blame(node.label, error) from error
+        return None if breaks else [typed[value] for value in branch.outputs]
+
+
+def _without_repeats(
+    breaks: list[Node], typed: Mapping[Value, Value]
+) -> tuple[list[Node], list[Node]]:
+    """Return the distinct nodes, and Identities for the others' results, so their users merge."""
+    firsts: dict[Hashable, Node] = {}
+    aliases = []
+    for node in breaks:
+        is_alone = node.op.is_random or any(value in typed for value in node.outputs)
+        inputs = (value and typed[value] for value in node.inputs)
+        key = node if is_alone else (node.op.key(), len(node.outputs), *inputs)
+        if (first := firsts.setdefault(key, node)) is not node:
+            for result, own in zip(first.outputs, node.outputs, strict=True):
+                aliases.append(alias := Node(Identity(), [result], [], origins=node.labels))
+                alias.outputs = [own]  # Its producer stays the node of the graph as loaded.
+    return list(firsts.values()), aliases
+
+
+def _expected_types(node: Node, known: Mapping[Value, Type]) -> dict[Value, Type]:
+    """Guess the types of a break's results. The next segment checks them against the data."""
+    try:
+        with collecting_guards():
+            given = [known[value] if value else None for value in node.inputs]
+            types = infer_types(node.op, given, infer_outputs)
+    except Error:
+        types = None
+    shapes = map(without_contents, types or ())
+    return dict.fromkeys(node.outputs, UNKNOWN) | dict(zip(node.outputs, shapes, strict=False))

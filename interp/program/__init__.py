@@ -1,0 +1,1 @@
+"""Programs: their records, lowering to them, the memory plan, the verifier and the encoding."""

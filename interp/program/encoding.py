@@ -1,0 +1,168 @@
+"""Records as bytes, without pickle: a table in JSON, followed by the arrays.
+
+Each row of the table is `[tag, *fields]`, and names earlier rows as `[number]`. Reading makes only
+tuples, dims, arrays, operators, and interp's own frozen dataclasses and named tuples.
+"""
+
+import json
+from collections.abc import Hashable
+from dataclasses import fields, is_dataclass
+from importlib import import_module
+from typing import Any, TypeVar
+
+import numpy as np
+
+from interp.ir.dims import Expr
+from interp.ir.dtypes import STRING, UINT8, Array, dtype_name, dtype_named
+from interp.ops.operator import Operator
+from interp.ops.registry import find_operator, qualified_name
+from interp.program.view import Buffer
+from interp.support.errors import FormatError
+
+_Record = TypeVar("_Record")
+_MAGIC = b"interp program\n\0"
+_HEADER = len(_MAGIC) + 8
+_ALIGNMENT = 64
+_SEQUENCES: dict[str, Any] = {"tuple": tuple, "list": list}
+
+
+class Encoding:
+    """A record as a table and a list of arrays. Equal records have equal encodings."""
+
+    def __init__(self, record: object) -> None:
+        self._rows: dict[str, int] = {}
+        self._arrays: list[Array] = []
+        self._size = 0
+        self._seen: dict[Hashable, tuple[object, list[int]]] = {}
+        """Each object's reference. The object is kept, so that no other takes its identity."""
+        self._reference(record)
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Encoding)
+            and self._rows == other._rows
+            and all(
+                map(np.array_equal, map(_bytes_of, self._arrays), map(_bytes_of, other._arrays))
+            )
+        )
+
+    __hash__ = None  # type: ignore[assignment]
+
+    def to_bytes(self) -> bytes:
+        table = f"[{','.join(self._rows)}]".encode()
+        table += b" " * (-(_HEADER + len(table)) % _ALIGNMENT)
+        parts: list[Any] = [_MAGIC, len(table).to_bytes(8, "little"), table]
+        for array in self._arrays:
+            parts += _bytes_of(array), bytes(-array.nbytes % _ALIGNMENT)
+        return b"".join(parts)
+
+    def _reference(self, item: Any) -> Any:
+        if item is None or type(item) in (bool, int, float, str):
+            return item
+        is_array = isinstance(item, np.ndarray)
+        key = (item.ctypes.data, item.dtype, item.shape, item.strides) if is_array else id(item)
+        if key not in self._seen:
+            row = json.dumps(self._row(item), separators=(",", ":"))
+            self._seen[key] = item, [self._rows.setdefault(row, len(self._rows))]
+        return self._seen[key][1]
+
+    def _row(self, item: Any) -> list[Any]:
+        tag, parts = self._parts(item)
+        return [tag, *map(self._reference, parts)]
+
+    def _parts(self, item: Any) -> tuple[str, Any]:
+        kind = type(item)
+        if kind in _SEQUENCES.values():
+            return kind.__name__, item
+        if kind is dict:
+            return "dict", item.items()
+        if kind is Expr:
+            return "dim", sorted(item.terms.items(), key=repr)
+        if kind is Buffer:  # Two buffers that look alike are still two.
+            return "buffer", (item.kind, item.dtype, item.size, len(self._rows))
+        if isinstance(item, np.dtype):
+            return "dtype", [dtype_name(item)]
+        if isinstance(item, np.generic):
+            return "scalar", [np.asarray(item)]
+        if isinstance(item, np.ndarray):
+            return self._array_parts(item)
+        if isinstance(item, Operator):
+            key = qualified_name(item.domain, item.name)
+            name = key if find_operator(key) is kind else _name_of(kind)
+            return "operator", (name, item.set_attributes())
+        if not _is_record(kind):
+            raise TypeError(f"a program holds only plain data, which {item!r} is not")
+        own = item if isinstance(item, tuple) else [getattr(item, f.name) for f in fields(item)]
+        return _name_of(kind), own
+
+    def _array_parts(self, array: Array) -> tuple[str, Any]:
+        if array.dtype == STRING:
+            return "strings", (array.shape, *array.flat)
+        self._arrays.append(array)
+        offset = self._size
+        self._size += array.nbytes + -array.nbytes % _ALIGNMENT
+        return "array", (array.shape, array.dtype, offset)
+
+
+def decoded(data: bytes | memoryview, expected: type[_Record]) -> _Record:
+    """Return the record that `Encoding.to_bytes` made `data` of."""
+    view = memoryview(data).toreadonly()
+    end = _HEADER + int.from_bytes(view[len(_MAGIC) : _HEADER], "little")
+    made: list[Any] = []
+    try:
+        if view[: len(_MAGIC)] != _MAGIC:
+            raise ValueError("they start differently")
+        for tag, *row in json.loads(bytes(view[_HEADER:end])):
+            made.append(_made(tag, [made[x[0]] if type(x) is list else x for x in row], view[end:]))
+        if not isinstance(made[-1], expected):
+            raise TypeError(f"they hold a {type(made[-1]).__name__}")
+    except (AttributeError, ImportError, LookupError, TypeError, ValueError) as error:
+        raise FormatError(f"the bytes are not a whole program: {error}") from error
+    return made[-1]
+
+
+def _made(tag: str, parts: list[Any], arrays: memoryview) -> Any:
+    match tag:
+        case "tuple" | "list":
+            return _SEQUENCES[tag](parts)
+        case "dict":
+            return dict(parts)
+        case "dim":
+            return Expr(dict(parts))
+        case "buffer":
+            return Buffer(*parts[:-1])
+        case "dtype":
+            return dtype_named(parts[0])
+        case "scalar":
+            return parts[0][()]
+        case "strings":
+            return np.broadcast_to(np.array(parts[1:], STRING).reshape(parts[0]), parts[0])
+        case "array":
+            return np.ndarray(parts[0], parts[1], arrays, parts[2])
+        case "operator":
+            return (find_operator(parts[0]) or _class_named(parts[0]))(**parts[1])
+    kind = _class_named(tag)
+    if issubclass(kind, tuple):
+        return kind(*parts)
+    return kind(**{field.name: part for field, part in zip(fields(kind), parts, strict=True)})
+
+
+def _is_record(kind: Any) -> bool:
+    is_frozen = is_dataclass(kind) and getattr(kind, "__dataclass_params__").frozen  # noqa: B009
+    return kind.__module__.startswith("interp.") and (is_frozen or hasattr(kind, "_fields"))
+
+
+def _name_of(kind: type) -> str:
+    return f"{kind.__module__}:{kind.__name__}"
+
+
+def _class_named(name: str) -> Any:
+    module, _, own = name.partition(":")
+    kind = getattr(import_module(module), own) if module.startswith("interp.") else None
+    if not (isinstance(kind, type) and (_is_record(kind) or issubclass(kind, Operator))):
+        raise TypeError(f"{name} is not one of its records")
+    return kind
+
+
+def _bytes_of(array: Array) -> Array:
+    return np.ascontiguousarray(array).reshape(-1).view(UINT8)

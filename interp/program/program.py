@@ -1,0 +1,54 @@
+"""`Program`: a segment of a graph as plain data, in a device's terms, for any sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from interp.ir.dtypes import Array
+from interp.program.calls import Call
+from interp.program.steps import Place, Step, buffer_of, buffers_of
+from interp.program.view import Buffer
+from interp.support.properties import cached_property
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """What lowering makes, and linking takes. It holds no address, closure or machine code."""
+
+    target: Any
+    """The backend's record of the device and the options that the program is made for."""
+    inputs: tuple[Buffer, ...]
+    steps: tuple[Step, ...]
+    outputs: tuple[Place, ...]
+    contents: Mapping[Buffer, Array | Call]
+    """What each constant or sized buffer holds: an array of the model, or a recipe for one."""
+    slots: Mapping[Buffer, int]
+    """The memory plan: each temporary's slot in the arena. Other computed buffers are outputs."""
+
+    @cached_property
+    def buffers(self) -> list[Buffer]:
+        """Every buffer: the inputs, and then the others in order of appearance."""
+        used = (buffer for step in self.steps for buffer in buffers_of(step))
+        return list(dict.fromkeys([*self.inputs, *used, *map(buffer_of, self.outputs)]))
+
+    def to_bytes(self) -> bytes:
+        """Serialise the program, with the constants that its recipes start from."""
+        from interp.program.encoding import Encoding
+
+        return Encoding(self).to_bytes()
+
+    @staticmethod
+    def from_bytes(data: bytes | memoryview) -> Program:
+        """Read what `to_bytes` of the same version of interp wrote. Arrays share `data`."""
+        from interp.program.encoding import decoded
+
+        return decoded(data, Program)
+
+    __hash__ = None  # type: ignore[assignment]
+
+    def __eq__(self, other: object) -> bool:
+        from interp.program.encoding import Encoding
+
+        return isinstance(other, Program) and Encoding(self) == Encoding(other)

@@ -1,0 +1,102 @@
+"""Steps: the launches of kernels and the calls of definitions that a program consists of."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+from interp.ir.dims import Dim
+from interp.ops.operator import Operator
+from interp.program.calls import Call, Derived
+from interp.program.expressions import Expression
+from interp.program.view import Buffer, View
+
+Place: TypeAlias = View | Buffer
+"""Where a value is. A bare buffer stands for the whole Python object that it holds."""
+
+
+class StepInfo(NamedTuple):
+    """What profiles and reports say of a step."""
+
+    kernel: str | None
+    """The kernel's short name, or None for a NumPy definition."""
+    labels: tuple[str, ...]
+    """The user's nodes that the step stands for."""
+    on_host: bool = False
+    """Whether it takes tensors off a GPU, to run on the host."""
+
+    @property
+    def title(self) -> str:
+        return (self.kernel or "definition") + " (on the host)" * self.on_host
+
+
+@dataclass(frozen=True)
+class KernelStep:
+    """One launch of a native kernel, or one call of a GPU library."""
+
+    info: StepInfo
+    kernel: Any
+    """The backend's key for the code, which linking turns into an address."""
+    arguments: Any
+    """Tuples and lists of numbers, dims, `Derived` integers, views and keys of microkernels."""
+    reads: tuple[View, ...]
+    writes: tuple[View, ...]
+    expressions: tuple[Expression, ...] = ()
+    """What the step stores in each of `writes`, if it is elementwise or has an epilogue."""
+    in_place: tuple[Buffer, ...] = ()
+    """The buffers among `reads` that the first of `writes` may overwrite."""
+    tasks: Dim | Derived = 1
+    """The pieces that threads share, or on a GPU the blocks."""
+    scratch: Dim | Derived = 0
+    """The bytes of private memory that a task needs."""
+    round: Dim | Derived = 0
+    """Unless 0, tasks run in rounds of this many, and a round sees what the earlier ones wrote."""
+    errors: tuple[Call, ...] = ()
+    """A message for each check of the data, as a function of the number that the kernel reports."""
+
+
+@dataclass(frozen=True)
+class DefinitionStep:
+    """One call of an operator's array definition, for a node that no rule lowers."""
+
+    info: StepInfo
+    op: Operator
+    inputs: tuple[Place | None, ...]
+    writes: tuple[Place, ...]
+
+    @property
+    def reads(self) -> tuple[Place, ...]:
+        return tuple(filter(None, self.inputs))
+
+
+Step: TypeAlias = KernelStep | DefinitionStep
+
+
+def buffer_of(place: Place) -> Buffer:
+    return place.buffer if isinstance(place, View) else place
+
+
+def buffers_of(step: Step) -> list[Buffer]:
+    """Return the distinct buffers that a step writes or reads."""
+    return list(dict.fromkeys(map(buffer_of, (*step.writes, *step.reads))))
+
+
+def leaves_of(arguments: Any) -> Iterator[Any]:
+    """Yield all that nested tuples and lists hold."""
+    if isinstance(arguments, tuple | list):
+        for item in arguments:
+            yield from leaves_of(item)
+    else:
+        yield arguments
+
+
+def overwritable(result: View, operands: Sequence[View]) -> tuple[Buffer, ...]:
+    """Return the operands' buffers that are read only where `result` is written."""
+    uses = Counter(view.buffer for view in operands)
+    return tuple(
+        view.buffer
+        for view in operands
+        if uses[view.buffer] == 1
+        and view.dtype.itemsize == result.dtype.itemsize
+        and (view.strides, view.offset) == (result.strides, result.offset)
+    )

@@ -1,0 +1,201 @@
+"""The executor, which runs a linked program on any backend.
+
+It binds sizes, lays out the arena, frees what is dead, calls definitions, records times and looks
+at the deadline. The backend only supplies memory and launches runs of kernel steps.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from interp.ir.dtypes import INT64, DType
+from interp.ir.types import Data
+from interp.ops.semantics import blame
+from interp.program.calls import Evaluator, Sizes
+from interp.program.steps import Place, Step, buffer_of, buffers_of
+from interp.program.verifier import verify_extents
+from interp.program.view import Buffer, View
+from interp.runtime.backend import Arena, Definition, Layout, Memory, Workspace
+from interp.runtime.linking import Executable, Phase
+from interp.runtime.recording import Recording, StepRecord, current_recording
+from interp.support.deadline import check_deadline
+from interp.support.errors import Error, ShapeError
+
+
+class BoundProgram:
+    """An executable for one set of sizes. Several threads may call it at once."""
+
+    def __init__(self, executable: Executable, sizes: Sizes) -> None:
+        self._executable, self._sizes = executable, sizes
+        self._memory = memory = executable.backend.memory
+        evaluate, numbers = Evaluator(sizes), executable.numbers
+        self._objects, self._addresses = executable.objects.copy(), executable.addresses.copy()
+        self._layout = self._lay_out(evaluate)
+        results = [
+            place
+            for place in dict.fromkeys(executable.outputs)
+            if isinstance(place, View) and place.buffer.kind == "computed"
+        ]
+        self._results = [numbers[view.buffer] for view in results]
+        self._outputs = [numbers[buffer_of(place)] for place in executable.outputs]
+        self._peak = self._layout.total + sum(evaluate(view.buffer.size) for view in results)
+        self.table_bytes: int = sum(evaluate(buffer.size) for buffer in executable.tables)
+        """The memory that this object holds in sized tables."""
+        self._needed = self._peak + self.table_bytes
+        memory.admit(self._needed + self._peak_of_definitions(evaluate))
+        if executable.to_verify:
+            verify_extents(executable.to_verify, sizes)
+        types = [(evaluate(view.shape), view.dtype) for view in results]
+        self._allocate_results = memory.outputs(types, executable.is_self_contained)
+        self._owners = [self._make_table(buffer, evaluate) for buffer in executable.tables]
+        self._phases = [(self._bind(phase, evaluate), phase.dying) for phase in executable.phases]
+
+    def __call__(self, inputs: Sequence[Data]) -> list[Data]:
+        memory, objects = self._memory, self._objects.copy()
+        objects[: len(inputs)] = inputs
+        arena = memory.borrow_arena(self._layout, self._needed)
+        try:
+            results = self._allocate_results()
+            for index, number in enumerate(self._results):
+                objects[number] = results[index]
+            if recording := current_recording():
+                self._record(recording, objects, arena)
+            else:
+                for work, dying in self._phases:
+                    work(objects, arena)
+                    for number in dying:
+                        objects[number] = None
+        finally:
+            memory.return_arena(arena)
+        return [objects[number] for number in self._outputs]
+
+    def _lay_out(self, evaluate: Evaluator) -> Layout:
+        """Lay out the arena: the workspaces that the launchers share, and then the temporaries."""
+        executable = self._executable
+        wanted = (p.work.workspace(evaluate) for p in executable.phases if not p.is_definition)
+        most = Workspace(*map(max, zip(Workspace(), *wanted, strict=True)))
+        workspaces = [most.shared, *[most.per_thread] * most.threads]
+        sizes = [*workspaces, *(evaluate(buffer.size) for buffer in executable.slots)]
+        slots = [*range(len(workspaces)), *(len(workspaces) + s for s in executable.slots.values())]
+        layout = self._memory.lay_out(as_words(sizes), np.array(slots))
+        temporaries = [executable.numbers[buffer] for buffer in executable.slots]
+        self._addresses[temporaries] = layout.offsets[len(workspaces) :]
+        return layout
+
+    def _peak_of_definitions(self, evaluate: Evaluator) -> int:
+        """Return the most bytes that the results of definitions take at one time."""
+        live: dict[int, int] = {}
+        total = peak = 0
+        for phase in self._executable.phases:
+            for buffer in map(buffer_of, phase.steps[0].writes if phase.is_definition else ()):
+                live[self._executable.numbers[buffer]] = size = evaluate(buffer.size)
+                total += size
+            peak = max(peak, total)
+            total -= sum(live.pop(number, 0) for number in phase.dying)
+        return peak
+
+    def _make_table(self, buffer: Buffer, evaluate: Evaluator) -> object:
+        """Fill a sized buffer, and return what keeps its address valid."""
+        executable, owner = self._executable, None
+        array = np.require(evaluate(executable.tables[buffer]), buffer.dtype, ["C", "A"])
+        array.flags.writeable, number = False, executable.numbers[buffer]
+        if buffer in executable.addressed:
+            array, self._addresses[number], owner = self._memory.resident(array)
+        self._objects[number] = array
+        return owner
+
+    def _bind(self, phase: Phase, evaluate: Evaluator) -> Any:
+        if not phase.is_definition:
+            return phase.work.bind(evaluate, self._layout, self._addresses)
+        (step,) = phase.steps
+        inputs = [place and self._operand(place, evaluate) for place in step.inputs]
+        outputs = [self._operand(place, evaluate) for place in step.writes]
+        return _BoundDefinition(phase.work, self._memory, inputs, outputs)
+
+    def _operand(self, place: Place, evaluate: Evaluator) -> "_Operand":
+        number = self._executable.numbers[buffer_of(place)]
+        if not isinstance(place, View):
+            return _Operand(number)
+        in_arena = place.buffer in self._executable.slots
+        shape, strides, offset = evaluate((place.shape, place.strides, place.offset))
+        offset += int(self._addresses[number]) if in_arena else 0
+        return _Operand(number, in_arena, place.dtype, shape, strides, offset)
+
+    def _record(self, recording: Recording, objects: list[Data], arena: Arena) -> None:
+        """Run the phases, and add each step's time, bytes and tasks to the recording."""
+        executable, evaluate = self._executable, Evaluator(self._sizes)
+        clock = executable.backend.clock
+
+        def bytes_of(step: Step) -> int:
+            return sum(evaluate(buffer.size) for buffer in buffers_of(step))
+
+        recording.peak_memory = max(recording.peak_memory, self._peak)
+        for phase, (work, dying) in zip(executable.phases, self._phases, strict=True):
+            if phase.is_definition:
+                start = clock()
+                work(objects, arena)
+                seconds, size = clock() - start, bytes_of(phase.steps[0])
+                recording.steps.append(StepRecord(phase.work.info, start, seconds, size, 1))
+            else:
+                times = work.timed(objects, arena)
+                recording.steps += [
+                    StepRecord(step.info, start, end - start, bytes_of(step), evaluate(step.tasks))
+                    for step, (start, end) in zip(phase.steps, times, strict=True)
+                ]
+            for number in dying:
+                objects[number] = None
+
+
+class _Operand(NamedTuple):
+    """A definition's input or output, for one set of sizes. With no `dtype`, a whole object."""
+
+    number: int
+    in_arena: bool = False
+    dtype: DType | None = None
+    shape: tuple[int, ...] = ()
+    strides: tuple[int, ...] = ()
+    offset: int = 0
+
+    def read(self, memory: Memory, objects: list[Data], arena: Arena) -> Data:
+        if self.dtype is None:
+            return objects[self.number]
+        if not self.in_arena:
+            objects[self.number] = memory.dense(objects[self.number])
+        base = arena if self.in_arena else objects[self.number]
+        return memory.view(base, self.dtype, self.shape, self.strides, self.offset)
+
+    def write(self, objects: list[Data], result: Data) -> None:
+        """Store a result, once it is seen to be what the kernels that follow rely on."""
+        if self.dtype is not None and (result.shape, result.dtype) != (self.shape, self.dtype):
+            found = f"{result.dtype}{list(result.shape)}"
+            raise ShapeError(f"gave {found}, where its rule says {self.dtype}{list(self.shape)}")
+        objects[self.number] = result
+
+
+class _BoundDefinition(NamedTuple):
+    definition: Definition
+    memory: Memory
+    inputs: list[_Operand | None]
+    outputs: list[_Operand]
+
+    def __call__(self, objects: list[Data], arena: Arena) -> None:
+        check_deadline()
+        memory = self.memory
+        try:
+            inputs = [operand and operand.read(memory, objects, arena) for operand in self.inputs]
+            if self.outputs[0].dtype is None:  # So no item of a sequence ever lies in the arena.
+                inputs = [memory.detached(x, arena) for x in inputs]
+            # A definition may return views of its inputs, whose place in the arena will be reused.
+            for operand, result in zip(self.outputs, self.definition(inputs), strict=False):
+                operand.write(objects, memory.detached(result, arena))
+        except Error as error:
+            raise blame(" + ".join(self.definition.info.labels), error) from error
+
+
+def as_words(numbers: list[int]) -> Any:
+    """Return sizes or addresses as an array of int64."""
+    try:
+        return np.array(numbers, INT64)
+    except OverflowError as error:
+        raise MemoryError(f"cannot address {max(map(abs, numbers))} bytes") from error

@@ -1,0 +1,96 @@
+"""Linking: from a program's keys and recipes to machine code and memory."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from interp.ir.dtypes import INT64
+from interp.program.calls import Call
+from interp.program.program import Program
+from interp.program.steps import DefinitionStep, KernelStep, Step, StepInfo, buffer_of, buffers_of
+from interp.program.verifier import is_verifying
+from interp.runtime.backend import Backend
+from interp.support.errors import DeviceError
+
+
+class Phase(NamedTuple):
+    """What happens between two returns to Python: a run of kernel steps, or one definition."""
+
+    steps: Sequence[Any]
+    work: Any
+    """The backend's `Launcher`, or its `Definition`."""
+    dying: list[int]
+    """The given buffers that no later phase needs."""
+
+    @property
+    def is_definition(self) -> bool:
+        return isinstance(self.steps[0], DefinitionStep)
+
+
+class Executable:
+    """A linked program, for any sizes. Buffers go by number, and the inputs are the first.
+
+    It does not keep the recipes, so weights that were folded only to be packed are freed.
+    """
+
+    def __init__(self, program: Program, backend: Backend) -> None:
+        if program.target != backend.target:
+            raise DeviceError("the program was lowered for another device, or other settings")
+        self.backend, self.outputs, self.slots = backend, program.outputs, program.slots
+        self.numbers = {buffer: number for number, buffer in enumerate(program.buffers)}
+        kernels = [step for step in program.steps if isinstance(step, KernelStep)]
+        self.addressed = {buffer for step in kernels for buffer in buffers_of(step)}
+        """The buffers that kernels use."""
+        self.tables = {b: each for b, each in program.contents.items() if b.kind == "sized"}
+        self.objects: list[Any] = [None] * len(self.numbers)
+        self.addresses = np.zeros(len(self.numbers), INT64)
+        self._owners: list[object] = []
+        self._load_constants(program)
+        self.phases = self._phases(program)
+        results = {b for b in map(buffer_of, self.outputs) if b.kind == "computed"}
+        is_all_kernels = len(kernels) == len(program.steps)
+        self.is_self_contained = is_all_kernels and len(results) == len(self.outputs)
+        """Whether only kernels run, and each output is a new array."""
+        self.to_verify = replace(program, contents={}) if is_verifying() else None
+
+    @property
+    def steps(self) -> list[StepInfo]:
+        phases = self.phases
+        return [p.work.info if p.is_definition else s.info for p in phases for s in p.steps]
+
+    def _load_constants(self, program: Program) -> None:
+        backend = self.backend
+        for buffer, contents in program.contents.items():
+            if buffer.kind == "constant":
+                number = self.numbers[buffer]
+                array = backend.weights.get(contents) if isinstance(contents, Call) else contents
+                if buffer in self.addressed:
+                    self._owners.append(array if isinstance(contents, Call) else None)
+                    array, self.addresses[number], owner = backend.memory.resident(array)
+                    self._owners.append(owner)
+                self.objects[number] = array
+
+    def _phases(self, program: Program) -> list[Phase]:
+        runs: list[list[Any]] = []
+        for are_kernels, run in groupby(program.steps, lambda step: isinstance(step, KernelStep)):
+            steps = list(run)
+            runs += [steps] if are_kernels else [[step] for step in steps]
+        last_use = {b: index for index, run in enumerate(runs) for b in _given_buffers(run)}
+        dying: list[list[int]] = [[] for _ in runs]
+        for buffer in last_use.keys() - map(buffer_of, program.outputs):
+            dying[last_use[buffer]].append(self.numbers[buffer])
+        constants = {b: self.objects[n] for b, n in self.numbers.items() if b.kind == "constant"}
+        works = (
+            self.backend.launcher(run, self.numbers, program)
+            if isinstance(run[0], KernelStep)
+            else self.backend.definition(run[0], constants)
+            for run in runs
+        )
+        return list(map(Phase, runs, works, dying))
+
+
+def _given_buffers(steps: Sequence[Step]) -> list[Any]:
+    return [buffer for step in steps for buffer in buffers_of(step) if buffer.kind == "given"]
