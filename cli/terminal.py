@@ -72,9 +72,9 @@ def spinner() -> Iterator[Callable[[str], None]]:
 
 @contextmanager
 def showing_compilation() -> Iterator[None]:
-    from interp.support.progress import reporting
+    from interp.support.progress import on_compile
 
-    with spinner() as say, reporting(lambda name: say(f"Compiling {name}, once for this machine")):
+    with spinner() as say, on_compile(lambda name: say(f"Compiling {name}, once for this machine")):
         yield
 
 

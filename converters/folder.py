@@ -7,7 +7,7 @@ import numpy as np
 
 from interp.ir.dtypes import Array, DType
 from interp.support.errors import ModelError
-from interp.support.folding import charge, credit
+from interp.support.folding import count_folded, count_stored
 from interp.support.mapping import read_or_map
 
 _HUB_STORE_MARKER = ".huggingface-shared-blobs"
@@ -48,7 +48,7 @@ class ModelFolder:
             raise ModelError("leads outside the model's folder, through a link")
         if real not in self._mapped:
             self._mapped[real] = _mapped(real)
-            credit(len(self._mapped[real]))
+            count_stored(len(self._mapped[real]))
         return self._mapped[real]
 
 
@@ -58,7 +58,7 @@ def array_in(data: bytes | memoryview, dtype: DType) -> Array:
     whole = data.obj if isinstance(data, memoryview) else data
     if array.flags.aligned or memoryview(whole).nbytes >= _LARGE_FILE:
         return array
-    charge(array.nbytes)
+    count_folded(array.nbytes)
     return array.copy()
 
 

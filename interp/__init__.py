@@ -10,7 +10,7 @@ from interp.support.errors import InputError as InputError
 from interp.support.errors import ModelError as ModelError
 from interp.support.errors import ShapeError as ShapeError
 from interp.support.errors import UnsupportedError as UnsupportedError
-from interp.support.memory import reporting_shortage as _reporting_shortage
+from interp.support.memory import reporting_oom as _reporting_oom
 
 if TYPE_CHECKING:
     from interp import functions as functions
@@ -64,7 +64,7 @@ if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         """Import a public name on first use, so that `interp --help` starts at once."""
-        with _reporting_shortage(f"importing interp.{name}"):
+        with _reporting_oom(f"importing interp.{name}"):
             if name in ("backend", "functions", "onnxruntime"):
                 return import_module(f"interp.{name}")
             if name in _MODULES:

@@ -7,7 +7,7 @@ from typing import Any
 
 from interp.ops.attributes import operator_from_python
 from interp.ops.registry import find_operator
-from interp.ops.semantics import blame
+from interp.ops.semantics import with_label
 from interp.ops.tensor import Operand, Tensor, apply, as_tensor, concat, full, matched, where
 from interp.support.errors import Error, UnsupportedError
 
@@ -45,7 +45,7 @@ def op(name: str, /, *inputs: Operand | None, outputs: int = 1, **attributes: ob
     try:
         results = apply(operator_from_python(cls, attributes), *inputs, outputs=outputs)
     except Error as error:
-        raise blame(name, error) from error
+        raise with_label(name, error) from error
     if not 0 < outputs == len(results):
         raise UnsupportedError(f"{name} cannot give {outputs} outputs")
     return results if outputs > 1 else results[0]

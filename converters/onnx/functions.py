@@ -8,7 +8,7 @@ from typing import TypeAlias
 from interp.ops.registry import find_operator
 from interp.ops.unreadable import is_tolerant
 from interp.support.errors import ModelError, UnsupportedError
-from interp.support.folding import charge
+from interp.support.folding import count_folded
 from interp.support.limits import NESTING, NODES
 
 from .nodes import GRADIENT, domain_of, key_of, opset_of, read_opsets
@@ -58,7 +58,7 @@ class Functions:
         """Check the size limits, and report all unknown operators at once, before reading."""
         found = self._count(nodes, opsets, depth=0)
         NODES.require(found.nodes)
-        charge(found.copied)
+        count_folded(found.copied)
         if found.unknown and not is_tolerant():
             listed = ", ".join(f"{key} ({count}×)" for key, count in sorted(found.unknown.items()))
             raise UnsupportedError(f"uses operators that interp does not know: {listed}")

@@ -14,7 +14,7 @@ from interp.ops.layout.reshape import Identity
 from interp.ops.paddle.ties import CLASSIC
 from interp.ops.registry import find_operator
 from interp.ops.saved_function import LocalFunction, SavedFunction
-from interp.ops.semantics import blame, check_arity
+from interp.ops.semantics import check_arity, with_label
 from interp.ops.tensor import Tensor
 from interp.ops.unreadable import Unreadable, is_tolerant
 from interp.support.errors import Error, ModelError, UnsupportedError
@@ -104,7 +104,7 @@ class GraphReader:
         try:
             outputs = [scope.find(output.name) for output in proto.output]
         except ModelError as error:
-            raise blame("an output of the graph", error) from error
+            raise with_label("an output of the graph", error) from error
         graph = Graph(inputs, scope.nodes, outputs)
         if not is_body:
             _drop_clashing_names(graph, scope)
@@ -136,7 +136,7 @@ class GraphReader:
                 self._add_node(node, scope)
             except Error as error:
                 if not is_tolerant():
-                    raise blame(label_of(node), error) from error
+                    raise with_label(label_of(node), error) from error
                 self._add_unreadable(node, error, scope)
 
     def _add_unreadable(self, node: pb.NodeProto, error: Error, scope: Scope) -> None:

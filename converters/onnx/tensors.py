@@ -8,7 +8,7 @@ import numpy as np
 from interp.ir.dtypes import BOOL, STRING, UINT8, Array, DType, bit_width, dtype_name
 from interp.ir.types import require_possible
 from interp.support.errors import Error, ModelError
-from interp.support.folding import charge
+from interp.support.folding import count_folded
 
 from ..folder import ModelFolder, array_in
 from .proto import pb, text
@@ -45,7 +45,7 @@ class TensorReader:
     def sparse(self, proto: pb.SparseTensorProto) -> Array:
         values, indices = self.dense(proto.values), self.dense(proto.indices)
         try:
-            charge(math.prod(shape := _shape(proto.dims)) * values.itemsize)
+            count_folded(math.prod(shape := _shape(proto.dims)) * values.itemsize)
             array = np.zeros(shape, values.dtype)
             if values.dtype == STRING:
                 array.fill("")
@@ -124,7 +124,7 @@ def _decode(data: bytes | memoryview, dtype: DType, count: int) -> Array:
     if (bits := bit_width(dtype)) >= 8 and dtype != BOOL:
         return array_in(data, dtype)
     if isinstance(data, memoryview):  # Any number of tensors may name the same bytes of a file.
-        charge(count)
+        count_folded(count)
     if dtype == BOOL:
         return np.frombuffer(data, UINT8) != 0
     stream = np.unpackbits(np.frombuffer(data, UINT8), count=count * bits, bitorder="little")

@@ -17,7 +17,7 @@ from interp.ir.types import UNKNOWN, SequenceType, TensorType, Type, is_known
 from interp.ops.layout.reshape import Identity
 from interp.ops.layout.sizes import Dims
 from interp.ops.paddle.rules import Choice, Rules
-from interp.ops.semantics import as_list, blame
+from interp.ops.semantics import as_list, with_label
 from interp.support.errors import ModelError
 from interp.support.limits import RANK
 
@@ -57,7 +57,7 @@ class GraphBuilder:
         try:
             outputs = [scope.find(name) for name in main.results]
         except ModelError as error:
-            raise blame("an output of the model", error) from error
+            raise with_label("an output of the model", error) from error
         for weight, array in self.weights.items():
             weight.type = TensorType.of(array)
         for value in self.typed:

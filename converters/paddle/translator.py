@@ -5,7 +5,7 @@ from collections import Counter
 
 from interp.ir.graph import Node, Value
 from interp.ir.types import Undetermined
-from interp.ops.semantics import blame
+from interp.ops.semantics import with_label
 from interp.ops.unreadable import Unreadable, is_tolerant
 from interp.support.errors import Error, ShapeError, UnsupportedError
 
@@ -38,7 +38,7 @@ def add_block(builder: GraphBuilder, block: Block, scope: Scope) -> None:
             _add_operation(builder, operation, scope)
         except Error as error:
             if not is_tolerant():
-                raise blame(operation.label, error) from error
+                raise with_label(operation.label, error) from error
             _add_unreadable(builder, operation, error, scope)
 
 

@@ -25,7 +25,7 @@ from interp.ops.gradients import Outputs, passes_gradients
 from interp.ops.layout.reshape import Identity
 from interp.ops.operator import Operator
 from interp.ops.random.base import unseeded_nodes
-from interp.ops.semantics import as_list, blame
+from interp.ops.semantics import as_list, with_label
 from interp.ops.tensor import Tensor
 from interp.ops.training.accumulation import Accumulate, Narrow, Widen, ZerosLike, unbroadcast
 from interp.support.errors import UnsupportedError
@@ -129,11 +129,11 @@ def _pull_back(
 ) -> list[Value]:
     targets = [value for index, value in enumerate(node.inputs) if value and index in wanted]
     if not has_gradient(node.op) and UNKNOWN not in (types.get(v, v.type) for v in node.outputs):
-        raise blame(node.label, UnsupportedError("has no gradient"))
+        raise with_label(node.label, UnsupportedError("has no gradient"))
     try:
         _require_repeatable((each for body in node.op.bodies for each in body.nodes), "subgraph")
     except UnsupportedError as error:
-        raise blame(node.label, error) from error
+        raise with_label(node.label, error) from error
     if node.op.defines("decompose"):
         grads = _through_decomposition(node, reached, wanted)
         return [

@@ -13,7 +13,7 @@ from interp.ir.graph import Node, Value
 from interp.ops.attributes import operator_from_python
 from interp.ops.custom import ArrayOperator, CustomOperator, TensorOperator, with_inputs_of
 from interp.ops.registry import define_custom, find_operator
-from interp.ops.semantics import blame, check_arity, check_inputs, evaluate
+from interp.ops.semantics import check_arity, check_inputs, evaluate, with_label
 from interp.ops.tensor import Tensor, apply, as_tensor, matched
 from interp.ops.user_functions import UserFunction
 from interp.support.errors import Error, ModelError
@@ -90,7 +90,9 @@ class CustomOp:
             else:
                 results = _on_arrays(op, _as_tensors(inputs))
         except Error as error:
-            raise error if self.name in str(error) else blame(self.name, error) from error.__cause__
+            raise (
+                error if self.name in str(error) else with_label(self.name, error)
+            ) from error.__cause__
         return results[0] if len(results) == 1 else tuple(results)
 
     def __repr__(self) -> str:

@@ -12,7 +12,7 @@ from interp.model.file_nodes import file_nodes
 from interp.model.names import Names, as_names
 from interp.model.shape_analysis import ShapeAnalysis
 from interp.ops.control.subgraphs import with_captured
-from interp.ops.semantics import blame
+from interp.ops.semantics import with_label
 from interp.ops.unreadable import Unreadable
 from interp.support.errors import InputError
 
@@ -31,7 +31,7 @@ def extract(
     nodes = [node for graph in with_subgraphs(part) for node in graph.nodes]
     for node in nodes:
         if isinstance(node.op, Unreadable):
-            raise blame(node.label, node.op.error)
+            raise with_label(node.label, node.op.error)
     read = {value for node in nodes for value in node.operands}
     read.update(value for graph in with_subgraphs(part) for value in graph.outputs)
     # A glob may match values that the part has no use for.

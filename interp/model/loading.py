@@ -11,9 +11,9 @@ from interp.formats.converters import HEAD_BYTES, converter, format_of
 from interp.formats.source import Origin, Source
 from interp.model.model import Model
 from interp.support.errors import Error, FormatError, ModelError
-from interp.support.folding import folding_account
+from interp.support.folding import folding_budget
 from interp.support.mapping import collecting_mapped_files
-from interp.support.memory import reporting_shortage
+from interp.support.memory import reporting_oom
 
 if TYPE_CHECKING:
     import onnx
@@ -23,7 +23,7 @@ _PADDLE_RULES = ("auto", "classic", "current")
 _LFS_POINTER = b"version https://git-lfs"
 
 
-@reporting_shortage("loading the model")
+@reporting_oom("loading the model")
 def load(
     source: str | os.PathLike[str] | bytes | onnx.ModelProto,
     device: str = "cpu",
@@ -66,8 +66,8 @@ def _read(source: object, folder: Path | None, paddle_rules: str) -> Source:
         format_name = format_of(_head(source)) if isinstance(source, Path | bytes) else "onnx"
         options = {"rules": paddle_rules} if format_name == "paddle" else {}
         with (
-            reporting_shortage("loading it"),
-            folding_account(),
+            reporting_oom("loading it"),
+            folding_budget(),
             collecting_mapped_files() as files,
         ):
             result: Source = converter(format_name).read_model(source, folder, **options)

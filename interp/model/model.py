@@ -31,9 +31,9 @@ from interp.support.cache import LruCache
 from interp.support.deadline import time_limit
 from interp.support.errors import InputError, ShapeError
 from interp.support.mapping import MappedFiles
-from interp.support.memory import is_out_of_memory, reporting_shortage, shortage
+from interp.support.memory import is_out_of_memory, oom_message, reporting_oom
 from interp.support.properties import cached_property
-from interp.support.supervision import supervised
+from interp.support.supervision import run_on_worker
 
 if TYPE_CHECKING:
     from interp.autodiff.gradient_source import GradientSource
@@ -114,13 +114,13 @@ class Model:
             raise
         except Exception as error:
             if is_out_of_memory(error):
-                raise InputError(shortage("the run", error)) from error
+                raise InputError(oom_message("the run", error)) from error
             raise
         finally:
             if files:
                 files.require_unchanged()
 
-    @reporting_shortage("the run", InputError)
+    @reporting_oom("the run", InputError)
     def steps(
         self, inputs: Mapping[str, object], outputs: Iterable[str] | None = None
     ) -> Iterator[Step]:
@@ -129,7 +129,7 @@ class Model:
 
         return _checking_files(steps(*self.prepared(inputs, outputs)), self.source.files)
 
-    @reporting_shortage("extracting a part")
+    @reporting_oom("extracting a part")
     def extract(
         self, inputs: Iterable[str] | None = None, outputs: Iterable[str] | None = None
     ) -> Model:
@@ -160,7 +160,7 @@ class Model:
         """Return the values that `output_grads` names and `backward`'s result, from one run."""
         return self._differentiate(inputs, output_grads, wrt, with_values=True)
 
-    @reporting_shortage("differentiating the model")
+    @reporting_oom("differentiating the model")
     def gradient(self, of: Iterable[str], wrt: Iterable[str] | None = None) -> Model:
         """Return a model that also takes `y@grad` for each `y` of `of`.
 
@@ -168,7 +168,7 @@ class Model:
         """
         return self._gradient(as_names(of), self._wrt(wrt))[0]
 
-    @reporting_shortage("inferring shapes")
+    @reporting_oom("inferring shapes")
     def infer_shapes(self, inputs: Mapping[str, object] | None = None) -> dict[str, ValueInfo]:
         """Return the type of every value, without running the model.
 
@@ -178,7 +178,7 @@ class Model:
         with self.source.files.reading():
             return self._interface.infer_shapes(inputs)
 
-    @reporting_shortage("saving the model")
+    @reporting_oom("saving the model")
     def save(self, path: str | os.PathLike[str], *, external_data: bool | None = None) -> Saved:
         """Write the model as standard ONNX. By default, large weights go in a file beside it."""
         if not isinstance(path, str | os.PathLike) or "\0" in (name := os.fsdecode(path)):
@@ -217,7 +217,7 @@ class Model:
             if self.settings.device != "cpu" or (entry and entry.is_brief):
                 return self.run(inputs, names)
             start = time.perf_counter()
-            results = supervised(lambda: self.run(inputs, names))
+            results = run_on_worker(lambda: self.run(inputs, names))
             self._dispatch.note_time(inputs, names, time.perf_counter() - start)
             return results
 
@@ -265,7 +265,7 @@ class Model:
         runner_for = self.backend.node_runner
         return self.backend.run(lambda inputs: run_eagerly(graph, inputs, runner_for), data)
 
-    @reporting_shortage("the run", InputError)
+    @reporting_oom("the run", InputError)
     def _differentiate(
         self,
         inputs: Mapping[str, object],
@@ -315,7 +315,7 @@ class Model:
 def _checking_files(steps: Iterator[Step], files: MappedFiles) -> Iterator[Step]:
     """Yield the steps, for as long as the weights that they read are the model's."""
     while True:
-        with files.reading(), reporting_shortage("the run", InputError):
+        with files.reading(), reporting_oom("the run", InputError):
             step = next(steps, None)
         if step is None:
             return

@@ -11,7 +11,7 @@ from interp.ir.types import UNKNOWN, TensorType, Type, map_dims, type_of
 from interp.model.inputs import convert_input
 from interp.model.lod import without_lod
 from interp.ops.control.branch import If
-from interp.ops.semantics import blame
+from interp.ops.semantics import with_label
 from interp.ops.unreadable import Unreadable
 from interp.shapes.explain import explain
 from interp.shapes.infer import infer_node, infer_outputs
@@ -49,7 +49,7 @@ class ShapeAnalysis:
         self.refused: set[Node] = set()
         """The nodes that cannot be read, or cannot take their inputs."""
         self.problems = [
-            Problem(node.label, blame(node.label, node.op.error), is_unreadable=True)
+            Problem(node.label, with_label(node.label, node.op.error), is_unreadable=True)
             for each in with_subgraphs(graph)
             for node in each.nodes
             if isinstance(node.op, Unreadable)
@@ -105,10 +105,12 @@ class ShapeAnalysis:
 
     def _explained(self, error: Error, node: Node, graph: Graph) -> list[Problem]:
         if isinstance(error, _BodyError):
-            return [Problem(each.node, blame(node.label, each.error)) for each in error.problems]
+            return [
+                Problem(each.node, with_label(node.label, each.error)) for each in error.problems
+            ]
         if isinstance(error, ShapeError):
             return [Problem(node.label, explain(error, node, self.types, graph.inputs))]
-        return [Problem(node.label, blame(node.label, error))]
+        return [Problem(node.label, with_label(node.label, error))]
 
 
 def _without_sizes(type_: Type | None, is_suspect: Callable[[Dim], bool]) -> Type | None:

@@ -33,7 +33,7 @@ from interp.ir.types import (
 )
 from interp.support.deadline import check_deadline
 from interp.support.errors import Error, InputError, ModelError, ShapeError
-from interp.support.folding import charge, lasting
+from interp.support.folding import count_folded, maybe_spill
 from interp.support.limits import RUN_MEMORY
 
 if TYPE_CHECKING:
@@ -155,7 +155,7 @@ def _new_symbols(result: Type, inputs: Sequence[Type | None]) -> frozenset[str]:
     return found.difference(*map(bound_symbols, inputs)) if found else found
 
 
-def is_settled(node: Node) -> bool:
+def has_inferred_shapes(node: Node) -> bool:
     """Return whether a typed node's output shapes follow from its inputs' types."""
     if not node.inputs and any(bound_symbols(output.type) for output in node.outputs):
         return True  # A symbolic constant only restates sizes that were bound before it.
@@ -189,14 +189,14 @@ def infer_contents(
 
 def _folded(op: Operator, inputs: Sequence[Array | None], expected: int) -> list[Type]:
     """Fold a node. `expected` bytes must fit the folding limit first; views of inputs are free."""
-    charge(expected)
+    count_folded(expected)
     results = evaluate(op, inputs)
-    charge(-expected)
+    count_folded(-expected)
     for index, y in enumerate(results):
         larger = (x for x in inputs if x is not None and x.size >= y.size)
         if not any(np.may_share_memory(x, y) for x in larger):
-            charge(y.nbytes)
-            results[index] = lasting(y) if 0 not in y.strides else y
+            count_folded(y.nbytes)
+            results[index] = maybe_spill(y) if 0 not in y.strides else y
     return list(map(type_of, results))
 
 
@@ -247,7 +247,7 @@ def _as_data(result: Data) -> Data:
     return np.asarray(result) if isinstance(result, np.generic) else result
 
 
-def blame(label: str, error: Error) -> Error:
+def with_label(label: str, error: Error) -> Error:
     """Return `error` with the label of its node in front of the message."""
     if isinstance(error, ShapeError):
         return ShapeError(f"{label}: {error}", *error.dims)

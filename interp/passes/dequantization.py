@@ -11,7 +11,7 @@ from interp.ir.graph import Graph, Node, Value
 from interp.ir.types import TensorType
 from interp.ops.layout.reshape import Transpose
 from interp.ops.linalg.matmul import Gemm, MatMul
-from interp.ops.quantization.dequantized import DequantizedProduct
+from interp.ops.quantization.dequantized import DequantizedGemm
 from interp.ops.quantization.linear import DequantizeLinear
 from interp.ops.spatial.conv import Conv
 from interp.passes.exposure import exposed_values, is_decision, is_threshold
@@ -50,7 +50,7 @@ def _joined(node: Node, makers: dict[Value | None, Node], is_decided: bool) -> N
             return None
         left = None
     joined = copy(node)  # A new node would become the producer of the shared values.
-    joined.op = DequantizedProduct(
+    joined.op = DequantizedGemm(
         product=product, left=left.op_as(DequantizeLinear) if left else None, right=right.op
     )
     joined.inputs = [*_three(left.inputs if left else [x]), *_three(right.inputs), *bias]

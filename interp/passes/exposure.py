@@ -29,9 +29,9 @@ _NEED_POSITIVE, _NEED_BOUNDS = {"Sqrt", "Log"}, {"Asin", "Acos", "Acosh", "Atanh
 
 _PRODUCTS = {"MatMul", "Gemm", "Einsum", "Conv", "ConvTranspose"}
 _BARRIERS = {
-    *("DequantizedProduct", "GroupedMatMul", "DeformConv", "FusedMatMul", "FusedGemm", "FusedConv"),
-    *("MatMulNBits", "MatMulBnb4", "DynamicQuantizeMatMul", "DynamicQuantizeLinear", "Extremes"),
-    *("IntegerProduct", "MatMulInteger", "ConvInteger", "MatMulIntegerToFloat", "QAttention"),
+    *("DequantizedGemm", "GroupedMatMul", "DeformConv", "FusedMatMul", "FusedGemm", "FusedConv"),
+    *("MatMulNBits", "MatMulBnb4", "DynamicQuantizeMatMul", "DynamicQuantizeLinear", "MinMax"),
+    *("IntegerGemm", "MatMulInteger", "ConvInteger", "MatMulIntegerToFloat", "QAttention"),
     *("PerRowQuantize", "PerRowQuantizeMatMul", "PerRowConvInteger"),
     *("RNN", "GRU", "LSTM", "DynamicQuantizeLSTM", "Attention", "DotProductAttention"),
     *("MultiHeadAttention", "GroupQueryAttention", "FlexAttention", "LinearAttention"),

@@ -12,7 +12,7 @@ from interp.ir.graph import Graph, Node, Value, nodes_behind
 from interp.ir.types import TensorType
 from interp.ops.elementwise.base import Elementwise
 from interp.ops.layout.gather import Gather, single_index
-from interp.ops.layout.reshape import Reshaping, Transpose
+from interp.ops.layout.reshape import ReshapeBase, Transpose
 from interp.ops.layout.slicing import Slice
 from interp.ops.linalg.matmul import MatMul
 from interp.ops.nn.dot_product import DotProductAttention
@@ -99,7 +99,7 @@ def _source_axes(node: Node, axis: int) -> dict[int, int]:
         return {}
     if isinstance(op, Transpose):
         return {0: op.order(x.rank)[axis]}
-    if isinstance(op, Reshaping):
+    if isinstance(op, ReshapeBase):
         places = [(dim, product(x.shape[:i])) for i, dim in enumerate(x.shape)]
         place = y.shape[axis], product(y.shape[:axis])
         return {0: places.index(place)} if place in places else {}
@@ -118,7 +118,7 @@ def _source_axes(node: Node, axis: int) -> dict[int, int]:
 
 
 def _remade(node: Node, cut: _Cut, inputs: list[Tensor | None]) -> Tensor:
-    if isinstance(node.op, Reshaping):
+    if isinstance(node.op, ReshapeBase):
         assert inputs[0] is not None
         return reshaped(inputs[0], node.outputs[0].tensor.with_dim(cut.axis, 1).shape)
     return node.op(*inputs)

@@ -13,12 +13,12 @@ from interp.ir.types import UNKNOWN, Type, least_bytes, without_contents
 from interp.ops.control.base import known_truth
 from interp.ops.control.branch import If
 from interp.ops.layout.reshape import Identity
-from interp.ops.semantics import blame, infer_types
+from interp.ops.semantics import infer_types, with_label
 from interp.passes.exposure import bodies_to_plan, exposed_values, is_decision
 from interp.passes.simplify import Simplifier, is_fully_known
 from interp.shapes.infer import infer_outputs
 from interp.support.errors import Error
-from interp.support.folding import credit
+from interp.support.folding import count_stored
 
 
 class Remainder(NamedTuple):
@@ -75,7 +75,7 @@ class _Typing:
     def given(self, type_: Type) -> Value:
         """Return a value that the segment starts from. Such constants set how much it may fold."""
         if is_fully_known(type_):
-            credit(least_bytes(type_))
+            count_stored(least_bytes(type_))
         return self._simplifier.value(type_)
 
     def add_graph(self, graph: Graph, typed: dict[Value, Value]) -> tuple[list[Node], list[Node]]:
@@ -110,7 +110,7 @@ class _Typing:
             typed = dict(zip(branch.inputs, captured, strict=True))
             breaks, _ = self.add_graph(branch, typed)
         except Error as error:
-            raise blame(node.label, error) from error
+            raise with_label(node.label, error) from error
         return None if breaks else [typed[value] for value in branch.outputs]
 
 

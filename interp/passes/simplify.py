@@ -10,11 +10,11 @@ from interp.ir.types import MAX_TRACKED, UNKNOWN, TensorType, Type, Undetermined
 from interp.ops.operator import Operator
 from interp.ops.semantics import (
     as_list,
-    blame,
+    has_inferred_shapes,
     infer_contents,
     infer_types,
-    is_settled,
     require_results,
+    with_label,
 )
 from interp.ops.tensor import Tensor, symbolic_constant
 from interp.support.errors import Error
@@ -64,7 +64,7 @@ class Simplifier:
         except Undetermined:
             return None
         except Error as error:
-            raise blame(node.label, error) from error
+            raise with_label(node.label, error) from error
 
     def _needs_data(self, known: int) -> bool:
         """Withdraw any new requirements on sizes that no run can tell beforehand."""
@@ -83,7 +83,7 @@ class Simplifier:
         key = op.key(), len(types), *inputs
         if key not in self._results or op.is_random:
             node = Node(op, inputs, [Value(type=type_) for type_ in types], origins=labels)
-            if not is_settled(node):
+            if not has_inferred_shapes(node):
                 raise Undetermined
             results = self._rewrite(node, op.simplify) if op.defines("simplify") else None
             if results is None and op.defines("expand") and not self.keeps(node):

@@ -9,7 +9,7 @@ from interp.ir.dtypes import FLOAT32, INT64, Array
 from interp.ir.graph import Node, Value
 from interp.ir.guards import assume_at_least
 from interp.ops.rules import checked_axes
-from interp.ops.vision.resampling import Table
+from interp.ops.vision.resampling import ResampleTable
 from interp.ops.vision.resize import Resize
 from interp.program.builder import Builder
 from interp.program.calls import Call, named
@@ -96,12 +96,12 @@ def _repeated(build: Builder, x: View, factors: list[int], epilogue: Epilogue) -
 
 
 @named
-def _tables(op: Resize, shape: Any, scales: Array | None, sizes: Any) -> dict[int, Table]:
+def _tables(op: Resize, shape: Any, scales: Array | None, sizes: Any) -> dict[int, ResampleTable]:
     return op.tables(shape, None, scales, np.array(sizes, INT64))
 
 
 @named
-def _taps(tables: dict[int, Table], axis: int, size: int, count: int, field: str) -> Array:
+def _taps(tables: dict[int, ResampleTable], axis: int, size: int, count: int, field: str) -> Array:
     """Make the table of one axis's "indices" or "weights", as [length, taps]."""
     if table := tables.get(axis):
         return getattr(table.taps, field)

@@ -10,7 +10,7 @@ import numpy as np
 from interp.ir.dtypes import INT64, Array, DType
 from interp.ir.graph import Node
 from interp.ir.types import Data
-from interp.ops.semantics import blame
+from interp.ops.semantics import with_label
 from interp.passes.fusion import FusedGraph
 from interp.program.builder import Builder
 from interp.program.calls import Evaluator, Sizes
@@ -189,7 +189,7 @@ class Backend(ABC):
 def data_error(step: KernelStep, check: int, culprit: int, sizes: Sizes) -> Error:
     """Return the error for a kernel's report that its data failed one of its checks."""
     message = Evaluator(sizes).call(step.errors[check], culprit)
-    return blame(" + ".join(step.info.labels), InputError(message))
+    return with_label(" + ".join(step.info.labels), InputError(message))
 
 
 def _read_only(data: Data) -> Data:

@@ -6,7 +6,7 @@ from functools import partial
 from interp.ir.graph import Graph, Node, Value, last_uses
 from interp.ir.types import Data
 from interp.ops.operator import Operator, RunBody
-from interp.ops.semantics import blame, check_inputs, evaluate, require_results
+from interp.ops.semantics import check_inputs, evaluate, require_results, with_label
 from interp.program.steps import StepInfo
 from interp.runtime.recording import recorded
 from interp.support.deadline import check_deadline
@@ -60,5 +60,5 @@ def run_node(node: Node, inputs: list[Data], run_body: RunBody, op: Operator) ->
         results = evaluate(op, inputs, run_body)
         require_results(node, len(results))
     except Error as error:
-        raise blame(node.label, error) from error
+        raise with_label(node.label, error) from error
     return results

@@ -11,7 +11,7 @@ import numpy as np
 
 from interp.ir.dtypes import INT64, DType
 from interp.ir.types import Data
-from interp.ops.semantics import blame
+from interp.ops.semantics import with_label
 from interp.program.calls import Evaluator, Sizes
 from interp.program.steps import Place, Step, buffer_of, buffers_of
 from interp.program.verifier import verify_extents
@@ -190,7 +190,7 @@ class _BoundDefinition(NamedTuple):
             for operand, result in zip(self.outputs, self.definition(inputs), strict=False):
                 operand.write(objects, memory.detached(result, arena))
         except Error as error:
-            raise blame(" + ".join(self.definition.info.labels), error) from error
+            raise with_label(" + ".join(self.definition.info.labels), error) from error
 
 
 def as_words(numbers: list[int]) -> Any:

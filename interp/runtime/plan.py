@@ -27,10 +27,10 @@ from interp.runtime.recording import recorded
 from interp.runtime.segment import plan_segment
 from interp.runtime.specialisation import InputTyper, fixed_sizes, guards_for, with_sizes
 from interp.shapes.infer import infer_outputs
-from interp.support.deadline import check_deadline, unwatched
+from interp.support.deadline import check_deadline, no_deadline
 from interp.support.errors import Error
 from interp.support.folders import cache_folder
-from interp.support.folding import folding_account
+from interp.support.folding import folding_budget
 from interp.support.forking import fork_safe_lock
 
 _MAX_SPECIALISATIONS = 16
@@ -144,7 +144,7 @@ class Plan:
                 return each
         # A copy, which stays read-only, keeps the caller's array out of the plan.
         values = {v: TensorType.of(np.broadcast_to(known[v].copy(), known[v].shape)) for v in fixed}
-        with unwatched():  # Else runs with a short timeout would never get a plan.
+        with no_deadline():  # Else runs with a short timeout would never get a plan.
             made = self._specialise(self._types | types | values, sizes)
         if len(self._specialisations) == _MAX_SPECIALISATIONS:
             cache.clear()  # It would keep the oldest alive.
@@ -168,7 +168,7 @@ class Plan:
         """Plan and link with some symbols `fixed`, unless the run at hand fails the guards."""
         special = {value: with_sizes(type_, fixed) for value, type_ in types.items()}
         backend = self._backend
-        with folding_account(cache_folder()):
+        with folding_budget(cache_folder()):
             program, found, remainder = plan_segment(self._graph, special, sizes, backend)
             guards = [*guards_for(fixed, sizes), *found]
             if not (is_last or _all_hold(guards, sizes)):

@@ -9,7 +9,7 @@ import numpy as np
 
 from interp.ir.dtypes import Array
 from interp.program.calls import Call, Evaluator
-from interp.support.folding import lasting
+from interp.support.folding import maybe_spill
 
 
 class PackedWeights:
@@ -26,7 +26,7 @@ class PackedWeights:
             earlier, packed = (reference() for reference in references)
             if earlier is owner and packed is not None:  # An address may have been used again.
                 return packed
-        packed, known = lasting(Evaluator({})(recipe)), self._known
+        packed, known = maybe_spill(Evaluator({})(recipe)), self._known
         known[key] = weakref.ref(owner), weakref.ref(packed, lambda _: known.pop(key, None))
         return packed
 

@@ -12,7 +12,7 @@ from interp.ir.graph import Graph, Node, Value
 from interp.ir.guards import collecting_guards
 from interp.ir.types import UNKNOWN, Type, bound_symbols, known_dims, map_dims
 from interp.ops.operator import InferBody, Operator
-from interp.ops.semantics import blame, infer_contents, infer_types, require_results
+from interp.ops.semantics import infer_contents, infer_types, require_results, with_label
 from interp.shapes.explain import explain
 from interp.support.errors import Error, InputError, ShapeError
 
@@ -28,7 +28,7 @@ def infer_graph(graph: Graph, inputs: Sequence[Type]) -> dict[Value, Type]:
             except ShapeError as error:
                 raise explain(error, node, types, graph.inputs) from error
             except Error as error:
-                raise blame(node.label, error) from error
+                raise with_label(node.label, error) from error
             types.update(zip(node.outputs, results, strict=False))
     return types
 

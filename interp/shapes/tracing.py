@@ -7,7 +7,7 @@ import numpy as np
 from interp.ir.graph import Node, Value, nodes_behind
 from interp.ir.types import Type, Undetermined, without_contents
 from interp.ops.layout.reshape import Identity
-from interp.ops.semantics import blame
+from interp.ops.semantics import with_label
 from interp.ops.tensor import Operand, Tensor, as_tensor
 from interp.shapes.sizes import SizeEmitter
 from interp.support.errors import Error, ModelError, UnsupportedError
@@ -38,7 +38,7 @@ class Trace:
             problem = "needs a type or a size that only the run can tell"
             raise UnsupportedError(f"{self._label} {problem}") from error
         except Error as error:
-            raise blame(self._label, error) from error
+            raise with_label(self._label, error) from error
         named = [Node(Identity(), [value], [Value(name)]) for name, value in results.items()]
         traced = nodes_behind(node.outputs[0] for node in named)
         copies = dict(self._originals)

@@ -26,7 +26,7 @@ def watching(watch: Callable[[], float]) -> AbstractContextManager[object]:
     return scoped(_watches, (*_watches.get(), watch))
 
 
-def unwatched() -> AbstractContextManager[object]:
+def no_deadline() -> AbstractContextManager[object]:
     """Let the work inside finish, whatever the deadline."""
     return scoped(_watches, ())
 
@@ -45,7 +45,7 @@ def time_limit(seconds: float) -> AbstractContextManager[object]:
     return watching(left)
 
 
-def patience() -> int:
+def poll_deadline() -> int:
     """Check the deadline, and return the nanoseconds until the next check is due."""
     if not (watches := _watches.get()):
         return _POLL_NANOSECONDS

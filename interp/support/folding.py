@@ -30,25 +30,25 @@ class _Budget:
 _current: ContextVar[_Budget | None] = ContextVar("folding", default=None)
 
 
-def folding_account(folder: Path | None = None) -> AbstractContextManager[object]:
+def folding_budget(folder: Path | None = None) -> AbstractContextManager[object]:
     """Open a budget for one load or plan. `folder` is where `lasting` may spill arrays."""
     return scoped(_current, _Budget(folder))
 
 
-def charge(size: int) -> None:
+def count_folded(size: int) -> None:
     """Count a constant of `size` bytes against the limit. A negative size takes that back."""
     if budget := _current.get():
         FOLDING.require(budget.folded + size - _FOLDED_PER_STORED * budget.stored)
         budget.folded += size
 
 
-def credit(stored: int) -> None:
+def count_stored(stored: int) -> None:
     """Count `stored` bytes of the model's own constants, which raise the allowance."""
     if budget := _current.get():
         budget.stored += stored
 
 
-def lasting(copy: np.ndarray) -> np.ndarray:
+def maybe_spill(copy: np.ndarray) -> np.ndarray:
     """Return a new copy of weights that a plan keeps read-only, spilled to disk if need be.
 
     A large model's copies take about as much private memory as its weights do on disk. Any beyond

@@ -56,18 +56,18 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, RuntimeError | SystemError) and not has_headroom(_SCARCE)
 
 
-def shortage(subject: str, error: BaseException) -> str:
+def oom_message(subject: str, error: BaseException) -> str:
     is_library = isinstance(error, ImportError | OSError) and not getattr(error, "errno", None)
     detail = "a library cannot be loaded" if is_library else str(error)
     return f"{subject} needs more memory than there is" + (f": {detail}" if detail else "")
 
 
 @contextmanager
-def reporting_shortage(subject: str, kind: type[Error] = ModelError) -> Iterator[None]:
+def reporting_oom(subject: str, kind: type[Error] = ModelError) -> Iterator[None]:
     """Turn a failed allocation into an error of this kind. It also serves as a decorator."""
     try:
         yield
     except Exception as error:
         if is_out_of_memory(error):
-            raise kind(shortage(subject, error)) from error
+            raise kind(oom_message(subject, error)) from error
         raise

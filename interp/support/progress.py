@@ -9,7 +9,7 @@ from interp.support.context import scoped
 _listener: ContextVar[Callable[[str], None] | None] = ContextVar("listener", default=None)
 
 
-def reporting(callback: Callable[[str], None]) -> AbstractContextManager[object]:
+def on_compile(callback: Callable[[str], None]) -> AbstractContextManager[object]:
     """Have `callback` called with each kernel's name, just before it is compiled."""
     return scoped(_listener, callback)
 

@@ -15,7 +15,7 @@ from contextvars import copy_context
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
-from interp.support.deadline import RunTimeoutError, patience, watching
+from interp.support.deadline import RunTimeoutError, poll_deadline, watching
 from interp.support.forking import quiesce
 from interp.support.memory import has_headroom
 
@@ -60,7 +60,7 @@ _idle: list[SimpleQueue[_Job]] = []
 """The queue of each thread that waits for a job."""
 
 
-def supervised(work: Callable[[], _Result]) -> _Result:
+def run_on_worker(work: Callable[[], _Result]) -> _Result:
     """Return `work()`, or raise at the deadline even if the work goes on."""
     try:
         jobs = _idle.pop()
@@ -70,7 +70,7 @@ def supervised(work: Callable[[], _Result]) -> _Result:
     job = _Job(work)
     try:
         jobs.put(job)
-        while not job.ended.acquire(timeout=patience() / 1e9):
+        while not job.ended.acquire(timeout=poll_deadline() / 1e9):
             pass
     except BaseException:
         job.is_abandoned = True

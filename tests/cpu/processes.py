@@ -17,7 +17,7 @@ from interp.ir.types import TensorType
 from interp.ops.tensor import Tensor
 from interp.runtime.dispatch import DispatchCache
 from interp.runtime.plan import Plan
-from interp.support.progress import reporting
+from interp.support.progress import on_compile
 
 x = Value(type=TensorType(np.dtype(np.float32), [symbol("n")]))
 y = (Tensor(x) * 2.0 + 1.0).value
@@ -26,7 +26,7 @@ cache, compiled = DispatchCache(), []
 
 def run(n=300_000):
     data = np.arange(n, dtype=np.float32)
-    with reporting(compiled.append):
+    with on_compile(compiled.append):
         assert (plan.run([data], cache)[0] == data * 2 + 1).all()
 """
 

@@ -8,12 +8,12 @@ import pytest
 
 from interp.backends.cpu.codegen import compiler
 from interp.backends.cpu.codegen.compiler import feature_list, host_processor
-from interp.backends.cpu.elementwise.block import Slot
+from interp.backends.cpu.elementwise.block import OperandLayout
 from interp.backends.cpu.elementwise.formula import Formula
 from interp.backends.cpu.quantized import dots
 from interp.backends.cpu.quantized.blocked_microkernels import CodeTile, Unpacking
 from interp.backends.cpu.quantized.dots import DotTile
-from interp.backends.cpu.reduce.extremes import Extremes
+from interp.backends.cpu.reduce.extremes import MinMax
 from interp.backends.cpu.target import LEVELS, TILE_ROWS, Processor
 from interp.ir.dtypes import FLOAT16, FLOAT32
 from interp.program.expressions import Term
@@ -24,13 +24,13 @@ from tests.helpers import node_model
 AVX2 = Processor(LEVELS["avx2"], AVX512.triple, LEVELS["avx2"].baseline)
 
 
-def _assembly(routine, target, monkeypatch):
+def _assembly(microkernel, target, monkeypatch):
     try:
         machine = compiler._machine(target)
     except RuntimeError:
         pytest.skip(f"this llvmlite cannot make code for {target.triple}")
     monkeypatch.setattr(machine, "emit_object", machine.emit_assembly)
-    return compiler.object_code(routine, target, "entry")
+    return compiler.object_code(microkernel, target, "entry")
 
 
 def _tile(dot, target, feature, monkeypatch):
@@ -93,18 +93,18 @@ def test_the_oldest_x86_multiplies_shorts_exactly():
 
 
 @pytest.mark.parametrize("target", [AVX512, NEON], ids=lambda target: target.level.name)
-def test_other_routines_compile(target, monkeypatch):
+def test_other_microkernels_compile(target, monkeypatch):
     """They may call no function of a compiler's own library, which a process need not have."""
-    row, result = Slot(FLOAT32, "adjacent"), Slot(FLOAT32, "repeated")
+    row, result = OperandLayout(FLOAT32, "adjacent"), OperandLayout(FLOAT32, "repeated")
     chain = ["FromFloat16", "Sin", "Atan", "Pow", "Modulus", "ToFloat16"]
     terms = [
         Term(name, FLOAT16 if name == "ToFloat16" else FLOAT32, (i,) * (1 + (name in chain[3:5])))
         for i, name in enumerate(chain)
     ]
-    formula = Formula((Slot(FLOAT16, "adjacent"),) * 2, tuple(terms))
+    formula = Formula((OperandLayout(FLOAT16, "adjacent"),) * 2, tuple(terms))
     readers = CodeTile(4, has_zeros=True), Unpacking(8, has_zeros=False)
-    for routine in (formula, Extremes((result, result, row)), *readers):
-        text = _assembly(routine, target, monkeypatch)
+    for microkernel in (formula, MinMax((result, result, row)), *readers):
+        text = _assembly(microkernel, target, monkeypatch)
         assert "entry:" in text
         assert set(re.findall(r"(?:movabsq\s+\$|\sbl\s+|:abs_g0_nc:)([a-z_]\w*)", text)) <= {
             "memset"

@@ -112,7 +112,7 @@ def test_a_dynamically_quantised_layer_is_one_product():
     proto = text_model("float[n, 64] x", body, w=w, scales=normal(64), bias=normal(64, seed=1))
     kernels = check_exactly(proto, {"x": normal(3, 64)}, {"x": normal(700, 64)})["bytes"]
     assert kernels[-1] == "matmul of bytes"
-    assert set(kernels[:-1]) == {"extremes", "formula"}
+    assert set(kernels[:-1]) == {"minmax", "formula"}
 
 
 @pytest.mark.parametrize("special", [-7e8, 3e8, 0, np.inf, -np.inf, np.nan])

@@ -8,10 +8,10 @@ import pytest
 
 from interp.backends.cpu.codegen import loader
 from interp.backends.cpu.codegen.compiler import host_processor
-from interp.backends.cpu.gemm.microkernels import ProductTile
+from interp.backends.cpu.gemm.microkernels import GemmMicrokernel
 from interp.backends.cpu.target import LEVELS
 from interp.support import code_cache
-from interp.support.progress import reporting
+from interp.support.progress import on_compile
 from tests.cpu.processes import start, words_of
 
 _REPORT = "run(); print(*compiled, *{'numba', 'onnx', 'ml_dtypes'}.intersection(sys.modules))"
@@ -22,13 +22,13 @@ def filled(tmp_path_factory):
     """A cache that two processes have filled at the same time."""
     folder = tmp_path_factory.mktemp("cache")
     reports = list(map(words_of, [start(_REPORT, folder) for _ in range(2)]))
-    assert {"sweep", "formula", "numba"} <= {word for report in reports for word in report}
+    assert {"blockwise", "formula", "numba"} <= {word for report in reports for word in report}
     return folder
 
 
 def test_two_processes_leave_one_whole_file_for_each_function(filled):
     files = sorted((path.name.rpartition("_")[0], path.suffix) for path in filled.glob("*/*"))
-    assert files == [(name, ".o") for name in ("formula", "run_steps", "serve", "sweep")]
+    assert files == [(name, ".o") for name in ("formula", "run_steps", "serve", "blockwise")]
 
 
 def test_a_warm_process_compiles_nothing_and_imports_no_compiler(filled):
@@ -58,30 +58,32 @@ def test_a_file_that_cannot_be_replaced_leaves_no_litter(filled, tmp_path):
     assert not list(folder.glob("kernels/*.partial"))
 
 
-def _compiled(folder, monkeypatch, routine, target):
+def _compiled(folder, monkeypatch, microkernel, target):
     """What a process that has loaded nothing yet would compile."""
     names = []
-    with monkeypatch.context() as patch, reporting(names.append):
+    with monkeypatch.context() as patch, on_compile(names.append):
         patch.setenv("INTERP_CACHE_DIR", str(folder))
         patch.setattr(loader, "_addresses", {})
-        assert loader.address_of(routine, target)
+        assert loader.address_of(microkernel, target)
     return names
 
 
 def test_a_folder_that_cannot_be_made_only_costs_time(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     for _ in range(2):
-        assert _compiled(tmp_path / "file" / "cache", monkeypatch, ProductTile(1), host_processor())
+        assert _compiled(
+            tmp_path / "file" / "cache", monkeypatch, GemmMicrokernel(1), host_processor()
+        )
 
 
-def test_code_is_kept_apart_by_routine_processor_and_source(tmp_path, monkeypatch):
+def test_code_is_kept_apart_by_microkernel_processor_and_source(tmp_path, monkeypatch):
     host = host_processor()
     other_level = LEVELS["portable" if host.level.name != "portable" else "neon"]
     keys = [
-        (ProductTile(1), host),
-        (ProductTile(2), host),
-        (ProductTile(1), replace(host, level=other_level)),
-        (ProductTile(1), replace(host, cpu="generic")),
+        (GemmMicrokernel(1), host),
+        (GemmMicrokernel(2), host),
+        (GemmMicrokernel(1), replace(host, level=other_level)),
+        (GemmMicrokernel(1), replace(host, cpu="generic")),
     ]
     assert all(_compiled(tmp_path, monkeypatch, *key) for key in keys)
     assert not any(_compiled(tmp_path, monkeypatch, *key) for key in keys)
@@ -90,7 +92,7 @@ def test_code_is_kept_apart_by_routine_processor_and_source(tmp_path, monkeypatc
 
 
 def _tile(folder, monkeypatch, vectors=1):
-    return _compiled(folder, monkeypatch, ProductTile(vectors), host_processor())
+    return _compiled(folder, monkeypatch, GemmMicrokernel(vectors), host_processor())
 
 
 @pytest.mark.parametrize("mode", [0o770, 0o707, 0o1777])
@@ -117,7 +119,7 @@ def test_a_file_under_another_name_is_not_loaded(tmp_path, monkeypatch):
     assert _tile(tmp_path, monkeypatch, 1) and _tile(tmp_path, monkeypatch, 2)
     first, second = tmp_path.glob("kernels/*")
     second.write_bytes(first.read_bytes())
-    assert _tile(tmp_path, monkeypatch, 1) + _tile(tmp_path, monkeypatch, 2) == ["producttile"]
+    assert _tile(tmp_path, monkeypatch, 1) + _tile(tmp_path, monkeypatch, 2) == ["gemmmicrokernel"]
 
 
 def test_the_files_that_were_used_longest_ago_make_room(tmp_path, monkeypatch):

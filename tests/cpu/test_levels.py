@@ -38,10 +38,10 @@ MODEL = text_model(
     second=[1],
     one=quarters(4),
 )
-"""It uses every kind of routine that the main kernels call."""
+"""It uses every kind of microkernel that the main kernels call."""
 
 
-def _routines(level, monkeypatch, model=MODEL, feeds=None):
+def _microkernels(level, monkeypatch, model=MODEL, feeds=None):
     """Those that a model is lowered to, for the vectors and tiles of `level`."""
     found = {}
 
@@ -67,55 +67,57 @@ def _assert_compiles(function, target):
 
 
 @pytest.mark.parametrize("target", [AVX512, NEON], ids=lambda target: target.level.name)
-def test_routines_compile(target, monkeypatch):
-    routines = _routines(target.level, monkeypatch)
-    names = """producttile slide formula transposition reducealong reduceacross softmax
+def test_microkernels_compile(target, monkeypatch):
+    microkernels = _microkernels(target.level, monkeypatch)
+    names = """gemmmicrokernel slide formula transposition reducealong reduceacross softmax
         logsoftmax normalize"""
-    assert {routine.name for routine in routines} >= set(names.split())
-    for routine in routines:
-        _assert_compiles(routine, target)
+    assert {microkernel.name for microkernel in microkernels} >= set(names.split())
+    for microkernel in microkernels:
+        _assert_compiles(microkernel, target)
 
 
 @pytest.mark.parametrize("target", [AVX512, NEON], ids=lambda target: target.level.name)
-def test_routines_of_convolutions_compile(target, monkeypatch):
+def test_microkernels_of_convolutions_compile(target, monkeypatch):
     body = """a = Conv<pads=[9, 9, 9, 9]>(x, w); b = Conv(a, square); c = Conv(b, single);
         d = CumSum(c, last); y = ScatterND(d, first, d)"""
     weights = {"w": (32, 3, 3, 3), "square": (32, 32, 3, 3), "single": (1, 32, 3, 3)}
     constants = {name: quarters(*shape) + 0.1 for name, shape in weights.items()}
     model = text_model("float[2, 3, 7, 7] x", body, last=-1, first=[[1], [0]], **constants)
-    routines = _routines(target.level, monkeypatch, model)
+    microkernels = _microkernels(target.level, monkeypatch, model)
     names = "interleave transform screeninputs mendoutputs narrowtile"
     names += " epilogueformula runningsum placerows"
-    assert {routine.name for routine in routines} >= set(names.split())
-    for routine in routines:
-        _assert_compiles(routine, target)
+    assert {microkernel.name for microkernel in microkernels} >= set(names.split())
+    for microkernel in microkernels:
+        _assert_compiles(microkernel, target)
 
 
 @pytest.mark.parametrize("target", [AVX512, NEON], ids=lambda target: target.level.name)
-def test_routines_of_attention_gradients_compile(target, monkeypatch):
+def test_microkernels_of_attention_gradients_compile(target, monkeypatch):
     proto = text_model("float[1, 2, 7, 9] x", "y = Attention<is_causal=1, softcap=2.0>(x, x, x)")
     feeds = dict.fromkeys(("x", "y@grad"), quarters(1, 2, 7, 9))
-    routines = _routines(target.level, monkeypatch, interp.load(proto).gradient(["y"]), feeds)
+    microkernels = _microkernels(
+        target.level, monkeypatch, interp.load(proto).gradient(["y"]), feeds
+    )
     names = "accumulating querystate scoregradients adding"
-    assert {routine.name for routine in routines} >= set(names.split())
-    for routine in routines:
-        _assert_compiles(routine, target)
+    assert {microkernel.name for microkernel in microkernels} >= set(names.split())
+    for microkernel in microkernels:
+        _assert_compiles(microkernel, target)
 
 
 @pytest.mark.parametrize("target", [AVX512, NEON], ids=lambda target: target.level.name)
-def test_routines_of_transformers_compile(target, monkeypatch):
+def test_microkernels_of_transformers_compile(target, monkeypatch):
     body = """p = MatMul(x, w); a = Attention(p, p, p, m); y = Relu(a); n = Cast<to=7>(m);
         z = ReduceSum(n); u, v = Split<axis=1, num_outputs=2>(zipped)"""
     inputs = "float[1, 2, s, 9] x, float[s, s] m, float[300, 2] zipped"
     model = text_model(inputs, body, "y z u v", w=quarters(9, 21))
     monkeypatch.setattr(sweeps, "_STREAMED_BYTES", 1)
     feeds = {"x": quarters(1, 2, 7, 9), "m": quarters(7, 7), "zipped": quarters(300, 2)}
-    routines = _routines(target.level, monkeypatch, model, feeds)
+    microkernels = _microkernels(target.level, monkeypatch, model, feeds)
     names = """fewrowstile singlequery stridedtiles weighing settling horizon magnitude streaming
         prefetching reduceintegers unzipping"""
-    assert {routine.name for routine in routines} >= set(names.split())
-    for routine in routines:
-        _assert_compiles(routine, target)
+    assert {microkernel.name for microkernel in microkernels} >= set(names.split())
+    for microkernel in microkernels:
+        _assert_compiles(microkernel, target)
 
 
 @pytest.mark.skipif(
@@ -125,7 +127,7 @@ def test_kernels_compile_for_avx512():
     found = pkgutil.walk_packages(cpu.__path__, f"{cpu.__name__}.")
     modules = [importlib.import_module(module.name) for module in found]
     found = {item for m in modules for item in vars(m).values() if isinstance(item, Kernel)}
-    assert {"product", "sweep", "run_steps"} <= {kernel.name for kernel in found}
+    assert {"product", "blockwise", "run_steps"} <= {kernel.name for kernel in found}
     for kernel in found:
         assert address_of(
             kernel, replace(AVX512, triple=host_processor().triple)

@@ -5,7 +5,7 @@ import pytest
 
 import interp
 from benchmarks.workloads import WORKLOADS
-from interp.support.progress import reporting
+from interp.support.progress import on_compile
 from models.inputs import sentences
 from tests.models.engines import checked_run, ours
 
@@ -37,7 +37,7 @@ def test_a_sentence_longer_than_the_position_table_is_an_error():
 def compiled_by_each_call():
     workload = WORKLOADS["minilm-200-shapes"]
     calls, kernels = [], []
-    with reporting(kernels.append):
+    with on_compile(kernels.append):
         model = interp.load(workload.model())
         for feeds in (workload.first(), *workload.series()):
             model.run(feeds)

@@ -1,4 +1,4 @@
-"""Reshaping, slicing, joining, padding and tiling."""
+"""ReshapeBase, slicing, joining, padding and tiling."""
 
 import numpy as np
 import pytest

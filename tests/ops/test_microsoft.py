@@ -8,7 +8,7 @@ from onnx import helper
 import interp
 from interp.ir.graph import Value, nodes_behind
 from interp.ir.types import TensorType
-from interp.ops.microsoft.blocked import MatMulNBits
+from interp.ops.microsoft.block_quantized import MatMulNBits
 from interp.ops.semantics import MAX_FOLDED
 from interp.ops.tensor import Tensor, as_tensor
 from tests.helpers import (

@@ -8,7 +8,7 @@ import interp
 from interp.backends.cpu.backend import CpuBackend
 from interp.backends.cpu.codegen.compiler import host_processor
 from interp.backends.cpu.target import CpuTarget
-from interp.ops.semantics import infer_types, is_settled
+from interp.ops.semantics import has_inferred_shapes, infer_types
 from interp.program.layout import LAYOUT
 from interp.runtime.dispatch import DispatchCache
 from interp.runtime.plan import Plan
@@ -32,7 +32,7 @@ class Definitions(CpuBackend):
 
     def lower(self, graph, typical):
         for node in graph.nodes:
-            assert is_settled(node), node
+            assert has_inferred_shapes(node), node
             if node.inputs:
                 inferred = infer_types(node.op, [value and value.type for value in node.inputs])
                 assert inferred[0].dtype == node.outputs[0].type.dtype, node

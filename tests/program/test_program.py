@@ -16,7 +16,7 @@ from interp.program.printer import show_program
 from interp.program.program import Program
 from interp.runtime.linking import Executable
 from interp.support.errors import FormatError
-from interp.support.progress import reporting
+from interp.support.progress import on_compile
 from models import digits
 from tests.cpu.sketch import text_model
 from tests.helpers import f32, i64, node_model, normal
@@ -98,7 +98,7 @@ def test_lowering_compiles_and_packs_nothing(monkeypatch, tmp_path):
     monkeypatch.setattr("interp.backends.cpu.codegen.loader._addresses", {})
     monkeypatch.setattr(packing, "aligned_bytes", lambda _: pytest.fail("weights were packed"))
     compiled = []
-    with reporting(compiled.append):
+    with on_compile(compiled.append):
         program, _ = lowered(LAYER, ROWS)
     assert (compiled, len(program.steps)) == ([], 1)
 

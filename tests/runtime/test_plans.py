@@ -5,7 +5,7 @@ import pytest
 
 import interp
 from interp.backends.cpu.backend import CpuBackend
-from interp.support.progress import reporting
+from interp.support.progress import on_compile
 from tests.cpu.native import Native
 from tests.cpu.sketch import quarters, text_model
 from tests.helpers import assert_close, f32
@@ -42,7 +42,7 @@ def test_a_new_shape_plans_and_compiles_nothing(lowered):
     weights = {"table": quarters(90, 24), "w": quarters(24, 24) / 8, "scale": quarters(24)}
     plan, compiled = Checked("int64[b, t] ids", body, zero=0, one=1, **weights), []
     plan.run(ids=np.zeros((1, 1), np.int64))
-    with reporting(compiled.append):
+    with on_compile(compiled.append):
         for length in [*range(1, 90), 2, 1]:  # There are more of them than bindings are kept.
             plan.run(ids=np.arange(length) % np.arange(5, 6 + length % 4)[:, None])
     assert (len(lowered), compiled) == (1, [])

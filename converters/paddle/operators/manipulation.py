@@ -1,4 +1,4 @@
-"""Reshaping, slicing, joining, repeating and shuffling."""
+"""ReshapeBase, slicing, joining, repeating and shuffling."""
 
 from interp.ir.dims import differ
 from interp.ir.guards import require_at_least

@@ -17,7 +17,7 @@ from interp.ops.layout.selection import Compress, NonZero, TopK
 from interp.ops.paddle.matrix_nms import MatrixDecay
 from interp.ops.rules import require_rank, require_shape
 from interp.ops.tensor import Tensor, apply, concat, where
-from interp.ops.vision.suppression import NonMaxSuppression
+from interp.ops.vision.nms import NonMaxSuppression
 from interp.support.errors import UnsupportedError
 
 from ..context import Context

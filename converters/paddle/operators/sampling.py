@@ -8,7 +8,7 @@ from interp.ops.layout.gather import Gather
 from interp.ops.reduction.cumulative import CumSum
 from interp.ops.tensor import Tensor
 from interp.ops.vision.grid import AffineGrid, GridSample
-from interp.ops.vision.regions import RoiAlign
+from interp.ops.vision.roi import RoiAlign
 
 from ..arguments import IntArray
 from ..context import Context

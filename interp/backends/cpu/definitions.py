@@ -14,9 +14,9 @@ from interp.backends.cpu.trees.kernel import NODE, PAIRS, SCRATCH_BYTES, Voting,
 from interp.backends.cpu.vision.suppression_kernel import FINISHED, UNSTARTED, Suppression, suppress
 from interp.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, Array
 from interp.ops.ml.forest import Aggregate, Forest
-from interp.ops.ml.trees import Trees
+from interp.ops.ml.trees import TreeOperator
 from interp.ops.operator import Operator
-from interp.ops.vision.suppression import NonMaxSuppression
+from interp.ops.vision.nms import NonMaxSuppression
 from interp.program.rules import key_of
 from interp.support.properties import cached_property
 
@@ -77,7 +77,7 @@ def _suppression(op: NonMaxSuppression, workers: Workers) -> Operator:
     return _NativeSuppression(**op.set_attributes(), workers=workers)
 
 
-def _trees(op: Trees, workers: Workers) -> Operator:
+def _trees(op: TreeOperator, workers: Workers) -> Operator:
     tables = {field.name: getattr(op.forest, field.name) for field in fields(Forest)}
     return op.with_forest(_NativeForest(**tables, workers=workers))
 

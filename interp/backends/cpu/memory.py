@@ -14,7 +14,7 @@ from interp.ir.dtypes import UINT8, Array, DType
 from interp.ir.types import Data
 from interp.runtime.backend import Layout, Memory, Resident, Types
 from interp.runtime.dispatch import DispatchCache
-from interp.support.folding import lasting
+from interp.support.folding import maybe_spill
 from interp.support.limits import RUN_MEMORY
 from interp.support.retention import Retention
 
@@ -59,7 +59,7 @@ class CpuMemory(Memory):
 
     def resident(self, array: Array) -> Resident:
         dense = dense_array(array)
-        dense = dense if dense is array else lasting(dense)
+        dense = dense if dense is array else maybe_spill(dense)
         return Resident(dense, dense.ctypes.data)
 
     def outputs(self, types: Types, is_self_contained: bool) -> Callable[[], list[Data]]:

@@ -18,7 +18,7 @@ from interp.ir.dims import Dim, Shape, product
 from interp.ir.dtypes import FLOAT32, DType, is_narrow_float
 from interp.ir.graph import Value
 from interp.ir.guards import assume_at_least, assume_equal
-from interp.ops.spatial.window import Window, counts
+from interp.ops.spatial.window import Window, output_shape
 from interp.program.copies import dense_copy, reshaped
 from interp.program.view import View, channels_last
 
@@ -39,7 +39,7 @@ class Convolving:
 
     @property
     def features(self) -> Shape:
-        return self.image[0], self.filters[0], *counts(self.window)
+        return self.image[0], self.filters[0], *output_shape(self.window)
 
     def forward(self, image: Value, filters: Value) -> View:
         if result := self._by_cudnn_with_any_pads(FORWARD, image, filters):
@@ -106,7 +106,7 @@ class Convolving:
             seen = filled(build, seen, seen.shape, [0, *places, *taps, 1])
         grouped = reshaped(build, seen, (batch, self.groups, self.filters[1], *rest))
         order = [1, 0, *(axis + 1 for axis in (*places, *taps)), 2]
-        shape = (self.groups, batch * product(counts(self.window)), self._depth)
+        shape = (self.groups, batch * product(output_shape(self.window)), self._depth)
         return reshaped(build, grouped.transposed(order), shape)
 
     def _laid_out(self, value: Value, order: Sequence[int]) -> View:

@@ -8,7 +8,7 @@ from interp.backends.cuda.structs import NOTHING, Struct, counter
 from interp.ir.dims import Dim, product
 from interp.ir.dtypes import DType
 from interp.ir.guards import assume_at_least
-from interp.ops.spatial.window import Axis, Window, counts
+from interp.ops.spatial.window import Axis, Window, output_shape
 from interp.program.view import View, channels_last
 
 ONE_TAP = Axis(1, 1, 1, 1, 0, 0, 1)
@@ -61,7 +61,7 @@ def windowed(
 ) -> View:
     """What `taker`, of `kernels/windows.cu`, makes of each window: [batch, channels, *counts]."""
     rank, walkers = len(window), [x, other] if other else [x]
-    shape = (*x.view.shape[:2], *counts(window))
+    shape = (*x.view.shape[:2], *output_shape(window))
     taps = product(axis.kernel for axis in window)
     if taker in ("Summed", "Weighted") and assume_at_least(taps, _MANY_TAPS):
         taker += "InBlocks"
@@ -102,7 +102,7 @@ def unfolded(x: View, window: Window) -> View:
     Without padding this is a view of `x`. With padding it is a source, which has to be stored.
     """
     rank = len(window)
-    shape = (*x.shape[:2], *(axis.kernel for axis in window), *counts(window))
+    shape = (*x.shape[:2], *(axis.kernel for axis in window), *output_shape(window))
     moves = [{2 + i: a.dilation, 2 + rank + i: a.stride} for i, a in enumerate(window)]
     positions = [_position(shape, by, -a.before) for by, a in zip(moves, window, strict=True)]
     if all(axis.before == 0 and axis.after == 0 for axis in window):

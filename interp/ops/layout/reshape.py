@@ -48,7 +48,7 @@ class Identity(Operator):
         return x.entries
 
 
-class Reshaping(Movement):
+class ReshapeBase(Movement):
     """An operator that keeps the elements in order, so that its shape rule defines it."""
 
     def eval(self, x: Array, *args: Array | None) -> Array:
@@ -63,7 +63,7 @@ class Reshaping(Movement):
 
 
 @operator
-class Reshape(Reshaping):
+class Reshape(ReshapeBase):
     """A reshape. A size of -1 takes up the rest; 0 copies the input's, unless `allowzero`."""
 
     allowzero: bool = False
@@ -102,7 +102,7 @@ class Reshape(Reshaping):
 
 
 @operator
-class Flatten(Reshaping):
+class Flatten(ReshapeBase):
     axis: int = 1
 
     def infer(self, x: TensorType) -> TensorType:
@@ -112,7 +112,7 @@ class Flatten(Reshaping):
 
 
 @operator
-class Squeeze(Reshaping):
+class Squeeze(ReshapeBase):
     """Removal of the given axes of size 1, or of all such axes."""
 
     def infer(self, x: TensorType, axes: TensorType | None = None) -> TensorType:
@@ -130,7 +130,7 @@ class Squeeze(Reshaping):
 
 
 @operator
-class Unsqueeze(Reshaping):
+class Unsqueeze(ReshapeBase):
     def infer(self, x: TensorType, axes: TensorType) -> TensorType:
         require_integer(axes, "the axes")
         if (chosen := axes.as_ints()) is None:

@@ -28,7 +28,7 @@ from interp.support.errors import InputError, ShapeError
 _UFUNCS = {"add": "add", "mul": "multiply", "max": "maximum", "min": "minimum"}
 
 
-class Scattering(Operator):
+class ScatterBase(Operator):
     """A scatter. `reduction` combines an element with its updates; without one the last wins."""
 
     reduction: Literal["none", "add", "mul", "max", "min", "mean"] = "none"
@@ -120,7 +120,7 @@ def _mean(rows: Array, offsets: Array, updates: Array) -> Array:
 
 
 @operator
-class ScatterElements(Scattering):
+class ScatterElements(ScatterBase):
     axis: int = 0
 
     def infer(self, x: TensorType, indices: TensorType, updates: TensorType) -> TensorType:
@@ -138,7 +138,7 @@ class ScatterElements(Scattering):
 
 
 @operator
-class ScatterND(Scattering):
+class ScatterND(ScatterBase):
     def infer(self, x: TensorType, indices: TensorType, updates: TensorType) -> TensorType:
         self.check_dtypes(x, updates)
         slices = x.shape[tuple_length(indices, x.rank) :]

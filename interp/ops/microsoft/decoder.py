@@ -169,7 +169,7 @@ def _update_cache(past: Tensor | None, new: Tensor, starts: Tensor, slots: Tenso
         past = full((batch, heads, 0, size), 0, new.dtype)
     require_rank(past.type, 4, "the past")
     _, _, cached, _ = require_shape(past.type, (batch, heads, past.shape[2], size), "the past")
-    return WrittenCache()(past, new, _checked_at_most(starts, cached), slots)
+    return UpdateKVCache()(past, new, _checked_at_most(starts, cached), slots)
 
 
 def _bias_for_slots(bias: Tensor, slots: Tensor, shape: Shape) -> Tensor:
@@ -180,7 +180,7 @@ def _bias_for_slots(bias: Tensor, slots: Tensor, shape: Shape) -> Tensor:
     return bias
 
 
-class WrittenCache(Operator):
+class UpdateKVCache(Operator):
     """A KV cache: each row's past up to its start, its new tokens, then zeros, made in one copy.
 
     Tokens are [batch, heads, length, size]. `starts` is [batch, 1], and none is beyond the past's

@@ -7,8 +7,13 @@ from interp.ops.microsoft.base import Contrib, require_one_dtype, with_bias
 from interp.ops.nn.legacy import OverTrailingAxes
 from interp.ops.nn.softmax import Softmax
 from interp.ops.quantization import linear
+from interp.ops.quantization.integer_gemm import (
+    MatMulInteger,
+    gemm_scale,
+    requantize,
+    require_bytes,
+)
 from interp.ops.quantization.linear import DynamicQuantizeLinear, centered, scalar, to_codes
-from interp.ops.quantization.products import MatMulInteger, gemm_scale, requantize, require_bytes
 from interp.ops.registry import operator
 from interp.ops.rules import require_broadcasts_to, require_dtype, require_rank
 from interp.ops.spatial.pool import AveragePool, Pool

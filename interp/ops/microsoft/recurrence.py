@@ -13,8 +13,8 @@ from interp.ops.elementwise.functions import Round
 from interp.ops.microsoft.base import Contrib
 from interp.ops.nn.cells import LSTM
 from interp.ops.nn.recurrence import Cell, RecurrenceAttributes
+from interp.ops.quantization.integer_gemm import require_bytes
 from interp.ops.quantization.linear import centered
-from interp.ops.quantization.products import require_bytes
 from interp.ops.registry import operator
 from interp.ops.rules import require_float, require_rank, require_shape
 from interp.ops.tensor import Tensor, apply, where

@@ -21,7 +21,7 @@ _MAX_INDEX = 2**31 - 1
 """A bound on features and targets that no real model reaches."""
 
 
-class Trees(Tabular):
+class TreeOperator(Tabular):
     """An operator that evaluates a `Forest`."""
 
     piecewise_constant = True
@@ -60,7 +60,7 @@ class Trees(Tabular):
 
 
 @operator
-class TreeEnsemble(Trees):
+class TreeEnsemble(TreeOperator):
     """A tree ensemble whose tables list inner nodes and leaves apart."""
 
     aggregate_function: Literal[0, 1, 2, 3] = 1
@@ -125,7 +125,7 @@ class TreeEnsemble(Trees):
 _MODE_NAMES = [*(name for name in MODES if name != "BRANCH_MEMBER"), "LEAF"]
 
 
-class LegacyTrees(Trees):
+class LegacyTrees(TreeOperator):
     """A tree ensemble whose tables identify each node by a tree id and a node id."""
 
     post_transform: PostTransform = "NONE"

@@ -12,7 +12,7 @@ from interp.ops.layout.sizes import Range
 from interp.ops.registry import operator
 from interp.ops.rules import require_float, require_rank
 from interp.ops.spatial.pool import AveragePool, MaxPool
-from interp.ops.spatial.window import Axis, Window, Windowed, counts
+from interp.ops.spatial.window import Axis, Window, Windowed, output_shape
 from interp.ops.tensor import Tensor, as_tensor
 
 
@@ -50,7 +50,7 @@ class Pool(Windowed):
         return axis._replace(count=room // axis.stride + 1)
 
     def infer(self, x: TensorType) -> TensorType:
-        return x.with_shape(x.shape[:2] + counts(self.window(x)))
+        return x.with_shape(x.shape[:2] + output_shape(self.window(x)))
 
     def expand(self, x: Tensor) -> Tensor:
         window = self.window(x.type)

@@ -11,7 +11,7 @@ from interp.ops.tensor import Tensor
 _Operand = tuple[Tensor | None, ...]  # The codes, the scale and the zero point.
 
 
-class DequantizedProduct(Operator):
+class DequantizedGemm(Operator):
     """`product(left(x, ...), right(w, ...), bias)`, so that a kernel can read the codes themselves.
 
     Each expansion splits off one part, and a backend takes the first form that it has a kernel for:

@@ -137,7 +137,7 @@ class DequantizeLinear(LinearQuantization):
         return (centered(x, zero_point).astype(scale.dtype) * scale).astype(dtype)
 
 
-class Extremes(Operator):
+class MinMax(Operator):
     """The least and the greatest of 0 and all elements, which a device can find in one pass."""
 
     domain = "interp"
@@ -152,7 +152,7 @@ class DynamicQuantizeLinear(Operator):
 
     def expand(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         require_dtype(x.type, FLOAT32)
-        return quantize_to_range(x, *apply(Extremes(), x))
+        return quantize_to_range(x, *apply(MinMax(), x))
 
 
 def quantize_to_range(x: Tensor, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor, Tensor]:

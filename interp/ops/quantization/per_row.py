@@ -9,8 +9,8 @@ from interp.ir.dtypes import FLOAT32
 from interp.ops.elementwise.arithmetic import Max, Min
 from interp.ops.microsoft.quantized import MatMulIntegerToFloat
 from interp.ops.operator import Operator
+from interp.ops.quantization.integer_gemm import ConvInteger
 from interp.ops.quantization.linear import centered, quantize_to_range
-from interp.ops.quantization.products import ConvInteger
 from interp.ops.rules import require_dtype, require_shape
 from interp.ops.tensor import Tensor, apply
 

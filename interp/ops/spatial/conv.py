@@ -18,8 +18,8 @@ from interp.ops.spatial.window import (
     Axis,
     Window,
     Windowed,
-    counts,
     fold,
+    output_shape,
     padded_for,
     per_axis,
     static_part,
@@ -59,7 +59,7 @@ class Convolution(Windowed):
         window, filters = self.window(x, w), self.filters(x, w)
         if bias is not None:
             require_shape(bias, [filters], "the bias")
-        return TensorType(same_dtype(x, w, bias), (x.shape[0], filters, *counts(window)))
+        return TensorType(same_dtype(x, w, bias), (x.shape[0], filters, *output_shape(window)))
 
     def apply_filters(self, w: Numbers, columns: Numbers) -> Numbers:
         """Multiply what `unfold` gives by the weights, for [batch, filters, *counts]."""
@@ -94,7 +94,7 @@ class Conv(Convolution):
     @in_float32
     def eval(self, x: Array, w: Array, bias: Array | None = None) -> Array:
         window = self.window(TensorType.of(x), TensorType.of(w))
-        y = array_module(x).empty((len(x), len(w), *counts(window)), x.dtype)
+        y = array_module(x).empty((len(x), len(w), *output_shape(window)), x.dtype)
         for rows, columns in _bands(x, window):
             y[:, :, rows] = self.apply_filters(w, columns)
         return add_bias(y, bias)

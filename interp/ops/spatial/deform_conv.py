@@ -12,7 +12,7 @@ from interp.ops.control.tracing import deferred
 from interp.ops.registry import operator
 from interp.ops.rules import require_shape, same_dtype
 from interp.ops.spatial.conv import Convolution, add_bias
-from interp.ops.spatial.window import counts, tap_positions
+from interp.ops.spatial.window import output_shape, tap_positions
 from interp.ops.tensor import Tensor
 from interp.ops.vision.interpolation import (
     interpolate,
@@ -58,7 +58,7 @@ class DeformConv(Convolution):
         mask: Array | None = None,
     ) -> Array:
         window: Any = self.window(TensorType.of(x), TensorType.of(w))
-        rank, kernel, sizes = len(window), w.shape[2:], counts(window)
+        rank, kernel, sizes = len(window), w.shape[2:], output_shape(window)
         # Channels that share their offsets count as an image of their own.
         images = len(x) * self.offset_group
         grouped = x.reshape(images, x.shape[1] // self.offset_group, *x.shape[2:])
@@ -86,7 +86,7 @@ class DeformConv(Convolution):
         mask: Tensor | None = None,
     ) -> Tensor:
         window, wide = self.window(x.type, w.type), x.widened()
-        rank, points = len(window), (*w.shape[2:], *counts(window))
+        rank, points = len(window), (*w.shape[2:], *output_shape(window))
         images = x.shape[0] * self.offset_group
         offsets = offset.widened().reshape(images, *points[:rank], rank, *points[rank:])
         stencils = []

@@ -18,7 +18,7 @@ from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import require_float, require_number, require_rank, require_shape, same_dtype
 from interp.ops.spatial.conv import Conv, input_gradient
-from interp.ops.spatial.window import Axis, Window, Windowed, counts, padded_for, static_part
+from interp.ops.spatial.window import Axis, Window, Windowed, output_shape, padded_for, static_part
 from interp.ops.tensor import Tensor, apply, full, where
 from interp.support.errors import ShapeError
 
@@ -33,7 +33,7 @@ class Pool(Windowed):
         return self.slide(x.shape[2:], self.kernel_shape, ceil_mode=self.ceil_mode)
 
     def pooled(self, x: TensorType) -> TensorType:
-        return x.with_shape(x.shape[:2] + counts(self.window(x)))
+        return x.with_shape(x.shape[:2] + output_shape(self.window(x)))
 
     def geometry(self) -> dict[str, Any]:
         """Return the attributes that all pools have."""

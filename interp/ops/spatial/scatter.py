@@ -15,7 +15,14 @@ from interp.ops.layout.sizes import Range
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import require_dtype, require_number, require_rank, require_shape
-from interp.ops.spatial.window import Window, Windowed, counts, fold, pad_spatial, tap_positions
+from interp.ops.spatial.window import (
+    Window,
+    Windowed,
+    fold,
+    output_shape,
+    pad_spatial,
+    tap_positions,
+)
 from interp.ops.tensor import Tensor, full, where
 
 
@@ -73,7 +80,7 @@ class Col2Im(Operator):
         if None in block.as_dims():
             return x.with_shape((x.shape[0], unknown_dim(), *image.as_shape()))
         if None not in image.as_dims():
-            blocks = product(counts(self._window(image.as_shape(), block.as_shape())))
+            blocks = product(output_shape(self._window(image.as_shape(), block.as_shape())))
             require_equal(x.shape[2], blocks, "the numbers of blocks in the input and in the image")
         channels = require_divisible(x.shape[1], product(block.as_shape()), "the size of axis 1")
         return x.with_shape((x.shape[0], channels, *image.as_shape()))
@@ -83,7 +90,7 @@ class Col2Im(Operator):
         kernel = block.tolist()
         window = self._window(image.tolist(), kernel)
         channels = x.shape[1] // math.prod(kernel)
-        return fold(x.reshape(len(x), channels, *kernel, *counts(window)), window)
+        return fold(x.reshape(len(x), channels, *kernel, *output_shape(window)), window)
 
     def grad(self, out: Outputs, x: Tensor, image: Tensor, block: Tensor) -> Tensor:
         window = self._window(out.grad.shape[2:], all_known(block.type.as_dims()))

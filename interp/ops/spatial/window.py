@@ -79,7 +79,7 @@ class Axis(NamedTuple):
 Window: TypeAlias = tuple[Axis, ...]
 
 
-def counts(window: Window) -> Shape:
+def output_shape(window: Window) -> Shape:
     """Return the spatial shape of the output."""
     return tuple(axis.count for axis in window)
 
@@ -147,7 +147,7 @@ def per_axis(given: Sequence[int] | None, length: int, name: str, *, least: int)
 def unfold(x: Array, window: Window) -> Array:
     """Return each window's taps as [batch, channels, *kernel, *counts] (im2col). Pads are 0."""
     kernel = (axis.kernel for axis in window)
-    columns = zeros_like(x, (*x.shape[:2], *kernel, *counts(window)))
+    columns = zeros_like(x, (*x.shape[:2], *kernel, *output_shape(window)))
     for tap, windows, positions in _taps(window):
         columns[..., *tap, *windows] = x[..., *positions]
     return columns

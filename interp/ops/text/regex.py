@@ -7,7 +7,7 @@ from typing import TypeVar
 from interp.support.deadline import check_deadline
 from interp.support.errors import UnsupportedError
 from interp.support.extras import require_extra
-from interp.support.supervision import supervised
+from interp.support.supervision import run_on_worker
 
 _Result = TypeVar("_Result")
 _MAX_STEPS = 10_000_000
@@ -74,7 +74,7 @@ class Regex:
         data = _encoded(text)
         if len(data) <= self._longest_quick_text:
             return work(data)
-        return supervised(lambda: work(data))  # RE2 cannot be interrupted.
+        return run_on_worker(lambda: work(data))  # RE2 cannot be interrupted.
 
 
 compiled = lru_cache(maxsize=64)(Regex)

@@ -36,7 +36,7 @@ class ResizedAxis(NamedTuple):
         return self.size == self.length and self.scale == 1 and self.region == WHOLE_AXIS
 
 
-class Table(NamedTuple):
+class ResampleTable(NamedTuple):
     """The recipe for the results along one axis."""
 
     taps: Taps
@@ -69,16 +69,16 @@ class Resampling(Operator):
     def crops(self) -> bool:
         return self.coordinate_transformation_mode == "tf_crop_and_resize"
 
-    def table(self, axis: ResizedAxis) -> Table:
+    def table(self, axis: ResizedAxis) -> ResampleTable:
         if axis.length == 0:
-            return Table(nearest_taps(np.empty(0)), np.empty(0, bool))
+            return ResampleTable(nearest_taps(np.empty(0)), np.empty(0, bool))
         positions = self._positions(axis)
         if self.mode == "nearest":
             taps = nearest_taps(_ROUNDINGS[self.nearest_mode](positions))
         else:
             taps = self._filter(positions, axis)
         outside = self.crops & ((positions < 0) | (positions > axis.size - 1))
-        return Table(taps.clamped(axis.size), outside)
+        return ResampleTable(taps.clamped(axis.size), outside)
 
     def repeats(self, factor: int) -> bool:
         """Tell whether this scale repeats each element. Without aligned ends, 3 stand for all."""

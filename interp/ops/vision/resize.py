@@ -20,9 +20,9 @@ from interp.ops.tensor import Tensor, where
 from interp.ops.vision.interpolation import Taps, as_float, require_interpolable, saturate
 from interp.ops.vision.resampling import (
     WHOLE_AXIS,
+    ResampleTable,
     Resampling,
     ResizedAxis,
-    Table,
     as_ratio,
     exact_ratio,
     proportional_sizes,
@@ -187,7 +187,7 @@ class Resize(Resampling):
 
     def tables(
         self, shape: Sequence[int], roi: Array | None, scales: Array | None, sizes: Array | None
-    ) -> dict[int, Table]:
+    ) -> dict[int, ResampleTable]:
         """Return the table of each axis that changes, for an input of `shape`."""
         given = (None if t is None else TensorType.of(t) for t in (roi, scales, sizes))
         result: Any = self.infer(TensorType(FLOAT32, shape), *given).shape
@@ -247,14 +247,14 @@ def _gradient_by_matrix(dy: Tensor, axis: int, matrix: Tensor) -> Tensor:
     return where(others > 0, lines @ matrix, where(is_finite, lines, 0) @ matrix).swapaxes(axis, -1)
 
 
-def _gradient_by_table(dy: Tensor, axis: int, table: Table, size: int) -> Tensor:
+def _gradient_by_table(dy: Tensor, axis: int, table: ResampleTable, size: int) -> Tensor:
     indices, weights = _transposed(table, size)
     weights = weights.reshape(*weights.shape, *[1] * (dy.rank - axis - 1))
     terms = dy.take(indices, axis) * weights.astype(dy.dtype)
     return where(terms.like(weights).equals(0), 0, terms).sum(axis)
 
 
-def _transposed(table: Table, size: int) -> Taps:
+def _transposed(table: ResampleTable, size: int) -> Taps:
     """Return the results that read each element, as [readers, size], padded with zero weights."""
     results, taps = np.nonzero(table.taps.weights * ~table.outside[:, None])
     order = np.argsort(table.taps.indices[results, taps], kind="stable")

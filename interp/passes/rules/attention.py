@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from interp.ir.dtypes import finite_range, is_narrow_float
 from interp.ops.elementwise.logic import Equal, IsNaN, Not, Where
-from interp.ops.layout.reshape import Expand, Reshaping, Transpose
+from interp.ops.layout.reshape import Expand, ReshapeBase, Transpose
 from interp.ops.nn.attention_scores import Masks
 from interp.ops.nn.dot_product import DotProductAttention
 from interp.ops.nn.heads import grouped_attention
@@ -122,7 +122,7 @@ def _masks(match: Match) -> Masks[Tensor]:
     return Masks(mask, visible)
 
 
-CORE = Op(DotProductAttention, Q, *(Op(Reshaping, Op(Expand, x)) for x in (K, V)))
+CORE = Op(DotProductAttention, Q, *(Op(ReshapeBase, Op(Expand, x)) for x in (K, V)))
 
 
 @rule(CORE)

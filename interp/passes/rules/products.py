@@ -1,7 +1,7 @@
 """Matrix products whose rows are flattened before, and restored after, as around a Gemm."""
 
 from interp.ops.elementwise.cast import Cast
-from interp.ops.layout.reshape import Reshaping
+from interp.ops.layout.reshape import ReshapeBase
 from interp.ops.tensor import Tensor
 from interp.passes.patterns import Match, Op, Var
 from interp.passes.rewrite import rule
@@ -12,7 +12,7 @@ PRODUCT = X @ WEIGHTS
 LINEAR = PRODUCT + BIAS | PRODUCT
 NARROWED = Op(Cast, LINEAR)
 """A Gemm of 16 bits ends so."""
-RESTORED = Op(Reshaping, LINEAR | NARROWED)
+RESTORED = Op(ReshapeBase, LINEAR | NARROWED)
 
 
 @rule(RESTORED)

@@ -1,7 +1,7 @@
 """Movements of elements that their reader can do by itself."""
 
 from interp.ops.layout.pad import Pad
-from interp.ops.layout.reshape import Reshaping
+from interp.ops.layout.reshape import ReshapeBase
 from interp.ops.spatial.conv import Conv
 from interp.ops.tensor import Tensor
 from interp.passes.patterns import Absent, Constant, Match, Number, Op, Var
@@ -11,7 +11,7 @@ from interp.passes.rules.forms import reshaped
 X, PADS, AXES = Var(), Constant(), Constant()
 PADDED = Op(Pad, X, PADS, Number(0) | Absent(), AXES | Absent())
 CONVOLUTION = Op(Conv, PADDED)
-RESHAPED_TWICE = Op(Reshaping, Op(Reshaping, X))
+RESHAPED_TWICE = Op(ReshapeBase, Op(ReshapeBase, X))
 
 
 @rule(CONVOLUTION)

@@ -18,7 +18,7 @@ from interp.ops.tensor import Tensor
 from interp.passes.patterns import Absent, Constant, Match, Op, Pattern, Var
 from interp.passes.rewrite import WIDE_FLOATS, Declined, rule
 from interp.passes.rules.forms import broadcasts_to
-from interp.support.folding import lasting
+from interp.support.folding import maybe_spill
 
 X, WEIGHTS, BIAS = Var(), Constant(), Constant()
 FACTOR, DIVISOR, ADDEND, SUBTRAHEND = Constant(), Constant(), Constant(), Constant()
@@ -143,7 +143,7 @@ def _scaled_weights(match: Match, scale: Array, filter_axis: int) -> Array:
     _require_inexact_sums(w, filter_axis)
     if not scale.all():
         raise _UnfoldableError("a scale of 0 would hide sums that overflow")
-    return lasting(_rescaled(match, w, scale))
+    return maybe_spill(_rescaled(match, w, scale))
 
 
 def _scaled_bias(match: Match, scale: Array) -> Array | None:

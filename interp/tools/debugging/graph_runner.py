@@ -19,7 +19,7 @@ from interp.ir.types import UNKNOWN, Data, Type, type_of, without_contents
 from interp.model.extraction import copy_graph
 from interp.model.file_nodes import FileNode, file_nodes
 from interp.model.model import Model
-from interp.ops.semantics import blame
+from interp.ops.semantics import with_label
 from interp.runtime.backend import Runner
 from interp.support.cache import LruCache
 from interp.support.errors import Error
@@ -157,7 +157,7 @@ def errors_of(role: str) -> Iterator[None]:
     try:
         yield
     except Error as error:
-        raise blame(role, error) from error
+        raise with_label(role, error) from error
 
 
 def _structural_key(part: Graph) -> Hashable | None:

@@ -17,7 +17,7 @@ from interp.runtime.segment import Segment, plan_segment
 from interp.runtime.specialisation import fixed_sizes, with_sizes
 from interp.support.errors import Error
 from interp.support.folders import cache_folder
-from interp.support.folding import folding_account
+from interp.support.folding import folding_budget
 from interp.support.printable import one_line
 
 TYPICAL_SIZE = 64
@@ -118,7 +118,7 @@ class DryPlan:
 
         def attempt(fixed: Sizes) -> tuple[Segment, Journal]:
             special = {value: with_sizes(types[value], fixed) for value in graph.inputs}
-            with keeping_journal(self._stage, names) as journal, folding_account(cache_folder()):
+            with keeping_journal(self._stage, names) as journal, folding_budget(cache_folder()):
                 return plan_segment(graph, special, sizes, self._backend), journal
 
         *general, exact = fixed_sizes(sizes)

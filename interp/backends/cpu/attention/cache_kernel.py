@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from interp.backends.cpu.codegen.kernel import Address, Size, Words, copy_bytes, elements, kernel
+from interp.backends.cpu.codegen.kernel import Address, Int64s, Size, copy_bytes, elements, kernel
 from interp.backends.cpu.elementwise.kernel import ceil_div
 
 TASK_BYTES = 1 << 16
@@ -19,7 +19,7 @@ class Writing(NamedTuple):
     result_size: Size
     past_size: Size
     new_size: Size
-    starts: Words
+    starts: Int64s
     token_size: Size
     heads: Size
 

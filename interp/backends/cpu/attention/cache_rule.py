@@ -8,7 +8,7 @@ from interp.program.copies import dense
 from interp.program.view import View
 
 
-@rule("interp::WrittenCache")
+@rule("interp::UpdateKVCache")
 def _written_cache(build: Builder, node: Node) -> View:
     past, new, starts = (dense(build, build.view(value)) for value in node.operands[:3])
     result = build.empty(new.dtype, node.outputs[0].tensor.shape)

@@ -29,8 +29,8 @@ from interp.backends.cpu.attention.heads import (
 )
 from interp.backends.cpu.codegen.kernel import (
     Address,
+    Int64s,
     Size,
-    Words,
     call,
     copy_bytes,
     elements,
@@ -49,7 +49,7 @@ _PITCH = 4 * GROUP_QUERIES + 64
 
 
 class Packing(NamedTuple):
-    """Vectors, and the routines that copy them as the rows and as the columns of a matrix."""
+    """Vectors, and the microkernels that copy them as the rows and as the columns of a matrix."""
 
     heads: Heads
     as_rows: Address
@@ -84,9 +84,9 @@ class AttentionGradient(NamedTuple):
     """The tiles of one diagonal of all matrices, padded to whole rounds."""
     lanes: Size
     kinds: Size
-    tiles: Words
+    tiles: Int64s
     """For 1, 2, 4... vectors, of which there are so many `kinds`."""
-    adding_tiles: Words
+    adding_tiles: Int64s
     query_state: Address
     score_gradients: Address
     add: Address
@@ -245,7 +245,7 @@ def _from_row(matrix: tuple[int, int], row: int) -> tuple[int, int]:
 
 
 @helper
-def _prepare(a: AttentionGradient, s: _Scratch, at: Words, queries: int) -> None:
+def _prepare(a: AttentionGradient, s: _Scratch, at: Int64s, queries: int) -> None:
     """Pack all that a group reads for each query."""
     if queries % a.lanes:  # Stray subnormal numbers would be slow.
         clear(s.state, s.weights - s.state)
@@ -290,7 +290,7 @@ def _pack_rows(
 @helper
 def _multiply(
     a: AttentionGradient,
-    tiles: Words,
+    tiles: Int64s,
     left: tuple[int, int, int],
     right: tuple[int, int],
     result: tuple[int, int],

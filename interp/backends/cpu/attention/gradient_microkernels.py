@@ -9,7 +9,7 @@ from interp.backends.cpu.attention.microkernels import panel_term
 from interp.backends.cpu.attention.scores import Scorer, Scoring, is_finite, weight
 from interp.backends.cpu.codegen.emit import Code, Microkernel, Span, Variable, across_lanes
 from interp.backends.cpu.codegen.numbers import Num, where
-from interp.backends.cpu.elementwise.block import Block, BlockMicrokernel, Row, Slot
+from interp.backends.cpu.elementwise.block import Block, BlockMicrokernel, OperandLayout, Row
 from interp.ir.dtypes import FLOAT32, INT32
 
 MaskGradient: TypeAlias = Literal["by query", "by key"] | None
@@ -26,7 +26,7 @@ class QueryState(Microkernel):
     `y` and `dy` are [size, queries]. The gradients of any sinks are stored at `dsinks`.
     """
 
-    sinks: Slot
+    sinks: OperandLayout
     scoring: Scoring
 
     def emit(
@@ -73,7 +73,7 @@ class ScoreGradients(Microkernel):
     or gains their sum "by key".
     """
 
-    slots: tuple[Slot, ...]
+    layouts: tuple[OperandLayout, ...]
     scoring: Scoring
     mask_gradient: MaskGradient
 
@@ -96,7 +96,7 @@ class ScoreGradients(Microkernel):
         dmask_pitch: Num,
     ) -> None:
         lanes, scoring, scorer = code.lanes, self.scoring, Scorer(code, self.scoring, numbers)
-        terms = Block(code, self.slots, origins, key_strides, query_strides)
+        terms = Block(code, self.layouts, origins, key_strides, query_strides)
         for start in code.range(0, queries, lanes):
             used, rows = Span(code, start, lanes, queries - start), state + 4 * start
             starts, ends = (code.load(ranges, INT32, i * pitch + 4 * start, lanes) for i in (0, 1))
@@ -128,9 +128,9 @@ def _only(is_read: Num | None, x: Num) -> Num:
 class Adding(BlockMicrokernel):
     """Adds a block to the result."""
 
-    slots: tuple[Slot, ...] = (Slot(FLOAT32, "adjacent"),) * 2
+    layouts: tuple[OperandLayout, ...] = (OperandLayout(FLOAT32, "adjacent"),) * 2
 
-    def sweep(self, code: Code, block: Block, rows: Num, columns: Num) -> None:
+    def emit_block(self, code: Code, block: Block, rows: Num, columns: Num) -> None:
         for index in code.range(0, rows):
             y, x = block.row(index)
             for span in code.spans(columns):

@@ -30,7 +30,7 @@ from interp.backends.cpu.attention.tiling import (
     packing,
     panel_operands,
     round_size,
-    term_slots,
+    term_layouts,
     vector_counts,
 )
 from interp.backends.cpu.builder import Builder
@@ -65,7 +65,7 @@ def launch_gradient(
         dsinks = _zeroed(build, _with_adjacent_queries(build, (*dy.shape[:-1], 1)))
     own = by_query(dy), by_query(dq), by_key(dk), by_key(dv), dmask, dsinks
     views = o.on_grid(*panel_operands(build, o, forward), *own)
-    g, (*slots, sinks), counts = grid_of(views), term_slots(views), vector_counts(build)
+    g, (*layouts, sinks), counts = grid_of(views), term_layouts(views), vector_counts(build)
     lanes = build.lanes
     sizes = g.matrices, g.rows, g.columns, o.k.shape[-1], o.v.shape[-1]
     tiling = derive(_tiling, 6, *sizes, lanes, build.target.threads)
@@ -89,7 +89,7 @@ def launch_gradient(
         tiles=[StridedTiles(count) for count in counts],
         adding_tiles=[StridedTiles(count, adds=True) for count in counts],
         query_state=QueryState(sinks, o.scoring),
-        score_gradients=ScoreGradients(tuple(slots), o.scoring, mask_gradient),
+        score_gradients=ScoreGradients(tuple(layouts), o.scoring, mask_gradient),
         add=Adding(),
     )
     sums = [view for view in (dq, dk, dv, dmask, dsinks) if view is not unused]

@@ -6,8 +6,8 @@ import numpy as np
 
 from interp.backends.cpu.codegen.kernel import (
     Address,
+    Int64s,
     Size,
-    Words,
     address,
     call,
     elements,
@@ -24,7 +24,8 @@ A matrix's statistics are the peak of each query, and then the reciprocal of eac
 
 
 class Heads(NamedTuple):
-    """The vectors of the queries, keys or values, and the routine that finds their magnitude."""
+    """The vectors of the queries, keys or values, and the microkernel that finds their
+    magnitude."""
 
     size: Size
     stride: Size
@@ -34,20 +35,20 @@ class Heads(NamedTuple):
 
 
 @helper
-def terms(words: Words) -> int:
+def terms(words: Int64s) -> int:
     """Return the address of the words for the mask and the operands after it."""
     return int(address(words)) + 8 * MASK
 
 
 @helper
-def shift(grid: Grid, origins: Words, row: int, column: int, addresses: Words) -> None:
+def shift(grid: Grid, origins: Int64s, row: int, column: int, addresses: Int64s) -> None:
     """Do what `locate` does, from the addresses of a matrix, and without its divisions."""
     for i in range(grid.operands):
         addresses[i] = origins[i] + row * grid.row_strides[i] + column * grid.column_strides[i]
 
 
 @helper
-def keys_read(grid: Grid, at: Words, starts: int, queries: int) -> tuple[int, int]:
+def keys_read(grid: Grid, at: Int64s, starts: int, queries: int) -> tuple[int, int]:
     """Return the span of some queries' ranges, which operand `starts` and the next one give."""
     first, last = grid.columns, 0
     start_step, end_step = grid.row_strides[starts], grid.row_strides[starts + 1]
@@ -60,7 +61,7 @@ def keys_read(grid: Grid, at: Words, starts: int, queries: int) -> tuple[int, in
 
 
 @helper
-def pack_ranges(grid: Grid, at: Words, queries: int, rows: int, pitch: int) -> None:
+def pack_ranges(grid: Grid, at: Int64s, queries: int, rows: int, pitch: int) -> None:
     """Write the starts and the ends of some queries as two rows of int32. Spare lanes get 0."""
     for side in range(2):
         row, step = elements(rows + side * pitch, np.int32), grid.row_strides[STARTS + side]
@@ -86,10 +87,11 @@ def clear(start: int, size: int) -> None:
 
 @helper
 def sweep_pair(
-    routine: int, y: tuple[int, int, int], x: tuple[int, int, int], rows: int, columns: int
+    microkernel: int, y: tuple[int, int, int], x: tuple[int, int, int], rows: int, columns: int
 ) -> None:
-    """Call a block routine on two operands: each an address, a row stride and a column stride."""
+    """Call a block microkernel on two operands: each an address, a row stride and a column
+    stride."""
     words = stack()
     for i in range(3):
         words[2 * i], words[2 * i + 1] = y[i], x[i]
-    call(routine, words, address(words) + 16, address(words) + 32, rows, columns)
+    call(microkernel, words, address(words) + 16, address(words) + 32, rows, columns)

@@ -24,9 +24,9 @@ from interp.backends.cpu.attention.heads import (
 )
 from interp.backends.cpu.codegen.kernel import (
     Address,
+    Int64s,
     Real,
     Size,
-    Words,
     call,
     copy_bytes,
     elements,
@@ -44,12 +44,12 @@ _HEADER_BYTES = 64
 
 
 class Widths(NamedTuple):
-    """The routines for panels of 1, 2, 4... vectors."""
+    """The microkernels for panels of 1, 2, 4... vectors."""
 
     lanes: Size
-    tiles: Words
-    weighing: Words
-    settling: Words
+    tiles: Int64s
+    weighing: Int64s
+    settling: Int64s
 
 
 class Attention(NamedTuple):
@@ -77,9 +77,9 @@ class Attention(NamedTuple):
 class _Panel(NamedTuple):
     """Some queries, and their places in scratch memory."""
 
-    origins: Words
+    origins: Int64s
     """Of the matrix of each operand."""
-    next_origins: Words
+    next_origins: Int64s
     top: int
     queries: int
     kind: int
@@ -133,7 +133,7 @@ def scratch_bytes(panels: int, width: int, block_keys: int, key_size: int, value
 
 @helper
 def _panel(
-    a: Attention, origins: tuple[Words, Words], task_top: int, index: int, scratch: int
+    a: Attention, origins: tuple[Int64s, Int64s], task_top: int, index: int, scratch: int
 ) -> _Panel:
     width, top, kind = a.panel_width, task_top + index * a.panel_width, 0
     queries = min(width, a.grid.rows - top)
@@ -151,7 +151,7 @@ def _panel(
 
 
 @helper
-def _may_skip_hidden_keys(a: Attention, at: Words, queries: int) -> bool:
+def _may_skip_hidden_keys(a: Attention, at: Int64s, queries: int) -> bool:
     """Tell whether the mask hides some keys from the first query, and such keys have no effect.
 
     NaN, infinity and vast numbers have one.
@@ -223,7 +223,7 @@ def _attend(a: Attention, p: _Panel, key_block: int, unit: float) -> None:
 
 
 @helper
-def _store(a: Attention, p: _Panel, at: Words) -> None:
+def _store(a: Attention, p: _Panel, at: Int64s) -> None:
     result = at[RESULT], a.grid.row_strides[RESULT], 4
     sweep_pair(a.unpack, result, (p.sums + p.pitch, 4, p.pitch), p.queries, a.values.size)
     if a.has_statistics:

@@ -22,7 +22,7 @@ from interp.backends.cpu.attention.scores import (
 )
 from interp.backends.cpu.codegen.emit import Code, Microkernel, Span, Variable, across_lanes
 from interp.backends.cpu.codegen.numbers import Num, where
-from interp.backends.cpu.elementwise.block import Block, Row, Slot
+from interp.backends.cpu.elementwise.block import Block, OperandLayout, Row
 from interp.backends.cpu.target import TILE_ROWS
 from interp.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64
 
@@ -79,7 +79,7 @@ class StridedTiles(Microkernel):
 def panel_term(row: Row, used: Span) -> Num:
     """Read a whole panel of a term. Spare lanes become 0: they may hold slow subnormal numbers."""
     whole = Span(used.code, used.start, used.lanes)
-    return row[whole] if row.slot.access == "repeated" else used.masked(row[whole], 0)
+    return row[whole] if row.layout.access == "repeated" else used.masked(row[whole], 0)
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class Weighing(Microkernel):
     """
 
     vectors: int
-    slots: tuple[Slot, ...]
+    layouts: tuple[OperandLayout, ...]
     scoring: Scoring
 
     def emit(
@@ -112,7 +112,7 @@ class Weighing(Microkernel):
         is_first: Num,
     ) -> None:
         width, scoring = self.vectors * code.lanes, self.scoring
-        terms = Block(code, self.slots, origins, key_strides, query_strides)
+        terms = Block(code, self.layouts, origins, key_strides, query_strides)
         scorer, used = Scorer(code, scoring, numbers), Span(code, code.number(0), width, queries)
         starts, ends = (
             code.load(ranges, INT32, row * 4 * width, width) - first_key.astype(INT32)

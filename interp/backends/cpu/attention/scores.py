@@ -29,7 +29,7 @@ OVERFLOW_UNIT = 2.0**-58
 
 @dataclass(frozen=True)
 class Scoring:
-    """Which parts of `DotProductAttention` a routine is compiled for."""
+    """Which parts of `DotProductAttention` a microkernel is compiled for."""
 
     has_mask: bool
     has_visible: bool
@@ -148,7 +148,7 @@ def _indices(span: Span) -> Num:
 class Magnitude(BlockMicrokernel):
     """The bits of a block's greatest absolute value. Those of NaN are above all others."""
 
-    def sweep(self, code: Code, block: Block, rows: Num, columns: Num) -> None:
+    def emit_block(self, code: Code, block: Block, rows: Num, columns: Num) -> None:
         greatest = Variable(code.number(0, INT32, code.lanes))
         for index in code.range(0, rows):
             _, x = block.row(index)

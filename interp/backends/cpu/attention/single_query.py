@@ -38,7 +38,7 @@ class SingleQuery(BlockMicrokernel):
     value_size: int
     scoring: Scoring
 
-    def sweep(self, code: Code, block: Block, rows: Num, columns: Num) -> None:
+    def emit_block(self, code: Code, block: Block, rows: Num, columns: Num) -> None:
         """Results that are not finite are computed a second time, in case a sum overflowed."""
         parts = _parts(code, self.value_size)
         for row in code.range(0, rows):

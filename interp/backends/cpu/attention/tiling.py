@@ -28,13 +28,13 @@ from interp.backends.cpu.attention.single_query import SingleQuery
 from interp.backends.cpu.builder import Builder
 from interp.backends.cpu.codegen.emit import Microkernel
 from interp.backends.cpu.elementwise import kernel as grid
-from interp.backends.cpu.elementwise.block import Slot
+from interp.backends.cpu.elementwise.block import OperandLayout
 from interp.backends.cpu.elementwise.tiling import (
     as_matrices,
-    copy_routine,
+    copy_microkernel,
     grid_of,
-    launch_sweep,
-    slots_of,
+    launch_blockwise,
+    layouts_of,
 )
 from interp.backends.cpu.elementwise.transpose import Transposition
 from interp.ir.dims import Dim, Shape, at_least, ceil_div
@@ -192,14 +192,14 @@ def _launch_single_queries(build: Builder, o: Operands, result: View, few: int) 
     key_size, value_size = o.k.shape[-1], o.v.shape[-1]
     assert isinstance(key_size, int)
     assert isinstance(value_size, int)
-    routine = SingleQuery(slots_of(views), key_size, value_size, o.scoring)
+    microkernel = SingleQuery(layouts_of(views), key_size, value_size, o.scoring)
     g = grid_of(views)
     work = g.columns * (key_size + value_size)
     sizes = g.matrices, g.rows, work, few, build.target.threads
     tasks, matrices, per_round = derive(_single_blocks, 3, *sizes)
-    arguments = grid.Sweep(g, routine, matrices, g.rows, g.columns)
+    arguments = grid.Blockwise(g, microkernel, matrices, g.rows, g.columns)
     build.launch(
-        grid.sweep,
+        grid.blockwise,
         arguments,
         tasks,
         name="singlequery",
@@ -231,10 +231,12 @@ def panel_operands(build: Builder, o: Operands, forward: Forward) -> list[View]:
     return [*o.leading(forward.result), *terms, peaks or o.numbers]
 
 
-def term_slots(views: Sequence[View]) -> tuple[Slot, ...]:
+def term_layouts(views: Sequence[View]) -> tuple[OperandLayout, ...]:
     """Return how the mask, what is visible and the sinks lie along a panel's queries."""
     terms = views[MASK:STATISTICS]
-    return tuple(Slot(x.dtype, "repeated" if x.strides[-2] == 0 else "adjacent") for x in terms)
+    return tuple(
+        OperandLayout(x.dtype, "repeated" if x.strides[-2] == 0 else "adjacent") for x in terms
+    )
 
 
 def _launch_panels(build: Builder, o: Operands, forward: Forward, few: int) -> None:
@@ -244,7 +246,7 @@ def _launch_panels(build: Builder, o: Operands, forward: Forward, few: int) -> N
     widths = Widths(
         lanes,
         [StridedTiles(count) for count in counts],
-        [Weighing(count, term_slots(views), o.scoring) for count in counts],
+        [Weighing(count, term_layouts(views), o.scoring) for count in counts],
         [Settling(count, o.scoring) for count in counts],
     )
     g, width = grid_of(views), counts[-1] * lanes
@@ -282,12 +284,12 @@ def _launch_panels(build: Builder, o: Operands, forward: Forward, few: int) -> N
 
 
 def packing(build: Builder, view: View) -> Microkernel:
-    """Return the routine that copies a matrix of `view` into adjacent rows."""
-    return copy_routine(replace(view, strides=(*view.strides[:-1], 4)), view)
+    """Return the microkernel that copies a matrix of `view` into adjacent rows."""
+    return copy_microkernel(replace(view, strides=(*view.strides[:-1], 4)), view)
 
 
 def heads_of(build: Builder, view: View) -> Heads:
-    magnitude = Magnitude((Slot(INT32, "repeated"), *slots_of([view])))
+    magnitude = Magnitude((OperandLayout(INT32, "repeated"), *layouts_of([view])))
     return Heads(view.shape[-1], view.strides[-1], view.strides[-2], magnitude)
 
 
@@ -326,7 +328,9 @@ def _horizon(build: Builder, mask: View, low: View, high: View) -> tuple[View, V
     bounds = build.empty(INT64, (*shape[:-1], 2))
     starts, ends = bounds.narrowed(-1, 0, 1), bounds.narrowed(-1, 1, 1)
     views = as_matrices([x.broadcast(shape) for x in (starts, ends, mask, low, high)], keep=1)
-    launch_sweep(build, Horizon(slots_of(views)), views, cost=2, whole_rows=True, writes=views[:2])
+    launch_blockwise(
+        build, Horizon(layouts_of(views)), views, cost=2, whole_rows=True, writes=views[:2]
+    )
     return starts, ends
 
 

@@ -1,1 +1,1 @@
-"""From kernels and routines to machine code."""
+"""From kernels and microkernels to machine code."""

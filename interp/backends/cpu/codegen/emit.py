@@ -1,4 +1,4 @@
-"""Routines: functions of integers, whose loops and memory accesses are written in Python.
+"""Microkernels: functions of integers, whose loops and memory accesses are written in Python.
 
 The body of `for i in code.range(...)` runs once, and emits the body of a native loop.
 """
@@ -133,7 +133,7 @@ class Code:
         self.builder.store(stored.value, self.pointer(address, offset), align=1)
 
     def stack(self, size: int) -> Num:
-        """The address of `size` bytes, which last until the routine returns."""
+        """The address of `size` bytes, which last until the microkernel returns."""
         entry = ir.IRBuilder(self.builder.function.entry_basic_block)
         entry.position_at_start(entry.block)
         cell = entry.alloca(ir.IntType(8), size)

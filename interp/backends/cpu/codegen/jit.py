@@ -93,11 +93,11 @@ def _atomic_operands(context: Any, builder: Any, signature: Any, args: Any) -> l
     return [builder.gep(args[0], [index]), *values]
 
 
-@_primitive(kernel.call, lambda routine, *arguments: types.int64)
+@_primitive(kernel.call, lambda microkernel, *arguments: types.int64)
 def _call(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    routine, *arguments = _words(context, builder, signature, args)
+    microkernel, *arguments = _words(context, builder, signature, args)
     shape = ir.FunctionType(_WORD, [_WORD] * len(arguments))
-    return builder.call(builder.inttoptr(routine, shape.as_pointer()), arguments)
+    return builder.call(builder.inttoptr(microkernel, shape.as_pointer()), arguments)
 
 
 @_primitive(kernel.elements, lambda address, kind: types.CPointer(kind.instance_type))

@@ -18,7 +18,7 @@ Size: TypeAlias = Annotated[Any, "int64"]
 Real: TypeAlias = Annotated[Any, "float64"]
 Address: TypeAlias = Annotated[Any, "int64"]
 """The address of data or code. A rule gives a view, a `Microkernel`, or a `Choice` of them."""
-Words: TypeAlias = Annotated[Any, "int64*"]
+Int64s: TypeAlias = Annotated[Any, "int64*"]
 """An array of sizes or addresses. A rule gives a list of them, or a view of int64."""
 Floats: TypeAlias = Annotated[Any, "float32*"]
 """An array of float32. A rule gives a view."""
@@ -51,7 +51,7 @@ def helper(function: _Function) -> _Function:
     return function
 
 
-def call(routine: int, *arguments: Any) -> Any:
+def call(microkernel: int, *arguments: Any) -> Any:
     """Call native code that takes integers or arrays, and returns an integer."""
 
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from interp.backends.cpu.builder import Builder, rule
 from interp.backends.cpu.conv.windows import fits_kernel, window_of, windows_over
-from interp.backends.cpu.gemm.indirection import Travel, Windows
-from interp.backends.cpu.gemm.microkernels import ProductTile
+from interp.backends.cpu.gemm.indirection import Indirection, WindowAxis
+from interp.backends.cpu.gemm.microkernels import GemmMicrokernel
 from interp.backends.cpu.gemm.packing import pack_in_run, panel_width
-from interp.backends.cpu.gemm.tiling import Contraction, launch_product
+from interp.backends.cpu.gemm.tiling import GemmProblem, launch_gemm
 from interp.backends.cpu.indexing.gather import index_error
 from interp.backends.cpu.indexing.scatter_kernel import (
     CHANNEL_BLOCK,
@@ -93,14 +93,14 @@ def _weight_gradient(build: Builder, node: Node) -> View:
         pixels = replace(pixels, shape=(*pixels.shape, 1), strides=(*pixels.strides, 4))
     lines = pixels.narrowed(-1, 0, 1)
     axes: list[tuple[Dim, Dim]] = [(1, 0), (1, 0), *zip(kernel, seen.strides[1:], strict=False)]
-    z, y, across = (Travel(size, 1, 0, size, 0, stride) for size, stride in axes[-3:])
+    z, y, across = (WindowAxis(size, 1, 0, size, 0, stride) for size, stride in axes[-3:])
     offsets = build.sized(INT64, [lines.size], _offsets, lines.shape, lines.strides)
-    windows = Windows(False, seen.strides[0], z, y, across, lines.size, offsets, 0, 0)
+    windows = Indirection(False, seen.strides[0], z, y, across, lines.size, offsets, 0, 0)
     grads = reshaped(build, dy.moved(1, -1), (pixels.size, groups, columns)).moved(1, 0)
     packed = pack_in_run(build, grads, panel_width(build, columns))
     rows = channels * product(kernel)
-    contraction = Contraction(
-        ProductTile(packed.width // build.lanes),
+    contraction = GemmProblem(
+        GemmMicrokernel(packed.width // build.lanes),
         input=seen,
         source=replace(seen, shape=(groups, 1, 1), strides=(seen.strides[0] * channels, 0, 0)),
         windows=windows,
@@ -110,7 +110,7 @@ def _weight_gradient(build: Builder, node: Node) -> View:
         order=[*range(1, len(shape)), 0],
         arrange=lambda view: reshaped(build, view, (rows, groups, columns)).moved(1, 0),
     )
-    return launch_product(build, contraction, Epilogue(Accumulator(FLOAT32)), "conv_weights")
+    return launch_gemm(build, contraction, Epilogue(Accumulator(FLOAT32)), "conv_weights")
 
 
 def _dense_image(build: Builder, view: View) -> View:

@@ -16,7 +16,7 @@ from interp.backends.cpu.conv.windows import (
     with_joined_taps,
 )
 from interp.backends.cpu.conv.winograd.tiling import launch_winograd, plan_winograd
-from interp.backends.cpu.gemm.microkernels import NarrowTile, ProductTile
+from interp.backends.cpu.gemm.microkernels import GemmMicrokernel, NarrowTile
 from interp.backends.cpu.gemm.packing import (
     Packed,
     filter_panel_width,
@@ -24,12 +24,12 @@ from interp.backends.cpu.gemm.packing import (
     pack_in_run,
     tile_height,
 )
-from interp.backends.cpu.gemm.tiling import Contraction, launch_product
+from interp.backends.cpu.gemm.tiling import GemmProblem, launch_gemm
 from interp.ir.dims import product
 from interp.ir.dtypes import FLOAT32, FLOAT64
 from interp.ir.graph import Node, Value
 from interp.ops.spatial.conv import Conv
-from interp.ops.spatial.window import counts
+from interp.ops.spatial.window import output_shape
 from interp.program.copies import per_channel, reshaped
 from interp.program.expressions import Accumulator, Apply, Epilogue
 from interp.program.tables import pool_divisors
@@ -49,7 +49,7 @@ def _packed(build: Builder, w: Value, groups: int, width: int) -> Packed:
 
 def direct_contraction(
     build: Builder, node: Node, groups: int, *, may_be_narrow: bool = False
-) -> Contraction:
+) -> GemmProblem:
     """A Conv without its bias, as the sum of all products of an input and a weight."""
     x, w, window = build.view(node.operands[0]), node.operands[1], window_of(node)
     x, window, joined = (
@@ -60,13 +60,13 @@ def direct_contraction(
     filters, depth = shape[1] // groups, channels * joined
     windows = windows_over(build, x, window, np.zeros(build.estimate(depth), FLOAT32))
     width = filter_panel_width(build, filters)
-    tile: Microkernel = ProductTile(width // lanes, height=tile_height(build, width))
+    tile: Microkernel = GemmMicrokernel(width // lanes, height=tile_height(build, width))
     if may_be_narrow and _is_narrow(
         build.typical(filters), windows.taps, build.typical(depth), lanes
     ):
         tile, width = NarrowTile(), 1
     grouped = (shape[0] * product(shape[2:]), groups, filters)
-    return Contraction(
+    return GemmProblem(
         tile,
         x,
         View(x.buffer, FLOAT32, (groups, 1, 1), (4 * channels, 0, 0), x.offset),
@@ -103,7 +103,7 @@ def convolve(build: Builder, node: Node, epilogue: Epilogue) -> View:
     if groups == 1 and (plan := plan_winograd(build, node)):
         return launch_winograd(build, node, *plan, epilogue)
     contraction = direct_contraction(build, node, groups, may_be_narrow=True)
-    return launch_product(build, contraction, epilogue, "conv")
+    return launch_gemm(build, contraction, epilogue, "conv")
 
 
 @rule("MaxPool", kind="anchor", accepts=fits_kernel)
@@ -114,6 +114,6 @@ def _max_pool(build: Builder, node: Node, epilogue: Epilogue) -> View:
 @rule("AveragePool", kind="anchor", accepts=fits_kernel)
 def _average_pool(build: Builder, node: Node, epilogue: Epilogue) -> View:
     window = window_of(node)
-    divisors = build.sized(FLOAT64, counts(window), pool_divisors, node.op, window)
+    divisors = build.sized(FLOAT64, output_shape(window), pool_divisors, node.op, window)
     mean = Apply("Cast", FLOAT32, (Apply("Div", FLOAT64, (Accumulator(FLOAT64), divisors)),))
     return launch_channelwise(build, node, "sum", epilogue.after(mean))

@@ -16,9 +16,9 @@ import numpy as np
 from interp.backends.cpu.builder import Builder, rule
 from interp.backends.cpu.conv.rules import convolve, with_bias
 from interp.backends.cpu.conv.windows import as_image, fits_kernel, has_non_finite_weights
-from interp.backends.cpu.gemm.microkernels import ProductTile
+from interp.backends.cpu.gemm.microkernels import GemmMicrokernel
 from interp.backends.cpu.gemm.packing import filter_panel_width, pack_constant, tile_height
-from interp.backends.cpu.gemm.tiling import Contraction, launch_product, matrix_rows
+from interp.backends.cpu.gemm.tiling import GemmProblem, launch_gemm, matrix_rows
 from interp.ir.dims import Dim, product
 from interp.ir.dtypes import FLOAT32
 from interp.ir.graph import Node, Value
@@ -72,7 +72,7 @@ def _conv_transpose(build: Builder, node: Node, epilogue: Epilogue) -> View:
     shape = node.outputs[0].tensor.shape
     epilogue = with_bias(build, node, epilogue)
     if _tiles_the_result(build, node):
-        return launch_product(build, _by_tap(build, node), epilogue, "conv")
+        return launch_gemm(build, _by_tap(build, node), epilogue, "conv")
     operands = [view.broadcast(shape) for view in epilogue.operands]
     is_uniform = all(s == 0 for view in operands for s in (view.strides[0], *view.strides[2:]))
     if is_uniform and all(axis.kernel >= axis.stride for axis in _window(node)):
@@ -96,7 +96,7 @@ def _tiles_the_result(build: Builder, node: Node) -> bool:
     )
 
 
-def _by_tap(build: Builder, node: Node) -> Contraction:
+def _by_tap(build: Builder, node: Node) -> GemmProblem:
     """For each line of the input and each tap, a matrix product that is stored in its place."""
     x, w = as_image(build, build.view(node.operands[0])), node.operands[1].constant
     assert w is not None
@@ -106,8 +106,8 @@ def _by_tap(build: Builder, node: Node) -> Contraction:
     order = [0, *range(1, 2 * rank - 1, 2), *range(2, 2 * rank + 1, 2), 2 * rank - 1, 2 * rank + 1]
     lines = (batch, *sizes[:-1], *[1] * (rank + 2))
     strides = (x.strides[0], *x.strides[2:-1], *[0] * (rank + 2))
-    return Contraction(
-        ProductTile(width // build.lanes, height=tile_height(build, width)),
+    return GemmProblem(
+        GemmMicrokernel(width // build.lanes, height=tile_height(build, width)),
         input=x,
         source=replace(x, shape=lines, strides=strides),
         windows=matrix_rows(x.strides[-1]),

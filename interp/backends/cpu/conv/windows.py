@@ -8,8 +8,8 @@ import numpy as np
 
 from interp.backends.cpu.builder import Builder
 from interp.backends.cpu.conv.interleave import MAX_PLANES, Interleave
-from interp.backends.cpu.elementwise.tiling import as_matrices, launch_sweep
-from interp.backends.cpu.gemm.indirection import Travel, Windows
+from interp.backends.cpu.elementwise.tiling import as_matrices, launch_blockwise
+from interp.backends.cpu.gemm.indirection import Indirection, WindowAxis
 from interp.backends.cpu.gemm.tiling import matrix_rows
 from interp.ir.dims import product
 from interp.ir.dtypes import FLOAT32, Array
@@ -66,7 +66,7 @@ def _copy_image(build: Builder, result: View, x: View) -> View:
         return build.compute(result, x)
     planes = [x.narrowed(1, channel, 1) for channel in range(build.estimate(channels))]
     views = as_matrices([result.narrowed(1, 0, 1), *planes], keep=1)
-    launch_sweep(
+    launch_blockwise(
         build, Interleave(len(planes)), views, cost=len(planes), whole_rows=True, writes=[result]
     )
     return result
@@ -77,27 +77,27 @@ def in_space(window: Window) -> Window:
     return (Axis(1, 1, 1, 1, 0, 0, 1),) * (3 - len(window)) + window
 
 
-def travels(x: View, window: Window) -> list[Travel]:
+def window_axes(x: View, window: Window) -> list[WindowAxis]:
     """Along z, y and x."""
     strides = (0, 0, *x.strides[2:])[-3:]
     return [
-        Travel(a.count, a.stride, -a.before, a.size, a.span - 1, stride)
+        WindowAxis(a.count, a.stride, -a.before, a.size, a.span - 1, stride)
         for a, stride in zip(in_space(window), strides, strict=True)
     ]
 
 
-def windows_over(build: Builder, x: View, window: Window, padding: Array) -> Windows:
+def windows_over(build: Builder, x: View, window: Window, padding: Array) -> Indirection:
     """`padding` is the row that taps outside the image read."""
     if all(a.kernel == a.stride == 1 and a.before == 0 and a.count == a.size for a in window):
         pixels = x.moved(1, -1).reshaped((x.shape[0] * product(x.shape[2:]), x.shape[1]))
         if pixels:
             return matrix_rows(pixels.strides[0])
-    z, y, across = travels(x, window)
+    z, y, across = window_axes(x, window)
     axes: Any = in_space(window)
     taps = list(itertools.product(*(range(0, a.span, a.dilation) for a in axes)))
     offsets = [i * z.stride + j * y.stride + k * across.stride for i, j, k in taps]
     positions = [position for tap in taps for position in tap]
-    return Windows(
+    return Indirection(
         False, x.strides[0], z, y, across, len(taps), offsets, positions, build.constant(padding)
     )
 

@@ -1,4 +1,5 @@
-"""Routines that sweep a block of rows and columns of several operands. The first is the result."""
+"""Microkernels that sweep a block of rows and columns of several operands. The first is the
+result."""
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
@@ -11,7 +12,7 @@ Access: TypeAlias = Literal["repeated", "adjacent", "strided"]
 """How an operand's elements lie along a row."""
 
 
-class Slot(NamedTuple):
+class OperandLayout(NamedTuple):
     dtype: DType
     access: Access
 
@@ -19,21 +20,21 @@ class Slot(NamedTuple):
 class Row:
     """One row of one operand."""
 
-    def __init__(self, code: Code, slot: Slot, address: Num, stride: Num) -> None:
-        self._code, self.slot, self._address = code, slot, address
-        self._stride = stride if slot.access == "strided" else None
-        self._repeated = self.first() if slot.access == "repeated" else None
+    def __init__(self, code: Code, layout: OperandLayout, address: Num, stride: Num) -> None:
+        self._code, self.layout, self._address = code, layout, address
+        self._stride = stride if layout.access == "strided" else None
+        self._repeated = self.first() if layout.access == "repeated" else None
 
     def __getitem__(self, span: Span) -> Num:
         if self._repeated is not None:
             return self._repeated.splat(span.lanes)
-        return span.load(self._address, self.slot.dtype, self._stride)
+        return span.load(self._address, self.layout.dtype, self._stride)
 
     def __setitem__(self, span: Span, value: Num) -> None:
         span.store(self._checked(value), self._address, self._stride)
 
     def first(self) -> Num:
-        return self._code.load(self._address, self.slot.dtype)
+        return self._code.load(self._address, self.layout.dtype)
 
     def address_of(self, index: Num) -> Num:
         """Of an element of a strided row."""
@@ -46,7 +47,7 @@ class Row:
 
     def _checked(self, value: Num) -> Num:
         """Refuse to compile a store of another dtype than the row's, which could overrun it."""
-        assert value.dtype == self.slot.dtype, f"{value.dtype} stored as {self.slot.dtype}"
+        assert value.dtype == self.layout.dtype, f"{value.dtype} stored as {self.layout.dtype}"
         return value
 
 
@@ -55,24 +56,26 @@ class Block:
 
     row_type = Row
 
-    def __init__(self, code: Code, slots: tuple[Slot, ...], *tables: Num) -> None:
-        self._code, self._slots, self.tables = code, slots, tables
+    def __init__(self, code: Code, layouts: tuple[OperandLayout, ...], *tables: Num) -> None:
+        self._code, self._layouts, self.tables = code, layouts, tables
         self.origins, self.row_strides, self.column_strides = (
-            [code.word(table, i) for i in range(len(slots))] for table in tables
+            [code.word(table, i) for i in range(len(layouts))] for table in tables
         )
 
     def row(self, index: Index) -> list[Row]:
         """That row of each operand."""
-        places = zip(self._slots, self.origins, self.row_strides, self.column_strides, strict=True)
+        places = zip(
+            self._layouts, self.origins, self.row_strides, self.column_strides, strict=True
+        )
         return [
-            self.row_type(self._code, slot, origin + row_stride * index, column_stride)
-            for slot, origin, row_stride, column_stride in places
+            self.row_type(self._code, layout, origin + row_stride * index, column_stride)
+            for layout, origin, row_stride, column_stride in places
         ]
 
 
 @dataclass(frozen=True)
 class BlockMicrokernel(Microkernel):
-    slots: tuple[Slot, ...]
+    layouts: tuple[OperandLayout, ...]
 
     @property
     def results(self) -> range:
@@ -88,9 +91,9 @@ class BlockMicrokernel(Microkernel):
         rows: Num,
         columns: Num,
     ) -> None:
-        self.sweep(
-            code, Block(code, self.slots, origins, row_strides, column_strides), rows, columns
+        self.emit_block(
+            code, Block(code, self.layouts, origins, row_strides, column_strides), rows, columns
         )
 
-    def sweep(self, code: Code, block: Block, rows: Num, columns: Num) -> None:
+    def emit_block(self, code: Code, block: Block, rows: Num, columns: Num) -> None:
         raise NotImplementedError

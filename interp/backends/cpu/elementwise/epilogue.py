@@ -10,7 +10,7 @@ from interp.backends.cpu.codegen.kernel import Kernel
 from interp.backends.cpu.codegen.numbers import Num
 from interp.backends.cpu.elementwise.block import Block, Row
 from interp.backends.cpu.elementwise.formula import Formula
-from interp.backends.cpu.elementwise.tiling import slots_of
+from interp.backends.cpu.elementwise.tiling import layouts_of
 from interp.ir.dims import Dim
 from interp.ir.dtypes import FLOAT32, DType
 from interp.program.expressions import (
@@ -35,10 +35,10 @@ class EpilogueFormula(Formula):
     is_flat: bool = field(kw_only=True)
     """Whether each row goes on where the one before it ends, in all operands."""
 
-    def sweep(self, code: Code, block: Block, rows: Num, columns: Num) -> None:
+    def emit_block(self, code: Code, block: Block, rows: Num, columns: Num) -> None:
         if self.is_flat:
             rows, columns = code.number(1), rows * columns
-        super().sweep(code, _HoistedBlock(block, self.same_rows), rows, columns)
+        super().emit_block(code, _HoistedBlock(block, self.same_rows), rows, columns)
 
 
 class _HoistedBlock(Block):
@@ -111,7 +111,7 @@ def _microkernel(views: list[View], terms: tuple[Term, ...], may_flatten: bool) 
     columns, pitch = views[1].shape[-1], views[1].strides[-2]
     is_short = may_flatten and columns in range(SHORT_ROW + 1) and pitch == 4 * columns
     is_flat = (
-        is_short and lines[0].rank == 1 and all(s.access != "strided" for s in slots_of(lines))
+        is_short and lines[0].rank == 1 and all(s.access != "strided" for s in layouts_of(lines))
     )
-    slots = slots_of(lines if is_flat else views)
-    return EpilogueFormula(slots, terms, same_rows=same_rows, is_flat=is_flat)
+    layouts = layouts_of(lines if is_flat else views)
+    return EpilogueFormula(layouts, terms, same_rows=same_rows, is_flat=is_flat)

@@ -110,15 +110,15 @@ class Formula(BlockMicrokernel):
     terms: tuple[Term, ...] = ()
 
     def __post_init__(self) -> None:
-        slots = tuple(slot._replace(dtype=_held(slot.dtype)) for slot in self.slots)
+        layouts = tuple(layout._replace(dtype=_held(layout.dtype)) for layout in self.layouts)
         terms = tuple(term._replace(dtype=_held(term.dtype)) for term in self.terms)
-        self.__dict__.update(slots=slots, terms=terms)
+        self.__dict__.update(layouts=layouts, terms=terms)
 
-    def sweep(self, code: Code, block: Block, rows: Num, columns: Num) -> None:
+    def emit_block(self, code: Code, block: Block, rows: Num, columns: Num) -> None:
         # A polynomial is one long chain of instructions, so several run side by side.
         is_slow = any(term.function in _SLOW for term in self.terms)
         # Narrowing is cheapest where its results fill a vector.
-        chains = 4 if is_slow or self.slots[0].dtype.itemsize < 4 else 1
+        chains = 4 if is_slow or self.layouts[0].dtype.itemsize < 4 else 1
         converts = halves.has_float16_instructions(code.processor)
         table = _FUNCTIONS | _FLOAT16_INSTRUCTIONS if converts else _FUNCTIONS
         for index in code.range(0, rows):

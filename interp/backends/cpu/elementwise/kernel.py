@@ -1,11 +1,11 @@
-"""Operands as a stack of matrices, and the kernel that sweeps a routine over them."""
+"""Operands as a stack of matrices, and the kernel that sweeps a microkernel over them."""
 
 from typing import NamedTuple
 
 from interp.backends.cpu.codegen.kernel import (
     Address,
+    Int64s,
     Size,
-    Words,
     address,
     call,
     helper,
@@ -18,20 +18,20 @@ class Grid(NamedTuple):
     """Operands of one shape, [*outer, rows, columns]. Strides are in bytes."""
 
     operands: Size
-    origins: Words
+    origins: Int64s
     outer_rank: Size
-    outer_extents: Words
-    outer_strides: Words
+    outer_extents: Int64s
+    outer_strides: Int64s
     """By axis, then by operand."""
-    row_strides: Words
-    column_strides: Words
+    row_strides: Int64s
+    column_strides: Int64s
     matrices: Size
     rows: Size
     columns: Size
 
 
 @helper
-def locate(grid: Grid, matrix: int, row: int, column: int, addresses: Words) -> None:
+def locate(grid: Grid, matrix: int, row: int, column: int, addresses: Int64s) -> None:
     """Put the address of each operand's element into `addresses`."""
     for i in range(grid.operands):
         addresses[i] = grid.origins[i] + row * grid.row_strides[i] + column * grid.column_strides[i]
@@ -46,15 +46,15 @@ def ceil_div(a: int, b: int) -> int:
     return (a + b - 1) // b
 
 
-class Sweep(NamedTuple):
+class Blockwise(NamedTuple):
     grid: Grid
-    routine: Address
+    microkernel: Address
     matrices: Size
     """With `rows` and `columns`, the size of a task."""
     rows: Size
     columns: Size
     streaming: Address = 0
-    """If not 0, it takes the place of `routine`."""
+    """If not 0, it takes the place of `microkernel`."""
     pairs: Size = 1
     """More than one is for a copy, whose operands then come as pairs that take turns on a block."""
     pairs_per_call: Size = 1
@@ -62,8 +62,8 @@ class Sweep(NamedTuple):
 
 
 @kernel
-def sweep(s: Sweep, task: int, scratch: int) -> int:
-    grid, addresses, routine = s.grid, stack(), s.streaming or s.routine
+def blockwise(s: Blockwise, task: int, scratch: int) -> int:
+    grid, addresses, microkernel = s.grid, stack(), s.streaming or s.microkernel
     task, column_block = divmod(task, ceil_div(grid.columns, s.columns))
     matrix_block, row_block = divmod(task, ceil_div(grid.rows, s.rows))
     first, row, column = matrix_block * s.matrices, row_block * s.rows, column_block * s.columns
@@ -73,5 +73,5 @@ def sweep(s: Sweep, task: int, scratch: int) -> int:
         for turn in range(ceil_div(s.pairs, s.pairs_per_call)):
             pair = min(turn * s.pairs_per_call, s.pairs - s.pairs_per_call)
             origins = address(addresses) + 16 * pair
-            call(routine, origins, grid.row_strides, grid.column_strides, rows, columns)
+            call(microkernel, origins, grid.row_strides, grid.column_strides, rows, columns)
     return 0

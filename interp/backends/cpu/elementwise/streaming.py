@@ -1,4 +1,4 @@
-"""Routines on tensors that are too large for any cache."""
+"""Microkernels on tensors that are too large for any cache."""
 
 import operator
 from dataclasses import dataclass
@@ -20,15 +20,17 @@ class Streaming(BlockMicrokernel):
     Such stores need a fence, which the atomic count of finished tasks provides.
     """
 
-    routine: BlockMicrokernel
+    microkernel: BlockMicrokernel
 
-    def sweep(self, code: Code, block: Block, rows: Num, columns: Num) -> None:
-        places = (block.origins[i] | block.row_strides[i] for i in self.routine.results)
+    def emit_block(self, code: Code, block: Block, rows: Num, columns: Num) -> None:
+        places = (block.origins[i] | block.row_strides[i] for i in self.microkernel.results)
         is_aligned = (reduce(operator.or_, places) & (_ALIGNMENT - 1)).equals(0)
         with code.when(is_aligned):
-            self.routine.sweep(code, _StreamedBlock(code, self.slots, *block.tables), rows, columns)
+            self.microkernel.emit_block(
+                code, _StreamedBlock(code, self.layouts, *block.tables), rows, columns
+            )
         with code.when(~is_aligned):
-            self.routine.sweep(code, block, rows, columns)
+            self.microkernel.emit_block(code, block, rows, columns)
 
 
 class _StreamedRow(Row):

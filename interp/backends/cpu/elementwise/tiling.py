@@ -1,4 +1,5 @@
-"""Steps that sweep a routine over operands of one shape: formulas, copies and line routines."""
+"""Steps that sweep a microkernel over operands of one shape: formulas, copies and line
+microkernels."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,9 +11,9 @@ import numpy as np
 from interp.backends.cpu.builder import Builder
 from interp.backends.cpu.codegen.emit import Choice, Microkernel
 from interp.backends.cpu.codegen.kernel import STACK_WORDS
-from interp.backends.cpu.elementwise.block import BlockMicrokernel, Slot
+from interp.backends.cpu.elementwise.block import BlockMicrokernel, OperandLayout
 from interp.backends.cpu.elementwise.formula import Formula, cost_of
-from interp.backends.cpu.elementwise.kernel import Grid, Sweep, ceil_div, sweep
+from interp.backends.cpu.elementwise.kernel import Blockwise, Grid, blockwise, ceil_div
 from interp.backends.cpu.elementwise.streaming import Streaming
 from interp.backends.cpu.elementwise.transpose import UNZIPPED, Transposition, Unzipping
 from interp.backends.cpu.reduce.microkernels import ACROSS_COLUMNS, STREAMS, ReduceAlong
@@ -57,10 +58,10 @@ def grid_of(views: Sequence[View]) -> Grid:
     )
 
 
-def slots_of(views: Sequence[View]) -> tuple[Slot, ...]:
+def layouts_of(views: Sequence[View]) -> tuple[OperandLayout, ...]:
     """How each view lies along its last axis."""
     return tuple(
-        Slot(
+        OperandLayout(
             view.dtype,
             "adjacent"
             if view.is_adjacent(-1)
@@ -72,9 +73,9 @@ def slots_of(views: Sequence[View]) -> tuple[Slot, ...]:
     )
 
 
-def launch_sweep(
+def launch_blockwise(
     build: Builder,
-    routine: Microkernel,
+    microkernel: Microkernel,
     views: Sequence[View],
     *,
     cost: int = 1,
@@ -88,39 +89,40 @@ def launch_sweep(
     A task is given `whole_rows` or `whole_columns` on request. `fields` go to `add_step`.
     """
     grid = grid_of(views)
-    is_transposing = isinstance(routine, Transposition) or (
-        grid.rows != 1 and any(s.access == "strided" for s in slots_of(views))
+    is_transposing = isinstance(microkernel, Transposition) or (
+        grid.rows != 1 and any(s.access == "strided" for s in layouts_of(views))
     )
     least_columns = grid.columns if whole_rows else 64
     if whole_columns:
         fair_share = grid.matrices * grid.columns // (64 * _ENOUGH_TASKS) * 64 + 64
         least_columns = minimum(fair_share, ACROSS_COLUMNS)
     most_columns = _TRANSPOSED_COLUMNS if is_transposing and not whole_rows else grid.columns
-    band = 16 if is_transposing else STREAMS if isinstance(routine, ReduceAlong) else 1
+    band = 16 if is_transposing else STREAMS if isinstance(microkernel, ReduceAlong) else 1
     least_rows = grid.rows if whole_columns else band
     extents = grid.matrices, grid.rows, grid.columns
     tasks, matrices, rows, columns = derive(
         _blocks, 4, *extents, least_rows, least_columns, most_columns, _TASK_ELEMENTS // cost
     )
-    streaming = _streaming(build, routine, views[0], pairs)
-    per_call = len(routine.results) if isinstance(routine, Unzipping) else 1
+    streaming = _streaming(build, microkernel, views[0], pairs)
+    per_call = len(microkernel.results) if isinstance(microkernel, Unzipping) else 1
     block = matrices, rows, columns
-    arguments = Sweep(grid, routine, *block, streaming, pairs, per_call)
+    arguments = Blockwise(grid, microkernel, *block, streaming, pairs, per_call)
     if "writes" not in fields:
-        assert isinstance(routine, BlockMicrokernel)
-        fields["writes"] = [views[index] for index in routine.results]
-    build.launch(sweep, arguments, tasks, name=routine.name, **fields)
+        assert isinstance(microkernel, BlockMicrokernel)
+        fields["writes"] = [views[index] for index in microkernel.results]
+    build.launch(blockwise, arguments, tasks, name=microkernel.name, **fields)
 
 
-def _streaming(build: Builder, routine: Microkernel, result: View, count: int) -> Choice | int:
-    """A routine's form for runs with vast results. Only a plan that is made for one compiles it."""
+def _streaming(build: Builder, microkernel: Microkernel, result: View, count: int) -> Choice | int:
+    """A microkernel's form for runs with vast results. Only a plan that is made for one compiles
+    it."""
     size = result.size * result.dtype.itemsize * count
-    if not isinstance(routine, Formula | Unzipping) or not result.is_adjacent(-1):
+    if not isinstance(microkernel, Formula | Unzipping) or not result.is_adjacent(-1):
         return 0
     if build.estimate(size) < _STREAMED_BYTES:
         return 0
     (is_vast,) = derive(_is_vast, 1, size, result.shape[-1] * result.dtype.itemsize)
-    return Choice(is_vast, (None, Streaming(routine.slots, routine)))
+    return Choice(is_vast, (None, Streaming(microkernel.layouts, microkernel)))
 
 
 @named
@@ -160,9 +162,9 @@ def launch_formula(build: Builder, result: View, expression: Expression) -> View
     views = as_matrices([v.broadcast(result.shape).transposed(order) for v in (result, *operands)])
     target, *sources = views = _with_good_rows(views)
     stored = with_views(expression, dict(zip(operands, sources, strict=True)).__getitem__)
-    routine = Formula(slots_of(views), code.terms) if code.terms else copy_routine(*views)
+    microkernel = Formula(layouts_of(views), code.terms) if code.terms else copy_microkernel(*views)
     fields: dict[str, Any] = {"expressions": (stored,), "in_place": overwritable(target, sources)}
-    launch_sweep(build, routine, views, cost=cost_of(code.terms), reads=sources, **fields)
+    launch_blockwise(build, microkernel, views, cost=cost_of(code.terms), reads=sources, **fields)
     return result
 
 
@@ -175,21 +177,21 @@ def merge_copies(build: Builder) -> None:
             build.steps.append(step)
             continue
         build.labels = tuple(dict.fromkeys((*build.steps.pop().info.labels, *step.info.labels)))
-        views, routine = [*earlier, *own], copy_routine(*own)
+        views, microkernel = [*earlier, *own], copy_microkernel(*own)
         pairs = len(views) // 2  # Their block is to stay in the first-level cache.
         if _is_zipped(build, views):
-            routine = Unzipping(_copy_slots(*own) * min(pairs, UNZIPPED))
+            microkernel = Unzipping(_copy_layouts(*own) * min(pairs, UNZIPPED))
         fields: dict[str, Any] = {
             "writes": views[::2],
             "reads": views[1::2],
             "expressions": tuple(views[1::2]),
         }
-        launch_sweep(build, routine, views, cost=4 * pairs, pairs=pairs, **fields)
+        launch_blockwise(build, microkernel, views, cost=4 * pairs, pairs=pairs, **fields)
 
 
 def _copied(step: Step) -> list[View]:
     """Return the results and the sources of a step that only copies, in turns."""
-    if not (isinstance(step, KernelStep) and step.kernel == sweep and step.expressions):
+    if not (isinstance(step, KernelStep) and step.kernel == blockwise and step.expressions):
         return []
     return step.arguments.grid.origins if isinstance(step.expressions[0], View) else []
 
@@ -214,15 +216,15 @@ def _is_zipped(build: Builder, pairs: Sequence[View]) -> bool:
         len(pairs) > 2
         and first.dtype.itemsize == 4
         and build.estimate(result.shape[-1]) >= _LONG_ROW
-        and [slot.access for slot in slots_of([result, first])] == ["adjacent", "strided"]
+        and [layout.access for layout in layouts_of([result, first])] == ["adjacent", "strided"]
         and all(x == replace(first, offset=first.offset + 4 * i) for i, x in enumerate(pairs[1::2]))
     )
 
 
 def _with_good_rows(views: list[View]) -> list[View]:
     """Walk a transposed operand's own fastest axis down the rows, and avoid very short rows."""
-    for view, slot in zip(views, slots_of(views), strict=True):
-        if slot.access == "strided" and view.dtype.itemsize in view.strides:
+    for view, layout in zip(views, layouts_of(views), strict=True):
+        if layout.access == "strided" and view.dtype.itemsize in view.strides:
             views = [each.moved(view.strides.index(view.dtype.itemsize), -2) for each in views]
             break
     for axis in (-1, -2)[: views[0].rank - 1]:
@@ -235,9 +237,9 @@ def _is_few(dim: Dim, beside: Dim) -> bool:
     return at_least(_FEW_COLUMNS, dim) and not at_least(dim, beside)
 
 
-def copy_routine(result: View, source: View) -> Microkernel:
-    slots = _copy_slots(result, source)
-    accesses = [slot.access for slot in slots]
+def copy_microkernel(result: View, source: View) -> Microkernel:
+    layouts = _copy_layouts(result, source)
+    accesses = [layout.access for layout in layouts]
     if (
         source.dtype.itemsize == 4
         and accesses == ["adjacent", "strided"]
@@ -245,10 +247,10 @@ def copy_routine(result: View, source: View) -> Microkernel:
         and source.shape[-2] != 1
     ):
         return Transposition()
-    return Formula(slots)
+    return Formula(layouts)
 
 
-def _copy_slots(result: View, source: View) -> tuple[Slot, ...]:
-    """A copy moves bits, so one routine serves all dtypes of a size."""
+def _copy_layouts(result: View, source: View) -> tuple[OperandLayout, ...]:
+    """A copy moves bits, so one microkernel serves all dtypes of a size."""
     bits = np.dtype(f"u{source.dtype.itemsize}")
-    return tuple(slot._replace(dtype=bits) for slot in slots_of([result, source]))
+    return tuple(layout._replace(dtype=bits) for layout in layouts_of([result, source]))

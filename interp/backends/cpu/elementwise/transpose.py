@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from interp.backends.cpu.codegen.emit import Code, Span
 from interp.backends.cpu.codegen.numbers import Num
-from interp.backends.cpu.elementwise.block import Block, BlockMicrokernel, Row, Slot
+from interp.backends.cpu.elementwise.block import Block, BlockMicrokernel, OperandLayout, Row
 from interp.ir.dtypes import FLOAT32
 
 UNZIPPED = 4
@@ -16,9 +16,12 @@ _LINE = 16
 class Transposition(BlockMicrokernel):
     """The source is adjacent down its columns."""
 
-    slots: tuple[Slot, ...] = (Slot(FLOAT32, "adjacent"), Slot(FLOAT32, "strided"))
+    layouts: tuple[OperandLayout, ...] = (
+        OperandLayout(FLOAT32, "adjacent"),
+        OperandLayout(FLOAT32, "strided"),
+    )
 
-    def sweep(self, code: Code, block: Block, rows: Num, columns: Num) -> None:
+    def emit_block(self, code: Code, block: Block, rows: Num, columns: Num) -> None:
         side, (result, source) = min(code.lanes, 8), block.origins
         result_stride, source_stride = block.row_strides[0], block.column_strides[1]
         for down in code.spans(rows, side):
@@ -38,9 +41,9 @@ class Unzipping(BlockMicrokernel):
 
     @property
     def results(self) -> range:
-        return range(0, len(self.slots), 2)
+        return range(0, len(self.layouts), 2)
 
-    def sweep(self, code: Code, block: Block, rows: Num, columns: Num) -> None:
+    def emit_block(self, code: Code, block: Block, rows: Num, columns: Num) -> None:
         for index in code.range(0, rows):
             operands = block.row(index)
             results, sources = operands[::2], operands[1::2]
@@ -64,7 +67,7 @@ def _prefetch(code: Code, source: Row, start: Num) -> None:
 def _unzipped(code: Code, source: Row, start: Num, count: int) -> list[Num]:
     """Squares of `UNZIPPED` columns lie side by side in the vectors, and turn at once."""
     places = (source.address_of(start + column) for column in range(_LINE))
-    groups = (code.load(place, source.slot.dtype, 0, count) for place in places)
+    groups = (code.load(place, source.layout.dtype, 0, count) for place in places)
     parts = [group.shuffle(group, [i % count for i in range(UNZIPPED)]) for group in groups]
     return _transposed([_joined(parts[column::UNZIPPED]) for column in range(UNZIPPED)])
 

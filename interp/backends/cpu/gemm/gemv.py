@@ -10,7 +10,8 @@ from interp.ir.dtypes import FLOAT32
 
 @dataclass(frozen=True)
 class FewRowsTile(Microkernel):
-    """It is called like a `ProductTile` with one tap, and reads several parts of a panel at once.
+    """It is called like a `GemmMicrokernel` with one tap, and reads several parts of a panel at
+    once.
 
     The processor's own prefetching then keeps memory busier than any instructions can.
     """

@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from interp.backends.cpu.codegen.kernel import Address, Size, Words, helper
+from interp.backends.cpu.codegen.kernel import Address, Int64s, Size, helper
 from interp.backends.cpu.target import TILE_ROWS
 
 
-class Travel(NamedTuple):
+class WindowAxis(NamedTuple):
     """The window's way along one axis."""
 
     count: Size
@@ -20,35 +20,35 @@ class Travel(NamedTuple):
     """The bytes from one position to the next."""
 
 
-class Windows(NamedTuple):
+class Indirection(NamedTuple):
     """Row numbers count through images, then z, y and x."""
 
     is_matrix: Size
     """Whether row `r` is simply `r * image_stride` bytes on."""
     image_stride: Size
-    z: Travel
-    y: Travel
-    x: Travel
+    z: WindowAxis
+    y: WindowAxis
+    x: WindowAxis
     taps: Size
-    tap_offsets: Words
-    tap_positions: Words
+    tap_offsets: Int64s
+    tap_positions: Int64s
     """z, y and x of each tap within the window."""
     padding: Address
     """A row to read for the taps that fall outside."""
 
 
 @helper
-def _is_inside(axis: Travel, first: int, last: int) -> bool:
+def _is_inside(axis: WindowAxis, first: int, last: int) -> bool:
     return first >= 0 and last < axis.size
 
 
 @helper
-def fill_table(
-    w: Windows, origin: int, row: int, rows: int, first_tap: int, taps: int, table: Words
+def fill_indirection(
+    w: Indirection, origin: int, row: int, rows: int, first_tap: int, taps: int, table: Int64s
 ) -> int:
     """The addresses that a tile reads: [taps, TILE_ROWS]. Spare rows are not to be read.
 
-    Returns how many of the following rows `shift_table` can reach.
+    Returns how many of the following rows `shift_indirection` can reach.
     """
     if w.is_matrix:
         for r in range(TILE_ROWS):
@@ -79,7 +79,7 @@ def fill_table(
 
 
 @helper
-def shift_table(w: Windows, rows: int, taps: int, table: Words) -> None:
+def shift_indirection(w: Indirection, rows: int, taps: int, table: Int64s) -> None:
     """Move on by that many rows."""
     distance = rows * (w.image_stride if w.is_matrix else w.x.step * w.x.stride)
     for tap in range(taps):
@@ -88,7 +88,7 @@ def shift_table(w: Windows, rows: int, taps: int, table: Words) -> None:
 
 
 @helper
-def _meets_input(w: Windows, tap: int, z: int, y: int, x: int) -> bool:
+def _meets_input(w: Indirection, tap: int, z: int, y: int, x: int) -> bool:
     z, y, x = (
         z + w.tap_positions[3 * tap],
         y + w.tap_positions[3 * tap + 1],

@@ -14,7 +14,7 @@ from interp.backends.cpu.codegen.kernel import (
     stack,
 )
 from interp.backends.cpu.elementwise.kernel import Grid, ceil_div, locate
-from interp.backends.cpu.gemm.indirection import Windows, fill_table, shift_table
+from interp.backends.cpu.gemm.indirection import Indirection, fill_indirection, shift_indirection
 from interp.backends.cpu.gemm.totals import CHUNKS_PER_CARRY, carry, settle
 from interp.backends.cpu.target import BYTES_PER_PREFETCH, TILE_ROWS
 
@@ -37,7 +37,7 @@ class Blocking(NamedTuple):
 class Product(NamedTuple):
     grid: Grid
     """The result, the sums and the epilogue's other operands; then the input and the weights."""
-    windows: Windows
+    windows: Indirection
     depth: Size
     panel_width: Size
     tile_height: Size
@@ -85,10 +85,10 @@ def product(p: Product, task: int, scratch: int) -> int:
         for tile in range(tiles):
             rows = height + (tile < taller)
             if rows <= regular:
-                shift_table(p.windows, height + (tile <= taller), taps, table)
+                shift_indirection(p.windows, height + (tile <= taller), taps, table)
                 regular -= rows
             else:
-                regular = fill_table(p.windows, origin + 4 * k, row, rows, tap, taps, table)
+                regular = fill_indirection(p.windows, origin + 4 * k, row, rows, tap, taps, table)
             strip = sums + (finished - top) * pitch * is_chunked
             ahead = successor + tile * length * row_bytes // BYTES_PER_PREFETCH * ahead_step
             call(

@@ -16,7 +16,7 @@ _UNROLL = 4
 
 
 @dataclass(frozen=True)
-class ProductTile(Microkernel):
+class GemmMicrokernel(Microkernel):
     """Writes `rows` × `columns` sums, rounded up to whole panels, or with `resume` adds to them.
 
     It always sums from 0, so that a chunk's small terms are not rounded to a large total.
@@ -68,7 +68,7 @@ class ProductTile(Microkernel):
 
 class _Registers:
     def __init__(
-        self, code: Code, tile: ProductTile, rows: int, panel: Num, ahead: Num, step: Num
+        self, code: Code, tile: GemmMicrokernel, rows: int, panel: Num, ahead: Num, step: Num
     ) -> None:
         self._code, self._tile, self._step, vectors = code, tile, step, tile.vectors
         self._offsets = [4 * code.lanes * vector for vector in range(vectors)]
@@ -116,7 +116,7 @@ class _Registers:
 class NarrowTile(Microkernel):
     """For fewer columns than a vector has lanes: its vectors lie along the depth.
 
-    It is called like a `ProductTile` with panels of one column.
+    It is called like a `GemmMicrokernel` with panels of one column.
     """
 
     def emit(

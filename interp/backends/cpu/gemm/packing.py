@@ -9,7 +9,7 @@ import numpy as np
 
 from interp.backends.cpu.allocation import aligned_bytes
 from interp.backends.cpu.builder import Builder
-from interp.backends.cpu.elementwise.tiling import copy_routine, grid_of
+from interp.backends.cpu.elementwise.tiling import copy_microkernel, grid_of
 from interp.backends.cpu.gemm.packing_kernel import Packing, Panels, pack
 from interp.backends.cpu.target import TILE_ROWS
 from interp.ir.dims import Dim, ceil_div, product
@@ -93,7 +93,7 @@ def panels_of(build: Builder, source: View, width: int) -> Panels:
     """How to pack one of the matrices that are the last two axes of `source`."""
     depth, columns = source.shape[-2:]
     panel = replace(source, shape=(depth, columns), strides=(4 * width, 4))
-    copy = copy_routine(panel, source)
+    copy = copy_microkernel(panel, source)
     return Panels(
         depth, columns, width, copy, [4 * width, source.strides[-2]], [4, source.strides[-1]]
     )

@@ -6,8 +6,8 @@ import numpy as np
 
 from interp.backends.cpu.codegen.kernel import (
     Address,
+    Int64s,
     Size,
-    Words,
     call,
     elements,
     helper,
@@ -24,8 +24,8 @@ class Panels(NamedTuple):
     columns: Size
     width: Size
     copy: Address
-    row_strides: Words
-    column_strides: Words
+    row_strides: Int64s
+    column_strides: Int64s
 
 
 @helper

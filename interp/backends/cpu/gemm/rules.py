@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from interp.backends.cpu.builder import Builder, rule
 from interp.backends.cpu.gemm.gemv import FewRowsTile
-from interp.backends.cpu.gemm.microkernels import ProductTile
+from interp.backends.cpu.gemm.microkernels import GemmMicrokernel
 from interp.backends.cpu.gemm.packing import Packed, pack_constant, pack_in_run, panel_width
-from interp.backends.cpu.gemm.tiling import FEW_ROWS, Contraction, launch_product, matrix_rows
+from interp.backends.cpu.gemm.tiling import FEW_ROWS, GemmProblem, launch_gemm, matrix_rows
 from interp.ir.dims import at_least, product
 from interp.ir.graph import Node, Value
 from interp.program.copies import dense_copy, reshaped
@@ -33,7 +33,7 @@ def _matmul(build: Builder, node: Node, epilogue: Epilogue) -> View:
     a = node.operands[0].tensor
     if a.rank == 1 or not at_least(a.shape[-2], FEW_ROWS + 1):
         c = replace(c, few_rows_tile=FewRowsTile(c.weights.width, FEW_ROWS))
-    return launch_product(build, c, epilogue, "matmul")
+    return launch_gemm(build, c, epilogue, "matmul")
 
 
 def _is_batch_dear(build: Builder, node: Node, epilogue: Epilogue) -> bool:
@@ -45,7 +45,7 @@ def _is_batch_dear(build: Builder, node: Node, epilogue: Epilogue) -> bool:
     return not all(view.reshaped((product(view.shape[:-1]), view.shape[-1])) for view in views)
 
 
-def contraction_of(build: Builder, node: Node, *, keep_batch: bool = False) -> Contraction:
+def contraction_of(build: Builder, node: Node, *, keep_batch: bool = False) -> GemmProblem:
     """Where all of a batch meets the same weights, it becomes one tall matrix."""
     a, weights = build.view(node.operands[0]), _packed(build, node.operands[1])
     shape, depth, columns = node.outputs[0].tensor.shape, a.shape[-1], weights.view.shape[-1]
@@ -59,8 +59,8 @@ def contraction_of(build: Builder, node: Node, *, keep_batch: bool = False) -> C
         weights = weights._replace(
             view=replace(weights.view, shape=(1, columns), strides=weights.view.strides[-2:])
         )
-    return Contraction(
-        ProductTile(weights.width // build.lanes),
+    return GemmProblem(
+        GemmMicrokernel(weights.width // build.lanes),
         input=a,
         source=a.narrowed(-2, 0, 1).narrowed(-1, 0, 1),
         windows=matrix_rows(a.strides[-2]),

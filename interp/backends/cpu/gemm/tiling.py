@@ -9,7 +9,7 @@ from interp.backends.cpu.codegen.emit import Choice, Microkernel
 from interp.backends.cpu.elementwise.epilogue import SHORT_ROW, fuse_epilogue
 from interp.backends.cpu.elementwise.kernel import ceil_div
 from interp.backends.cpu.elementwise.tiling import grid_of
-from interp.backends.cpu.gemm.indirection import Travel, Windows
+from interp.backends.cpu.gemm.indirection import Indirection, WindowAxis
 from interp.backends.cpu.gemm.kernel import (
     MAX_COLUMNS,
     Blocking,
@@ -37,7 +37,7 @@ _BATCH_BYTES = 4 << 10
 
 
 @dataclass(frozen=True)
-class Contraction:
+class GemmProblem:
     """A product that is waiting for its epilogue."""
 
     tile: Microkernel
@@ -45,7 +45,7 @@ class Contraction:
     """All of the left operand."""
     source: View
     """As [*outer, 1, columns]: where each matrix's rows start. Only channels move by column."""
-    windows: Windows
+    windows: Indirection
     depth: Dim
     weights: Packed
     shape: Sequence[Dim]
@@ -62,12 +62,12 @@ class Contraction:
     """Whether its sums are floats."""
 
 
-def matrix_rows(stride: Dim) -> Windows:
-    still = Travel(count=1, step=0, start=0, size=1, reach=0, stride=0)
-    return Windows(True, stride, still, still, still, 1, [0], [0, 0, 0], padding=0)
+def matrix_rows(stride: Dim) -> Indirection:
+    still = WindowAxis(count=1, step=0, start=0, size=1, reach=0, stride=0)
+    return Indirection(True, stride, still, still, still, 1, [0], [0, 0, 0], padding=0)
 
 
-def launch_product(build: Builder, c: Contraction, epilogue: Epilogue, name: str) -> View:
+def launch_gemm(build: Builder, c: GemmProblem, epilogue: Epilogue, name: str) -> View:
     factors, pitch, width = (c.source, c.weights.view), _pitch(c), c.weights.width
     fused = fuse_epilogue(build, epilogue, c.shape, c.order, pitch, c.arrange, may_flatten=True)
     views = fused.views
@@ -80,8 +80,8 @@ def launch_product(build: Builder, c: Contraction, epilogue: Epilogue, name: str
     rows = grid.rows * (grid.matrices if shares_weights else 1)
     (are_few,) = derive(_are_few, 1, rows)
     tile = Choice(are_few, (c.tile, c.few_rows_tile)) if c.few_rows_tile else c.tile
-    routines = tile, fused.microkernel
-    arguments = Product(grid, c.windows, c.depth, width, height, Blocking(*blocking), *routines)
+    microkernels = tile, fused.microkernel
+    arguments = Product(grid, c.windows, c.depth, width, height, Blocking(*blocking), *microkernels)
     reads = c.input, c.weights.panels
     return fused.launch(build, product, arguments, reads, tasks=tasks, scratch=scratch, name=name)
 
@@ -95,7 +95,7 @@ def _are_few(rows: int) -> tuple[bool]:
     return (rows <= FEW_ROWS,)
 
 
-def _pitch(c: Contraction) -> int:
+def _pitch(c: GemmProblem) -> int:
     """The bytes from one row of sums to the next. A power of two would crowd a few cache sets."""
     columns, width, length = c.weights.view.shape[-1], c.weights.width, c.windows.taps * c.depth
     if not isinstance(columns, int) or columns > MAX_COLUMNS - 16:

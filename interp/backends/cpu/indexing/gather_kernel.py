@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from interp.backends.cpu.codegen.kernel import Address, Size, Words, copy_bytes, helper, kernel
+from interp.backends.cpu.codegen.kernel import Address, Int64s, Size, copy_bytes, helper, kernel
 
 
 class Gathering(NamedTuple):
@@ -10,7 +10,7 @@ class Gathering(NamedTuple):
 
     result: Address
     source: Address
-    indices: Words
+    indices: Int64s
     size: Size
     count: Size
     slice_bytes: Size

@@ -1,4 +1,4 @@
-"""Routines that must take their rows in order."""
+"""Microkernels that must take their rows in order."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -19,8 +19,8 @@ class RunningSum(BlockMicrokernel):
     exclusive: bool
     has_one_column: bool
 
-    def sweep(self, code: Code, block: Block, rows: Num, columns: Num) -> None:
-        dtype = self.slots[0].dtype
+    def emit_block(self, code: Code, block: Block, rows: Num, columns: Num) -> None:
+        dtype = self.layouts[0].dtype
         wide = FLOAT64 if is_float(dtype) else dtype
         for span in column_spans(code, columns, self.has_one_column):
             total = Variable(code.number(0, wide, span.lanes))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from interp.backends.cpu.builder import Builder, rule
-from interp.backends.cpu.elementwise.tiling import as_matrices, launch_sweep, slots_of
+from interp.backends.cpu.elementwise.tiling import as_matrices, launch_blockwise, layouts_of
 from interp.backends.cpu.indexing.gather import has_plain_indices, tuple_offsets
 from interp.backends.cpu.indexing.ordered import PlaceRows, RunningSum
 from interp.ir.dims import product
@@ -30,8 +30,8 @@ def _running_sum(build: Builder, node: Node) -> View:
         view.narrowed(axis, length - 1, length, -1) if op.reverse else view for view in (result, x)
     ]
     views = [_with_rows_along(view, axis, others) for view in views]
-    routine = RunningSum(slots_of(views), op.exclusive, has_one_column=not others)
-    launch_sweep(build, routine, as_matrices(views, keep=2), whole_columns=True)
+    microkernel = RunningSum(layouts_of(views), op.exclusive, has_one_column=not others)
+    launch_blockwise(build, microkernel, as_matrices(views, keep=2), whole_columns=True)
     return result
 
 
@@ -55,12 +55,12 @@ def _scatter(build: Builder, node: Node) -> View:
     result = dense_copy(build, x)
     shape = (offsets.size, inner := product(x.shape[build.typical(indices.shape[-1]) :]))
     updates, size = dense(build, updates), x.dtype.itemsize
-    # Not `reshaped`: the routine needs the true stride even of a single row.
+    # Not `reshaped`: the microkernel needs the true stride even of a single row.
     views = [
         View(result.buffer, x.dtype, shape, (0, size)),
         View(updates.buffer, x.dtype, shape, (inner * size, size), updates.offset),
         reshaped(build, offsets, (offsets.size, 1)).broadcast(shape),
     ]
-    routine = PlaceRows(np.dtype(f"u{size}"), has_one_column=inner == 1)
-    launch_sweep(build, routine, views, whole_columns=True, writes=[result])
+    microkernel = PlaceRows(np.dtype(f"u{size}"), has_one_column=inner == 1)
+    launch_blockwise(build, microkernel, views, whole_columns=True, writes=[result])
     return result

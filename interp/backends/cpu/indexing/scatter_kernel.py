@@ -7,14 +7,14 @@ import numpy as np
 from interp.backends.cpu.codegen.kernel import (
     Address,
     Floats,
+    Int64s,
     Size,
-    Words,
     elements,
     helper,
     kernel,
 )
 from interp.backends.cpu.elementwise.kernel import ceil_div
-from interp.backends.cpu.gemm.indirection import Windows, fill_table
+from interp.backends.cpu.gemm.indirection import Indirection, fill_indirection
 from interp.backends.cpu.gemm.kernel import share, table_bytes
 from interp.backends.cpu.indexing.gather_kernel import status_of
 from interp.backends.cpu.target import TILE_ROWS
@@ -33,7 +33,7 @@ class Scattering(NamedTuple):
 
     result: Address
     source: Address
-    indices: Words
+    indices: Int64s
     size: Size
     count: Size
     length: Size
@@ -71,7 +71,7 @@ def scatter_add(s: Scattering, task: int, scratch: int) -> int:
 
 @helper
 def _sum_list(
-    result: Floats, source: int, length: int, position: int, following: Words, scratch: int
+    result: Floats, source: int, length: int, position: int, following: Int64s, scratch: int
 ) -> None:
     total = elements(scratch, np.float64)
     for i in range(length):
@@ -91,7 +91,7 @@ class Unpooling(NamedTuple):
     result: Address
     image: Address
     grad: Address
-    windows: Windows
+    windows: Indirection
     channels: Size
     pixels: Size
     pooled_pixels: Size
@@ -112,7 +112,7 @@ def max_unpool(u: Unpooling, task: int, scratch: int) -> int:
     for pixel in range(image * u.pixels, (image + 1) * u.pixels):
         _clear(elements(u.result + 4 * (pixel * u.channels + left), np.float32), count)
     for row in range(image * u.pooled_pixels, (image + 1) * u.pooled_pixels):
-        fill_table(u.windows, u.image + 4 * left, row, 1, 0, taps, table)
+        fill_indirection(u.windows, u.image + 4 * left, row, 1, 0, taps, table)
         for c in range(count):
             best[c], chosen[c] = -np.inf, -1
         for tap in range(taps - 1, -1, -1):

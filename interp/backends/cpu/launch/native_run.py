@@ -16,7 +16,7 @@ from interp.backends.cpu.memory import Arena, CpuMemory, dense_array
 from interp.backends.cpu.target import CpuTarget, Processor
 from interp.ir.dtypes import INT64, Array
 from interp.runtime.backend import Layout
-from interp.support.deadline import patience
+from interp.support.deadline import poll_deadline
 
 _stamps = itertools.count(1)
 _NONE = np.zeros(0, INT64)
@@ -62,7 +62,7 @@ class NativeRun:
         while True:
             if self._workers:
                 POOL.wake(self._workers, self._processor)
-            call = self._pack(outcome, patience(), *map(id, arrays))
+            call = self._pack(outcome, poll_deadline(), *map(id, arrays))
             if (outcome := self._loop(self._run, call, arena.start)) != step_loop.PAUSED:
                 return outcome == step_loop.DONE
 

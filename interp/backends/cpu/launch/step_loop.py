@@ -12,8 +12,8 @@ import numpy as np
 
 from interp.backends.cpu.codegen.kernel import (
     Address,
+    Int64s,
     Size,
-    Words,
     address,
     atomic_add,
     atomic_load,
@@ -29,7 +29,7 @@ from interp.backends.cpu.codegen.kernel import (
 )
 
 LINE = 16
-"""Words that different threads write lie this far apart."""
+"""Int64s that different threads write lie this far apart."""
 _STEP, _FIRST_TASK, _SCRATCH, _SCRATCH_PITCH = range(4)
 _BUSY = LINE
 _DONE, _STATUS = 2 * LINE, 2 * LINE + 1
@@ -57,7 +57,7 @@ DONE, PAUSED, FAILED = range(3)
 
 
 class Team(NamedTuple):
-    board: Words
+    board: Int64s
     yield_core: Address
     """`sched_yield`, or 0."""
     clock: Address
@@ -69,12 +69,12 @@ class Run(NamedTuple):
     team: Team
     threads: Size
     steps: Size
-    words: Words
+    words: Int64s
     word_count: Size
-    in_arena: Words
+    in_arena: Int64s
     """The positions of the words that are offsets into the arena."""
     in_arena_count: Size
-    in_arrays: Words
+    in_arrays: Int64s
     """In pairs: the position of a word that is an offset into an array, and which array."""
     in_arrays_count: Size
     data_word: Size
@@ -125,7 +125,7 @@ def run_steps(run: Run, call_address: int, arena: int) -> int:
 
 
 @helper
-def _place(run: Run, table: Words, arena: int, ids: int) -> None:
+def _place(run: Run, table: Int64s, arena: int, ids: int) -> None:
     """Turn offsets into addresses. An arena that ran this table last has most of them."""
     if table[STAMP] != run.words[STAMP]:
         copy_bytes(address(table), address(run.words), 8 * run.word_count)
@@ -174,7 +174,7 @@ def _share_out(team: Team, step: int, first: int, tasks: int, threads: int) -> i
 
 
 @helper
-def _work(board: Words, thread: int, threads: int) -> None:
+def _work(board: Int64s, thread: int, threads: int) -> None:
     done = 0
     for distance in range(threads):
         owner = (thread + distance) % threads
@@ -193,7 +193,7 @@ def _work(board: Words, thread: int, threads: int) -> None:
 
 
 @helper
-def _claim(board: Words, owner: int, thread: int) -> int:
+def _claim(board: Int64s, owner: int, thread: int) -> int:
     """A task from `owner`'s cursor, or -1."""
     place = CURSORS + LINE * owner
     while True:

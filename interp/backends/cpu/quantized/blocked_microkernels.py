@@ -1,4 +1,4 @@
-"""Routines that read weights as codes of a few bits.
+"""Microkernels that read weights as codes of a few bits.
 
 A panel is `PANEL_VECTORS` vectors wide, and a run of blocks. A block's rows are its scales, any
 zero points, and then words of signed codes, in which the lowest field comes first.

@@ -15,8 +15,8 @@ from interp.backends.cpu.quantized.blocked_tiling import (
 from interp.ir.dtypes import FLOAT32, INT8, UINT8, Array, bit_width, finite_range, is_integer
 from interp.ir.graph import Node, Value
 from interp.ops.linalg.matmul import MatMul
-from interp.ops.microsoft.blocked import MatMulNBits
-from interp.ops.quantization.dequantized import DequantizedProduct
+from interp.ops.microsoft.block_quantized import MatMulNBits
+from interp.ops.quantization.dequantized import DequantizedGemm
 from interp.ops.quantization.packing import bit_fields
 from interp.program.calls import Call, named
 from interp.program.expressions import Accumulator, Apply, Epilogue
@@ -52,7 +52,7 @@ def _nbits(build: Builder, node: Node, epilogue: Epilogue) -> View:
 
 def _is_blocked_matrix(node: Node) -> bool:
     """Scales may change from column to column, and between blocks of the depth."""
-    op, (_, _, _, w, scale, zero) = node.op_as(DequantizedProduct), _inputs(node)
+    op, (_, _, _, w, scale, zero) = node.op_as(DequantizedGemm), _inputs(node)
     dtype, size, is_along_depth = w.tensor.dtype, op.right.block_size, op.right.axis % 2 == 0
     is_blocked = is_along_depth and size % LEAST_BLOCK == 0 if size else not is_along_depth
     return (
@@ -66,10 +66,10 @@ def _is_blocked_matrix(node: Node) -> bool:
     )
 
 
-@rule("interp::DequantizedProduct", kind="anchor", accepts=_is_blocked_matrix)
+@rule("interp::DequantizedGemm", kind="anchor", accepts=_is_blocked_matrix)
 def _dequantized(build: Builder, node: Node, epilogue: Epilogue) -> View:
     a, _, _, w, scale, zero = _inputs(node)
-    codes, size = w.constant, node.op_as(DequantizedProduct).right.block_size
+    codes, size = w.constant, node.op_as(DequantizedGemm).right.block_size
     depth, columns = codes.shape
     bits, least = bit_width(codes.dtype), int(finite_range(codes.dtype)[0])
     if scale.tensor.size == 1 or not size:

@@ -11,7 +11,7 @@ from interp.backends.cpu.builder import Builder
 from interp.backends.cpu.elementwise.epilogue import fuse_epilogue
 from interp.backends.cpu.elementwise.kernel import ceil_div
 from interp.backends.cpu.elementwise.tiling import grid_of
-from interp.backends.cpu.gemm.microkernels import ProductTile
+from interp.backends.cpu.gemm.microkernels import GemmMicrokernel
 from interp.backends.cpu.gemm.tiling import wanted_tasks
 from interp.backends.cpu.quantized.blocked_kernel import CHUNK, DEPTH_PER_CARRY, Blocked, blocked
 from interp.backends.cpu.quantized.blocked_microkernels import (
@@ -92,7 +92,7 @@ def launch_blocked(build: Builder, a: View, weights: BlockedWeights, epilogue: E
         most_direct_rows=CODE_TILE_ROWS,
         code_tile=tile,
         unpack=Unpacking(tile.bits, tile.has_zeros),
-        float_tile=ProductTile(level.tile_vectors),
+        float_tile=GemmMicrokernel(level.tile_vectors),
         epilogue=fused.microkernel,
     )
     name = f"matmul of {tile.bits}-bit weights"

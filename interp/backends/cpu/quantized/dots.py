@@ -12,7 +12,7 @@ import numpy as np
 from interp.backends.cpu.codegen import llvm_ir as ir
 from interp.backends.cpu.codegen.emit import Code
 from interp.backends.cpu.codegen.numbers import Num, call_intrinsic, ir_type, where
-from interp.backends.cpu.gemm.microkernels import ProductTile
+from interp.backends.cpu.gemm.microkernels import GemmMicrokernel
 from interp.backends.cpu.target import Processor
 from interp.ir.dtypes import FLOAT32, INT8, INT32, UINT8, DType
 
@@ -149,7 +149,7 @@ _INSTRUCTIONS = {
 
 
 @dataclass(frozen=True)
-class DotTile(ProductTile):
+class DotTile(GemmMicrokernel):
     """Its operands and its sums are words, which all else moves about as if they were float32."""
 
     dot: Dot = field(kw_only=True)

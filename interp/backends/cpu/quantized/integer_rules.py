@@ -18,8 +18,8 @@ from interp.ir.dtypes import FLOAT32, INT8, INT32, UINT8, Array, DType
 from interp.ir.graph import Node, Value
 from interp.ir.types import TensorType
 from interp.ops.linalg.matmul import Gemm
-from interp.ops.quantization.dequantized import DequantizedProduct
-from interp.ops.quantization.products import IntegerProduct
+from interp.ops.quantization.dequantized import DequantizedGemm
+from interp.ops.quantization.integer_gemm import IntegerGemm
 from interp.ops.spatial.conv import Conv
 from interp.program.calls import Call, named
 from interp.program.copies import reshaped
@@ -33,13 +33,13 @@ _AS_INT32 = Apply("BitsAsInt32", INT32, (Accumulator(FLOAT32),))
 
 def _fits(node: Node) -> bool:
     x, w = (value.tensor for value in node.operands[:2])
-    return fits_words(node.op_as(IntegerProduct).product, x, w)
+    return fits_words(node.op_as(IntegerGemm).product, x, w)
 
 
-@rule("interp::IntegerProduct", kind="anchor", accepts=_fits)
+@rule("interp::IntegerGemm", kind="anchor", accepts=_fits)
 def _integer_product(build: Builder, node: Node, epilogue: Epilogue) -> View:
     _, w, _, w_zero = node.operands
-    product, shape = node.op_as(IntegerProduct).product, node.outputs[0].tensor.shape
+    product, shape = node.op_as(IntegerGemm).product, node.outputs[0].tensor.shape
     steps, as_int32 = None, epilogue.after(_AS_INT32)
     if w.constant is not None and w_zero.constant is not None:
         steps = np.subtract(w.constant, w_zero.constant, dtype=INT16)
@@ -59,7 +59,7 @@ def _less(codes: Array, zero: Array, dtype: DType) -> Array:
 
 def _is_scaled_integer_product(node: Node) -> bool:
     """The scales can be taken out of the sums, and those cannot overflow."""
-    op = node.op_as(DequantizedProduct)
+    op = node.op_as(DequantizedGemm)
     x, x_scale, x_zero, w, w_scale, w_zero, bias = [*node.inputs, None, None][:7]
     if not (op.left and x and x_scale and w and w_scale) or bias or isinstance(op.product, Gemm):
         return False
@@ -77,9 +77,9 @@ def _is_scaled_integer_product(node: Node) -> bool:
     )
 
 
-@rule("interp::DequantizedProduct", kind="anchor", accepts=_is_scaled_integer_product)
+@rule("interp::DequantizedGemm", kind="anchor", accepts=_is_scaled_integer_product)
 def _scaled_integer_product(build: Builder, node: Node, epilogue: Epilogue) -> View:
-    product: Any = node.op_as(DequantizedProduct).product
+    product: Any = node.op_as(DequantizedGemm).product
     inputs: list[Any] = [*node.inputs, None]
     x, x_scale, x_zero, w, w_scale, w_zero = inputs[:6]
     per_filter = (-1, *[1] * (w.tensor.rank - 1)) if isinstance(product, Conv) else (-1,)
@@ -90,7 +90,7 @@ def _scaled_integer_product(build: Builder, node: Node, epilogue: Epilogue) -> V
     sums = Value(type=node.outputs[0].tensor.with_dtype(INT32))
     return _integer_product(
         build,
-        Node(IntegerProduct(product=product), [x, w, *zeros], [sums]),
+        Node(IntegerGemm(product=product), [x, w, *zeros], [sums]),
         epilogue.after(Apply("Mul", FLOAT32, (_cast(Accumulator(INT32), FLOAT32), scale))),
     )
 
@@ -98,7 +98,7 @@ def _scaled_integer_product(build: Builder, node: Node, epilogue: Epilogue) -> V
 def _left_zero(build: Builder, node: Node) -> View:
     """Return the left factor's zero point, for images as `WordProduct` sees them: in groups."""
     zero = build.view(node.operands[2])
-    is_image = isinstance(node.op_as(IntegerProduct).product, Conv)
+    is_image = isinstance(node.op_as(IntegerGemm).product, Conv)
     return reshaped(build, zero, (*zero.shape, 1)) if is_image and zero.rank else zero
 
 
@@ -128,7 +128,7 @@ def _multiply_bytes(build: Builder, node: Node, dot: Dot, steps: Array, epilogue
 
     The excess brings the steps into int8, and is 0 for most models.
     """
-    op, shape = node.op_as(IntegerProduct), node.outputs[0].tensor.shape
+    op, shape = node.op_as(IntegerGemm), node.outputs[0].tensor.shape
     x, w, x_zero, w_zero = node.operands
     is_image = isinstance(op.product, Conv)
 

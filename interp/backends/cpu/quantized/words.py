@@ -15,7 +15,7 @@ from interp.backends.cpu.conv.rules import direct_contraction
 from interp.backends.cpu.conv.windows import fits_kernel
 from interp.backends.cpu.gemm.packing import tile_height
 from interp.backends.cpu.gemm.rules import contraction_of
-from interp.backends.cpu.gemm.tiling import launch_product
+from interp.backends.cpu.gemm.tiling import launch_gemm
 from interp.backends.cpu.quantized.dots import Dot, DotTile
 from interp.ir.dims import Dim, Shape, ceil_div
 from interp.ir.dtypes import FLOAT32, Array, DType
@@ -101,7 +101,7 @@ class WordProduct:
         tile = DotTile(width // lanes, height=tile_height(build, width), dot=self._dot)
         name = f"{product.name.lower()} of {self._dot.name}"
         contraction = replace(plain, tile=tile, rounds=self._dot.total == FLOAT32)
-        return launch_product(build, contraction, epilogue, name)
+        return launch_gemm(build, contraction, epilogue, name)
 
 
 def in_words(

@@ -12,7 +12,7 @@ _VECTORS = 4
 
 
 @dataclass(frozen=True)
-class Extremes(LineMicrokernel):
+class MinMax(LineMicrokernel):
     """The least and the greatest of 0 and a line. Only one of them has to watch for NaN."""
 
     def line(self, code: Code, count: Num, least: Row, greatest: Row, x: Row) -> None:

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from interp.backends.cpu.builder import Builder, rule
-from interp.backends.cpu.elementwise.tiling import launch_sweep, slots_of
-from interp.backends.cpu.reduce.extremes import Extremes
+from interp.backends.cpu.elementwise.tiling import launch_blockwise, layouts_of
+from interp.backends.cpu.reduce.extremes import MinMax
 from interp.ir.dims import ceil_div
 from interp.ir.dtypes import FLOAT32
 from interp.ir.graph import Node
@@ -15,7 +15,7 @@ from interp.program.view import View
 _PIECE = 1 << 14
 
 
-@rule("interp::Extremes", accepts=is_float32, several_outputs=True)
+@rule("interp::MinMax", accepts=is_float32, several_outputs=True)
 def _extremes(build: Builder, node: Node) -> list[View]:
     """Pieces of one length cover any size, since it does no harm that they overlap."""
     x = build.view(node.operands[0])
@@ -32,5 +32,5 @@ def _extremes(build: Builder, node: Node) -> list[View]:
 def _of_lines(build: Builder, lines: View) -> View:
     pairs = build.empty(FLOAT32, (lines.shape[0], 2))
     views = [*(pairs.narrowed(1, side, 1).broadcast(lines.shape) for side in (0, 1)), lines]
-    launch_sweep(build, Extremes(slots_of(views)), views, whole_rows=True, writes=views[:2])
+    launch_blockwise(build, MinMax(layouts_of(views)), views, whole_rows=True, writes=views[:2])
     return pairs

@@ -7,8 +7,8 @@ import numpy as np
 
 from interp.backends.cpu.builder import Builder, rule
 from interp.backends.cpu.codegen.emit import Microkernel
-from interp.backends.cpu.elementwise.block import Slot
-from interp.backends.cpu.elementwise.tiling import as_matrices, launch_sweep, slots_of
+from interp.backends.cpu.elementwise.block import OperandLayout
+from interp.backends.cpu.elementwise.tiling import as_matrices, launch_blockwise, layouts_of
 from interp.backends.cpu.reduce.lines import LogSoftmax, Normalize, Softmax
 from interp.ir.dims import product
 from interp.ir.dtypes import FLOAT32
@@ -29,7 +29,7 @@ def as_lines(build: Builder, x: View, kept: Sequence[int], along: Sequence[int])
 
 def _map_lines(
     build: Builder,
-    routine: Callable[[tuple[Slot, ...]], Microkernel],
+    microkernel: Callable[[tuple[OperandLayout, ...]], Microkernel],
     along: Sequence[int],
     x: View,
     *others: View,
@@ -40,21 +40,23 @@ def _map_lines(
     lines = [as_lines(build, view.broadcast(x.shape), kept, along) for view in (result, x, *others)]
     views = as_matrices(lines, keep=1)
     in_place = overwritable(views[0], views[1:])
-    launch_sweep(build, routine(slots_of(views)), views, cost=4, whole_rows=True, in_place=in_place)
+    launch_blockwise(
+        build, microkernel(layouts_of(views)), views, cost=4, whole_rows=True, in_place=in_place
+    )
     return result
 
 
 @rule("Softmax", "LogSoftmax", accepts=is_float32)
 def _softmax(build: Builder, node: Node) -> View:
     x = build.view(node.operands[0])
-    routine = Softmax if node.op.name == "Softmax" else LogSoftmax
-    return _map_lines(build, routine, [node.op_as(AlongAxis).axis % x.rank], x)
+    microkernel = Softmax if node.op.name == "Softmax" else LogSoftmax
+    return _map_lines(build, microkernel, [node.op_as(AlongAxis).axis % x.rank], x)
 
 
 @rule("LayerNormalization", "RMSNormalization", accepts=is_float32)
 def _normalization(build: Builder, node: Node) -> View:
     x, *parameters = map(build.view, node.operands)
     op = node.op_as(TrailingNormalization)
-    routine = partial(Normalize, centered=op.name == "LayerNormalization")
+    microkernel = partial(Normalize, centered=op.name == "LayerNormalization")
     epsilon = build.constant(np.array(op.epsilon, FLOAT32))
-    return _map_lines(build, routine, range(op.axis % x.rank, x.rank), x, epsilon, *parameters)
+    return _map_lines(build, microkernel, range(op.axis % x.rank, x.rank), x, epsilon, *parameters)

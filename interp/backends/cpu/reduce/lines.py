@@ -1,4 +1,4 @@
-"""Routines that combine the elements of a line: softmax and normalisation."""
+"""Microkernels that combine the elements of a line: softmax and normalisation."""
 
 import math
 import operator
@@ -67,7 +67,7 @@ def wide_sums(code: Code, count: Num, terms: _Terms, how_many: int = 1) -> list[
 class LineMicrokernel(BlockMicrokernel):
     """Each row is a line, which is computed by itself."""
 
-    def sweep(self, code: Code, block: Block, rows: Num, columns: Num) -> None:
+    def emit_block(self, code: Code, block: Block, rows: Num, columns: Num) -> None:
         for index in code.range(0, rows):
             self.line(code, columns, *block.row(index))
 

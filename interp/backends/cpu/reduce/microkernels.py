@@ -43,13 +43,13 @@ class ReduceAlong(BlockMicrokernel):
 
     kind: Kind
 
-    def sweep(self, code: Code, block: Block, rows: Num, columns: Num) -> None:
+    def emit_block(self, code: Code, block: Block, rows: Num, columns: Num) -> None:
         part = (rows + (STREAMS - 1)) / STREAMS
         for top in code.range(0, part):
             band = [block.row((top + part * i).at_most(rows - 1)) for i in range(STREAMS)]
             totals = self._totals(code, columns, [x for _, x, *_ in band])
             for (y, _, *divisor), total in zip(band, totals, strict=True):
-                y.fill((total / divisor[0].first() if divisor else total).astype(y.slot.dtype))
+                y.fill((total / divisor[0].first() if divisor else total).astype(y.layout.dtype))
 
     def _totals(self, code: Code, count: Num, lines: list[Row]) -> list[Num]:
         def read(span: Span) -> list[Num]:
@@ -66,7 +66,7 @@ class ReduceAcross(BlockMicrokernel):
 
     kind: Kind
 
-    def sweep(self, code: Code, block: Block, rows: Num, columns: Num) -> None:
+    def emit_block(self, code: Code, block: Block, rows: Num, columns: Num) -> None:
         combine, neutral = _COMBINE[self.kind]
         dtype = FLOAT64 if self.kind == "sum" else FLOAT32
         memory, (y, _, *divisor) = code.stack(ACROSS_COLUMNS * dtype.itemsize), block.row(0)
@@ -88,7 +88,7 @@ class ReduceAcross(BlockMicrokernel):
                 done += part * streams
             for span in spans():
                 total = _whole(span).load(totals, dtype)
-                y[span] = (total / divisor[0].first() if divisor else total).astype(y.slot.dtype)
+                y[span] = (total / divisor[0].first() if divisor else total).astype(y.layout.dtype)
 
 
 def _whole(span: Span) -> Span:
@@ -102,9 +102,9 @@ class ReduceIntegers(LineMicrokernel):
     kind: Kind
 
     def line(self, code: Code, count: Num, y: Row, x: Row) -> None:
-        (combine, _), limits = _COMBINE[self.kind], np.iinfo(x.slot.dtype)
+        (combine, _), limits = _COMBINE[self.kind], np.iinfo(x.layout.dtype)
         neutral = {"sum": 0, "max": limits.min, "min": limits.max}[self.kind]
-        total = Variable(code.number(neutral, x.slot.dtype, code.lanes))
+        total = Variable(code.number(neutral, x.layout.dtype, code.lanes))
         for span in code.spans(count):
             total.value = combine(total.value, span.masked(x[span], neutral))
         y.fill(across_lanes(total.value, combine))

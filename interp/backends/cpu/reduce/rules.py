@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from interp.backends.cpu.builder import Builder, rule
-from interp.backends.cpu.elementwise.tiling import as_matrices, launch_sweep, slots_of
+from interp.backends.cpu.elementwise.tiling import as_matrices, launch_blockwise, layouts_of
 from interp.backends.cpu.reduce.line_rules import as_lines
 from interp.backends.cpu.reduce.microkernels import Kind, ReduceAcross, ReduceAlong, ReduceIntegers
 from interp.ir.dims import at_least, product
@@ -83,8 +83,8 @@ def _reduce(build: Builder, kind: Kind, result: View, lines: View, *divisor: Vie
     views = merged([view.broadcast(lines.shape) for view in (result, lines, *divisor)], keep=1)
     if not is_float(lines.dtype) or _runs_along(lines):
         views = as_matrices(views, keep=1)
-        routine = ReduceAlong if is_float(lines.dtype) else ReduceIntegers
-        launch_sweep(build, routine(slots_of(views), kind), views, whole_rows=True)
+        microkernel = ReduceAlong if is_float(lines.dtype) else ReduceIntegers
+        launch_blockwise(build, microkernel(layouts_of(views), kind), views, whole_rows=True)
     else:
         views = [view.moved(-2, -1) for view in views]
-        launch_sweep(build, ReduceAcross(slots_of(views), kind), views, whole_columns=True)
+        launch_blockwise(build, ReduceAcross(layouts_of(views), kind), views, whole_columns=True)

@@ -6,8 +6,8 @@ import numpy as np
 
 from interp.backends.cpu.codegen.kernel import (
     Address,
+    Int64s,
     Size,
-    Words,
     call,
     copy_bytes,
     elements,
@@ -42,13 +42,14 @@ class Unrolling(NamedTuple):
     directions: Size
     round_steps: Size
     """The time steps of one task. The next round of tasks goes on, so that a run can stop."""
-    lengths: Words
+    lengths: Int64s
     is_reversed: Size
     recall: Recall
-    updates: Words
-    """For each direction, the routine that computes the next states."""
-    resets: Words
-    """For each direction 0, or a routine that puts in place of the last gate but one what the last
+    updates: Int64s
+    """For each direction, the microkernel that computes the next states."""
+    resets: Int64s
+    """For each direction 0, or a microkernel that puts in place of the last gate but one what the
+    last
     gate multiplies instead of the hidden state."""
 
 
@@ -103,9 +104,9 @@ def _multiply(
 
 
 @helper
-def _apply(u: Unrolling, routine: int, at: Words, sums: int) -> None:
+def _apply(u: Unrolling, microkernel: int, at: Int64s, sums: int) -> None:
     call(
-        routine,
+        microkernel,
         u.grid.columns, sums, u.recall.gate_pitch,
         at[_PROJECTED], at[_BIAS], at[_PEEPHOLES], at[_HIDDEN], at[_MEMORY],
     )  # fmt: skip

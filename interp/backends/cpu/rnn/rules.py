@@ -7,9 +7,9 @@ import numpy as np
 
 from interp.backends.cpu.builder import Builder, rule
 from interp.backends.cpu.elementwise.tiling import grid_of
-from interp.backends.cpu.gemm.microkernels import ProductTile
+from interp.backends.cpu.gemm.microkernels import GemmMicrokernel
 from interp.backends.cpu.gemm.packing import Packed, pack_constant, pack_in_run, panel_width
-from interp.backends.cpu.gemm.tiling import Contraction, launch_product, matrix_rows
+from interp.backends.cpu.gemm.tiling import GemmProblem, launch_gemm, matrix_rows
 from interp.backends.cpu.indexing.gather_kernel import index_of
 from interp.backends.cpu.rnn.kernel import Recall, Unrolling, recurrence
 from interp.backends.cpu.rnn.microkernels import Gates, GruGates, GruReset, LstmGates, RnnGates
@@ -66,7 +66,9 @@ def _recurrence(build: Builder, node: Node) -> list[View]:
     lanes = directions * row_blocks
     round_steps, tasks = derive(_rounds, 2, steps, op.gates * hidden * hidden, lanes)
     recall = _recall(build, weights, op.gates, hidden)
-    routines = [_routines(op, d, has_peepholes=bool(peepholes)) for d in range(op.directions)]
+    microkernels = [
+        _microkernels(op, d, has_peepholes=bool(peepholes)) for d in range(op.directions)
+    ]
     arguments = Unrolling(
         grid_of([view.narrowed(-1, 0, 1).broadcast(shape) for view in operands]),
         row_blocks,
@@ -75,8 +77,8 @@ def _recurrence(build: Builder, node: Node) -> list[View]:
         _filled(build, lengths, INT64, (batch,), steps),
         op.direction == "reverse",
         recall,
-        updates=[update for update, _ in routines],
-        resets=[reset or 0 for _, reset in routines],
+        updates=[update for update, _ in microkernels],
+        resets=[reset or 0 for _, reset in microkernels],
     )
     fields: dict[str, Any] = {"writes": [y, *states], "reads": [*states, projected, weights.panels]}
     fields |= {"scratch": TILE_ROWS * recall.row_pitch, "round": lanes}
@@ -131,8 +133,8 @@ def _projection(build: Builder, x: View, w: Value, bias: View) -> View:
         build, x if x.is_adjacent(-1) else dense(build, x), (x.shape[0] * x.shape[1], depth)
     )
     weights = _transposed_weights(build, w, w.tensor.shape)
-    contraction = Contraction(
-        ProductTile(weights.width // build.lanes),
+    contraction = GemmProblem(
+        GemmMicrokernel(weights.width // build.lanes),
         input=rows,
         source=rows.narrowed(0, 0, 1).narrowed(1, 0, 1),
         windows=matrix_rows(rows.strides[0]),
@@ -143,13 +145,13 @@ def _projection(build: Builder, x: View, w: Value, bias: View) -> View:
         arrange=lambda view: reshaped(build, view, (directions, rows.shape[0], width)),
     )
     epilogue = Epilogue(Apply("Add", FLOAT32, (Accumulator(FLOAT32), bias)))
-    return launch_product(build, contraction, epilogue, "matmul")
+    return launch_gemm(build, contraction, epilogue, "matmul")
 
 
 def _recall(build: Builder, weights: Packed, gates: int, hidden: Dim) -> Recall:
     gate_pitch = 4 * weights.width * ceil_div(hidden, weights.width)
     return Recall(
-        ProductTile(weights.width // build.lanes),
+        GemmMicrokernel(weights.width // build.lanes),
         gates,
         gate_stride=weights.view.strides[1],
         panel_stride=4 * weights.width * hidden,
@@ -158,7 +160,9 @@ def _recall(build: Builder, weights: Packed, gates: int, hidden: Dim) -> Recall:
     )
 
 
-def _routines(op: Recurrence, direction: int, *, has_peepholes: bool) -> tuple[Gates, Gates | None]:
+def _microkernels(
+    op: Recurrence, direction: int, *, has_peepholes: bool
+) -> tuple[Gates, Gates | None]:
     """One direction's update, and its reset if it has one."""
     common = tuple(op.activations_of(direction)), op.clip
     if isinstance(op, LSTM):

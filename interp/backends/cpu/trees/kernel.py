@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from interp.backends.cpu.codegen.kernel import Address, Size, Words, elements, helper, kernel
+from interp.backends.cpu.codegen.kernel import Address, Int64s, Size, elements, helper, kernel
 
 NODE = np.dtype([("threshold", "f8"), ("feature", "i4"), ("has_members", "i4"), ("links", "i4", 4)])
 """All that a step down a tree reads, in half a cache line."""
@@ -30,12 +30,12 @@ class Voting(NamedTuple):
     preference: Size
     """0 to add votes up, 1 to keep the greatest, and -1 the least."""
     nodes: Address
-    roots: Words
+    roots: Int64s
     trees: Size
-    member_starts: Words
+    member_starts: Int64s
     members: Address
-    vote_starts: Words
-    vote_targets: Words
+    vote_starts: Int64s
+    vote_targets: Int64s
     vote_weights: Address
     targets: Size
 
@@ -60,7 +60,7 @@ def forest(v: Voting, task: int, scratch: int) -> int:
 
 
 @helper
-def _descend(v: Voting, at: Words, rows: Words, pairs: int, walking: Words) -> None:
+def _descend(v: Voting, at: Int64s, rows: Int64s, pairs: int, walking: Int64s) -> None:
     """Take each link in `at` down to a leaf, a level at a time, with no branch on a test."""
     x, count = elements(v.x, np.float64), pairs
     for pair in range(pairs):

@@ -1,7 +1,7 @@
 """Resize."""
 
 from interp.backends.cpu.builder import Builder, rule
-from interp.backends.cpu.elementwise.tiling import launch_sweep
+from interp.backends.cpu.elementwise.tiling import launch_blockwise
 from interp.backends.cpu.vision.sampling import Resample
 from interp.ir.dims import evaluate, product
 from interp.ir.dtypes import FLOAT32
@@ -36,10 +36,12 @@ def _resampled(build: Builder, x: View, axis: int, indices: View, weights: View)
     result = build.empty(FLOAT32, (*before, length, *after))
     outer, _, inner = shape = (product(before), length, product(after))
     source = reshaped(build, dense(build, x), (outer, x.shape[axis], inner))
-    # Not `reshaped`: the routine needs the true stride even of a single row.
+    # Not `reshaped`: the microkernel needs the true stride even of a single row.
     rows = View.dense(result.buffer, FLOAT32, shape)
     firsts = source.narrowed(1, 0, 1), indices.narrowed(1, 0, 1), weights.narrowed(1, 0, 1)
-    routine = Resample(evaluate(taps, {}), has_one_column=inner == 1)
+    microkernel = Resample(evaluate(taps, {}), has_one_column=inner == 1)
     views = [rows, *(view.broadcast(shape) for view in firsts)]
-    launch_sweep(build, routine, views, cost=2, writes=[rows], reads=[source, indices, weights])
+    launch_blockwise(
+        build, microkernel, views, cost=2, writes=[rows], reads=[source, indices, weights]
+    )
     return result

@@ -12,7 +12,7 @@ from interp.backends.cpu.vision.roi_align_kernel import (
 from interp.backends.cpu.vision.sampling import PoolSamples
 from interp.ir.dtypes import FLOAT32, INT32, INT64
 from interp.ir.graph import Node
-from interp.ops.vision.regions import MAX_COORDINATE, RoiAlign
+from interp.ops.vision.roi import MAX_COORDINATE, RoiAlign
 from interp.program.calls import Call, named
 from interp.program.copies import dense, dense_copy, dense_indices
 from interp.program.view import View

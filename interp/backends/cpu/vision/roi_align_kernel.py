@@ -8,9 +8,9 @@ import numpy as np
 from interp.backends.cpu.codegen.kernel import (
     Address,
     Floats,
+    Int64s,
     Real,
     Size,
-    Words,
     call,
     elements,
     helper,
@@ -43,7 +43,7 @@ class Alignment(NamedTuple):
     rows: Extent
     columns: Extent
     corners: Floats
-    batch_indices: Words
+    batch_indices: Int64s
     scale: Real
     limit: Real
     is_half_pixel: Size

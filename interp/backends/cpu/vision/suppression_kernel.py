@@ -7,8 +7,8 @@ import numpy as np
 from interp.backends.cpu.codegen.kernel import (
     Address,
     Floats,
+    Int64s,
     Size,
-    Words,
     elements,
     helper,
     kernel,
@@ -21,10 +21,10 @@ _WORK_PER_BOX, _WORK_PER_CANDIDATE = 16, 32
 
 
 class Suppression(NamedTuple):
-    kept: Words
+    kept: Int64s
     """Receives the survivors, as [images, classes, most]."""
-    counts: Words
-    latest: Words
+    counts: Int64s
+    latest: Int64s
     """For each task the last box that it looked at, `UNSTARTED` or `FINISHED`."""
     corners: Address
     """As float32 [images, boxes, 4]: the two least coordinates, then the two greatest."""
@@ -71,7 +71,7 @@ def suppress(s: Suppression, task: int, scratch: int) -> int:
 
 
 @helper
-def _sink(heap: Words, size: int, scores: Floats, place: int, box: int) -> None:
+def _sink(heap: Int64s, size: int, scores: Floats, place: int, box: int) -> None:
     """Put `box` into the heap, at `place` or below."""
     while 2 * place + 1 < size:
         child = 2 * place + 1

@@ -13,7 +13,7 @@ from interp.ir.dtypes import INT32, INT64
 from interp.ir.graph import Node
 from interp.ops.layout.gather import Gather, GatherElements, GatherND
 from interp.ops.layout.gather_gradient import GatherGradient
-from interp.ops.layout.scatter import ScatterElements, Scattering
+from interp.ops.layout.scatter import ScatterBase, ScatterElements
 from interp.program.calls import Call, named
 from interp.program.copies import reshaped
 from interp.program.expressions import Epilogue, Expression, converted
@@ -132,18 +132,18 @@ def _addressing(build: Builder, node: Node) -> Callable[[View], _Addressed]:
 def _combines(node: Node) -> bool:
     """Atomic instructions take 4 or 8 bytes."""
     is_wide = on_numbers(node) and wide(node.outputs[0].tensor.dtype).itemsize >= 4
-    return is_wide and _has_plain_indices(node) and node.op_as(Scattering).reduction in _COMBINES
+    return is_wide and _has_plain_indices(node) and node.op_as(ScatterBase).reduction in _COMBINES
 
 
 @rule("ScatterElements", "ScatterND", accepts=_combines)
 def _combine(build: Builder, node: Node) -> View:
     x, _, updates = map(build.view, node.operands)
-    combine = _COMBINES[node.op_as(Scattering).reduction]
+    combine = _COMBINES[node.op_as(ScatterBase).reduction]
     return _scattered(build, x, _addressing(build, node), combine, updates)
 
 
 def _overwrites(node: Node) -> bool:
-    return _has_plain_indices(node) and node.op_as(Scattering).reduction == "none"
+    return _has_plain_indices(node) and node.op_as(ScatterBase).reduction == "none"
 
 
 @rule("ScatterElements", "ScatterND", accepts=_overwrites)

@@ -7,7 +7,7 @@ from interp.backends.cuda.windows import Walker, fits_kernel, order_like, window
 from interp.ir.dtypes import INT64
 from interp.ir.graph import Node
 from interp.ops.spatial.pool import MaxPool, Pool
-from interp.ops.spatial.window import Window, counts
+from interp.ops.spatial.window import Window, output_shape
 from interp.program.expressions import Accumulator, Apply, Epilogue, converted
 from interp.program.tables import pool_divisors
 from interp.program.view import View
@@ -50,6 +50,6 @@ def _max_pool_with_indices(build: Builder, node: Node) -> list[View]:
 @rule("AveragePool", kind="anchor", accepts=lambda node: on_floats(node) and _is_supported(node))
 def _average_pool(build: Builder, node: Node, epilogue: Epilogue) -> View:
     window, dtype = _window(node), node.outputs[0].tensor.dtype
-    divisors = build.sized(wide(dtype), counts(window), pool_divisors, node.op, window)
+    divisors = build.sized(wide(dtype), output_shape(window), pool_divisors, node.op, window)
     mean = Apply("Div", wide(dtype), (Accumulator(wide(dtype)), divisors))
     return _pooled(build, node, "Summed", epilogue.after(converted(mean, dtype)))

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from interp.backends.cpu.codegen.kernel import Address, Size, Words, call, elements, kernel, stack
+from interp.backends.cpu.codegen.kernel import Address, Int64s, Size, call, elements, kernel, stack
 from interp.backends.cpu.elementwise.kernel import Grid, ceil_div, locate
-from interp.backends.cpu.gemm.indirection import Travel
+from interp.backends.cpu.gemm.indirection import WindowAxis
 from interp.backends.cpu.gemm.kernel import share
 
 
@@ -20,11 +20,11 @@ class Sliding(NamedTuple):
     padding: Address
     block_stride: Size
     """From the inputs of one task's channels to those of the next."""
-    z: Travel
-    y: Travel
-    x: Travel
+    z: WindowAxis
+    y: WindowAxis
+    x: WindowAxis
     strands: Size
-    strand_positions: Words
+    strand_positions: Int64s
     """z, y and x of each strand's first tap within the window."""
     weights: Address
     weight_stride: Size

@@ -11,7 +11,7 @@ from interp.backends.cpu.allocation import ALIGNMENT
 from interp.backends.cpu.builder import Builder
 from interp.backends.cpu.conv.depthwise.kernel import Sliding, sliding
 from interp.backends.cpu.conv.depthwise.microkernels import RUN, Kind, Slide, accumulator_dtype
-from interp.backends.cpu.conv.windows import as_image, in_space, travels, window_of
+from interp.backends.cpu.conv.windows import as_image, in_space, window_axes, window_of
 from interp.backends.cpu.elementwise.epilogue import fuse_epilogue
 from interp.backends.cpu.elementwise.kernel import ceil_div
 from interp.backends.cpu.elementwise.tiling import grid_of
@@ -65,7 +65,7 @@ def launch_channelwise(
     pitch, terms = dtype.itemsize * channels, taps * group[0]
     block = _MAX_TERMS // terms if weights and terms * len(strands) > _MAX_TERMS else 0
     fused = fuse_epilogue(build, epilogue, shape, order, pitch, dtype=dtype)
-    grid, (z, y, across) = grid_of(merged(fused.views, keep=2)), travels(x, window)
+    grid, (z, y, across) = grid_of(merged(fused.views, keep=2)), window_axes(x, window)
     lines_read = len({strand[:2] for strand in strands})
     table_bytes = ceil_div(24 * len(strands), ALIGNMENT) * ALIGNMENT
     extents = grid.matrices, grid.rows, grid.columns, channels, pitch, len(strands) * terms

@@ -9,8 +9,8 @@ import numpy as np
 
 from interp.backends.cpu.codegen.kernel import (
     Address,
+    Int64s,
     Size,
-    Words,
     call,
     elements,
     helper,
@@ -18,7 +18,7 @@ from interp.backends.cpu.codegen.kernel import (
     stack,
 )
 from interp.backends.cpu.elementwise.kernel import Grid, ceil_div, locate
-from interp.backends.cpu.gemm.indirection import Travel
+from interp.backends.cpu.gemm.indirection import WindowAxis
 from interp.backends.cpu.gemm.kernel import prefetch_step, share
 from interp.backends.cpu.target import BYTES_PER_PREFETCH, TILE_ROWS
 
@@ -26,7 +26,7 @@ from interp.backends.cpu.target import BYTES_PER_PREFETCH, TILE_ROWS
 class Patches(NamedTuple):
     """How one axis is cut up."""
 
-    travel: Travel
+    travel: WindowAxis
     dilation: Size
     taps: Size
     inputs: Size
@@ -37,7 +37,7 @@ class Patches(NamedTuple):
 class Workspace(NamedTuple):
     """How tasks split the work, and where things lie in their scratch memory.
 
-    It starts with a record for each patch, which `routines/screening.py` describes.
+    It starts with a record for each patch, which `microkernels/screening.py` describes.
     """
 
     patch_blocks: Size
@@ -60,7 +60,7 @@ class Workspace(NamedTuple):
 class Winograd(NamedTuple):
     grid: Grid
     """The epilogue's operands, as [image, y, x, filter]."""
-    pixel_strides: Words
+    pixel_strides: Int64s
     """For each operand, from one output of a patch to the next."""
     image: Address
     image_stride: Size
@@ -127,7 +127,7 @@ def _first_output(axis: Patches, patch: int) -> int:
 
 
 @helper
-def _fill_table(w: Winograd, image: int, top: int, left: int, table: Words) -> None:
+def _fill_table(w: Winograd, image: int, top: int, left: int, table: Int64s) -> None:
     down, across = w.y.travel, w.x.travel
     for i in range(w.y.inputs):
         y, x = down.start + top * down.step + i * w.y.dilation, across.start + left * across.step
@@ -140,7 +140,7 @@ def _fill_table(w: Winograd, image: int, top: int, left: int, table: Words) -> N
 
 
 @helper
-def _foresee(w: Winograd, first: int, patches: int, wanted: Words) -> int:
+def _foresee(w: Winograd, first: int, patches: int, wanted: Int64s) -> int:
     """List the lines that these patches' epilogue touches, and the next ones' inputs.
 
     It is only a guess: it takes them for one row of patches. Returns the length of the list.
@@ -165,7 +165,7 @@ def _foresee(w: Winograd, first: int, patches: int, wanted: Words) -> int:
 
 
 @helper
-def _want(w: Winograd, wanted: Words, count: int, start: int, size: int) -> int:
+def _want(w: Winograd, wanted: Int64s, count: int, start: int, size: int) -> int:
     """A point's tiles prefetch as many bytes as it has weights."""
     done = 0
     while done < size and count < w.points:
@@ -175,7 +175,7 @@ def _want(w: Winograd, wanted: Words, count: int, start: int, size: int) -> int:
 
 @helper
 def _multiply(
-    w: Winograd, chunk: int, patches: int, wanted: Words, count: int, scratch: int
+    w: Winograd, chunk: int, patches: int, wanted: Int64s, count: int, scratch: int
 ) -> None:
     """The first points prefetch the `count` addresses that are `wanted`, the others weights."""
     space, table = w.space, stack()
@@ -202,7 +202,7 @@ def _multiply(
 
 
 @helper
-def _finish(w: Winograd, left: int, patches: int, corners: Words, scratch: int) -> None:
+def _finish(w: Winograd, left: int, patches: int, corners: Int64s, scratch: int) -> None:
     grid, space, addresses = w.grid, w.space, stack()
     pitch, columns = 4 * w.chunk_width, min(w.chunk_width, grid.columns - left)
     outputs, floors = scratch + space.outputs, w.floors + 4 * left

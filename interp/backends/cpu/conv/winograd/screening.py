@@ -1,6 +1,7 @@
 """Find the outputs of a Winograd patch that its rounding noise would spoil, and sum them directly.
 
-`launches/winograd` explains the criteria. Both routines work on a patch's record, which holds the
+`launches/winograd` explains the criteria. Both microkernels work on a patch's record, which holds
+the
 address of each input pixel, and then a word for the patch's magnitude, or NaN if it is unsafe.
 """
 

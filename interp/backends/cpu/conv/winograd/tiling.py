@@ -3,7 +3,7 @@
 import numpy as np
 
 from interp.backends.cpu.builder import Builder
-from interp.backends.cpu.conv.windows import as_image, in_space, travels, window_of
+from interp.backends.cpu.conv.windows import as_image, in_space, window_axes, window_of
 from interp.backends.cpu.conv.winograd.classes import fastest_in_class
 from interp.backends.cpu.conv.winograd.costs import Work, blocks
 from interp.backends.cpu.conv.winograd.kernel import Patches, Winograd, Workspace, winograd
@@ -13,7 +13,7 @@ from interp.backends.cpu.conv.winograd.transform import Transform
 from interp.backends.cpu.conv.winograd.weights import Filters, packed_filters
 from interp.backends.cpu.elementwise.epilogue import fuse_epilogue
 from interp.backends.cpu.elementwise.tiling import grid_of
-from interp.backends.cpu.gemm.microkernels import ProductTile
+from interp.backends.cpu.gemm.microkernels import GemmMicrokernel
 from interp.backends.cpu.gemm.packing import filter_panel_width, tile_height
 from interp.ir.dims import Dim, minimum
 from interp.ir.dtypes import FLOAT32
@@ -73,7 +73,7 @@ def launch_winograd(
             travel, axis.dilation, each.taps, each.inputs, each.outputs, _patch_count(axis, each)
         )
         for travel, axis, each in zip(
-            travels(x, window)[1:], in_space(window)[1:], (work.down, work.across), strict=True
+            window_axes(x, window)[1:], in_space(window)[1:], (work.down, work.across), strict=True
         )
     )
     order, pitch = channels_last(len(shape)), 4 * work.chunk_width
@@ -108,7 +108,7 @@ def launch_winograd(
         space=Workspace(*space),
         to_points=Transform(work.down.input_stages, work.across.input_stages, True, slope),
         screen=ScreenInputs(*footprints, slope),
-        tile=ProductTile(width // work.lanes, height=work.tile_height),
+        tile=GemmMicrokernel(width // work.lanes, height=work.tile_height),
         to_outputs=Transform(work.down.output_stages, work.across.output_stages, False),
         mend=MendOutputs(*footprints, slope, work.chunk_width),
         epilogue=fused.microkernel,

@@ -76,7 +76,7 @@ def _per_filter(parameter: Tensor, w: Tensor, name: str, trailing: int) -> Tenso
     return parameter.reshape(*require_shape(parameter.type, w.shape[:1], name), *[1] * trailing)
 
 
-class IntegerProduct(Operator):
+class IntegerGemm(Operator):
     """A MatMul or a Conv of bytes less their zero points, which broadcast against them.
 
     It wraps around in int32. A device without a kernel for it multiplies floats, of a type that
@@ -127,7 +127,7 @@ class MatMulInteger(Operator):
     ) -> Tensor:
         require_bytes(a, "A")
         require_bytes(b, "B")
-        return IntegerProduct(product=MatMul())(a, b, *_zero_points(a, b, a_zero, b_zero))
+        return IntegerGemm(product=MatMul())(a, b, *_zero_points(a, b, a_zero, b_zero))
 
 
 @operator
@@ -165,7 +165,7 @@ class ConvInteger(Windowed):
         x_zero = x.like(0) if x_zero is None else self.image_zero(x, x_zero)
         w_zero = w.like(0) if w_zero is None else w_zero
         w_zero = _per_filter(w_zero, w, "the zero point of W", w.rank - 1)
-        return IntegerProduct(product=Conv(**self.set_attributes()))(x, w, x_zero, w_zero)
+        return IntegerGemm(product=Conv(**self.set_attributes()))(x, w, x_zero, w_zero)
 
     def image_zero(self, x: Tensor, zero_point: Tensor) -> Tensor:
         """Return the zero point of `x`, shaped to broadcast against it."""
