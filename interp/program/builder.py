@@ -1,9 +1,9 @@
 """The builder, with which rules add steps and buffers to a program. Backends subclass it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from interp.program.expressions import Expression
 from interp.program.steps import KernelStep, Place, Step, StepInfo, leaves_of
 from interp.program.view import Buffer, View, channels_last
 
+_Made = TypeVar("_Made")
 _LARGE = 1 << 12
 
 
@@ -42,6 +43,7 @@ class Builder(ABC):
         # A size that is 1 in this run would hide which of two axes is the slower.
         self._typical = {name: max(size, 2) for name, size in typical.items()}
         self._constants: dict[Value, View] = {}
+        self._made: dict[Hashable, Any] = {}
 
     @abstractmethod
     def compute(self, result: View, expression: Expression) -> View:
@@ -77,6 +79,12 @@ class Builder(ABC):
         operands = tuple(dict.fromkeys([*reads, *others]))
         info = StepInfo(name, self.labels)
         self.steps.append(KernelStep(info, kernel, arguments, operands, tuple(writes), **fields))
+
+    def once(self, make: Callable[..., _Made], *arguments: Hashable) -> _Made:
+        """Return `make(self, *arguments)`, or what that gave before, so that nodes share steps."""
+        if (key := (make, *arguments)) not in self._made:
+            self._made[key] = make(self, *arguments)
+        return self._made[key]
 
     def given(self, value: Value) -> Buffer:
         """Place a value that comes from outside the kernels: an input or a definition's result."""
