@@ -8,6 +8,7 @@ from typing import Any
 
 from interp.ir.dtypes import Array
 from interp.program.calls import Call
+from interp.program.encoding import Encoding, decoded
 from interp.program.steps import Place, Step, buffer_of, buffers_of
 from interp.program.view import Buffer
 from interp.support.properties import cached_property
@@ -35,20 +36,14 @@ class Program:
 
     def to_bytes(self) -> bytes:
         """Serialise the program, with the constants that its recipes start from."""
-        from interp.program.encoding import Encoding
-
         return Encoding(self).to_bytes()
 
     @staticmethod
     def from_bytes(data: bytes | memoryview) -> Program:
         """Read what `to_bytes` of the same version of interp wrote. Arrays share `data`."""
-        from interp.program.encoding import decoded
-
         return decoded(data, Program)
 
     __hash__ = None  # type: ignore[assignment]
 
     def __eq__(self, other: object) -> bool:
-        from interp.program.encoding import Encoding
-
         return isinstance(other, Program) and Encoding(self) == Encoding(other)

@@ -114,7 +114,7 @@ def test_microkernels_of_transformers_compile(target, monkeypatch):
     feeds = {"x": quarters(1, 2, 7, 9), "m": quarters(7, 7), "zipped": quarters(300, 2)}
     microkernels = _microkernels(target.level, monkeypatch, model, feeds)
     names = """fewrowstile singlequery stridedtiles weighing settling horizon magnitude streaming
-        prefetching reduceintegers unzipping"""
+        prefetching reduceintegers deinterleave"""
     assert {microkernel.name for microkernel in microkernels} >= set(names.split())
     for microkernel in microkernels:
         _assert_compiles(microkernel, target)

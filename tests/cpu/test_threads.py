@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import interp
-from interp.backends.cpu.launch import step_loop as team
+from interp.backends.cpu.launch import step_loop
 from interp.backends.cpu.launch.thread_pool import POOL
 from tests.cpu.processes import start, words_of
 from tests.cpu.sketch import quarters, text_model
@@ -77,11 +77,11 @@ def test_every_task_of_many_short_steps_is_done_once():
 
 
 def test_a_caller_that_finds_the_pool_in_use_works_alone(expected):
-    POOL._board[team._BUSY] = 1
+    POOL._queue[step_loop._BUSY] = 1
     try:
         assert watching_the_pool(_run, interp.load(MODEL, threads=4), 200) == (expected[200], False)
     finally:
-        POOL._board[team._BUSY] = 0
+        POOL._queue[step_loop._BUSY] = 0
 
 
 def test_an_error_in_one_thread_spoils_no_other_run(expected):

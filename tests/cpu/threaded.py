@@ -9,7 +9,7 @@ from interp.backends.cpu.conv.depthwise import tiling as channelwise
 from interp.backends.cpu.elementwise import tiling as sweeps
 from interp.backends.cpu.gemm import tiling as products
 from interp.backends.cpu.indexing import gather
-from interp.backends.cpu.launch import step_loop as team
+from interp.backends.cpu.launch import step_loop
 from interp.backends.cpu.launch.thread_pool import POOL
 from interp.backends.cpu.quantized import blocked_tiling as blocked
 
@@ -43,9 +43,9 @@ def _forget_tilings():
 
 def watching_the_pool(run, *arguments):
     """Return the results of `run`, and whether it dealt tasks out to a second thread."""
-    second_share = team.CURSORS + team.LINE
-    POOL._board[second_share] = 0
-    return run(*arguments), bool(POOL._board[second_share])
+    second_share = step_loop.CURSORS + step_loop.LINE
+    POOL._queue[second_share] = 0
+    return run(*arguments), bool(POOL._queue[second_share])
 
 
 def run_threaded(run, *arguments):

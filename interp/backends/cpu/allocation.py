@@ -15,22 +15,22 @@ from interp.ir.dtypes import UINT8, Array, DType
 ALIGNMENT = 64
 _HUGE_PAGE = 2 << 20
 RECYCLED_BYTES = 32 << 20
-"""malloc itself recycles the results of a run that makes less."""
+"""The bytes of a run's outputs from which malloc no longer recycles them by itself."""
 _LEAST_RECYCLED = 64 << 10
 _LEAST_SPARE = 64
 _STAGGER, _STAGGERED = 17 * ALIGNMENT, 32
-"""Results start at different offsets. Written side by side, they would crowd one cache set."""
+"""The offsets at which outputs start. Written side by side, they would crowd one cache set."""
 
 
 class _Block(NamedTuple):
     memory: mmap.mmap | bytearray
-    """Not an array: views of a result would then refer to that, and outlive the result."""
+    """The raw memory. Were it an array, views of a result would refer to it and not the result."""
     start: int
     size: int
 
 
 def aligned_bytes(count: int) -> Array:
-    """Uninitialised. Large blocks ask for huge pages, which are faster to touch and to read."""
+    """Allocate uninitialised bytes. Large blocks ask for huge pages, which are faster to touch."""
     if _suits_huge_pages(count):
         block = _huge_pages(count)
         return np.frombuffer(block.memory, UINT8, count, block.start)
@@ -65,7 +65,7 @@ def _huge_pages(count: int) -> _Block:
 
 
 class Recycler:
-    """Makes large results from the memory of those that the caller has dropped.
+    """An allocator that makes large results from the memory of those that were dropped.
 
     malloc gives such blocks back to the system, which then takes as long to clear new ones as a
     kernel takes to fill them.
@@ -82,7 +82,7 @@ class Recycler:
         self._spare.clear()
 
     def arrays(self, layouts: Sequence[tuple[tuple[int, ...], DType]]) -> list[Array]:
-        """Uninitialised. Spare memory that these do not need is freed."""
+        """Allocate uninitialised arrays, and free the spare memory that they do not need."""
         spare, self._most_spare = [], max(len(layouts), _LEAST_SPARE)
         with suppress(IndexError):
             while True:

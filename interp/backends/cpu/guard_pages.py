@@ -1,4 +1,4 @@
-"""The debug mode `INTERP_GUARD=1`, in which a kernel cannot stray unnoticed.
+"""The debug mode `INTERP_GUARD=1`, which catches a kernel that leaves its buffers.
 
 Each buffer has pages of its own, between two that cannot be touched, and ends where the second
 begins. The rest of its first page holds a canary, which reads as NaN and is checked after the run.
@@ -59,12 +59,12 @@ class GuardedMemory(CpuMemory):
 
 
 def fenced(array: Array) -> Array:
-    """A copy that the process cannot write to, or read past, and live."""
+    """Return a copy that the process cannot write to, or read past, without a crash."""
     return _fenced(np.broadcast_to(array, array.shape))[1]
 
 
 def _fenced(array: Array) -> tuple[Array, Array]:
-    """A canary, and a dense copy behind it. What is read-only becomes so for kernels too."""
+    """Return a canary, and a dense copy behind it. What is read-only becomes so for kernels."""
     end = _PAGE + _whole_pages(array.nbytes)
     start, memory = end - array.nbytes, _pages(end + _PAGE)
     memory[_PAGE:start] = _CANARY

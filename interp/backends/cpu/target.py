@@ -7,12 +7,9 @@ from functools import cache
 from pathlib import Path
 
 TILE_ROWS = 6
-"""Every level has the registers for this many rows of sums, their operands included."""
+"""The rows of GEMM's register tile. Every level has the registers for them and their operands."""
 BYTES_PER_PREFETCH = 128
-"""A tile prefetches a line for this many bytes of weights that it reads.
-
-So two tiles are enough to fetch the whole of the next block.
-"""
+"""The bytes of weights that a tile reads for each line it prefetches: two tiles fetch a block."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +22,7 @@ class Level:
     tile_vectors: int
     """The vectors in a row of the widest tile."""
     needs: tuple[str, ...]
+    """LLVM's names of the features that it takes."""
     baseline: str
     """LLVM's name for the plainest processor of this level."""
 
@@ -48,7 +46,7 @@ class Processor:
     triple: str
     cpu: str
     features: str = ""
-    """As LLVM lists them. Without a list, they are those that the level needs."""
+    """The features as LLVM lists them. Without a list, they are those that the level needs."""
     emulated: tuple[str, ...] = field(default=(), repr=False)
     """Features that code is planned for, but whose instructions are spelled out in plain IR.
 

@@ -29,7 +29,7 @@ hold_across_forks(llvm.ffi.lib._lock)  # The collector takes it, in any thread.
 
 
 def host_processor() -> Processor:
-    """This processor, or the lower level that `INTERP_CPU` names."""
+    """Return this processor, or the lower level that `INTERP_CPU` names."""
     return _host_processor(os.environ.get("INTERP_CPU", "").strip().lower())
 
 
@@ -46,14 +46,15 @@ def _host_processor(forced: str) -> Processor:
 
 
 def feature_list(features: dict[str, bool]) -> str:
-    """On Intel's processors LLVM would split `vpdpwssd` in two, for a latency that tiles hide."""
+    """Return the features as LLVM lists them."""
+    # On Intel's processors LLVM would split `vpdpwssd` in two, for a latency that GEMM hides.
     if features.get("avx512vnni") or features.get("avxvnni"):
         features = features | {"fast-dpwssd": True}
     return ",".join(f"{'+' if present else '-'}{name}" for name, present in features.items())
 
 
 def _host_features() -> dict[str, bool]:
-    """LLVM cannot list them on every system, but each 64-bit Arm has NEON."""
+    # LLVM cannot list them on every system, but each 64-bit Arm has NEON.
     features = {"neon": True} if llvm.get_process_triple().startswith(("aarch64", "arm64")) else {}
     with suppress(RuntimeError):
         features |= sorted(llvm.get_host_cpu_features().items())
@@ -71,7 +72,7 @@ def _llvm_ir(key: Kernel | Microkernel, processor: Processor, symbol: str) -> st
 
 
 def _bytes_to_start_numba() -> int:
-    """numba loads SciPy's OpenBLAS if it can, which hangs unless each thread gets a buffer."""
+    """Return numba's headroom. It loads SciPy's OpenBLAS, which hangs without its buffers."""
     if "scipy.linalg" in sys.modules or not find_spec("scipy"):
         return _NUMBA_BYTES
     asked = os.environ.get("OPENBLAS_NUM_THREADS") or os.environ.get("OMP_NUM_THREADS", "")
@@ -110,7 +111,7 @@ def _new_machine(triple: str, cpu: str = "", features: str = "") -> Any:
 
 @cache
 def _engine() -> Any:
-    """It is never freed, as workers may still be in native code while Python shuts down."""
+    """Return the JIT engine. It is never freed, as workers may be in its code at shutdown."""
     machine = _new_machine(llvm.get_process_triple())
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))

@@ -29,7 +29,7 @@ Index: TypeAlias = Num | int
 
 @dataclass(frozen=True)
 class Microkernel:
-    """A subclass's fields are what its code is specialised for."""
+    """The key of an inner loop, and its emitter. Fields are what the code is specialised for."""
 
     @property
     def name(self) -> str:
@@ -78,6 +78,8 @@ class Variable:
 
 
 class Code:
+    """The body of a microkernel as it is emitted: loops, branches, loads and stores."""
+
     def __init__(self, builder: Any, processor: Processor) -> None:
         self.builder, self.processor, self.lanes = builder, processor, processor.lanes
 
@@ -100,7 +102,7 @@ class Code:
         self.builder.position_at_end(end)
 
     def spans(self, stop: Num, lanes: int | None = None, start: Index = 0) -> Iterator[Span]:
-        """A loop over whole vectors, and then the remainder. The body is emitted for both."""
+        """Loop over whole vectors, and then the masked remainder. The body is emitted for both."""
         lanes = lanes or self.lanes
         remainder = (stop - start) & (lanes - 1)
         for index in self.range(start, stop - remainder, lanes):
@@ -109,7 +111,7 @@ class Code:
             yield Span(self, stop - remainder, lanes, remainder)
 
     def wide_spans(self, stop: Num, vectors: int) -> Iterator[Span]:
-        """As `spans`, but several vectors at a time for as long as the row has that many."""
+        """Loop as `spans` does, but several vectors at a time while the row has that many."""
         lanes = vectors * self.lanes
         whole = stop & -lanes if vectors > 1 else self.number(0)
         if vectors > 1:
@@ -121,7 +123,7 @@ class Code:
         return self.builder.gep(base, [(self.number(0) + offset).value], source_etype=ir.IntType(8))
 
     def load(self, address: Num, dtype: DType, offset: Index = 0, lanes: int = 1) -> Num:
-        """`offset` is in bytes."""
+        """Load a scalar or a vector from `offset` bytes after `address`."""
         stored = _in_memory(dtype)
         value = self.builder.load(
             self.pointer(address, offset), align=1, typ=ir_type(stored, lanes)
@@ -133,7 +135,7 @@ class Code:
         self.builder.store(stored.value, self.pointer(address, offset), align=1)
 
     def stack(self, size: int) -> Num:
-        """The address of `size` bytes, which last until the microkernel returns."""
+        """Return the address of `size` bytes, which last until the return."""
         entry = ir.IRBuilder(self.builder.function.entry_basic_block)
         entry.position_at_start(entry.block)
         cell = entry.alloca(ir.IntType(8), size)
@@ -145,7 +147,7 @@ class Code:
         return self.load(words, INT64, index * 8)
 
     def prefetch(self, address: Num, offset: Index = 0) -> None:
-        """Into the second-level cache. It never faults."""
+        """Prefetch into the second-level cache, which never faults."""
         read, locality, data = _int32(0), _int32(2), _int32(1)
         pointer = self.pointer(address, offset)
         call_intrinsic(
@@ -167,7 +169,7 @@ class Span:
         return value if self.count is None else where(self._mask(), value, otherwise)
 
     def load(self, row: Num, dtype: DType, stride: Num | None = None) -> Num:
-        """`stride` is the bytes from one element to the next, if they are not adjacent."""
+        """Load this span of a row, whose elements are adjacent or else `stride` bytes apart."""
         code, stored = self.code, _in_memory(dtype)
         if stride is not None:
             return self._gather(row + self.start * stride, stored, stride).astype(dtype)
@@ -198,7 +200,7 @@ class Span:
                 code.store(item, row, (self.start + lane) * stride)
 
     def _gather(self, first: Num, dtype: DType, stride: Num) -> Num:
-        """Lanes outside the row repeat its last element."""
+        """Load strided elements. Lanes outside the row repeat its last one."""
         code, vector = self.code, ir_type(dtype, self.lanes)(ir.Undefined)
         for lane in range(self.lanes):
             index = code.number(lane) if self.count is None else (self.count - 1).at_most(lane)

@@ -17,7 +17,7 @@ from numba.extending import lower_builtin, register_jitable
 from interp.backends.cpu.codegen import kernel
 
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
-"""Code that neither raises nor allocates runs without numba's support library."""
+"""Options for code that neither raises nor allocates, and so needs no support library."""
 _INNER = {**_OPTIONS, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 _WORD = ir.IntType(64)
 _WORDS = types.CPointer(types.int64)
@@ -30,7 +30,7 @@ _FIELDS = {
 
 
 def kernel_ir(function: Callable[[Any, int, int], int], symbol: str) -> str:
-    """LLVM IR for `int64 symbol(int64 *arguments, int64 task, int64 scratch)`."""
+    """Return LLVM IR for `int64 symbol(int64 *arguments, int64 task, int64 scratch)`."""
     text, name = _compiled(function)
     return text.replace(f'@"{name}"', f"@{symbol}").replace(f"@{name}", f"@{symbol}")
 
@@ -43,7 +43,7 @@ def _compiled(function: Callable[[Any, int, int], int]) -> tuple[str, str]:
     layout = _numba_type(next(iter(typing.get_type_hints(function).values())))
 
     def unpack(words: Any) -> Any:
-        """The kernel's arguments, from the block that holds them."""
+        """Load the kernel's arguments from the block that holds them."""
 
     @_primitive(unpack, lambda words: layout)
     def _(context: Any, builder: Any, signature: Any, args: Any) -> Any:

@@ -56,35 +56,35 @@ def call(microkernel: int, *arguments: Any) -> Any:
 
 
 def elements(address: int, kind: type) -> Any:
-    """The array at `address`, of a NumPy scalar type. It has no length and checks no bounds."""
+    """Return the array at `address`, of a NumPy scalar type, with no length or bounds."""
 
 
 def address(array: Any) -> Any:
-    """The opposite of `elements`."""
+    """Return the address of an array that `elements` or `stack` gave."""
 
 
 def stack() -> Any:
-    """An array of `STACK_WORDS` words, which lives until the calling function returns."""
+    """Return an array of `STACK_WORDS` words, which lives until the calling function returns."""
 
 
 def copy_bytes(to: int, source: int, count: int) -> None:
-    """The ranges must not overlap."""
+    """Copy between ranges that do not overlap."""
 
 
 def atomic_load(words: Any, index: int) -> Any:
-    """Sees all that the thread which stored this value wrote before."""
+    """Load a word, with acquire ordering."""
 
 
 def atomic_store(words: Any, index: int, value: int) -> None:
-    """Publishes all that this thread wrote before."""
+    """Store a word, with release ordering."""
 
 
 def atomic_add(words: Any, index: int, value: int) -> None:
-    """Publishes all that this thread wrote before."""
+    """Add to a word, with acquire and release ordering."""
 
 
 def compare_and_swap(words: Any, index: int, expected: int, value: int) -> Any:
-    """Whether the word was `expected`, and has been replaced."""
+    """Replace the word if it is `expected`, and return whether it was."""
 
 
 def pause() -> None:

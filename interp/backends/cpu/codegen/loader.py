@@ -13,7 +13,7 @@ from interp.support.code_cache import cached_code
 from interp.support.forking import hold_across_forks
 
 Key: TypeAlias = Kernel | Microkernel
-"""Its `repr` holds all that the code depends on, besides the processor and this package."""
+"""A name for some code. Its `repr`, the processor and the source decide the machine code."""
 
 _addresses: dict[tuple[Key, Processor], int] = {}
 _compiling = threading.RLock()

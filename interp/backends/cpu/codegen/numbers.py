@@ -13,14 +13,14 @@ Operand: TypeAlias = "Num | float"
 
 
 def ir_type(dtype: DType, lanes: int = 1) -> Any:
-    """In registers a bool is one bit."""
+    """Return the type in registers, where a bool is one bit."""
     floats = {"float32": ir.FloatType(), "float64": ir.DoubleType()}
     element = floats.get(dtype.name) or ir.IntType(1 if dtype == BOOL else 8 * dtype.itemsize)
     return element if lanes == 1 else ir.VectorType(element, lanes)
 
 
 def mangled(type_: Any) -> str:
-    """A type as the names of intrinsics spell it."""
+    """Return a type as the names of intrinsics spell it."""
     if isinstance(type_, ir.VectorType):
         return f"v{type_.count}{mangled(type_.element)}"
     return "p0" if isinstance(type_, ir.PointerType) else type_.intrinsic_name
@@ -38,7 +38,7 @@ def constant(builder: Any, number: float, dtype: DType = INT64, lanes: int = 1) 
 
 
 class Num:
-    """A Python number or a scalar that meets a vector is repeated in every lane."""
+    """An LLVM scalar or vector. Beside a vector, a scalar or a Python number is broadcast."""
 
     def __init__(self, builder: Any, value: Any, dtype: DType) -> None:
         self.builder, self.value, self.dtype = builder, value, dtype
@@ -59,7 +59,7 @@ class Num:
         return self._new(self.builder.shuffle_vector(first, undefined, zeros))
 
     def shuffle(self, other: Num, picks: list[int]) -> Num:
-        """Lanes by their index, where those of `other` follow this vector's."""
+        """Pick lanes by their index, where those of `other` follow this vector's."""
         mask = ir.VectorType(ir.IntType(32), len(picks))(picks)
         return self._new(self.builder.shuffle_vector(self.value, other.value, mask))
 
@@ -67,7 +67,7 @@ class Num:
         return self._new(self.builder.extract_element(self.value, ir.IntType(32)(index)))
 
     def intrinsic(self, name: str, *others: Operand) -> Num:
-        """One of LLVM's functions whose operands and result have one type."""
+        """Call one of LLVM's functions whose operands and result have one type."""
         lanes = max(x.lanes for x in (self, *others) if isinstance(x, Num))
         operands = [self.splat(lanes).like(x).value for x in (self, *others)]
         type_ = operands[0].type
@@ -76,20 +76,20 @@ class Num:
         )
 
     def fma(self, factor: Operand, term: Operand) -> Num:
-        """Rounded once, where the processor can."""
+        """Return `self * factor + term`, rounded once where the processor can."""
         return self.intrinsic("fmuladd", factor, term)
 
     def bits(self, dtype: DType) -> Num:
-        """The same bits as another dtype, in as many lanes as they fill."""
+        """Reinterpret the bits as another dtype, in as many lanes as they fill."""
         lanes = self.lanes * self.dtype.itemsize // dtype.itemsize
         return self._new(self.builder.bitcast(self.value, ir_type(dtype, lanes)), dtype)
 
     def truncated(self) -> Num:
-        """A float as int32, in one instruction. It must lie in that range."""
+        """Convert a float that lies in the range of int32, in one instruction."""
         return self._new(self.builder.fptosi(self.value, ir_type(INT32, self.lanes)), INT32)
 
     def astype(self, dtype: DType) -> Num:
-        """As in NumPy. A float that is out of range for int64 saturates."""
+        """Convert as NumPy does. A float that is out of range for int64 saturates."""
         source, builder, type_ = self.dtype, self.builder, ir_type(dtype, self.lanes)
         if dtype == source:
             return self
@@ -114,7 +114,7 @@ class Num:
         return self._new(convert(self.value, type_), dtype)
 
     def _low_word(self) -> Num:
-        """The low half of a float32 as int64. Few processors convert vectors to 64 bits.
+        """Return the low 32 bits of a float32 as an integer. Few processors convert vectors to 64.
 
         Taking off multiples of 2³² is exact, and changes only floats that are whole already.
         """
@@ -199,7 +199,7 @@ class Num:
         return self._compare("==", other)
 
     def at_least(self, low: Operand) -> Num:
-        """One instruction. It keeps a NaN of this operand, and ignores one of `low`."""
+        """Clamp from below, in one instruction. A NaN is kept here, and ignored in `low`."""
         return where(self < low, low, self)
 
     def at_most(self, high: Operand) -> Num:
@@ -214,7 +214,7 @@ def where(condition: Num, yes: Operand, no: Operand) -> Num:
 
 
 def maximum(a: Num, b: Num) -> Num:
-    """NaN if either is."""
+    """Return the greater, or NaN if either is."""
     return where(b.equals(b), a.at_least(b), b)
 
 

@@ -1,5 +1,4 @@
-"""Microkernels that sweep a block of rows and columns of several operands. The first is the
-result."""
+"""Microkernels that work on a block of rows and columns of several operands, the result first."""
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
@@ -13,6 +12,8 @@ Access: TypeAlias = Literal["repeated", "adjacent", "strided"]
 
 
 class OperandLayout(NamedTuple):
+    """What a microkernel's code knows of an operand."""
+
     dtype: DType
     access: Access
 
@@ -37,7 +38,7 @@ class Row:
         return self._code.load(self._address, self.layout.dtype)
 
     def address_of(self, index: Num) -> Num:
-        """Of an element of a strided row."""
+        """Return the address of an element of a strided row."""
         assert self._stride is not None
         return self._address + index * self._stride
 
@@ -52,7 +53,7 @@ class Row:
 
 
 class Block:
-    """Each table has a word for each operand."""
+    """The operands of one call, read from its tables of origins, row and column strides."""
 
     row_type = Row
 
@@ -63,18 +64,18 @@ class Block:
         )
 
     def row(self, index: Index) -> list[Row]:
-        """That row of each operand."""
-        places = zip(
-            self._layouts, self.origins, self.row_strides, self.column_strides, strict=True
-        )
+        """Return that row of each operand."""
+        tables = self._layouts, self.origins, self.row_strides, self.column_strides
         return [
             self.row_type(self._code, layout, origin + row_stride * index, column_stride)
-            for layout, origin, row_stride, column_stride in places
+            for layout, origin, row_stride, column_stride in zip(*tables, strict=True)
         ]
 
 
 @dataclass(frozen=True)
 class BlockMicrokernel(Microkernel):
+    """A microkernel that the `blockwise` kernel can call. A subclass defines `emit_block`."""
+
     layouts: tuple[OperandLayout, ...]
 
     @property
@@ -91,9 +92,8 @@ class BlockMicrokernel(Microkernel):
         rows: Num,
         columns: Num,
     ) -> None:
-        self.emit_block(
-            code, Block(code, self.layouts, origins, row_strides, column_strides), rows, columns
-        )
+        block = Block(code, self.layouts, origins, row_strides, column_strides)
+        self.emit_block(code, block, rows, columns)
 
     def emit_block(self, code: Code, block: Block, rows: Num, columns: Num) -> None:
         raise NotImplementedError

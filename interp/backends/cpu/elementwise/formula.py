@@ -1,4 +1,4 @@
-"""Fused elementwise arithmetic."""
+"""`Formula`, the microkernel of fused elementwise operators, and the functions that it knows."""
 
 import math
 import operator
@@ -17,7 +17,7 @@ from interp.program.expressions import Term
 
 
 def _quotient(a: Num, b: Num) -> Num:
-    """Truncated, for a positive `b`. Integers would trap on the 0 in a lane beyond the row."""
+    """Divide by a positive `b`, and truncate. Integers would trap on a masked lane's 0."""
     return (a / b).intrinsic("trunc") if a.dtype.kind == "f" else a / b.at_least(1)
 
 
@@ -105,7 +105,7 @@ _SLOW = frozenset({*FLOAT32_ONLY, "GeluTanh", "Pow"})
 
 @dataclass(frozen=True)
 class Formula(BlockMicrokernel):
-    """The result is the last term, or with no terms a copy of the one input."""
+    """A microkernel that stores the last of its terms, or with none copies its one input."""
 
     terms: tuple[Term, ...] = ()
 
@@ -131,10 +131,10 @@ class Formula(BlockMicrokernel):
 
 
 def _held(dtype: DType) -> DType:
-    """A float of 16 bits is only ever converted, and stands as its bits until then."""
+    """Return the dtype in registers: a float of 16 bits is only converted, so uint16 holds it."""
     return np.dtype(np.uint16) if dtype.itemsize == 2 and is_narrow_float(dtype) else dtype
 
 
 def cost_of(terms: tuple[Term, ...]) -> int:
-    """Roughly the time for an element, where a copy takes 1."""
+    """Return roughly the time for an element, where a copy takes 1."""
     return 1 + sum(4 for term in terms if term.function in _SLOW)

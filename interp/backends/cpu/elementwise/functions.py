@@ -15,7 +15,7 @@ _LN2_HIGH = 0.693359375
 """ln 2 to 9 bits, so that its product with an exponent is exact."""
 _LN2_LOW = math.log(2) - _LN2_HIGH
 ROUNDER = 1.5 * 2**23
-"""Adding this rounds to an integer, which then stands in the low bits."""
+"""The number whose addition rounds a float to an integer, which then stands in the low bits."""
 _BIAS, _MANTISSA_BITS = 127, 23
 
 _EXP = (1, 1.00000003, 0.499999942, 0.166664316, 0.0416680033, 0.00837413406, 0.00138435469)
@@ -23,23 +23,13 @@ _EXP2 = (1, 0.693146978, 0.240222424, 0.0555073347, 0.00967149822, 0.0013264754)
 _TANH = (1, -0.333328105, 0.133191323, -0.0526027981, 0.0163376889)
 """tanh(x) / x, in x², up to x = 0.55."""
 _ERF = (
-    1.12837917,
-    -0.376126271,
-    0.112836002,
-    -0.0268544447,
-    0.00518953549,
-    -8.02084244e-4,
-    7.88912297e-5,
+    *(1.12837917, -0.376126271, 0.112836002, -0.0268544447),
+    *(0.00518953549, -8.02084244e-4, 7.88912297e-5),
 )
 """erf(x) / x, in x², up to x = 1."""
 _LOG2_TAIL = (
-    -1,
-    -1.15112591,
-    -0.45901324,
-    -0.0530842233,
-    0.007869613,
-    -7.05607513e-4,
-    2.59151465e-5,
+    *(-1, -1.15112591, -0.45901324, -0.0530842233),
+    *(0.007869613, -7.05607513e-4, 2.59151465e-5),
 )
 """log2 of the normal distribution's mass beyond x. It falls from exactly 1/2 to 0, at x = 14."""
 
@@ -56,7 +46,7 @@ def _power_of_two(biased_exponent: Num) -> Num:
 
 
 def exp(x: Num) -> Num:
-    """The power of two is applied in halves, which lets it overflow and underflow gradually."""
+    """Return eˣ. The power of two is applied in halves, to overflow and underflow gradually."""
     x = x.at_least(-104).at_most(89)
     shifted = x.fma(LOG2_E, ROUNDER)
     whole = shifted - ROUNDER
@@ -68,7 +58,7 @@ def exp(x: Num) -> Num:
 
 
 def exp2_of_negative(x: Num, plus: int = 0) -> Num:
-    """2 to the power of `x + plus`, for `x` ≤ 0. Quicker than `exp`, it flushes subnormals to 0."""
+    """Return 2 to the `x + plus`, for `x` ≤ 0: quicker than `exp`, but subnormals become 0."""
     bias = _BIAS + plus
     x = x.at_least(-bias)
     shifted = x + (ROUNDER + bias)
@@ -77,9 +67,9 @@ def exp2_of_negative(x: Num, plus: int = 0) -> Num:
 
 
 def _split_logarithm(x: Num, dtype: DType, terms: int) -> tuple[Num, Num]:
-    """The exponent of a power of two near `x`, and the logarithm of the factor `m` that is left.
+    """Return the exponent of a power of two near `x`, and the log of the factor `m` left over.
 
-    That is the series of 2 atanh((m - 1) / (m + 1)).
+    The log is the series of 2 atanh((m - 1) / (m + 1)).
     """
     subnormal = x < 2.0**-126
     bits = where(subnormal, x * 2.0**_MANTISSA_BITS, x).bits(INT32)
@@ -98,7 +88,7 @@ def log(x: Num) -> Num:
 
 
 def _exp2_in_float64(x: Num) -> Num:
-    """2 to the power of a float64 of moderate size, to 11 digits."""
+    """Return 2 to the power of a float64 of moderate size, to 11 digits."""
     rounder = 1.5 * 2**52 + 1023
     shifted = x + rounder
     series = [math.log(2) ** n / math.factorial(n) for n in range(10)]
@@ -106,7 +96,7 @@ def _exp2_in_float64(x: Num) -> Num:
 
 
 def power(x: Num, y: Num) -> Num:
-    """C's `pow`, computed in float64, so that a power which float32 holds is exact."""
+    """Return C's `pow`, computed in float64, so that a power which float32 holds is exact."""
     size, y = abs(x), y.astype(FLOAT64)
     whole, series = _split_logarithm(size, FLOAT64, 8)
     special = where(size.equals(0), -math.inf, size).astype(FLOAT64)
@@ -121,7 +111,7 @@ def power(x: Num, y: Num) -> Num:
 
 
 def log1p(x: Num) -> Num:
-    """The quotient undoes the rounding of 1 + x (Goldberg, 1991)."""
+    """Return log(1 + x). The quotient undoes the rounding of 1 + x (Goldberg, 1991)."""
     total = x + 1
     return where(total.equals(1) | x.equals(math.inf), x, log(total) * (x / (total - 1)))
 
@@ -151,7 +141,7 @@ def gelu(x: Num) -> Num:
 
 
 def gelu_tanh(x: Num) -> Num:
-    """(1 + tanh(u)) / 2 is the sigmoid of 2u."""
+    """Return GELU's tanh form, by way of (1 + tanh(u)) / 2 = sigmoid(2u)."""
     slope = 2 * math.sqrt(2 / math.pi) * LOG2_E
     small = exp2_of_negative(abs(x) * (x * x).fma(-0.044715 * slope, -slope))
     return x.at_least(-14) * where(x < 0, small, 1) / (1 + small)

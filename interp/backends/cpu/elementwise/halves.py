@@ -29,28 +29,28 @@ def from_float16(x: Num) -> Num:
 
 
 def to_float16(x: Num) -> Num:
-    """Adding a half leaves a small number just the digits that a subnormal float16 has."""
     size = abs(x)
     normal = _rounded(size.bits(INT32) - _REBIAS, _DROPPED).at_most(_INFINITY)
+    # Adding a half leaves a small number just the digits that a subnormal float16 has.
     subnormal = (size + 0.5).bits(INT32) & 0x7FF
     word = where(x.equals(x), where(size < 2.0**-14, subnormal, normal), _NAN)
     return word | ((x.bits(INT32) >> 16) & 0x8000)
 
 
 def extend_float16(x: Num) -> Num:
-    """`from_float16` in one instruction."""
+    """Do `from_float16` in one instruction."""
     half = x.builder.bitcast(x.value, _half_type(x.lanes))
     return Num(x.builder, x.builder.fpext(half, ir_type(FLOAT32, x.lanes)), FLOAT32)
 
 
 def truncate_to_float16(x: Num) -> Num:
-    """`to_float16` in one instruction."""
+    """Do `to_float16` in one instruction."""
     half = x.builder.fptrunc(x.value, _half_type(x.lanes))
     return Num(x.builder, x.builder.bitcast(half, ir_type(_BITS, x.lanes)), _BITS)
 
 
-def has_float16_instructions(target: Processor) -> bool:
-    return target.has("f16c") or target.has("neon")
+def has_float16_instructions(processor: Processor) -> bool:
+    return processor.has("f16c") or processor.has("neon")
 
 
 def _half_type(lanes: int) -> Any:

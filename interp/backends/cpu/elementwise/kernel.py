@@ -1,4 +1,4 @@
-"""Operands as a stack of matrices, and the kernel that sweeps a microkernel over them."""
+"""`Grid`, by which kernels locate their operands, and the kernel that only calls a microkernel."""
 
 from typing import NamedTuple
 
@@ -22,7 +22,7 @@ class Grid(NamedTuple):
     outer_rank: Size
     outer_extents: Int64s
     outer_strides: Int64s
-    """By axis, then by operand."""
+    """The strides of the outer axes, by axis and then by operand."""
     row_strides: Int64s
     column_strides: Int64s
     matrices: Size
@@ -47,18 +47,19 @@ def ceil_div(a: int, b: int) -> int:
 
 
 class Blockwise(NamedTuple):
+    """A microkernel, and the blocks of `matrices` × `rows` × `columns` that are its tasks."""
+
     grid: Grid
     microkernel: Address
     matrices: Size
-    """With `rows` and `columns`, the size of a task."""
     rows: Size
     columns: Size
     streaming: Address = 0
-    """If not 0, it takes the place of `microkernel`."""
+    """A stand-in for `microkernel` with non-temporal stores, or 0."""
     pairs: Size = 1
-    """More than one is for a copy, whose operands then come as pairs that take turns on a block."""
+    """The number of merged copies. Their operands come in pairs, which take turns on a block."""
     pairs_per_call: Size = 1
-    """The last call repeats some pairs, if it would have too few."""
+    """The pairs that one call copies. The last call repeats some, if it would have too few."""
 
 
 @kernel

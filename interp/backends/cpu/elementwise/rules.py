@@ -1,4 +1,4 @@
-"""Elementwise operators, as terms of a formula."""
+"""The rules that make elementwise operators terms of a `Formula`."""
 
 import math
 
@@ -38,28 +38,28 @@ def _scalar(value: Value) -> float | None:
 
 
 def _bound(value: Value, extreme: str) -> float:
-    """The constant that `value` is the Max or the Min with, or else NaN."""
+    """Return the constant that `value` is the Max or the Min with, or else NaN."""
     node = value.producer
     is_bounded = node and node.op.name == extreme and len(node.operands) == 2
     bound = _scalar(node.operands[1]) if node and is_bounded else None
     return math.nan if bound is None else bound
 
 
-def _is_clipped_code(node: Node) -> bool:
-    """Quantising ends in such a cast, which has no overflow to look after."""
+def _casts_clipped(node: Node) -> bool:
+    """Return whether a Cast to integers cannot overflow, as at the end of quantising."""
     x, to = node.operands[0], node.outputs[0].tensor.dtype
     if not (x.tensor.dtype == FLOAT32 and to.kind in "iu" and _is_native(to) and x.producer):
         return False
     return abs(_bound(x, "Min")) < 2**31 and abs(_bound(x.producer.operands[0], "Max")) < 2**31
 
 
-@rule("Cast", kind="elementwise", accepts=_is_clipped_code)
-def _code(build: Builder, node: Node, x: Expression) -> Expression:
+@rule("Cast", kind="elementwise", accepts=_casts_clipped)
+def _cast_in_range(build: Builder, node: Node, x: Expression) -> Expression:
     return Apply("CastInRange", node.outputs[0].tensor.dtype, (x,))
 
 
 def _converts_half(node: Node) -> bool:
-    """By way of float32, which would round a float64 twice."""
+    """Return whether a Cast of 16-bit floats can go by float32. A float64 would round twice."""
     source, to = (value.tensor.dtype for value in (*node.operands, *node.outputs))
     halves = [dtype_name(dtype) in _HALVES for dtype in (source, to)]
     others = [dtype for dtype in (source, to) if dtype_name(dtype) not in _HALVES]
@@ -123,7 +123,7 @@ def _any_power(build: Builder, node: Node, base: Expression, exponent: Expressio
 
 
 def _has_harmless_divisor(node: Node) -> bool:
-    """No integer traps on it, or no float's quotient by it is rounded."""
+    """Return whether the divisor is constant, and neither traps nor rounds a float's quotient."""
     dtype, divisors = node.operands[0].tensor.dtype, node.operands[1].constant
     if divisors is None or not _is_native(dtype) or not (divisors >= 1).all():
         return False

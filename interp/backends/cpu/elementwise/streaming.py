@@ -1,4 +1,4 @@
-"""Microkernels on tensors that are too large for any cache."""
+"""Non-temporal stores, for results that are too large for any cache."""
 
 import operator
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ _ALIGNMENT, _LEAST_STORE = 32, 16
 
 @dataclass(frozen=True)
 class Streaming(BlockMicrokernel):
-    """Its results bypass the caches, so that memory is not read only to be overwritten.
+    """A microkernel whose stores bypass the caches, so memory is not read to be overwritten.
 
     Such stores need a fence, which the atomic count of finished tasks provides.
     """
@@ -26,9 +26,8 @@ class Streaming(BlockMicrokernel):
         places = (block.origins[i] | block.row_strides[i] for i in self.microkernel.results)
         is_aligned = (reduce(operator.or_, places) & (_ALIGNMENT - 1)).equals(0)
         with code.when(is_aligned):
-            self.microkernel.emit_block(
-                code, _StreamedBlock(code, self.layouts, *block.tables), rows, columns
-            )
+            streamed = _StreamedBlock(code, self.layouts, *block.tables)
+            self.microkernel.emit_block(code, streamed, rows, columns)
         with code.when(~is_aligned):
             self.microkernel.emit_block(code, block, rows, columns)
 
@@ -40,9 +39,7 @@ class _StreamedRow(Row):
             return super().__setitem__(span, value)
         builder, pointer = span.code.builder, span.code.pointer(self._address, span.start * size)
         alignment = min(span.lanes * size, _ALIGNMENT)
-        store = builder.store(
-            self._checked(value).splat(span.lanes).value, pointer, align=alignment
-        )
+        store = builder.store(self._checked(value).splat(span.lanes).value, pointer, alignment)
         store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
         return None
 

@@ -1,5 +1,4 @@
-"""Steps that sweep a microkernel over operands of one shape: formulas, copies and line
-microkernels."""
+"""Steps that call a microkernel on blocks of operands of one shape: formulas, copies and more."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,11 +10,11 @@ import numpy as np
 from interp.backends.cpu.builder import Builder
 from interp.backends.cpu.codegen.emit import Choice, Microkernel
 from interp.backends.cpu.codegen.kernel import STACK_WORDS
-from interp.backends.cpu.elementwise.block import BlockMicrokernel, OperandLayout
+from interp.backends.cpu.elementwise.block import Access, BlockMicrokernel, OperandLayout
 from interp.backends.cpu.elementwise.formula import Formula, cost_of
 from interp.backends.cpu.elementwise.kernel import Blockwise, Grid, blockwise, ceil_div
 from interp.backends.cpu.elementwise.streaming import Streaming
-from interp.backends.cpu.elementwise.transpose import UNZIPPED, Transposition, Unzipping
+from interp.backends.cpu.elementwise.transpose import MAX_WAYS, Deinterleave, Transposition
 from interp.backends.cpu.reduce.microkernels import ACROSS_COLUMNS, STREAMS, ReduceAlong
 from interp.ir.dims import Dim, at_least, minimum, product
 from interp.program.calls import derive, named
@@ -24,20 +23,20 @@ from interp.program.steps import KernelStep, Step, overwritable
 from interp.program.view import View, merged
 
 _TASK_ELEMENTS = 1 << 14
-"""A few microseconds of copying: much more than it costs to claim a task."""
+"""The size of a task: a few microseconds of copying, much more than it costs to claim a task."""
 _TRANSPOSED_COLUMNS = 128
 _ENOUGH_TASKS = 64
 _FEW_COLUMNS = 4
 _LONG_ROW = 256
 _STREAMED_BYTES = 32 << 20
-"""A larger result has left the caches by the time it is read."""
+"""The size from which a result has left the caches by the time that it is read."""
 _STREAMED_ROW_BYTES = 256
 _MAX_PAIRS = STACK_WORDS // 2
 _NEAR_BYTES = 8192
 
 
 def as_matrices(views: Sequence[View], keep: int = 0) -> list[View]:
-    """In as few axes as possible, but two at least. The last `keep` axes stay as they are."""
+    """Return the views in as few axes as possible, but two. The last `keep` stay as they are."""
     views = merged(views, keep)
     return [view.broadcast((1,) * (2 - view.rank) + view.shape) for view in views]
 
@@ -59,17 +58,13 @@ def grid_of(views: Sequence[View]) -> Grid:
 
 
 def layouts_of(views: Sequence[View]) -> tuple[OperandLayout, ...]:
-    """How each view lies along its last axis."""
-    return tuple(
-        OperandLayout(
-            view.dtype,
-            "adjacent"
-            if view.is_adjacent(-1)
-            else "repeated"
-            if view.strides[-1] == 0
-            else "strided",
-        )
-        for view in views
+    """Return how each view lies along its last axis."""
+    return tuple(OperandLayout(view.dtype, _access(view)) for view in views)
+
+
+def _access(view: View) -> Access:
+    return (
+        "adjacent" if view.is_adjacent(-1) else "repeated" if view.strides[-1] == 0 else "strided"
     )
 
 
@@ -90,7 +85,7 @@ def launch_blockwise(
     """
     grid = grid_of(views)
     is_transposing = isinstance(microkernel, Transposition) or (
-        grid.rows != 1 and any(s.access == "strided" for s in layouts_of(views))
+        grid.rows != 1 and "strided" in map(_access, views)
     )
     least_columns = grid.columns if whole_rows else 64
     if whole_columns:
@@ -104,7 +99,7 @@ def launch_blockwise(
         _blocks, 4, *extents, least_rows, least_columns, most_columns, _TASK_ELEMENTS // cost
     )
     streaming = _streaming(build, microkernel, views[0], pairs)
-    per_call = len(microkernel.results) if isinstance(microkernel, Unzipping) else 1
+    per_call = len(microkernel.results) if isinstance(microkernel, Deinterleave) else 1
     block = matrices, rows, columns
     arguments = Blockwise(grid, microkernel, *block, streaming, pairs, per_call)
     if "writes" not in fields:
@@ -114,19 +109,18 @@ def launch_blockwise(
 
 
 def _streaming(build: Builder, microkernel: Microkernel, result: View, count: int) -> Choice | int:
-    """A microkernel's form for runs with vast results. Only a plan that is made for one compiles
-    it."""
+    """Return a non-temporal form of the microkernel, if the typical result outgrows the caches."""
     size = result.size * result.dtype.itemsize * count
-    if not isinstance(microkernel, Formula | Unzipping) or not result.is_adjacent(-1):
+    if not isinstance(microkernel, Formula | Deinterleave) or not result.is_adjacent(-1):
         return 0
     if build.estimate(size) < _STREAMED_BYTES:
         return 0
-    (is_vast,) = derive(_is_vast, 1, size, result.shape[-1] * result.dtype.itemsize)
-    return Choice(is_vast, (None, Streaming(microkernel.layouts, microkernel)))
+    (is_large,) = derive(_outgrows_caches, 1, size, result.shape[-1] * result.dtype.itemsize)
+    return Choice(is_large, (None, Streaming(microkernel.layouts, microkernel)))
 
 
 @named
-def _is_vast(size: int, row_size: int) -> tuple[bool]:
+def _outgrows_caches(size: int, row_size: int) -> tuple[bool]:
     return (size >= _STREAMED_BYTES and row_size >= _STREAMED_ROW_BYTES,)
 
 
@@ -141,18 +135,14 @@ def _blocks(
     most_columns: int,
     elements: int,
 ) -> tuple[int, int, int, int]:
-    """The number of tasks, and the matrices, rows and columns of each."""
+    """Return the number of tasks, and the matrices, rows and columns of each."""
     if not matrices * rows * columns:
         return 0, 1, 1, 1
     wide = min(columns, most_columns, max(least_columns, elements // least_rows & -64))
     high = min(rows, max(least_rows, elements // wide // least_rows * least_rows))
     deep = max(elements // (wide * high), 1)
-    return (
-        ceil_div(matrices, deep) * ceil_div(rows, high) * ceil_div(columns, wide),
-        deep,
-        high,
-        wide,
-    )
+    tasks = ceil_div(matrices, deep) * ceil_div(rows, high) * ceil_div(columns, wide)
+    return tasks, deep, high, wide
 
 
 def launch_formula(build: Builder, result: View, expression: Expression) -> View:
@@ -163,8 +153,16 @@ def launch_formula(build: Builder, result: View, expression: Expression) -> View
     target, *sources = views = _with_good_rows(views)
     stored = with_views(expression, dict(zip(operands, sources, strict=True)).__getitem__)
     microkernel = Formula(layouts_of(views), code.terms) if code.terms else copy_microkernel(*views)
-    fields: dict[str, Any] = {"expressions": (stored,), "in_place": overwritable(target, sources)}
-    launch_blockwise(build, microkernel, views, cost=cost_of(code.terms), reads=sources, **fields)
+    cost, in_place = cost_of(code.terms), overwritable(target, sources)
+    launch_blockwise(
+        build,
+        microkernel,
+        views,
+        cost=cost,
+        reads=sources,
+        expressions=(stored,),
+        in_place=in_place,
+    )
     return result
 
 
@@ -179,14 +177,18 @@ def merge_copies(build: Builder) -> None:
         build.labels = tuple(dict.fromkeys((*build.steps.pop().info.labels, *step.info.labels)))
         views, microkernel = [*earlier, *own], copy_microkernel(*own)
         pairs = len(views) // 2  # Their block is to stay in the first-level cache.
-        if _is_zipped(build, views):
-            microkernel = Unzipping(_copy_layouts(*own) * min(pairs, UNZIPPED))
-        fields: dict[str, Any] = {
-            "writes": views[::2],
-            "reads": views[1::2],
-            "expressions": tuple(views[1::2]),
-        }
-        launch_blockwise(build, microkernel, views, cost=4 * pairs, pairs=pairs, **fields)
+        if _deinterleaves(build, views):
+            microkernel = Deinterleave(_copy_layouts(*own) * min(pairs, MAX_WAYS))
+        launch_blockwise(
+            build,
+            microkernel,
+            views,
+            cost=4 * pairs,
+            pairs=pairs,
+            writes=views[::2],
+            expressions=tuple(views[1::2]),
+            reads=views[1::2],
+        )
 
 
 def _copied(step: Step) -> list[View]:
@@ -197,7 +199,7 @@ def _copied(step: Step) -> list[View]:
 
 
 def _interleaves(earlier: Sequence[View], result: View, source: View) -> bool:
-    """Whether a copy is independent of the earlier pairs, alike, and a near neighbour of theirs."""
+    """Return whether a copy is independent of the earlier ones, alike, and close to them."""
     pairs = list(zip(earlier[:2], (result, source), strict=True))
     gaps = [new.offset - old.offset for old, new in pairs if old.buffer is new.buffer]
     return (
@@ -209,22 +211,22 @@ def _interleaves(earlier: Sequence[View], result: View, source: View) -> bool:
     )
 
 
-def _is_zipped(build: Builder, pairs: Sequence[View]) -> bool:
-    """Whether several long results take turns on the elements of one source."""
+def _deinterleaves(build: Builder, pairs: Sequence[View]) -> bool:
+    """Return whether several long results take turns on the elements of one source."""
     result, first = pairs[:2]
     return (
         len(pairs) > 2
         and first.dtype.itemsize == 4
         and build.estimate(result.shape[-1]) >= _LONG_ROW
-        and [layout.access for layout in layouts_of([result, first])] == ["adjacent", "strided"]
+        and (_access(result), _access(first)) == ("adjacent", "strided")
         and all(x == replace(first, offset=first.offset + 4 * i) for i, x in enumerate(pairs[1::2]))
     )
 
 
 def _with_good_rows(views: list[View]) -> list[View]:
     """Walk a transposed operand's own fastest axis down the rows, and avoid very short rows."""
-    for view, layout in zip(views, layouts_of(views), strict=True):
-        if layout.access == "strided" and view.dtype.itemsize in view.strides:
+    for view in views:
+        if _access(view) == "strided" and view.dtype.itemsize in view.strides:
             views = [each.moved(view.strides.index(view.dtype.itemsize), -2) for each in views]
             break
     for axis in (-1, -2)[: views[0].rank - 1]:
@@ -238,19 +240,18 @@ def _is_few(dim: Dim, beside: Dim) -> bool:
 
 
 def copy_microkernel(result: View, source: View) -> Microkernel:
-    layouts = _copy_layouts(result, source)
-    accesses = [layout.access for layout in layouts]
+    is_turned = (_access(result), _access(source)) == ("adjacent", "strided")
     if (
-        source.dtype.itemsize == 4
-        and accesses == ["adjacent", "strided"]
-        and source.is_adjacent(-2)
+        is_turned
+        and source.dtype.itemsize == 4
+        and source.strides[-2] == 4
         and source.shape[-2] != 1
     ):
         return Transposition()
-    return Formula(layouts)
+    return Formula(_copy_layouts(result, source))
 
 
 def _copy_layouts(result: View, source: View) -> tuple[OperandLayout, ...]:
-    """A copy moves bits, so one microkernel serves all dtypes of a size."""
+    """Return a copy's layouts as unsigned integers, so that dtypes of a size share their code."""
     bits = np.dtype(f"u{source.dtype.itemsize}")
     return tuple(layout._replace(dtype=bits) for layout in layouts_of([result, source]))

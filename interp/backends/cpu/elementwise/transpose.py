@@ -1,4 +1,4 @@
-"""Copies of elements of four bytes, which lie in the source across the rows of the result."""
+"""Microkernels that transpose and deinterleave elements of four bytes, by vector shuffles."""
 
 from dataclasses import dataclass
 
@@ -7,14 +7,14 @@ from interp.backends.cpu.codegen.numbers import Num
 from interp.backends.cpu.elementwise.block import Block, BlockMicrokernel, OperandLayout, Row
 from interp.ir.dtypes import FLOAT32
 
-UNZIPPED = 4
-"""The most results of one `Unzipping`. Shuffles within that many lanes are the cheapest."""
+MAX_WAYS = 4
+"""The most results of one `Deinterleave`. Shuffles within that many lanes are the cheapest."""
 _LINE = 16
 
 
 @dataclass(frozen=True)
 class Transposition(BlockMicrokernel):
-    """The source is adjacent down its columns."""
+    """A copy from a source that is contiguous down its columns."""
 
     layouts: tuple[OperandLayout, ...] = (
         OperandLayout(FLOAT32, "adjacent"),
@@ -33,10 +33,10 @@ class Transposition(BlockMicrokernel):
 
 
 @dataclass(frozen=True)
-class Unzipping(BlockMicrokernel):
-    """Its operands are pairs of a result and a source, each source one element after the last.
+class Deinterleave(BlockMicrokernel):
+    """Several copies, as pairs of a result and a source, each source an element after the last.
 
-    Results are written a cache line at a time, so that stores which bypass the caches combine.
+    Results are written a cache line at a time, so that non-temporal stores combine.
     """
 
     @property
@@ -50,7 +50,7 @@ class Unzipping(BlockMicrokernel):
             for span in code.spans(columns, _LINE):
                 if span.count is None:
                     _prefetch(code, sources[0], span.start + columns)
-                    lines = _unzipped(code, sources[0], span.start, len(results))
+                    lines = _deinterleaved(code, sources[0], span.start, len(results))
                 else:
                     lines = [source[span] for source in sources]
                 for result, line in zip(results, lines, strict=False):
@@ -58,24 +58,24 @@ class Unzipping(BlockMicrokernel):
 
 
 def _prefetch(code: Code, source: Row, start: Num) -> None:
-    """Of the next block. The calls that share a cache line of each column share the columns out."""
-    own = (source.address_of(start) >> 4) & (UNZIPPED - 1)
-    for column in range(0, _LINE, UNZIPPED):
+    """Prefetch the next block. Calls that share each column's cache line split the columns."""
+    own = (source.address_of(start) >> 4) & (MAX_WAYS - 1)
+    for column in range(0, _LINE, MAX_WAYS):
         code.prefetch(source.address_of(start + own + column))
 
 
-def _unzipped(code: Code, source: Row, start: Num, count: int) -> list[Num]:
-    """Squares of `UNZIPPED` columns lie side by side in the vectors, and turn at once."""
+def _deinterleaved(code: Code, source: Row, start: Num, count: int) -> list[Num]:
+    """Return a cache line of each result. Squares lie side by side, and transpose at once."""
     places = (source.address_of(start + column) for column in range(_LINE))
     groups = (code.load(place, source.layout.dtype, 0, count) for place in places)
-    parts = [group.shuffle(group, [i % count for i in range(UNZIPPED)]) for group in groups]
-    return _transposed([_joined(parts[column::UNZIPPED]) for column in range(UNZIPPED)])
+    parts = [group.shuffle(group, [i % count for i in range(MAX_WAYS)]) for group in groups]
+    return _transposed([_concatenated(parts[column::MAX_WAYS]) for column in range(MAX_WAYS)])
 
 
-def _joined(parts: list[Num]) -> Num:
+def _concatenated(parts: list[Num]) -> Num:
     if len(parts) == 1:
         return parts[0]
-    low, high = _joined(parts[: len(parts) // 2]), _joined(parts[len(parts) // 2 :])
+    low, high = _concatenated(parts[: len(parts) // 2]), _concatenated(parts[len(parts) // 2 :])
     return low.shuffle(high, [*range(2 * low.lanes)])
 
 
@@ -87,7 +87,7 @@ def _indices(span: Span) -> list[Num]:
 
 
 def _transposed(rows: list[Num]) -> list[Num]:
-    """Exchange the off-diagonal quarters of ever larger squares."""
+    """Transpose vectors, by exchanging the off-diagonal quarters of ever larger squares."""
     side, lanes, size = len(rows), rows[0].lanes, 1
     while size < side:
         upper = [lanes + j - size if j & size else j for j in range(lanes)]

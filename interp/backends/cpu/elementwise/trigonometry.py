@@ -18,13 +18,13 @@ _ATAN = (
 
 _DIGITS = (0x517CC1B, 0x727220A, 0x94FE13A, 0xBE8FA9A, 0x6EE06DB, 0x14ACC9E, 0x21C820F)
 _PIECES = [digits * 2.0 ** (-28 * place) for place, digits in enumerate(_DIGITS, 1)]
-"""They add up to 1 / π. A float32 times any of them is exact in float64."""
+"""Terms that add up to 1 / π. A float32 times any of them is exact in float64."""
 _LARGE = 2.0**20
-"""For smaller angles, all pieces but the first can be taken together."""
+"""The angle below which all pieces but the first can be taken together."""
 
 
 def _sine(terms: Sequence[Num]) -> Num:
-    """Of π times the sum of the float64 `terms`. Whole numbers are taken out as they arise."""
+    """Return the sine of π times the sum of float64 `terms`, taking out integers on the way."""
     rest, wholes = terms[0], terms[0].like(0)
     for term in terms[1:]:
         whole = rest.intrinsic("rint")
@@ -35,7 +35,7 @@ def _sine(terms: Sequence[Num]) -> Num:
 
 
 def _shifted_sine(x: Num, half_turns: float) -> Num:
-    """Large angles are reduced after Payne and Hanek (1983), if the vector has any."""
+    """Return sin(x + π · half_turns). Large angles are reduced after Payne and Hanek (1983)."""
     wide, is_large = x.astype(FLOAT64), abs(x) >= _LARGE
     result = Variable(_sine([wide.fma(_PIECES[0], half_turns), wide * sum(_PIECES[1:])]))
     with x.builder.if_then(across_lanes(is_large, Num.__or__).value, likely=False):

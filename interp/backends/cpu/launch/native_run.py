@@ -21,7 +21,7 @@ from interp.support.deadline import poll_deadline
 _stamps = itertools.count(1)
 _NONE = np.zeros(0, INT64)
 _DATA_WORD = object.__basicsize__ // 8
-"""Part of NumPy's binary interface. Asking Python for an address takes over a microsecond."""
+"""The word of an array object that holds its address. Asking Python takes over a microsecond."""
 assert ctypes.c_int64.from_address(id(_NONE) + 8 * _DATA_WORD).value == _NONE.ctypes.data
 
 
@@ -48,16 +48,14 @@ class NativeRun:
         self._kept = words, in_arena, in_arrays
         lists = (item for array in self._kept for item in (array.ctypes.data, len(array)))
         pitch = later[0] - scratch if later else 0
-        fields = *POOL.team, threads, steps, *lists, _DATA_WORD, self._table, scratch, pitch
+        fields = *POOL.shared, threads, steps, *lists, _DATA_WORD, self._table, scratch, pitch
         self._run = Struct(f"{len(fields)}q").pack(*fields)
         self._pack = Struct(f"{2 + arrays}q").pack
         self._loop = entry_point(step_loop.run_steps, processor)
-        entry_point(
-            step_loop.serve, processor
-        )  # So that a later run with larger sizes compiles nothing.
+        entry_point(step_loop.serve, processor)  # So that larger sizes compile nothing later.
 
     def __call__(self, arena: Arena, arrays: Sequence[Array]) -> bool:
-        """Whether all steps succeeded."""
+        """Run the steps, and return whether all succeeded."""
         outcome = step_loop.DONE
         while True:
             if self._workers:
@@ -67,12 +65,12 @@ class NativeRun:
                 return outcome == step_loop.DONE
 
     def failure(self, arena: Arena) -> tuple[int, int]:
-        """The step that failed, and its status."""
+        """Return the step that failed, and its status."""
         words = self._words(arena)
         return int(words[step_loop.AT_STEP]), int(words[step_loop.STATUS])
 
     def times(self, arena: Arena) -> list[float]:
-        """When the first step began, and when each ended."""
+        """Return when the first step began, and when each ended."""
         words = self._words(arena)
         ends = words[step_loop.HEAD_WORDS + step_loop.ENDED :: step_loop.STEP_WORDS]
         return [time / 1e9 for time in (int(words[step_loop.STARTED]), *ends.tolist())]

@@ -29,18 +29,18 @@ from interp.backends.cpu.codegen.kernel import (
 )
 
 LINE = 16
-"""Int64s that different threads write lie this far apart."""
+"""The distance between words that different threads write, to avoid false sharing."""
 _STEP, _FIRST_TASK, _SCRATCH, _SCRATCH_PITCH = range(4)
 _BUSY = LINE
 _DONE, _STATUS = 2 * LINE, 2 * LINE + 1
 CURSORS = 3 * LINE
 
 _TASK_BITS = 26
-"""A cursor holds its next task, its end and the number of threads, from the low bits up."""
+"""The width of a cursor's fields: from the low bits up, its next task, its end and the threads."""
 _TASK_MASK = (1 << _TASK_BITS) - 1
 MAX_THREADS = 1024
 _IDLE_SPINS = 1 << 15
-"""About a millisecond: enough for the caller to come back with the next run."""
+"""How long an idle worker spins, about a millisecond: enough for the next run to come."""
 _SPINS_PER_YIELD = 1 << 10
 
 _FIRST_WAVE = 32
@@ -49,15 +49,17 @@ _SHORT_WAVE = 10_000_000
 
 STAMP, AT_STEP, AT_TASK, STATUS, STARTED = range(5)
 HEAD_WORDS = 8
-"""A table starts with its stamp and its progress. Then come the steps."""
+"""The words of a table before its steps: its stamp and its progress."""
 KERNEL, ARGUMENTS, TASKS, ROUND, ENDED = range(5)
-"""A step whose `ROUND` is not 0 finishes each round of so many tasks before it begins the next."""
 STEP_WORDS = 5
 DONE, PAUSED, FAILED = range(3)
 
 
-class Team(NamedTuple):
-    board: Int64s
+class PoolState(NamedTuple):
+    """What the threads of the pool share."""
+
+    queue: Int64s
+    """The current step, and each thread's cursor."""
     yield_core: Address
     """`sched_yield`, or 0."""
     clock: Address
@@ -66,7 +68,7 @@ class Team(NamedTuple):
 class Run(NamedTuple):
     """A table of steps for one set of sizes, and where in an arena it runs."""
 
-    team: Team
+    pool: PoolState
     threads: Size
     steps: Size
     words: Int64s
@@ -75,7 +77,7 @@ class Run(NamedTuple):
     """The positions of the words that are offsets into the arena."""
     in_arena_count: Size
     in_arrays: Int64s
-    """In pairs: the position of a word that is an offset into an array, and which array."""
+    """Pairs of the position of a word that is an offset into an array, and that array."""
     in_arrays_count: Size
     data_word: Size
     """The word of a NumPy array object that holds the address of its elements."""
@@ -86,20 +88,21 @@ class Run(NamedTuple):
 
 @kernel
 def run_steps(run: Run, call_address: int, arena: int) -> int:
-    """A call is whether it resumes, the nanoseconds until it pauses, and the arrays' ids.
+    """Run a table's steps until they are done, one fails, or it is time to pause.
 
+    A call's words are whether it resumes, the nanoseconds until it pauses, and the arrays' ids.
     A pause lets Python look at signals and deadlines. No thread works during it.
     """
     given, table = elements(call_address, np.int64), elements(arena + run.table, np.int64)
-    now = _now(run.team)
+    now = _now(run.pool)
     if not given[0]:
-        _place(run, table, arena, call_address + 16)
+        _relocate(run, table, arena, call_address + 16)
         table[AT_STEP], table[AT_TASK], table[STARTED] = 0, 0, now
-    board, scratch = run.team.board, arena + run.scratch
+    queue, scratch = run.pool.queue, arena + run.scratch
     # A caller that finds the pool in use works alone.
-    threads = run.threads if run.threads > 1 and compare_and_swap(board, _BUSY, 0, 1) else 1
+    threads = run.threads if run.threads > 1 and compare_and_swap(queue, _BUSY, 0, 1) else 1
     if threads > 1:
-        board[_SCRATCH], board[_SCRATCH_PITCH] = scratch, run.scratch_pitch
+        queue[_SCRATCH], queue[_SCRATCH_PITCH] = scratch, run.scratch_pitch
     index, first, status = table[AT_STEP], table[AT_TASK], 0
     pause_at, wave = now + given[1], _FIRST_WAVE * threads
     while index < run.steps and status == 0 and now <= pause_at:
@@ -108,24 +111,24 @@ def run_steps(run: Run, call_address: int, arena: int) -> int:
         if step[ROUND]:
             tasks = min(tasks, step[ROUND] - first % step[ROUND])
         if threads > 1 and step[TASKS] > 1:  # Counting a task as done fences its streamed stores.
-            status = _share_out(run.team, address(step), first, tasks, min(threads, tasks))
+            status = _distribute(run.pool, address(step), first, tasks, min(threads, tasks))
         else:
             for task in range(first, first + tasks):
                 status = status or call(step[KERNEL], step[ARGUMENTS], task, scratch)
-        now, first = _now(run.team), first + tasks
+        now, first = _now(run.pool), first + tasks
         if status == 0 and first >= step[TASKS]:
             step[ENDED] = now
             index, first, wave = index + 1, 0, _FIRST_WAVE * threads
         elif now - began < _SHORT_WAVE:
             wave = min(4 * wave, _TASK_MASK)
     if threads > 1:
-        atomic_store(board, _BUSY, 0)
+        atomic_store(queue, _BUSY, 0)
     table[AT_STEP], table[AT_TASK], table[STATUS] = index, first, status
     return FAILED if status else PAUSED if index < run.steps else DONE
 
 
 @helper
-def _place(run: Run, table: Int64s, arena: int, ids: int) -> None:
+def _relocate(run: Run, table: Int64s, arena: int, ids: int) -> None:
     """Turn offsets into addresses. An arena that ran this table last has most of them."""
     if table[STAMP] != run.words[STAMP]:
         copy_bytes(address(table), address(run.words), 8 * run.word_count)
@@ -137,73 +140,73 @@ def _place(run: Run, table: Int64s, arena: int, ids: int) -> None:
 
 
 @helper
-def _now(team: Team) -> int:
-    """Python's clock returns the time up to 3.12. Later ones store it, and return 0."""
+def _now(pool: PoolState) -> int:
+    """Read Python's clock, which up to 3.12 returns the time, and later stores it."""
     stored = stack()
     stored[0] = 0
-    returned = call(team.clock, stored)
+    returned = call(pool.clock, stored)
     return stored[0] or returned
 
 
 @kernel
-def serve(team: Team, thread: int, scratch: int) -> int:
-    """Help until there has been no run for a while."""
+def serve(pool: PoolState, thread: int, scratch: int) -> int:
+    """Work as a thread of the pool, until there has been no run for a while."""
     spins = 0
-    while spins < _IDLE_SPINS or atomic_load(team.board, _BUSY):
-        cursor = atomic_load(team.board, CURSORS + LINE * thread)
+    while spins < _IDLE_SPINS or atomic_load(pool.queue, _BUSY):
+        cursor = atomic_load(pool.queue, CURSORS + LINE * thread)
         if _has_tasks(cursor):
-            _work(team.board, thread, cursor >> 2 * _TASK_BITS)
+            _work(pool.queue, thread, cursor >> 2 * _TASK_BITS)
             spins = 0
-        spins = _spin(team, spins)
+        spins = _spin(pool, spins)
     return 0
 
 
 @helper
-def _share_out(team: Team, step: int, first: int, tasks: int, threads: int) -> int:
-    board = team.board
-    board[_STEP], board[_FIRST_TASK], board[_DONE], board[_STATUS] = step, first, 0, 0
+def _distribute(pool: PoolState, step: int, first: int, tasks: int, threads: int) -> int:
+    queue = pool.queue
+    queue[_STEP], queue[_FIRST_TASK], queue[_DONE], queue[_STATUS] = step, first, 0, 0
     for thread in range(threads):
         start, end = tasks * thread // threads, tasks * (thread + 1) // threads
         cursor = start | end << _TASK_BITS | threads << 2 * _TASK_BITS
-        atomic_store(board, CURSORS + LINE * thread, cursor)
-    _work(board, 0, threads)
+        atomic_store(queue, CURSORS + LINE * thread, cursor)
+    _work(queue, 0, threads)
     spins = 0
-    while atomic_load(board, _DONE) < tasks:
-        spins = _spin(team, spins)
-    return board[_STATUS]
+    while atomic_load(queue, _DONE) < tasks:
+        spins = _spin(pool, spins)
+    return queue[_STATUS]
 
 
 @helper
-def _work(board: Int64s, thread: int, threads: int) -> None:
+def _work(queue: Int64s, thread: int, threads: int) -> None:
     done = 0
     for distance in range(threads):
         owner = (thread + distance) % threads
         while True:
-            task = _claim(board, owner, thread)
+            task = _claim(queue, owner, thread)
             if task < 0:
                 break
-            step = elements(board[_STEP], np.int64)
-            scratch = board[_SCRATCH] + thread * board[_SCRATCH_PITCH]
-            status = call(step[KERNEL], step[ARGUMENTS], board[_FIRST_TASK] + task, scratch)
+            step = elements(queue[_STEP], np.int64)
+            scratch = queue[_SCRATCH] + thread * queue[_SCRATCH_PITCH]
+            status = call(step[KERNEL], step[ARGUMENTS], queue[_FIRST_TASK] + task, scratch)
             if status:
-                atomic_store(board, _STATUS, status)
+                atomic_store(queue, _STATUS, status)
             done += 1
     if done:
-        atomic_add(board, _DONE, done)
+        atomic_add(queue, _DONE, done)
 
 
 @helper
-def _claim(board: Int64s, owner: int, thread: int) -> int:
-    """A task from `owner`'s cursor, or -1."""
+def _claim(queue: Int64s, owner: int, thread: int) -> int:
+    """Claim and return a task from `owner`'s cursor, or -1."""
     place = CURSORS + LINE * owner
     while True:
-        cursor = atomic_load(board, place)
+        cursor = atomic_load(queue, place)
         if not _has_tasks(cursor) or thread >= cursor >> 2 * _TASK_BITS:
             return -1
         if owner == thread:
-            if compare_and_swap(board, place, cursor, cursor + 1):
+            if compare_and_swap(queue, place, cursor, cursor + 1):
                 return cursor & _TASK_MASK
-        elif compare_and_swap(board, place, cursor, cursor - (1 << _TASK_BITS)):
+        elif compare_and_swap(queue, place, cursor, cursor - (1 << _TASK_BITS)):
             return (cursor >> _TASK_BITS & _TASK_MASK) - 1
 
 
@@ -213,8 +216,8 @@ def _has_tasks(cursor: int) -> bool:
 
 
 @helper
-def _spin(team: Team, spins: int) -> int:
+def _spin(pool: PoolState, spins: int) -> int:
     pause()
-    if spins % _SPINS_PER_YIELD == _SPINS_PER_YIELD - 1 and team.yield_core:
-        call(team.yield_core, 0)
+    if spins % _SPINS_PER_YIELD == _SPINS_PER_YIELD - 1 and pool.yield_core:
+        call(pool.yield_core, 0)
     return spins + 1

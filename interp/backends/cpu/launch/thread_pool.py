@@ -13,7 +13,7 @@ import numpy as np
 from interp.backends.cpu.allocation import aligned_bytes
 from interp.backends.cpu.codegen.kernel import Kernel
 from interp.backends.cpu.codegen.loader import address_of
-from interp.backends.cpu.launch.step_loop import CURSORS, LINE, MAX_THREADS, Team, serve
+from interp.backends.cpu.launch.step_loop import CURSORS, LINE, MAX_THREADS, PoolState, serve
 from interp.backends.cpu.target import Processor
 from interp.support.forking import fork_safe_lock
 from interp.support.supervision import start_thread
@@ -22,9 +22,9 @@ _Entry = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p, ctyp
 
 
 @cache
-def entry_point(kernel: Kernel, target: Processor) -> Any:
-    """The kernel as a Python function of three integers or byte strings. It releases the GIL."""
-    return _Entry(address_of(kernel, target))
+def entry_point(kernel: Kernel, processor: Processor) -> Any:
+    """Return the kernel as a function of three integers or byte strings, which frees the GIL."""
+    return _Entry(address_of(kernel, processor))
 
 
 def _address(function: Any) -> int:
@@ -38,47 +38,47 @@ def _sched_yield() -> int:
 
 
 def _clock() -> int:
-    """`time.perf_counter_ns`, in the form that needs no GIL."""
+    """Return the address of `time.perf_counter_ns`, in the form that needs no GIL."""
     name = "PyTime_PerfCounterRaw" if sys.version_info >= (3, 13) else "_PyTime_GetPerfCounter"
     return _address(ctypes.pythonapi[name])
 
 
-class Pool:
-    """Workers start when they are first needed. They spin briefly after a run, and then sleep."""
+class ThreadPool:
+    """Worker threads, which start on need, spin briefly after a run, and then sleep."""
 
     def __init__(self) -> None:
-        self._board = aligned_bytes(8 * (CURSORS + LINE * MAX_THREADS)).view(np.int64)
-        self._hiring = fork_safe_lock()
-        self.team = Team(self._board.ctypes.data, _sched_yield(), _clock())
+        self._queue = aligned_bytes(8 * (CURSORS + LINE * MAX_THREADS)).view(np.int64)
+        self._spawning = fork_safe_lock()
+        self.shared = PoolState(self._queue.ctypes.data, _sched_yield(), _clock())
         self.reset()
 
     def reset(self) -> None:
         """Forget the workers, as a forked child must."""
-        self._board[:] = 0
-        self._alarms: list[threading.Lock] = []
+        self._queue[:] = 0
+        self._wakeups: list[threading.Lock] = []
 
-    def wake(self, workers: int, target: Processor) -> None:
-        if len(self._alarms) < workers:
-            self._hire(workers, entry_point(serve, target))
-        for alarm in self._alarms[:workers]:
-            if alarm.locked():
+    def wake(self, workers: int, processor: Processor) -> None:
+        if len(self._wakeups) < workers:
+            self._spawn(workers, entry_point(serve, processor))
+        for wakeup in self._wakeups[:workers]:
+            if wakeup.locked():
                 with suppress(RuntimeError):  # Another caller was quicker.
-                    alarm.release()
+                    wakeup.release()
 
-    def _hire(self, workers: int, native_loop: Any) -> None:
-        with self._hiring:
-            while len(self._alarms) < workers:
-                self._alarms.append(threading.Lock())
-                arguments = native_loop, len(self._alarms), self._alarms[-1]
+    def _spawn(self, workers: int, native_loop: Any) -> None:
+        with self._spawning:
+            while len(self._wakeups) < workers:
+                self._wakeups.append(threading.Lock())
+                arguments = native_loop, len(self._wakeups), self._wakeups[-1]
                 # The others take over from one that cannot start.
                 start_thread("interp worker", self._serve, *arguments)
 
-    def _serve(self, native_loop: Any, thread: int, alarm: threading.Lock) -> None:
-        team = (ctypes.c_int64 * len(self.team))(*self.team)
-        while alarm.acquire():
-            native_loop(ctypes.addressof(team), thread, 0)
+    def _serve(self, native_loop: Any, thread: int, wakeup: threading.Lock) -> None:
+        shared = (ctypes.c_int64 * len(self.shared))(*self.shared)
+        while wakeup.acquire():
+            native_loop(ctypes.addressof(shared), thread, 0)
 
 
-POOL = Pool()
+POOL = ThreadPool()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=POOL.reset)

@@ -20,7 +20,7 @@ def test_unstacking_reads_its_input_in_few_passes(count, steps, inner):
 
 @pytest.mark.parametrize("count", [2, 3, 4, 7])
 @pytest.mark.parametrize("streamed", [False, True])
-def test_unzipping_some_of_the_last_axis(monkeypatch, count, streamed):
+def test_deinterleaving_some_of_the_last_axis(monkeypatch, count, streamed):
     monkeypatch.setattr(sweeps, "_STREAMED_BYTES", 1000 if streamed else 2**40)
     names = [f"y{i}" for i in range(count)]
     body = f"rest, {', '.join(names)} = Split<axis=2>(x, sizes)"
@@ -28,7 +28,7 @@ def test_unzipping_some_of_the_last_axis(monkeypatch, count, streamed):
         f"int32[n, m, {2 + count}] x", body, " ".join(names), sizes=[2] + [1] * count
     )
     runs = ({"x": quarters(*sizes, 2 + count, dtype=np.int32)} for sizes in ((3, 1111), (2, 16)))
-    assert check(proto, *runs, rtol=0, atol=0)[1] == ["unzipping"]
+    assert check(proto, *runs, rtol=0, atol=0)[1] == ["deinterleave"]
 
 
 def test_stacking_is_one_step():
