@@ -13,7 +13,7 @@ from interp.backends.cpu.elementwise.formula import Formula
 from interp.backends.cpu.quantized import dots
 from interp.backends.cpu.quantized.blocked_microkernels import CodeTile, Unpacking
 from interp.backends.cpu.quantized.dots import DotTile
-from interp.backends.cpu.reduce.extremes import MinMax
+from interp.backends.cpu.reduce.reduction import MinMax
 from interp.backends.cpu.target import LEVELS, TILE_ROWS, Processor
 from interp.ir.dtypes import FLOAT16, FLOAT32
 from interp.program.expressions import Term

@@ -8,6 +8,8 @@ from pathlib import Path
 
 TILE_ROWS = 6
 """The rows of GEMM's register tile. Every level has the registers for them and their operands."""
+STREAMS = 4
+"""The parts of an array that are read side by side, since memory serves one stream more slowly."""
 BYTES_PER_PREFETCH = 128
 """The bytes of weights that a tile reads for each line it prefetches: two tiles fetch a block."""
 

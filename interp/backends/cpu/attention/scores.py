@@ -13,7 +13,7 @@ from interp.backends.cpu.codegen.numbers import Num, where
 from interp.backends.cpu.elementwise import halves
 from interp.backends.cpu.elementwise.block import Block, BlockMicrokernel, Row
 from interp.backends.cpu.elementwise.functions import LOG2_E, exp2_of_negative, tanh
-from interp.backends.cpu.reduce.lines import LineMicrokernel, peak_of
+from interp.backends.cpu.reduce.rows import RowMicrokernel, row_max
 from interp.ir.dtypes import FLOAT32, INT32, INT64, DType, dtype_name
 
 FIRST_PEAK = float(np.finfo(FLOAT32).min)
@@ -115,10 +115,10 @@ def key_range(start: Row, end: Row, keys: Num) -> tuple[Num, Num]:
 
 
 @dataclass(frozen=True)
-class Horizon(LineMicrokernel):
+class Horizon(RowMicrokernel):
     """Finds the first key of a query's range that its mask does not hide, and the last's end."""
 
-    def line(
+    def emit_row(
         self, code: Code, count: Num, start: Row, end: Row, mask: Row, low: Row, high: Row
     ) -> None:
         offset, stop = key_range(low, high, count)
@@ -126,7 +126,7 @@ class Horizon(LineMicrokernel):
         def within(span: Span) -> Num:
             return mask[Span(code, span.start + offset, span.lanes, span.count)]
 
-        floor = peak_of(code, stop - offset, within) - _HIDDEN
+        floor = row_max(code, stop - offset, within) - _HIDDEN
         first = Variable(count.astype(INT32).splat(code.lanes))
         last = Variable(code.number(0, INT32, code.lanes))
         for span in code.spans(stop, start=offset):

@@ -15,7 +15,6 @@ from interp.backends.cpu.elementwise.formula import Formula, cost_of
 from interp.backends.cpu.elementwise.kernel import Blockwise, Grid, blockwise, ceil_div
 from interp.backends.cpu.elementwise.streaming import Streaming
 from interp.backends.cpu.elementwise.transpose import MAX_WAYS, Deinterleave, Transposition
-from interp.backends.cpu.reduce.microkernels import ACROSS_COLUMNS, STREAMS, ReduceAlong
 from interp.ir.dims import Dim, at_least, minimum, product
 from interp.program.calls import derive, named
 from interp.program.expressions import Expression, linearised, with_views
@@ -24,6 +23,8 @@ from interp.program.view import View, merged
 
 _TASK_ELEMENTS = 1 << 14
 """The size of a task: a few microseconds of copying, much more than it costs to claim a task."""
+MAX_WHOLE_COLUMNS = 4096
+"""The widest task of whole columns: long enough to stream, with totals that stay in the cache."""
 _TRANSPOSED_COLUMNS = 128
 _ENOUGH_TASKS = 64
 _FEW_COLUMNS = 4
@@ -76,12 +77,14 @@ def launch_blockwise(
     cost: int = 1,
     whole_rows: bool = False,
     whole_columns: bool = False,
+    band: int = 1,
     pairs: int = 1,
     **fields: Any,
 ) -> None:
     """Add a step that calls a microkernel on blocks of `views`, which are stacks of matrices.
 
-    A task is given `whole_rows` or `whole_columns` on request. `fields` go to `add_step`.
+    A task is given `whole_rows` or `whole_columns` on request, and its rows in multiples of `band`.
+    `fields` go to `add_step`.
     """
     grid = grid_of(views)
     is_transposing = isinstance(microkernel, Transposition) or (
@@ -90,10 +93,9 @@ def launch_blockwise(
     least_columns = grid.columns if whole_rows else 64
     if whole_columns:
         fair_share = grid.matrices * grid.columns // (64 * _ENOUGH_TASKS) * 64 + 64
-        least_columns = minimum(fair_share, ACROSS_COLUMNS)
+        least_columns = minimum(fair_share, MAX_WHOLE_COLUMNS)
     most_columns = _TRANSPOSED_COLUMNS if is_transposing and not whole_rows else grid.columns
-    band = 16 if is_transposing else STREAMS if isinstance(microkernel, ReduceAlong) else 1
-    least_rows = grid.rows if whole_columns else band
+    least_rows = grid.rows if whole_columns else 16 if is_transposing else band
     extents = grid.matrices, grid.rows, grid.columns
     tasks, matrices, rows, columns = derive(
         _blocks, 4, *extents, least_rows, least_columns, most_columns, _TASK_ELEMENTS // cost

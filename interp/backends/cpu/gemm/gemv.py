@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from interp.backends.cpu.codegen.emit import Code, Microkernel, Variable
 from interp.backends.cpu.codegen.numbers import Num
-from interp.backends.cpu.reduce.microkernels import STREAMS
+from interp.backends.cpu.target import STREAMS
 from interp.ir.dtypes import FLOAT32
 
 

@@ -1,1 +1,1 @@
-"""Reductions, softmax and normalisation."""
+"""Reductions, cumulative sums, softmax and normalisation."""

@@ -38,8 +38,8 @@ def test_normalization(seed):
     assert "normalize" in s.check(y, atol=1e-5)
 
 
-def _special_lines():
-    """Lines of 37, with NaN or infinities in a whole vector, in the tail, or throughout."""
+def _special_rows():
+    """Rows of 37, with NaN or infinities in a whole vector, in the tail, or throughout."""
     x = quarters(12, 37)
     for row, special in enumerate([np.nan, np.inf, -np.inf]):
         x[3 * row, 0], x[3 * row + 1, -1], x[3 * row + 2] = special, special, special
@@ -50,7 +50,7 @@ def _special_lines():
 @pytest.mark.parametrize("axis", [0, 1], ids=["across", "along"])
 @pytest.mark.parametrize("op", [*REDUCTIONS, "Softmax", "LogSoftmax"])
 def test_nan_and_infinities(op, axis):
-    x = _special_lines() if axis else _special_lines().T.copy()
+    x = _special_rows() if axis else _special_rows().T.copy()
     if op in REDUCTIONS:
         check(*node_model(op, [x, i64([axis])], constants=[1]))
     else:
@@ -59,7 +59,7 @@ def test_nan_and_infinities(op, axis):
 
 @pytest.mark.parametrize("op", ["LayerNormalization", "RMSNormalization"])
 def test_nan_and_infinities_in_norms(op):
-    check(*node_model(op, [_special_lines(), quarters(37)]), atol=1e-5)
+    check(*node_model(op, [_special_rows(), quarters(37)]), atol=1e-5)
 
 
 @pytest.mark.parametrize(("shape", "axis"), [((2, 300_001), 1), ((300_001, 2), 0)])
@@ -70,7 +70,7 @@ def test_long_sums_keep_their_precision(shape, axis):
 
 @pytest.mark.parametrize("length", [4095, 4096, 4097, 8200])
 @pytest.mark.parametrize("op", ["Softmax", "LogSoftmax", "LayerNormalization"])
-def test_lines_that_are_summed_in_pieces(op, length):
+def test_rows_that_are_summed_in_chunks(op, length):
     operands = [normal(5, length), normal(length)][: 1 + (op == "LayerNormalization")]
     check(*node_model(op, operands), atol=0 if op == "Softmax" else 1e-6)
 
@@ -81,7 +81,7 @@ def test_log_softmax_keeps_a_result_near_zero():
 
 
 @pytest.mark.parametrize("op", ["LayerNormalization", "RMSNormalization"])
-def test_norms_of_lines_whose_squares_overflow(op):
+def test_norms_of_rows_whose_squares_overflow(op):
     x = normal(6, 37) * f32([1, 1e18, 1e20, 1e30, 5e37, 0])[:, None]
     x[5] = 2.0**127
     (y,), _ = check(*node_model(op, [x, 1 + abs(quarters(37))]), atol=1e-5)
