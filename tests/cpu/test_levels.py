@@ -127,7 +127,7 @@ def test_kernels_compile_for_avx512():
     found = pkgutil.walk_packages(cpu.__path__, f"{cpu.__name__}.")
     modules = [importlib.import_module(module.name) for module in found]
     found = {item for m in modules for item in vars(m).values() if isinstance(item, Kernel)}
-    assert {"product", "blockwise", "run_steps"} <= {kernel.name for kernel in found}
+    assert {"gemm", "blockwise", "run_steps"} <= {kernel.name for kernel in found}
     for kernel in found:
         assert address_of(
             kernel, replace(AVX512, triple=host_processor().triple)

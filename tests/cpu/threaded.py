@@ -20,7 +20,7 @@ _THRESHOLDS = (
     (gather, "_GATHERED_PER_TASK", 1),
 )
 """The least work that is worth a task."""
-_TILINGS = products._blocks, channelwise._blocks, blocked._tasks
+_TILINGS = products._blocking, channelwise._blocks, blocked._tasks
 
 
 @contextmanager

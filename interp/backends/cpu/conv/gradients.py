@@ -7,10 +7,9 @@ import numpy as np
 
 from interp.backends.cpu.builder import Builder, rule
 from interp.backends.cpu.conv.windows import fits_kernel, window_of, windows_over
-from interp.backends.cpu.gemm.indirection import Indirection, WindowAxis
-from interp.backends.cpu.gemm.microkernels import GemmMicrokernel
-from interp.backends.cpu.gemm.packing import pack_in_run, panel_width
-from interp.backends.cpu.gemm.tiling import GemmProblem, launch_gemm
+from interp.backends.cpu.gemm.kernel import Indirection, WindowAxis
+from interp.backends.cpu.gemm.packing import pack_at_run_time
+from interp.backends.cpu.gemm.tiling import GemmProblem, choose_nr, launch_gemm
 from interp.backends.cpu.indexing.gather import index_error
 from interp.backends.cpu.indexing.scatter_kernel import (
     CHANNEL_BLOCK,
@@ -97,15 +96,14 @@ def _weight_gradient(build: Builder, node: Node) -> View:
     offsets = build.sized(INT64, [lines.size], _offsets, lines.shape, lines.strides)
     windows = Indirection(False, seen.strides[0], z, y, across, lines.size, offsets, 0, 0)
     grads = reshaped(build, dy.moved(1, -1), (pixels.size, groups, columns)).moved(1, 0)
-    packed = pack_in_run(build, grads, panel_width(build, columns))
+    packed = pack_at_run_time(build, grads, choose_nr(build, columns))
     rows = channels * product(kernel)
     contraction = GemmProblem(
-        GemmMicrokernel(packed.width // build.lanes),
-        input=seen,
-        source=replace(seen, shape=(groups, 1, 1), strides=(seen.strides[0] * channels, 0, 0)),
-        windows=windows,
-        depth=pixels.shape[-1],
-        weights=packed,
+        a=seen,
+        a_origins=replace(seen, shape=(groups, 1, 1), strides=(seen.strides[0] * channels, 0, 0)),
+        indirection=windows,
+        k=pixels.shape[-1],
+        b=packed,
         shape=shape,
         order=[*range(1, len(shape)), 0],
         arrange=lambda view: reshaped(build, view, (rows, groups, columns)).moved(1, 0),

@@ -16,15 +16,9 @@ from interp.backends.cpu.conv.windows import (
     with_joined_taps,
 )
 from interp.backends.cpu.conv.winograd.tiling import launch_winograd, plan_winograd
-from interp.backends.cpu.gemm.microkernels import GemmMicrokernel, NarrowTile
-from interp.backends.cpu.gemm.packing import (
-    Packed,
-    filter_panel_width,
-    pack_constant,
-    pack_in_run,
-    tile_height,
-)
-from interp.backends.cpu.gemm.tiling import GemmProblem, launch_gemm
+from interp.backends.cpu.gemm.microkernels import GemmMicrokernel, NarrowMicrokernel
+from interp.backends.cpu.gemm.packing import PackedMatrix, pack_at_run_time, pack_constant
+from interp.backends.cpu.gemm.tiling import GemmProblem, choose_conv_nr, choose_mr, launch_gemm
 from interp.ir.dims import product
 from interp.ir.dtypes import FLOAT32, FLOAT64
 from interp.ir.graph import Node, Value
@@ -36,7 +30,7 @@ from interp.program.tables import pool_divisors
 from interp.program.view import View, channels_last
 
 
-def _packed(build: Builder, w: Value, groups: int, width: int) -> Packed:
+def _packed(build: Builder, w: Value, groups: int, width: int) -> PackedMatrix:
     """As [groups, taps × channels, filters]."""
     filters, *rest = w.tensor.shape
     shape: Any = (groups, filters // groups, *rest)
@@ -44,7 +38,7 @@ def _packed(build: Builder, w: Value, groups: int, width: int) -> Packed:
     if (weights := build.weights(w)) is not None:
         return pack_constant(build, weights, shape, order, 1, width)
     view = reshaped(build, build.view(w), shape).transposed(order)
-    return pack_in_run(build, reshaped(build, view, (groups, product(rest), shape[1])), width)
+    return pack_at_run_time(build, reshaped(build, view, (groups, product(rest), shape[1])), width)
 
 
 def direct_contraction(
@@ -59,15 +53,14 @@ def direct_contraction(
     lanes = build.lanes
     filters, depth = shape[1] // groups, channels * joined
     windows = windows_over(build, x, window, np.zeros(build.estimate(depth), FLOAT32))
-    width = filter_panel_width(build, filters)
-    tile: Microkernel = GemmMicrokernel(width // lanes, height=tile_height(build, width))
+    width = choose_conv_nr(build, filters)
+    tile: Microkernel = GemmMicrokernel(width // lanes, mr=choose_mr(build, width))
     if may_be_narrow and _is_narrow(
         build.typical(filters), windows.taps, build.typical(depth), lanes
     ):
-        tile, width = NarrowTile(), 1
+        tile, width = NarrowMicrokernel(), 1
     grouped = (shape[0] * product(shape[2:]), groups, filters)
     return GemmProblem(
-        tile,
         x,
         View(x.buffer, FLOAT32, (groups, 1, 1), (4 * channels, 0, 0), x.offset),
         windows,
@@ -76,6 +69,7 @@ def direct_contraction(
         shape,
         channels_last(len(shape)),
         lambda view: reshaped(build, view, grouped).moved(1, 0),
+        microkernel=tile,
         stores_in_order=True,
     )
 

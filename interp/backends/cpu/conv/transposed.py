@@ -16,9 +16,8 @@ import numpy as np
 from interp.backends.cpu.builder import Builder, rule
 from interp.backends.cpu.conv.rules import convolve, with_bias
 from interp.backends.cpu.conv.windows import as_image, fits_kernel, has_non_finite_weights
-from interp.backends.cpu.gemm.microkernels import GemmMicrokernel
-from interp.backends.cpu.gemm.packing import filter_panel_width, pack_constant, tile_height
-from interp.backends.cpu.gemm.tiling import GemmProblem, launch_gemm, matrix_rows
+from interp.backends.cpu.gemm.packing import pack_constant
+from interp.backends.cpu.gemm.tiling import GemmProblem, choose_conv_nr, launch_gemm, matrix_rows
 from interp.ir.dims import Dim, product
 from interp.ir.dtypes import FLOAT32
 from interp.ir.graph import Node, Value
@@ -101,18 +100,17 @@ def _by_tap(build: Builder, node: Node) -> GemmProblem:
     x, w = as_image(build, build.view(node.operands[0])), node.operands[1].constant
     assert w is not None
     (batch, channels, *sizes), filters, kernel = x.shape, w.shape[1], w.shape[2:]
-    rank, width = len(kernel), filter_panel_width(build, filters)
+    rank, width = len(kernel), choose_conv_nr(build, filters)
     split = (batch, *(dim for pair in zip(sizes, kernel, strict=True) for dim in pair), filters)
     order = [0, *range(1, 2 * rank - 1, 2), *range(2, 2 * rank + 1, 2), 2 * rank - 1, 2 * rank + 1]
     lines = (batch, *sizes[:-1], *[1] * (rank + 2))
     strides = (x.strides[0], *x.strides[2:-1], *[0] * (rank + 2))
     return GemmProblem(
-        GemmMicrokernel(width // build.lanes, height=tile_height(build, width)),
-        input=x,
-        source=replace(x, shape=lines, strides=strides),
-        windows=matrix_rows(x.strides[-1]),
-        depth=channels,
-        weights=pack_constant(build, w, w.shape, [*range(2, w.ndim), 0, 1], rank, width),
+        a=x,
+        a_origins=replace(x, shape=lines, strides=strides),
+        indirection=matrix_rows(x.strides[-1]),
+        k=channels,
+        b=pack_constant(build, w, w.shape, [*range(2, w.ndim), 0, 1], rank, width),
         shape=node.outputs[0].tensor.shape,
         order=channels_last(x.rank),
         arrange=lambda view: reshaped(build, view, split).transposed(order),

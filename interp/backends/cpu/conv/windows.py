@@ -9,7 +9,7 @@ import numpy as np
 from interp.backends.cpu.builder import Builder
 from interp.backends.cpu.conv.interleave import MAX_PLANES, Interleave
 from interp.backends.cpu.elementwise.tiling import as_matrices, launch_blockwise
-from interp.backends.cpu.gemm.indirection import Indirection, WindowAxis
+from interp.backends.cpu.gemm.kernel import Indirection, WindowAxis
 from interp.backends.cpu.gemm.tiling import matrix_rows
 from interp.ir.dims import product
 from interp.ir.dtypes import FLOAT32, Array

@@ -1,7 +1,8 @@
-"""Register tiles: a few rows of a product, across a block of columns.
+"""GEMM microkernels, which multiply up to MR rows of A by a block of B's panels.
 
-A tile reads its rows through a table of addresses, `TILE_ROWS` for each tap. That serves matrices
-and images alike, with no copy of either. Weights are packed as [panel, tap, depth, panel width].
+`table` is the indirection buffer: the addresses of A's rows, `TILE_ROWS` for each tap. `b` is
+packed as [panel, tap, K, NR]. `c` has `c_stride` bytes from row to row, and is overwritten unless
+`accumulate` is positive.
 """
 
 import operator
@@ -9,141 +10,156 @@ from dataclasses import dataclass, field
 
 from interp.backends.cpu.codegen.emit import Code, Index, Microkernel, Variable, across_lanes
 from interp.backends.cpu.codegen.numbers import Num, where
-from interp.backends.cpu.target import BYTES_PER_PREFETCH, TILE_ROWS
+from interp.backends.cpu.target import BYTES_PER_PREFETCH, STREAMS, TILE_ROWS
 from interp.ir.dtypes import FLOAT32
 
+GEMV_ROWS = 3
+"""The largest M for which `GemvMicrokernel` is used."""
 _UNROLL = 4
 
 
 @dataclass(frozen=True)
 class GemmMicrokernel(Microkernel):
-    """Writes `rows` × `columns` sums, rounded up to whole panels, or with `resume` adds to them.
+    """The MR × NR microkernel, where NR is `vectors` vectors. It rounds `n` up to whole panels.
 
-    It always sums from 0, so that a chunk's small terms are not rounded to a large total.
-    On the way it prefetches each panel's successor, `ahead` bytes on, in steps of `ahead_step`.
+    Its registers always start from 0, so that a block's small terms are not rounded to a large
+    total. It prefetches the next block of B, `ahead` bytes on, in steps of `ahead_step`.
+    A subclass changes the element type by overriding `multiply_add` and `add`.
     """
 
     vectors: int
-    height: int = field(default=TILE_ROWS, kw_only=True)
-    """The most rows that it is called with."""
+    mr: int = field(default=TILE_ROWS, kw_only=True)
 
     def emit(
-        self,
-        code: Code,
-        table: Num,
-        taps: Num,
-        depth: Num,
-        rows: Num,
-        columns: Num,
-        weights: Num,
-        panel_stride: Num,
-        sums: Num,
-        pitch: Num,
-        resume: Num,
-        ahead: Num,
-        ahead_step: Num,
-    ) -> None:
-        width = self.vectors * code.lanes
-        for height in range(self.height, 0, -1):
-            with code.when(rows.equals(height)):
-                for column in code.range(0, columns, width):
-                    panel = weights + column / width * panel_stride
-                    places = [sums + column * 4 + pitch * row for row in range(height)]
-                    tile = _Registers(code, self, height, panel, panel + ahead, ahead_step)
+        self, code: Code, table: Num, taps: Num, k: Num, m: Num, n: Num, b: Num, panel_stride: Num,
+        c: Num, c_stride: Num, accumulate: Num, ahead: Num, ahead_step: Num,
+    ) -> None:  # fmt: skip
+        nr = self.vectors * code.lanes
+        for rows in range(self.mr, 0, -1):
+            with code.when(m.equals(rows)):
+                for column in code.range(0, n, nr):
+                    panel = b + column / nr * panel_stride
+                    c_rows = [c + column * 4 + c_stride * row for row in range(rows)]
+                    tile = _RegisterTile(code, self, rows, panel, panel + ahead, ahead_step)
                     for tap in code.range(0, taps):
-                        tile.accumulate(
-                            [code.word(table, tap * TILE_ROWS + r) for r in range(height)], depth
-                        )
-                    with code.when(resume > 0):
-                        tile.add(places)
-                    tile.store(places)
+                        a_rows = [code.word(table, tap * TILE_ROWS + r) for r in range(rows)]
+                        tile.multiply(a_rows, k)
+                    with code.when(accumulate > 0):
+                        tile.add(c_rows)
+                    tile.store(c_rows)
 
-    def multiply_add(self, code: Code, x: Num, weight: Num, total: Num) -> Num:
-        """With `add`, it is all the arithmetic, so a subclass may give words other meanings."""
-        return x.fma(weight, total)
+    def multiply_add(self, code: Code, a: Num, b: Num, acc: Num) -> Num:
+        return a.fma(b, acc)
 
-    def add(self, total: Num, earlier: Num) -> Num:
-        return total + earlier
+    def add(self, acc: Num, earlier: Num) -> Num:
+        return acc + earlier
 
 
-class _Registers:
+class _RegisterTile:
+    """The accumulators of one tile, and its position in a panel of B."""
+
     def __init__(
-        self, code: Code, tile: GemmMicrokernel, rows: int, panel: Num, ahead: Num, step: Num
+        self, code: Code, owner: GemmMicrokernel, rows: int, panel: Num, ahead: Num, step: Num
     ) -> None:
-        self._code, self._tile, self._step, vectors = code, tile, step, tile.vectors
-        self._offsets = [4 * code.lanes * vector for vector in range(vectors)]
-        self._row_bytes = 4 * code.lanes * vectors
-        self._weights, self._ahead = Variable(panel), Variable(ahead)
+        self._code, self._owner, self._step = code, owner, step
+        self._row_bytes = 4 * code.lanes * owner.vectors
+        self._offsets = range(0, self._row_bytes, 4 * code.lanes)
+        self._b, self._ahead = Variable(panel), Variable(ahead)
         zero = code.number(0, FLOAT32, code.lanes)
-        self._sums = [[Variable(zero) for _ in range(vectors)] for _ in range(rows)]
+        self._accs = [[Variable(zero) for _ in self._offsets] for _ in range(rows)]
 
-    def add(self, places: list[Num]) -> None:
-        for place, sums in zip(places, self._sums, strict=True):
-            for offset, total in zip(self._offsets, sums, strict=True):
-                earlier = self._code.load(place, FLOAT32, offset, self._code.lanes)
-                total.value = self._tile.add(total.value, earlier)
+    def add(self, c_rows: list[Num]) -> None:
+        for row, accs in zip(c_rows, self._accs, strict=True):
+            for offset, acc in zip(self._offsets, accs, strict=True):
+                earlier = self._code.load(row, FLOAT32, offset, self._code.lanes)
+                acc.value = self._owner.add(acc.value, earlier)
 
-    def store(self, places: list[Num]) -> None:
-        for place, sums in zip(places, self._sums, strict=True):
-            for offset, total in zip(self._offsets, sums, strict=True):
-                self._code.store(total.value, place, offset)
+    def store(self, c_rows: list[Num]) -> None:
+        for row, accs in zip(c_rows, self._accs, strict=True):
+            for offset, acc in zip(self._offsets, accs, strict=True):
+                self._code.store(acc.value, row, offset)
 
-    def accumulate(self, rows: list[Num], depth: Num) -> None:
-        code, whole = self._code, (depth & -_UNROLL) * 4
-        for offset in code.range(0, whole, 4 * _UNROLL):
+    def multiply(self, a_rows: list[Num], k: Num) -> None:
+        """Accumulate `k` elements of each row of A times the next `k` rows of the panel."""
+        code, unrolled = self._code, (k & -_UNROLL) * 4
+        for offset in code.range(0, unrolled, 4 * _UNROLL):
             for _ in range(max(_UNROLL * self._row_bytes // BYTES_PER_PREFETCH, 1)):
                 code.prefetch(self._ahead.value)
                 self._ahead.value += self._step
-            for k in range(_UNROLL):
-                self._multiply(rows, offset + 4 * k, k)
-            self._weights.value += _UNROLL * self._row_bytes
-        for offset in code.range(whole, depth * 4, 4):
-            self._multiply(rows, offset, 0)
-            self._weights.value += self._row_bytes
+            for i in range(_UNROLL):
+                self._rank1_update(a_rows, offset + 4 * i, i * self._row_bytes)
+            self._b.value += _UNROLL * self._row_bytes
+        for offset in code.range(unrolled, k * 4, 4):
+            self._rank1_update(a_rows, offset, 0)
+            self._b.value += self._row_bytes
 
-    def _multiply(self, rows: list[Num], offset: Index, k: int) -> None:
-        code, start = self._code, k * self._row_bytes
-        weights = [
-            code.load(self._weights.value, FLOAT32, start + i, code.lanes) for i in self._offsets
-        ]
-        for row, sums in zip(rows, self._sums, strict=True):
-            x = code.load(row, FLOAT32, offset).splat(code.lanes)
-            for weight, total in zip(weights, sums, strict=True):
-                total.value = self._tile.multiply_add(code, x, weight, total.value)
+    def _rank1_update(self, a_rows: list[Num], a_offset: Index, b_offset: int) -> None:
+        code = self._code
+        b_row = [code.load(self._b.value, FLOAT32, b_offset + i, code.lanes) for i in self._offsets]
+        for row, accs in zip(a_rows, self._accs, strict=True):
+            a = code.load(row, FLOAT32, a_offset).splat(code.lanes)
+            for b, acc in zip(b_row, accs, strict=True):
+                acc.value = self._owner.multiply_add(code, a, b, acc.value)
 
 
 @dataclass(frozen=True)
-class NarrowTile(Microkernel):
-    """For fewer columns than a vector has lanes: its vectors lie along the depth.
+class GemvMicrokernel(Microkernel):
+    """The microkernel for one tap and up to `GEMV_ROWS` rows, which is bound by reading B.
 
-    It is called like a `GemmMicrokernel` with panels of one column.
+    It reads several parts of a panel at once: the processor's own prefetching then keeps memory
+    busier than prefetch instructions can.
     """
 
+    nr: int
+
     def emit(
-        self,
-        code: Code,
-        table: Num,
-        taps: Num,
-        depth: Num,
-        rows: Num,
-        columns: Num,
-        weights: Num,
-        panel_stride: Num,
-        sums: Num,
-        pitch: Num,
-        resume: Num,
+        self, code: Code, table: Num, taps: Num, k: Num, m: Num, n: Num, b: Num, panel_stride: Num,
+        c: Num, c_stride: Num, accumulate: Num,
+    ) -> None:  # fmt: skip
+        for rows in range(1, GEMV_ROWS + 1):
+            with code.when(m.equals(rows)):
+                a_rows = [code.word(table, row) for row in range(rows)]
+                for column in code.range(0, n, self.nr):
+                    c_rows = [c + column * 4 + c_stride * row for row in range(rows)]
+                    accs = [Variable(code.number(0, FLOAT32, self.nr)) for _ in c_rows]
+                    self._multiply(code, a_rows, b + column / self.nr * panel_stride, k, accs)
+                    with code.when(accumulate > 0):
+                        for acc, row in zip(accs, c_rows, strict=True):
+                            acc.value += code.load(row, FLOAT32, 0, self.nr)
+                    for acc, row in zip(accs, c_rows, strict=True):
+                        code.store(acc.value, row)
+
+    def _multiply(
+        self, code: Code, a_rows: list[Num], panel: Num, k: Num, accs: list[Variable]
     ) -> None:
-        spare_as_last = [(rows - 1).at_most(row) for row in range(TILE_ROWS)]
-        for column in code.range(0, columns):
-            totals = [Variable(code.number(0, FLOAT32, code.lanes)) for _ in spare_as_last]
+        part = k / STREAMS
+        for start, stop, streams in ((0, part, STREAMS), (part * STREAMS, k, 1)):
+            for first in code.range(start, stop):
+                for i in (first + part * stream for stream in range(streams)):
+                    b = code.load(panel, FLOAT32, i * (4 * self.nr), self.nr)
+                    for row, acc in zip(a_rows, accs, strict=True):
+                        acc.value = b.fma(code.load(row, FLOAT32, i * 4), acc.value)
+
+
+@dataclass(frozen=True)
+class NarrowMicrokernel(Microkernel):
+    """The microkernel for an N below a vector's lanes. NR is 1, and its vectors lie along K."""
+
+    def emit(
+        self, code: Code, table: Num, taps: Num, k: Num, m: Num, n: Num, b: Num, panel_stride: Num,
+        c: Num, c_stride: Num, accumulate: Num,
+    ) -> None:  # fmt: skip
+        clamped_rows = [(m - 1).at_most(row) for row in range(TILE_ROWS)]
+        for column in code.range(0, n):
+            accs = [Variable(code.number(0, FLOAT32, code.lanes)) for _ in clamped_rows]
             for tap in code.range(0, taps):
-                lines = [code.word(table, tap * TILE_ROWS + row) for row in spare_as_last]
-                for span in code.spans(depth):
-                    weight = span.load(weights + column * panel_stride + tap * depth * 4, FLOAT32)
-                    for line, total in zip(lines, totals, strict=True):
-                        total.value = span.load(line, FLOAT32).fma(weight, total.value)
-            for row, total in enumerate(totals):
-                with code.when(rows > row):
-                    place = sums + pitch * row + column * 4
-                    earlier = where(resume > 0, code.load(place, FLOAT32), 0)
-                    code.store(earlier + across_lanes(total.value, operator.add), place)
+                a_rows = [code.word(table, tap * TILE_ROWS + row) for row in clamped_rows]
+                for span in code.spans(k):
+                    weights = span.load(b + column * panel_stride + tap * k * 4, FLOAT32)
+                    for a_row, acc in zip(a_rows, accs, strict=True):
+                        acc.value = span.load(a_row, FLOAT32).fma(weights, acc.value)
+            for row, acc in enumerate(accs):
+                with code.when(m > row):
+                    place = c + c_stride * row + column * 4
+                    earlier = where(accumulate > 0, code.load(place, FLOAT32), 0)
+                    code.store(earlier + across_lanes(acc.value, operator.add), place)

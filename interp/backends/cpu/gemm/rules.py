@@ -1,12 +1,11 @@
-"""Matrix products."""
+"""The rule for MatMul."""
 
 from dataclasses import replace
 
 from interp.backends.cpu.builder import Builder, rule
-from interp.backends.cpu.gemm.gemv import FewRowsTile
-from interp.backends.cpu.gemm.microkernels import GemmMicrokernel
-from interp.backends.cpu.gemm.packing import Packed, pack_constant, pack_in_run, panel_width
-from interp.backends.cpu.gemm.tiling import FEW_ROWS, GemmProblem, launch_gemm, matrix_rows
+from interp.backends.cpu.gemm.microkernels import GEMV_ROWS
+from interp.backends.cpu.gemm.packing import PackedMatrix, pack_at_run_time, pack_constant
+from interp.backends.cpu.gemm.tiling import GemmProblem, choose_nr, launch_gemm, matrix_rows
 from interp.ir.dims import at_least, product
 from interp.ir.graph import Node, Value
 from interp.program.copies import dense_copy, reshaped
@@ -15,29 +14,19 @@ from interp.program.rules import is_float32
 from interp.program.view import View
 
 _TALL = 32
-
-
-def _packed(build: Builder, b: Value) -> Packed:
-    is_vector = b.tensor.rank == 1
-    width = panel_width(build, 1 if is_vector else b.tensor.shape[-1])
-    if (weights := build.weights(b)) is not None:
-        shape = (*b.tensor.shape, 1) if is_vector else b.tensor.shape
-        return pack_constant(build, weights, shape, range(len(shape)), len(shape) - 2, width)
-    view = build.view(b)
-    return pack_in_run(build, reshaped(build, view, (view.size, 1)) if is_vector else view, width)
+"""The M from which the matrices of a batch are not worth a copy that flattens them into one."""
 
 
 @rule("MatMul", kind="anchor", accepts=is_float32)
 def _matmul(build: Builder, node: Node, epilogue: Epilogue) -> View:
-    c = contraction_of(build, node, keep_batch=_is_batch_dear(build, node, epilogue))
+    problem = matmul_problem(build, node, keep_batch=_should_keep_batch(build, node, epilogue))
     a = node.operands[0].tensor
-    if a.rank == 1 or not at_least(a.shape[-2], FEW_ROWS + 1):
-        c = replace(c, few_rows_tile=FewRowsTile(c.weights.width, FEW_ROWS))
-    return launch_gemm(build, c, epilogue, "matmul")
+    may_be_gemv = a.rank == 1 or not at_least(a.shape[-2], GEMV_ROWS + 1)
+    return launch_gemm(build, replace(problem, may_be_gemv=may_be_gemv), epilogue, "matmul")
 
 
-def _is_batch_dear(build: Builder, node: Node, epilogue: Epilogue) -> bool:
-    """Whether one tall matrix would take a copy, of matrices that are tall enough as they are."""
+def _should_keep_batch(build: Builder, node: Node, epilogue: Epilogue) -> bool:
+    """Return whether the matrices are tall enough as they are, and flattening needs a copy."""
     a, shape = build.view(node.operands[0]), node.outputs[0].tensor.shape
     if a.rank < 3 or node.operands[1].tensor.rank < 2 or build.estimate(a.shape[-2]) < _TALL:
         return False
@@ -45,28 +34,35 @@ def _is_batch_dear(build: Builder, node: Node, epilogue: Epilogue) -> bool:
     return not all(view.reshaped((product(view.shape[:-1]), view.shape[-1])) for view in views)
 
 
-def contraction_of(build: Builder, node: Node, *, keep_batch: bool = False) -> GemmProblem:
-    """Where all of a batch meets the same weights, it becomes one tall matrix."""
-    a, weights = build.view(node.operands[0]), _packed(build, node.operands[1])
-    shape, depth, columns = node.outputs[0].tensor.shape, a.shape[-1], weights.view.shape[-1]
+def matmul_problem(build: Builder, node: Node, *, keep_batch: bool = False) -> GemmProblem:
+    """Describe a MatMul as a GEMM. A batch that shares one B is flattened into M."""
+    a, b = build.view(node.operands[0]), _pack(build, node.operands[1])
+    shape, k, n = node.outputs[0].tensor.shape, a.shape[-1], b.view.shape[-1]
     if not a.is_adjacent(-1):
         a = dense_copy(build, a)
-    a = a.broadcast((1, depth)) if a.rank == 1 else a
-    outer = shape[: max(a.rank, weights.view.rank) - 2]
-    if not keep_batch and all(dim == 1 for dim in weights.view.shape[:-2]):
-        a = a.broadcast((*outer, *a.shape[-2:]))  # The batch may come from weights that repeat.
-        a, outer = reshaped(build, a, (product(a.shape[:-1]), depth)), ()
-        weights = weights._replace(
-            view=replace(weights.view, shape=(1, columns), strides=weights.view.strides[-2:])
-        )
+    a = a.broadcast((1, k)) if a.rank == 1 else a
+    outer = shape[: max(a.rank, b.view.rank) - 2]
+    if not keep_batch and all(dim == 1 for dim in b.view.shape[:-2]):
+        a = a.broadcast((*outer, *a.shape[-2:]))  # The batch may come from a B that is broadcast.
+        a, outer = reshaped(build, a, (product(a.shape[:-1]), k)), ()
+        b = b._replace(view=b.view.restrided((1, n), b.view.strides[-2:]))
     return GemmProblem(
-        GemmMicrokernel(weights.width // build.lanes),
-        input=a,
-        source=a.narrowed(-2, 0, 1).narrowed(-1, 0, 1),
-        windows=matrix_rows(a.strides[-2]),
-        depth=depth,
-        weights=weights,
+        a=a,
+        a_origins=a.narrowed(-2, 0, 1).narrowed(-1, 0, 1),
+        indirection=matrix_rows(a.strides[-2]),
+        k=k,
+        b=b,
         shape=shape,
         order=range(len(shape)),
-        arrange=lambda view: reshaped(build, view, (*outer, a.shape[-2], columns)),
+        arrange=lambda view: reshaped(build, view, (*outer, a.shape[-2], n)),
     )
+
+
+def _pack(build: Builder, b: Value) -> PackedMatrix:
+    is_vector = b.tensor.rank == 1
+    shape = (*b.tensor.shape, 1) if is_vector else b.tensor.shape
+    nr = choose_nr(build, shape[-1])
+    if (weights := build.weights(b)) is not None:
+        return pack_constant(build, weights, shape, range(len(shape)), len(shape) - 2, nr)
+    view = build.view(b)
+    return pack_at_run_time(build, reshaped(build, view, shape) if is_vector else view, nr)

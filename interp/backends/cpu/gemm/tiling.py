@@ -1,4 +1,4 @@
-"""Steps of the product kernel: how they are split into tasks, and how their epilogue is fed."""
+"""The tiling of a GEMM: MR and NR, the cache blocking and the tasks, and the step that runs it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,150 +9,182 @@ from interp.backends.cpu.codegen.emit import Choice, Microkernel
 from interp.backends.cpu.elementwise.epilogue import SHORT_ROW, fuse_epilogue
 from interp.backends.cpu.elementwise.kernel import ceil_div
 from interp.backends.cpu.elementwise.tiling import grid_of
-from interp.backends.cpu.gemm.indirection import Indirection, WindowAxis
 from interp.backends.cpu.gemm.kernel import (
-    MAX_COLUMNS,
+    BLOCKS_PER_FLUSH,
     Blocking,
-    Product,
-    product,
-    table_bytes,
+    GemmArguments,
+    Indirection,
+    WindowAxis,
+    gemm,
+    indirection_bytes,
 )
-from interp.backends.cpu.gemm.packing import Packed, tile_height
-from interp.backends.cpu.gemm.totals import CHUNKS_PER_CARRY
+from interp.backends.cpu.gemm.microkernels import GEMV_ROWS, GemmMicrokernel, GemvMicrokernel
+from interp.backends.cpu.gemm.packing import PackedMatrix
 from interp.backends.cpu.target import TILE_ROWS
 from interp.ir.dims import Dim
 from interp.program.calls import derive, named
 from interp.program.expressions import Epilogue
 from interp.program.view import View, merged
 
-FEW_ROWS = 3
-_MAX_ROWS = 36 * TILE_ROWS
-_MAX_CHUNK = 768
-"""The depth of a chunk. A tile's rows of that length stay in the first-level cache."""
+_MAX_MC, _MAX_NC = 36 * TILE_ROWS, 256
+_MAX_KC = 768
+"""The longest block of K, over all of its taps. MR rows of that length stay in L1."""
 _MIN_TASK_WORK = 1 << 17
-"""In multiplications. Less is not worth another thread's attention."""
+"""The fewest multiplications that are worth handing to another thread."""
 _TASKS_PER_THREAD = 8
-_BATCH_BYTES = 4 << 10
-"""Of sums. They are worth the cost of calling the epilogue."""
+_EPILOGUE_BYTES = 4 << 10
+"""The bytes of accumulators that are worth the cost of calling the epilogue."""
 
 
 @dataclass(frozen=True)
 class GemmProblem:
-    """A product that is waiting for its epilogue."""
+    """A GEMM's operands and the layout of its result, without its epilogue."""
 
-    tile: Microkernel
-    input: View
-    """All of the left operand."""
-    source: View
-    """As [*outer, 1, columns]: where each matrix's rows start. Only channels move by column."""
-    windows: Indirection
-    depth: Dim
-    weights: Packed
+    a: View
+    """All of the memory that is read as A."""
+    a_origins: View
+    """Where each matrix of A starts, as [*outer, 1, 1]. `indirection` goes on from there."""
+    indirection: Indirection
+    k: Dim
+    """K, for each tap."""
+    b: PackedMatrix
     shape: Sequence[Dim]
-    """The result's."""
+    """The shape of the result."""
     order: Sequence[int]
-    """Its axes in memory, from the slowest."""
+    """The result's axes in memory, from the slowest."""
     arrange: Callable[[View], View]
-    """From a view of the result's shape, in that order, to [*outer, rows, columns]."""
-    few_rows_tile: Microkernel | None = None
-    """Takes the place of `tile` in a run in which `FEW_ROWS` rows at most meet each weight."""
+    """The function from a view of the result's shape, in that order, to [*outer, M, N]."""
+    microkernel: Microkernel | None = None
+    """A replacement for the float32 `GemmMicrokernel`."""
+    may_be_gemv: bool = False
+    """Whether a run in which at most `GEMV_ROWS` rows share each B uses `GemvMicrokernel`."""
     stores_in_order: bool = False
-    """Whether the tile only writes its sums, row by row. Spare columns may then overlap a row."""
-    rounds: bool = True
-    """Whether its sums are floats."""
+    """Whether the microkernel stores row by row, so that columns beyond N may overlap a row."""
+    is_float: bool = True
+    """Whether the accumulators are floats, whose long sums need totals in float64."""
 
 
 def matrix_rows(stride: Dim) -> Indirection:
-    still = WindowAxis(count=1, step=0, start=0, size=1, reach=0, stride=0)
-    return Indirection(True, stride, still, still, still, 1, [0], [0, 0, 0], padding=0)
+    """Return the indirection of a plain matrix, whose rows lie `stride` bytes apart."""
+    unit = WindowAxis(count=1, step=0, start=0, size=1, reach=0, stride=0)
+    return Indirection(True, stride, unit, unit, unit, 1, [0], [0, 0, 0], padding=0)
 
 
-def launch_gemm(build: Builder, c: GemmProblem, epilogue: Epilogue, name: str) -> View:
-    factors, pitch, width = (c.source, c.weights.view), _pitch(c), c.weights.width
-    fused = fuse_epilogue(build, epilogue, c.shape, c.order, pitch, c.arrange, may_flatten=True)
-    views = fused.views
-    grid = grid_of(merged([*views, *(view.broadcast(views[0].shape) for view in factors)], keep=2))
-    height, machine = tile_height(build, width), (build.target.threads, build.target.cache_bytes)
-    extents = grid.matrices, grid.rows, grid.columns, c.windows.taps, c.depth
-    tasks, scratch, *blocking = derive(_blocks, 8, *extents, width, pitch, c.rounds, *machine)
-    # The tiles round differently, so it must not matter whether a batch was made one tall matrix.
-    shares_weights = all(dim == 1 for dim in c.weights.view.shape[:-2])
-    rows = grid.rows * (grid.matrices if shares_weights else 1)
-    (are_few,) = derive(_are_few, 1, rows)
-    tile = Choice(are_few, (c.tile, c.few_rows_tile)) if c.few_rows_tile else c.tile
-    microkernels = tile, fused.microkernel
-    arguments = Product(grid, c.windows, c.depth, width, height, Blocking(*blocking), *microkernels)
-    reads = c.input, c.weights.panels
-    return fused.launch(build, product, arguments, reads, tasks=tasks, scratch=scratch, name=name)
+def choose_nr(build: Builder, n: Dim) -> int:
+    """Return the best NR of those that leave the registers for an MR of `TILE_ROWS`."""
+    return _best_nr(build.lanes, build.processor.level.tile_vectors, n)
 
 
-def wanted_tasks(multiplications: int, threads: int) -> int:
-    return min(_TASKS_PER_THREAD * threads, multiplications // _MIN_TASK_WORK) if threads > 1 else 1
+def choose_conv_nr(build: Builder, n: Dim) -> int:
+    """Return an NR that may be three vectors, where those fit N better, at a smaller MR."""
+    lanes, nr = build.lanes, choose_nr(build, n)
+    if nr == lanes or (isinstance(n, int) and n % nr):
+        return _best_nr(lanes, max(build.processor.level.tile_vectors, 3), n)
+    return nr
+
+
+def _best_nr(lanes: int, max_vectors: int, n: Dim) -> int:
+    """Weigh the columns wasted beyond N against a narrow tile's higher cost for each column."""
+    options = [lanes * vectors for vectors in range(max_vectors, 0, -1)]
+    if not isinstance(n, int):
+        return options[0]
+    return min(options, key=lambda nr: ceil_div(n, nr) * (nr + lanes // 2))
+
+
+def choose_mr(build: Builder, nr: int) -> int:
+    """Return as many rows as the registers hold, up to `TILE_ROWS`."""
+    return min(TILE_ROWS * build.processor.level.tile_vectors * build.lanes // nr, TILE_ROWS)
+
+
+def launch_gemm(build: Builder, p: GemmProblem, epilogue: Epilogue, name: str) -> View:
+    """Add the step that computes a GEMM and its epilogue, and return the result."""
+    pitch, mr, nr = _accumulator_pitch(p), choose_mr(build, p.b.nr), p.b.nr
+    fused = fuse_epilogue(build, epilogue, p.shape, p.order, pitch, p.arrange, may_flatten=True)
+    factors = (view.broadcast(fused.views[0].shape) for view in (p.a_origins, p.b.view))
+    grid, target = grid_of(merged([*fused.views, *factors], keep=2)), build.target
+    extents = grid.matrices, grid.rows, grid.columns, p.indirection.taps, p.k
+    tasks, scratch, *blocking = derive(
+        _blocking, 8, *extents, nr, pitch, p.is_float, target.threads, target.cache_bytes
+    )
+    microkernel = p.microkernel or GemmMicrokernel(nr // build.lanes, mr=mr)
+    chosen: Microkernel | Choice = microkernel
+    if p.may_be_gemv:
+        # The two round differently, so it must not matter whether a batch was flattened into M.
+        shares_b = all(dim == 1 for dim in p.b.view.shape[:-2])
+        (is_gemv,) = derive(_is_gemv, 1, grid.rows * (grid.matrices if shares_b else 1))
+        chosen = Choice(is_gemv, (microkernel, GemvMicrokernel(nr)))
+    arguments = GemmArguments(
+        grid, p.indirection, p.k, mr, nr, Blocking(*blocking), chosen, fused.microkernel
+    )
+    reads = p.a, p.b.panels
+    return fused.launch(build, gemm, arguments, reads, tasks=tasks, scratch=scratch, name=name)
 
 
 @named
-def _are_few(rows: int) -> tuple[bool]:
-    return (rows <= FEW_ROWS,)
+def _is_gemv(m: int) -> tuple[bool]:
+    return (m <= GEMV_ROWS,)
 
 
-def _pitch(c: GemmProblem) -> int:
-    """The bytes from one row of sums to the next. A power of two would crowd a few cache sets."""
-    columns, width, length = c.weights.view.shape[-1], c.weights.width, c.windows.taps * c.depth
-    if not isinstance(columns, int) or columns > MAX_COLUMNS - 16:
-        return 4 * (MAX_COLUMNS + 16)
-    if c.stores_in_order and columns < width and isinstance(length, int) and length <= _MAX_CHUNK:
-        return 4 * columns
-    return 4 * ceil_div(columns, width) * width
+def _accumulator_pitch(p: GemmProblem) -> int:
+    """Return the bytes between rows of accumulators. A power of two would crowd few cache sets."""
+    n, nr, whole_k = p.b.view.shape[-1], p.b.nr, p.indirection.taps * p.k
+    if not isinstance(n, int) or n > _MAX_NC - 16:
+        return 4 * (_MAX_NC + 16)
+    if p.stores_in_order and n < nr and isinstance(whole_k, int) and whole_k <= _MAX_KC:
+        return 4 * n
+    return 4 * ceil_div(n, nr) * nr
 
 
 @named
 @lru_cache(maxsize=256)
-def _blocks(
+def _blocking(
     matrices: int,
-    rows: int,
-    columns: int,
+    m: int,
+    n: int,
     taps: int,
-    depth: int,
-    width: int,
+    k: int,
+    nr: int,
     pitch: int,
-    rounds: bool,
+    is_float: bool,
     threads: int,
     cache_bytes: int,
 ) -> tuple[int, ...]:
-    """The number of tasks, each thread's scratch bytes, and the fields of `Blocking`."""
-    chunk_depth = even_share(depth, _MAX_CHUNK)
-    chunk_taps = even_share(taps, max(_MAX_CHUNK // depth, 1))
-    chunk_bytes = 4 * chunk_taps * chunk_depth * width
-    # Half of the cache holds all weights, or else this chunk and the next one.
+    """Return the number of tasks, each thread's scratch bytes, and the fields of `Blocking`."""
+    kc, block_taps = even_block(k, _MAX_KC), even_block(taps, max(_MAX_KC // k, 1))
+    # Half of the cache holds all of B, or else this block and the next one.
     room = cache_bytes // 2
-    room //= 1 if 4 * taps * depth * columns <= room else 2
-    most_panels = max(min(room // chunk_bytes, MAX_COLUMNS // width), 1)
-    panels, tiles = ceil_div(columns, width), ceil_div(rows, TILE_ROWS)
-    block_panels = even_share(panels, most_panels)
-    row_work = block_panels * width * (taps * depth + 16)
-    is_chunked = chunk_taps * chunk_depth < taps * depth
-    most_rows = _MAX_ROWS if is_chunked else max(_MAX_ROWS, 4 * _MIN_TASK_WORK // row_work)
-    row_blocks = ceil_div(rows, most_rows)
-    work = matrices * max(rows, TILE_ROWS) * panels * width * (taps * depth + 16)
-    wanted = wanted_tasks(work, threads)
-    while (tasks := matrices * row_blocks * ceil_div(panels, block_panels)) < wanted:
-        # Splitting rows reads the weights again, and splitting columns the input: halve the larger.
-        may_narrow = block_panels > 1 and columns > SHORT_ROW
-        if row_blocks < tiles and (not may_narrow or rows // row_blocks > block_panels * width):
-            row_blocks = min(2 * row_blocks, tiles)
-        elif may_narrow:
+    room //= 1 if 4 * taps * k * n <= room else 2
+    max_panels = max(min(room // (4 * block_taps * kc * nr), _MAX_NC // nr), 1)
+    panels, tiles = ceil_div(n, nr), ceil_div(m, TILE_ROWS)
+    block_panels, panel_work = even_block(panels, max_panels), nr * (taps * k + 16)
+    k_blocks = ceil_div(taps, block_taps) * ceil_div(k, kc)
+    row_work = block_panels * panel_work
+    mc = _MAX_MC if k_blocks > 1 else max(_MAX_MC, 4 * _MIN_TASK_WORK // row_work)
+    m_blocks = ceil_div(m, mc)
+    wanted = wanted_tasks(matrices * max(m, TILE_ROWS) * panels * panel_work, threads)
+    while (tasks := matrices * m_blocks * ceil_div(panels, block_panels)) < wanted:
+        # Splitting M reads B again, and splitting N reads A again: halve the larger side.
+        may_split_n = block_panels > 1 and n > SHORT_ROW
+        if m_blocks < tiles and (not may_split_n or m // m_blocks > block_panels * nr):
+            m_blocks = min(2 * m_blocks, tiles)
+        elif may_split_n:
             block_panels = ceil_div(block_panels, 2)
         else:
             break
-    batch = max(_BATCH_BYTES // min(4 * block_panels * width, pitch), 1)
-    strips = (ceil_div(rows, row_blocks) if is_chunked else batch) + TILE_ROWS
-    sum_bytes = strips * pitch + 4 * width
-    chunks = ceil_div(taps, chunk_taps) * ceil_div(depth, chunk_depth)
-    totals = sum_bytes if rounds and chunks > CHUNKS_PER_CARRY else 0
-    scratch = table_bytes(chunk_taps) + sum_bytes + 2 * totals
-    return tasks, scratch, row_blocks, block_panels * width, chunk_taps, chunk_depth, batch, totals
+    nc = block_panels * nr
+    epilogue_rows = max(_EPILOGUE_BYTES // min(4 * nc, pitch), 1)
+    acc_rows = (ceil_div(m, m_blocks) if k_blocks > 1 else epilogue_rows) + TILE_ROWS
+    acc_bytes = acc_rows * pitch + 4 * nr
+    totals_offset = acc_bytes if is_float and k_blocks > BLOCKS_PER_FLUSH else 0
+    scratch = indirection_bytes(block_taps) + acc_bytes + 2 * totals_offset
+    return tasks, scratch, m_blocks, nc, block_taps, kc, epilogue_rows, totals_offset
 
 
-def even_share(total: int, most: int) -> int:
-    """The size of equal parts that are at most `most`."""
-    return ceil_div(total, ceil_div(total, most))
+def wanted_tasks(multiplications: int, threads: int) -> int:
+    """Return how many tasks would balance the threads, with none too small to be worth it."""
+    return min(_TASKS_PER_THREAD * threads, multiplications // _MIN_TASK_WORK) if threads > 1 else 1
+
+
+def even_block(total: int, limit: int) -> int:
+    """Return the size of the fewest nearly equal blocks, of at most `limit`, that cover `total`."""
+    return ceil_div(total, ceil_div(total, limit))

@@ -14,8 +14,12 @@ from interp.backends.cpu.codegen.kernel import (
     kernel,
 )
 from interp.backends.cpu.elementwise.kernel import ceil_div
-from interp.backends.cpu.gemm.indirection import Indirection, fill_indirection
-from interp.backends.cpu.gemm.kernel import share, table_bytes
+from interp.backends.cpu.gemm.kernel import (
+    Indirection,
+    fill_indirection,
+    indirection_bytes,
+    partition,
+)
 from interp.backends.cpu.indexing.gather_kernel import status_of
 from interp.backends.cpu.target import TILE_ROWS
 
@@ -47,7 +51,7 @@ def scatter_add(s: Scattering, task: int, scratch: int) -> int:
     Scratch memory has a word for each element of a row, each position and each row of the band.
     """
     outer, band = divmod(task, s.bands)
-    top, bottom = share(s.size, s.bands, band)
+    top, bottom = partition(s.size, s.bands, band)
     source = s.source + 4 * outer * s.count * s.length
     following = elements(scratch + 8 * s.length, np.int64)
     firsts = elements(scratch + 8 * (s.length + s.count), np.int64)
@@ -98,7 +102,7 @@ class Unpooling(NamedTuple):
 
 
 def unpooling_scratch(taps: int) -> int:
-    return table_bytes(taps) + 8 * CHANNEL_BLOCK
+    return indirection_bytes(taps) + 8 * CHANNEL_BLOCK
 
 
 @kernel
@@ -107,8 +111,8 @@ def max_unpool(u: Unpooling, task: int, scratch: int) -> int:
     image, block = divmod(task, ceil_div(u.channels, CHANNEL_BLOCK))
     left, taps = block * CHANNEL_BLOCK, u.windows.taps
     count, table = min(CHANNEL_BLOCK, u.channels - left), elements(scratch, np.int64)
-    best = elements(scratch + table_bytes(taps), np.float32)
-    chosen = elements(scratch + table_bytes(taps) + 4 * CHANNEL_BLOCK, np.int32)
+    best = elements(scratch + indirection_bytes(taps), np.float32)
+    chosen = elements(scratch + indirection_bytes(taps) + 4 * CHANNEL_BLOCK, np.int32)
     for pixel in range(image * u.pixels, (image + 1) * u.pixels):
         _clear(elements(u.result + 4 * (pixel * u.channels + left), np.float32), count)
     for row in range(image * u.pooled_pixels, (image + 1) * u.pooled_pixels):

@@ -4,13 +4,12 @@ from typing import NamedTuple
 
 from interp.backends.cpu.codegen.kernel import Address, Size, call, helper, kernel, stack
 from interp.backends.cpu.elementwise.kernel import Grid, ceil_div, locate
-from interp.backends.cpu.gemm.kernel import share
-from interp.backends.cpu.gemm.totals import CHUNKS_PER_CARRY, carry, settle
+from interp.backends.cpu.gemm.kernel import BLOCKS_PER_FLUSH, add_totals, flush_to_totals, partition
 from interp.backends.cpu.target import TILE_ROWS
 
 CHUNK = 256
 """The depth that is unpacked at a time."""
-DEPTH_PER_CARRY = CHUNKS_PER_CARRY * CHUNK
+DEPTH_PER_CARRY = BLOCKS_PER_FLUSH * CHUNK
 
 
 class Blocked(NamedTuple):
@@ -38,7 +37,7 @@ def blocked(p: Blocked, task: int, scratch: int) -> int:
     """A few rows meet the codes in registers. More share the unpacking, through the cache."""
     grid, addresses = p.grid, stack()
     column_block, row_block = divmod(task, p.row_blocks)
-    top, bottom = share(grid.rows, p.row_blocks, row_block)
+    top, bottom = partition(grid.rows, p.row_blocks, row_block)
     left, rows = column_block * p.columns, bottom - top
     columns = min(p.columns, grid.columns - left)
     locate(grid, 0, top, left, addresses)
@@ -48,7 +47,7 @@ def blocked(p: Blocked, task: int, scratch: int) -> int:
     totals, most, done = sums + rows * pitch, DEPTH_PER_CARRY // p.length, 0
     while done < p.blocks:
         if done:
-            carry(sums, totals, pitch, rows, columns, done == most)
+            flush_to_totals(sums, totals, pitch, rows, columns, done == most)
         blocks = min(most, p.blocks - done)
         if grid.rows <= p.most_direct_rows:
             for index in range(ceil_div(columns, p.panel_width)):
@@ -58,7 +57,7 @@ def blocked(p: Blocked, task: int, scratch: int) -> int:
             _multiply_unpacked(p, weights, blocks, x, rows, columns, scratch, sums)
         weights, x, done = weights + most * p.block_bytes, x + 4 * DEPTH_PER_CARRY, done + most
     if p.blocks > most:
-        settle(sums, totals, pitch, rows, columns)
+        add_totals(sums, totals, pitch, rows, columns)
     addresses[1] = sums
     call(p.epilogue, addresses, grid.row_strides, grid.column_strides, rows, columns)
     return 0
@@ -77,7 +76,7 @@ def _multiply_unpacked(
             panel = weights + (index * p.blocks + done) * p.block_bytes
             call(p.unpack, panel, blocks, p.length, floats + 4 * depth * index * p.panel_width)
         for tile in range(tiles):
-            first, last = share(rows, tiles, tile)
+            first, last = partition(rows, tiles, tile)
             for row in range(first, last):
                 table[row - first] = x + row * stride + 4 * done * p.length
             call(

@@ -13,9 +13,8 @@ import numpy as np
 from interp.backends.cpu.builder import Builder
 from interp.backends.cpu.conv.rules import direct_contraction
 from interp.backends.cpu.conv.windows import fits_kernel
-from interp.backends.cpu.gemm.packing import tile_height
-from interp.backends.cpu.gemm.rules import contraction_of
-from interp.backends.cpu.gemm.tiling import launch_gemm
+from interp.backends.cpu.gemm.rules import matmul_problem
+from interp.backends.cpu.gemm.tiling import choose_mr, launch_gemm
 from interp.backends.cpu.quantized.dots import Dot, DotTile
 from interp.ir.dims import Dim, Shape, ceil_div
 from interp.ir.dtypes import FLOAT32, Array, DType
@@ -96,11 +95,11 @@ class WordProduct:
         if isinstance(product, Conv):
             plain = direct_contraction(build, node, product.group)
         else:
-            plain = contraction_of(build, node)
-        width, lanes = plain.weights.width, build.lanes
-        tile = DotTile(width // lanes, height=tile_height(build, width), dot=self._dot)
+            plain = matmul_problem(build, node)
+        width, lanes = plain.b.nr, build.lanes
+        tile = DotTile(width // lanes, mr=choose_mr(build, width), dot=self._dot)
         name = f"{product.name.lower()} of {self._dot.name}"
-        contraction = replace(plain, tile=tile, rounds=self._dot.total == FLOAT32)
+        contraction = replace(plain, microkernel=tile, is_float=self._dot.total == FLOAT32)
         return launch_gemm(build, contraction, epilogue, name)
 
 

@@ -16,7 +16,7 @@ from interp.backends.cpu.codegen.kernel import (
     stack,
 )
 from interp.backends.cpu.elementwise.kernel import Grid, locate
-from interp.backends.cpu.gemm.kernel import share
+from interp.backends.cpu.gemm.kernel import partition
 from interp.backends.cpu.indexing.gather_kernel import status_of
 
 _Y, _HIDDEN, _MEMORY, _PROJECTED, _BIAS, _PEEPHOLES, _WEIGHTS = range(7)
@@ -58,7 +58,7 @@ def recurrence(u: Unrolling, task: int, scratch: int) -> int:
     grid, recall, at = u.grid, u.recall, stack()
     round_, within = divmod(task, u.directions * u.row_blocks)
     direction, row_block = divmod(within, u.row_blocks)
-    top, bottom = share(grid.rows, u.row_blocks, row_block)
+    top, bottom = partition(grid.rows, u.row_blocks, row_block)
     steps, reset, last = grid.outer_extents[1], u.resets[direction], recall.gates - 1
     for row in range(top, bottom):
         if not 0 <= u.lengths[row] <= steps:

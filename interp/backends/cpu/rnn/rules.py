@@ -8,8 +8,8 @@ import numpy as np
 from interp.backends.cpu.builder import Builder, rule
 from interp.backends.cpu.elementwise.tiling import grid_of
 from interp.backends.cpu.gemm.microkernels import GemmMicrokernel
-from interp.backends.cpu.gemm.packing import Packed, pack_constant, pack_in_run, panel_width
-from interp.backends.cpu.gemm.tiling import GemmProblem, launch_gemm, matrix_rows
+from interp.backends.cpu.gemm.packing import PackedMatrix, pack_at_run_time, pack_constant
+from interp.backends.cpu.gemm.tiling import GemmProblem, choose_nr, launch_gemm, matrix_rows
 from interp.backends.cpu.indexing.gather_kernel import index_of
 from interp.backends.cpu.rnn.kernel import Recall, Unrolling, recurrence
 from interp.backends.cpu.rnn.microkernels import Gates, GruGates, GruReset, LstmGates, RnnGates
@@ -115,14 +115,16 @@ def _state(build: Builder, op: Recurrence, initial: Value | None, shape: Sequenc
     return build.compute(state, build.view(initial).moved(0, op.layout) if initial else zero)
 
 
-def _transposed_weights(build: Builder, weights: Value, shape: tuple[Dim, ...]) -> Packed:
+def _transposed_weights(build: Builder, weights: Value, shape: tuple[Dim, ...]) -> PackedMatrix:
     """`shape` is [*outer, columns, depth]."""
-    width = panel_width(build, shape[-2])
+    width = choose_nr(build, shape[-2])
     if weights.constant is not None:
         outer = len(shape) - 2
         order = [*range(outer), outer + 1, outer]
         return pack_constant(build, weights.constant, shape, order, outer, width)
-    packed = pack_in_run(build, reshaped(build, build.view(weights), shape).moved(-2, -1), width)
+    packed = pack_at_run_time(
+        build, reshaped(build, build.view(weights), shape).moved(-2, -1), width
+    )
     return packed._replace(view=packed.view.broadcast((*shape[:-2], 1, shape[-2])))
 
 
@@ -134,12 +136,11 @@ def _projection(build: Builder, x: View, w: Value, bias: View) -> View:
     )
     weights = _transposed_weights(build, w, w.tensor.shape)
     contraction = GemmProblem(
-        GemmMicrokernel(weights.width // build.lanes),
-        input=rows,
-        source=rows.narrowed(0, 0, 1).narrowed(1, 0, 1),
-        windows=matrix_rows(rows.strides[0]),
-        depth=depth,
-        weights=weights,
+        a=rows,
+        a_origins=rows.narrowed(0, 0, 1).narrowed(1, 0, 1),
+        indirection=matrix_rows(rows.strides[0]),
+        k=depth,
+        b=weights,
         shape=(directions, *x.shape[:2], width),
         order=range(4),
         arrange=lambda view: reshaped(build, view, (directions, rows.shape[0], width)),
@@ -148,13 +149,13 @@ def _projection(build: Builder, x: View, w: Value, bias: View) -> View:
     return launch_gemm(build, contraction, epilogue, "matmul")
 
 
-def _recall(build: Builder, weights: Packed, gates: int, hidden: Dim) -> Recall:
-    gate_pitch = 4 * weights.width * ceil_div(hidden, weights.width)
+def _recall(build: Builder, weights: PackedMatrix, gates: int, hidden: Dim) -> Recall:
+    gate_pitch = 4 * weights.nr * ceil_div(hidden, weights.nr)
     return Recall(
-        GemmMicrokernel(weights.width // build.lanes),
+        GemmMicrokernel(weights.nr // build.lanes),
         gates,
         gate_stride=weights.view.strides[1],
-        panel_stride=4 * weights.width * hidden,
+        panel_stride=4 * weights.nr * hidden,
         gate_pitch=gate_pitch,
         row_pitch=gates * gate_pitch + 64,  # A power of two would crowd a few cache sets.
     )

@@ -6,8 +6,7 @@ import numpy as np
 
 from interp.backends.cpu.codegen.kernel import Address, Int64s, Size, call, elements, kernel, stack
 from interp.backends.cpu.elementwise.kernel import Grid, ceil_div, locate
-from interp.backends.cpu.gemm.indirection import WindowAxis
-from interp.backends.cpu.gemm.kernel import share
+from interp.backends.cpu.gemm.kernel import WindowAxis, partition
 
 
 class Sliding(NamedTuple):
@@ -48,7 +47,7 @@ def sliding(s: Sliding, task: int, scratch: int) -> int:
     channel, pixel, sums = block * s.channels, segment * s.pixels, scratch + s.table_bytes
     channels, pixels = min(s.channels, grid.columns - channel), min(s.pixels, grid.rows - pixel)
     first, weights = s.x.start + pixel * s.x.step, s.weights + channel * s.weight_stride
-    top, bottom = share(grid.matrices, s.bands, band)
+    top, bottom = partition(grid.matrices, s.bands, band)
     for line in range(top, bottom):
         plane, row = divmod(line, s.y.count)
         image, layer = divmod(plane, s.z.count)

@@ -15,7 +15,7 @@ from interp.backends.cpu.conv.windows import as_image, in_space, window_axes, wi
 from interp.backends.cpu.elementwise.epilogue import fuse_epilogue
 from interp.backends.cpu.elementwise.kernel import ceil_div
 from interp.backends.cpu.elementwise.tiling import grid_of
-from interp.backends.cpu.gemm.tiling import even_share, wanted_tasks
+from interp.backends.cpu.gemm.tiling import even_block, wanted_tasks
 from interp.ir.dims import Dim
 from interp.ir.dtypes import FLOAT32
 from interp.ir.graph import Node
@@ -111,7 +111,7 @@ def _block_width(channels: Dim, lanes: int) -> int:
     if not isinstance(channels, int):
         return _MAX_CHANNELS // 4
     unit = 16 if channels > _MAX_CHANNELS else lanes
-    return even_share(ceil_div(channels, unit), _MAX_CHANNELS // unit) * unit
+    return even_block(ceil_div(channels, unit), _MAX_CHANNELS // unit) * unit
 
 
 @named
@@ -137,7 +137,7 @@ def _blocks(
     runs, blocks = ceil_div(width, RUN), ceil_div(channels, block)
     fitting = min(cache_bytes // 2 // (reads + 2), _MAX_STRIP_BYTES) // (pitch * RUN)
     fair_share = runs * lines * blocks // max(wanted, 1)
-    pixels = even_share(runs, max(min(fitting, fair_share), 1)) * RUN
+    pixels = even_block(runs, max(min(fitting, fair_share), 1)) * RUN
     in_band = ceil_div(width, pixels) * blocks
     bands = min(max(ceil_div(wanted, in_band), min(wanted, threads), 1), lines)
     return bands * in_band, table_bytes + pixels * pitch, pixels, bands

@@ -18,8 +18,7 @@ from interp.backends.cpu.codegen.kernel import (
     stack,
 )
 from interp.backends.cpu.elementwise.kernel import Grid, ceil_div, locate
-from interp.backends.cpu.gemm.indirection import WindowAxis
-from interp.backends.cpu.gemm.kernel import prefetch_step, share
+from interp.backends.cpu.gemm.kernel import WindowAxis, partition, prefetch_step
 from interp.backends.cpu.target import BYTES_PER_PREFETCH, TILE_ROWS
 
 
@@ -94,7 +93,7 @@ class Winograd(NamedTuple):
 def winograd(w: Winograd, task: int, scratch: int) -> int:
     space, corners = w.space, elements(scratch + w.space.corners, np.int64)
     chunk_block, patch_block = divmod(task, space.patch_blocks)
-    first, last = share(w.patches, space.patch_blocks, patch_block)
+    first, last = partition(w.patches, space.patch_blocks, patch_block)
     line, column = divmod(first, w.x.count)
     image, row = divmod(line, w.y.count)
     ahead = w.x.outputs * w.x.dilation * w.x.travel.step * w.x.travel.stride
@@ -110,7 +109,7 @@ def winograd(w: Winograd, task: int, scratch: int) -> int:
         )
         row, column = (row, column + 1) if column + 1 < w.x.count else (row + 1, 0)
         image, row = (image, row) if row < w.y.count else (image + 1, 0)
-    begin, end = share(ceil_div(w.grid.columns, w.chunk_width), space.chunk_blocks, chunk_block)
+    begin, end = partition(ceil_div(w.grid.columns, w.chunk_width), space.chunk_blocks, chunk_block)
     wanted = elements(scratch + space.wanted, np.int64)
     count = _foresee(w, first, last - first, wanted) if w.weights_are_near else 0
     for chunk in range(begin, end):

@@ -14,7 +14,7 @@ from interp.backends.cpu.conv.winograd.weights import Filters, packed_filters
 from interp.backends.cpu.elementwise.epilogue import fuse_epilogue
 from interp.backends.cpu.elementwise.tiling import grid_of
 from interp.backends.cpu.gemm.microkernels import GemmMicrokernel
-from interp.backends.cpu.gemm.packing import filter_panel_width, tile_height
+from interp.backends.cpu.gemm.tiling import choose_conv_nr, choose_mr
 from interp.ir.dims import Dim, minimum
 from interp.ir.dtypes import FLOAT32
 from interp.ir.graph import Node
@@ -40,7 +40,7 @@ def plan_winograd(build: Builder, node: Node) -> tuple[Work, Filters] | None:
         return None
     if any(axis.stride > 1 < axis.dilation for axis in window):
         return None
-    width = filter_panel_width(build, filters)
+    width = choose_conv_nr(build, filters)
     if width == 4 * lanes and width * channels > _CHUNK_WEIGHTS:
         width //= 2  # Such layers have few patches, so threads need many chunks to share.
     panels, most = -(-filters // width), min(_CHUNK_WEIGHTS // channels, _MAX_CHUNK_WIDTH) // width
@@ -53,7 +53,7 @@ def plan_winograd(build: Builder, node: Node) -> tuple[Work, Filters] | None:
         panels // joined,
         joined * width,
         width,
-        tile_height(build, width),
+        choose_mr(build, width),
         lanes,
         build.target.cache_bytes,
     )
@@ -108,7 +108,7 @@ def launch_winograd(
         space=Workspace(*space),
         to_points=Transform(work.down.input_stages, work.across.input_stages, True, slope),
         screen=ScreenInputs(*footprints, slope),
-        tile=GemmMicrokernel(width // work.lanes, height=work.tile_height),
+        tile=GemmMicrokernel(width // work.lanes, mr=work.tile_height),
         to_outputs=Transform(work.down.output_stages, work.across.output_stages, False),
         mend=MendOutputs(*footprints, slope, work.chunk_width),
         epilogue=fused.microkernel,
