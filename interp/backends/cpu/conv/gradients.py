@@ -1,34 +1,40 @@
 """The parts of the backward pass that no forward kernel computes."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from interp.backends.cpu.builder import Builder, rule
+from interp.backends.cpu.codegen.kernel import (
+    Address,
+    Size,
+    elements,
+    kernel,
+)
 from interp.backends.cpu.conv.windows import fits_kernel, window_of, windows_over
-from interp.backends.cpu.gemm.kernel import Indirection, WindowAxis
+from interp.backends.cpu.elementwise.kernel import ceil_div
+from interp.backends.cpu.gemm.kernel import (
+    Indirection,
+    WindowAxis,
+    fill_indirection,
+    indirection_bytes,
+)
 from interp.backends.cpu.gemm.packing import pack_at_run_time
 from interp.backends.cpu.gemm.tiling import GemmProblem, choose_nr, launch_gemm
-from interp.backends.cpu.indexing.gather import index_error
-from interp.backends.cpu.indexing.scatter_kernel import (
-    CHANNEL_BLOCK,
-    Scattering,
-    Unpooling,
-    max_unpool,
-    scatter_add,
-    unpooling_scratch,
-)
-from interp.ir.dims import Dim, ceil_div, minimum, product
-from interp.ir.dtypes import FLOAT32, INT32, INT64, Array
+from interp.backends.cpu.target import TILE_ROWS
+from interp.ir import dims
+from interp.ir.dims import Dim, product
+from interp.ir.dtypes import FLOAT32, INT64, Array
 from interp.ir.graph import Node
-from interp.ops.layout.gather_gradient import GatherGradient
 from interp.ops.spatial.conv import ConvWeightGradient
 from interp.ops.spatial.window import Window
-from interp.program.calls import Call, named
-from interp.program.copies import dense, dense_copy, dense_indices, pad_into, reshaped
+from interp.program.calls import named
+from interp.program.copies import dense, dense_copy, pad_into, reshaped
 from interp.program.expressions import Accumulator, Epilogue
 from interp.program.view import View, channels_last, merged
+
+CHANNEL_BLOCK = 64
 
 
 def _is_plain_convolution(node: Node) -> bool:
@@ -122,35 +128,58 @@ def _max_pool_gradient(build: Builder, node: Node) -> View:
     result = build.empty(FLOAT32, x.shape, channels_last(x.rank))
     windows = windows_over(build, x, window_of(node), np.zeros(1, FLOAT32))
     arguments = Unpooling(result, x, dy, windows, channels, product(sizes), product(dy.shape[2:]))
-    tasks = batch * ceil_div(channels, CHANNEL_BLOCK)
+    tasks = batch * dims.ceil_div(channels, CHANNEL_BLOCK)
     build.launch(
         max_unpool, arguments, tasks, scratch=unpooling_scratch(windows.taps), writes=[result]
     )
     return result
 
 
-def _gathers_floats(node: Node) -> bool:
-    grad, indices, _ = (value.tensor for value in node.operands)
-    return grad.dtype == FLOAT32 and indices.dtype in (INT32, INT64)
+class Unpooling(NamedTuple):
+    """The images have their channels last and no gaps."""
+
+    result: Address
+    image: Address
+    grad: Address
+    windows: Indirection
+    channels: Size
+    pixels: Size
+    pooled_pixels: Size
 
 
-@rule("interp::GatherGradient", accepts=_gathers_floats)
-def _gather_gradient(build: Builder, node: Node) -> View:
-    grad, indices = map(build.view, node.operands[:2])
-    result = build.empty(FLOAT32, node.outputs[0].tensor.shape)
-    axis = node.op_as(GatherGradient).axis % result.rank
-    size, length = result.shape[axis], product(result.shape[axis + 1 :])
-    bands = minimum(size, 4 * build.target.threads)
-    arguments = Scattering(
-        result, dense(build, grad), dense_indices(build, indices), size, indices.size, length, bands
-    )
-    tasks, scratch = product(result.shape[:axis]) * bands, 8 * (length + indices.size + size)
-    build.launch(
-        scatter_add,
-        arguments,
-        tasks,
-        scratch=scratch,
-        writes=[result],
-        errors=(Call.of(index_error, size),),
-    )
-    return result
+def unpooling_scratch(taps: int) -> int:
+    return indirection_bytes(taps) + 8 * CHANNEL_BLOCK
+
+
+@kernel
+def max_unpool(u: Unpooling, task: int, scratch: int) -> int:
+    """Add each window's gradient where its first greatest element is."""
+    image, block = divmod(task, ceil_div(u.channels, CHANNEL_BLOCK))
+    left, taps = block * CHANNEL_BLOCK, u.windows.taps
+    count, table = min(CHANNEL_BLOCK, u.channels - left), elements(scratch, np.int64)
+    best = elements(scratch + indirection_bytes(taps), np.float32)
+    chosen = elements(scratch + indirection_bytes(taps) + 4 * CHANNEL_BLOCK, np.int32)
+    for pixel in range(image * u.pixels, (image + 1) * u.pixels):
+        total = elements(u.result + 4 * (pixel * u.channels + left), np.float32)
+        for c in range(count):
+            total[c] = 0
+    for row in range(image * u.pooled_pixels, (image + 1) * u.pooled_pixels):
+        fill_indirection(u.windows, u.image + 4 * left, row, 1, 0, taps, table)
+        for c in range(count):
+            best[c], chosen[c] = -np.inf, -1
+        for tap in range(taps - 1, -1, -1):
+            if table[tap * TILE_ROWS] != u.windows.padding:
+                x = elements(table[tap * TILE_ROWS], np.float32)
+                for c in range(count):
+                    wins = (x[c] >= best[c]) | (x[c] != x[c])
+                    best[c], chosen[c] = (
+                        x[c] if wins else best[c],
+                        np.int32(tap) if wins else chosen[c],
+                    )
+        grad = elements(u.grad + 4 * (row * u.channels + left), np.float32)
+        for tap in range(taps):
+            if table[tap * TILE_ROWS] != u.windows.padding:
+                total = elements(table[tap * TILE_ROWS] - u.image + u.result, np.float32)
+                for c in range(count):
+                    total[c] += grad[c] if chosen[c] == tap else np.float32(0)
+    return 0

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from interp.backends.cpu.builder import Builder, rule
 from interp.backends.cpu.codegen.kernel import (
     Address,
     Floats,
@@ -13,17 +14,18 @@ from interp.backends.cpu.codegen.kernel import (
     helper,
     kernel,
 )
-from interp.backends.cpu.elementwise.kernel import ceil_div
 from interp.backends.cpu.gemm.kernel import (
-    Indirection,
-    fill_indirection,
-    indirection_bytes,
     partition,
 )
+from interp.backends.cpu.indexing.gather import index_error
 from interp.backends.cpu.indexing.gather_kernel import status_of
-from interp.backends.cpu.target import TILE_ROWS
-
-CHANNEL_BLOCK = 64
+from interp.ir.dims import minimum, product
+from interp.ir.dtypes import FLOAT32, INT32, INT64
+from interp.ir.graph import Node
+from interp.ops.layout.gather_gradient import GatherGradient
+from interp.program.calls import Call
+from interp.program.copies import dense, dense_indices
+from interp.program.view import View
 
 
 @helper
@@ -89,49 +91,28 @@ def _sum_list(
         result[i] = total[i]
 
 
-class Unpooling(NamedTuple):
-    """The images have their channels last and no gaps."""
-
-    result: Address
-    image: Address
-    grad: Address
-    windows: Indirection
-    channels: Size
-    pixels: Size
-    pooled_pixels: Size
+def _gathers_floats(node: Node) -> bool:
+    grad, indices, _ = (value.tensor for value in node.operands)
+    return grad.dtype == FLOAT32 and indices.dtype in (INT32, INT64)
 
 
-def unpooling_scratch(taps: int) -> int:
-    return indirection_bytes(taps) + 8 * CHANNEL_BLOCK
-
-
-@kernel
-def max_unpool(u: Unpooling, task: int, scratch: int) -> int:
-    """Add each window's gradient where its first greatest element is."""
-    image, block = divmod(task, ceil_div(u.channels, CHANNEL_BLOCK))
-    left, taps = block * CHANNEL_BLOCK, u.windows.taps
-    count, table = min(CHANNEL_BLOCK, u.channels - left), elements(scratch, np.int64)
-    best = elements(scratch + indirection_bytes(taps), np.float32)
-    chosen = elements(scratch + indirection_bytes(taps) + 4 * CHANNEL_BLOCK, np.int32)
-    for pixel in range(image * u.pixels, (image + 1) * u.pixels):
-        _clear(elements(u.result + 4 * (pixel * u.channels + left), np.float32), count)
-    for row in range(image * u.pooled_pixels, (image + 1) * u.pooled_pixels):
-        fill_indirection(u.windows, u.image + 4 * left, row, 1, 0, taps, table)
-        for c in range(count):
-            best[c], chosen[c] = -np.inf, -1
-        for tap in range(taps - 1, -1, -1):
-            if table[tap * TILE_ROWS] != u.windows.padding:
-                x = elements(table[tap * TILE_ROWS], np.float32)
-                for c in range(count):
-                    wins = (x[c] >= best[c]) | (x[c] != x[c])
-                    best[c], chosen[c] = (
-                        x[c] if wins else best[c],
-                        np.int32(tap) if wins else chosen[c],
-                    )
-        grad = elements(u.grad + 4 * (row * u.channels + left), np.float32)
-        for tap in range(taps):
-            if table[tap * TILE_ROWS] != u.windows.padding:
-                total = elements(table[tap * TILE_ROWS] - u.image + u.result, np.float32)
-                for c in range(count):
-                    total[c] += grad[c] if chosen[c] == tap else np.float32(0)
-    return 0
+@rule("interp::GatherGradient", accepts=_gathers_floats)
+def _gather_gradient(build: Builder, node: Node) -> View:
+    grad, indices = map(build.view, node.operands[:2])
+    result = build.empty(FLOAT32, node.outputs[0].tensor.shape)
+    axis = node.op_as(GatherGradient).axis % result.rank
+    size, length = result.shape[axis], product(result.shape[axis + 1 :])
+    bands = minimum(size, 4 * build.target.threads)
+    arguments = Scattering(
+        result, dense(build, grad), dense_indices(build, indices), size, indices.size, length, bands
+    )
+    tasks, scratch = product(result.shape[:axis]) * bands, 8 * (length + indices.size + size)
+    build.launch(
+        scatter_add,
+        arguments,
+        tasks,
+        scratch=scratch,
+        writes=[result],
+        errors=(Call.of(index_error, size),),
+    )
+    return result
