@@ -14,8 +14,8 @@ from tests.passes.planning import Definitions, planned
 
 HEADS = "float[b, 4, s, 19] q, float[b, 2, t, 19] k, float[b, 2, t, 5] v"
 OPERANDS = "float[b, 2, s, 8] q, float[b, 2, t, 8] k, float[b, 2, t, 5] v"
-PRODUCT = "r = Transpose<perm=[0, 1, 3, 2]>(k); p = MatMul(q, r);"
-FINISH = "w = Softmax(x); y = MatMul(w, v)"
+QK = "r = Transpose<perm=[0, 1, 3, 2]>(k); p = MatMul(q, r);"
+PLAIN = "w = Softmax(x); y = MatMul(w, v)"
 GUARDED = "w = Softmax(x); n = IsNaN(w); g = Where(n, zero, w); y = MatMul(g, v)"
 
 
@@ -34,7 +34,7 @@ def _feeds(model, queries, keys):
 
 
 def _check(model, feeds, tolerance=2e-5):
-    """Hold the kernels, the definition and the expansion together. Return the kernels' names."""
+    """Check that kernels, definition and expansion agree. Return the kernels' names."""
     written = interp.Model(model.source, "cpu", None, optimize=False).run(feeds)
     expected, options = list(written.values()), {"rtol": tolerance, "atol": tolerance}
     assert_close(planned(model, Definitions())(feeds), expected, **options)
@@ -91,13 +91,13 @@ def test_gradients_stay_among_the_tokens_that_meet(optimize):
 @pytest.mark.parametrize(
     ("others", "body", "wrt"),
     [
-        ("", f"{PRODUCT} x = Div(p, c); {FINISH}", "qkv"),
-        ("", f"{PRODUCT} x = Mul(p, c); {FINISH}", "v"),
-        ("", f"a = Mul(q, c); {PRODUCT.replace('(q', '(a')} x = Identity(p); {FINISH}", "q"),
-        (", float f", f"{PRODUCT} x = Mul(p, f); {FINISH}", "qkv"),
-        (", float[b, 1, 1, t] m", f"{PRODUCT} x = Add(p, m); {GUARDED}", "qkvm"),
-        (", float[s, t] m", f"{PRODUCT} x = Add(m, p); {FINISH}", "km"),
-        (", bool[s, t] f", f"{PRODUCT} u = Mul(p, c); x = Where(f, u, c); {GUARDED}", "qkv"),
+        ("", f"{QK} x = Div(p, c); {PLAIN}", "qkv"),
+        ("", f"{QK} x = Mul(p, c); {PLAIN}", "v"),
+        ("", f"a = Mul(q, c); {QK.replace('(q', '(a')} x = Identity(p); {PLAIN}", "q"),
+        (", float f", f"{QK} x = Mul(p, f); {PLAIN}", "qkv"),
+        (", float[b, 1, 1, t] m", f"{QK} x = Add(p, m); {GUARDED}", "qkvm"),
+        (", float[s, t] m", f"{QK} x = Add(m, p); {PLAIN}", "km"),
+        (", bool[s, t] f", f"{QK} u = Mul(p, c); x = Where(f, u, c); {GUARDED}", "qkv"),
     ],
 )
 def test_attention_that_is_spelled_out(others, body, wrt):
@@ -109,10 +109,10 @@ def test_attention_that_is_spelled_out(others, body, wrt):
     ]
 
 
-@pytest.mark.parametrize("finish", [FINISH, GUARDED])
-def test_rows_that_are_wholly_masked(finish):
-    """One has no weights and is used, one has none and is not, and one is at the lowest float."""
-    model = _gradient(f"{OPERANDS}, float[b, 1, s, 1] m", f"{PRODUCT} x = Add(p, m); {finish}")
+@pytest.mark.parametrize("ending", [PLAIN, GUARDED])
+def test_rows_that_are_wholly_masked(ending):
+    """Two rows are at -inf, of which one has a `dy` of 0. A third is at the lowest float."""
+    model = _gradient(f"{OPERANDS}, float[b, 1, s, 1] m", f"{QK} x = Add(p, m); {ending}")
     feeds = _feeds(model, 20, 30)
     feeds["m"][:, 0, 3], feeds["m"][1, 0, 4] = -np.inf, np.finfo(np.float32).min
     feeds["y@grad"][1, :, 3] = 0
@@ -122,12 +122,12 @@ def test_rows_that_are_wholly_masked(finish):
 @pytest.mark.parametrize(
     ("others", "body", "wrt"),
     [
-        (", float f", f"{PRODUCT} x = Mul(p, f); {FINISH}", "qf"),
-        ("", f"{PRODUCT} w = Softmax<axis=2>(p); y = MatMul(w, v)", "qkv"),
-        ("", f"{PRODUCT} w = Softmax(p); z = MatMul(w, v); e = ReduceMax(w); y = Mul(z, e)", "qk"),
+        (", float f", f"{QK} x = Mul(p, f); {PLAIN}", "qf"),
+        ("", f"{QK} w = Softmax<axis=2>(p); y = MatMul(w, v)", "qkv"),
+        ("", f"{QK} w = Softmax(p); z = MatMul(w, v); e = ReduceMax(w); y = Mul(z, e)", "qk"),
         (
             ", float[b, 2, s, 5] a",
-            f"""{PRODUCT} w = Softmax(p); e = Transpose<perm=[0, 1, 3, 2]>(w); u = MatMul(e, a);
+            f"""{QK} w = Softmax(p); e = Transpose<perm=[0, 1, 3, 2]>(w); u = MatMul(e, a);
             y = MatMul(w, u)""",
             "q",
         ),
@@ -160,7 +160,7 @@ def test_long_sums_do_not_drift(queries, keys):
 
 
 def test_float16():
-    body = f"{PRODUCT} h = Cast<to=10>(c); x = Mul(p, h); {FINISH}"
+    body = f"{QK} h = Cast<to=10>(c); x = Mul(p, h); {PLAIN}"
     model = _gradient(OPERANDS.replace("float", "float16"), body)
     assert "attention_gradient" in _check(model, _feeds(model, 20, 30), 5e-3)
 
@@ -177,7 +177,7 @@ def test_a_mask_that_only_takes_its_dtype_from_the_queries_needs_no_gradient():
 
 def test_two_attentions_whose_values_are_made_from_each_other_s_weights():
     swap = "Transpose<perm=[0, 1, 3, 2]>"
-    body = f"""{PRODUCT} w = Softmax(p); e = {swap}(q); f = MatMul(k, e); u = Softmax(f);
+    body = f"""{QK} w = Softmax(p); e = {swap}(q); f = MatMul(k, e); u = Softmax(f);
         wt = {swap}(w); ut = {swap}(u); a = MatMul(wt, q); g = MatMul(ut, k);
         h = MatMul(w, g); i = MatMul(u, a); y = Add(h, i)"""
     model = interp.load(text_model("float[b, 2, s, 8] q, float[b, 2, s, 8] k", body))

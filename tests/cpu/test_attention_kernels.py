@@ -11,8 +11,8 @@ from tests.cpu.threaded import run_threaded
 from tests.helpers import f32, node_model, normal
 
 LOWEST = np.finfo(np.float32).min
-PRODUCT = "t = Transpose<perm=[0, 2, 1]>(k); p = MatMul(q, t);"
-FINISHES = {
+QK = "t = Transpose<perm=[0, 2, 1]>(k); p = MatMul(q, t);"
+ENDINGS = {
     "plain": "w = Softmax(s); y = MatMul(w, v)",
     "guarded": "w = Softmax(s); n = IsNaN(w); g = Where(n, zero, w); y = MatMul(g, v)",
 }
@@ -22,13 +22,14 @@ INPUTS = "float[2, s, 12] q, float[2, t, 12] k, float[2, t, 7] v"
 @seeded(0.6)
 def test_attention(seed):
     s = Sketch(seed)
-    queries, keys, depth, width = s.sizes(4, most=200_000)
-    keys, depth, width = max(keys, 2), max(depth, 2), max(width, 2)
+    queries, keys, key_size, value_size = s.sizes(4, most=200_000)
+    keys, key_size, value_size = max(keys, 2), max(key_size, 2), max(value_size, 2)
     batch = [s.choice([1, 2, 3]) for _ in range(s.randint(0, 2))]
     masking = s.sample(["Add", "Where"], s.randint(0, 2))
     operand = partial(s.operand, fixed=bool(masking))
-    q = operand([*batch, queries, depth])
-    k, v = (operand([*s.stretchable(batch), *shape]) for shape in ([depth, keys], [keys, width]))
+    q = operand([*batch, queries, key_size])
+    k = operand([*s.stretchable(batch), key_size, keys])
+    v = operand([*s.stretchable(batch), keys, value_size])
     scores = s.node("Mul", s.node("MatMul", q, k), f32(0.25))
     for op in masking:
         shape = s.stretchable([*batch, queries, keys])
@@ -45,7 +46,7 @@ def _feeds(queries, keys):
 
 
 def test_one_plan_serves_any_numbers_of_queries_and_keys():
-    proto = text_model(INPUTS, f"{PRODUCT} s = Mul(p, c); {FINISHES['plain']}", c=0.5)
+    proto = text_model(INPUTS, f"{QK} s = Mul(p, c); {ENDINGS['plain']}", c=0.5)
     sizes = [(70, 300), (1, 300), (2, 17), (3, 1), (5, 129), (300, 8), (33, 64)]
     _, kernels = check(proto, *(_feeds(*each) for each in sizes), atol=1e-5)
     assert kernels == ["singlequery", "attention"]
@@ -76,31 +77,31 @@ def test_the_same_bits_on_any_number_of_threads(queries, kernel, is_causal):
         assert y.tobytes() == expected.tobytes()
 
 
-def _bands(queries, keys):
-    """Causal, in a window, padded on either side, and with a row that sees nothing."""
+def _masks(queries, keys):
+    """Return masks: causal, in a window, padded on either side, and with a fully masked row."""
     behind = np.arange(queries)[:, None] + (keys - queries) - np.arange(keys)
     padded = np.broadcast_to(abs(np.arange(keys) - 150) < 10, behind.shape)
     blind = padded & (np.arange(queries) != queries // 2)[:, None]
     return [behind >= 0, (behind >= 0) & (behind < 20), padded, blind]
 
 
-@pytest.mark.parametrize("finish", FINISHES)
-def test_keys_that_a_mask_hides(finish):
-    body = f"{PRODUCT} s = Add(p, m); {FINISHES[finish]}"
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_masked_out_keys(ending):
+    body = f"{QK} s = Add(p, m); {ENDINGS[ending]}"
     proto = text_model(f"{INPUTS}, float[s, t] m", body, zero=0.0)
     runs = [
         _feeds(queries, 300) | {"m": f32(np.where(seen, 0, hidden))}
         for queries in (150, 1)
-        for seen in _bands(queries, 300)
+        for seen in _masks(queries, 300)
         for hidden in (-np.inf, LOWEST)
     ]
-    assert "horizon" in check(proto, *runs, atol=1e-5)[1]
+    assert "maskbounds" in check(proto, *runs, atol=1e-5)[1]
 
 
 @pytest.mark.parametrize("masking", ["Add(p, m)", "Where(seen, p, m)"])
-@pytest.mark.parametrize("finish", FINISHES)
-def test_hidden_keys_and_values_that_are_not_tame(finish, masking):
-    body = f"{PRODUCT} seen = Equal(m, zero); s = {masking}; {FINISHES[finish]}"
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_masked_keys_and_values_that_are_huge_or_not_finite(ending, masking):
+    body = f"{QK} seen = Equal(m, zero); s = {masking}; {ENDINGS[ending]}"
     proto, runs = text_model(f"{INPUTS}, float[t] m", body, zero=0.0), []
     for queries in (20, 1):
         feeds = _feeds(queries, 140) | {"m": f32(np.where(np.arange(140) < 9, 0, -2e30))}
@@ -115,7 +116,7 @@ def test_layers_share_what_is_derived_from_their_mask():
     body = "a = Attention(x, x, x, m); y = Attention(a, a, a, m)"
     proto = text_model("float[1, 2, s, 8] x, float[s, s] m", body)
     _, kernels = check(proto, {"x": normal(1, 2, 20, 8), "m": normal(20, 20)}, atol=1e-5)
-    assert [kernels.count(name) for name in ("attention", "horizon", "transposition")] == [2, 1, 1]
+    assert [*map(kernels.count, ("attention", "maskbounds", "transposition"))] == [2, 1, 1]
 
 
 def _decoder_layers(dtype="float"):

@@ -48,7 +48,7 @@ class _Measuring(CpuMemory):
 
 
 def _peak(run, feeds):
-    """The bytes that NumPy holds at once."""
+    """Return the most bytes that NumPy holds at once."""
     tracemalloc.start()
     try:
         run(feeds)
@@ -72,7 +72,7 @@ def test_neither_pass_holds_a_byte_for_each_score(form, monkeypatch):
     assert _peak(native, feeds) + native.memory.most < TOKENS**2
 
 
-def test_nor_does_attention_that_is_spelled_out():
+def test_spelled_out_attention_holds_no_byte_for_each_score():
     model = interp.load(text_model("float[1, 1, n, 4] x", SPELLED)).gradient(["y"])
     native = Native(model, memory=_Measuring)
     native({"x": X, "y@grad": X})

@@ -72,14 +72,14 @@ def test_sinks_and_a_local_window(queries):
 
 
 @pytest.mark.parametrize("queries", [1, 20])
-def test_vast_values_do_not_overflow_before_they_are_averaged(queries):
+def test_huge_values_do_not_overflow_before_they_are_averaged(queries):
     feeds = _heads(queries, 300)
     feeds["v"][0, 0, :, :2] = 3e38, 1e-35
     (y,), _ = check(text_model(HEADS, "y = Attention(q, k, v)"), feeds, atol=1e-5)
     np.testing.assert_allclose(y[0, :2, :, :2] / f32([3e38, 1e-35]), 1, rtol=1e-5)
 
 
-def test_scales_before_the_product_keep_it_from_overflowing():
+def test_scales_before_the_matmul_keep_it_from_overflowing():
     body = """t = Transpose<perm=[0, 2, 1]>(x); a = Mul(x, c); e = Mul(t, c); p = MatMul(a, e);
         w = Softmax(p); y = MatMul(w, x)"""
     x = normal(1, 9, 4)

@@ -98,7 +98,7 @@ def test_microkernels_of_attention_gradients_compile(target, monkeypatch):
     microkernels = _microkernels(
         target.level, monkeypatch, interp.load(proto).gradient(["y"]), feeds
     )
-    names = "accumulating querystate scoregradients adding"
+    names = "rescaledsum backwardpreprocess softmaxgradient inplaceadd"
     assert {microkernel.name for microkernel in microkernels} >= set(names.split())
     for microkernel in microkernels:
         _assert_compiles(microkernel, target)
@@ -113,8 +113,8 @@ def test_microkernels_of_transformers_compile(target, monkeypatch):
     monkeypatch.setattr(sweeps, "_STREAMED_BYTES", 1)
     feeds = {"x": quarters(1, 2, 7, 9), "m": quarters(7, 7), "zipped": quarters(300, 2)}
     microkernels = _microkernels(target.level, monkeypatch, model, feeds)
-    names = """fewrowstile singlequery stridedtiles weighing settling horizon magnitude streaming
-        prefetching reduceintegers deinterleave"""
+    names = """fewrowstile singlequery stridedgemm onlinesoftmax softmaxdivision maskbounds
+        absmax streaming rowprefetch reduceintegers deinterleave"""
     assert {microkernel.name for microkernel in microkernels} >= set(names.split())
     for microkernel in microkernels:
         _assert_compiles(microkernel, target)

@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from interp.backends.cpu.attention import tiling as attention
+from interp.backends.cpu.attention import single_query
 from interp.backends.cpu.conv.depthwise import tiling as channelwise
 from interp.backends.cpu.elementwise import tiling as sweeps
 from interp.backends.cpu.gemm import tiling as products
@@ -15,7 +15,7 @@ from interp.backends.cpu.quantized import blocked_tiling as blocked
 
 _THRESHOLDS = (
     (products, "_MIN_TASK_WORK", 1),
-    (attention, "_MIN_TASK_WORK", 1),
+    (single_query, "_MIN_TASK_WORK", 1),
     (sweeps, "_TASK_ELEMENTS", 1),
     (gather, "_GATHERED_PER_TASK", 1),
 )
