@@ -1,5 +1,6 @@
 """Microkernels that work on a block of rows and columns of several operands, the result first."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -97,3 +98,8 @@ class BlockMicrokernel(Microkernel):
 
     def emit_block(self, code: Code, block: Block, rows: Num, columns: Num) -> None:
         raise NotImplementedError
+
+
+def column_spans(code: Code, columns: Num, is_single: bool) -> Iterable[Span]:
+    """Loop over a block's columns. One that is known to be the only one needs no masks."""
+    return [Span(code, code.number(0), 1)] if is_single else code.spans(columns)
