@@ -120,7 +120,7 @@ def test_an_error_within_a_timeout_reaches_the_caller():
 
 @pytest.mark.parametrize("threads", [1, 3])
 def test_a_recurrence_goes_on_from_round_to_round(monkeypatch, threads):
-    monkeypatch.setattr("interp.backends.cpu.rnn.rules._MOST_STEPS_PER_TASK", 3)
+    monkeypatch.setattr("interp.backends.cpu.rnn.recurrence._MAX_STEPS_PER_TASK", 3)
     body = 'y, h, c = LSTM<hidden_size=4, direction="bidirectional">(x, w, r, , lengths)'
     weights = {"w": normal(2, 16, 3), "r": normal(2, 16, 4)}
     proto = text_model("float[t, n, 3] x, int32[n] lengths", body, "y h c", **weights)
