@@ -105,7 +105,7 @@ def test_tables_and_caches_are_moved_without_conversion(dtype):
     assert len(check(proto, feeds, rtol=0, atol=0)[1]) <= 3
 
 
-def test_blocked_weights_serve_float16():
+def test_block_quantised_weights_serve_float16():
     b = np.arange(8 * 16, dtype=np.uint8).reshape(8, 1, 16)
     inputs = [quarters(3, 32, dtype=np.float16), b, np.full(8, 0.5, np.float16)]
     model = node_model(

@@ -10,9 +10,9 @@ from interp.backends.cpu.codegen import compiler
 from interp.backends.cpu.codegen.compiler import feature_list, host_processor
 from interp.backends.cpu.elementwise.block import OperandLayout
 from interp.backends.cpu.elementwise.formula import Formula
-from interp.backends.cpu.quantized import dots
-from interp.backends.cpu.quantized.blocked_microkernels import CodeTile, Unpacking
-from interp.backends.cpu.quantized.dots import DotTile
+from interp.backends.cpu.quantized import dot_products as dots
+from interp.backends.cpu.quantized.dot_products import DotMicrokernel
+from interp.backends.cpu.quantized.nbits_kernel import Dequantizer, NBitsGemv
 from interp.backends.cpu.reduce.reduction import MinMax
 from interp.backends.cpu.target import LEVELS, TILE_ROWS, Processor
 from interp.ir.dtypes import FLOAT16, FLOAT32
@@ -33,10 +33,10 @@ def _assembly(microkernel, target, monkeypatch):
     return compiler.object_code(microkernel, target, "entry")
 
 
-def _tile(dot, target, feature, monkeypatch):
+def _dot_assembly(dot, target, feature, monkeypatch):
     target = replace(target, features=feature_list({feature: True}))
-    assert dot.is_offered(target)
-    return _assembly(DotTile(target.level.tile_vectors, dot=dot), target, monkeypatch)
+    assert dot.is_supported(target)
+    return _assembly(DotMicrokernel(target.level.tile_vectors, dot=dot), target, monkeypatch)
 
 
 @pytest.mark.parametrize(
@@ -51,8 +51,8 @@ def _tile(dot, target, feature, monkeypatch):
     ],
     ids=lambda item: item if isinstance(item, str) else "",
 )
-def test_a_tile_uses_its_instruction(dot, target, feature, instruction, monkeypatch):
-    uses = re.findall(instruction, _tile(dot, target, feature, monkeypatch))
+def test_a_microkernel_uses_its_instruction(dot, target, feature, instruction, monkeypatch):
+    uses = re.findall(instruction, _dot_assembly(dot, target, feature, monkeypatch))
     assert len(uses) >= TILE_ROWS * target.level.tile_vectors
 
 
@@ -66,8 +66,8 @@ def test_a_tile_uses_its_instruction(dot, target, feature, instruction, monkeypa
     ids=lambda item: item if isinstance(item, str) else "",
 )
 def test_the_unsigned_operand_is_the_input(dot, target, feature, instruction, monkeypatch):
-    """It is the middle one, and the input is what is broadcast."""
-    text = _tile(dot, target, feature, monkeypatch)
+    """The unsigned operand is the instruction's middle one, and the input is what is broadcast."""
+    text = _dot_assembly(dot, target, feature, monkeypatch)
     found = re.findall(rf"broadcast\w+\s+\S.*, (%[yz]mm\d+)\n.*{instruction}\s+(.*)", text)
     roles = [uses.split(", ")[-2] == x for x, uses in found if x in uses.split(", ")[:-1]]
     assert roles
@@ -81,7 +81,7 @@ def test_the_unsigned_operand_is_the_input(dot, target, feature, instruction, mo
     ids=["avx512", "avx2"],
 )
 def test_vnni_is_not_split_up(dot, target, cpu, feature, monkeypatch):
-    assert "vpmadd" not in _tile(dot, replace(target, cpu=cpu), feature, monkeypatch)
+    assert "vpmadd" not in _dot_assembly(dot, replace(target, cpu=cpu), feature, monkeypatch)
 
 
 @pytest.mark.skipif(not host_processor().has("sse2"), reason="it is an x86 instruction")
@@ -102,7 +102,7 @@ def test_other_microkernels_compile(target, monkeypatch):
         for i, name in enumerate(chain)
     ]
     formula = Formula((OperandLayout(FLOAT16, "adjacent"),) * 2, tuple(terms))
-    readers = CodeTile(4, has_zeros=True), Unpacking(8, has_zeros=False)
+    readers = NBitsGemv(4, has_zeros=True), Dequantizer(8, has_zeros=False)
     for microkernel in (formula, MinMax((result, result, row)), *readers):
         text = _assembly(microkernel, target, monkeypatch)
         assert "entry:" in text

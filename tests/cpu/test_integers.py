@@ -1,4 +1,4 @@
-"""Products of bytes, on every kind of dot product, and the quantising around them."""
+"""GEMMs of bytes, on every kind of dot product, and the quantising around them."""
 
 from dataclasses import replace
 
@@ -17,11 +17,11 @@ PLANNED_FOR = {
     "signed bytes": replace(TARGETS["portable"], level=LEVELS["neon"], emulated=("dotprod",)),
     "small bytes": replace(TARGETS["avx2"], emulated=("avx2",)),
 }
-"""Targets that have the instructions for each dot product of bytes, or else their twins."""
+"""Targets that have the instructions for each dot product of bytes, or else emulate them."""
 
 
 def check_exactly(proto, *runs):
-    """As `check`, on the processors that multiply bytes as well. Gives the kernels of each."""
+    """Run `check`, and on the processors that multiply bytes too. Return the kernels of each."""
     check(proto, *runs, rtol=0, atol=0)
     plain, kernels = interp.load(proto, optimize=False), {}
     for name, target in PLANNED_FOR.items():
@@ -33,7 +33,7 @@ def check_exactly(proto, *runs):
 
 
 def codes(s, shape, dtype, spread=256):
-    """Random codes around the middle of the range. Many lie at the ends of the spread."""
+    """Return random codes around the middle of the range. Many lie at the ends of the spread."""
     numbers = np.random.default_rng(s.getrandbits(32)).integers(-spread, spread, shape)
     middle = 128 if dtype == np.uint8 else 0
     return np.asarray(middle + numbers.clip(-spread // 2, spread // 2 - 1)).astype(dtype)
@@ -48,7 +48,7 @@ class IntegerSketch(Sketch):
         return self.choice([None, self.data(shape, dtype), self.input(self.data(shape, dtype))])
 
     def right_factor(self, shape, zero_shapes):
-        """Weights of 7 bits, symmetric ones, any constant ones, or some that the run gives."""
+        """Return B and its zero point: of 7 bits, symmetric, any constant, or a run's input."""
         dtype, kind = self.choice(BYTES), self.choice(["small", "symmetric", "any", "any", "run"])
         if kind == "run":
             return self.operand(shape, dtype, fixed=True), self.zero_point(dtype, zero_shapes)
@@ -59,7 +59,7 @@ class IntegerSketch(Sketch):
 
 
 @seeded(0.5)
-def test_matrix_product(seed):
+def test_matmul(seed):
     s = IntegerSketch(seed)
     (rows, depth), columns, dtype = s.sizes(2), s.choice([1, 7, 64, 125]), s.choice(BYTES)
     outer = s.choice([[], [], [3], [2, 1]])
@@ -95,7 +95,7 @@ def test_the_largest_products_do_not_saturate(weight):
     assert abs(weight) <= 64 or "matmul of small bytes" not in kernels["small bytes"]
 
 
-def test_sums_wrap_around():
+def test_accumulators_wrap_around():
     a, b = np.zeros((1, 40_000), np.uint8), np.full((40_000, 7), 127, np.int8)
     proto, feeds = node_model(
         "MatMulInteger", [a, b, np.uint8(255), np.int8(-128)], constants=[1, 3]
@@ -104,7 +104,7 @@ def test_sums_wrap_around():
     assert (interp.load(proto).run(feeds)["y0"] == 2**32 - 40_000 * 255 * 255).all()
 
 
-def test_a_dynamically_quantised_layer_is_one_product():
+def test_a_dynamically_quantised_layer_is_one_gemm():
     body = """q, scale, zero = DynamicQuantizeLinear(x); i = MatMulInteger(q, w, zero);
         f = Cast<to=1>(i); both = Mul(scale, scales); m = Mul(f, both); a = Add(m, bias);
         r = Relu(a); y = Add(r, x)"""

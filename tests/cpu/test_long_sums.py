@@ -67,13 +67,13 @@ def test_weights_that_stay_codes(rows):
 
 
 @pytest.mark.parametrize(("rows", "depth"), [(2, 24_577), (13, 50_000), (230, 25_000)])
-def test_carried_sums_keep_their_places(rows, depth):
+def test_flushed_accumulators_keep_their_places(rows, depth):
     inputs = [quarters(rows, depth), quarters(depth, 19)]
     check(*node_model("MatMul", inputs, constants=(1,)), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("rows", [3, 14])
-def test_carried_sums_of_codes_keep_their_places(rows):
+def test_flushed_accumulators_of_codes_keep_their_places(rows):
     body, codes = "w = DequantizeLinear(c, s); y = MatMul(x, w)", quarters(17_000, 70, dtype="i1")
     proto = text_model("float[n, 17000] x", body, c=codes, s=0.5)
     assert "matmul of 8-bit weights" in check(proto, {"x": quarters(rows, 17_000)}, rtol=0)[1]
@@ -90,7 +90,7 @@ def test_a_long_depthwise_window_with_padding():
     check(*node_model("Conv", inputs, constants=(1,), group=11, pads=[20, 4, 3, 11]), rtol=0)
 
 
-def test_an_infinity_survives_the_carries():
+def test_an_infinity_survives_the_flushes():
     x = _tenths(4, 60_000)
     x[1, 5], x[2, -1], x[3, [0, -1]] = np.inf, -np.inf, (np.inf, -np.inf)
     for y in _both("MatMul", [x, _ones(60_000)]):

@@ -1,4 +1,4 @@
-"""The product kernel on matrices, and the packing of its right-hand operand."""
+"""The GEMM kernel on matrices, and the packing of B."""
 
 import numpy as np
 import pytest
@@ -11,10 +11,10 @@ from tests.helpers import node_model
 @seeded(1.5)
 def test_matmul(seed):
     s = Sketch(seed)
-    rows, depth, columns = s.sizes(3, most=40_000)
+    m, k, n = s.sizes(3, most=40_000)
     batch = [s.choice([1, 2, 3]) for _ in range(s.randint(0, 2))]
-    a, b = [*s.stretchable(batch), rows, depth], [*s.stretchable(batch), depth, columns]
-    a, b = (shape if s.random() < 0.85 else [depth] for shape in (a, b))
+    a, b = [*s.stretchable(batch), m, k], [*s.stretchable(batch), k, n]
+    a, b = (shape if s.random() < 0.85 else [k] for shape in (a, b))
     shape = list((np.zeros(a) @ np.zeros(b)).shape)
     y = s.node("MatMul", s.operand(a), s.weights(b))
     assert "matmul" in s.check(s.epilogue(y, shape))
@@ -23,18 +23,18 @@ def test_matmul(seed):
 @seeded(0.3)
 def test_gemm(seed):
     s = Sketch(seed)
-    rows, depth, columns = s.sizes(3, most=40_000)
+    m, k, n = s.sizes(3, most=40_000)
     turn_a, turn_b = s.randint(0, 1), s.randint(0, 1)
-    a = s.operand([depth, rows] if turn_a else [rows, depth])
-    b = s.weights([columns, depth] if turn_b else [depth, columns])
-    c = s.choice([None, s.weights(s.stretchable([rows, columns]))])
+    a = s.operand([k, m] if turn_a else [m, k])
+    b = s.weights([n, k] if turn_b else [k, n])
+    c = s.choice([None, s.weights(s.stretchable([m, n]))])
     scales = {"alpha": s.choice([1.0, 0.5]), "beta": s.choice([1.0, -2.0])}
     assert "matmul" in s.check(s.node("Gemm", a, b, c, transA=turn_a, transB=turn_b, **scales))
 
 
-@pytest.mark.parametrize("constants", [(), (1,)], ids=["packed in the run", "packed once"])
+@pytest.mark.parametrize("constants", [(), (1,)], ids=["packed at run time", "packed once"])
 @pytest.mark.parametrize(
-    ("rows", "depth", "columns"),
+    ("m", "k", "n"),
     [
         (7, 768, 17),
         (7, 769, 17),
@@ -46,18 +46,18 @@ def test_gemm(seed):
         (700, 3, 1),
     ],
 )
-def test_edges_of_chunks_and_blocks(rows, depth, columns, constants):
-    operands = quarters(rows, depth), quarters(depth, columns)
+def test_edges_of_cache_blocks(m, k, n, constants):
+    operands = quarters(m, k), quarters(k, n)
     check(*node_model("MatMul", operands, constants=constants, symbolic=True), rtol=0, atol=0)
 
 
-def test_a_chunked_product_reads_the_residual_that_it_replaces():
+def test_a_gemm_blocked_along_k_reads_the_residual_that_it_replaces():
     body = "r = Softmax(z); p = MatMul(x, w); s = Add(p, r); y = Softmax(s)"
     proto = text_model("float[n, 800] x, float[n, 300] z", body, w=quarters(800, 300) / 16)
     check(proto, *({"x": quarters(n, 800), "z": quarters(n, 300)} for n in (200, 1, 13)))
 
 
-def test_a_product_does_not_replace_its_own_factor():
+def test_a_gemm_does_not_overwrite_its_own_operand():
     body = "h = Neg(x); p = MatMul(h, w); s = Add(p, h); y = Transpose(s)"
     proto = text_model("float[n, 300] x", body, w=quarters(300, 300))
     check(proto, {"x": quarters(20, 300)})
@@ -83,10 +83,10 @@ def test_nan_and_infinity_stay_in_their_rows_and_columns():
     check(*node_model("MatMul", [a, b]))
 
 
-@pytest.mark.parametrize("depth", [3, 41, 1541])
-def test_few_rows(depth):
-    proto = text_model(f"float[n, {depth}] x", "y = MatMul(x, w)", w=quarters(depth, 83))
-    check(proto, *({"x": quarters(n, depth)} for n in range(1, 6)), rtol=0, atol=0)
+@pytest.mark.parametrize("k", [3, 41, 1541])
+def test_gemv(k):
+    proto = text_model(f"float[n, {k}] x", "y = MatMul(x, w)", w=quarters(k, 83))
+    check(proto, *({"x": quarters(n, k)} for n in range(1, 6)), rtol=0, atol=0)
 
 
 def test_an_epilogue_fuses_through_the_reshapes_around_a_gemm():

@@ -1,4 +1,4 @@
-"""Products that read quantised weights as codes: MatMulNBits, and DequantizeLinear before them."""
+"""GEMMs that read quantised weights as codes: MatMulNBits, and DequantizeLinear before them."""
 
 import ml_dtypes
 import numpy as np
@@ -23,7 +23,7 @@ def _codes(s, shape, dtype):
 
 
 def _scales(s, shape):
-    """Powers of two, so that the order of a sum does not show."""
+    """Return powers of two, so that the order of a sum does not show."""
     return f32(2.0 ** np.random.default_rng(s.getrandbits(32)).integers(-2, 1, shape))
 
 
@@ -86,7 +86,7 @@ def test_dequantised_weights(seed):
     ("shape", "attributes"),
     [((32,), {"axis": 0}), ((32, 1), {"block_size": 16}), ((4, 16), {"axis": 0, "block_size": 8})],
 )
-def test_other_spreads_of_scales_are_folded(shape, attributes):
+def test_other_layouts_of_scales_are_folded(shape, attributes):
     s = Sketch(0)
     w = _dequantized(s, _codes(s, (32, 16), np.int8), shape, np.int8, **attributes)
     assert s.check(s.node("MatMul", s.input(quarters(3, 32)), w), rtol=0, atol=0) == ["matmul"]
@@ -101,7 +101,7 @@ def test_an_infinite_scale_is_not_taken_out_of_the_sum(left):
     np.testing.assert_array_equal(y, [[np.nan, 2]])
 
 
-def test_a_depth_of_several_chunks():
+def test_several_blocks_of_k():
     s = Sketch(0)
     w = _dequantized(
         s, _codes(s, (8192, 70), ml_dtypes.int4), (512, 70), ml_dtypes.int4, axis=0, block_size=16
@@ -148,7 +148,7 @@ def test_dequantised_values_can_still_be_read_and_overridden():
     assert not model.run({"x": x, "w": 0 * results["w"]})["y"].any()
 
 
-def test_a_mismatch_names_the_product():
+def test_a_mismatch_names_the_matmul():
     body = "w = DequantizeLinear(codes, scale); y = MatMul(x, w)"
     proto = text_model("float[2, n] x", body, codes=np.ones((16, 4), np.int8), scale=0.5)
     with pytest.raises(interp.ShapeError, match=r"MatMul.*15 ≠ 16"):

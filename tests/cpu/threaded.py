@@ -7,20 +7,20 @@ import pytest
 from interp.backends.cpu.attention import single_query
 from interp.backends.cpu.conv.depthwise import tiling as channelwise
 from interp.backends.cpu.elementwise import tiling as sweeps
-from interp.backends.cpu.gemm import tiling as products
+from interp.backends.cpu.gemm import tiling as gemm
 from interp.backends.cpu.indexing import gather
 from interp.backends.cpu.launch import step_loop
 from interp.backends.cpu.launch.thread_pool import POOL
-from interp.backends.cpu.quantized import blocked_tiling as blocked
+from interp.backends.cpu.quantized import nbits_rules
 
 _THRESHOLDS = (
-    (products, "_MIN_TASK_WORK", 1),
+    (gemm, "_MIN_TASK_WORK", 1),
     (single_query, "_MIN_TASK_WORK", 1),
     (sweeps, "_TASK_ELEMENTS", 1),
     (gather, "_GATHERED_PER_TASK", 1),
 )
 """The least work that is worth a task."""
-_TILINGS = products._blocking, channelwise._blocks, blocked._tasks
+_TILINGS = gemm._blocking, channelwise._blocks, nbits_rules._blocking
 
 
 @contextmanager
