@@ -85,7 +85,7 @@ def test_microkernels_of_convolutions_compile(target, monkeypatch):
     model = text_model("float[2, 3, 7, 7] x", body, last=-1, first=[[1], [0]], **constants)
     microkernels = _microkernels(target.level, monkeypatch, model)
     names = "interleave transform screeninputs mendoutputs narrowtile"
-    names += " epilogueformula runningsum placerows"
+    names += " epilogueformula runningsum scatterrows"
     assert {microkernel.name for microkernel in microkernels} >= set(names.split())
     for microkernel in microkernels:
         _assert_compiles(microkernel, target)

@@ -1,4 +1,4 @@
-"""Reductions, softmax and normalisation."""
+"""Reductions, cumulative sums, softmax and normalisation."""
 
 import numpy as np
 import pytest
@@ -105,3 +105,17 @@ def test_reductions_of_integers(op, dtype, axis):
     x = quarters(21, 37, dtype=dtype)
     x[1], x[:, 1], x[2, 2:5] = -3, np.iinfo(dtype).min, np.iinfo(dtype).max
     check(*node_model(op, [x, i64([axis])], constants=[1]), rtol=0, atol=0)
+
+
+@seeded(0.5)
+def test_cumsum(seed):
+    s = Sketch(seed)
+    shape = s.sizes(s.randint(1, 4))
+    x = s.operand(shape, s.choice([np.float32, np.float32, np.int64]))
+    axis = np.array(s.randrange(-len(shape), len(shape)))
+    y = s.node("CumSum", x, axis, exclusive=s.randint(0, 1), reverse=s.randint(0, 1))
+    assert "runningsum" in s.check(y, rtol=0, atol=0)
+
+
+def test_wide_cumsums_are_shared_between_threads():
+    check(*node_model("CumSum", [quarters(9, 30001), i64(0)], constants=(1,)))

@@ -17,7 +17,7 @@ _THRESHOLDS = (
     (gemm, "_MIN_TASK_WORK", 1),
     (single_query, "_MIN_TASK_WORK", 1),
     (sweeps, "_TASK_ELEMENTS", 1),
-    (gather, "_GATHERED_PER_TASK", 1),
+    (gather, "_TASK_BYTES", 1),
 )
 """The least work that is worth a task."""
 _TILINGS = gemm._blocking, channelwise._blocks, nbits_rules._blocking

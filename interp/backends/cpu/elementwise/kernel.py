@@ -2,12 +2,15 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from interp.backends.cpu.codegen.kernel import (
     Address,
     Int64s,
     Size,
     address,
     call,
+    elements,
     helper,
     kernel,
     stack,
@@ -39,6 +42,13 @@ def locate(grid: Grid, matrix: int, row: int, column: int, addresses: Int64s) ->
         matrix, index = divmod(matrix, grid.outer_extents[axis])
         for i in range(grid.operands):
             addresses[i] += index * grid.outer_strides[axis * grid.operands + i]
+
+
+@helper
+def zero_floats(start: int, count: int) -> None:
+    values = elements(start, np.float32)
+    for i in range(count):
+        values[i] = 0
 
 
 @helper

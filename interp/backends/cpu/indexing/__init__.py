@@ -1,1 +1,1 @@
-"""Gathers, scatters and running sums."""
+"""Gathers and scatters."""

@@ -12,18 +12,17 @@ from interp.backends.cpu.codegen.kernel import (
     Size,
     call,
     copy_bytes,
-    elements,
     helper,
     kernel,
     stack,
 )
-from interp.backends.cpu.elementwise.kernel import Grid, locate
+from interp.backends.cpu.elementwise.kernel import Grid, locate, zero_floats
 from interp.backends.cpu.elementwise.tiling import grid_of
 from interp.backends.cpu.gemm.kernel import partition
 from interp.backends.cpu.gemm.microkernels import GemmMicrokernel
 from interp.backends.cpu.gemm.packing import PackedMatrix, pack_at_run_time, pack_constant
 from interp.backends.cpu.gemm.tiling import GemmProblem, choose_nr, launch_gemm, matrix_rows
-from interp.backends.cpu.indexing.gather_kernel import index_of, status_of
+from interp.backends.cpu.indexing.gather import index_of, status_of
 from interp.backends.cpu.rnn.cells import cell_microkernels
 from interp.backends.cpu.target import TILE_ROWS
 from interp.ir.dims import Dim, ceil_div, maximum, minimum, product
@@ -202,8 +201,8 @@ def recurrence(a: RnnArguments, task: int, scratch: int) -> int:
             return status_of(a.lengths[row])
         if a.lengths[row] == 0:
             locate(grid, direction * steps, row, 0, at)
-            _clear(at[_HIDDEN], grid.columns)
-            _clear(at[_CELL], grid.columns)
+            zero_floats(at[_HIDDEN], grid.columns)
+            zero_floats(at[_CELL], grid.columns)
     for count in range(round_ * a.steps_per_task, min((round_ + 1) * a.steps_per_task, steps)):
         step = steps - 1 - count if direction == 1 or a.is_reversed else count
         matrix = direction * steps + step
@@ -222,7 +221,7 @@ def recurrence(a: RnnArguments, task: int, scratch: int) -> int:
                 _run_cell(a, a.updates[direction], at, scratch + (row - top) * a.row_stride)
                 copy_bytes(at[_Y], at[_HIDDEN], 4 * grid.columns)
             else:
-                _clear(at[_Y], grid.columns)
+                zero_floats(at[_Y], grid.columns)
     return 0
 
 
@@ -245,10 +244,3 @@ def _run_cell(a: RnnArguments, microkernel: int, at: Int64s, acc: int) -> None:
         microkernel, a.grid.columns, acc, a.gate_stride,
         at[_PROJECTED], at[_BIAS], at[_PEEPHOLES], at[_HIDDEN], at[_CELL],
     )  # fmt: skip
-
-
-@helper
-def _clear(address: int, count: int) -> None:
-    row = elements(address, np.float32)
-    for i in range(count):
-        row[i] = 0

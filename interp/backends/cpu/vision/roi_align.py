@@ -20,7 +20,7 @@ from interp.backends.cpu.codegen.kernel import (
     kernel,
 )
 from interp.backends.cpu.codegen.numbers import Num, maximum, where
-from interp.backends.cpu.indexing.gather_kernel import index_of, status_of
+from interp.backends.cpu.indexing.gather import index_of, status_of
 from interp.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64
 from interp.ir.graph import Node
 from interp.ops.vision.roi import MAX_COORDINATE, RoiAlign
