@@ -10,7 +10,7 @@ from interp.backends.cpu.builder import Builder, rule
 from interp.backends.cpu.codegen.emit import Code, Span
 from interp.backends.cpu.codegen.numbers import Num
 from interp.backends.cpu.elementwise.block import Row
-from interp.backends.cpu.reduce.rows import RowMicrokernel, map_rows, row_sums, row_sums_float64
+from interp.backends.cpu.reduce.rows import RowMicrokernel, map_rows, row_sums
 from interp.ir.dtypes import FLOAT32, FLOAT64, DType
 from interp.ir.graph import Node
 from interp.ops.nn.normalization import TrailingNormalization
@@ -70,9 +70,8 @@ class Normalize(RowMicrokernel):
             deviation = read(span)[0] - mean
             return [deviation * deviation, deviation]
 
-        sums = row_sums if dtype == FLOAT32 else row_sums_float64
         size, zero = count.astype(dtype), code.number(0, dtype)
-        mean = sums(code, count, read)[0] / size if self.centered else zero
-        square, error = (total / size for total in sums(code, count, powers, 2))
+        mean = row_sums(code, count, read, dtype)[0] / size if self.centered else zero
+        square, error = (total / size for total in row_sums(code, count, powers, dtype, 2))
         error = error if self.centered else zero
         return [mean, error, (square - error * error).at_least(0)]

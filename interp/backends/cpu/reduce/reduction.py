@@ -5,7 +5,6 @@ else across it. Sums are in float64, as in the definitions, so the mean of equal
 """
 
 import math
-import operator
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Literal, TypeAlias
@@ -22,14 +21,7 @@ from interp.backends.cpu.elementwise.tiling import (
     launch_blockwise,
     layouts_of,
 )
-from interp.backends.cpu.reduce.rows import (
-    UNROLL,
-    Combine,
-    RowMicrokernel,
-    as_rows,
-    row_extrema,
-    row_sums_float64,
-)
+from interp.backends.cpu.reduce.rows import SUM, UNROLL, RowMicrokernel, as_rows, row_reduce
 from interp.backends.cpu.target import STREAMS
 from interp.ir.dims import at_least, ceil_div, product
 from interp.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, is_float
@@ -47,11 +39,8 @@ _KINDS: dict[str, Kind] = {
     "ReduceMax": "max",
     "ReduceMin": "min",
 }
-_COMBINE: dict[Kind, tuple[Combine, float]] = {
-    "sum": (operator.add, 0),
-    "max": (maximum, -math.inf),
-    "min": (minimum, math.inf),
-}
+_REDUCERS = {"sum": SUM, "max": (maximum, -math.inf), "min": (minimum, math.inf)}
+_ACCUMULATORS = {"sum": FLOAT64, "max": FLOAT32, "min": FLOAT32}
 _CHUNK_ALONG, _CHUNK_ACROSS = 1 << 14, 1 << 7
 """The lengths into which a long reduced axis is split, whatever the number of threads."""
 _ENOUGH_ROWS, _ENOUGH_COLUMNS = 128, 1 << 17
@@ -97,7 +86,7 @@ def _partial_results(build: Builder, kind: Kind, x: View) -> View:
         return x
     whole, last = (count - 1) // chunk, len(kept)
     order = None if is_along else [*range(last - 1), last, last - 1]
-    partials = build.empty(FLOAT64 if kind == "sum" else FLOAT32, (*kept, whole + 1), order)
+    partials = build.empty(_ACCUMULATORS[kind], (*kept, whole + 1), order)
     *strides, step = x.strides
     # Interleaved chunks of dense rows join up into long rows.
     interleave = not is_along and step == strides[-1] * kept[-1]
@@ -131,13 +120,10 @@ class ReduceAlong(BlockMicrokernel):
         def read(span: Span) -> list[Num]:
             return [x[span] for _, x, *_ in band]
 
-        part = (rows + (STREAMS - 1)) / STREAMS
+        reducer, part = _REDUCERS[self.kind], (rows + (STREAMS - 1)) / STREAMS
         for top in code.range(0, part):
             band = [block.row((top + part * i).at_most(rows - 1)) for i in range(STREAMS)]
-            if self.kind == "sum":
-                totals = row_sums_float64(code, columns, read, STREAMS)
-            else:
-                totals = row_extrema(code, columns, read, *_COMBINE[self.kind], STREAMS)
+            totals = row_reduce(code, columns, read, reducer, _ACCUMULATORS[self.kind], STREAMS)
             for (y, _, *divisor), total in zip(band, totals, strict=True):
                 y.fill((total / divisor[0].first() if divisor else total).astype(y.layout.dtype))
 
@@ -149,8 +135,8 @@ class ReduceAcross(BlockMicrokernel):
     kind: Kind
 
     def emit_block(self, code: Code, block: Block, rows: Num, columns: Num) -> None:
-        combine, identity = _COMBINE[self.kind]
-        dtype, width = FLOAT64 if self.kind == "sum" else FLOAT32, MAX_WHOLE_COLUMNS
+        combine, identity = _REDUCERS[self.kind]
+        dtype, width = _ACCUMULATORS[self.kind], MAX_WHOLE_COLUMNS
         memory, (y, _, *divisor) = code.stack(width * dtype.itemsize), block.row(0)
         are_apart = abs(block.row_strides[1]) >= _STREAM_BYTES
         unmasked = partial(replace, count=None)
@@ -182,12 +168,9 @@ class ReduceIntegers(RowMicrokernel):
     kind: Kind
 
     def emit_row(self, code: Code, count: Num, y: Row, x: Row) -> None:
-        (combine, _), limits = _COMBINE[self.kind], np.iinfo(x.layout.dtype)
-        identity = {"sum": 0, "max": limits.min, "min": limits.max}[self.kind]
-        total = Variable(code.number(identity, x.layout.dtype, code.lanes))
-        for span in code.spans(count):
-            total.value = combine(total.value, span.masked(x[span], identity))
-        y.fill(across_lanes(total.value, combine))
+        (combine, _), limits = _REDUCERS[self.kind], np.iinfo(x.layout.dtype)
+        reducer = combine, {"sum": 0, "max": limits.min, "min": limits.max}[self.kind]
+        y.fill(row_reduce(code, count, lambda span: [x[span]], reducer, x.layout.dtype)[0])
 
 
 @rule("interp::MinMax", accepts=is_float32, several_outputs=True)

@@ -7,60 +7,53 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from interp.backends.cpu.builder import Builder
-from interp.backends.cpu.codegen.emit import Code, Microkernel, Span, Variable, across_lanes
+from interp.backends.cpu.codegen.emit import Code, Index, Microkernel, Span, Variable, across_lanes
 from interp.backends.cpu.codegen.numbers import Num
 from interp.backends.cpu.elementwise.block import Block, BlockMicrokernel
 from interp.backends.cpu.elementwise.tiling import as_matrices, launch_blockwise, layouts_of
 from interp.ir.dims import product
-from interp.ir.dtypes import FLOAT32, FLOAT64
+from interp.ir.dtypes import FLOAT32, FLOAT64, DType
 from interp.program.copies import reshaped
 from interp.program.steps import overwritable
 from interp.program.view import View
 
-Combine: TypeAlias = Callable[[Num, Num], Num]
+Reducer: TypeAlias = tuple[Callable[[Num, Num], Num], float]
+"""A binary operation and its identity."""
+SUM: Reducer = operator.add, 0
 _Terms: TypeAlias = Callable[[Span], list[Num]]
 """A function that gives a span's terms for each of `n` reductions, which share one loop."""
 UNROLL = 2
-"""The vectors that one iteration reduces: two, to hide the latency of the add."""
+"""The float32 vectors that one iteration reduces: two, to hide the latency of the add."""
 _SUM_CHUNK = 1024
 """The most terms that are summed in float32. The sums of such chunks are added in float64."""
 
 
-def row_extrema(
-    code: Code, count: Num, terms: _Terms, combine: Combine, identity: float, n: int = 1
+def row_reduce(
+    code: Code, count: Num, terms: _Terms, op: Reducer, dtype: DType, n: int = 1, start: Index = 0
 ) -> list[Num]:
-    """Return `n` maxima or minima, each of `count` float32 terms."""
-    extrema = [Variable(code.number(identity, FLOAT32, UNROLL * code.lanes)) for _ in range(n)]
-    for span in code.spans(count, UNROLL * code.lanes):
-        for extremum, term in zip(extrema, terms(span), strict=True):
-            extremum.value = combine(extremum.value, span.masked(term, identity))
-    return [across_lanes(extremum.value, combine) for extremum in extrema]
+    """Return `n` reductions in `dtype`, each of the terms from `start` up to `count`."""
+    (combine, identity), lanes = op, code.lanes * (UNROLL if dtype == FLOAT32 else 1)
+    totals = [Variable(code.number(identity, dtype, lanes)) for _ in range(n)]
+    for span in code.spans(count, lanes, start):
+        for total, term in zip(totals, terms(span), strict=True):
+            total.value = combine(total.value, span.masked(term, identity).astype(dtype))
+    return [across_lanes(total.value, combine) for total in totals]
 
 
 def row_max(code: Code, count: Num, term: Callable[[Span], Num]) -> Num:
     """Return the maximum of `count` terms, ignoring NaN."""
-    return row_extrema(code, count, lambda span: [term(span)], Num.at_least, -math.inf)[0]
+    return row_reduce(code, count, lambda span: [term(span)], (Num.at_least, -math.inf), FLOAT32)[0]
 
 
-def row_sums(code: Code, count: Num, terms: _Terms, n: int = 1) -> list[Num]:
-    """Return `n` float32 sums, each of `count` terms."""
-    totals, lanes = [Variable(code.number(0, FLOAT64)) for _ in range(n)], UNROLL * code.lanes
+def row_sums(code: Code, count: Num, terms: _Terms, dtype: DType, n: int = 1) -> list[Num]:
+    if dtype == FLOAT64:
+        return row_reduce(code, count, terms, SUM, dtype, n)
+    totals = [Variable(code.number(0, FLOAT64)) for _ in range(n)]
     for start in code.range(0, count, _SUM_CHUNK):
-        parts = [Variable(code.number(0, FLOAT32, lanes)) for _ in totals]
-        for span in code.spans(count.at_most(start + _SUM_CHUNK), lanes, start):
-            for part, term in zip(parts, terms(span), strict=True):
-                part.value += span.masked(term, 0)
+        parts = row_reduce(code, count.at_most(start + _SUM_CHUNK), terms, SUM, dtype, n, start)
         for total, part in zip(totals, parts, strict=True):
-            total.value += across_lanes(part.value, operator.add).astype(FLOAT64)
-    return [total.value.astype(FLOAT32) for total in totals]
-
-
-def row_sums_float64(code: Code, count: Num, terms: _Terms, n: int = 1) -> list[Num]:
-    totals = [Variable(code.number(0, FLOAT64, code.lanes)) for _ in range(n)]
-    for span in code.spans(count):
-        for total, term in zip(totals, terms(span), strict=True):
-            total.value += span.masked(term, 0).astype(FLOAT64)
-    return [across_lanes(total.value, operator.add) for total in totals]
+            total.value += part.astype(FLOAT64)
+    return [total.value.astype(dtype) for total in totals]
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ class Softmax(RowMicrokernel):
             return [value]
 
         maximum = row_max(code, count, copied)
-        factor = 1 / row_sums(code, count, exponentials)[0]
+        factor = 1 / row_sums(code, count, exponentials, FLOAT32)[0]
         for span in code.spans(count):
             y[span] = y[span] * factor
 
@@ -48,7 +48,7 @@ class LogSoftmax(RowMicrokernel):
 
         maximum = row_max(code, count, x.__getitem__)
         # The maximum's own 1 stays out of the sum, so that a result near 0 keeps its precision.
-        others, maxima = row_sums(code, count, terms, 2)
+        others, maxima = row_sums(code, count, terms, FLOAT32, 2)
         log_sum = log1p(others + (maxima - 1))
         for span in code.spans(count):
             y[span] = x[span] - maximum - log_sum

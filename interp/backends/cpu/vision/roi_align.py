@@ -139,7 +139,10 @@ def _list_taps(a: RoiArguments, axis: Axis, corner: int, index: int, taps: int) 
     Return the number of taps, and whether the bin has samples off the image, or none at all.
     """
     offsets, weights = elements(taps, np.int64), elements(taps + 8, np.float64)
-    start, width = _bins(a, axis, corner)
+    scale, shift = np.float32(a.scale), np.float32(0.5 * a.is_half_pixel)
+    start, end = a.corners[corner] * scale - shift, a.corners[corner + 2] * scale - shift
+    extent = end - start if a.is_half_pixel else max(end - start, np.float32(1))
+    width = extent / np.float32(axis.bins)
     samples = a.sampling_ratio or max(math.ceil(width), 0)
     first, count = start + np.float32(index) * width, 0
     for sample in range(samples):
@@ -153,15 +156,6 @@ def _list_taps(a: RoiArguments, axis: Axis, corner: int, index: int, taps: int) 
                 weights[2 * count] = weight / samples if a.averages else weight
                 count += 1
     return count, count < 2 * max(samples, 1)
-
-
-@helper
-def _bins(a: RoiArguments, axis: Axis, corner: int) -> tuple[np.float32, np.float32]:
-    """Return where the first bin starts, and the width of each."""
-    scale, shift = np.float32(a.scale), np.float32(0.5 * a.is_half_pixel)
-    start, end = a.corners[corner] * scale - shift, a.corners[corner + 2] * scale - shift
-    extent = end - start if a.is_half_pixel else max(end - start, np.float32(1))
-    return start, extent / np.float32(axis.bins)
 
 
 @dataclass(frozen=True)
