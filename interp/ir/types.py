@@ -246,6 +246,14 @@ def is_known(type_: Type) -> bool:
     return type_.dims is not None if isinstance(type_, TensorType) else type_ != UNKNOWN
 
 
+def is_fully_known(type_: Type) -> bool:
+    """Return whether the type gives a value's contents, as numbers or as dims."""
+    if not isinstance(type_, TensorType):
+        return False
+    entries = type_.symbolic
+    return type_.value is not None or (entries is not None and None not in list(entries.flat))
+
+
 def bound_symbols(type_: Type | None) -> frozenset[str]:
     """Return the symbols that have a size wherever a value of this type exists."""
     if isinstance(type_, TensorType):

@@ -1,1 +1,1 @@
-"""Device-neutral rewrites of graphs."""
+"""The passes: device-neutral rewrites of graphs. `pipeline.py` lists them all, in order."""

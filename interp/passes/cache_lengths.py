@@ -1,8 +1,8 @@
-"""Turn the length of a cache, where it is data, into a size.
+"""Turn the length of a KV cache, where it is data, into a size.
 
 GroupQueryAttention takes that length as a number. If a run supplies it, no layer's shapes are known
-beforehand, and each runs on its definition. Counting up to the number first leaves just one node
-that waits for data, since the layers' copies of it merge. Where the number is known, it folds.
+beforehand, and each runs on its definition. Counting up to the number first leaves just one
+graph break, since the layers' copies of it merge. Where the number is known, it folds.
 """
 
 from copy import copy
@@ -15,19 +15,17 @@ from interp.ops.elementwise.cast import Cast
 from interp.ops.layout.sizes import Range, Size
 from interp.ops.operator import Operator
 
-_TOTAL = 6
+_TOTAL = 6  # The index of the input total_sequence_length.
 
 
-def with_cache_lengths_as_sizes(graph: Graph) -> Graph:
-    """`graph` has no types yet, and stays as it is. The result shares its values."""
+def turn_cache_lengths_into_sizes(graph: Graph) -> Graph:
     if not any(map(_total, graph.nodes)):
         return graph
-    nodes = [each for node in graph.nodes for each in _counted(node)]
-    return Graph(graph.inputs, nodes, graph.outputs)
+    return Graph(graph.inputs, [n for node in graph.nodes for n in _counted(node)], graph.outputs)
 
 
 def _total(node: Node) -> Value | None:
-    """A pullback takes the inputs of its operator first."""
+    """Return the total length that a GroupQueryAttention or its Pullback reads."""
     op = getattr(node.op, "op", node.op) if node.op.name == "Pullback" else node.op
     has_total = op.name == "GroupQueryAttention" and len(node.inputs) > _TOTAL
     return node.inputs[_TOTAL] if has_total else None

@@ -5,34 +5,20 @@ concrete arrays, and what follows it is planned when a run gets there.
 """
 
 from collections.abc import Callable, Hashable, Mapping
-from typing import NamedTuple
 
 from interp.ir.graph import Graph, Node, Value, nodes_behind
 from interp.ir.guards import collecting_guards
-from interp.ir.types import UNKNOWN, Type, least_bytes, without_contents
+from interp.ir.types import UNKNOWN, Type, is_fully_known, least_bytes, without_contents
 from interp.ops.control.base import known_truth
 from interp.ops.control.branch import If
 from interp.ops.layout.reshape import Identity
 from interp.ops.semantics import infer_types, with_label
-from interp.passes.exposure import bodies_to_plan, exposed_values, is_decision
-from interp.passes.simplify import Simplifier, is_fully_known
+from interp.passes.results import Remainder
+from interp.passes.sensitivity import bodies_to_plan, is_decision, sensitive_values
+from interp.passes.simplify import Simplifier
 from interp.shapes.infer import infer_outputs
 from interp.support.errors import Error
 from interp.support.folding import count_stored
-
-
-class Remainder(NamedTuple):
-    """What a segment leaves to do, in terms of the graph as loaded, so it can be planned afresh."""
-
-    results: list[Value]
-    """The values that the segment's outputs stand for."""
-    breaks: list[Node]
-    bodies: dict[Graph, Graph]
-    """What to plan for each subgraph of the breaks."""
-    rest: Graph
-    """The nodes that wait for a break."""
-    types: dict[Value, Type]
-    """What is known of the inputs of the breaks and of the rest."""
 
 
 def partition(
@@ -41,14 +27,15 @@ def partition(
     prepare: Callable[[Graph], Graph],
     simplifier: Simplifier,
 ) -> tuple[Graph, set[Value], Remainder]:
-    """Return the typed segment, its values that are exposed to a decision, and the remainder.
+    """Return the typed segment, its sensitive values, and the remainder.
 
-    The segment's inputs are those of `graph` whose types do not give their contents.
+    The segment's inputs are those of `graph` whose types do not give their contents. `prepare` runs
+    first, on `graph` and on each branch that is inlined.
     """
-    typing = _Typing(prepare, simplifier)
-    typed = {value: typing.given(types[value]) for value in graph.inputs}
+    builder = _SegmentBuilder(prepare, simplifier)
+    typed = {value: builder.given(types[value]) for value in graph.inputs}
     inputs = [typed[value] for value in graph.inputs if not is_fully_known(types[value])]
-    breaks, waiting = typing.add_graph(graph, typed)
+    breaks, waiting = builder.add_graph(graph, typed)
     known = {value: made.type for value, made in typed.items()}
     for node in breaks:
         known |= {v: t for v, t in _expected_types(node, known).items() if v not in typed}
@@ -58,19 +45,19 @@ def partition(
     read = dict.fromkeys([*handed_on, *(value for node in breaks for value in node.operands)])
     results = [value for value in read if value in typed]
     outputs = [typed[value] for value in results]
-    decided = exposed_values(graph, is_decision) if breaks else set()
-    bodies = {k: v for node in breaks for k, v in bodies_to_plan(node, decided).items()}
+    sensitive = sensitive_values(graph, is_decision) if breaks else set()
+    bodies = {k: v for node in breaks for k, v in bodies_to_plan(node, sensitive).items()}
     kept = {value: known[value] for value in (*read, *rest.inputs)}
     segment = Graph(inputs, nodes_behind(outputs), outputs)
-    return segment, typing.exposed, Remainder(results, breaks, bodies, rest, kept)
+    return segment, builder.sensitive, Remainder(results, breaks, bodies, rest, kept)
 
 
-class _Typing:
-    """Feeds the simplifier each node whose operands have types."""
+class _SegmentBuilder:
+    """The builder of a segment, which feeds the simplifier each node whose operands have types."""
 
     def __init__(self, prepare: Callable[[Graph], Graph], simplifier: Simplifier) -> None:
         self._prepare, self._simplifier = prepare, simplifier
-        self.exposed: set[Value] = set()
+        self.sensitive: set[Value] = set()
 
     def given(self, type_: Type) -> Value:
         """Return a value that the segment starts from. Such constants set how much it may fold."""
@@ -93,8 +80,8 @@ class _Typing:
                     typed.setdefault(value, result)  # An output that the run overrides stays.
             else:
                 breaks.append(node)
-        self.exposed.update(typed[v] for v in exposed_values(graph, is_decision) if v in typed)
-        distinct, aliases = _without_repeats(breaks, typed)
+        self.sensitive.update(typed[v] for v in sensitive_values(graph, is_decision) if v in typed)
+        distinct, aliases = _deduplicated(breaks, typed)
         return distinct, aliases + waiting
 
     def _add_node(self, node: Node, inputs: list[Value | None]) -> list[Value] | None:
@@ -114,7 +101,7 @@ class _Typing:
         return None if breaks else [typed[value] for value in branch.outputs]
 
 
-def _without_repeats(
+def _deduplicated(
     breaks: list[Node], typed: Mapping[Value, Value]
 ) -> tuple[list[Node], list[Node]]:
     """Return the distinct nodes, and Identities for the others' results, so their users merge."""

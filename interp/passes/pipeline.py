@@ -2,7 +2,9 @@
 
 A pass changes an answer by rounding at most, where infinities and NaN count as answers. Rounding
 includes that an intermediate value which is no longer computed cannot overflow or underflow.
-No pass changes the rounding of a value that reaches a decision: see `exposure`.
+No pass changes the rounding of a value that reaches a decision: see `sensitivity`.
+
+A pass over a typed graph may edit its nodes, so only the graph that it returns is valid afterwards.
 """
 
 from collections.abc import Mapping
@@ -11,50 +13,51 @@ from typing import Protocol
 from interp.ir.graph import Graph, Node, Value
 from interp.ir.guards import Guards
 from interp.ir.types import Type
-from interp.passes.attention_gradients import with_attention_gradients
-from interp.passes.cache_lengths import with_cache_lengths_as_sizes
-from interp.passes.dequantization import with_dequantized_products
-from interp.passes.fusion import FusedGraph, Rule, fuse
-from interp.passes.journal import note_stage
-from interp.passes.narrowing import narrowed
-from interp.passes.order import ordered
-from interp.passes.partition import Remainder, partition
-from interp.passes.rewrite import rewrite
-from interp.passes.rules import attention, gelu, normalization, products, softmax, views, weights
+from interp.passes.cache_lengths import turn_cache_lengths_into_sizes
+from interp.passes.fusion import activations, attention, movement, normalization, weight_folding
+from interp.passes.fusion.attention_gradient import fuse_attention_gradients
+from interp.passes.fusion.dequantization import fuse_dequantization
+from interp.passes.fusion.grouping import group_nodes
+from interp.passes.fusion.rewriter import apply_rewrites
+from interp.passes.log import record_stage
+from interp.passes.partition import partition
+from interp.passes.results import FusedGraph, Remainder, Rule
+from interp.passes.scheduling import schedule
 from interp.passes.simplify import Simplifier
-from interp.passes.widening import WideningSimplifier, widened
+from interp.passes.slice_pushdown import push_down_slices
+from interp.passes.upcast import is_supported_in_float32, upcast_halves
 
-_PATTERNS = (
+_REWRITES = (
     normalization.layer_normalization,
     normalization.layer_normalization_as_affine_map,
     normalization.rms_normalization,
     normalization.absorb_scale,
     normalization.absorb_bias,
-    gelu.gelu,
-    softmax.softmax,
-    softmax.log_softmax,
+    activations.gelu,
+    activations.softmax,
+    activations.log_softmax,
     attention.attention,
     attention.shared_heads,
-    weights.scale_convolution,
-    weights.shift_convolution,
-    weights.scale_product,
-    weights.shift_product,
-    products.unflatten_product,
-    views.merge_padding,
-    views.merge_reshapes,
+    weight_folding.scale_convolution,
+    weight_folding.shift_convolution,
+    weight_folding.scale_product,
+    weight_folding.shift_product,
+    movement.unflatten_product,
+    movement.merge_padding,
+    movement.merge_reshapes,
 )
 
 
 class Capabilities(Protocol):
     """What the passes need to know of a backend."""
 
-    widens_halves: bool
-    """Whether its kernels for float32 also serve the floats of 16 bits."""
+    upcasts_halves: bool
+    """Whether its float32 kernels also serve the 16-bit floats."""
     concats_in_place: bool
     """Whether its kernels are as fast on some of a wider image's channels as on a dense image."""
 
-    def keeps(self, node: Node) -> bool:
-        """Return whether to take this typed node as it is, rather than its expansion."""
+    def supports(self, node: Node) -> bool:
+        """Return whether it runs this typed node as it is, rather than its expansion."""
 
     def find_rule(self, node: Node) -> Rule: ...
 
@@ -63,22 +66,28 @@ def run_passes(
     graph: Graph, types: Mapping[Value, Type], guards: Guards, backend: Capabilities
 ) -> tuple[FusedGraph, Remainder]:
     """Optimise the first segment of `graph` for inputs of these types. `graph` stays as it is."""
-    simplifier = (WideningSimplifier if backend.widens_halves else Simplifier)(
-        backend.keeps, guards
-    )
-    segment, exposed, remainder = partition(graph, types, _before_typing, simplifier)
-    note_stage("simplified", segment)
-    segment = with_attention_gradients(segment, exposed, simplifier.keeps)
-    segment = rewrite(segment, _PATTERNS, exposed)
-    segment = narrowed(segment)
-    segment = ordered(segment)
-    note_stage("recognised", segment)
-    if backend.widens_halves and (wide := widened(segment, backend.keeps)) is not segment:
-        segment = ordered(wide)
-    return fuse(segment, backend.find_rule, concats_in_place=backend.concats_in_place), remainder
+
+    def supports(node: Node) -> bool:
+        native = backend.supports
+        return native(node) or (backend.upcasts_halves and is_supported_in_float32(node, native))
+
+    simplifier = Simplifier(supports, guards)
+    segment, sensitive, remainder = partition(graph, types, _before_typing, simplifier)
+    record_stage("simplified", segment)
+    segment = fuse_attention_gradients(segment, sensitive, supports)
+    segment = apply_rewrites(segment, _REWRITES, sensitive)
+    segment = push_down_slices(segment)
+    segment = schedule(segment)
+    record_stage("recognised", segment)
+    if backend.upcasts_halves and (upcast := upcast_halves(segment, backend.supports)):
+        segment = schedule(upcast)
+    fused = group_nodes(segment, backend.find_rule, concats_in_place=backend.concats_in_place)
+    return fused, remainder
 
 
 def _before_typing(graph: Graph) -> Graph:
-    """Run the passes that must come before folding, on the graph and on each inlined branch."""
-    graph = with_cache_lengths_as_sizes(graph)
-    return with_dequantized_products(graph)
+    """Run the passes that must come before folding, on the graph and on each inlined branch.
+
+    They leave the untyped `graph` as it is, and their results share its values.
+    """
+    return fuse_dequantization(turn_cache_lengths_into_sizes(graph))

@@ -12,7 +12,7 @@ from interp.ir.dtypes import Array, DType
 from interp.ir.graph import Value
 from interp.ir.types import TensorType
 from interp.ops.operator import Operator
-from interp.passes.fusion import FusedGraph, Group
+from interp.passes.results import FusedGraph, Group
 from interp.program.calls import Call, Sizes
 from interp.program.concat import InPlaceConcats
 from interp.program.expressions import Expression

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from interp.ir.dims import Dim
 from interp.ir.graph import Value
-from interp.passes.fusion import ConcatPart
+from interp.passes.results import ConcatPart
 from interp.program.view import View, channels_last
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 
 from interp.ir.graph import Node, Value
 from interp.ir.types import TensorType, least_bytes
-from interp.passes.fusion import Group
+from interp.passes.results import Group
 from interp.program.builder import Builder
 from interp.program.copies import dense_copy
 from interp.program.expressions import Accumulator, Epilogue, Expression, linearised

@@ -12,7 +12,7 @@ from interp.ir.guards import assume_at_least, assume_equal
 from interp.ir.types import TensorType
 from interp.ops.operator import Operator
 from interp.ops.registry import qualified_name
-from interp.passes.fusion import Kind
+from interp.passes.results import Kind
 from interp.support.properties import cached_property
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])

@@ -11,7 +11,7 @@ from interp.ir.dtypes import INT64, Array, DType
 from interp.ir.graph import Node
 from interp.ir.types import Data
 from interp.ops.semantics import with_label
-from interp.passes.fusion import FusedGraph
+from interp.passes.results import FusedGraph
 from interp.program.builder import Builder
 from interp.program.calls import Evaluator, Sizes
 from interp.program.lowering import lower
@@ -140,14 +140,14 @@ class Definition(Protocol):
 class Backend(ABC):
     """A device. Making one, and lowering for it, loads no compiler."""
 
-    widens_halves = concats_in_place = False
+    upcasts_halves = concats_in_place = False
     builder: ClassVar[type[Builder]]
 
     def __init__(self, target: Any, rules: Rules, memory: Memory) -> None:
         self.target, self.rules, self.memory = target, rules, memory
         self.weights = PackedWeights()
 
-    def keeps(self, node: Node) -> bool:
+    def supports(self, node: Node) -> bool:
         return self.rules.find(node) is not None
 
     def find_rule(self, node: Node) -> Rule | None:

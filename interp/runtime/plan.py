@@ -13,10 +13,18 @@ import numpy as np
 
 from interp.ir.graph import Graph, Node, Value
 from interp.ir.guards import Guard, collecting_guards
-from interp.ir.types import UNKNOWN, Data, TensorType, Type, bound_symbols, join, without_contents
+from interp.ir.types import (
+    UNKNOWN,
+    Data,
+    TensorType,
+    Type,
+    bound_symbols,
+    is_fully_known,
+    join,
+    without_contents,
+)
 from interp.ops.semantics import infer_types
-from interp.passes.partition import Remainder
-from interp.passes.simplify import is_fully_known
+from interp.passes.results import Remainder
 from interp.program.calls import Sizes
 from interp.program.steps import StepInfo
 from interp.runtime.backend import Backend, Runner

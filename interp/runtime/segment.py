@@ -6,8 +6,8 @@ from typing import NamedTuple
 from interp.ir.graph import Graph, Value
 from interp.ir.guards import Guard, collecting_guards
 from interp.ir.types import Type
-from interp.passes.partition import Remainder
 from interp.passes.pipeline import run_passes
+from interp.passes.results import Remainder
 from interp.program.calls import Sizes
 from interp.program.program import Program
 from interp.program.verifier import is_verifying, verify

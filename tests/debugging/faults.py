@@ -6,14 +6,14 @@ from interp.passes import pipeline
 
 
 def spoil_fusion(monkeypatch, first, second, wrong):
-    """Plans compute `wrong` for `second`, unless what `first` gives it is asked for."""
-    rewrite = pipeline.rewrite
+    """Make plans compute `wrong` for a `second` that reads a `first` which is not an output."""
+    rewrite = pipeline.apply_rewrites
 
     def spoiled(graph: Graph, *more):
         for node in graph.nodes:
-            makers = [v.producer for v in node.operands if v not in graph.outputs]
-            if node.op.name == second and any(m and m.op.name == first for m in makers):
+            producers = [v.producer for v in node.operands if v not in graph.outputs]
+            if node.op.name == second and any(p and p.op.name == first for p in producers):
                 node.op = find_operator(wrong)()
         return rewrite(graph, *more)
 
-    monkeypatch.setattr(pipeline, "rewrite", spoiled)
+    monkeypatch.setattr(pipeline, "apply_rewrites", spoiled)

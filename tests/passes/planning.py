@@ -1,7 +1,5 @@
 """Plan a model without a device, to see what the passes make of it."""
 
-from collections import Counter
-
 import numpy as np
 
 import interp
@@ -18,13 +16,13 @@ from tests.helpers import assert_close, normal, parse_model
 class Definitions(CpuBackend):
     """A backend that keeps the graphs it is given, and runs them on the NumPy definitions."""
 
-    widens_halves = False
+    upcasts_halves = False
 
     def __init__(self):
         super().__init__(CpuTarget(host_processor(), threads=1))
         self.graphs = []
 
-    def keeps(self, node):
+    def supports(self, node):
         return False
 
     def find_rule(self, node):
@@ -41,14 +39,14 @@ class Definitions(CpuBackend):
 
 
 def planned(model, backend):
-    """A function from feeds to the list of outputs, that goes through all passes."""
+    """Return a function from feeds to the list of outputs, that goes through all passes."""
     graph, cache = model.source.graph, DispatchCache()
     plan = Plan(graph, [value.type for value in graph.inputs], backend)
     return lambda feeds: plan.run([feeds[value.name] for value in graph.inputs], cache)
 
 
 def recognised(body, inputs, outputs="y", *, tolerance=2e-5, **constants):
-    """The graph that a backend gets, once it is shown to give the answers of the model as written.
+    """Return the graph that a backend gets, after checking it against the model as written.
 
     Each input is given as its declaration, in which a name stands for a size of 5. The answers are
     compared on ordinary data, and again with an infinity or a NaN in each input in turn.
@@ -81,9 +79,9 @@ def _feeds(model):
 
 
 def operators(graph):
-    """The names of a graph's operators in running order, without those that only hold sizes."""
+    """Return the names of a graph's operators in running order, without the Dims nodes."""
     return " ".join(node.op.name for node in graph.nodes if node.op.name != "Dims")
 
 
 def count(graph, name):
-    return Counter(operators(graph).split())[name]
+    return operators(graph).split().count(name)

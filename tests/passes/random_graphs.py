@@ -21,7 +21,7 @@ _KEEP_EXACT = {
     *("MaxPool", "Min", "Neg", "Pad", "ReduceMax", "ReduceMin", "Relu", "Reshape", "Slice"),
     *("Split", "Squeeze", "Sub", "Tile", "Transpose", "Unsqueeze", "Where"),
 }
-"""On quarters, these never round. Only their results are fit for a step that is not continuous."""
+"""The operators that never round multiples of 1/4. Only their results may reach a decision."""
 
 
 class UnfitError(Exception):
@@ -33,7 +33,7 @@ def quarters(rng, shape, dtype=np.float32):
 
 
 class Builder(random.Random):
-    """Writes ONNX nodes, and follows their symbolic shapes with `Tensor`s."""
+    """A writer of ONNX nodes, which follows their symbolic shapes with `Tensor`s."""
 
     def __init__(self, seed):
         super().__init__(seed)
@@ -53,18 +53,18 @@ class Builder(random.Random):
         return x
 
     def weights(self, *shape):
-        """A constant, which is broadcast along the symbolic axes of `shape`."""
+        """Return a constant, which is broadcast along the symbolic axes of `shape`."""
         return quarters(self._numbers, [dim if isinstance(dim, int) else 1 for dim in shape])
 
     def pick(self, fits=lambda x: True, *, rank=0, exact=False):
-        """An earlier result of at least this rank. Recent ones are likelier, so chains form."""
+        """Pick an earlier result of at least this rank, mostly the last, so that chains form."""
         usable = (x for x in self.results if not (exact and x.value in self._inexact))
         if not (found := [x for x in usable if x.rank >= rank and fits(x)]):
             raise UnfitError
         return found[-1] if self.random() < 0.6 else self.choice(found)
 
     def partner(self, x, *, exact=False):
-        """A result, an input or a constant that broadcasts to the shape of `x`."""
+        """Return a result, an input or a constant that broadcasts to the shape of `x`."""
         shape = [self.choice([dim, dim, 1]) for dim in x.shape[self.randint(0, x.rank) :]]
         kind = self.random()
         if kind < 0.4:

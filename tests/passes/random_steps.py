@@ -18,7 +18,7 @@ def step(weight):
 
 
 def random_graph(seed):
-    """A builder after some steps, and its model."""
+    """Return a builder after some steps, and its model."""
     g = Builder(seed)
     g.results += [g.input(g.random_shape(g.choice([1, 2, 3, 3, 4, 4]))) for _ in range(2)]
     length = g.randint(5, 16)
@@ -219,7 +219,7 @@ def _image(g):
 
 
 def _window(g, x):
-    """A kernel, and attributes for it whose pads are smaller than it."""
+    """Return a kernel shape, and attributes for it whose pads are smaller than it."""
     kernel = [g.choice([1, 2, 3, 3]) for _ in x.shape[2:]]
     strides = [g.choice([1, 1, 2]) for _ in kernel]
     return kernel, {"strides": strides, "pads": [g.randrange(size) for size in kernel * 2]}
@@ -266,7 +266,7 @@ def softmax(g):
 
 @step(2)
 def normalization(g):
-    """A large epsilon keeps a line of nearly equal elements from magnifying rounding errors."""
+    # A large epsilon keeps a line of nearly equal elements from magnifying rounding errors.
     x = g.pick(rank=1)
     axis, kind = g.axis(x), g.random()
     scale, bias = g.weights(*x.shape[axis:]), g.weights(*x.shape[axis:])

@@ -6,7 +6,7 @@ import pytest
 import interp
 from interp.ops.operator import Operator
 from interp.ops.registry import all_operators
-from interp.passes import exposure
+from interp.passes import sensitivity
 from tests.cpu.native import Native
 from tests.cpu.sketch import text_model
 from tests.helpers import assert_close, f32, normal
@@ -95,19 +95,19 @@ def test_adding_and_taking_off_a_large_number_rounds_to_whole_numbers():
         ("q = MatMul(d, w); y = Floor(q)", True),
     ],
 )
-def test_trained_weights_take_a_scale_unless_a_decision_could_tell(rest, is_folded):
+def test_trained_weights_take_a_scale_unless_they_reach_a_decision(rest, is_folded):
     body = f"p = MatMul(x, w); d = Div(p, n); {rest}"
     w = normal(4, 4)
     product, *_ = recognised(body, "float[6, 4] x", w=w, whole=np.rint(w), two=2, n=3.0).nodes
     assert (product.inputs[1].constant == (w / 3 if is_folded else w)).all()
 
 
-def test_exposure_names_only_operators_that_exist():
+def test_sensitivity_names_only_operators_that_exist():
     def names(kind):
         return {getattr(kind, "name", "")}.union(*map(names, kind.__subclasses__()))
 
     all_operators()
-    listed = [each for each in vars(exposure).values() if isinstance(each, set)]
+    listed = [each for each in vars(sensitivity).values() if isinstance(each, set)]
     assert not set().union(*listed) - names(Operator)
 
 
@@ -118,7 +118,7 @@ def test_the_tail_of_a_spelled_out_gelu_is_zero_to_a_comparison():
     assert y.tolist() == [False, True, False]
 
 
-def test_a_spelled_out_norm_divides_where_a_floor_could_tell():
+def test_a_spelled_out_norm_divides_before_a_floor():
     body = "p = Mul(x, x); m = ReduceMean(p, axes); r = Sqrt(m); n = Div(x, r); y = Floor(n)"
     assert as_written(body, f32(np.arange(1, 200))[:, None] * ones(2), axes=[1]).all()
 
@@ -150,7 +150,7 @@ def test_a_dequantised_mask_is_counted_exactly():
 
 
 @pytest.mark.parametrize("product", ["Gemm(x, b, c)", "Conv(x, b, c)"])
-def test_a_dequantised_product_of_16_bits_adds_its_bias_before_it_rounds(product):
+def test_a_dequantised_gemm_of_16_bits_adds_its_bias_before_it_rounds(product):
     ends = (1,) * ("Conv" in product)
     x, w = (
         np.float16([2048, 1]).reshape(1, 2, *ends),
@@ -160,7 +160,7 @@ def test_a_dequantised_product_of_16_bits_adds_its_bias_before_it_rounds(product
     assert as_written(body, x, w=w, scale=np.float16(1), c=np.float16([-2048])) == 1
 
 
-def test_a_decision_behind_an_integer_product_leaves_the_fusions_before_it():
+def test_a_decision_behind_an_integer_gemm_leaves_the_fusions_before_it():
     body = """p = Mul(x, x); m = ReduceMean(p, axes); r = Sqrt(m); n = Div(x, r);
         q, scale, zero = DynamicQuantizeLinear(n); i = MatMulInteger(q, w, zero);
         f = Cast<to=1>(i); s = Mul(f, scale); y = ArgMax(s)"""

@@ -90,7 +90,7 @@ def test_shared_weights_are_left_as_they_are():
         ("c = MatMul(x, w); y = Mul(c, half)", {"half": np.inf}, "MatMul Mul"),
     ],
 )
-def test_products(body, constants, expected):
+def test_scales_and_shifts_of_gemms(body, constants, expected):
     constants = CHANNELS | STATISTICS | {"w": normal(4, 6)} | constants
     assert operators(recognised(body, "float[6, 4] x", **constants)) == expected
 

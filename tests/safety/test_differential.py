@@ -14,7 +14,7 @@ from fuzz.differential.cases import Case, Node
 from fuzz.differential.generation import random_case
 from fuzz.differential.oracle import output_bounds
 from fuzz.differential.trial import judge
-from interp.passes import widening
+from interp.passes import upcast
 from tests.helpers import f32, normal
 from tests.safety.test_fuzz import fuzz
 
@@ -88,7 +88,7 @@ def test_a_value_that_is_not_rounded_is_found_and_shrunk(monkeypatch, tmp_path, 
     x = np.float16(normal(8, 9) * 200)
     case = case_of("n = Neg(x); s = Mul(n, n); i = IsInf(s); y = Where(i, x, s)", x=x)
     assert not judge(case, "cpu").fault
-    monkeypatch.setattr(widening, "_EXACT", object)
+    monkeypatch.setattr(upcast, "_EXACT", object)
     for module in (rounds, trial):
         monkeypatch.setattr(module, "random_case", lambda seed: case)
     (fault,) = rounds.faults_in(range(1), 1, "cpu").values()

@@ -50,14 +50,14 @@ class _Definition(NamedTuple):
 
 
 class CpuBackend(Backend):
-    widens_halves = concats_in_place = True
+    upcasts_halves = concats_in_place = True
     builder = _Builder
 
     def __init__(self, target: CpuTarget, memory: CpuMemory | None = None) -> None:
         super().__init__(target, rules_for(target), memory := memory or CpuMemory())
         self._workers = Workers(target, memory)
 
-    def keeps(self, node: Node) -> bool:
+    def supports(self, node: Node) -> bool:
         # The definition of attention goes by blocks, where its expansion would hold all scores.
         if isinstance(node.op, AttentionScores) and node.outputs[0].tensor.dtype == FLOAT64:
             return True

@@ -16,11 +16,10 @@ from interp.ir.dims import product
 from interp.ir.dtypes import STRING, Array
 from interp.ir.graph import Node, Value
 from interp.ir.guards import assume_at_least
-from interp.ir.types import Data, TensorType
+from interp.ir.types import Data, TensorType, is_fully_known
 from interp.ops.nn.attention_gradient import DotProductAttentionGradient
 from interp.ops.nn.attention_scores import AttentionScores
-from interp.passes.fusion import FusedGraph
-from interp.passes.simplify import is_fully_known
+from interp.passes.results import FusedGraph
 from interp.program.calls import Evaluator, Sizes
 from interp.program.expressions import Expression
 from interp.program.lowering import lower
@@ -58,8 +57,8 @@ class CudaBackend(Backend):
         super().__init__(target, RULES, CudaMemory(card))
         self._card = card
 
-    def keeps(self, node: Node) -> bool:
-        return super().keeps(node) or _has_many_scores(node)
+    def supports(self, node: Node) -> bool:
+        return super().supports(node) or _has_many_scores(node)
 
     def lower(self, graph: FusedGraph, typical: Sizes) -> Program:
         """Lower the graph, and again without cuDNN for the convolutions that it declines."""

@@ -16,7 +16,7 @@ from interp.model.loading import load
 from interp.model.model import Model
 from interp.model.shape_analysis import Problem, ShapeAnalysis
 from interp.ops.unreadable import tolerating
-from interp.passes.journal import Fusion
+from interp.passes.log import Fusion
 from interp.program.steps import StepInfo
 from interp.runtime.specialisation import with_sizes
 from interp.support.errors import InputError

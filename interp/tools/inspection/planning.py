@@ -4,11 +4,10 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 from interp.ir.graph import Graph, Node, Value, with_subgraphs
-from interp.ir.types import Type, bound_symbols, is_known, without_contents
+from interp.ir.types import Type, bound_symbols, is_fully_known, is_known, without_contents
 from interp.model.file_nodes import subgraphs_of
 from interp.model.shape_analysis import ShapeAnalysis
-from interp.passes.journal import Fusion, Journal, keeping_journal
-from interp.passes.simplify import is_fully_known
+from interp.passes.log import Fusion, PassLog, logging_passes
 from interp.program.calls import Sizes
 from interp.program.printer import show_program, show_step
 from interp.program.steps import DefinitionStep, StepInfo
@@ -53,20 +52,20 @@ class DryPlan:
         for fusion in self._fusions:
             last = fusion.labels[-1]
             if fusion.objection and not together.get(last, {last}).issuperset(fusion.labels):
-                declined.setdefault((fusion.rule, last), fusion)
+                declined.setdefault((fusion.name, last), fusion)
         return [*dict.fromkeys(f for f in made if len(f.labels) > 1), *declined.values()]
 
     def _plan(self, graph: Graph, types: Mapping[Value, Type]) -> None:
         while (graph := self._plannable(graph, types)).nodes:
-            (program, _, remainder), journal = self._segment(graph, types)
-            self.graphs += journal.graphs
-            self._fusions += journal.fusions
+            (program, _, remainder), log = self._segment(graph, types)
+            self.graphs += log.graphs
+            self._fusions += log.fusions
             infos = [
                 self._backend.definition(s, {}).info if isinstance(s, DefinitionStep) else s.info
                 for s in program.steps
             ]
             self.steps += infos
-            self.lines += show_program(program, journal.input_names, infos).splitlines()
+            self.lines += show_program(program, log.input_names, infos).splitlines()
             for node in remainder.breaks:
                 self._plan_break(node)
             graph, types = remainder.rest, remainder.types
@@ -110,16 +109,16 @@ class DryPlan:
         graphs = with_subgraphs(Graph([], [*nodes], []))
         self.unplanned += dict.fromkeys(node.label for graph in graphs for node in graph.nodes)
 
-    def _segment(self, graph: Graph, types: Mapping[Value, Type]) -> tuple[Segment, Journal]:
+    def _segment(self, graph: Graph, types: Mapping[Value, Type]) -> tuple[Segment, PassLog]:
         """Plan a segment. As in a run, ever more sizes are fixed until that succeeds."""
         symbols = frozenset().union(*(bound_symbols(types[value]) for value in graph.inputs))
         sizes = {name: self._dims.get(name, TYPICAL_SIZE) for name in symbols}
         names = [value.name for value in graph.inputs if not is_fully_known(types[value])]
 
-        def attempt(fixed: Sizes) -> tuple[Segment, Journal]:
+        def attempt(fixed: Sizes) -> tuple[Segment, PassLog]:
             special = {value: with_sizes(types[value], fixed) for value in graph.inputs}
-            with keeping_journal(self._stage, names) as journal, folding_budget(cache_folder()):
-                return plan_segment(graph, special, sizes, self._backend), journal
+            with logging_passes(self._stage, names) as log, folding_budget(cache_folder()):
+                return plan_segment(graph, special, sizes, self._backend), log
 
         *general, exact = fixed_sizes(sizes)
         for fixed in general:

@@ -13,6 +13,7 @@ from interp.ir.types import (
     Type,
     Undetermined,
     bound_symbols,
+    is_fully_known,
     without_contents,
 )
 from interp.ops.control.base import known_truth
@@ -23,7 +24,6 @@ from interp.ops.operator import without_large_contents
 from interp.ops.registry import qualified_name
 from interp.ops.semantics import as_list
 from interp.ops.tensor import Tensor
-from interp.passes.simplify import is_fully_known
 from interp.shapes.infer import infer_node, infer_outputs
 from interp.support.errors import Error
 from interp.tools.batch.independence.facts import (

@@ -1,9 +1,9 @@
-"""The order in which nodes run."""
+"""Choose the order in which nodes run."""
 
 from interp.ir.graph import Graph, Value, nodes_behind
 
 
-def ordered(graph: Graph) -> Graph:
+def schedule(graph: Graph) -> Graph:
     """Compute each value just before its first use, and the outputs that are ready first, first.
 
     So a backward pass takes each layer's weight gradients as it passes, and frees what they read.

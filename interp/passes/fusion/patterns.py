@@ -1,30 +1,27 @@
 """Patterns over graphs, written as formulas: `X / Op(Sqrt, Y + 1)`.
 
 A pattern that occurs twice in a formula stands for one value. So a `Var` that is repeated is the
-same operand each time, and a rule can ask a match for the value of any part of its formula.
+same operand each time, and a rewrite can ask a match for the value of any part of its formula.
 """
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Generic, TypeAlias, TypeVar, cast
 
-from interp.ir.dtypes import Array, dtype_name
+from interp.ir.dtypes import Array
 from interp.ir.graph import Node, Value
 from interp.ops.elementwise.arithmetic import Add, Div, Mul, Neg, Pow, Sub
+from interp.ops.elementwise.functions import Reciprocal
 from interp.ops.linalg.matmul import MatMul
 from interp.ops.operator import Operator
+from interp.ops.reduction.reduce import Reduction
 from interp.ops.tensor import Tensor
 
 _Operator = TypeVar("_Operator", bound=Operator)
 _Bound: TypeAlias = "dict[Pattern, Value | None]"
 Term: TypeAlias = "Pattern | float"
-"""Where a pattern is expected, a number stands for a constant that is exactly that number."""
-
-_COMMUTATIVE = (Add, Mul)
-_PRECISION = {"bfloat16": 2**-8, "float16": 2**-11, "float32": 1e-6, "float64": 1e-15}
-"""How far a constant may be from its true value. Those in float32 are often typed to six digits."""
+"""A pattern, or a number that stands for a constant of exactly that value."""
 
 
 class Pattern:
@@ -32,10 +29,13 @@ class Pattern:
     """The operators that can produce a value which matches; none if the pattern does not say."""
 
     def bind(self, value: Value | None, bound: _Bound) -> Iterator[_Bound]:
-        """Each way to match `value` that agrees with what is bound already."""
+        """Yield each way to extend `bound` so that this unbound pattern matches `value`."""
         raise NotImplementedError
 
     def match(self, value: Value | None, bound: _Bound) -> Iterator[_Bound]:
+        node = value.producer if value else None
+        if self.roots and not (node and isinstance(node.op, self.roots) and len(node.outputs) == 1):
+            return iter(())
         if self in bound:
             return iter([bound] if bound[self] is value else [])
         return self.bind(value, bound)
@@ -67,63 +67,46 @@ class Pattern:
     def __or__(self, other: Pattern) -> Either:
         return Either(self, other)
 
+    def square(self) -> Pattern:
+        return self**2 | self * self
+
+    def reciprocal(self) -> Pattern:
+        return Op(Reciprocal, self) | 1 / self
+
 
 class Var(Pattern):
-    """Any value. Subclasses are choosier."""
+    """Any value for which `accepts` is true."""
 
-    def accepts(self, value: Value | None) -> bool:
-        return value is not None
+    def __init__(self, accepts: Callable[[Value], bool] = lambda value: True) -> None:
+        self.accepts = accepts
 
     def bind(self, value: Value | None, bound: _Bound) -> Iterator[_Bound]:
-        if self.accepts(value):
+        if value and self.accepts(value):
             yield bound | {self: value}
 
 
-class Absent(Var):
+class Absent(Pattern):
     """An optional input that is left out."""
 
-    def accepts(self, value: Value | None) -> bool:
-        return value is None
-
-
-class Single(Var):
-    """A tensor of one element, of any rank."""
-
-    def accepts(self, value: Value | None) -> bool:
-        return value is not None and value.tensor.size == 1
+    def bind(self, value: Value | None, bound: _Bound) -> Iterator[_Bound]:
+        if value is None:
+            yield bound | {self: value}
 
 
 class Constant(Var):
-    def accepts(self, value: Value | None) -> bool:
-        return value is not None and value.constant is not None
+    def __init__(self, accepts: Callable[[Array], bool] = lambda array: True) -> None:
+        super().__init__(lambda value: value.constant is not None and accepts(value.constant))
 
 
-class Number(Var):
+class Number(Constant):
     """A constant of one element, of any rank: `wanted`, if that is given."""
 
     def __init__(self, wanted: float | None = None) -> None:
-        self.wanted = wanted
-
-    def accepts(self, value: Value | None) -> bool:
-        array = None if value is None else value.constant
-        return array is not None and array.size == 1 and self.holds(array)
-
-    def holds(self, array: Array) -> bool:
-        return self.wanted is None or bool(array.item() == self.wanted)
-
-
-class Near(Number):
-    """A number that is `wanted` as nearly as its dtype can tell."""
-
-    wanted: float
-
-    def holds(self, array: Array) -> bool:
-        tolerance = _PRECISION.get(dtype_name(array.dtype), 0)
-        return math.isclose(float(array.item()), self.wanted, rel_tol=tolerance)
+        super().__init__(lambda array: array.size == 1 and wanted in (None, array.item()))
 
 
 class Either(Pattern):
-    """Alternatives, tried in order. So `X * Y | X` makes the product optional."""
+    """Alternatives, tried in order. So `X * Y | X` makes the factor optional."""
 
     def __init__(self, *options: Pattern) -> None:
         self.options = options
@@ -135,10 +118,6 @@ class Either(Pattern):
             for found in option.match(value, bound):
                 yield found | {self: value}
 
-    def match(self, value: Value | None, bound: _Bound) -> Iterator[_Bound]:
-        hopeless = self.roots and not _is_made_by(value, self.roots)
-        return iter(()) if hopeless else super().match(value, bound)
-
 
 class Op(Pattern, Generic[_Operator]):
     """The only result of a node whose leading inputs match `operands`."""
@@ -146,21 +125,13 @@ class Op(Pattern, Generic[_Operator]):
     def __init__(self, kind: type[_Operator], *operands: Term) -> None:
         self.roots = (kind,)
         patterns = [each if isinstance(each, Pattern) else Number(each) for each in operands]
-        self.orders = [patterns, patterns[::-1]] if kind in _COMMUTATIVE else [patterns]
+        self.orders = [patterns, patterns[::-1]] if kind in (Add, Mul) else [patterns]
 
     def bind(self, value: Value | None, bound: _Bound) -> Iterator[_Bound]:
         assert value and value.producer
         for patterns in self.orders:
             for found in _match_all(patterns, value.producer.inputs, bound):
                 yield found | {self: value}
-
-    def match(self, value: Value | None, bound: _Bound) -> Iterator[_Bound]:
-        return super().match(value, bound) if _is_made_by(value, self.roots) else iter(())
-
-
-def _is_made_by(value: Value | None, kinds: tuple[type[Operator], ...]) -> bool:
-    node = value.producer if value else None
-    return node is not None and isinstance(node.op, kinds) and len(node.outputs) == 1
 
 
 def _match_all(
@@ -180,7 +151,7 @@ class Match:
         """The nodes that the pattern covers, in running order."""
 
     def __contains__(self, part: Pattern) -> bool:
-        """Whether `part` is in the alternatives that matched, and not an absent input."""
+        """Return whether `part` is in the alternatives that matched, and not an absent input."""
         return self._bound.get(part) is not None
 
     def __getitem__(self, part: Pattern) -> Tensor:
@@ -189,8 +160,7 @@ class Match:
         return Tensor(value)
 
     def get(self, part: Pattern) -> Tensor | None:
-        value = self._bound.get(part)
-        return Tensor(value) if value else None
+        return Tensor(value) if (value := self._bound.get(part)) else None
 
     def array(self, part: Pattern) -> Array:
         array = self[part].constant
@@ -210,6 +180,17 @@ class Match:
 
     def inputs(self, part: Pattern) -> list[Tensor | None]:
         return [Tensor(value) if value else None for value in self.node(part).inputs]
+
+    def reduced_axes(self) -> tuple[int, ...]:
+        """Return the axes that all matched reductions reduce and keep; none if they disagree."""
+        found = {reduced_axes(node) for node in self.nodes if isinstance(node.op, Reduction)}
+        return found.pop() if len(found) == 1 else ()
+
+
+def reduced_axes(node: Node) -> tuple[int, ...]:
+    """Return the axes that a reduction reduces, or none unless it keeps them."""
+    op, (x, *axes) = node.op_as(Reduction), (value.tensor for value in node.operands)
+    return op.axes(x.rank, axes[0] if axes else None) if op.keepdims else ()
 
 
 def matches(pattern: Pattern, value: Value) -> Iterator[Match]:

@@ -1,4 +1,4 @@
-"""Run floats of 16 bits on kernels that compute in float32.
+"""Upcast *halves*, the 16-bit floats, so that they run on kernels that compute in float32.
 
 Each operator computes in float32 and rounds its result to 16 bits once, as its definition does.
 The rounded number stays in a float32 for the next operator, so every reader sees the same one. It
@@ -6,13 +6,11 @@ is stored in 16 bits only where an output or a definition needs that.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 
 from interp.ir.dtypes import FLOAT32, DType, is_narrow_float
-from interp.ir.graph import Graph, Node, Value, nodes_behind
+from interp.ir.graph import Graph, Node, Value
 from interp.ir.types import TensorType, Type
 from interp.ops.elementwise.activations import Relu
 from interp.ops.elementwise.arithmetic import Abs, Max, Min, Neg
@@ -23,124 +21,108 @@ from interp.ops.layout.base import Movement
 from interp.ops.reduction.reduce import ExtremeReduction
 from interp.ops.semantics import infer_contents, infer_types
 from interp.ops.spatial.pool import MaxPool
-from interp.passes.simplify import Simplifier
+from interp.passes.editing import Replacements
 from interp.support.errors import Error
 
-Keeps: TypeAlias = Callable[[Node], bool]
-
 _EXACT = (Movement, Where, Max, Min, Relu, Abs, Neg, MaxPool, ExtremeReduction)
-"""Their results are elements of their operands, give or take a sign, and need no rounding."""
+"""The operators whose results are elements of their operands, up to sign, and need no rounding."""
 
 
-@dataclass
-class WideningSimplifier(Simplifier):
-    """A simplifier that does not expand an operator on 16 bits which has a kernel for float32."""
-
-    def __post_init__(self) -> None:
-        keeps = self.keeps
-        self.keeps = lambda node: keeps(node) or _is_kept_wide(node, keeps)
-
-
-def widened(graph: Graph, keeps: Keeps) -> Graph:
-    """Rewrite a typed graph, which the caller gives up, for a backend that `keeps` some nodes."""
+def upcast_halves(graph: Graph, supports: Callable[[Node], bool]) -> Graph | None:
+    """Return the graph with halves computed in float32, or None if it has no halves."""
     if not any(_is_half(value.type) for value in graph.values()):
-        return graph
-    widening = _Widening(keeps)
+        return None
+    upcaster = _Upcaster(supports)
     for node in graph.nodes:
-        widening.visit(node)
-    outputs = [widening.current(value) for value in graph.outputs]
-    return Graph(graph.inputs, nodes_behind(outputs), outputs)
+        upcaster.visit(node)
+    return upcaster.replaced.rebuild(graph)
 
 
-class _Widening:
-    def __init__(self, keeps: Keeps) -> None:
-        self._keeps = keeps
+class _Upcaster:
+    def __init__(self, supports: Callable[[Node], bool]) -> None:
+        self._supports, self.replaced = supports, Replacements()
         self._computed: dict[Value, Value] = {}
-        """For a value of 16 bits, the same numbers in the float32 that they were computed in."""
+        """The float32 form of each half that is computed in float32."""
         self._converted: dict[Value, Value] = {}
-        """The same, for values that are stored in 16 bits."""
-        self._replaced: dict[Value, Value] = {}
-
-    def current(self, value: Value) -> Value:
-        return self._replaced.get(value, value)
+        """The float32 form of each half that is stored in 16 bits."""
 
     def visit(self, node: Node) -> None:
-        node.inputs = [value and self.current(value) for value in node.inputs]
+        self.replaced.update_inputs(node)
         if _is_float_conversion(node):
             (x,), (y,) = node.operands, node.outputs
             if _is_half(y.type):
-                self._narrow(self._wide(x, node), y, node)
+                self._downcast(self._upcast(x, node), y, node)
             else:
-                self._replaced[y] = self._wide(x, node)
-        elif self._is_better_wide(node):
-            operands = [value and self._wide(value, node) for value in node.inputs]
+                self.replaced[y] = self._upcast(x, node)
+        elif self._should_upcast(node):
+            operands = [value and self._upcast(value, node) for value in node.inputs]
             results = [
-                Value(type=_wide_type(y.type)) if _is_half(y.type) else y for y in node.outputs
+                Value(type=_upcast_type(y.type)) if _is_half(y.type) else y for y in node.outputs
             ]
             Node(node.op, operands, results, origins=node.labels)
             for result, y in zip(results, node.outputs, strict=True):
                 if result is not y:
-                    self._narrow(result, y, node)
+                    self._downcast(result, y, node)
 
-    def _is_better_wide(self, node: Node) -> bool:
-        """Tell whether to compute in float32. What only moves elements takes them as they are."""
-        if node.op.is_random or not _is_kept_wide(node, self._keeps):
+    def _should_upcast(self, node: Node) -> bool:
+        """Return whether only float32 has a kernel, or the node's halves are in float32 already."""
+        if node.op.is_random or not is_supported_in_float32(node, self._supports):
             return False
         halves = (x for x in node.operands if _is_half(x.type) and x.constant is None)
         computed = [x in self._computed for x in halves]
-        return (any(computed) and all(computed)) or not self._keeps(node)
+        return (any(computed) and all(computed)) or not self._supports(node)
 
-    def _wide(self, value: Value, reader: Node) -> Value:
+    def _upcast(self, value: Value, reader: Node) -> Value:
         """Return the same numbers in float32, if `value` has 16 bits."""
         if not _is_half(value.type):
             return value
         if value not in self._computed and value not in self._converted:
             op = Cast(to=FLOAT32)
-            (type_,) = infer_contents(op, [value.type], [_wide_type(value.type)], fold=True)
+            (type_,) = infer_contents(op, [value.type], [_upcast_type(value.type)], fold=True)
             self._converted[value] = wide = Value(type=type_)
             if wide.constant is None:
                 Node(op, [value], [wide], origins=reader.labels)
         return self._computed.get(value) or self._converted[value]
 
-    def _narrow(self, result: Value, y: Value, origin: Node) -> None:
+    def _downcast(self, result: Value, y: Value, origin: Node) -> None:
         """Make `y`, of 16 bits, the rounding of the float32 `result`."""
         dtype, rounded = y.tensor.dtype, result
         if not isinstance(origin.op, _EXACT):
-            rounded = Value(type=_wide_type(y.type))
+            rounded = Value(type=_upcast_type(y.type))
             Node(RoundTo(to=dtype), [result], [rounded], origins=origin.labels)
         Node(Cast(to=dtype), [rounded], [y], origins=origin.labels)
         self._computed[y] = rounded
 
 
 def _is_float_conversion(node: Node) -> bool:
-    """Tell whether the node is a Cast among float32 and the floats of 16 bits."""
-    values = (*node.operands, *node.outputs)
-    return isinstance(node.op, Cast) and all(_dtype(_wide_type(v.type)) == FLOAT32 for v in values)
+    """Return whether the node is a Cast among float32 and halves."""
+    dtypes = (_dtype(_upcast_type(value.type)) for value in (*node.operands, *node.outputs))
+    return isinstance(node.op, Cast) and all(dtype == FLOAT32 for dtype in dtypes)
 
 
-def _is_kept_wide(node: Node, keeps: Keeps) -> bool:
-    """Tell whether a node that reads 16 bits has a kernel once they are all float32.
+def is_supported_in_float32(node: Node, supports: Callable[[Node], bool]) -> bool:
+    """Return whether a node that reads halves has a kernel once they are all float32.
 
-    An attribute may name the narrow type, and then there is no such node.
+    An attribute that names the 16-bit type may rule that out.
     """
     if not any(_is_half(value.type) for value in node.operands):
         return False
-    wide = [value and _stand_in(value) for value in node.inputs]
-    expected = [_wide_type(value.type) for value in node.outputs]
+    wide = [value and _placeholder(value) for value in node.inputs]
+    expected = [_upcast_type(value.type) for value in node.outputs]
     try:
         found = infer_types(node.op, [value.type if value else None for value in wide]) or []
     except Error:
         return False
     is_alike = [*map(_dtype, found[: len(expected)])] == [*map(_dtype, expected)]
-    return is_alike and keeps(Node(node.op, wide, [Value(type=type_) for type_ in expected]))
+    return is_alike and supports(Node(node.op, wide, [Value(type=type_) for type_ in expected]))
 
 
-def _stand_in(value: Value) -> Value:
+def _placeholder(value: Value) -> Value:
     """Return a float32 value like this one. Weights are not converted only to ask about them."""
     if not _is_half(value.type):
         return value
     if value.constant is None:
-        return Value(type=_wide_type(value.type))
+        return Value(type=_upcast_type(value.type))
     if value.constant.size == 1:
         return Value.of(value.constant.astype(FLOAT32))
     return Value.of(np.broadcast_to(FLOAT32.type(1), value.constant.shape))
@@ -155,6 +137,5 @@ def _is_half(type_: Type) -> bool:
     return dtype is not None and dtype.itemsize == 2 and is_narrow_float(dtype)
 
 
-def _wide_type(type_: Type) -> Type:
-    is_half = isinstance(type_, TensorType) and _is_half(type_)
-    return TensorType(FLOAT32, type_.dims) if isinstance(type_, TensorType) and is_half else type_
+def _upcast_type(type_: Type) -> Type:
+    return type_.with_dtype(FLOAT32) if isinstance(type_, TensorType) and _is_half(type_) else type_

@@ -1,9 +1,8 @@
-"""Find the values in which a change of rounding could decide something.
+"""Find the *sensitive* values: those whose rounding no pass may change.
 
-A comparison, Floor or a Cast to integers turns the last bit of a number into another answer. A
-value is *exposed* if it reaches such a decision with no product by real-valued weights on the way.
-The sums of that product round in an order of the kernel's choosing, so nothing exact passes it.
-No rewrite may change how an exposed value is rounded.
+A *decision*, such as a comparison, Floor or a Cast to integers, turns the last bit of a number into
+another answer. A value is sensitive if it reaches one with no GEMM by real-valued weights on the
+way. Such a GEMM sums in an order of the kernel's choosing, so nothing exact passes it.
 """
 
 from collections.abc import Callable, Iterable
@@ -21,13 +20,13 @@ _THRESHOLDS = {
     *("Floor", "Ceil", "Round", "Sign", "Mod", "BitCast", "CastLike", "OneHot", "Unique"),
     *("ThresholdedRelu", "Shrink", "Binarizer", "LabelEncoder", "OneHotEncoder"),
     *("TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor"),
-    *("elementwise_mod", "elementwise_floordiv", "reduce_all", "reduce_any", "Expose"),
+    *("elementwise_mod", "elementwise_floordiv", "reduce_all", "reduce_any", "Decision"),
 }
 _SELECTIONS = {"ArgMax", "ArgMin", "TopK", "Hardmax", "NonMaxSuppression", "QuantizeLinear"}
 _NEED_POSITIVE, _NEED_BOUNDS = {"Sqrt", "Log"}, {"Asin", "Acos", "Acosh", "Atanh"}
-"""Just outside their domain they give NaN."""
+"""The operators that give NaN just outside their domain."""
 
-_PRODUCTS = {"MatMul", "Gemm", "Einsum", "Conv", "ConvTranspose"}
+_GEMMS = {"MatMul", "Gemm", "Einsum", "Conv", "ConvTranspose"}
 _BARRIERS = {
     *("DequantizedGemm", "GroupedMatMul", "DeformConv", "FusedMatMul", "FusedGemm", "FusedConv"),
     *("MatMulNBits", "MatMulBnb4", "DynamicQuantizeMatMul", "DynamicQuantizeLinear", "MinMax"),
@@ -37,7 +36,7 @@ _BARRIERS = {
     *("MultiHeadAttention", "GroupQueryAttention", "FlexAttention", "LinearAttention"),
     *("DotProductAttentionGradient", "QuantizeLinear", "Shape", "Size", "EyeLike", "ZerosLike"),
 }
-"""Other products, and operators whose results do not follow the last bits of their inputs."""
+"""Other kinds of GEMM, and operators whose results do not follow the last bits of their inputs."""
 
 _NEVER_NEGATIVE = {
     *("Abs", "Relu", "Exp", "Sqrt", "Sigmoid", "Softplus", "Softmax"),
@@ -49,53 +48,53 @@ _KEEP_SIGNS_OF_ALL = {"Add", "Mul", "Div", "elementwise_add"}
 _MAX_DEPTH = 8
 
 
-class Expose(Identity):
-    """Give the input as it is, and stand for a decision about it outside the graph."""
+class Decision(Identity):
+    """An Identity that stands for a decision about its input outside the graph."""
 
     domain = "interp"
 
 
-def exposed_values(graph: Graph, decides: Callable[[Node], bool]) -> set[Value]:
+def sensitive_values(graph: Graph, decides: Callable[[Node], bool]) -> set[Value]:
     """Return the values that reach a node which `decides`.
 
     The graph is the one as loaded: in an expansion such as LeakyRelu's, a comparison only picks
     between branches that meet.
     """
-    return spread(graph, (x for node in graph.nodes if decides(node) for x in _tested(node)))
+    return with_sources(graph, (x for node in filter(decides, graph.nodes) for x in _tested(node)))
 
 
-def spread(graph: Graph, exposed: Iterable[Value]) -> set[Value]:
-    """Return the `exposed` values and all that they are computed from, back to the products."""
-    found = set(exposed)
+def with_sources(graph: Graph, sensitive: Iterable[Value]) -> set[Value]:
+    """Return the `sensitive` values and all that they are computed from, back to the GEMMs."""
+    found = set(sensitive)
     for node in reversed(graph.nodes) if found else ():
-        if not found.isdisjoint(node.outputs) and _passes_exactness(node):
+        if not found.isdisjoint(node.outputs) and _preserves_exactness(node):
             found.update(node.operands)
     return found
 
 
-def bodies_to_plan(node: Node, exposed: set[Value]) -> dict[Graph, Graph]:
-    """Map each subgraph to one that shows if its results are exposed, outside or in a next turn."""
+def bodies_to_plan(node: Node, sensitive: set[Value]) -> dict[Graph, Graph]:
+    """Mark each subgraph's results if they are sensitive, outside it or in its next iteration."""
     planned = {}
     for body in node.op.bodies:
         own_inputs = body.inputs[: len(body.inputs) - getattr(node.op, "captured", 0)]
-        is_fed_back = not exposed_values(body, is_decision).isdisjoint(own_inputs)
-        if exposed.isdisjoint(node.outputs) and not is_fed_back:
+        is_fed_back = not sensitive_values(body, is_decision).isdisjoint(own_inputs)
+        if sensitive.isdisjoint(node.outputs) and not is_fed_back:
             planned[body] = body
         else:
             outputs = [Value() for _ in body.outputs]
-            marks = [Node(Expose(), [x], [y]) for x, y in zip(body.outputs, outputs, strict=True)]
+            marks = [Node(Decision(), [x], [y]) for x, y in zip(body.outputs, outputs, strict=True)]
             planned[body] = Graph(body.inputs, [*body.nodes, *marks], outputs)
     return planned
 
 
 def is_threshold(node: Node) -> bool:
-    """Tell whether the node's result jumps where an operand passes some number."""
+    """Return whether the node's result jumps where an operand passes some number."""
     op = node.op
     return op.name in _THRESHOLDS or (isinstance(op, Cast) and not is_float(op.to))
 
 
 def is_decision(node: Node) -> bool:
-    """Tell whether the last bit of an operand can change the node's result by much."""
+    """Return whether the last bit of an operand can change the node's result by much."""
     op = node.op
     if op.name in _NEED_POSITIVE or (op.name == "Pow" and not _has_whole_operand(node)):
         return not all(map(_is_never_negative, _tested(node)))
@@ -113,21 +112,21 @@ def _tested(node: Node) -> list[Value]:
     return node.operands[:1] if node.op.name in ("Pow", "CastLike") else node.operands
 
 
-def _passes_exactness(node: Node) -> bool:
-    return _has_whole_operand(node) if node.op.name in _PRODUCTS else node.op.name not in _BARRIERS
+def _preserves_exactness(node: Node) -> bool:
+    return _has_whole_operand(node) if node.op.name in _GEMMS else node.op.name not in _BARRIERS
 
 
 def _has_whole_operand(node: Node) -> bool:
-    """Tell whether a product's weights, or a power's exponent, are constant whole numbers."""
+    """Return whether a GEMM's weights, or a power's exponent, are constant whole numbers."""
     for value in node.operands[:2]:
         if (array := _constant(value)) is not None and array.dtype.kind in "iuf":
-            # Trained weights are told by their first few, and need not be read from the disk.
+            # The first few rule out trained weights, so the rest need not be read from disk.
             return all((np.rint(part) == part).all() for part in (array.flat[:64], array))
     return False
 
 
 def _is_never_negative(value: Value, depth: int = 0) -> bool:
-    """Tell whether the operators behind the value rule out a negative number."""
+    """Return whether the operators behind the value rule out a negative number."""
     if value.constant is not None:
         return is_float(value.constant.dtype) and bool((value.constant >= 0).all())
     if (node := value.producer) is None or depth == _MAX_DEPTH:

@@ -1,29 +1,23 @@
-"""LayerNormalization and RMSNormalization.
+"""Rewrites of spelled-out LayerNormalization and RMSNormalization.
 
 The bare normalisation is recognised first, with a scale of 1. It then absorbs the scale and the
 bias that follow it, each if it can.
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
+from interp.ir.dims import Shape
 from interp.ops.elementwise.functions import Sqrt
 from interp.ops.layout.reshape import Transpose
 from interp.ops.nn.normalization import LayerNormalization, RMSNormalization, TrailingNormalization
 from interp.ops.reduction.reduce import ReduceMean
 from interp.ops.tensor import Tensor
-from interp.passes.patterns import Absent, Constant, Either, Match, Number, Op, Pattern, Var
-from interp.passes.rewrite import WIDE_FLOATS, Declined, rule
-from interp.passes.rules.forms import (
-    aligned,
-    inverse_order,
-    reciprocal,
-    reduced_axes,
-    reshaped,
-    square,
-    transposed,
-)
+from interp.passes.editing import reshaped, transposed
+from interp.passes.fusion.patterns import Absent, Constant, Either, Match, Number, Op, Pattern, Var
+from interp.passes.fusion.rewrite import WIDE_FLOATS, Declined, rewrite
 
 X, SCALE, BIAS, EPSILON = Var(), Var(), Var(), Number()
 MEAN = Op(ReduceMean, X)
@@ -31,10 +25,10 @@ CENTERED = X - MEAN
 
 
 def _rms_and_inverse(x: Pattern) -> tuple[Pattern, Pattern]:
-    mean_square = Op(ReduceMean, square(x))
+    mean_square = Op(ReduceMean, x.square())
     padded = mean_square + EPSILON | mean_square
     rms = Op(Sqrt, padded) | padded**0.5
-    return rms, reciprocal(rms) | padded**-0.5
+    return rms, rms.reciprocal() | padded**-0.5
 
 
 def _divided_by_rms(x: Pattern) -> Pattern:
@@ -42,13 +36,13 @@ def _divided_by_rms(x: Pattern) -> Pattern:
     return Either(x / rms, x * inverse, x * SCALE / rms, x * SCALE * inverse, x * (inverse * SCALE))
 
 
-@rule(_divided_by_rms(CENTERED), WIDE_FLOATS)
-def layer_normalization(match: Match) -> Tensor | Declined:
+@rewrite(_divided_by_rms(CENTERED), WIDE_FLOATS)
+def layer_normalization(match: Match) -> Tensor:
     return _normalized(match, LayerNormalization, match.get(SCALE))
 
 
-@rule(_divided_by_rms(X), WIDE_FLOATS)
-def rms_normalization(match: Match) -> Tensor | Declined:
+@rewrite(_divided_by_rms(X), WIDE_FLOATS)
+def rms_normalization(match: Match) -> Tensor:
     return _normalized(match, RMSNormalization, match.get(SCALE))
 
 
@@ -58,29 +52,27 @@ FACTOR = INVERSE * GAIN | INVERSE
 OFFSET = Either(BIAS - MEAN * FACTOR, -MEAN * FACTOR + BIAS, -MEAN * FACTOR)
 
 
-@rule(X * FACTOR + OFFSET, WIDE_FLOATS)
-def layer_normalization_as_affine_map(match: Match) -> Tensor | Declined:
-    """TensorFlow's spelling. With an infinite gain, its two terms would cancel to NaN."""
+@rewrite(X * FACTOR + OFFSET, WIDE_FLOATS)
+def layer_normalization_as_affine_map(match: Match) -> Tensor:
+    """Fuse TensorFlow's spelling. With an infinite gain, its two terms would cancel to NaN."""
     if GAIN in match and not np.isfinite(match.array(GAIN)).all():
-        return Declined("the gain is not finite")
+        raise Declined("the gain is not finite")
     y = _normalized(match, LayerNormalization, match.get(GAIN))
-    return y + match[BIAS] if isinstance(y, Tensor) and BIAS in match else y
+    return y + match[BIAS] if BIAS in match else y
 
 
-def _normalized(
-    match: Match, kind: type[TrailingNormalization], scale: Tensor | None
-) -> Tensor | Declined:
-    """A single axis that is not the last is moved there, since a Transpose is only a view."""
-    x, axes, epsilon = match[X], reduced_axes(match), match.number(EPSILON, default=0)
+def _normalized(match: Match, kind: type[TrailingNormalization], scale: Tensor | None) -> Tensor:
+    """Build the operator. A single axis is moved to the end, since a Transpose is only a view."""
+    x, axes, epsilon = match[X], match.reduced_axes(), match.number(EPSILON, default=0)
     if not axes:
-        return Declined("its means do not all keep the same axes")
+        raise Declined("its means do not all keep the same axes")
     if not 0 <= epsilon < math.inf:
-        return Declined("epsilon is negative or not finite")
+        raise Declined("epsilon is negative or not finite")
     if len(axes) > 1 and axes[0] != x.rank - len(axes):
-        return Declined("it spans several axes that are not the last")
+        raise Declined("it spans several axes that are not the last")
     order = [*(axis for axis in range(x.rank) if axis not in axes), *axes]
     y = kind(axis=-len(axes), epsilon=epsilon)(transposed(x, order), x.like(1))
-    y = transposed(y, inverse_order(order))
+    y = transposed(y, _inverse(order))
     return y if scale is None else y * scale
 
 
@@ -89,12 +81,12 @@ UNSHIFTED = Op(LayerNormalization, X, SCALE, Absent())
 MOVED_UNSCALED, MOVED_UNSHIFTED = Op(Transpose, UNSCALED), Op(Transpose, UNSHIFTED)
 
 
-@rule((UNSCALED | MOVED_UNSCALED) * SCALE, WIDE_FLOATS)
+@rewrite((UNSCALED | MOVED_UNSCALED) * SCALE, WIDE_FLOATS)
 def absorb_scale(match: Match) -> Tensor | None:
     return _with_last_operand(match, UNSCALED, MOVED_UNSCALED, match[SCALE])
 
 
-@rule((UNSHIFTED | MOVED_UNSHIFTED) + BIAS, WIDE_FLOATS)
+@rewrite((UNSHIFTED | MOVED_UNSHIFTED) + BIAS, WIDE_FLOATS)
 def absorb_bias(match: Match) -> Tensor | None:
     return _with_last_operand(match, UNSHIFTED, MOVED_UNSHIFTED, match[SCALE], match[BIAS])
 
@@ -102,14 +94,21 @@ def absorb_bias(match: Match) -> Tensor | None:
 def _with_last_operand(
     match: Match, norm: Pattern, moved: Op[Transpose], *operands: Tensor
 ) -> Tensor | None:
-    """The same normalisation, if the last operand has one element for each that it spans."""
+    """Rebuild `norm` with these operands, if the last has the shape of the normalised axes."""
     *others, last = operands
-    x, op = match[X], match.node(norm).op
-    assert isinstance(op, TrailingNormalization)
+    x, op = match[X], match.node(norm).op_as(TrailingNormalization)
     order = match.op(moved).order(x.rank) if moved in match else range(x.rank)
-    shape, spanned, back = aligned(last.shape, x.rank), x.shape[op.axis :], inverse_order(order)
-    if last.rank > x.rank or tuple(shape[axis] for axis in back) != aligned(spanned, x.rank):
+    shape, spanned, back = _aligned(last.shape, x.rank), x.shape[op.axis :], _inverse(order)
+    if last.rank > x.rank or tuple(shape[axis] for axis in back) != _aligned(spanned, x.rank):
         return None
     if moved in match:
         last = transposed(reshaped(last, shape), back)
     return transposed(op(x, *others, reshaped(last, spanned)), order)
+
+
+def _aligned(shape: Shape, rank: int) -> Shape:
+    return (1,) * (rank - len(shape)) + shape
+
+
+def _inverse(order: Sequence[int]) -> list[int]:
+    return [order.index(axis) for axis in range(len(order))]
