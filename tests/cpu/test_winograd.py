@@ -5,14 +5,14 @@ import pytest
 
 import interp
 from interp.backends.cpu.conv.winograd import costs
-from interp.backends.cpu.conv.winograd.schemes import scheme
+from interp.backends.cpu.conv.winograd.transforms import Algorithm
 from interp.ops.spatial.conv import Conv
 from tests.cpu.native import Native, check
 from tests.cpu.sketch import Sketch, seeded, text_model
 from tests.helpers import node_model
 
 CLOSE = {"rtol": 1e-4, "atol": 1e-4}
-"""For results of about 1. Errors are relative to a patch's values, not to each one."""
+"""Tolerances for results of about 1. Errors are relative to a whole tile's values."""
 
 
 def _normal(*shape):
@@ -32,17 +32,18 @@ def _run(x, w, **attributes):
 
 @pytest.fixture
 def _always(monkeypatch):
-    """Even where the direct sum is faster."""
+    """Use Winograd's method even where the direct sum is faster."""
     monkeypatch.setattr(costs, "_SETUP", -np.inf)
 
 
 @pytest.mark.parametrize("stride", [1, 2, 3])
 @pytest.mark.parametrize("taps", [*range(1, 9), 11, 16, 31])
-def test_schemes_correlate(taps, stride):
+def test_the_transforms_correlate(taps, stride):
     for outputs in range(1, 9):
-        each, filter_ = scheme(outputs, taps, stride), _normal(taps).astype(float)
+        each, filter_ = Algorithm(outputs, taps, stride), _normal(taps).astype(float)
         inputs = _normal(each.inputs, 1).ravel().astype(float)
-        actual = each.to_outputs @ ((each.of_taps @ filter_) * (each.of_inputs @ inputs))
+        bt, g, at = each.matrices
+        actual = at @ ((g @ filter_) * (bt @ inputs))
         np.testing.assert_allclose(actual, np.correlate(inputs, filter_)[::stride], atol=1e-6)
 
 
@@ -63,7 +64,7 @@ def test_any_geometry(seed):
 
 
 @pytest.mark.usefixtures("_always")
-def test_short_rows_of_a_dilated_patch_lie_apart():
+def test_short_rows_of_a_dilated_tile_lie_apart():
     actual, expected, kernels = _run(_normal(1, 16, 50), _filters(16, 16, 3), dilations=[3])
     assert "winograd" in kernels
     np.testing.assert_allclose(actual, expected, **CLOSE)

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import pytest
 
 from interp.backends.cpu.attention import single_query
-from interp.backends.cpu.conv.depthwise import tiling as channelwise
+from interp.backends.cpu.conv import depthwise
 from interp.backends.cpu.elementwise import tiling as sweeps
 from interp.backends.cpu.gemm import tiling as gemm
 from interp.backends.cpu.indexing import gather
@@ -20,7 +20,7 @@ _THRESHOLDS = (
     (gather, "_TASK_BYTES", 1),
 )
 """The least work that is worth a task."""
-_TILINGS = gemm._blocking, channelwise._blocks, nbits_rules._blocking
+_TILINGS = gemm._blocking, depthwise._blocking, nbits_rules._blocking
 
 
 @contextmanager

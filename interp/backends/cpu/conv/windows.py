@@ -1,28 +1,25 @@
-"""Sliding windows over images, in the terms of the product kernel."""
+"""What all convolutions and pools share: a node's window, and its input as an NHWC image."""
 
-import itertools
-from functools import partial
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from interp.backends.cpu.builder import Builder
-from interp.backends.cpu.conv.interleave import MAX_PLANES, Interleave
+from interp.backends.cpu.codegen.emit import Code, Microkernel, Span
+from interp.backends.cpu.codegen.numbers import Num
 from interp.backends.cpu.elementwise.tiling import as_matrices, launch_blockwise
-from interp.backends.cpu.gemm.kernel import Indirection, WindowAxis
-from interp.backends.cpu.gemm.tiling import matrix_rows
+from interp.backends.cpu.gemm.kernel import WindowAxis
 from interp.ir.dims import product
-from interp.ir.dtypes import FLOAT32, Array
+from interp.ir.dtypes import FLOAT32
 from interp.ir.graph import Node, Value
 from interp.ops.spatial.conv import Convolution
 from interp.ops.spatial.window import Axis, Window
-from interp.program.copies import pad_into
 from interp.program.rules import is_float32
 from interp.program.view import View, channels_last
 
 _MAX_TAPS = 1 << 12
-_FEW_CHANNELS = 16
-"""Below this, a tap is too short a loop, and it pays to pad a copy so that taps join up."""
+_MAX_PLANES = 4
 
 
 def _weights(node: Node) -> list[Value]:
@@ -35,16 +32,12 @@ def window_of(node: Node) -> Window:
 
 
 def fits_kernel(node: Node) -> bool:
+    """Return whether the kernels take a Conv, a pool, or a node with a window like theirs."""
     kernel = [axis.kernel for axis in window_of(node)]
     taps = product(kernel)
     has_fixed_weights = all(value.tensor.static_shape for value in _weights(node))
-    return (
-        is_float32(node)
-        and has_fixed_weights
-        and len(kernel) <= 3
-        and isinstance(taps, int)
-        and taps <= _MAX_TAPS
-    )
+    is_small = len(kernel) <= 3 and isinstance(taps, int) and taps <= _MAX_TAPS
+    return is_float32(node) and has_fixed_weights and is_small
 
 
 def has_non_finite_weights(node: Node) -> bool:
@@ -54,15 +47,16 @@ def has_non_finite_weights(node: Node) -> bool:
 
 
 def as_image(build: Builder, x: View) -> View:
-    """With its channels adjacent."""
+    """Return `x` with its channels adjacent, which may take a copy."""
     if x.is_adjacent(1):
         return x
-    return _copy_image(build, build.empty(x.dtype, x.shape, channels_last(x.rank)), x)
+    return copy_image(build, build.empty(x.dtype, x.shape, channels_last(x.rank)), x)
 
 
-def _copy_image(build: Builder, result: View, x: View) -> View:
+def copy_image(build: Builder, result: View, x: View) -> View:
+    """Copy `x` into a result whose channels are last."""
     channels = x.shape[1]
-    if channels not in range(2, MAX_PLANES + 1) or x.strides[-1] != 4 or x.dtype != FLOAT32:
+    if channels not in range(2, _MAX_PLANES + 1) or x.strides[-1] != 4 or x.dtype != FLOAT32:
         return build.compute(result, x)
     planes = [x.narrowed(1, channel, 1) for channel in range(build.estimate(channels))]
     views = as_matrices([result.narrowed(1, 0, 1), *planes], keep=1)
@@ -72,54 +66,44 @@ def _copy_image(build: Builder, result: View, x: View) -> View:
     return result
 
 
-def in_space(window: Window) -> Window:
-    """With three axes."""
+def in_3d(window: Window) -> Window:
+    """Return the window with axes of size 1 in front, so that it has z, y and x."""
     return (Axis(1, 1, 1, 1, 0, 0, 1),) * (3 - len(window)) + window
 
 
 def window_axes(x: View, window: Window) -> list[WindowAxis]:
-    """Along z, y and x."""
+    """Return how the window moves over `x` along z, y and x, as kernels take it."""
     strides = (0, 0, *x.strides[2:])[-3:]
     return [
         WindowAxis(a.count, a.stride, -a.before, a.size, a.span - 1, stride)
-        for a, stride in zip(in_space(window), strides, strict=True)
+        for a, stride in zip(in_3d(window), strides, strict=True)
     ]
 
 
-def windows_over(build: Builder, x: View, window: Window, padding: Array) -> Indirection:
-    """`padding` is the row that taps outside the image read."""
-    if all(a.kernel == a.stride == 1 and a.before == 0 and a.count == a.size for a in window):
-        pixels = x.moved(1, -1).reshaped((x.shape[0] * product(x.shape[2:]), x.shape[1]))
-        if pixels:
-            return matrix_rows(pixels.strides[0])
-    z, y, across = window_axes(x, window)
-    axes: Any = in_space(window)
-    taps = list(itertools.product(*(range(0, a.span, a.dilation) for a in axes)))
-    offsets = [i * z.stride + j * y.stride + k * across.stride for i, j, k in taps]
-    positions = [position for tap in taps for position in tap]
-    return Indirection(
-        False, x.strides[0], z, y, across, len(taps), offsets, positions, build.constant(padding)
-    )
+@dataclass(frozen=True)
+class Interleave(Microkernel):
+    """NCHW to NHWC for a few channels. The operands are the result's channel 0 and each plane."""
 
+    planes: int
 
-def with_joined_taps(build: Builder, x: View, window: Window) -> tuple[View, Window, int]:
-    """Where the taps along the last axis are adjacent in memory, take them as one long tap.
-
-    Also returns how many were joined.
-    """
-    last, channels = window[-1], x.shape[1]
-    assert isinstance(last.kernel, int)
-    if last.dilation > 1 or last.kernel == 1:
-        return as_image(build, x), window, 1
-    if (last.before, last.after) != (0, 0) or not x.is_adjacent(1) or x.strides[-1] != 4 * channels:
-        if x.is_adjacent(1) and build.estimate(channels) >= _FEW_CHANNELS:
-            return x, window, 1
-        size = last.before + last.size + last.after
-        padded = build.empty(FLOAT32, (*x.shape[:-1], size), channels_last(x.rank))
-        widths = [(0, 0)] * (x.rank - 1) + [(last.before, last.after)]
-        x = pad_into(build, padded, x, widths, copy=partial(_copy_image, build))
-    return (
-        x,
-        (*window[:-1], last._replace(size=x.shape[-1], kernel=1, before=0, after=0)),
-        last.kernel,
-    )
+    def emit(
+        self,
+        code: Code,
+        origins: Num,
+        row_strides: Num,
+        column_strides: Num,
+        rows: Num,
+        columns: Num,
+    ) -> None:
+        lanes, operands = code.lanes, range(1 + self.planes)
+        picks = [plane * lanes + lane for lane in range(lanes) for plane in range(self.planes)]
+        for row in code.range(0, rows):
+            result, *lines = (
+                code.word(origins, i) + row * code.word(row_strides, i) for i in operands
+            )
+            for span in code.spans(columns):
+                a, b, c, d = ([span.load(line, FLOAT32) for line in lines] * 2)[:_MAX_PLANES]
+                both = list(range(2 * lanes))
+                pixels = a.shuffle(b, both).shuffle(c.shuffle(d, both), picks)
+                count = span.count and span.count * self.planes
+                Span(code, span.start * self.planes, len(picks), count).store(pixels, result)

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from interp.backends.cpu.builder import Builder
-from interp.backends.cpu.conv.rules import direct_contraction
+from interp.backends.cpu.conv.direct import conv_problem
 from interp.backends.cpu.conv.windows import fits_kernel
 from interp.backends.cpu.gemm.rules import matmul_problem
 from interp.backends.cpu.gemm.tiling import choose_mr, launch_gemm
@@ -78,10 +78,7 @@ class DotGemm:
         """Multiply by `b`, in the VNNI layout. The epilogue gets the accumulator as float32."""
         build, op, dot = self._build, self._op, self._dot
         node = Node(op, [self._a, build.value_of(b)], [Value(type=TensorType(FLOAT32, shape))])
-        if isinstance(op, Conv):
-            p = direct_contraction(build, node, op.group)
-        else:
-            p = matmul_problem(build, node)
+        p = conv_problem(build, node) if isinstance(op, Conv) else matmul_problem(build, node)
         microkernel = DotMicrokernel(p.b.nr // build.lanes, mr=choose_mr(build, p.b.nr), dot=dot)
         p = replace(p, microkernel=microkernel, is_float=dot.acc == FLOAT32)
         return launch_gemm(build, p, epilogue, f"{op.name.lower()} of {dot.name}")

@@ -1,1 +1,0 @@
-"""Depthwise convolutions and pools, which treat each channel by itself."""
