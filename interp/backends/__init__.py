@@ -10,7 +10,7 @@ from interp.runtime.backend import Backend, Settings
 from interp.support.errors import DeviceError
 
 if TYPE_CHECKING:
-    from interp.backends.cuda.card import Card
+    from interp.backends.cuda.device import Device
 
 _PRECISIONS = {"cpu": ("float32", "bfloat16"), "cuda": ("float32", "tf32")}
 _DEVICE = re.compile(r"cpu|auto|cuda(:[0-9]{1,4})?")
@@ -49,15 +49,15 @@ def require_device(device: str) -> str:
         except DeviceError:
             return "cpu"
     if device != "cpu":
-        card_for(device)
+        cuda_device(device)
     return device
 
 
-def card_for(device: str) -> "Card":
+def cuda_device(device: str) -> "Device":
     """Return the GPU that "cuda" or "cuda:1" stands for."""
-    from interp.backends.cuda.card import open_card
+    from interp.backends.cuda.device import open_device
 
-    return open_card(int(device.partition(":")[2] or 0))
+    return open_device(device)
 
 
 def _family(device: str) -> str:

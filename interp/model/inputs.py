@@ -6,7 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from interp.backends import card_for
+from interp.backends import cuda_device
 from interp.ir.dims import Expr
 from interp.ir.dtypes import BOOL, STRING, Array, DType, dtype_name, finite_range, is_integer
 from interp.ir.graph import Value
@@ -97,13 +97,13 @@ def _gpu_array(given: object, type_: TensorType | UnknownType, device: str) -> D
     """Adopt a GPU array's memory. Only another dtype makes a copy, converted on the host."""
     if device == "cpu":
         raise InputError('is on a GPU, but the model is on the CPU: load it with device="cuda"')
-    card = card_for(device)
-    array = card.adopt(given)
+    gpu = cuda_device(device)
+    array = gpu.adopt(given)
     if isinstance(type_, TensorType):
         require_fit(array.shape, type_)
         if array.dtype != type_.dtype:
-            with card.turn():
-                return card.upload(_as_dtype(card.download(array), type_.dtype))
+            with gpu.acquired():
+                return gpu.upload(_as_dtype(gpu.download(array), type_.dtype))
     return array
 
 

@@ -35,7 +35,7 @@ def data(dtype, *shape, seed=0):
 
 
 def _awkward(dtype):
-    """An odd number of values, since the compiler spells out every function for each of a pack."""
+    """An odd number of values, since the compiler spells out every function for each item."""
     if dtype == BOOL:
         return np.array([False, True, True])
     if dtype in FLOATS:

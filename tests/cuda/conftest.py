@@ -2,7 +2,7 @@
 
 import pytest
 
-from interp.backends import card_for
+from interp.backends import cuda_device
 from tests.cuda.checks import ON_GPU
 
 
@@ -41,10 +41,10 @@ def machine(cupy):
 @pytest.fixture(params=["cudnn", "cublas"])
 def convolver(request, cupy, monkeypatch):
     """Each way to convolve in turn, by the name of its steps."""
-    card = card_for("cuda")
-    with card.turn():
-        if request.param == "cudnn" and card.cudnn is None:
+    device = cuda_device("cuda")
+    with device.acquired():
+        if request.param == "cudnn" and device.cudnn is None:
             pytest.skip("cuDNN is not installed")
     if request.param == "cublas":
-        monkeypatch.setattr(card, "cudnn", None)
+        monkeypatch.setattr(device, "cudnn", None)
     return request.param

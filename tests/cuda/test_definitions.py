@@ -1,4 +1,4 @@
-"""The long tail: operators' definitions on CuPy."""
+"""The fallback: operators' definitions on CuPy."""
 
 import numpy as np
 import pytest

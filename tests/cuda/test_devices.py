@@ -10,7 +10,7 @@ import pytest
 import interp
 import interp.backend
 from interp.backends import native_operators
-from interp.backends.cuda import card
+from interp.backends.cuda import device as cuda
 from tests.helpers import node_model, normal
 
 RELU, _ = node_model("Relu", [normal(2)])
@@ -41,7 +41,7 @@ def _cupy(status):
 )
 def test_the_missing_part_is_named_and_only_auto_takes_the_cpu(monkeypatch, cupy, message):
     monkeypatch.setitem(sys.modules, "cupy", cupy)
-    monkeypatch.setattr(card, "_open", card._open.__wrapped__)
+    monkeypatch.setattr(cuda, "_open", cuda._open.__wrapped__)
     with pytest.raises(interp.DeviceError, match=message):
         interp.load(RELU, "cuda")
     assert not interp.backend.supports_device("CUDA")

@@ -129,6 +129,16 @@ def test_plans_share_their_weights_and_new_sizes_load_nothing(cupy, machine):
 
 
 @pytest.mark.stand_in
+def test_an_input_is_uploaded_once_for_kernels_on_both_sides_of_a_definition(machine):
+    body = "a = Relu(x); b = CumSum(a, axis); y = Add(b, x)"
+    model = interp.load(proto := text_model("float[4, 8] x", body, axis=i64(1)), "cuda")
+    assert kernels_of(model, {"x": X}) == ["formula", "cupy", "formula"]
+    machine.counts.clear()
+    assert_close(model.run({"x": X})["y"], _expected(X, proto))
+    assert machine.counts["upload"] == 1
+
+
+@pytest.mark.stand_in
 def test_a_model_that_is_dropped_frees_its_memory(machine):
     interp.load(LAYERS, "cuda")
     gc.collect()
@@ -162,7 +172,7 @@ def test_a_temporary_input_is_held_until_the_gpu_has_read_it(cupy, machine, monk
 
 
 @pytest.mark.stand_in
-def test_a_second_card_has_memory_of_its_own(cupy):
+def test_a_second_device_has_memory_of_its_own(cupy):
     with cupy.cuda.Device(1):
         x = cupy.asarray(X)
     assert interp.load(LAYERS, "cuda:1").run({"x": x})["y"].device.id == 1
@@ -196,7 +206,7 @@ def test_running_out_of_memory_names_the_size_and_spares_the_model(outputs):
     assert model.run({"x": f32([[2], [3]])})[outputs].max() == 9
 
 
-def test_the_long_tail_stays_on_the_device_and_host_steps_are_marked():
+def test_fallback_definitions_stay_on_the_device_and_host_steps_are_marked():
     body = "a = Relu(x); b = CumSum(a, axis); t = Cast<to = 8>(b); c = Cast<to = 1>(t); y = Neg(c)"
     proto = text_model("float[4, 8] x", body, axis=i64(1))
     model = interp.load(proto, "cuda")
@@ -216,7 +226,7 @@ def test_dtypes_that_cupy_lacks_can_still_be_moved():
     check(*node_model("Transpose", [X.astype(ml_dtypes.float8_e4m3fn)]))
 
 
-def test_data_may_steer_shapes_and_control_flow(cupy):
+def test_data_may_decide_shapes_and_control_flow(cupy):
     proto = parse_model("""g (float[n, 8] x, int64[2] shape, int64 trips) => (y, sums) {
         a = Relu(x)
         b = Reshape(a, shape)

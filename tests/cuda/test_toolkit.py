@@ -10,9 +10,12 @@ from pathlib import Path
 import pytest
 
 import interp
-from interp.backends import card_for
-from interp.backends.cuda.compiler import ENTRY, KERNELS, Compiler
-from interp.backends.cuda.libraries import cublas, cudnn, nvrtc
+from interp.backends import cuda_device
+from interp.backends.cuda.codegen import compiler
+from interp.backends.cuda.codegen.compiler import SOURCE_FILES, Compiler
+from interp.backends.cuda.codegen.structs import ENTRY
+from interp.backends.cuda.conv import cudnn
+from interp.backends.cuda.gemm import cublas
 from tests.cuda.cases import FAMILIES
 from tests.cuda.checks import loaded
 
@@ -24,11 +27,11 @@ def _sources(machine, monkeypatch, make):
     """Of the kernels that a model needs."""
     found = []
     monkeypatch.setattr(machine, "runs_work", False)
-    card, (proto, feeds) = card_for("cuda"), make()
-    load = card.function
+    device, (proto, feeds) = cuda_device("cuda"), make()
+    load = device.function
     with monkeypatch.context() as patch:
-        patch.setattr(card, "cudnn", None)
-        patch.setattr(card, "function", lambda source: found.append(source) or load(source))
+        patch.setattr(device, "cudnn", None)
+        patch.setattr(device, "function", lambda source: found.append(source) or load(source))
         loaded(proto, "cuda").run(feeds)
     return found
 
@@ -53,7 +56,7 @@ def test_each_kernel_compiles_for_turing_ampere_and_hopper(machine, monkeypatch,
 @pytest.mark.stand_in
 def test_the_cases_leave_out_no_kernel(machine, monkeypatch):
     text = "".join(chain(*(_sources(machine, monkeypatch, each[0]) for each in FAMILIES.values())))
-    own = "".join(path.read_text("utf-8") for path in KERNELS.glob("*.cu"))
+    own = "".join(path.read_text("utf-8") for path in SOURCE_FILES if path.suffix == ".cu")
     structs = re.split(r"(?m)^(?:template .*)?struct ", own)[1:]
     offered = {s.split()[0] for s in structs if re.search(r"void (run|store)\(|N> load\(", s)}
     assert len(offered) > 10
@@ -88,7 +91,7 @@ def _kind(parameter):
 @pytest.mark.parametrize(
     ("module", "headers"),
     [
-        (nvrtc, ["nvrtc.h"]),
+        (compiler, ["nvrtc.h"]),
         (cublas, ["cublas_api.h", "library_types.h"]),
         (cudnn, ["cudnn_cnn.h", "cudnn_ops.h", "cudnn_graph.h"]),
     ],
@@ -104,7 +107,7 @@ def test_signatures_and_constants_are_those_of_the_headers(module, headers):
 
 
 @pytest.mark.parametrize(
-    "direction", [cudnn.FORWARD, cudnn.TO_IMAGE, cudnn.TO_FILTERS], ids=lambda d: d.name
+    "direction", [cudnn.FORWARD, cudnn.BACKWARD_DATA, cudnn.BACKWARD_FILTER], ids=lambda d: d.name
 )
 def test_cudnn_takes_its_operands_and_numbers_its_algorithms_as_we_do(direction):
     text, short = _headers("cudnn_cnn.h", "cudnn_ops.h"), direction.name.replace("Forward", "Fwd")
@@ -115,7 +118,7 @@ def test_cudnn_takes_its_operands_and_numbers_its_algorithms_as_we_do(direction)
     ]
     listed = re.search(rf"{{([^{{}}]*)}}\s*cudnnConvolution{short}Algo_t", text)[1]
     names = {int(number): name for name, number in re.findall(r"ALGO_(\w+)\s*=\s*(\d+)", listed)}
-    assert all(re.fullmatch(r"\w*GEMM|\d", names[number]) for number in direction.sums)
+    assert all(re.fullmatch(r"\w*GEMM|\d", names[number]) for number in direction.algorithms)
     fields = re.search(rf"{{([^{{}}]*)}}\s*cudnnConvolution{short}AlgoPerf_t", text)[1]
     assert re.findall(r"(\w+)(?:\[3\])?;", fields) == [
         name for name, _ in cudnn.Performance._fields_

@@ -1,19 +1,23 @@
-"""The GPU's builder, and the table that its families of rules fill."""
+"""The CUDA backend's target and builder, and the table that its families of rules fill."""
 
-from collections.abc import Collection
-from typing import Any
+from dataclasses import dataclass, field
 
-from interp.backends.cuda.compiler import source_of
-from interp.backends.cuda.libraries.cudnn import Problem
-from interp.backends.cuda.steps import Check, CudaTarget, KernelSource
-from interp.backends.cuda.structs import Struct, is_computable, is_computable_float
-from interp.ir.dims import Dim
-from interp.ir.graph import Node
+from interp.backends.cuda.codegen.structs import is_computable
+from interp.backends.cuda.conv.cudnn import ConvProblem
+from interp.backends.cuda.elementwise.map import launch_map
+from interp.ir.dtypes import is_float
+from interp.ir.graph import Node, Value
+from interp.ir.types import TensorType, is_fully_known
 from interp.program import builder
+from interp.program.expressions import Expression
 from interp.program.layout import LAYOUT
 from interp.program.rules import Rules
+from interp.program.steps import Place
+from interp.program.tables import integers
+from interp.program.view import View
 
-RULES = Rules(f"{__package__}.rules", base=LAYOUT)
+_FAMILIES = "attention conv elementwise gemm indexing reduce vision"
+RULES = Rules(*(f"{__package__}.{family}" for family in _FAMILIES.split()), base=LAYOUT)
 rule = RULES.rule
 
 
@@ -22,18 +26,30 @@ def on_numbers(node: Node) -> bool:
 
 
 def on_floats(node: Node) -> bool:
-    return on_numbers(node) and is_computable_float(node.operands[0].tensor.dtype)
+    return on_numbers(node) and is_float(node.operands[0].tensor.dtype)
+
+
+@dataclass(frozen=True)
+class CudaTarget:
+    """All that lowering knows of a GPU. What it knows of cuDNN differs from graph to graph."""
+
+    tf32: bool
+    has_cudnn: bool = field(default=False, compare=False)
+    declined: tuple[ConvProblem, ...] = field(default=(), compare=False)
+    """The convolutions for which cuDNN has no algorithm."""
 
 
 class Builder(builder.Builder):
-    """What the GPU's rules see of the builder. `backend.py` completes it."""
-
     target: CudaTarget
-    declined: Collection[Problem] = ()
-    """The convolutions for which cuDNN has no algorithm."""
 
-    def launch(self, name: str, kernel: Struct, blocks: Dim, threads: int, **fields: Any) -> None:
-        """Add a step that launches a kernel. `fields` are as `add_step` takes them."""
-        key = KernelSource(source_of(kernel, threads), threads)
-        errors = tuple(e for word in kernel.words if isinstance(word, Check) for e in word.errors)
-        self.add_step(name, key, tuple(kernel.words), tasks=blocks, errors=errors, **fields)
+    def compute(self, result: View, expression: Expression) -> View:
+        launch_map(self, result, expression)
+        return result
+
+    def output(self, value: Value) -> Place:
+        """Return an output's place, which is on the host if it is only shape arithmetic."""
+        type_ = value.type
+        if isinstance(type_, TensorType) and type_.value is None and is_fully_known(type_):
+            dims = tuple(type_.as_shape())
+            return self.sized(type_.dtype, type_.shape, integers, dims, type_.shape).buffer
+        return super().output(value)

@@ -1,23 +1,16 @@
-"""The long tail: operators' array definitions, on CuPy's arrays where they can be."""
+"""The fallback for nodes without a kernel: their definitions, on CuPy's arrays where possible."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 
 import numpy as np
 
-from interp.backends.cuda.card import Card
-from interp.backends.cuda.memory import (
-    CudaMemory,
-    Upload,
-    allocation_of,
-    fetched,
-    run_detached,
-    uploaded,
-)
-from interp.backends.cuda.structs import is_computable
+from interp.backends.cuda.codegen.structs import is_computable
+from interp.backends.cuda.device import Device, allocation_of, map_arrays
+from interp.backends.cuda.memory import CudaMemory, Upload
 from interp.ir.dtypes import Array, DType
-from interp.ir.graph import Graph, Node
-from interp.ir.types import MAX_TRACKED, Data, TensorType, is_array
+from interp.ir.graph import Node
+from interp.ir.types import MAX_TRACKED, Data, TensorType, is_array, is_sequence
 from interp.ops.operator import Operator, RunBody
 from interp.ops.semantics import evaluate
 from interp.program.steps import DefinitionStep, StepInfo
@@ -25,7 +18,7 @@ from interp.program.view import Buffer
 from interp.runtime.eager import NodeRunner, run_eagerly, run_node
 from interp.support.errors import Error
 
-_STEERING: dict[str, Sequence[int]] = {
+_SHAPE_INPUTS: dict[str, Sequence[int]] = {
     **dict.fromkeys(("Reshape", "Squeeze", "Unsqueeze", "Expand", "Tile", "Slice"), range(1, 5)),
     **dict.fromkeys(("ReduceSum", "ReduceMean", "ReduceProd", "ReduceMax", "ReduceMin"), (1,)),
     **dict.fromkeys(("CumSum", "CumProd", "TopK", "AffineGrid", "SplitToSequence"), (1,)),
@@ -38,119 +31,114 @@ _STEERING: dict[str, Sequence[int]] = {
     "Range": (0, 1, 2),
     "STFT": (1, 3),
 }
-"""The inputs that give sizes, axes or choices. Definitions read those on the host."""
+"""The inputs that give sizes, axes or conditions, which definitions read on the host."""
+_CONTROL_FLOW = ("If", "Loop", "Scan", "SequenceMap")
+"""The operators that only hand tensors to their subgraphs, which take them from either side."""
 
-_CONTROL = ("If", "Loop", "Scan", "SequenceMap")
-"""They only hand tensors to their subgraphs, which take them from either side."""
-
-Compute = Callable[[list[Data], RunBody, Operator], list[Data]]
+_Compute = Callable[[list[Data], RunBody, Operator], list[Data]]
 
 
 def suits_cupy(dtype: DType) -> bool:
     return is_computable(dtype) or dtype.kind == "c"
 
 
-class _NodeByNode(Operator):
-    """An operator's expansion, each of whose nodes is placed by itself."""
+class _Expansion(Operator):
+    """An operator that runs as its expansion, each of whose nodes is placed by itself."""
 
     original: Operator
-    card: Card
+    device: Device
 
     def eval(self, *inputs: Data) -> tuple[Data, ...]:
-        graph = self.original.expansion_for(inputs)
-        given = [x for x in inputs if x is not None]
-        return tuple(run_eagerly(graph, given, partial(CudaNodeRunner, self.card)))
+        graph, given = self.original.expansion_for(inputs), [x for x in inputs if x is not None]
+        return tuple(run_eagerly(graph, given, partial(CudaNodeRunner, self.device)))
 
 
-class Placement:
-    """Puts one node's inputs where its definition needs them.
+class _Placement:
+    """The side on which one node's definition runs, and the transfer of its inputs to there.
 
-    A definition runs on the host if it says so, if CuPy lacks one of its dtypes, or once CuPy has
-    refused one of its calls.
+    It runs on the host if it says so, if CuPy lacks one of its dtypes, or once CuPy has refused
+    one of its calls.
     """
 
-    def __init__(self, card: Card, op: Operator, dtypes: Iterable[DType]) -> None:
-        self._card, self._op = card, op
-        self._steering, self._is_control = _STEERING.get(op.name, ()), op.name in _CONTROL
-        self._expands = not op.defines("eval")
-        self.on_host = op.host_only or not self._takes(dtypes)
-        self._uploads: dict[int, tuple[Array, Upload]] = {}
+    def __init__(self, device: Device, op: Operator, dtypes: Iterable[DType]) -> None:
+        self._device, self._op, self._expands = device, op, not op.defines("eval")
+        self._is_control = op.name in _CONTROL_FLOW
+        self.shape_inputs = _SHAPE_INPUTS.get(op.name, ())
+        self.on_host = op.host_only or not self._supports(dtypes)
+        self.uploads: dict[int, tuple[Array, Upload]] = {}
         """For each input, the last array from the host, so that a constant is uploaded once."""
 
-    def is_uploaded(self, index: int) -> bool:
-        return not (self.on_host or index in self._steering)
-
-    def keep(self, index: int, array: Array, upload: Upload) -> None:
-        self._uploads[index] = array, upload
-
-    def run(self, compute: Compute, inputs: list[Data], run_body: RunBody) -> list[Data]:
-        card = self._card
-        if not self.on_host and self._takes(x.dtype for x in inputs if is_array(x)):
+    def run(self, compute: _Compute, inputs: list[Data], run_body: RunBody) -> list[Data]:
+        device = self._device
+        if not self.on_host and self._supports(x.dtype for x in inputs if is_array(x)):
             try:
                 return self._run_on_device(compute, inputs, run_body)
             except Exception as error:
-                if self._is_control or not _is_refusal(card, error):
+                if self._is_control or not _is_refusal(device, error):
                     raise
-        results = compute(fetched(card, inputs), _then(run_body, partial(fetched, card)), self._op)
+        results = compute(device.to_host(inputs), _then(run_body, device.to_host), self._op)
         self.on_host = True
         return results
 
-    def _takes(self, dtypes: Iterable[DType]) -> bool:
+    def _supports(self, dtypes: Iterable[DType]) -> bool:
         return self._is_control or all(map(suits_cupy, dtypes))
 
-    def _run_on_device(self, compute: Compute, inputs: list[Data], run_body: RunBody) -> list[Data]:
-        card = self._card
+    def _run_on_device(
+        self, compute: _Compute, inputs: list[Data], run_body: RunBody
+    ) -> list[Data]:
+        device = self._device
         placed = [self._placed(index, data) for index, data in enumerate(inputs)]
-        body = run_body if self._is_control else _then(run_body, partial(uploaded, card))
-        op = _NodeByNode(original=self._op, card=card) if self._expands else self._op
-        kept = {allocation_of(upload.copy) for _, upload in self._uploads.values()}
-        return run_detached(card, lambda given: compute([*given], body, op), placed, kept)
+        body = run_body if self._is_control else _then(run_body, device.to_device)
+        op = _Expansion(original=self._op, device=device) if self._expands else self._op
+        # No result may be a view of an upload that later runs use too.
+        cached = {allocation_of(upload.copy) for _, upload in self.uploads.values()}
+        detached = partial(device.detached, cached)
+        if any(map(is_sequence, placed)):  # Searching a long sequence would cost more than this.
+            return compute([*map(detached, placed)], body, op)
+        return map_arrays(compute(placed, body, op), detached)
 
     def _placed(self, index: int, data: Data) -> Data:
-        if index in self._steering:
-            return fetched(self._card, data)
-        if not is_array(data):
-            is_joined = self._op.name == "ConcatFromSequence"  # The others only pass items on.
-            return uploaded(self._card, data) if is_joined else data
+        device = self._device
+        if index in self.shape_inputs:
+            return device.to_host(data)
+        if not is_array(data):  # The other operators on sequences only pass their items on.
+            return device.to_device(data) if self._op.name == "ConcatFromSequence" else data
         if self._expands and data.ndim <= 1 and data.size <= MAX_TRACKED:
-            return fetched(self._card, data)  # The expansion may depend on it.
-        may_steer = self._is_control and data.size <= MAX_TRACKED
-        if self._card.holds(data) or may_steer or not suits_cupy(data.dtype):
+            return device.to_host(data)  # The expansion may depend on it.
+        may_be_shape = self._is_control and data.size <= MAX_TRACKED
+        if device.holds(data) or may_be_shape or not suits_cupy(data.dtype):
             return data
-        if index not in self._uploads or self._uploads[index][0] is not data:
-            self.keep(index, data, Upload(data, self._card.keep(data)))
-        return self._uploads[index][1].copy
+        if index not in self.uploads or self.uploads[index][0] is not data:
+            self.uploads[index] = data, Upload(data, device.upload_persistent(data))
+        return self.uploads[index][1].copy
 
 
-def _then(run_body: RunBody, move: Callable[[Data], Data]) -> RunBody:
-    def run(body: Graph, inputs: Sequence[Data]) -> list[Data]:
-        return move(run_body(body, inputs))
-
-    return run
+def _then(run_body: RunBody, transfer: Callable[[Data], Data]) -> RunBody:
+    return lambda body, inputs: transfer(run_body(body, inputs))
 
 
-def _is_refusal(card: Card, error: BaseException) -> bool:
-    """Whether CuPy lacks what a definition asks for, as opposed to the GPU having failed.
+def _is_refusal(device: Device, error: BaseException) -> bool:
+    """Return whether CuPy lacks what a definition asks for, as opposed to the GPU having failed.
 
-    It refuses with errors of every kind. One that the data causes, NumPy raises again.
+    CuPy refuses with errors of every kind. If the data caused one, NumPy will raise it again.
     """
     while isinstance(error, Error) and error.__cause__:
         error = error.__cause__
-    return not isinstance(error, (Error, MemoryError, *card.failures))
+    return not isinstance(error, (Error, MemoryError, *device.failures))
 
 
 class CudaDefinition:
-    """A program's definition step. Its constants are uploaded once."""
+    """A program's definition step, with its constants uploaded."""
 
     def __init__(
         self, memory: CudaMemory, step: DefinitionStep, constants: Mapping[Buffer, Array]
     ) -> None:
         dtypes = [x.dtype for x in (*step.reads, *step.writes) if x.dtype is not None]
-        self._info, self._placement = step.info, Placement(memory.card, step.op, dtypes)
-        for index, place in enumerate(step.inputs):
+        self._info, self._placement = step.info, _Placement(memory.device, step.op, dtypes)
+        for index, place in enumerate(() if self._placement.on_host else step.inputs):
             array = constants.get(place) if isinstance(place, Buffer) else None
-            if array is not None and self._placement.is_uploaded(index):
-                self._placement.keep(index, array, memory.upload(array))
+            if array is not None and index not in self._placement.shape_inputs:
+                self._placement.uploads[index] = array, memory.upload(array)
 
     @property
     def info(self) -> StepInfo:
@@ -162,12 +150,14 @@ class CudaDefinition:
 
 
 class CudaNodeRunner(NodeRunner):
-    def __init__(self, card: Card, node: Node) -> None:
+    """A node that runs outside any program, such as a graph break."""
+
+    def __init__(self, device: Device, node: Node) -> None:
         super().__init__(node)
         types = (value.type for value in (*node.operands, *node.outputs))
         dtypes = [type_.dtype for type_ in types if isinstance(type_, TensorType)]
         wanted = (each for each in node.op.set_attributes().values() if isinstance(each, np.dtype))
-        self._placement = Placement(card, node.op, [*dtypes, *wanted])
+        self._placement = _Placement(device, node.op, [*dtypes, *wanted])
 
     @property
     def info(self) -> StepInfo:

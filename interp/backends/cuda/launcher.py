@@ -1,209 +1,180 @@
 """Launching a run of kernel steps on a stream, one by one or as CUDA graphs."""
 
-import struct
 import time
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import accumulate, groupby, pairwise
-from typing import Any, NamedTuple
+from itertools import count, islice, pairwise
+from typing import Any
 
 import numpy as np
 
-from interp.backends.cuda.card import Card, Memory, Stream
-from interp.backends.cuda.libraries.library import fit_int
-from interp.backends.cuda.steps import CUBLAS, CUDNN, STATUS, Check, Reciprocal
+from interp.backends.cuda.codegen.structs import ALL_BITS, Checks, KernelSource, Word
+from interp.backends.cuda.conv.cudnn import CUDNN, conv_problems
+from interp.backends.cuda.device import Device, DeviceArray, Stream
+from interp.backends.cuda.library import fits_int
+from interp.backends.cuda.memory import Arena
 from interp.ir.dtypes import INT64, Array
 from interp.ir.types import Data
-from interp.program.calls import Evaluator, Sizes
+from interp.program.calls import Evaluator
 from interp.program.program import Program
 from interp.program.steps import KernelStep, buffers_of
 from interp.program.view import Buffer, View
 from interp.runtime.backend import Launch, Layout, Workspace, data_error
 from interp.support.errors import DeviceError
 
-_ALL_BITS = (1 << 64) - 1
-
-Enqueue = Callable[[Stream, list[int]], None]
-"""Puts a step on a stream, given the address of each of its views and last of the workspace."""
-
-
-class _Span(NamedTuple):
-    """Steps whose memory is the same in every run, which a CUDA graph can hold; or one other."""
-
-    steps: range
-    moving: list[int]
-    """The inputs, outputs and results of definitions whose addresses it needs."""
+_Enqueue = Callable[[Stream, list[int]], None]
+"""A function that puts a step on a stream, given its views' addresses and then the workspace's."""
 
 
 class StreamLauncher:
-    """Consecutive steps, with their kernels loaded."""
+    """Consecutive kernel steps, with their code loaded."""
 
     def __init__(
         self,
-        card: Card,
+        device: Device,
         steps: Sequence[KernelStep],
         numbers: Mapping[Buffer, int],
         program: Program,
     ) -> None:
-        self.card, self.steps, self.numbers = card, steps, numbers
-        self.in_arena = {numbers[b] for s in steps for b in buffers_of(s) if b in program.slots}
-        own = (step.kernel for step in steps if step.kernel not in (CUBLAS, CUDNN))
-        self._functions = {key: card.function(key.code) for key in own}
+        self.device, self.steps, self.numbers = device, steps, numbers
+        own = (step.kernel for step in steps if isinstance(step.kernel, KernelSource))
+        self._functions = {key: device.function(key.code) for key in own}
+        self._convolutions = conv_problems(steps)
+        self._cudnn: Any = self._convolutions and device.cudnn
+        if self._cudnn is None:
+            raise DeviceError("the program was lowered for cuDNN, which is missing or turned off")
+
+        used = {buffer for step in steps for buffer in buffers_of(step)}
+        self.temporaries = [numbers[buffer] for buffer in used if buffer in program.slots]
+        external = {b for b in used if not (b in program.slots or b in program.contents)}
+        self.external = sorted(numbers[buffer] for buffer in external)
+        """The inputs, outputs and results of definitions, which have new addresses in each run."""
+        is_fixed = [external.isdisjoint(buffers_of(step)) for step in steps]
+        starts = [n for n in range(len(steps)) if not (n and is_fixed[n - 1] and is_fixed[n])]
+        self.spans = [range(*ends) for ends in pairwise([*starts, len(steps)])]
+        """Each stretch of steps that a CUDA graph can hold, and each other step by itself."""
+
         self.checks = [(step, index) for step in steps for index in range(len(step.errors))]
-        self._checks_before = list(accumulate((len(step.errors) for step in steps), initial=0))
         self.last_check = max((n for n, step in enumerate(steps) if step.errors), default=-1)
-        self.status = card.keep(np.zeros(2, INT64)) if self.checks else None
-        """The number of the first check that failed, counted from 1, and what it blames."""
+        self.status: DeviceArray = self.checks and device.upload_persistent(np.zeros(2, INT64))
+        """The number of the first check that failed, counted from 1, and the offending value."""
         self.is_status_clear = True
-        moving = [
-            [numbers[b] for b in buffers_of(s) if not (b in program.slots or b in program.contents)]
-            for s in steps
-        ]
-        self.spans: list[_Span] = []
-        for moves, group in groupby(range(len(steps)), lambda n: bool(moving[n])):
-            members = list(group)
-            runs = [[n] for n in members] if moves else [members]
-            self.spans += [_Span(range(run[0], run[-1] + 1), moving[run[0]]) for run in runs]
 
     def workspace(self, evaluate: Evaluator) -> Workspace:
-        problems = (evaluate(step.arguments[0]) for step in self.steps if step.kernel == CUDNN)
-        cudnn: Any = self.card.cudnn if any(step.kernel == CUDNN for step in self.steps) else None
-        return Workspace(max((cudnn.prepare(each).workspace for each in problems), default=0))
+        plans = (self._cudnn.prepare(evaluate(problem)) for problem in self._convolutions)
+        return Workspace(max((plan.workspace for plan in plans), default=0))
 
     def bind(self, evaluate: Evaluator, layout: Layout, addresses: Array) -> Launch:
-        calls = [
-            _Call(
-                self._enqueue(number, evaluate),
-                [
-                    (self.numbers[x.buffer], evaluate(x.offset))
-                    for x in step.arguments
-                    if _is_view(x)
-                ],
-            )
-            for number, step in enumerate(self.steps)
-        ]
-        return _BoundLauncher(self, calls, addresses.tolist(), evaluate.sizes)
+        return _BoundLauncher(self, evaluate, addresses.tolist())
 
-    def _enqueue(self, number: int, evaluate: Evaluator) -> Enqueue:
-        step, card = self.steps[number], self.card
-        if step.kernel in (CUBLAS, CUDNN):
-            problem = evaluate(step.arguments[0])
-            cudnn: Any = step.kernel == CUDNN and card.cudnn
-            call = cudnn.prepare(problem).enqueue if cudnn else card.cublas.prepare(problem)
+    def bind_step(self, step: KernelStep, evaluate: Evaluator, checks: Iterator[int]) -> _Enqueue:
+        if not isinstance(step.kernel, KernelSource):
+            library = self._cudnn if step.kernel == CUDNN else self.device.cublas
+            call = library.prepare(evaluate(step.arguments[0]))
             return lambda stream, addresses: call(stream.ptr, addresses)
-        if not fit_int(blocks := evaluate(step.tasks)):
+        if not fits_int(blocks := evaluate(step.tasks)):
             raise DeviceError(f"a kernel cannot be launched with {blocks:,} blocks")
-        values = np.array([word & _ALL_BITS for word in self._words(number, evaluate)], np.uint64)
-        places = np.array([i for i, word in enumerate(step.arguments) if _is_view(word)], np.intp)
+        words = [self._value(word, evaluate, checks) & ALL_BITS for word in step.arguments]
+        values = np.array(words, np.uint64)
+        places = np.flatnonzero([isinstance(word, View) for word in step.arguments])
         arguments = (values.view(f"V{values.nbytes}"),)  # CuPy passes one item by value.
         function, shape = self._functions[step.kernel], ((blocks,), (step.kernel.threads,))
 
         def enqueue(stream: Stream, addresses: list[int]) -> None:
-            values[places] = [address & _ALL_BITS for address in addresses[:-1]]
+            values[places] = [address & ALL_BITS for address in addresses[:-1]]
             function(*shape, arguments, step.scratch, stream)
 
         return enqueue
 
-    def _words(self, number: int, evaluate: Evaluator) -> list[int]:
-        """Return the words of a kernel's struct, with 0 for each view's address."""
-        words, check = [], self._checks_before[number] + 1
-        for word in self.steps[number].arguments:
-            if isinstance(word, Check):
-                words.append(check)
-                check += len(word.errors)
-            elif isinstance(word, Reciprocal):
-                words.append(_ALL_BITS // evaluate(word.size))
-            elif isinstance(word, float):
-                words.append(struct.unpack("q", struct.pack("d", word))[0])
-            elif isinstance(word, str):
-                assert word == STATUS and self.status is not None
-                words.append(self.status.data.ptr)
-            else:
-                words.append(0 if _is_view(word) else evaluate(word))
-        return words
-
-
-def _is_view(word: object) -> bool:
-    return isinstance(word, View)
-
-
-class _Call(NamedTuple):
-    enqueue: Enqueue
-    operands: list[tuple[int, int]]
-    """Each view's buffer, and its offset there."""
+    def _value(self, word: Word, evaluate: Evaluator, checks: Iterator[int]) -> int:
+        """Return the bits of a word of a kernel's struct. A view's address is filled in later."""
+        if isinstance(word, Checks):
+            return min(islice(checks, len(word.errors)))
+        if isinstance(word, str):
+            return self.status.data.ptr
+        return 0 if isinstance(word, View) else evaluate(word)
 
 
 class _BoundLauncher:
-    """The steps for one set of sizes. The arena starts with the libraries' workspace.
+    """The steps for one set of sizes. The arena starts with cuDNN's workspace.
 
     The first run launches step by step, which is cheapest for sizes that never come again, and lets
     the libraries load their kernels. The second captures each span as a graph.
     """
 
-    def __init__(
-        self, launcher: StreamLauncher, calls: list[_Call], offsets: list[int], sizes: Sizes
-    ) -> None:
-        self._launcher, self._calls, self._offsets, self._sizes = launcher, calls, offsets, sizes
+    def __init__(self, launcher: StreamLauncher, evaluate: Evaluator, offsets: list[int]) -> None:
+        self._launcher, self._offsets, checks = launcher, offsets, count(1)
+        self._calls = [launcher.bind_step(step, evaluate, checks) for step in launcher.steps]
+        self._operands = [
+            [(launcher.numbers[x.buffer], evaluate(x.offset)) for x in words if isinstance(x, View)]
+            for words in (step.arguments for step in launcher.steps)
+        ]
+        """For each view of each step, the number of its buffer and its offset there."""
+        self._sizes, self._start, self._is_warm = evaluate.sizes, -1, False
         self._graphs: dict[range, Any] = {}
         self._addresses: list[int] = []
-        self._start, self._is_warm = -1, False
 
-    def __call__(self, objects: list[Data], arena: Memory) -> None:
+    def __call__(self, objects: list[Data], arena: Arena) -> None:
         self._run(objects, arena, self._launcher.spans, lambda: None)
 
-    def timed(self, objects: list[Data], arena: Memory) -> list[tuple[float, float]]:
+    def timed(self, objects: list[Data], arena: Arena) -> list[tuple[float, float]]:
         """Launch step by step, between events. Nothing waits for them until the end."""
-        card, began = self._launcher.card, time.perf_counter()
-        marks = [card.mark()]
-        spans = [s._replace(steps=range(n, n + 1)) for s in self._launcher.spans for n in s.steps]
-        self._run(objects, arena, spans, lambda: marks.append(card.mark()))
-        return list(pairwise(began + card.seconds(marks[0], mark) for mark in marks))
+        device, began = self._launcher.device, time.perf_counter()
+        events, spans = [device.stream.record()], [range(n, n + 1) for n in range(len(self._calls))]
+        self._run(objects, arena, spans, lambda: events.append(device.stream.record()))
+        return list(pairwise(began + device.seconds_between(events[0], end) for end in events))
 
     def _run(
-        self, objects: list[Data], arena: Memory, spans: list[_Span], after: Callable[[], None]
+        self, objects: list[Data], arena: Arena, spans: list[range], after: Callable[[], None]
     ) -> None:
-        launcher, card = self._launcher, self._launcher.card
-        if arena.ptr != self._start:
-            self._start, self._graphs, self._addresses = arena.ptr, {}, self._offsets.copy()
-            for number in launcher.in_arena:
-                self._addresses[number] += arena.ptr
-        if launcher.status is not None and not launcher.is_status_clear:
+        launcher, device = self._launcher, self._launcher.device
+        self._update_addresses(objects, arena)
+        if launcher.checks and not launcher.is_status_clear:
             launcher.status.fill(0)
         launcher.is_status_clear = False
-        on_device: dict[int, Data] = {}
-        for steps, moving in spans:
-            for number in moving:
-                if number not in on_device:
-                    on_device[number] = card.dense(objects[number])
-                    self._addresses[number] = on_device[number].data.ptr
-            if len(steps) > 1 and (graph := self._graph(steps)):
-                graph.launch(card.stream)
+        for span in spans:
+            if len(span) > 1 and (graph := self._graph(span)):
+                graph.launch(device.stream)
             else:
-                self._enqueue(steps, card.stream)
-            if launcher.last_check in steps:
-                card.checkpoint()
+                self._enqueue(span, device.stream)
+            if launcher.last_check in span:
+                checked = device.event()
             after()
         self._is_warm = True
-        if launcher.status is not None:
-            failed, culprit = card.download_at_checkpoint(launcher.status).tolist()
+        if launcher.checks:
+            failed, culprit = device.download_after(checked, launcher.status).tolist()
             if failed:
                 step, check = launcher.checks[failed - 1]
                 raise data_error(step, check, culprit, self._sizes)
         launcher.is_status_clear = True
 
-    def _enqueue(self, steps: range, stream: Stream) -> None:
-        addresses = self._addresses
-        for number in steps:
-            enqueue, operands = self._calls[number]
-            enqueue(stream, [*[addresses[n] + offset for n, offset in operands], self._start])
+    def _update_addresses(self, objects: list[Data], arena: Arena) -> None:
+        """Find this run's addresses. Graphs that were captured for another arena are dropped."""
+        launcher, start, copies = self._launcher, arena.start.ptr, arena.copies
+        if start != self._start:
+            self._start, self._graphs, self._addresses = start, {}, self._offsets.copy()
+            for number in launcher.temporaries:
+                self._addresses[number] += start
+        for number in [number for number in copies if objects[number] is None]:
+            del copies[number]  # CuPy reuses the memory only behind the work on this stream.
+        for number in launcher.external:
+            array = launcher.device.dense(copies.get(number, objects[number]))
+            self._addresses[number] = array.data.ptr
+            if array is not objects[number]:
+                copies[number] = array
 
-    def _graph(self, steps: range) -> Any:
+    def _enqueue(self, span: range, stream: Stream) -> None:
+        for step in span:
+            addresses = [self._addresses[number] + at for number, at in self._operands[step]]
+            self._calls[step](stream, [*addresses, self._start])
+
+    def _graph(self, span: range) -> Any:
         """Return the steps as a graph, or None in the first run and if they cannot be captured."""
-        if self._is_warm and steps not in self._graphs:
+        if self._is_warm and span not in self._graphs:
             try:
-                self._graphs[steps] = self._launcher.card.capture(partial(self._enqueue, steps))
+                self._graphs[span] = self._launcher.device.capture(partial(self._enqueue, span))
             except DeviceError as error:
-                self._graphs[steps] = None
+                self._graphs[span] = None
                 warnings.warn(f"steps are launched one by one, as {error}", stacklevel=1)
-        return self._graphs.get(steps)
+        return self._graphs.get(span)

@@ -6,8 +6,7 @@ from functools import cache
 
 import pytest
 
-from interp.backends.cuda import card
-from interp.backends.cuda.libraries import library
+from interp.backends.cuda import device, library
 from tests.cuda.stand_in import libraries, module
 
 
@@ -18,13 +17,13 @@ def installed(*, cudnn=True):
 
     def load(name):
         if name == "cudnn" and not cudnn:
-            raise card.DeviceError("cuDNN is not installed")
+            raise device.DeviceError("cuDNN is not installed")
         return libraries.STAND_INS[name]() if name in libraries.STAND_INS else load_library(name)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(sys.modules, module.ndarray.__module__, module)
-        patch.setattr(card, "import_cupy", lambda: module)
-        patch.setattr(card, "Compiler", lambda capability: str.encode)
-        patch.setattr(card, "_open", cache(card._open.__wrapped__))
+        patch.setattr(device, "import_cupy", lambda: module)
+        patch.setattr(device, "Compiler", lambda capability: str.encode)
+        patch.setattr(device, "_open", cache(device._open.__wrapped__))
         patch.setattr(library, "load_library", load)
         yield module

@@ -3,14 +3,14 @@
 import ctypes
 import hashlib
 import os
-import re
 import shutil
 import subprocess
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from interp.backends.cuda.compiler import ENTRY, KERNELS
+from interp.backends.cuda.codegen.compiler import SOURCE_FILES
+from interp.backends.cuda.codegen.structs import ENTRY
 from interp.support.folders import cache_folder
 
 _HERE = Path(__file__).parent
@@ -49,14 +49,14 @@ def _built(target, *arguments, source=None):
 def _folder():
     """One for each version of the sources, with all of them as a precompiled header."""
     assert shutil.which(_COMPILER[0]), "these tests need g++, or another compiler named by CXX"
-    sources = [*sorted(_HERE.glob("shim.*")), *sorted(KERNELS.glob("*.cu*"))]
-    sources.remove(KERNELS / "device.cuh")
+    sources = [*sorted(_HERE.glob("shim.*")), *(p for p in SOURCE_FILES if p.name != "device.cuh")]
     texts = [path.read_text("utf-8") for path in sources]
     folder = cache_folder() / "host-kernels" / _digest(*_COMPILER, *texts)
     folder.mkdir(parents=True, exist_ok=True)
     included = [path for path in sources if path.suffix in (".h", ".cu")]
     header = "".join(f'#include "{path}"\n' for path in included)
-    _built(folder / "all.h", "-E", "-P", "-dD", "-x", "c++", "-", source=header)
+    folders = [f"-I{path.parent}" for path in SOURCE_FILES]
+    _built(folder / "all.h", *folders, "-E", "-P", "-dD", "-x", "c++", "-", source=header)
     _built(folder / "all.h.gch", "-w", "-x", "c++-header", folder / "all.h")
     return folder
 
@@ -76,7 +76,7 @@ def _library(source):
 
 
 def _with_caller(source):
-    name, own = _entry(source), re.sub(r"#include .*\n", "", set_apart(source))
+    name, own = _entry(source), set_apart(source)
     call = f"of_{name}::{name}(*(const of_{name}::Kernel*)words);"
     return f'{own}extern "C" void call_{name}(const void* words) {{ {call} }}\n'
 

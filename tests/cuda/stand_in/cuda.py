@@ -18,7 +18,7 @@ _ALIGNMENT = 512
 class Machine:
     """What tests may look at, or change."""
 
-    cards = 2
+    device_count = 2
     capacity = 1 << 32
     runs_work = True
     """Without it kernels and libraries do nothing, so that large models only lower and bind."""
@@ -195,7 +195,7 @@ class _Function:
         self._source, self._device = source, Machine.devices[-1]
 
     def __call__(self, grid, block, args, shared_mem, stream):
-        assert self._device == Machine.devices[-1], "the kernel was loaded for another card"
+        assert self._device == Machine.devices[-1], "the kernel was loaded for another device"
         assert type(grid) is type(block) is tuple and grid[0] > 0 and shared_mem <= 48 << 10
         (argument,) = args
         assert isinstance(argument, np.ndarray) and argument.size == 1 and argument.nbytes <= 4096
@@ -221,5 +221,5 @@ driver = SimpleNamespace(CUDADriverError=real("cuda.driver.CUDADriverError"))
 memory = SimpleNamespace(OutOfMemoryError=real("cuda.memory.OutOfMemoryError"))
 runtime = SimpleNamespace(
     CUDARuntimeError=real("cuda.runtime.CUDARuntimeError"),
-    getDeviceCount=like("cuda.runtime.getDeviceCount")(lambda: Machine.cards),
+    getDeviceCount=like("cuda.runtime.getDeviceCount")(lambda: Machine.device_count),
 )

@@ -10,8 +10,9 @@ from types import SimpleNamespace
 import ml_dtypes
 import numpy as np
 
-from interp.backends.cuda.libraries import cublas, cudnn
-from interp.backends.cuda.libraries.library import TYPES
+from interp.backends.cuda.conv import cudnn
+from interp.backends.cuda.gemm import cublas
+from interp.backends.cuda.library import TYPES
 from tests.cuda.stand_in.cuda import Machine, bytes_at, submit
 
 _NOT_SUPPORTED = 3000
@@ -113,14 +114,14 @@ class Cublas(_Library):
         self._gemm(*given[:7], given[7:11], given[11:15], given[15], given[16:20], *given[20:])
 
     def _gemm(
-        self, handle, turn_a, turn_b, m, n, k, alpha, a, b, beta, c, count, compute, algorithm
+        self, handle, trans_a, trans_b, m, n, k, alpha, a, b, beta, c, count, compute, algorithm
     ):
         assert (compute, a[1], c[1]) in self._ALLOWED and a[1] == b[1] and algorithm == -1
         assert self._objects[handle].workspace is not None
         assert not _accumulates(alpha, beta, self._TYPES[c[1]])
 
-        def matrices(described, rows, columns, turn=0):
-            if turn:
+        def matrices(described, rows, columns, transposed=0):
+            if transposed:
                 return matrices(described, columns, rows).swapaxes(1, 2)
             address, type_, pitch, spacing = described
             assert pitch >= rows
@@ -129,7 +130,7 @@ class Cublas(_Library):
             )
 
         def work():
-            operands = matrices(a, m, k, turn_a), matrices(b, k, n, turn_b)
+            operands = matrices(a, m, k, trans_a), matrices(b, k, n, trans_b)
             result = matrices(c, m, n)
             assert not any(np.shares_memory(result, operand) for operand in operands)
             with np.errstate(all="ignore"):

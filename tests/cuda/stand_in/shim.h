@@ -50,7 +50,7 @@ template <bool BFLOAT> void mma(float (&c)[4], const unsigned (&a)[4], const uns
 }
 
 inline float fast_exp2(float x) { return x < -126 ? 0 : exp2f(x); }
-template <int PENDING> void await_copies() { complete_copies(PENDING); }
+inline void await_copies() { complete_copies(0); }
 
 template <bool BFLOAT> unsigned narrow_pair(float first, float second) {
   const auto bits = [](float x) -> unsigned {

@@ -1,0 +1,1 @@
+"""Elementwise operators, copies and epilogues."""

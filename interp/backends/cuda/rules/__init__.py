@@ -1,1 +1,0 @@
-"""How each operator that has a device form becomes steps."""
