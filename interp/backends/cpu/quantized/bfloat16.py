@@ -26,7 +26,7 @@ _BFLOAT16_RULES = _RulesWithFallback()
 
 
 def rules_for(target: CpuTarget) -> Rules:
-    """Return a target's rules. Without the instruction, rounding would only cost time and bits."""
+    """Return a target's rules. Without the instruction, rounding would gain nothing."""
     rounds = target.precision == "bfloat16" and BFLOAT16S.is_supported(target.processor)
     return _BFLOAT16_RULES if rounds else RULES
 

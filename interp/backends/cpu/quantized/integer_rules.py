@@ -26,7 +26,9 @@ from interp.program.expressions import Accumulator, Apply, Epilogue, Expression
 from interp.program.view import View
 
 _MAX_K = 2**31 // 255**2
+"""The longest sum of products of bytes that cannot overflow."""
 _AS_INT32 = Apply("BitsAsInt32", INT32, (Accumulator(FLOAT32),))
+"""The accumulator, which the GEMM moves as float32 whatever its bits mean."""
 
 
 def _fits(node: Node) -> bool:
