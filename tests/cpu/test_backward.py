@@ -15,7 +15,7 @@ from tests.helpers import assert_close, i64
 
 
 def check_gradients(proto, feeds, y):
-    """Returns the names of the kernels."""
+    """Check the gradients of `y`, and return the names of the kernels."""
     plain = interp.load(proto, optimize=False)
     seed = quarters(*plain.infer_shapes(feeds)[y].shape, seed=1)
     offsets = {name: np.zeros(x.shape) for name, x in feeds.items() if x.dtype.kind == "f"}
@@ -54,7 +54,7 @@ def test_convolution(seed):
     assert "conv_weights" in check_gradients(s.model(y), s.feeds, y)
 
 
-def test_a_weight_gradient_that_sums_over_several_chunks():
+def test_a_weight_gradient_that_sums_over_several_blocks():
     proto = text_model(
         "float[n, 3, h, w] x, float[20, 3, 3, 3] k", "y = Conv <pads = [1, 1, 1, 1]> (x, k)"
     )
@@ -91,7 +91,7 @@ def test_gather(seed):
         "y = AveragePool <kernel_shape = [3], strides = [2], pads = [1, 1]> (x)",
     ],
 )
-def test_products_norms_and_softmax(body):
+def test_matmuls_norms_and_softmax(body):
     proto = text_model("float[n, 7, 33] x, float[33, 33] w", body, axes=[0])
     check_gradients(proto, {"x": quarters(3, 7, 33), "w": quarters(33, 33) / 8}, "y")
 

@@ -52,7 +52,7 @@ def _with_odd_elements(clean, odd):
 
 
 def _assert_local(run, clean):
-    """Results that a large number leaves as they are are left so by NaN and infinity too."""
+    """Check that NaN and infinity change no result that a large number leaves alone."""
     expected = run(clean)
     is_unread = run(_with_odd_elements(clean, 1e15)) == expected
     assert is_unread.mean() > 0.5

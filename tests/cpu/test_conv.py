@@ -10,7 +10,7 @@ from tests.helpers import node_model
 
 
 def _window(s):
-    """The sizes of an image, a kernel that fits into it, and attributes."""
+    """Return the sizes of an image, a kernel that fits into it, and attributes."""
     kernel = [s.choice([1, 1, 2, 3, 3, 4]) for _ in range(s.choice([1, 2, 2, 3]))]
     strides, dilations = ([s.choice([1, 1, 1, 2, 3]) for _ in kernel] for _ in range(2))
     spare = [0, 1, 2] if len(kernel) == 3 else [0, 1, 2, 5, 11]
@@ -27,7 +27,7 @@ def _window(s):
 
 
 def _image(s, channels, sizes):
-    """An operand, which may have its channels last as another convolution leaves them."""
+    """Return an operand, which may have its channels last as another convolution leaves them."""
     batch = s.choice([1, 2, 3])
     if s.random() < 0.5:
         return s.operand([batch, channels, *sizes])
@@ -35,7 +35,7 @@ def _image(s, channels, sizes):
     return s.node("Transpose", s.operand([batch, *sizes, channels]), perm=order)
 
 
-def _finished(s, y):
+def _with_epilogue(s, y):
     shape = interp.load(s.model(y)).infer_shapes(s.feeds)[y].shape
     return s.epilogue(y, list(shape))
 
@@ -51,7 +51,7 @@ def test_convolution(seed):
     x = _image(s, group * channels, sizes)
     w = s.weights([group * filters, channels, *kernel], fixed=True)
     bias = s.choice([None, s.weights([group * filters])])
-    kernels = s.check(_finished(s, s.node("Conv", x, w, bias, group=group, **attributes)))
+    kernels = s.check(_with_epilogue(s, s.node("Conv", x, w, bias, group=group, **attributes)))
     if group == 1 or channels == filters == 1:
         assert ("depthwise" if group > 1 else "conv") in kernels
 
@@ -62,7 +62,9 @@ def test_small_groups(seed):
     sizes, kernel, attributes = _window(s)
     group, (channels, filters) = s.choice([2, 5, 37]), s.choice([(1, 2), (2, 2), (3, 4), (4, 4)])
     x, w = _image(s, group * channels, sizes), s.weights([group * filters, channels, *kernel], True)
-    assert "depthwise" in s.check(_finished(s, s.node("Conv", x, w, group=group, **attributes)))
+    assert "depthwise" in s.check(
+        _with_epilogue(s, s.node("Conv", x, w, group=group, **attributes))
+    )
 
 
 @seeded(1.5)
@@ -72,7 +74,7 @@ def test_pool(seed):
     op, options = s.choice([("MaxPool", {}), ("AveragePool", {"count_include_pad": seed % 2})])
     options |= {"kernel_shape": kernel, "ceil_mode": s.randint(0, 1), **attributes}
     y = s.node(op, _image(s, *s.sizes(1), sizes), **options)
-    assert "pool" in s.check(_finished(s, y), atol=1e-5)
+    assert "pool" in s.check(_with_epilogue(s, y), atol=1e-5)
 
 
 @pytest.mark.parametrize("constants", [(), (1,)], ids=["packed in the run", "packed once"])
@@ -99,7 +101,7 @@ def test_pool(seed):
         ((1, 200, 5, 5), (6, 100, 3, 3), {"group": 2, "pads": [1, 1, 1, 1]}),
     ],
 )
-def test_edges_of_chunks_and_blocks(x, w, attributes, constants):
+def test_edges_of_panels_and_blocks(x, w, attributes, constants):
     operands = quarters(*x), 4 * quarters(*w)  # Whole weights are summed directly.
     check(*node_model("Conv", operands, constants=constants, **attributes), rtol=0, atol=0)
 
