@@ -69,8 +69,8 @@ def _assert_compiles(function, target):
 @pytest.mark.parametrize("target", [AVX512, NEON], ids=lambda target: target.level.name)
 def test_microkernels_compile(target, monkeypatch):
     microkernels = _microkernels(target.level, monkeypatch)
-    names = """gemmmicrokernel slide formula transposition reducealong reduceacross softmax
-        logsoftmax normalize"""
+    names = """gemmmicrokernel depthwisemicrokernel formula transposition reducealong reduceacross
+        softmax logsoftmax normalize"""
     assert {microkernel.name for microkernel in microkernels} >= set(names.split())
     for microkernel in microkernels:
         _assert_compiles(microkernel, target)
@@ -84,7 +84,7 @@ def test_microkernels_of_convolutions_compile(target, monkeypatch):
     constants = {name: quarters(*shape) + 0.1 for name, shape in weights.items()}
     model = text_model("float[2, 3, 7, 7] x", body, last=-1, first=[[1], [0]], **constants)
     microkernels = _microkernels(target.level, monkeypatch, model)
-    names = "interleave transform screeninputs mendoutputs narrowtile"
+    names = "interleave transform accuracycheck directfallback narrowmicrokernel"
     names += " epilogueformula runningsum scatterrows"
     assert {microkernel.name for microkernel in microkernels} >= set(names.split())
     for microkernel in microkernels:
