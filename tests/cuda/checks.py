@@ -16,7 +16,7 @@ _TOLERANCES = {"float64": 1e-11, "float32": 2e-5, "float16": 2e-3, "bfloat16": 1
 
 
 def loaded(source, device="cpu", *, optimize=True):
-    """From an ONNX model, or from one of ours."""
+    """Load an ONNX model, or one of ours, on a device."""
     if isinstance(source, interp.Model):
         return interp.Model(source.source, device, None, optimize=optimize)
     return interp.load(source, device, optimize=optimize)
@@ -29,12 +29,12 @@ def steps_of(model, feeds):
 
 
 def kernels_of(model, feeds):
-    """The name of each step's kernel, with "cupy" or "host" for a definition."""
+    """Return the name of each step's kernel, with "cupy" or "host" for a definition."""
     return [step.kernel or ("host" if step.on_host else "cupy") for step in steps_of(model, feeds)]
 
 
 def check(source, *runs, all_native=True):
-    """Each of the feeds runs step by step, and then as a graph. Returns the last one's kernels."""
+    """Check each of the feeds, step by step and as a graph. Return the last one's kernels."""
     plain, model = loaded(source, optimize=False), loaded(source, "cuda")
     for feeds in runs:
         expected, kernels = plain.run(feeds), kernels_of(model, feeds)

@@ -20,7 +20,7 @@ def test_each_kernel_agrees_with_its_definition(convolver, kernel, make):
 
 
 def _random_step(sketch):
-    """Its operands come in every layout, and with symbolic sizes."""
+    """Add a random node, whose operands have any layout and symbolic sizes."""
     shape = sketch.sizes(sketch.randint(1, 4), most=1500)
     x, axis = sketch.operand(shape), sketch.randrange(len(shape))
     match sketch.choice(["formula", "reduce", "reduce", "softmax", "norm", "gather", "pad"]):

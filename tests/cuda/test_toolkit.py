@@ -24,7 +24,7 @@ _compiler = cache(Compiler)
 
 
 def _sources(machine, monkeypatch, make):
-    """Of the kernels that a model needs."""
+    """Return the code of the kernels that a model needs."""
     found = []
     monkeypatch.setattr(machine, "runs_work", False)
     device, (proto, feeds) = cuda_device("cuda"), make()
@@ -39,7 +39,7 @@ def _sources(machine, monkeypatch, make):
 @pytest.mark.stand_in
 @pytest.mark.parametrize("family", FAMILIES)
 def test_each_kernel_compiles_for_turing_ampere_and_hopper(machine, monkeypatch, family):
-    """Together they take half the time. The first is compiled just as it is."""
+    """A family is compiled as one file, which halves the time. Its first kernel is unchanged."""
     from tests.cuda.stand_in.builds import set_apart
 
     needed = [_sources(machine, monkeypatch, make) for make in FAMILIES[family]]
@@ -69,7 +69,7 @@ def test_an_error_of_the_compiler_comes_with_its_log():
 
 
 def _headers(*patterns):
-    """As NVIDIA's wheels install them, without comments."""
+    """Return the text of headers from NVIDIA's wheels, without comments."""
     paths = [
         path
         for pattern in patterns

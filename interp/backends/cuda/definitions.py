@@ -63,9 +63,9 @@ class _Placement:
     def __init__(self, device: Device, op: Operator, dtypes: Iterable[DType]) -> None:
         self._device, self._op, self._expands = device, op, not op.defines("eval")
         self._is_control = op.name in _CONTROL_FLOW
-        self.shape_inputs = _SHAPE_INPUTS.get(op.name, ())
+        self._shape_inputs = _SHAPE_INPUTS.get(op.name, ())
         self.on_host = op.host_only or not self._supports(dtypes)
-        self.uploads: dict[int, tuple[Array, Upload]] = {}
+        self._uploads: dict[int, tuple[Array, Upload]] = {}
         """For each input, the last array from the host, so that a constant is uploaded once."""
 
     def run(self, compute: _Compute, inputs: list[Data], run_body: RunBody) -> list[Data]:
@@ -91,7 +91,7 @@ class _Placement:
         body = run_body if self._is_control else _then(run_body, device.to_device)
         op = _Expansion(original=self._op, device=device) if self._expands else self._op
         # No result may be a view of an upload that later runs use too.
-        cached = {allocation_of(upload.copy) for _, upload in self.uploads.values()}
+        cached = {allocation_of(upload.copy) for _, upload in self._uploads.values()}
         detached = partial(device.detached, cached)
         if any(map(is_sequence, placed)):  # Searching a long sequence would cost more than this.
             return compute([*map(detached, placed)], body, op)
@@ -99,7 +99,7 @@ class _Placement:
 
     def _placed(self, index: int, data: Data) -> Data:
         device = self._device
-        if index in self.shape_inputs:
+        if index in self._shape_inputs:
             return device.to_host(data)
         if not is_array(data):  # The other operators on sequences only pass their items on.
             return device.to_device(data) if self._op.name == "ConcatFromSequence" else data
@@ -108,9 +108,9 @@ class _Placement:
         may_be_shape = self._is_control and data.size <= MAX_TRACKED
         if device.holds(data) or may_be_shape or not suits_cupy(data.dtype):
             return data
-        if index not in self.uploads or self.uploads[index][0] is not data:
-            self.uploads[index] = data, Upload(data, device.upload_persistent(data))
-        return self.uploads[index][1].copy
+        if index not in self._uploads or self._uploads[index][0] is not data:
+            self._uploads[index] = data, Upload(data, device.upload_persistent(data))
+        return self._uploads[index][1].copy
 
 
 def _then(run_body: RunBody, transfer: Callable[[Data], Data]) -> RunBody:
@@ -127,26 +127,26 @@ def _is_refusal(device: Device, error: BaseException) -> bool:
     return not isinstance(error, (Error, MemoryError, *device.failures))
 
 
-class CudaDefinition:
+class CudaDefinition(_Placement):
     """A program's definition step, with its constants uploaded."""
 
     def __init__(
         self, memory: CudaMemory, step: DefinitionStep, constants: Mapping[Buffer, Array]
     ) -> None:
         dtypes = [x.dtype for x in (*step.reads, *step.writes) if x.dtype is not None]
-        self._info, self._placement = step.info, _Placement(memory.device, step.op, dtypes)
-        for index, place in enumerate(() if self._placement.on_host else step.inputs):
-            array = constants.get(place) if isinstance(place, Buffer) else None
-            if array is not None and index not in self._placement.shape_inputs:
-                self._placement.uploads[index] = array, memory.upload(array)
+        super().__init__(memory.device, step.op, dtypes)
+        self._info = step.info
+        for index, place in enumerate(() if self.on_host else step.inputs):
+            if isinstance(place, Buffer) and place in constants and index not in self._shape_inputs:
+                self._uploads[index] = constants[place], memory.upload(constants[place])
 
     @property
     def info(self) -> StepInfo:
-        return self._info._replace(on_host=self._placement.on_host)
+        return self._info._replace(on_host=self.on_host)
 
     def __call__(self, inputs: list[Data]) -> list[Data]:
         # A program's nodes have no subgraphs, and its guards have checked their inputs.
-        return self._placement.run(lambda data, _, op: evaluate(op, data), inputs, run_eagerly)
+        return self.run(lambda data, _, op: evaluate(op, data), inputs, run_eagerly)
 
 
 class CudaNodeRunner(NodeRunner):

@@ -41,8 +41,8 @@ class StreamLauncher:
         own = (step.kernel for step in steps if isinstance(step.kernel, KernelSource))
         self._functions = {key: device.function(key.code) for key in own}
         self._convolutions = conv_problems(steps)
-        self._cudnn: Any = self._convolutions and device.cudnn
-        if self._cudnn is None:
+        self._cudnn: Any = device.cudnn if self._convolutions else None
+        if self._convolutions and not self._cudnn:
             raise DeviceError("the program was lowered for cuDNN, which is missing or turned off")
 
         used = {buffer for step in steps for buffer in buffers_of(step)}

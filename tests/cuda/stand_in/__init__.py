@@ -12,7 +12,7 @@ from tests.cuda.stand_in import libraries, module
 
 @contextmanager
 def installed(*, cudnn=True):
-    """Inside, "cuda" is the stand-in. Its machine code is the kernel's source."""
+    """Make "cuda" the stand-in, whose machine code is a kernel's source."""
     load_library = library.load_library
 
     def load(name):

@@ -26,7 +26,7 @@ def _entry(source):
 
 
 def set_apart(source):
-    """In a form that can follow other kernels in one file."""
+    """Return a kernel's code in a namespace, so that it can follow others in one file."""
     name = _entry(source)
     return f"namespace of_{name} {{\n{source.replace(ENTRY, name)}}}\n"
 
@@ -47,7 +47,7 @@ def _built(target, *arguments, source=None):
 
 @cache
 def _folder():
-    """One for each version of the sources, with all of them as a precompiled header."""
+    """Return the folder for this version of the sources, which holds their precompiled header."""
     assert shutil.which(_COMPILER[0]), "these tests need g++, or another compiler named by CXX"
     sources = [*sorted(_HERE.glob("shim.*")), *(p for p in SOURCE_FILES if p.name != "device.cuh")]
     texts = [path.read_text("utf-8") for path in sources]

@@ -21,11 +21,11 @@ class Machine:
     device_count = 2
     capacity = 1 << 32
     runs_work = True
-    """Without it kernels and libraries do nothing, so that large models only lower and bind."""
+    """Whether kernels and libraries run. If not, large models only lower and bind."""
     is_busy = False
     """Whether events are still to come."""
     counts = Counter()
-    """Of launches, graph launches, uploads and synchronisations."""
+    """The numbers of launches, graph launches, uploads and synchronisations."""
     live = {}
     pools = weakref.WeakKeyDictionary()
     """For each allocation, the stream that gets its memory as soon as it is freed."""
@@ -40,7 +40,7 @@ def outside_capture(action):
 
 
 def submit(stream, work):
-    """Work for the stream at this address."""
+    """Run or capture work for the stream at this address."""
     if Machine.captured is None:
         assert stream == get_current_stream().ptr, "nothing orders this stream's work"
         Machine.counts["launch"] += 1
@@ -56,14 +56,14 @@ def _ranges():
 
 
 def bytes_at(address, size):
-    """Memory that is allocated."""
+    """Return some bytes, once they are seen to lie in an allocation."""
     is_live = any(start <= address <= end - size for start, end in Machine.live.copy().items())
     assert is_live or not size, f"{size} bytes lie outside all allocations"
     return np.frombuffer((ctypes.c_char * size).from_address(address), np.uint8)
 
 
 class _Memory:
-    """It starts out as NaN."""
+    """An allocation, which starts out as NaN."""
 
     def __init__(self, size):
         outside_capture("allocation")

@@ -65,7 +65,7 @@ def _accumulates(alpha, beta, dtype):
 
 
 def _operand(values, *, tf32):
-    """TF32 has 10 bits of fraction."""
+    """Widen an operand, after rounding it to TF32's 10 bits of fraction if asked."""
     if tf32 and values.dtype == np.float32:
         values = ((values.view(np.uint32) + 0x1000) & 0xFFFFE000).view(np.float32)
     return values.astype(np.float64)
@@ -140,7 +140,7 @@ class Cublas(_Library):
 
 
 class Cudnn(_Library):
-    """It offers a Fourier algorithm, then one that refuses when it is run, then a good one."""
+    """A cuDNN that offers an FFT algorithm, then one that refuses to run, then a good one."""
 
     _TYPES = {0: np.float32, 1: np.float64, 2: np.float16, 9: ml_dtypes.bfloat16}
     _WORKSPACE = 1000

@@ -22,8 +22,8 @@ def _is_supported(node: Node) -> bool:
     q, k, v = (value.tensor for value in node.operands[:3])
     most = _MAX_HEAD_BYTES // q.dtype.itemsize
     heads_fit = all(isinstance(x.shape[-1], int) and x.shape[-1] <= most for x in (q, v))
-    is_single = on_floats(node) and structs.wide(q.dtype) == FLOAT32
-    return is_single and heads_fit and assume_at_least(_MAX_KEYS, k.shape[-2])
+    is_float32 = on_floats(node) and structs.wide(q.dtype) == FLOAT32
+    return is_float32 and heads_fit and assume_at_least(_MAX_KEYS, k.shape[-2])
 
 
 def _block(depth: int, width: int, itemsize: int) -> tuple[int, int, int]:

@@ -3,7 +3,7 @@
 #ifndef INTERP_DEVICE
 #define INTERP_DEVICE
 
-constexpr bool HAS_MMA = __CUDA_ARCH__ >= 800;
+constexpr bool HAS_MMA = __CUDA_ARCH__ >= 800;  // Asynchronous copies came with it.
 
 // Every access to global memory goes through these three. Addresses arrive as integers, so the
 // compiler has to be told that none is of shared memory.
@@ -27,12 +27,10 @@ __device__ inline unsigned shared_address(const void* pointer) {
 
 // Start to copy 16 bytes to shared memory, or zeros if they do not exist.
 __device__ inline void copy_chunk(void* to, const void* from, bool exists) {
-#if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
-               ::"r"(shared_address(to)), "l"(from), "r"(exists ? 16 : 0) : "memory");
-#else
-  *(int4*)to = exists ? read<int4>(from) : int4{};
-#endif
+  if constexpr (HAS_MMA)
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+                 ::"r"(shared_address(to)), "l"(from), "r"(exists ? 16 : 0) : "memory");
+  else *(int4*)to = exists ? read<int4>(from) : int4{};
 }
 
 // Close a group of this thread's copies.

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -81,21 +82,16 @@ def launch_map(build: Builder, result: Operand, expression: Expression) -> None:
         blocks, space = ceil_div(product(vectors), THREADS), index_space(vectors)
         kernel = Struct("Map", [rank, width, stored, formula], space, stored, formula)
 
+    launch = partial(kernel.launch, build, name, blocks)
     reads = [view for x in virtual for view in x.reads]
     if isinstance(result, VirtualTensor):  # A scatter updates the tensor that it reads.
-        kernel.launch(build, name, blocks, reads=reads, writes=result.reads)
+        launch(reads=reads, writes=result.reads)
         return
     # A virtual tensor reads its operands at other indices too, so they cannot be overwritten.
     shifted = {part.buffer for x in virtual for part in _parts(x) if isinstance(part, View)}
-    kernel.launch(
-        build,
-        name,
-        blocks,
-        reads=[*reads, *views[1:]],
-        writes=[result],
-        expressions=(_plain_expression(operands, terms),),
-        in_place=overwritable(result, [x for x in views[1:] if x.buffer not in shifted]),
-    )
+    in_place = overwritable(result, [x for x in views[1:] if x.buffer not in shifted])
+    plain = _plain_expression(operands, terms)
+    launch(reads=reads + views[1:], writes=[result], expressions=(plain,), in_place=in_place)
 
 
 def _parts(x: Operand) -> list[Any]:

@@ -1,4 +1,4 @@
-// Reductions along any axes. The order of the terms follows from the sizes, so results repeat.
+// Reductions, softmax and the norms. The order of a sum follows from the sizes, so results repeat.
 #include "thread_group.cuh"
 
 // A group computes one element of the result. The first of the `kept` axes counts the interleaved
@@ -34,5 +34,103 @@ struct Reduce {
     if constexpr (IS_FLOAT<T>) total /= divisor;
     if (!is_idle && Group::lane() == 0)
       result.template store<1>(place, {as<typename Result::Item>(total)});
+  }
+};
+
+// Lines along the last of RANK axes. Softmax and the norms read each thrice, twice from the cache.
+template <class Group, int N, int RANK, class Result, class X> struct Lines {
+  using T = Wide<typename X::Item>;
+  using Threads = Group;
+  IndexSpace<RANK - 1> lines;
+  int64 length;
+  Result result;
+  X x;
+
+  // Call `visit(index, vector)` for this lane's share of the line.
+  template <class Visit> __device__ void each(Visit visit) const {
+    Index<RANK> index = lines.template locate<RANK>(Group::number());
+    const int64 end = Group::number() < lines.count ? length : 0;
+#pragma unroll 2
+    for (int64 n = Group::lane() * N; n < end; n += Group::LANES * N) {
+      index.at[RANK - 1] = n;
+      visit(index, x.template load<N>(index));
+    }
+  }
+
+  template <class Combine, class Term> __device__ T reduce(Term term) const {
+    Accumulator<Combine, T> accumulator;
+    each([&](const Index<RANK>&, const auto& vector) {
+#pragma unroll
+      for (int k = 0; k < N; ++k) accumulator.update(term(widen(vector[k])));
+      accumulator.end_vector();
+    });
+    return Group::template reduce<Combine>(accumulator.total());
+  }
+
+  // Store the result. `change(index, values)` turns a vector of the line into one of the result.
+  template <class Change> __device__ void fill(Change change) const {
+    each([&](const Index<RANK>& index, const auto& vector) {
+      Vector<T, N> values;
+      Vector<typename Result::Item, N> rounded;
+#pragma unroll
+      for (int k = 0; k < N; ++k) values[k] = widen(vector[k]);
+      change(index, values);
+#pragma unroll
+      for (int k = 0; k < N; ++k) rounded[k] = as<typename Result::Item>(values[k]);
+      result.store(index, rounded);
+    });
+  }
+};
+
+template <bool LOG, int N, class Lines> struct Softmax {
+  using T = typename Lines::T;
+  Lines lines;
+
+  __device__ void run() const {
+    const T max = lines.template reduce<Maximum>([](T x) { return x; });
+    T maxima = 0;  // Counted apart, or a logarithm near 0 would lose its digits.
+    const T others = lines.template reduce<Sum>([&](T x) {
+      const bool is_max = LOG && x - max == 0;
+      maxima += is_max;
+      return is_max ? 0 : exp(x - max);
+    });
+    if constexpr (LOG) maxima = Lines::Threads::template reduce<Sum>(maxima);
+    const T factor = LOG ? log1p(maxima - 1 + others) : 1 / others;
+    lines.fill([=](const auto&, Vector<T, N>& x) {
+#pragma unroll
+      for (int k = 0; k < N; ++k) x[k] = LOG ? x[k] - max - factor : exp(x[k] - max) * factor;
+    });
+  }
+};
+
+template <bool CENTERED, int N, class Lines, class Scale, class Bias> struct Normalize {
+  using T = typename Lines::T;
+  Lines lines;
+  double epsilon;
+  Scale scale;
+  Bias bias;
+
+  // Numbers far from 0 that lie close together lose their differences in a sum, so the mean is
+  // taken of their distances from a first estimate.
+  __device__ void run() const {
+    const T count = lines.length;
+    T estimate = 0, rest = 0;
+    if constexpr (CENTERED) estimate = lines.template reduce<Sum>([](T x) { return x; }) / count;
+    const T squares = lines.template reduce<Sum>([&](T x) {
+      rest += x - estimate;
+      return (x - estimate) * (x - estimate);
+    });
+    rest = CENTERED ? Lines::Threads::template reduce<Sum>(rest) / count : 0;
+    const T inverse = 1 / sqrt(Max(squares / count - rest * rest, T(0)) + T(epsilon));
+    lines.fill([&](const auto& index, Vector<T, N>& x) {
+      const auto factors = scale.template load<N>(index);
+#pragma unroll
+      for (int k = 0; k < N; ++k) x[k] = (x[k] - estimate - rest) * inverse * widen(factors[k]);
+      if constexpr (!SAME<Bias, Nothing>) {
+        const auto terms = bias.template load<N>(index);
+#pragma unroll
+        for (int k = 0; k < N; ++k) x[k] += widen(terms[k]);
+      }
+    });
   }
 };

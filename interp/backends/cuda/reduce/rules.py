@@ -126,7 +126,7 @@ def _normalization(build: Builder, node: Node) -> View:
 def _map_lines(
     build: Builder, node: Node, along: Sequence[int], template: str, flag: bool, *fields: float
 ) -> View:
-    """Launch a template of `lines.cu`, whose first parameter is `flag`, along some axes."""
+    """Launch a template of `reduce.cu`, whose first parameter is `flag`, along some axes."""
     x, *others = map(build.view, node.operands)
     order = build.order(x)
     kept = [axis for axis in order if axis not in along]
