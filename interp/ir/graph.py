@@ -122,6 +122,10 @@ class Node:
         """The inputs that are present."""
         return [value for value in self.inputs if value is not None]
 
+    def padded_inputs(self, count: int) -> list[Any]:
+        """Return the first `count` inputs, with None for those that are left out at the end."""
+        return [*self.inputs, *[None] * count][:count]
+
     def op_as(self, cls: type[_Op]) -> _Op:
         assert isinstance(self.op, cls), self
         return self.op

@@ -71,15 +71,15 @@ def _concat(build: Builder, node: Node) -> View:
 
 def _widths(node: Node) -> list[tuple[Dim, Dim]]:
     x, pads = (value.tensor for value in node.operands[:2])
-    axes = (*node.inputs, None, None)[3]
+    axes = node.padded_inputs(4)[3]
     return node.op_as(Pad).widths(x, pads, axes.tensor if axes else None)
 
 
 def _has_simple_margins(node: Node) -> bool:
     """Return whether nothing is cropped, and nothing is reflected or wrapped twice."""
-    spare = {"reflect": 1, "wrap": 0}.get(node.op_as(Pad).mode)
+    slack = {"reflect": 1, "wrap": 0}.get(node.op_as(Pad).mode)
     return all(
-        assume_at_least(width, 0) and (spare is None or assume_at_least(size, width + spare))
+        assume_at_least(width, 0) and (slack is None or assume_at_least(size, width + slack))
         for size, widths in zip(node.operands[0].tensor.shape, _widths(node), strict=True)
         for width in widths
     )
@@ -87,7 +87,7 @@ def _has_simple_margins(node: Node) -> bool:
 
 @rule("Pad", accepts=_has_simple_margins)
 def _pad(build: Builder, node: Node) -> View:
-    x, given, mode = build.view(node.operands[0]), (*node.inputs, None)[2], node.op_as(Pad).mode
+    x, given, mode = build.view(node.operands[0]), node.padded_inputs(3)[2], node.op_as(Pad).mode
     fill = reshaped(build, build.view(given), ()) if given and mode == "constant" else None
     return pad_into(build, build.empty_for(node.outputs[0], like=[x]), x, _widths(node), mode, fill)
 

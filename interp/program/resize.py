@@ -62,7 +62,7 @@ def lower_resize(
 
 def _scales_and_sizes(node: Node) -> list[Value | None]:
     """Return the scales and the sizes, of which one is None."""
-    return [v if v and v.tensor.size != 0 else None for v in (*node.inputs, None, None, None)[2:4]]
+    return [v if v and v.tensor.size != 0 else None for v in node.padded_inputs(4)[2:]]
 
 
 def _whole_factors(build: Builder, node: Node) -> list[int | None]:

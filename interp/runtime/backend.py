@@ -125,7 +125,7 @@ class Launcher(Protocol):
     def workspace(self, evaluate: Evaluator) -> Workspace: ...
 
     def bind(self, evaluate: Evaluator, layout: Layout, addresses: Array) -> Launch:
-        """`addresses` has, by number, each resident's address and each temporary's offset."""
+        """Fix the sizes. `addresses` has each resident's address and each temporary's offset."""
 
 
 class Definition(Protocol):

@@ -15,7 +15,7 @@ from interp.runtime.backend import Backend
 
 
 class Segment(NamedTuple):
-    """As much of a graph as can be planned before data decides a size."""
+    """The planned part of a graph, which ends where data decides a size."""
 
     program: Program
     guards: tuple[Guard, ...]

@@ -14,7 +14,7 @@ from interp.backends.cpu.quantized import dot_products as dots
 from interp.backends.cpu.quantized.dot_products import DotMicrokernel
 from interp.backends.cpu.quantized.nbits_kernel import Dequantizer, NBitsGemv
 from interp.backends.cpu.reduce.reduction import MinMax
-from interp.backends.cpu.target import LEVELS, TILE_ROWS, Processor
+from interp.backends.cpu.target import LEVELS, MAX_MR, Processor
 from interp.ir.dtypes import FLOAT16, FLOAT32
 from interp.program.expressions import Term
 from tests.cpu.native import Native
@@ -53,7 +53,7 @@ def _dot_assembly(dot, target, feature, monkeypatch):
 )
 def test_a_microkernel_uses_its_instruction(dot, target, feature, instruction, monkeypatch):
     uses = re.findall(instruction, _dot_assembly(dot, target, feature, monkeypatch))
-    assert len(uses) >= TILE_ROWS * target.level.tile_vectors
+    assert len(uses) >= MAX_MR * target.level.tile_vectors
 
 
 @pytest.mark.parametrize(

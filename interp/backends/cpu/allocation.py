@@ -17,7 +17,7 @@ _HUGE_PAGE = 2 << 20
 RECYCLED_BYTES = 32 << 20
 """The bytes of a run's outputs from which malloc no longer recycles them by itself."""
 _LEAST_RECYCLED = 64 << 10
-_LEAST_SPARE = 64
+_LEAST_FREE = 64
 _STAGGER, _STAGGERED = 17 * ALIGNMENT, 32
 """The offsets at which outputs start. Written side by side, they would crowd one cache set."""
 
@@ -72,38 +72,38 @@ class Recycler:
     """
 
     def __init__(self) -> None:
-        self._spare: deque[_Block] = deque()
-        self._most_spare = _LEAST_SPARE
+        self._free: deque[_Block] = deque()
+        self._most_free = _LEAST_FREE
 
-    def spare_bytes(self) -> int:
-        return sum(block.size for block in self._spare.copy()) if self._spare else 0
+    def free_bytes(self) -> int:
+        return sum(block.size for block in self._free.copy()) if self._free else 0
 
     def clear(self) -> None:
-        self._spare.clear()
+        self._free.clear()
 
     def arrays(self, layouts: Sequence[tuple[tuple[int, ...], DType]]) -> list[Array]:
-        """Allocate uninitialised arrays, and free the spare memory that they do not need."""
-        spare, self._most_spare = [], max(len(layouts), _LEAST_SPARE)
+        """Allocate uninitialised arrays, and release the free blocks that they do not need."""
+        free, self._most_free = [], max(len(layouts), _LEAST_FREE)
         with suppress(IndexError):
             while True:
-                spare.append(self._spare.pop())
+                free.append(self._free.pop())
         return [
-            self._array(shape, dtype, index % _STAGGERED * _STAGGER, spare)
+            self._array(shape, dtype, index % _STAGGERED * _STAGGER, free)
             for index, (shape, dtype) in enumerate(layouts)
         ]
 
-    def _array(self, shape: tuple[int, ...], dtype: DType, skip: int, spare: list[_Block]) -> Array:
+    def _array(self, shape: tuple[int, ...], dtype: DType, skip: int, free: list[_Block]) -> Array:
         count = math.prod(shape) * dtype.itemsize
         if count < _LEAST_RECYCLED:
             return np.empty(shape, dtype)
         size = count + _STAGGERED * _STAGGER  # So results of one shape can exchange their blocks.
-        index = next((i for i, old in enumerate(spare) if size <= old.size <= 2 * size), None)
-        block = _new_block(size) if index is None else spare.pop(index)
+        index = next((i for i, old in enumerate(free) if size <= old.size <= 2 * size), None)
+        block = _new_block(size) if index is None else free.pop(index)
         array: Array = np.ndarray(shape, dtype, block.memory, block.start + skip)
         weakref.finalize(array, _hand_back, weakref.ref(self), block).atexit = False
         return array
 
 
 def _hand_back(owner: weakref.ref[Recycler], block: _Block) -> None:
-    if (recycler := owner()) and len(recycler._spare) < recycler._most_spare:
-        recycler._spare.append(block)
+    if (recycler := owner()) and len(recycler._free) < recycler._most_free:
+        recycler._free.append(block)

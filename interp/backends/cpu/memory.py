@@ -99,7 +99,7 @@ class CpuMemory(Memory):
     def _trim(self, needed: int) -> None:
         """Note a run of `needed` bytes, and free what earlier runs left if it is far too much."""
         caches = [*filter(None, map(call, self._caches))] if self._caches else ()
-        kept = self._recycler.spare_bytes()
+        kept = self._recycler.free_bytes()
         for arena in self._arenas:
             kept += arena.size
         for cache in caches:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-TILE_ROWS = 6
-"""The rows of GEMM's register tile. Every level has the registers for them and their operands."""
+MAX_MR = 6
+"""The most rows of GEMM's register tile. Every level has registers for them and the operands."""
 STREAMS = 4
 """The parts of an array that are read side by side, since memory serves one stream more slowly."""
 BYTES_PER_PREFETCH = 128

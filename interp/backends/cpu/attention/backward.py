@@ -24,7 +24,7 @@ from interp.backends.cpu.codegen.kernel import (
     kernel,
     stack,
 )
-from interp.backends.cpu.elementwise.kernel import Grid, ceil_div, locate
+from interp.backends.cpu.elementwise.kernel import Grid, ceil_div, locate, zero_bytes
 from interp.ir.dims import Shape
 from interp.ir.dtypes import FLOAT32
 from interp.ir.graph import Node
@@ -263,8 +263,8 @@ def _tile(a: AttentionGradient, matrix: int, top: int, first_key: int, scratch: 
     if not is_in_place:
         band = _KeyBand(left, right, (s.k_rows, s.k_pitch), (s.dk, s.k_pitch), (s.dv, s.v_pitch))
         _pack_rows(a, a.k, at[K], keys, s.k_rows, s.k_pitch)
-        operands.clear(s.dk, s.dmask - s.dk)
-    operands.clear(s.dmask, 4 * keys)
+        zero_bytes(s.dk, s.dmask - s.dk)
+    zero_bytes(s.dmask, 4 * keys)
     for row in range(top, bottom, _BLOCK_QUERIES):
         _query_block(a, s, band, matrix, row, min(_BLOCK_QUERIES, bottom - row))
     if not is_in_place:
@@ -321,7 +321,7 @@ def _from_row(matrix: tuple[int, int], row: int) -> tuple[int, int]:
 def _pack_queries(a: AttentionGradient, s: _Scratch, at: Int64s, queries: int) -> None:
     """Pack all that a block reads for each query, and compute the block's state."""
     if queries % a.lanes:  # Subnormal numbers in unused lanes would be slow.
-        operands.clear(s.state, s.weights - s.state)
+        zero_bytes(s.state, s.weights - s.state)
     if a.has_ranges:
         operands.pack_ranges(a.grid, at, queries, s.ranges, _PITCH)
     copy_bytes(s.state, at[STATS], 4 * queries)
@@ -331,7 +331,7 @@ def _pack_queries(a: AttentionGradient, s: _Scratch, at: Int64s, queries: int) -
     _pack_columns(a.dy, at[_DY], queries, s.dy_columns)
     _pack_rows(a, a.q, at[Q], queries, s.q_rows, s.k_pitch)
     _pack_rows(a, a.dy, at[_DY], queries, s.dy_rows, s.v_pitch)
-    operands.clear(s.dq, queries * s.k_pitch)
+    zero_bytes(s.dq, queries * s.k_pitch)
     y, dy = s.y_columns, s.dy_columns
     call(a.preprocess, s.state, _PITCH, queries, y, dy, a.v.size, at[SINKS], at[_DSINKS])
 
@@ -348,7 +348,7 @@ def _pack_rows(
 ) -> None:
     """Pack tokens as rows. With key ranges, zero NaN and infinity, which survive a weight of 0."""
     if 4 * x.head.size < pitch:
-        operands.clear(target, count * pitch)
+        zero_bytes(target, count * pitch)
     source = origin, x.head.pitch, x.head.stride
     operands.call_2d(x.as_rows, (target, pitch, 4), source, count, x.head.size)
     if a.has_ranges and not operands.abs_max(x.head, origin, count) < math.inf:

@@ -22,7 +22,7 @@ from interp.backends.cpu.codegen.kernel import (
     kernel,
     stack,
 )
-from interp.backends.cpu.elementwise.kernel import Grid, ceil_div, locate
+from interp.backends.cpu.elementwise.kernel import Grid, ceil_div, locate, zero_bytes
 from interp.backends.cpu.elementwise.tiling import as_matrices, launch_blockwise, layouts_of
 from interp.backends.cpu.elementwise.transpose import Transposition
 from interp.ir.dims import at_least
@@ -265,7 +265,7 @@ def _pack(a: Attention, p: _Panel, bounds: int) -> tuple[int, int]:
     q, at, header = a.q, stack(), elements(p.header, np.int64)
     _offset(a.grid, p.origins, p.top, 0, at)
     if 4 * p.queries < p.pitch:  # Subnormal numbers in unused lanes would be slow.
-        operands.clear(p.packed, q.size * p.pitch)
+        zero_bytes(p.packed, q.size * p.pitch)
     operands.call_2d(a.pack, (p.packed, p.pitch, 4), (at[Q], q.stride, q.pitch), q.size, p.queries)
     if a.has_ranges:
         operands.pack_ranges(a.grid, at, p.queries, p.ranges, p.pitch)

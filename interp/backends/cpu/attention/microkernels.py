@@ -17,7 +17,7 @@ from interp.backends.cpu.attention.softmax import ScoreMod, ScoreOptions, is_fin
 from interp.backends.cpu.codegen.emit import Code, Microkernel, Span, Variable, across_lanes
 from interp.backends.cpu.codegen.numbers import Num, where
 from interp.backends.cpu.elementwise.block import Block, BlockMicrokernel, OperandLayout, Row
-from interp.backends.cpu.target import TILE_ROWS
+from interp.backends.cpu.target import MAX_MR
 from interp.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64
 
 _SHORT_TILE = 4
@@ -66,11 +66,11 @@ class StridedGemm(Microkernel):
                 code.store(acc.value, place)
 
         # Short tiles take the rest, repeating the last row. Two of them beat a full and a short.
-        whole = rows / TILE_ROWS * TILE_ROWS
-        is_awkward = (whole > 0) & (whole < rows) & (rows - whole + TILE_ROWS <= 2 * _SHORT_TILE)
-        whole = where(is_awkward, whole - TILE_ROWS, whole)
-        for top in code.range(0, whole, TILE_ROWS):
-            tile([top + row for row in range(TILE_ROWS)])
+        whole = rows / MAX_MR * MAX_MR
+        is_awkward = (whole > 0) & (whole < rows) & (rows - whole + MAX_MR <= 2 * _SHORT_TILE)
+        whole = where(is_awkward, whole - MAX_MR, whole)
+        for top in code.range(0, whole, MAX_MR):
+            tile([top + row for row in range(MAX_MR)])
         for top in code.range(whole, rows, _SHORT_TILE):
             tile([(top + row).at_most(rows - 1) for row in range(_SHORT_TILE)])
 

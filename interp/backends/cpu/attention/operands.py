@@ -216,13 +216,6 @@ def abs_max(head: Head, origin: int, tokens: int) -> float:
 
 
 @helper
-def clear(start: int, size: int) -> None:
-    target = elements(start, np.int32)
-    for i in range(size // 4):
-        target[i] = 0
-
-
-@helper
 def call_2d(
     microkernel: int, y: tuple[int, int, int], x: tuple[int, int, int], rows: int, columns: int
 ) -> None:

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 from interp.backends.cpu.codegen.emit import Code, Span, Variable, across_lanes
 from interp.backends.cpu.codegen.numbers import Num, ir_type, where
-from interp.backends.cpu.elementwise import halves
 from interp.backends.cpu.elementwise.block import Block, BlockMicrokernel, Row
+from interp.backends.cpu.elementwise.formula import functions_for
 from interp.backends.cpu.elementwise.functions import LOG2_E, exp2_of_negative, tanh
 from interp.backends.cpu.reduce.rows import RowMicrokernel, row_max
 from interp.ir.dtypes import FLOAT32, INT32, INT64, DType, dtype_name, finite_range
@@ -86,11 +86,8 @@ class ScoreMod:
     def _rounded(self, x: Num) -> Num:
         if self._options.score_dtype is None:
             return x
-        if dtype_name(self._options.score_dtype) == "bfloat16":
-            return halves.from_bfloat16(halves.to_bfloat16(x))
-        if halves.has_float16_instructions(self._code.processor):
-            return halves.extend_float16(halves.truncate_to_float16(x))
-        return halves.from_float16(halves.to_float16(x))
+        name = f"RoundTo{dtype_name(self._options.score_dtype).title()}"
+        return functions_for(self._code.processor)[name](x)
 
 
 def weight(score: Num, maximum: Num) -> Num:

@@ -16,7 +16,7 @@ from interp.backends.cpu.gemm.kernel import (
 )
 from interp.backends.cpu.gemm.packing import pack_at_run_time
 from interp.backends.cpu.gemm.tiling import GemmProblem, choose_nr, launch_gemm
-from interp.backends.cpu.target import TILE_ROWS
+from interp.backends.cpu.target import MAX_MR
 from interp.ir.dims import Dim, ceil_div, product
 from interp.ir.dtypes import FLOAT32, INT64, Array
 from interp.ir.graph import Node
@@ -144,8 +144,8 @@ def max_unpool(u: MaxUnpoolArguments, task: int, scratch: int) -> int:
         for c in range(count):
             best[c], chosen[c] = -np.inf, -1
         for tap in range(taps - 1, -1, -1):
-            if table[tap * TILE_ROWS] != u.indirection.padding:
-                x = elements(table[tap * TILE_ROWS], np.float32)
+            if table[tap * MAX_MR] != u.indirection.padding:
+                x = elements(table[tap * MAX_MR], np.float32)
                 for c in range(count):
                     wins = (x[c] >= best[c]) | (x[c] != x[c])
                     best[c], chosen[c] = (
@@ -154,8 +154,8 @@ def max_unpool(u: MaxUnpoolArguments, task: int, scratch: int) -> int:
                     )
         grad = elements(u.grad + 4 * (row * u.channels + left), np.float32)
         for tap in range(taps):
-            if table[tap * TILE_ROWS] != u.indirection.padding:
-                total = elements(table[tap * TILE_ROWS] - u.image + u.result, np.float32)
+            if table[tap * MAX_MR] != u.indirection.padding:
+                total = elements(table[tap * MAX_MR] - u.image + u.result, np.float32)
                 for c in range(count):
                     total[c] += grad[c] if chosen[c] == tap else np.float32(0)
     return 0

@@ -12,6 +12,7 @@ from interp.backends.cpu.codegen.emit import Code
 from interp.backends.cpu.codegen.numbers import Num, maximum, minimum, where
 from interp.backends.cpu.elementwise import functions, halves, trigonometry
 from interp.backends.cpu.elementwise.block import Block, BlockMicrokernel
+from interp.backends.cpu.target import Processor
 from interp.ir.dtypes import INT32, DType, is_narrow_float
 from interp.program.expressions import Term
 
@@ -103,6 +104,11 @@ _FLOAT16_INSTRUCTIONS: dict[str, Callable[..., Num]] = {
 _SLOW = frozenset({*FLOAT32_ONLY, "GeluTanh", "Pow"})
 
 
+def functions_for(processor: Processor) -> dict[str, Callable[..., Num]]:
+    converts_float16 = processor.has("f16c") or processor.has("neon")
+    return _FUNCTIONS | _FLOAT16_INSTRUCTIONS if converts_float16 else _FUNCTIONS
+
+
 @dataclass(frozen=True)
 class Formula(BlockMicrokernel):
     """A microkernel that stores the last of its terms, or with none copies its one input."""
@@ -119,8 +125,7 @@ class Formula(BlockMicrokernel):
         is_slow = any(term.function in _SLOW for term in self.terms)
         # Narrowing is cheapest where its results fill a vector.
         chains = 4 if is_slow or self.layouts[0].dtype.itemsize < 4 else 1
-        converts = halves.has_float16_instructions(code.processor)
-        table = _FUNCTIONS | _FLOAT16_INSTRUCTIONS if converts else _FUNCTIONS
+        table = functions_for(code.processor)
         for index in code.range(0, rows):
             result, *inputs = block.row(index)
             for span in code.wide_spans(columns, chains):

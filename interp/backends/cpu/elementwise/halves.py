@@ -10,7 +10,6 @@ import numpy as np
 
 from interp.backends.cpu.codegen import llvm_ir as ir
 from interp.backends.cpu.codegen.numbers import Num, ir_type, where
-from interp.backends.cpu.target import Processor
 from interp.ir.dtypes import FLOAT32, INT32
 
 _BITS = np.dtype(np.uint16)
@@ -47,10 +46,6 @@ def truncate_to_float16(x: Num) -> Num:
     """Do `to_float16` in one instruction."""
     half = x.builder.fptrunc(x.value, _half_type(x.lanes))
     return Num(x.builder, x.builder.bitcast(half, ir_type(_BITS, x.lanes)), _BITS)
-
-
-def has_float16_instructions(processor: Processor) -> bool:
-    return processor.has("f16c") or processor.has("neon")
 
 
 def _half_type(lanes: int) -> Any:

@@ -45,9 +45,10 @@ def locate(grid: Grid, matrix: int, row: int, column: int, addresses: Int64s) ->
 
 
 @helper
-def zero_floats(start: int, count: int) -> None:
+def zero_bytes(start: int, size: int) -> None:
+    """Clear `size` bytes, which are a multiple of 4."""
     values = elements(start, np.float32)
-    for i in range(count):
+    for i in range(size // 4):
         values[i] = 0
 
 

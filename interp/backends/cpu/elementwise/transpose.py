@@ -27,7 +27,7 @@ class Transposition(BlockMicrokernel):
         for down in code.spans(rows, side):
             for across in code.spans(columns, side):
                 square = [down.load(source + i * source_stride, FLOAT32) for i in _indices(across)]
-                # Spare lanes repeat the last index, so that the true row is stored last.
+                # Masked lanes repeat the last index, so that the true row is stored last.
                 for i, row in reversed(list(zip(_indices(down), _transposed(square), strict=True))):
                     across.store(row, result + i * result_stride)
 

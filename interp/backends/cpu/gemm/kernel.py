@@ -15,7 +15,7 @@ from interp.backends.cpu.codegen.kernel import (
     stack,
 )
 from interp.backends.cpu.elementwise.kernel import Grid, ceil_div, locate
-from interp.backends.cpu.target import BYTES_PER_PREFETCH, TILE_ROWS
+from interp.backends.cpu.target import BYTES_PER_PREFETCH, MAX_MR
 
 BLOCKS_PER_FLUSH = 32
 """How many blocks of K add up in float32. Longer sums are flushed to totals in float64."""
@@ -26,6 +26,7 @@ class WindowAxis(NamedTuple):
 
     count: Size
     step: Size
+    """The positions from one window to the next: the operator's stride."""
     start: Size
     """The position of the first window's first tap. Padding makes it negative."""
     size: Size
@@ -174,19 +175,19 @@ def add_totals(acc: int, totals: int, pitch: int, m: int, n: int) -> None:
 
 @helper
 def indirection_bytes(taps: int) -> int:
-    return ceil_div(taps * TILE_ROWS, 8) * 64
+    return ceil_div(taps * MAX_MR, 8) * 64
 
 
 @helper
 def fill_indirection(
     w: Indirection, origin: int, row: int, rows: int, first_tap: int, taps: int, table: Int64s
 ) -> int:
-    """Fill the indirection buffer, [taps, TILE_ROWS]. Only the first `rows` of a tap are valid.
+    """Fill the indirection buffer, [taps, MAX_MR]. Only the first `rows` of a tap are valid.
 
     Return how many of the following rows `_shift_indirection` can reach.
     """
     if w.is_matrix:
-        for r in range(TILE_ROWS):
+        for r in range(MAX_MR):
             table[r] = origin + (row + min(r, rows - 1)) * w.image_stride
         return 1 << 62
     line, column = divmod(row, w.x.count)
@@ -200,12 +201,12 @@ def fill_indirection(
         while r < rows and column < w.x.count:
             x = w.x.start + column * w.x.step
             for tap in range(taps):
-                table[tap * TILE_ROWS + r] = base + x * w.x.stride + w.tap_offsets[first_tap + tap]
+                table[tap * MAX_MR + r] = base + x * w.x.stride + w.tap_offsets[first_tap + tap]
             if not (line_inside and _is_inside(w.x, x, x + w.x.reach)):
                 is_shiftable = False
                 for tap in range(taps):
                     if not _is_tap_inside(w, first_tap + tap, z, y, x):
-                        table[tap * TILE_ROWS + r] = w.padding
+                        table[tap * MAX_MR + r] = w.padding
             r, column = r + 1, column + 1
         if is_shiftable:
             return min((w.x.size - 1 - w.x.reach - x) // w.x.step, w.x.count - column)
@@ -218,8 +219,8 @@ def _shift_indirection(w: Indirection, rows: int, taps: int, table: Int64s) -> N
     """Advance the indirection buffer by `rows` rows, which is cheaper than filling it again."""
     distance = rows * (w.image_stride if w.is_matrix else w.x.step * w.x.stride)
     for tap in range(taps):
-        for r in range(TILE_ROWS):
-            table[tap * TILE_ROWS + r] += distance
+        for r in range(MAX_MR):
+            table[tap * MAX_MR + r] += distance
 
 
 @helper

@@ -1,6 +1,6 @@
 """GEMM microkernels, which multiply up to MR rows of A by a block of B's panels.
 
-`table` is the indirection buffer: the addresses of A's rows, `TILE_ROWS` for each tap. `b` is
+`table` is the indirection buffer: the addresses of A's rows, `MAX_MR` for each tap. `b` is
 packed as [panel, tap, K, NR]. `c` has `c_stride` bytes from row to row, and is overwritten unless
 `accumulate` is positive.
 """
@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from interp.backends.cpu.codegen.emit import Code, Index, Microkernel, Variable, across_lanes
 from interp.backends.cpu.codegen.numbers import Num, where
-from interp.backends.cpu.target import BYTES_PER_PREFETCH, STREAMS, TILE_ROWS
+from interp.backends.cpu.target import BYTES_PER_PREFETCH, MAX_MR, STREAMS
 from interp.ir.dtypes import FLOAT32
 
 GEMV_ROWS = 3
@@ -28,7 +28,7 @@ class GemmMicrokernel(Microkernel):
     """
 
     vectors: int
-    mr: int = field(default=TILE_ROWS, kw_only=True)
+    mr: int = field(default=MAX_MR, kw_only=True)
 
     def emit(
         self, code: Code, table: Num, taps: Num, k: Num, m: Num, n: Num, b: Num, panel_stride: Num,
@@ -42,7 +42,7 @@ class GemmMicrokernel(Microkernel):
                     c_rows = [c + column * 4 + c_stride * row for row in range(rows)]
                     tile = _RegisterTile(code, self, rows, panel, panel + ahead, ahead_step)
                     for tap in code.range(0, taps):
-                        a_rows = [code.word(table, tap * TILE_ROWS + r) for r in range(rows)]
+                        a_rows = [code.word(table, tap * MAX_MR + r) for r in range(rows)]
                         tile.multiply(a_rows, k)
                     with code.when(accumulate > 0):
                         tile.add(c_rows)
@@ -149,11 +149,11 @@ class NarrowMicrokernel(Microkernel):
         self, code: Code, table: Num, taps: Num, k: Num, m: Num, n: Num, b: Num, panel_stride: Num,
         c: Num, c_stride: Num, accumulate: Num,
     ) -> None:  # fmt: skip
-        clamped_rows = [(m - 1).at_most(row) for row in range(TILE_ROWS)]
+        clamped_rows = [(m - 1).at_most(row) for row in range(MAX_MR)]
         for column in code.range(0, n):
             accs = [Variable(code.number(0, FLOAT32, code.lanes)) for _ in clamped_rows]
             for tap in code.range(0, taps):
-                a_rows = [code.word(table, tap * TILE_ROWS + row) for row in clamped_rows]
+                a_rows = [code.word(table, tap * MAX_MR + row) for row in clamped_rows]
                 for span in code.spans(k):
                     weights = span.load(b + column * panel_stride + tap * k * 4, FLOAT32)
                     for a_row, acc in zip(a_rows, accs, strict=True):

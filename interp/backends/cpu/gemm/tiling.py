@@ -20,13 +20,13 @@ from interp.backends.cpu.gemm.kernel import (
 )
 from interp.backends.cpu.gemm.microkernels import GEMV_ROWS, GemmMicrokernel, GemvMicrokernel
 from interp.backends.cpu.gemm.packing import PackedMatrix
-from interp.backends.cpu.target import TILE_ROWS
+from interp.backends.cpu.target import MAX_MR
 from interp.ir.dims import Dim
 from interp.program.calls import derive, named
 from interp.program.expressions import Epilogue
 from interp.program.view import View, merged
 
-_MAX_MC, _MAX_NC = 36 * TILE_ROWS, 256
+_MAX_MC, _MAX_NC = 36 * MAX_MR, 256
 _MAX_KC = 768
 """The longest block of K, over all of its taps. MR rows of that length stay in L1."""
 _MIN_TASK_WORK = 1 << 17
@@ -71,7 +71,7 @@ def matrix_rows(stride: Dim) -> Indirection:
 
 
 def choose_nr(build: Builder, n: Dim) -> int:
-    """Return the best NR of those that leave the registers for an MR of `TILE_ROWS`."""
+    """Return the best NR of those that leave the registers for an MR of `MAX_MR`."""
     return _best_nr(build.lanes, build.processor.level.tile_vectors, n)
 
 
@@ -92,8 +92,8 @@ def _best_nr(lanes: int, max_vectors: int, n: Dim) -> int:
 
 
 def choose_mr(build: Builder, nr: int) -> int:
-    """Return as many rows as the registers hold, up to `TILE_ROWS`."""
-    return min(TILE_ROWS * build.processor.level.tile_vectors * build.lanes // nr, TILE_ROWS)
+    """Return as many rows as the registers hold, up to `MAX_MR`."""
+    return min(MAX_MR * build.processor.level.tile_vectors * build.lanes // nr, MAX_MR)
 
 
 def launch_gemm(build: Builder, p: GemmProblem, epilogue: Epilogue, name: str) -> View:
@@ -155,13 +155,13 @@ def _blocking(
     room = cache_bytes // 2
     room //= 1 if 4 * taps * k * n <= room else 2
     max_panels = max(min(room // (4 * block_taps * kc * nr), _MAX_NC // nr), 1)
-    panels, tiles = ceil_div(n, nr), ceil_div(m, TILE_ROWS)
+    panels, tiles = ceil_div(n, nr), ceil_div(m, MAX_MR)
     block_panels, panel_work = even_block(panels, max_panels), nr * (taps * k + 16)
     k_blocks = ceil_div(taps, block_taps) * ceil_div(k, kc)
     row_work = block_panels * panel_work
     mc = _MAX_MC if k_blocks > 1 else max(_MAX_MC, 4 * _MIN_TASK_WORK // row_work)
     m_blocks = ceil_div(m, mc)
-    wanted = wanted_tasks(matrices * max(m, TILE_ROWS) * panels * panel_work, threads)
+    wanted = wanted_tasks(matrices * max(m, MAX_MR) * panels * panel_work, threads)
     while (tasks := matrices * m_blocks * ceil_div(panels, block_panels)) < wanted:
         # Splitting M reads B again, and splitting N reads A again: halve the larger side.
         may_split_n = block_panels > 1 and n > SHORT_ROW
@@ -173,7 +173,7 @@ def _blocking(
             break
     nc = block_panels * nr
     epilogue_rows = max(_EPILOGUE_BYTES // min(4 * nc, pitch), 1)
-    acc_rows = (ceil_div(m, m_blocks) if k_blocks > 1 else epilogue_rows) + TILE_ROWS
+    acc_rows = (ceil_div(m, m_blocks) if k_blocks > 1 else epilogue_rows) + MAX_MR
     acc_bytes = acc_rows * pitch + 4 * nr
     totals_offset = acc_bytes if is_float and k_blocks > BLOCKS_PER_FLUSH else 0
     scratch = indirection_bytes(block_taps) + acc_bytes + 2 * totals_offset

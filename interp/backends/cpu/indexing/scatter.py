@@ -10,7 +10,7 @@ from interp.backends.cpu.codegen.emit import Code, Microkernel
 from interp.backends.cpu.codegen.kernel import Address, Int64s, Size, elements, helper, kernel
 from interp.backends.cpu.codegen.numbers import Num
 from interp.backends.cpu.elementwise.block import column_spans
-from interp.backends.cpu.elementwise.kernel import zero_floats
+from interp.backends.cpu.elementwise.kernel import zero_bytes
 from interp.backends.cpu.elementwise.tiling import launch_blockwise
 from interp.backends.cpu.gemm.kernel import partition
 from interp.backends.cpu.indexing.gather import (
@@ -124,7 +124,7 @@ def scatter_add(s: ScatterAddArguments, task: int, scratch: int) -> int:
     for row in range(top, bottom):
         result = s.result + 4 * (outer * s.size + row) * s.length
         if heads[row - top] < 0:
-            zero_floats(result, s.length)
+            zero_bytes(result, 4 * s.length)
         else:
             _sum_list(result, source, s.length, heads[row - top], links, scratch)
     return 0

@@ -12,7 +12,7 @@ from interp.backends.cpu.builder import Builder, rule
 from interp.backends.cpu.quantized import dot_products as dots
 from interp.backends.cpu.quantized.dot_gemm import Convert, DotGemm, fits_dot_gemm, to_vnni
 from interp.backends.cpu.quantized.dot_products import INT16, DotProduct
-from interp.backends.cpu.quantized.nbits_rules import are_finite_constants, optional_inputs
+from interp.backends.cpu.quantized.nbits_rules import are_finite_constants
 from interp.ir.dims import at_least
 from interp.ir.dtypes import FLOAT32, INT8, INT32, UINT8, Array, DType
 from interp.ir.graph import Node, Value
@@ -62,7 +62,7 @@ def _centered_weights(codes: Any, zero: Any, dtype: DType) -> Array:
 def _is_scaled_integer_gemm(node: Node) -> bool:
     """Return whether the scales can be taken out of the sums, and those cannot overflow."""
     op = node.op_as(DequantizedGemm)
-    x, x_scale, x_zero, w, w_scale, w_zero, bias = optional_inputs(node, 7)
+    x, x_scale, x_zero, w, w_scale, w_zero, bias = node.padded_inputs(7)
     if not op.left or bias or isinstance(op.product, Gemm):
         return False
     axis, scales = 0 if isinstance(op.product, Conv) else w.tensor.rank - 1, w_scale.tensor
@@ -82,7 +82,7 @@ def _is_scaled_integer_gemm(node: Node) -> bool:
 @rule("interp::DequantizedGemm", kind="anchor", accepts=_is_scaled_integer_gemm)
 def _scaled_integer_gemm(build: Builder, node: Node, epilogue: Epilogue) -> View:
     op: Any = node.op_as(DequantizedGemm).product
-    x, x_scale, x_zero, w, w_scale, w_zero = optional_inputs(node)
+    x, x_scale, x_zero, w, w_scale, w_zero = node.padded_inputs(6)
     per_filter = (-1, *[1] * (w.tensor.rank - 1)) if isinstance(op, Conv) else (-1,)
     w_zero = w_zero.constant if w_zero else np.zeros(1, w.tensor.dtype)
     zeros = x_zero or Value.of(np.zeros((), x.tensor.dtype)), Value.of(w_zero.reshape(per_filter))

@@ -14,7 +14,7 @@ from interp.backends.cpu.codegen.numbers import Num
 from interp.backends.cpu.elementwise.kernel import Grid, ceil_div, locate
 from interp.backends.cpu.gemm.kernel import BLOCKS_PER_FLUSH, add_totals, flush_to_totals, partition
 from interp.backends.cpu.quantized.dot_products import unpack_lanes
-from interp.backends.cpu.target import TILE_ROWS
+from interp.backends.cpu.target import MAX_MR
 from interp.ir.dtypes import FLOAT32, INT32
 
 PANEL_VECTORS = 4
@@ -78,7 +78,7 @@ def nbits_gemm(p: NBitsArguments, task: int, scratch: int) -> int:
 def _dequantize_and_multiply(
     p: NBitsArguments, b: int, count: int, a: int, m: int, n: int, floats: int, acc: int
 ) -> None:
-    table, pitch, tiles = stack(), p.grid.row_strides[1], ceil_div(m, TILE_ROWS)
+    table, pitch, tiles = stack(), p.grid.row_strides[1], ceil_div(m, MAX_MR)
     stride, done = p.grid.row_strides[p.grid.operands - 2], 0
     while done < count:
         blocks = min(KC // p.block_size, count - done)

@@ -2,7 +2,7 @@
 
 import math
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -46,11 +46,6 @@ class _Weights(NamedTuple):
     zeros: Array
 
 
-def optional_inputs(node: Node, count: int = 6) -> list[Any]:
-    """Return a node's first `count` inputs, with None for those that are left out."""
-    return [*node.inputs, *[None] * count][:count]
-
-
 def are_finite_constants(*values: Value | None) -> bool:
     # Only a finite scale can be taken out of a sum.
     arrays = (value.constant for value in values if value)
@@ -58,14 +53,14 @@ def are_finite_constants(*values: Value | None) -> bool:
 
 
 def _is_plain_nbits(node: Node) -> bool:
-    _, b, scales, zeros, groups, _ = optional_inputs(node)
+    _, b, scales, zeros, groups, _ = node.padded_inputs(6)
     is_float32 = node.outputs[0].tensor.dtype == FLOAT32
     return groups is None and is_float32 and are_finite_constants(b, scales, zeros)
 
 
 @rule("com.microsoft::MatMulNBits", kind="anchor", accepts=_is_plain_nbits)
 def _matmul_nbits(build: Builder, node: Node, epilogue: Epilogue) -> View:
-    op, (a, b, scales, zeros, _, bias) = node.op_as(MatMulNBits), optional_inputs(node)
+    op, (a, b, scales, zeros, _, bias) = node.op_as(MatMulNBits), node.padded_inputs(6)
     if bias:
         epilogue = epilogue.after(Apply("Add", FLOAT32, (Accumulator(FLOAT32), build.view(bias))))
     scales, codes = (value.constant.reshape(op.N, -1) for value in (scales, b))
@@ -78,7 +73,7 @@ def _matmul_nbits(build: Builder, node: Node, epilogue: Epilogue) -> View:
 
 def _is_weight_only_matmul(node: Node) -> bool:
     """Return whether only B is quantised, with one scale, one a column, or one a block of K."""
-    op, (_, _, _, w, scale, zero) = node.op_as(DequantizedGemm), optional_inputs(node)
+    op, (_, _, _, w, scale, zero) = node.op_as(DequantizedGemm), node.padded_inputs(6)
     dtype, size, is_along_k = w.tensor.dtype, op.right.block_size, op.right.axis % 2 == 0
     scales_fit = is_along_k and size % _MIN_BLOCK == 0 if size else not is_along_k
     return (
@@ -95,7 +90,7 @@ def _is_weight_only_matmul(node: Node) -> bool:
 
 @rule("interp::DequantizedGemm", kind="anchor", accepts=_is_weight_only_matmul)
 def _weight_only_matmul(build: Builder, node: Node, epilogue: Epilogue) -> View:
-    a, _, _, w, scale, zero = optional_inputs(node)
+    a, _, _, w, scale, zero = node.padded_inputs(6)
     (k, n), size = w.constant.shape, node.op_as(DequantizedGemm).right.block_size
     bits, lowest = bit_width(w.tensor.dtype), int(finite_range(w.tensor.dtype)[0])
     if scale.tensor.size == 1 or not size:

@@ -57,7 +57,7 @@ def _is_supported(node: Node) -> bool:
 
 @rule(*_KINDS, accepts=_is_supported)
 def _reduction(build: Builder, node: Node) -> View:
-    x, given = build.view(node.operands[0]), (*node.inputs, None)[1]
+    x, given = build.view(node.operands[0]), node.padded_inputs(2)[1]
     axes = node.op_as(Reduction).axes(x.rank, given.tensor if given else None)
     order, kind = build.order(x), _KINDS[node.op.name]
     kept, reduced = ([axis for axis in order if (axis in axes) == side] for side in (False, True))

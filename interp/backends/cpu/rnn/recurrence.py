@@ -16,7 +16,7 @@ from interp.backends.cpu.codegen.kernel import (
     kernel,
     stack,
 )
-from interp.backends.cpu.elementwise.kernel import Grid, locate, zero_floats
+from interp.backends.cpu.elementwise.kernel import Grid, locate, zero_bytes
 from interp.backends.cpu.elementwise.tiling import grid_of
 from interp.backends.cpu.gemm.kernel import partition
 from interp.backends.cpu.gemm.microkernels import GemmMicrokernel
@@ -24,7 +24,7 @@ from interp.backends.cpu.gemm.packing import PackedMatrix, pack_at_run_time, pac
 from interp.backends.cpu.gemm.tiling import GemmProblem, choose_nr, launch_gemm, matrix_rows
 from interp.backends.cpu.indexing.gather import index_of, status_of
 from interp.backends.cpu.rnn.cells import cell_microkernels
-from interp.backends.cpu.target import TILE_ROWS
+from interp.backends.cpu.target import MAX_MR
 from interp.ir.dims import Dim, ceil_div, maximum, minimum, product
 from interp.ir.dtypes import FLOAT32, INT32, INT64, DType
 from interp.ir.graph import Node, Value
@@ -51,7 +51,7 @@ def _is_supported(node: Node) -> bool:
 @rule("RNN", "GRU", "LSTM", accepts=_is_supported, several_outputs=True)
 def _recurrence(build: Builder, node: Node) -> list[View]:
     op, (x, w, r) = node.op_as(Recurrence), node.operands[:3]
-    given_bias, lengths, *initial, peepholes = (*node.inputs[3:], *[None] * 5)[:5]
+    given_bias, lengths, *initial, peepholes = node.padded_inputs(8)[3:]
     steps, batch = x.tensor.shape[op.layout], x.tensor.shape[1 - op.layout]
     directions, width, hidden = r.tensor.shape
     shape = (directions, steps, batch, hidden)
@@ -72,7 +72,7 @@ def _recurrence(build: Builder, node: Node) -> list[View]:
     )
     # Threads that the directions leave idle take smaller tiles.
     threads = minimum(batch, build.target.threads // op.directions)
-    row_blocks = maximum(ceil_div(batch, TILE_ROWS), threads)
+    row_blocks = maximum(ceil_div(batch, MAX_MR), threads)
     per_round = directions * row_blocks
     steps_per_task, tasks = derive(_rounds, 2, steps, op.gates * hidden * hidden, per_round)
     gate_stride = 4 * weights.nr * ceil_div(hidden, weights.nr)
@@ -99,7 +99,7 @@ def _recurrence(build: Builder, node: Node) -> list[View]:
         tasks,
         writes=[y, *states],
         reads=[*states, projected, weights.panels],
-        scratch=TILE_ROWS * arguments.row_stride,
+        scratch=MAX_MR * arguments.row_stride,
         round=per_round,
         errors=(Call.of(_length_error, steps),),
     )
@@ -201,8 +201,8 @@ def recurrence(a: RnnArguments, task: int, scratch: int) -> int:
             return status_of(a.lengths[row])
         if a.lengths[row] == 0:
             locate(grid, direction * steps, row, 0, at)
-            zero_floats(at[_HIDDEN], grid.columns)
-            zero_floats(at[_CELL], grid.columns)
+            zero_bytes(at[_HIDDEN], 4 * grid.columns)
+            zero_bytes(at[_CELL], 4 * grid.columns)
     for count in range(round_ * a.steps_per_task, min((round_ + 1) * a.steps_per_task, steps)):
         step = steps - 1 - count if direction == 1 or a.is_reversed else count
         matrix = direction * steps + step
@@ -221,7 +221,7 @@ def recurrence(a: RnnArguments, task: int, scratch: int) -> int:
                 _run_cell(a, a.updates[direction], at, scratch + (row - top) * a.row_stride)
                 copy_bytes(at[_Y], at[_HIDDEN], 4 * grid.columns)
             else:
-                zero_floats(at[_Y], grid.columns)
+                zero_bytes(at[_Y], 4 * grid.columns)
     return 0
 
 

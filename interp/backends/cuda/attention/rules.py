@@ -52,7 +52,7 @@ def _attention(build: Builder, node: Node) -> View:
     )
     last, keys = len(shape) - 1, k.shape[-2]
     result = build.empty(q.dtype, shape, [*(axis for axis in build.order(q) if axis != last), last])
-    optional = (*node.inputs, *[None] * 5)[3:8]
+    optional = node.padded_inputs(8)[3:]
     given = [build.view(value).broadcast((*outer, queries, keys)) for value in optional if value]
     y, q, k, v, *given = _batched([result, q, k, v, *given])
     masks = [accessor(given.pop(0)) if value else NOTHING for value in optional]

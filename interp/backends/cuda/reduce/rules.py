@@ -71,7 +71,7 @@ def _is_supported(node: Node) -> bool:
 @rule(*_COMBINES, accepts=_is_supported)
 def _reduction(build: Builder, node: Node) -> View:
     """Lower a reduction along any axes, which reads its input in the layout that it has."""
-    x, axes = build.view(node.operands[0]), (*node.inputs, None)[1]
+    x, axes = build.view(node.operands[0]), node.padded_inputs(2)[1]
     reduced = node.op_as(Reduction).axes(x.rank, axes.tensor if axes else None)
     order = build.order(x)
     kept, along = ([axis for axis in order if (axis in reduced) == side] for side in (False, True))

@@ -13,7 +13,7 @@ from interp.backends.cpu.builder import Builder
 from interp.backends.cpu.conv.windows import in_3d
 from interp.backends.cpu.conv.winograd.transforms import Algorithm, algorithms
 from interp.backends.cpu.elementwise.kernel import ceil_div
-from interp.backends.cpu.target import TILE_ROWS
+from interp.backends.cpu.target import MAX_MR
 from interp.ir.dims import Dim, minimum, product, symbol, symbols_of
 from interp.ir.guards import assume_at_least
 from interp.ops.spatial.window import Axis, Window
@@ -61,8 +61,8 @@ class Config(NamedTuple):
         """
         tile_bytes = 4 * self.gemms * (self.channels + self.nc)
         if self.weights_fit_cache:
-            return ceil_div(tiles, (4 if 96 * tile_bytes < self.cache_bytes else 2) * TILE_ROWS)
-        return ceil_div(tiles, max(self.cache_bytes // 2 // tile_bytes, 4 * TILE_ROWS + 1))
+            return ceil_div(tiles, (4 if 96 * tile_bytes < self.cache_bytes else 2) * MAX_MR)
+        return ceil_div(tiles, max(self.cache_bytes // 2 // tile_bytes, 4 * MAX_MR + 1))
 
     def cycles(self, tiles: int, chunks: int, *, rereads: bool) -> float:
         """Return the time of a block of tiles. One that `rereads` finds its weights in a cache."""

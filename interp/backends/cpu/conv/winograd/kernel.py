@@ -16,7 +16,7 @@ from interp.backends.cpu.codegen.kernel import (
 )
 from interp.backends.cpu.elementwise.kernel import Grid, ceil_div, locate
 from interp.backends.cpu.gemm.kernel import WindowAxis, partition, prefetch_step
-from interp.backends.cpu.target import BYTES_PER_PREFETCH, TILE_ROWS
+from interp.backends.cpu.target import BYTES_PER_PREFETCH, MAX_MR
 
 
 class TiledAxis(NamedTuple):
@@ -191,7 +191,7 @@ def _multiply(
         successor = prefetches[gemm] - weights if gemm < count else w.channels * pitch
         for i in range(calls):
             rows = height + (i < taller)
-            for r in range(TILE_ROWS):
+            for r in range(MAX_MR):
                 table[r] = inputs + 4 * w.channels * r
             ahead = successor + i * (panel_stride // BYTES_PER_PREFETCH) * step
             call(
