@@ -20,6 +20,7 @@ from interp.ir.types import (
     TypedMap,
     UnknownType,
     known_dims,
+    read_only,
     show_shape,
 )
 from interp.support.errors import InputError
@@ -121,12 +122,6 @@ def _map_value(given: object, type_: Type) -> object:
 
 def _native(array: Array) -> DType:
     return array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
-
-
-def read_only(array: Array) -> Array:
-    view = array.view()
-    view.flags.writeable = False
-    return view
 
 
 def _as_array(given: object, dtype: DType | None = None) -> Array:

@@ -253,8 +253,6 @@ class Model:
     def _make_request(self, given: frozenset[str], names: tuple[str, ...] | None) -> _Request:
         graph = self._interface.graph_for(given, names)
         types = [self._interface.expected(value) for value in graph.inputs]
-        if self._requests.is_full:
-            self._dispatch.clear()  # It would keep the oldest plan alive.
         if not self.settings.optimize:
             return _Request(graph, types, None)
         return _Request(graph, types, Plan(graph, types, self.backend, switches_of(graph)))

@@ -12,9 +12,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from interp.ir.graph import Graph, Value, last_uses
-from interp.ir.types import Data, as_plain
+from interp.ir.types import Data, as_plain, read_only
 from interp.model.file_nodes import FileNode, file_nodes
-from interp.model.inputs import read_only
 from interp.ops.operator import RunBody
 from interp.support.deadline import check_deadline
 

@@ -10,7 +10,7 @@ import numpy as np
 from interp.ir.dims import Dim, Expr, is_data_dependent, symbol_name, unknown_dim
 from interp.ir.dtypes import Array
 from interp.ir.graph import Graph, Value, nodes_behind
-from interp.ir.types import TensorType
+from interp.ir.types import TensorType, read_only
 from interp.ops.gradients import Outputs
 from interp.ops.literals import as_dtype
 from interp.ops.operator import Operator
@@ -137,7 +137,7 @@ class ArrayOperator(CustomOperator):
 
     def eval(self, *inputs: Array | None) -> tuple[Array, ...]:
         types = self.infer(*(None if x is None else TensorType.of(x) for x in inputs))
-        results = as_list(self._call(self._forward, *map(_read_only, inputs)))
+        results = as_list(self._call(self._forward, *map(read_only, inputs)))
         if len(results) != len(types):
             raise ModelError(
                 f"{self._forward.label} returns {len(results)} results, "
@@ -166,7 +166,7 @@ class ArrayBackward(Operator):
         return [operands[index] for index in self.wanted]
 
     def eval(self, *operands: Array) -> tuple[Array, ...]:
-        given = list(map(_read_only, operands))
+        given = list(map(read_only, operands))
         grads = self.op._gradients(given[: self.arity], given[self.arity :])
         return tuple(
             np.zeros_like(x)
@@ -191,13 +191,6 @@ def _is_pair(declared: object) -> bool:
         case (dtype, tuple() | list()):
             return not isinstance(dtype, TensorType | tuple | list)
     return False
-
-
-def _read_only(x: Array | None) -> Array | None:
-    if x is not None:
-        x = x.view()
-        x.flags.writeable = False
-    return x
 
 
 def _result(result: Any, function: UserFunction) -> Any:

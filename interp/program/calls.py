@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from importlib import import_module
 from typing import Any, TypeAlias, TypeVar
 
@@ -55,10 +56,11 @@ class Derived:
     index: int
 
 
-def derive(function: Callable[..., Any], count: int, *arguments: Any) -> list[Derived]:
+@lru_cache(maxsize=1024, typed=True)  # Layers that are alike share a call, which is made once.
+def derive(function: Callable[..., Any], count: int, *arguments: Any) -> tuple[Derived, ...]:
     """Return the `count` results that a named tiling function will have for a run's sizes."""
     call = Call.of(function, *arguments)
-    return [Derived(call, index) for index in range(count)]
+    return tuple(Derived(call, index) for index in range(count))
 
 
 class Evaluator:

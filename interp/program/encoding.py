@@ -1,19 +1,22 @@
 """Records as bytes, without pickle: a table in JSON, followed by the arrays.
 
 Each row of the table is `[tag, *fields]`, and names earlier rows as `[number]`. Reading makes only
-tuples, dims, arrays, operators, and interp's own frozen dataclasses and named tuples.
+tuples, dims, arrays, interp's own frozen records, and operators with the functions that they hold.
 """
 
 import json
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import fields, is_dataclass
+from functools import partial
 from importlib import import_module
+from types import FunctionType, MethodType
 from typing import Any, TypeVar
 
 import numpy as np
 
 from interp.ir.dims import Expr
 from interp.ir.dtypes import STRING, UINT8, Array, dtype_name, dtype_named
+from interp.ir.types import TensorType
 from interp.ops.operator import Operator
 from interp.ops.registry import find_operator, qualified_name
 from interp.program.view import Buffer
@@ -80,8 +83,10 @@ class Encoding:
             return "dim", sorted(item.terms.items(), key=repr)
         if kind is Buffer:  # Two buffers that look alike are still two.
             return "buffer", (item.kind, item.dtype, item.size, len(self._rows))
+        if kind is TensorType:
+            return "tensor type", (item.dtype, item.dims, item.value, item.symbolic)
         if isinstance(item, np.dtype):
-            return "dtype", [dtype_name(item)]
+            return "dtype", [item.str if item.kind in "SU" else dtype_name(item)]
         if isinstance(item, np.generic):
             return "scalar", [np.asarray(item)]
         if isinstance(item, np.ndarray):
@@ -89,7 +94,15 @@ class Encoding:
         if isinstance(item, Operator):
             key = qualified_name(item.domain, item.name)
             name = key if find_operator(key) is kind else _name_of(kind)
+            if name != key and not hasattr(import_module(kind.__module__), kind.__name__):
+                raise TypeError(f"the operator {key} was defined again, and is no longer known")
             return "operator", (name, item.set_attributes())
+        if kind is partial and not item.keywords:  # A `Deferred` operator holds the next three.
+            return "partial", (item.func, *item.args)
+        if kind is MethodType and isinstance(item.__self__, Operator):
+            return "method", (item.__self__, item.__name__)
+        if _is_of_operators(item) and item.__name__ == item.__qualname__:
+            return "function", [_name_of(item)]
         if not _is_record(kind):
             raise TypeError(f"a program holds only plain data, which {item!r} is not")
         own = item if isinstance(item, tuple) else [getattr(item, f.name) for f in fields(item)]
@@ -97,7 +110,7 @@ class Encoding:
 
     def _array_parts(self, array: Array) -> tuple[str, Any]:
         if array.dtype == STRING:
-            return "strings", (array.shape, *array.flat)
+            return "objects", (array.shape, *array.flat)
         self._arrays.append(array)
         offset = self._size
         self._size += array.nbytes + -array.nbytes % _ALIGNMENT
@@ -132,16 +145,24 @@ def _made(tag: str, parts: list[Any], arrays: memoryview) -> Any:
         case "buffer":
             return Buffer(*parts[:-1])
         case "dtype":
-            return dtype_named(parts[0])
+            return dtype_named(parts[0]) if parts[0].isidentifier() else np.dtype(parts[0])
+        case "tensor type":
+            return TensorType(*parts)
         case "scalar":
             return parts[0][()]
-        case "strings":
+        case "objects":
             return np.broadcast_to(np.array(parts[1:], STRING).reshape(parts[0]), parts[0])
         case "array":
             return np.ndarray(parts[0], parts[1], arrays, parts[2])
         case "operator":
-            return (find_operator(parts[0]) or _class_named(parts[0]))(**parts[1])
-    kind = _class_named(tag)
+            return (find_operator(parts[0]) or _named(parts[0], _is_operator))(**parts[1])
+        case "partial":
+            return partial(parts[0], *parts[1:])
+        case "method" if isinstance(parts[0], Operator):
+            return getattr(*parts)
+        case "function":
+            return _named(parts[0], _is_of_operators)
+    kind = _named(tag, _is_record)
     if issubclass(kind, tuple):
         return kind(*parts)
     return kind(**{field.name: part for field, part in zip(fields(kind), parts, strict=True)})
@@ -149,19 +170,28 @@ def _made(tag: str, parts: list[Any], arrays: memoryview) -> Any:
 
 def _is_record(kind: Any) -> bool:
     is_frozen = is_dataclass(kind) and getattr(kind, "__dataclass_params__").frozen  # noqa: B009
-    return kind.__module__.startswith("interp.") and (is_frozen or hasattr(kind, "_fields"))
+    return (is_frozen or hasattr(kind, "_fields")) and kind.__module__.startswith("interp.")
 
 
-def _name_of(kind: type) -> str:
+def _is_operator(kind: Any) -> bool:
+    return issubclass(kind, Operator)
+
+
+def _is_of_operators(function: Any) -> bool:
+    return isinstance(function, FunctionType) and function.__module__.startswith("interp.ops.")
+
+
+def _name_of(kind: Any) -> str:
     return f"{kind.__module__}:{kind.__name__}"
 
 
-def _class_named(name: str) -> Any:
+def _named(name: str, is_allowed: Callable[[Any], bool]) -> Any:
     module, _, own = name.partition(":")
-    kind = getattr(import_module(module), own) if module.startswith("interp.") else None
-    if not (isinstance(kind, type) and (_is_record(kind) or issubclass(kind, Operator))):
+    if not (
+        module.startswith("interp.") and is_allowed(found := getattr(import_module(module), own))
+    ):
         raise TypeError(f"{name} is not one of its records")
-    return kind
+    return found
 
 
 def _bytes_of(array: Array) -> Array:

@@ -7,11 +7,13 @@ Native code checks no bounds, so a fault in lowering would otherwise corrupt mem
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 
 from interp.ir.dtypes import BOOL, Array
+from interp.ops.custom import CustomOperator
 from interp.program.calls import Evaluator, Sizes
 from interp.program.encoding import Encoding
 from interp.program.expressions import linearised
@@ -30,8 +32,10 @@ class VerificationError(AssertionError):
 
 def verify(program: Program) -> None:
     """Check all that holds for any sizes: plain data, dtypes, order and the memory plan."""
+    # Users may give their own operators any attributes.
+    own = (s for s in program.steps if not isinstance(getattr(s, "op", None), CustomOperator))
     try:
-        Encoding(program)
+        Encoding(replace(program, steps=tuple(own)))
     except TypeError as error:
         raise VerificationError(error) from error
     written = {*program.inputs, *program.contents}

@@ -2,14 +2,14 @@
 
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
 from interp.ir.dtypes import INT64, Array, DType
 from interp.ir.graph import Node
-from interp.ir.types import Data
+from interp.ir.types import Data, read_only
 from interp.ops.semantics import with_label
 from interp.passes.results import FusedGraph
 from interp.program.builder import Builder
@@ -87,7 +87,7 @@ class Memory(ABC):
     def resident(self, array: Array) -> Resident: ...
 
     @abstractmethod
-    def outputs(self, types: Types, is_self_contained: bool) -> Callable[[], list[Data]]:
+    def outputs(self, types: Types, is_self_contained: bool) -> Callable[[], Iterable[Data]]:
         """Return a function that allocates a run's outputs."""
 
     @abstractmethod
@@ -113,7 +113,7 @@ class Memory(ABC):
 class Launch(Protocol):
     """A run of kernel steps for one set of sizes. `objects` holds each buffer's array by number."""
 
-    def __call__(self, objects: list[Data], arena: Arena) -> None: ...
+    def run(self, objects: list[Data], arena: Arena) -> None: ...
 
     def timed(self, objects: list[Data], arena: Arena) -> list[tuple[float, float]]:
         """Launch the steps, and return when each began and ended, by `time.perf_counter`."""
@@ -183,20 +183,21 @@ class Backend(ABC):
 
         A runner that `is_self_contained` runs only kernels, each output into a new array.
         """
-        return lambda inputs: self.run(runner, [*map(_read_only, inputs)])
+        return lambda inputs: self.run(runner, [*map(read_only, inputs)])
+
+
+def as_words(numbers: list[int]) -> Array:
+    """Return sizes or addresses as an array of int64."""
+    try:
+        return np.array(numbers, INT64)
+    except OverflowError as error:
+        raise MemoryError(f"cannot address {max(map(abs, numbers))} bytes") from error
 
 
 def data_error(step: KernelStep, check: int, culprit: int, sizes: Sizes) -> Error:
     """Return the error for a kernel's report that its data failed one of its checks."""
     message = Evaluator(sizes).call(step.errors[check], culprit)
     return with_label(" + ".join(step.info.labels), InputError(message))
-
-
-def _read_only(data: Data) -> Data:
-    if isinstance(data, np.ndarray):
-        data = data.view()
-        data.flags.writeable = False
-    return data
 
 
 def owned(results: list[Data]) -> list[Data]:

@@ -1,14 +1,14 @@
 """The dispatch cache, which leads from the signature of a call to its bound program."""
 
-import weakref
-from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary, WeakSet, ref
 
 import numpy as np
 
 from interp.ir.graph import Graph
 from interp.ir.types import Data, is_array
+from interp.support.cache import LruCache
 from interp.support.forking import fork_safe_lock
 
 _CAPACITY = 64
@@ -24,6 +24,8 @@ class Entry(NamedTuple):
     switches: list[tuple[str, bytes]]
     """The inputs that choose a branch, with the contents that the runner was made for."""
     outputs: list[str]
+    is_native: bool
+    """Whether only kernels run."""
     is_brief: bool = False
     """Whether such a call was seen to end soon."""
 
@@ -32,43 +34,38 @@ class DispatchCache:
     """A model's bound programs, by the dtypes and shapes that they are bound for.
 
     A call of `Model.run` like an earlier one is served by one lookup. Other calls, and the
-    segments behind a graph break, look up each segment's bound program in the same table.
+    segments behind a graph break, look up each segment's bound program here too.
     """
 
     def __init__(self) -> None:
-        self._table: dict[Hashable, Any] = {}
-        self.reference = weakref.ref(self)
-        self.find = self._table.get
-        self._keys: defaultdict[Hashable, deque[Hashable]] = defaultdict(deque)
-        self._bytes: dict[Hashable, int] = {}
+        self._calls: dict[Hashable, Entry] = {}
+        self._segments: WeakKeyDictionary[Any, LruCache[Any]] = WeakKeyDictionary()
+        self._large: WeakSet[Any] = WeakSet()
         self._lock = fork_safe_lock()
+        self.reference = ref(self)
+
+    def table_of(self, plan: object) -> LruCache[Any]:
+        """Return the bound programs of a plan's first segment. They go when the plan does."""
+        return self._segments.get(plan) or self._segments.setdefault(plan, LruCache(_CAPACITY))
+
+    def note_large(self, program: object) -> None:
+        """Have `size` count a bound program's tables, for as long as that lives."""
+        with self._lock:
+            self._large.add(program)
 
     @property
     def size(self) -> int:
-        """The bytes of the large tables that its entries hold."""
-        return sum(self._bytes.copy().values())
-
-    def add(self, owner: Hashable, key: Hashable, item: Any, size: int = 0) -> None:
-        """Add an item, in place of its owner's oldest if that has too many."""
         with self._lock:
-            if key not in self._table:
-                (keys := self._keys[owner]).append(key)
-                if len(keys) > _CAPACITY:
-                    self._table.pop(oldest := keys.popleft(), None)
-                    self._bytes.pop(oldest, None)
-            self._table[key] = item
-            if size:
-                self._bytes[key] = size
+            return sum(program.table_bytes for program in self._large)
 
     def clear(self) -> None:
         with self._lock:
-            for each in (self._table, self._keys, self._bytes):
-                each.clear()
+            self._calls, self._segments = {}, WeakKeyDictionary()
 
     def entry(self, inputs: Any, outputs: Hashable) -> Entry | None:
         """Return the entry for a call of `Model.run`, if one like it has succeeded."""
         try:
-            entry: Entry = self._table[_signature(inputs, outputs)]
+            entry: Entry = self._calls[_signature(inputs, outputs)]
         except (AttributeError, KeyError, TypeError):
             return None
         for name, contents in entry.switches:
@@ -77,10 +74,15 @@ class DispatchCache:
         return entry
 
     def add_entry(self, inputs: Mapping[str, Any], outputs: Hashable, entry: Entry) -> None:
-        self.add(None, _signature(inputs, outputs), entry)
+        """Add an entry, in place of the oldest if there are too many."""
+        with self._lock:
+            self._calls[_signature(inputs, outputs)] = entry
+            if len(self._calls) > _CAPACITY:
+                del self._calls[next(iter(self._calls))]
 
     def note_time(self, inputs: Any, outputs: Hashable, seconds: float) -> None:
-        if seconds < _BRIEF_SECONDS and (entry := self.entry(inputs, outputs)):
+        """Mark a call as brief if it was, and if its time cannot depend on its data."""
+        if seconds < _BRIEF_SECONDS and (entry := self.entry(inputs, outputs)) and entry.is_native:
             self.add_entry(inputs, outputs, entry._replace(is_brief=True))
 
 

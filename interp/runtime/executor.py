@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from interp.ir.dtypes import INT64, DType
+from interp.ir.dtypes import DType
 from interp.ir.types import Data
 from interp.ops.semantics import with_label
 from interp.program.calls import Evaluator, Sizes
 from interp.program.steps import Place, Step, buffer_of, buffers_of
 from interp.program.verifier import verify_extents
 from interp.program.view import Buffer, View
-from interp.runtime.backend import Arena, Definition, Layout, Memory, Workspace
+from interp.runtime.backend import Arena, Definition, Layout, Memory, Workspace, as_words
 from interp.runtime.linking import Executable, Phase
 from interp.runtime.recording import Recording, StepRecord, current_recording
 from interp.support.deadline import check_deadline
@@ -24,7 +24,7 @@ from interp.support.errors import Error, ShapeError
 
 
 class BoundProgram:
-    """An executable for one set of sizes. Several threads may call it at once."""
+    """An executable for one set of sizes. Several threads may run it at once."""
 
     def __init__(self, executable: Executable, sizes: Sizes) -> None:
         self._executable, self._sizes = executable, sizes
@@ -51,19 +51,18 @@ class BoundProgram:
         self._owners = [self._make_table(buffer, evaluate) for buffer in executable.tables]
         self._phases = [(self._bind(phase, evaluate), phase.dying) for phase in executable.phases]
 
-    def __call__(self, inputs: Sequence[Data]) -> list[Data]:
+    def run(self, inputs: Sequence[Data]) -> list[Data]:
         memory, objects = self._memory, self._objects.copy()
         objects[: len(inputs)] = inputs
         arena = memory.borrow_arena(self._layout, self._needed)
         try:
-            results = self._allocate_results()
-            for index, number in enumerate(self._results):
-                objects[number] = results[index]
+            for number, array in zip(self._results, self._allocate_results()):  # noqa: B905
+                objects[number] = array
             if recording := current_recording():
                 self._record(recording, objects, arena)
             else:
                 for work, dying in self._phases:
-                    work(objects, arena)
+                    work.run(objects, arena)
                     for number in dying:
                         objects[number] = None
         finally:
@@ -76,11 +75,13 @@ class BoundProgram:
         wanted = (p.work.workspace(evaluate) for p in executable.phases if not p.is_definition)
         most = Workspace(*map(max, zip(Workspace(), *wanted, strict=True)))
         workspaces = [most.shared, *[most.per_thread] * most.threads]
-        sizes = [*workspaces, *(evaluate(buffer.size) for buffer in executable.slots)]
-        slots = [*range(len(workspaces)), *(len(workspaces) + s for s in executable.slots.values())]
-        layout = self._memory.lay_out(as_words(sizes), np.array(slots))
-        temporaries = [executable.numbers[buffer] for buffer in executable.slots]
-        self._addresses[temporaries] = layout.offsets[len(workspaces) :]
+        numbers, slots, kinds = executable.temporaries
+        sizes, count = as_words([*map(evaluate, executable.sizes)])[kinds], len(workspaces)
+        layout = self._memory.lay_out(
+            np.concatenate([as_words(workspaces), sizes]),
+            np.concatenate([np.arange(count), slots + count]),
+        )
+        self._addresses[numbers] = layout.offsets[count:]
         return layout
 
     def _peak_of_definitions(self, evaluate: Evaluator) -> int:
@@ -97,13 +98,9 @@ class BoundProgram:
 
     def _make_table(self, buffer: Buffer, evaluate: Evaluator) -> object:
         """Fill a sized buffer, and return what keeps its address valid."""
-        executable, owner = self._executable, None
-        array = np.require(evaluate(executable.tables[buffer]), buffer.dtype, ["C", "A"])
-        array.flags.writeable, number = False, executable.numbers[buffer]
-        if buffer in executable.addressed:
-            array, self._addresses[number], owner = self._memory.resident(array)
-        self._objects[number] = array
-        return owner
+        array = np.require(evaluate(self._executable.tables[buffer]), buffer.dtype, ["C", "A"])
+        array.flags.writeable = False
+        return self._executable.load(buffer, array, self._objects, self._addresses)
 
     def _bind(self, phase: Phase, evaluate: Evaluator) -> Any:
         if not phase.is_definition:
@@ -134,7 +131,7 @@ class BoundProgram:
         for phase, (work, dying) in zip(executable.phases, self._phases, strict=True):
             if phase.is_definition:
                 start = clock()
-                work(objects, arena)
+                work.run(objects, arena)
                 seconds, size = clock() - start, bytes_of(phase.steps[0])
                 recording.steps.append(StepRecord(phase.work.info, start, seconds, size, 1))
             else:
@@ -179,7 +176,7 @@ class _BoundDefinition(NamedTuple):
     inputs: list[_Operand | None]
     outputs: list[_Operand]
 
-    def __call__(self, objects: list[Data], arena: Arena) -> None:
+    def run(self, objects: list[Data], arena: Arena) -> None:
         check_deadline()
         memory = self.memory
         try:
@@ -191,11 +188,3 @@ class _BoundDefinition(NamedTuple):
                 operand.write(objects, memory.detached(result, arena))
         except Error as error:
             raise with_label(" + ".join(self.definition.info.labels), error) from error
-
-
-def as_words(numbers: list[int]) -> Any:
-    """Return sizes or addresses as an array of int64."""
-    try:
-        return np.array(numbers, INT64)
-    except OverflowError as error:
-        raise MemoryError(f"cannot address {max(map(abs, numbers))} bytes") from error

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from interp.ir.dtypes import INT64
+from interp.ir.dtypes import INT64, Array
 from interp.program.calls import Call
 from interp.program.program import Program
 from interp.program.steps import DefinitionStep, KernelStep, Step, StepInfo, buffer_of, buffers_of
 from interp.program.verifier import is_verifying
+from interp.program.view import Buffer
 from interp.runtime.backend import Backend
 from interp.support.errors import DeviceError
 
@@ -42,14 +43,24 @@ class Executable:
         self.backend, self.outputs, self.slots = backend, program.outputs, program.slots
         self.numbers = {buffer: number for number, buffer in enumerate(program.buffers)}
         kernels = [step for step in program.steps if isinstance(step, KernelStep)]
-        self.addressed = {buffer for step in kernels for buffer in buffers_of(step)}
-        """The buffers that kernels use."""
+        self._addressed = {buffer for step in kernels for buffer in buffers_of(step)}
         self.tables = {b: each for b, each in program.contents.items() if b.kind == "sized"}
         self.objects: list[Any] = [None] * len(self.numbers)
         self.addresses = np.zeros(len(self.numbers), INT64)
-        self._owners: list[object] = []
-        self._load_constants(program)
+        constants = {
+            buffer: backend.weights.get(each) if isinstance(each, Call) else each
+            for buffer, each in program.contents.items()
+            if buffer.kind == "constant"
+        }
+        self._owners = [
+            self.load(*item, self.objects, self.addresses) for item in constants.items()
+        ]
         self.phases = self._phases(program)
+        self.sizes = {size: i for i, size in enumerate({buffer.size for buffer in program.slots})}
+        """The distinct sizes of the temporaries, numbered, so that a run evaluates each once."""
+        rows = [(self.numbers[b], slot, self.sizes[b.size]) for b, slot in program.slots.items()]
+        self.temporaries = np.array(rows, INT64).reshape(-1, 3).T
+        """Three rows: each temporary's number, its slot and the number of its size."""
         results = {b for b in map(buffer_of, self.outputs) if b.kind == "computed"}
         is_all_kernels = len(kernels) == len(program.steps)
         self.is_self_contained = is_all_kernels and len(results) == len(self.outputs)
@@ -61,17 +72,14 @@ class Executable:
         phases = self.phases
         return [p.work.info if p.is_definition else s.info for p in phases for s in p.steps]
 
-    def _load_constants(self, program: Program) -> None:
-        backend = self.backend
-        for buffer, contents in program.contents.items():
-            if buffer.kind == "constant":
-                number = self.numbers[buffer]
-                array = backend.weights.get(contents) if isinstance(contents, Call) else contents
-                if buffer in self.addressed:
-                    self._owners.append(array if isinstance(contents, Call) else None)
-                    array, self.addresses[number], owner = backend.memory.resident(array)
-                    self._owners.append(owner)
-                self.objects[number] = array
+    def load(self, buffer: Buffer, array: Array, objects: list[Any], addresses: Array) -> object:
+        """Enter a constant's or a table's array, and return what keeps its address valid."""
+        number, size = self.numbers[buffer], buffer.size
+        assert array.dtype == buffer.dtype and (buffer.kind == "sized" or array.nbytes == size)
+        objects[number], owner = array, None
+        if buffer in self._addressed:
+            objects[number], addresses[number], owner = self.backend.memory.resident(array)
+        return owner
 
     def _phases(self, program: Program) -> list[Phase]:
         runs: list[list[Any]] = []

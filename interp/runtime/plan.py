@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,7 +27,7 @@ from interp.ops.semantics import infer_types
 from interp.passes.results import Remainder
 from interp.program.calls import Sizes
 from interp.program.steps import StepInfo
-from interp.runtime.backend import Backend, Runner
+from interp.runtime.backend import Backend
 from interp.runtime.dispatch import DispatchCache, Entry
 from interp.runtime.executor import BoundProgram
 from interp.runtime.linking import Executable
@@ -64,7 +64,8 @@ class Plan:
         self._symbols = sorted(frozenset().union(*map(bound_symbols, types)))
         self._typer = InputTyper()
         self._choices: set[Hashable] = set()
-        self._specialisations: deque[_Specialisation] = deque(maxlen=_MAX_SPECIALISATIONS)
+        most = _MAX_SPECIALISATIONS * (1 + _MAX_CHOICES * bool(switches))
+        self._specialisations: deque[_Specialisation] = deque(maxlen=most)
         self._planning = fork_safe_lock()
 
     def run(
@@ -77,7 +78,7 @@ class Plan:
         while plan:
             check_deadline()
             chosen, program, sizes = first or plan._bound(known, sizes, cache)
-            results, first = program([known[value] for value in chosen.inputs]), None
+            results, first = program.run([known[value] for value in chosen.inputs]), None
             known = dict(zip(chosen.results, results, strict=True))
             for graph_break in chosen.breaks:
                 graph_break.run(known, cache)
@@ -87,18 +88,22 @@ class Plan:
     def entry(self, inputs: Sequence[Data], cache: DispatchCache) -> Entry | None:
         """Return the dispatch cache's entry for calls like one that has just run on `inputs`."""
         graph, known = self._graph, dict(zip(self._graph.inputs, inputs, strict=True))
-        if not (first := cache.find(self._key(known, {}, choice := self._choice(known)))):
+        choice = self._choice(known)
+        first = cache.table_of(self).find(self._key(known, {}, choice))
+        # An entry for any values of the switches would hide the specialisations for certain ones.
+        if not first or (self._switches and not choice):
             return None
         chosen, program, _ = first
         is_whole = chosen.results == graph.outputs and not chosen.breaks
+        is_native = is_whole and chosen.executable.is_self_contained
         # The cache will hold the runner, which must not hold the cache in turn.
         rest = partial(self.run, cache=weakref.proxy(cache), first=first)
-        runner: Runner = program if is_whole else rest
         return Entry(
-            self._backend.entry_point(runner, is_whole and chosen.executable.is_self_contained),
+            self._backend.entry_point(program.run if is_whole else rest, is_native),
             [value.name for value in (chosen.inputs if is_whole else graph.inputs)],
-            [(value.name, known[value].tobytes()) for value in self._switches if choice],
+            [(value.name, known[value].tobytes()) for value in self._switches],
             [value.name for value in graph.outputs],
+            is_native,
         )
 
     def steps(self) -> list[StepInfo]:
@@ -122,26 +127,26 @@ class Plan:
     def _key(self, known: Mapping[Value, Data], earlier: Sizes, choice: Hashable) -> Hashable:
         given = [known[value] for value in self._inputs]
         arrays = [(x.dtype, x.shape) if hasattr(x, "shape") else None for x in given]
-        return self, choice, *arrays, *map(earlier.get, self._symbols)
+        return choice, *arrays, *map(earlier.get, self._symbols)
 
     def _bound(self, known: Mapping[Value, Data], earlier: Sizes, cache: DispatchCache) -> _Bound:
         """Return the first segment, bound for this data and the sizes of `earlier` segments."""
-        key = self._key(known, earlier, choice := self._choice(known))
-        bound: _Bound | None = cache.find(key)
-        if bound is None:
+
+        def bind() -> _Bound:
             sizes = {name: earlier[name] for name in self._symbols if name in earlier}
             with self._planning:
-                chosen = self._specialisation(known, choice, sizes, cache)
+                chosen = self._specialisation(known, choice, sizes)
             program = BoundProgram(chosen.executable, sizes)
-            is_large = program.table_bytes >= _LARGE_TABLES
-            if is_large:
+            if program.table_bytes >= _LARGE_TABLES:
+                cache.note_large(program)
                 self._backend.memory.watch(cache.reference)
-            bound = _Bound(chosen, program, sizes)
-            cache.add(self, key, bound, program.table_bytes * is_large)
-        return bound
+            return _Bound(chosen, program, sizes)
+
+        choice = self._choice(known)
+        return cache.table_of(self).get(self._key(known, earlier, choice), bind)
 
     def _specialisation(
-        self, known: Mapping[Value, Data], choice: Hashable, sizes: Any, cache: DispatchCache
+        self, known: Mapping[Value, Data], choice: Hashable, sizes: dict[str, int]
     ) -> _Specialisation:
         """Find or plan the specialisation for this data. `sizes` gains the symbols it binds."""
         fixed = self._switches if choice else ()
@@ -154,8 +159,6 @@ class Plan:
         values = {v: TensorType.of(np.broadcast_to(known[v].copy(), known[v].shape)) for v in fixed}
         with no_deadline():  # Else runs with a short timeout would never get a plan.
             made = self._specialise(self._types | types | values, sizes)
-        if len(self._specialisations) == _MAX_SPECIALISATIONS:
-            cache.clear()  # It would keep the oldest alive.
         self._specialisations.appendleft(made := made._replace(choice=choice, types=types))
         return made
 

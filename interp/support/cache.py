@@ -15,10 +15,6 @@ class LruCache(Generic[_Item]):
         self._items: OrderedDict[Hashable, _Item] = OrderedDict()
         self._lock = fork_safe_lock()
 
-    @property
-    def is_full(self) -> bool:
-        return len(self._items) >= self._capacity
-
     def find(self, key: Hashable) -> _Item | None:
         with self._lock:
             if key not in self._items:

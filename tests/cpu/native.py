@@ -69,7 +69,7 @@ def check(proto, *runs, all_native=True, rtol=1e-5, atol=1e-6):
         results[target] = [native(feeds) for feeds in runs]
         try:
             assert_close(results[target], expected, rtol=rtol, atol=atol)
-            assert not all_native or "numpy" not in native.kernels
+            assert not all_native or "numpy" not in native.kernels, native.plan.steps()
         except AssertionError as error:
             error.add_note(f"on {target.level.name}, with the kernels {native.kernels}")
             raise

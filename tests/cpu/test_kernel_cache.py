@@ -28,7 +28,7 @@ def filled(tmp_path_factory):
 
 def test_two_processes_leave_one_whole_file_for_each_function(filled):
     files = sorted((path.name.rpartition("_")[0], path.suffix) for path in filled.glob("*/*"))
-    assert files == [(name, ".o") for name in ("formula", "run_steps", "serve", "blockwise")]
+    assert files == [(name, ".o") for name in ("blockwise", "formula", "run_steps", "serve")]
 
 
 def test_a_warm_process_compiles_nothing_and_imports_no_compiler(filled):

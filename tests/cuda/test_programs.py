@@ -24,7 +24,7 @@ def _through_bytes(proto, feeds):
     assert copy == program
     backend = interp.load(proto, "cuda").backend
     with cuda_device("cuda").acquired():
-        return partial(backend.run, BoundProgram(Executable(copy, backend), sizes))
+        return partial(backend.run, BoundProgram(Executable(copy, backend), sizes).run)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])

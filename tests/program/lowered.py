@@ -28,4 +28,6 @@ def lowered(proto, feeds, backend=None):
 
 
 def run(program, sizes, feeds):
-    return BoundProgram(Executable(program, CpuBackend(program.target)), sizes)([*feeds.values()])
+    return BoundProgram(Executable(program, CpuBackend(program.target)), sizes).run(
+        [*feeds.values()]
+    )

@@ -32,7 +32,7 @@ def run_remotely(path, feeds, target):
             data, sizes, inputs = message
             program, programs = Program.from_bytes(data), programs + 1
             linked = Executable(program, CpuBackend(program.target))
-            _send(planner.stdin, BoundProgram(linked, sizes)(inputs))
+            _send(planner.stdin, BoundProgram(linked, sizes).run(inputs))
     return message[0], programs, message[1]
 
 
@@ -49,7 +49,7 @@ class _Remote:
     def __init__(self, serialised, sizes):
         self._program = serialised.data, sizes
 
-    def __call__(self, inputs):
+    def run(self, inputs):
         _send(sys.stdout.buffer, (*self._program, inputs))
         return pickle.load(sys.stdin.buffer)
 

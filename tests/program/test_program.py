@@ -3,17 +3,25 @@
 import dataclasses
 import json
 import pickle
+from functools import partial
 
 import ml_dtypes
 import numpy as np
 import pytest
 
 import interp
+from interp.backends import native_operators
 from interp.backends.cpu.backend import CpuBackend
 from interp.backends.cpu.gemm import packing
+from interp.ops.control.tracing import Deferred
+from interp.ops.nn import linear_attention
+from interp.ops.nn.cells import RNN
+from interp.ops.operator import Operator
+from interp.ops.registry import all_operators, qualified_name
 from interp.program.calls import Call, function_named
 from interp.program.printer import show_program
 from interp.program.program import Program
+from interp.program.steps import DefinitionStep, StepInfo
 from interp.runtime.linking import Executable
 from interp.support.errors import FormatError
 from interp.support.progress import on_compile
@@ -123,6 +131,25 @@ def test_the_text_of_a_program():
     assert product.endswith(') -> Relu(acc)  # MatMul "fc" + Relu "act"')
     read = "t0@0: float32[8, n] by [4, 32]"
     assert definition == f'g0: float32[8, n] = definition Acosh({read})  # Acosh "top"'
+
+
+def test_a_definition_that_holds_functions_survives():
+    """The gradient of a recurrence's step is traced from a method, with a direction bound to it."""
+    cell = RNN(hidden_size=1)
+    for function in partial(cell._scan_body, 0), linear_attention._scan_body:
+        step = DefinitionStep(StepInfo(None, ()), Deferred(function=function), (), ())
+        program = Program(None, (), (step,), (), {}, {})
+        assert Program.from_bytes(program.to_bytes()) == program
+
+
+def test_each_rule_is_for_an_operator():
+    def keys(cls):
+        return {qualified_name(cls.domain, cls.name)}.union(*map(keys, cls.__subclasses__()))
+
+    all_operators()
+    assert native_operators() | native_operators("cuda") <= set().union(
+        *map(keys, Operator.__subclasses__())
+    )
 
 
 def test_a_program_links_only_for_its_target():

@@ -35,7 +35,7 @@ _IN_PLANNING = """
 import interp.backends.cpu.backend
 model, goes_on = load(), threading.Semaphore(0)
 places = ["Model.backend", "Rules.by_operator", "plan_segment", "PackedWeights.get",
-          "BoundProgram.__init__", "_BoundTable.__call__"]
+          "BoundProgram.__init__", "_BoundTable.run"]
 
 def stop_at_each(frame, event, _):
     if event == "call" and frame.f_code.co_qualname in places:

@@ -1,11 +1,14 @@
 """Calls like an earlier one skip the checks, and must behave as if they had not."""
 
+import threading
+
 import numpy as np
 import pytest
 
 import interp
 from interp.runtime.recording import recording
 from tests.cpu.sketch import text_model
+from tests.helpers import node_model
 
 _BRANCHES = """is_fast = Greater(rate, limit); y = If(is_fast) <
     then_branch = yes () => (float[n] a) { a = Mul(x, x) },
@@ -59,3 +62,44 @@ def test_large_results_are_reused_only_once_they_are_dropped():
     dropped = model.run({"x": x})["y"].ctypes.data
     assert model.run({"x": x})["y"].ctypes.data == dropped
     assert (kept == -1).all()
+
+
+def test_a_fifth_choice_of_branch_does_not_take_over_from_the_first_four():
+    model, x = _branching(), np.float32([2, 3])
+    for rate in range(5, 11):
+        model.run({"x": x, "rate": np.array(rate)})
+    with recording() as made:
+        model.run({"x": x, "rate": np.array(5)})
+    assert [step.info.kernel for step in made.steps] == ["formula"]
+
+
+def test_calls_outlive_the_plans_that_they_came_from(monkeypatch):
+    body = "; ".join(f"v{i + 1} = Sin(v{i})" for i in range(20))
+    model, feeds = interp.load(text_model("float[4] v0", body, "v20")), {"v0": np.ones(4, "f")}
+    first = [model.run(feeds, [f"v{i + 1}"]) for i in range(20)]
+    monkeypatch.setattr("interp.runtime.plan.plan_segment", lambda *_: pytest.fail("planned again"))
+    np.testing.assert_equal([model.run(feeds, [f"v{i + 1}"]) for i in range(20)], first)
+
+
+def test_a_plan_that_nothing_leads_to_is_freed():
+    body = "; ".join(f"v{i + 1} = Sin(v{i})" for i in range(20))
+    model = interp.load(text_model("float[1] v0", body, "v20"))
+    for i in range(20):
+        model.run({"v0": [1.0]}, [f"v{i + 1}"])
+    assert len(model._dispatch._segments) == 16
+
+
+def test_a_definition_that_was_quick_once_is_still_stopped():
+    may_end = threading.Event()
+
+    @interp.custom_op("repeated::Wait", shapes=lambda x: [x])
+    def wait(x):
+        may_end.wait(60 * float(x[0]))
+        return x + 1
+
+    model = interp.load(node_model("repeated::Wait", [np.float32([0])])[0])
+    for _ in range(3):
+        model.run({"x0": np.float32([0])}, timeout=60)
+    with pytest.raises(interp.RunTimeoutError):
+        model.run({"x0": np.float32([1])}, timeout=0.05)
+    may_end.set()

@@ -9,6 +9,7 @@ from interp.program.layout import LAYOUT
 from interp.program.rules import Rules
 
 _FAMILIES = "attention conv elementwise gemm indexing quantized reduce rnn vision"
+"""The folders whose modules register rules."""
 RULES = Rules(*(f"{__package__}.{family}" for family in _FAMILIES.split()), base=LAYOUT)
 rule = RULES.rule
 

@@ -2,8 +2,9 @@
 
 import math
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import starmap
 from operator import call
 from typing import Any
 
@@ -62,11 +63,11 @@ class CpuMemory(Memory):
         dense = dense if dense is array else maybe_spill(dense)
         return Resident(dense, dense.ctypes.data)
 
-    def outputs(self, types: Types, is_self_contained: bool) -> Callable[[], list[Data]]:
+    def outputs(self, types: Types, is_self_contained: bool) -> Callable[[], Iterable[Data]]:
         size = sum(math.prod(shape) * dtype.itemsize for shape, dtype in types)
         if is_self_contained and size >= RECYCLED_BYTES:
             return partial(self._recycler.arrays, types)
-        return lambda: [np.empty(shape, dtype) for shape, dtype in types]
+        return partial(starmap, np.empty, types)
 
     def borrow_arena(self, layout: Layout, needed: int | None) -> Arena:
         if self._has_run_large and needed is not None:

@@ -115,7 +115,7 @@ class _BoundLauncher:
         self._graphs: dict[range, Any] = {}
         self._addresses: list[int] = []
 
-    def __call__(self, objects: list[Data], arena: Arena) -> None:
+    def run(self, objects: list[Data], arena: Arena) -> None:
         self._run(objects, arena, self._launcher.spans, lambda: None)
 
     def timed(self, objects: list[Data], arena: Arena) -> list[tuple[float, float]]:

@@ -16,7 +16,7 @@ ENLARGED = "an operand broadcasts the result to a larger shape"
 
 
 class Declined(Exception):  # noqa: N818
-    """A fusion leaves a match alone. The message is the reason, which `interp inspect` shows."""
+    """A fusion leaves a match alone. The message is the reason, for `interp inspect --fusions`."""
 
 
 class Rewrite(NamedTuple):

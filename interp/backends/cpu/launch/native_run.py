@@ -54,7 +54,7 @@ class NativeRun:
         self._loop = entry_point(step_loop.run_steps, processor)
         entry_point(step_loop.serve, processor)  # So that larger sizes compile nothing later.
 
-    def __call__(self, arena: Arena, arrays: Sequence[Array]) -> bool:
+    def run(self, arena: Arena, arrays: Sequence[Array]) -> bool:
         """Run the steps, and return whether all succeeded."""
         outcome = step_loop.DONE
         while True:
@@ -103,9 +103,9 @@ class Workers(NamedTuple):
         words = np.array([*[0] * step_loop.HEAD_WORDS, *step, *own], INT64)
         in_arena = np.array([step_loop.HEAD_WORDS + step_loop.ARGUMENTS], INT64)
         in_arrays = np.array([(position, i) for i, position in enumerate(arrays)], INT64)
-        run = NativeRun(processor, threads, layout, 1, words, in_arena, in_arrays, len(arrays))
+        native = NativeRun(processor, threads, layout, 1, words, in_arena, in_arrays, len(arrays))
         arena = memory.borrow_arena(layout, None)
         try:
-            run(arena, [dense_array(x) for x in arrays.values()])
+            native.run(arena, [dense_array(x) for x in arrays.values()])
         finally:
             memory.return_arena(arena)

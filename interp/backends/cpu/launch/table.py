@@ -20,8 +20,7 @@ from interp.program.calls import Derived, Evaluator, Sizes
 from interp.program.program import Program
 from interp.program.steps import KernelStep
 from interp.program.view import Buffer, View
-from interp.runtime.backend import Launch, Layout, Workspace, data_error
-from interp.runtime.executor import as_words
+from interp.runtime.backend import Launch, Layout, Workspace, as_words, data_error
 
 
 class StepTable:
@@ -105,24 +104,24 @@ class StepTable:
 
 
 class _BoundTable(NamedTuple):
-    run: NativeRun
+    native: NativeRun
     arrays: list[int]
     steps: Sequence[KernelStep]
     sizes: Sizes
 
-    def __call__(self, objects: list[Data], arena: Arena) -> None:
-        run, numbers, steps, sizes = self
+    def run(self, objects: list[Data], arena: Arena) -> None:
+        native, numbers, steps, sizes = self
         arrays, hold = [], arena.hold
         for number in numbers:
             objects[number] = array = hold(objects[number])
             arrays.append(array)
-        if not run(arena, arrays):
-            index, status = run.failure(arena)
+        if not native.run(arena, arrays):
+            index, status = native.failure(arena)
             raise data_error(steps[index], 0, status, sizes)
 
     def timed(self, objects: list[Data], arena: Arena) -> list[tuple[float, float]]:
-        self(objects, arena)
-        return list(pairwise(self.run.times(arena)))
+        self.run(objects, arena)
+        return list(pairwise(self.native.times(arena)))
 
 
 def _columns(pairs: list[tuple[int, int]]) -> Array:

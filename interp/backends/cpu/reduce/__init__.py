@@ -1,1 +1,1 @@
-"""Reductions, cumulative sums, softmax and normalisation."""
+"""Reductions, softmax, normalisation and CumSum. Most work a row at a time, by `rows.py`."""

@@ -78,7 +78,10 @@ def as_rows(build: Builder, x: View, kept: Sequence[int], reduced: Sequence[int]
 def map_rows(
     build: Builder, make: Callable[..., Microkernel], axes: Sequence[int], x: View, *others: View
 ) -> View:
-    """Launch `make(layouts)` on the rows that `axes` span, for a result of the shape of `x`."""
+    """Launch the microkernel `make(layouts)` on the rows that `axes` span.
+
+    The result has the shape of `x`, and may take its memory.
+    """
     kept = [axis for axis in build.order(x) if axis not in axes]
     result = build.empty(FLOAT32, x.shape, [*kept, *axes])
     rows = [as_rows(build, view.broadcast(x.shape), kept, axes) for view in (result, x, *others)]
