@@ -13,7 +13,6 @@ from interp.ir.dtypes import FLOAT64, Array, is_float
 from interp.ir.types import Data, type_of
 from interp.model.lod import without_lod
 from interp.support.errors import InputError
-from interp.tools.reading.errors import error_context
 from interp.tools.reading.json_data import load_json
 
 
@@ -90,10 +89,14 @@ def _rows(scores: Data) -> tuple[Array, list[Any] | None] | None:
 
 def read_labels(path: Path) -> list[str]:
     """Read one label a line, or JSON: a list, an object by index, or one that has `id2label`."""
-    with error_context(path):
+    try:
         content, is_json = path.read_bytes(), path.suffix.lower() == ".json"
         if not (labels := _from_json(load_json(content)) if is_json else _lines(content)):
             raise InputError("holds no labels")
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}") from error
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
     return labels
 
 

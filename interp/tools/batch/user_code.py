@@ -25,15 +25,15 @@ from interp.tools.batch.digest import PLAIN, digest_of
 
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 _LIBRARIES = Path(sysconfig.get_path("stdlib")), Path(__file__).parents[2]
+_MODEL_MODULES = ("building", "custom", "interface", "loading", "lod", "model")
 _STORED_MODULES = {
-    "interp.support.errors": "interp.ir.errors",
-    **{f"interp.model.{x}": f"interp.{x}" for x in ("building", "loading", "lod", "model")},
+    **{f"interp.support.{name}": f"interp.ir.{name}" for name in ("deadline", "errors")},
+    **{f"interp.model.{name}": f"interp.{name}" for name in _MODEL_MODULES},
 }
-"""The names that stored digests have for modules of interp that an operator may use."""
+"""The former names of interp's modules, which stored digests hold."""
 
 
 def user_functions(graph: Graph) -> list[UserFunction]:
-    """Return the functions behind the custom operators of `graph`."""
     ops = (node.op for each in with_subgraphs(graph) for node in each.nodes)
     forward = (op.op if isinstance(op, ArrayBackward) else op for op in ops)
     classes = dict.fromkeys(type(op) for op in forward if isinstance(op, CustomOperator))
@@ -51,10 +51,7 @@ def digest_of_code(functions: Sequence[UserFunction]) -> str:
 
 
 class _Describer:
-    """A translator of objects into nested lists of plain values.
-
-    The packages `own` are never taken for libraries.
-    """
+    """A translator of objects into lists of plain values. No package in `own` is a library."""
 
     def __init__(self, own: Collection[str]) -> None:
         self._own = own
@@ -84,7 +81,7 @@ class _Describer:
         return self._class(item) if isinstance(item, type) else self._instance(item)
 
     def _version(self, module: str) -> list[str] | None:
-        """Return the name and version of the library that `module` is part of, if there is one."""
+        """Return the name and version of a library's module, or None for a user's."""
         name = module.partition(".")[0]
         if name in self._own or name == "__main__" or not (package := sys.modules.get(name)):
             return None
@@ -149,7 +146,6 @@ def _with_inner(code: CodeType) -> Iterator[CodeType]:
 
 
 def _imports(codes: list[CodeType], namespace: Mapping[str, Any]) -> Iterator[ModuleType]:
-    """Yield the modules that this code imports when it runs."""
     instructions = (each for code in codes for each in dis.get_instructions(code))
     for name in (each.argval for each in instructions if each.opname == "IMPORT_NAME"):
         for prefix in ("", ".") if namespace.get("__package__") else ("",):
