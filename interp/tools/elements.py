@@ -21,7 +21,7 @@ def arrays_in(data: Data) -> list[Array]:
 
 
 def with_arrays(data: Data, arrays: Iterator[Array]) -> Data:
-    """Return a value like `data` that holds `arrays`: the inverse of `arrays_in`."""
+    """Invert `arrays_in`: return a value like `data` that holds `arrays`."""
     if isinstance(data, list):
         return [with_arrays(item, arrays) for item in data]
     if isinstance(data, dict):
@@ -38,8 +38,6 @@ def is_finite(data: Data) -> bool:
 
 
 class Element(NamedTuple):
-    """The position of one element in a value."""
-
     array: int
     """An index into `arrays_in`."""
     offset: int

@@ -52,7 +52,6 @@ def _gradient_of(cls: type[Operator]) -> Gradient | None:
 
 
 def as_rows(operators: Iterable[OperatorInfo]) -> list[tuple[str, ...]]:
-    """Return the rows of a table of operators, heading first."""
     return [("operator", "domain", "opsets", "native", "expansion", "gradient")] + [
         (
             info.name,

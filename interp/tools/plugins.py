@@ -34,7 +34,7 @@ def load_plugin(name: str) -> None:
 
 
 def plugin_sources() -> dict[Path, bytes]:
-    """Return the files that were run as plugins, each with what it held then."""
+    """Return each plugin file with what it held when it ran."""
     return dict(_sources)
 
 

@@ -60,8 +60,7 @@ def _array_lines(array: Array) -> list[str]:
     if array.size <= _MAX_ELEMENTS:
         lines = [_elements(array)] if array.size else []
     else:
-        lines = [_elements(array.reshape(-1))]
-        lines += filter(None, [_statistics_line(array)])
+        lines = [_elements(array.reshape(-1)), *filter(None, [_statistics_line(array)])]
     if is_float(array.dtype) and _TOP_COUNT < array.size == array.shape[-1]:
         row = array.reshape(-1)
         best = np.argsort(-row, kind="stable")[:_TOP_COUNT]
@@ -118,7 +117,7 @@ def describe_range(data: Data) -> dict[str, Any]:
 
 
 def describe(data: Data, *, values: bool) -> dict[str, Any]:
-    """Return the type and statistics of a result, and with `values` its whole contents."""
+    """Return the type and statistics, and with `values` the contents."""
     if isinstance(data, LoDArray):
         return describe(data.data, values=values) | {"lod": data.lod}
     found = describe_type(type_of(data))

@@ -11,7 +11,6 @@ from interp.shapes.tracing import copy_nodes, frozen_copy
 
 
 def with_weights(model: Model, arrays: Mapping[Value, Array]) -> Model:
-    """Return a model like `model`, in which these weights hold these arrays."""
     source = model.source
     graph = with_captured(source.graph, arrays)
     copies = {weight: Value.of(frozen_copy(array), weight.name) for weight, array in arrays.items()}

@@ -1,4 +1,4 @@
-"""The running of rows in batches, where a proof shows that each then gets what it gets alone."""
+"""Running rows in batches, where a proof shows that each gets the result that it gets alone."""
 
 import errno
 from collections import defaultdict
@@ -33,7 +33,7 @@ _MAX_SHAPES = 4096
 
 
 class Batcher:
-    """A runner that stacks rows of equal shapes into batches, and splits the outputs again."""
+    """A runner that stacks rows of equal shapes, and splits the outputs again."""
 
     def __init__(
         self,
@@ -73,7 +73,7 @@ class Batcher:
         self.size = fixed if fixed > 1 else batch_size
         """The most rows in a run."""
         self.obstacle: str | None = None
-        """Why the first rows that had to run one at a time could not share a run."""
+        """Why rows first had to run one at a time."""
         self._largest = max(self.size, 2)
         self.set_model(model)
 
@@ -118,7 +118,7 @@ class Batcher:
         return {name: inferred[name].type for name in self._outputs}
 
     def batched_model(self, row: Row) -> BatchedModel | str:
-        """Return how rows of this one's shapes can share a run, or else why they cannot."""
+        """Return how rows of these shapes can share a run, or why they cannot."""
 
         def find() -> BatchedModel | str:
             found = self._prover.batched_model(self._inputs([row], self._alone().in_axes))
@@ -144,7 +144,7 @@ class Batcher:
         return self._on_first_axis()
 
     def run(self, rows: Sequence[Row | str]) -> list[Outcome]:
-        """Return the outcome of each row, in their order. Rows of equal shapes share a run."""
+        """Return each row's outcome, in order. Rows of equal shapes share a run."""
         outcomes: dict[int, Outcome] = {}
         groups: defaultdict[object, dict[int, Row]] = defaultdict(dict)
         for index, row in enumerate(rows):
@@ -208,7 +208,6 @@ class Batcher:
 
 
 def _is_system_error(error: BaseException | None) -> bool:
-    """Return whether a device or a lack of memory is behind `error`."""
     is_memory = isinstance(error, OSError) and error.errno == errno.ENOMEM
     if is_memory or isinstance(error, DeviceError | MemoryError):
         return True
@@ -226,7 +225,7 @@ def _only_row(result: Any, name: str) -> Any:
 
 
 def _split_rows(result: Any, axis: int | None, count: int) -> list[Any]:
-    """Return each row's share of a tensor, of a sequence of tensors, or of a map for each row."""
+    """Return each row's share of a tensor, a sequence of tensors or a list of maps."""
     if axis is None:
         return [result] * count
     if isinstance(result, list):

@@ -30,7 +30,7 @@ class Destination:
         self.folder = folder
 
     def require_usable(self) -> None:
-        """Check that the folder is new, empty or a job's, so as not to write among other files."""
+        """Check that the folder is new, empty or a job's: it must hold no other files."""
         with self._writing():
             if not self.folder.exists():
                 if self.folder.suffix.lower() in FILE_SUFFIXES:
@@ -68,9 +68,9 @@ class Destination:
                     path.unlink()
 
     def manifest(self) -> dict[str, Any] | None:
-        """Return the manifest of the job that has left parts here, or None if there are none.
+        """Return the manifest, or None if no job has left parts here.
 
-        "adopted" holds the verdicts on an earlier version's parts. That version did not write it.
+        "adopted" holds the verdicts on an earlier version's parts, and is absent until `migrate`.
         """
         if not self._parts():
             return None
@@ -113,7 +113,7 @@ class Destination:
         return self.folder / f"part-{number:08}.parquet"
 
     def finished(self) -> dict[int, PartSummary]:
-        """Return the summary of each part by its number, leaving out damaged parts."""
+        """Return each undamaged part's summary, by its number."""
         summaries = {}
         for number, path in self._parts().items():
             with suppress(OSError, pa.ArrowException, KeyError, TypeError, ValueError):

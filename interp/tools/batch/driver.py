@@ -1,4 +1,4 @@
-"""`run_batch`: from a user's arguments to a job, and through the parts that are not yet done."""
+"""`run_batch`: making a job from a user's arguments, and running its unfinished parts."""
 
 from __future__ import annotations
 
@@ -91,7 +91,9 @@ def run_batch(
 
     if not isinstance(model, Model):
         raise InputError(f"a batch takes what interp.load gives, not a {type(model).__name__}")
-    _require_counts(batch_size=batch_size, part_size=part_size, workers=workers)
+    for name, count in ("batch_size", batch_size), ("part_size", part_size), ("workers", workers):
+        if count is not None and not (isinstance(count, int) and count > 0):
+            raise InputError(f"{name} must be a count of 1 or more, but is {count!r}")
     run_parts = _engine(engine, workers, address)
     results = Destination(Path(os.path.expanduser(destination)))  # noqa: PTH111 - it never raises.
     results.require_usable()
@@ -133,7 +135,7 @@ def run_batch(
 
 
 class _Tracker:
-    """The keeper of a job's report, which it updates part by part and passes to `progress`."""
+    """A job's report, updated part by part and passed to `progress`."""
 
     def __init__(self, job: Job, results: Destination, progress: _Progress | None) -> None:
         self._job, self._results, self._progress = job, results, progress or (lambda _: None)
@@ -144,7 +146,7 @@ class _Tracker:
             self._note(f"{_counted(len(files), 'file')} passed over, {cause}: {example}")
 
     def resume(self, adopted: Mapping[int, Provenance | str]) -> list[int]:
-        """Count the finished parts that are still valid, and return the numbers of all others."""
+        """Count the valid finished parts, and return the numbers of all others."""
         job, finished, pending, changes = self._job, self._results.finished(), [], Counter[str]()
         for part in range(job.parts):
             summary = finished.get(part)
@@ -187,12 +189,6 @@ class _Tracker:
 
 def _counted(count: int, noun: str) -> str:
     return f"1 {noun} is" if count == 1 else f"{count:,} {noun}s are"
-
-
-def _require_counts(**counts: object) -> None:
-    for name, count in counts.items():
-        if count is not None and not (isinstance(count, int) and count > 0):
-            raise InputError(f"{name} must be a count of 1 or more, but is {count!r}")
 
 
 def _engine(name: str, workers: int | None, address: str | None) -> _Engine:

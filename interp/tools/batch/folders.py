@@ -24,7 +24,7 @@ _TEXT = [suffix for suffix, format_ in FORMATS.items() if format_ in ("json", "c
 _KINDS = ({*FORMATS, *chain(*UNREAD_MEDIA)} - {*_TEXT}, _PARQUET, _TEXT)
 """The kinds of file by priority: a folder's rows are its files of the first kind that it holds.
 
-A photo or a recording that cannot be read makes a bad row, so that it is not lost in silence.
+Media that cannot be read make bad rows, so that they are not lost in silence.
 """
 
 

@@ -1,4 +1,4 @@
-"""The three stages that make a part of the results, and the local engine that drives them."""
+"""The stages that make a part (read, run, encode), and the local engine that drives them."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -91,7 +91,6 @@ class Job:
         return Part(start, [record.id for record in records], self._rows(records), provenance)
 
     def why_stale(self, part: int, stored: Provenance) -> str | None:
-        """Return why a finished part is stale, or None if it is still valid."""
         if stored.code != self.code:
             return "the code of the custom operators has changed"
         if any(file_digest(path) != digest for path, digest in stored.opened_files):
@@ -105,7 +104,6 @@ class Job:
         return None
 
     def run(self, part: Part) -> Part:
-        """Return `part` with each row's outputs in place of its inputs."""
         outcomes = self.batcher.run(part.rows)
         provenance = part.provenance._replace(opened_files=take_opened_files(self._functions))
         return part._replace(rows=outcomes, provenance=provenance)
@@ -114,7 +112,7 @@ class Job:
         return self._encoder.encode(part, self.batcher.obstacle)
 
     def records(self, rows: range) -> list[Record]:
-        """Return these rows' records. The source stays open, as parts mostly come in order."""
+        """Read these rows. The source stays open, as parts mostly come in order."""
         position, records = self._cursor or (rows.stop, iter(()))
         with error_context(self._name):
             if position > rows.start or (position < rows.start and self.source.can_seek):
@@ -142,7 +140,6 @@ class Job:
         return arrays
 
     def _sample(self) -> list[Row]:
-        """Return the first few rows that can be read."""
         first, sample = range(min(self.source.count, _MAX_SAMPLED)), []
         for start in first[::_SAMPLE_ROWS]:
             rows = self._rows(self.records(first[start : start + _SAMPLE_ROWS]))

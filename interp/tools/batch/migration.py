@@ -1,8 +1,7 @@
 """Migration of a job that an earlier interp began, before parts recorded their provenance.
 
-That version of interp joined rows on the evidence of a sample, took names that start with "_" for
-data, and read some images, sounds and CSV files otherwise. A part is kept if none of this can have
-touched its rows.
+That version batched rows on the evidence of a sample, took names that start with "_" for data, and
+read some images, sounds and CSV files otherwise. A part is kept if none of this can affect it.
 """
 
 import io
@@ -37,7 +36,7 @@ _UNCHECKED = "an earlier interp did not record the code of the custom operators"
 _CHANGED = "files that the rows point to may have changed"
 _OTHER_LOOPS = "an earlier interp ran the model's loops differently"
 _WHITE = {"I": 65535, "F": 1}
-"""The value that the earlier version took for white, by the first letter of Pillow's mode."""
+"""The earlier version's white, by the first letter of Pillow's mode."""
 
 
 def migrate(
@@ -72,7 +71,7 @@ def migrate(
 
 
 def _has_changed_loops(graph: Graph) -> bool:
-    """Return whether a loop's counter has a rank, or a loop draws numbers, which were repeated."""
+    """Return whether a loop has `LOOP_RANKS`, or draws random numbers, which used to repeat."""
     ops = (node.op for each in with_subgraphs(graph) for node in each.nodes)
     loops = (op for op in ops if isinstance(op, LoopBase))
     return any(op.is_random or LOOP_RANKS & op.set_attributes().keys() for op in loops)
@@ -108,7 +107,7 @@ def _unmoved_lines(table: CsvTable) -> int:
 
 
 def _verdict(job: Job, rows: range, path: Path, start_time: int) -> Provenance | str:
-    """Return the provenance of a part that is still valid, or else why it may not be."""
+    """Return a valid part's provenance, or else why it may be stale."""
     records = job.records(rows)
     part = job.decode(rows.start, records)
     if _may_be_mixed(job, part):

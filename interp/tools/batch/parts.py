@@ -29,27 +29,23 @@ class Part(NamedTuple):
 
 
 class Failure(NamedTuple):
-    """A bad row: its position, its id and its error."""
-
     row: int
     id: str
     error: str
 
 
 class PartSummary(NamedTuple):
-    """What a part's footer says of it."""
-
     rows: int
     failed: int
     examples: list[Failure]
     provenance: Provenance | None
-    """What the part was made from, or None if its version of interp did not record that."""
+    """None if an earlier version wrote the part."""
     obstacle: str | None
     """Why rows had run one at a time, up to this part."""
 
 
 def read_summary(file: object) -> PartSummary:
-    """Read a part's footer, so that a resumed job need not read its rows."""
+    """Read a part's footer, which spares reading its rows."""
     metadata = pq.read_metadata(file)
     failed, examples = json.loads(metadata.metadata[_FAILURES_KEY])
     digests, obstacle = json.loads(metadata.metadata.get(_PROVENANCE_KEY, "[null, null]"))
@@ -60,8 +56,6 @@ def read_summary(file: object) -> PartSummary:
 
 
 class PartEncoder:
-    """The writer of parts, which has the job's schema."""
-
     def __init__(self, id_type: Any, outputs: Mapping[str, Type]) -> None:
         self._outputs = outputs
         fields = [("row", pa.int64()), ("id", id_type)]

@@ -14,29 +14,25 @@ from interp.ops.user_functions import UserFunction
 from interp.tools.batch.digest import digest_of
 
 OpenedFile: TypeAlias = tuple[str, str | None]
-"""The path of a file that a custom operator opened, and the digest of its content then."""
+"""A path that a custom operator opened, and its content's digest then."""
 _REMEMBERED = 64
 """How many of a function's first files count for all later parts, as it may cache them."""
 
 
 class Provenance(NamedTuple):
-    """The digests by which a later run tells whether a finished part is stale.
-
-    They are stored as a JSON list, in this order.
-    """
+    """The digests that tell whether a part is stale, stored as a JSON list in this order."""
 
     code: str
     """The digest of the custom operators' code."""
     schema: str
     stamps: str
-    """The digest of the sizes and times of the rows' files, which are not read while it holds."""
+    """The digest of the sizes and times of the rows' files. While it holds, they are not read."""
     contents: str
     """The digest of those files' contents."""
     opened_files: Sequence[OpenedFile] = ()
 
 
 def stamps_of(files: Iterable[Path]) -> str:
-    """Return a digest of the files' sizes and times."""
     return digest_of([*map(_stamp, files)])
 
 
@@ -61,8 +57,6 @@ def content_digest(file: Path) -> bytes | None:
 
 
 class _Log:
-    """The files that one function has opened."""
-
     def __init__(self) -> None:
         self.first: dict[str, str | None] = {}
         self.recent: set[OpenedFile] = set()
@@ -97,7 +91,7 @@ def take_opened_files(functions: Iterable[UserFunction]) -> list[OpenedFile]:
 
 
 def file_digest(path: str) -> str | None:
-    """Return the digest of a file's content, which is cached until the file changes."""
+    """Return a file's digest, cached until the file changes."""
     return _digest_at(path, stamps_of([Path(path)]))
 
 

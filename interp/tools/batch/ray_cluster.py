@@ -31,7 +31,7 @@ _OPTIONS = {
 
 @contextmanager
 def local_cluster(**options: Any) -> Iterator[None]:
-    """Start Ray with these further arguments of `ray.init`, and stop it afterwards."""
+    """Start Ray with further `options` for `ray.init`, and stop it afterwards."""
     with ExitStack() as stack:
         home = stack.enter_context(tempfile.TemporaryDirectory(prefix="interp-ray-"))
         stack.enter_context(_environment(_SWITCHES | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}))
@@ -53,9 +53,9 @@ def local_cluster(**options: Any) -> Iterator[None]:
 
 
 def _with_home(home: Path) -> dict[str, str]:
-    """Return the variables for a home that describes a cluster, so Ray asks no metadata server.
+    """Return the variables of a home with a cluster's file, so Ray asks no metadata server.
 
-    Workers still need the packages and the compiled kernels of the real home.
+    Workers still need the real home's packages and compiled kernels.
     """
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     real = {"PYTHONUSERBASE": site.getuserbase(), "INTERP_CACHE_DIR": str(cache_folder())}

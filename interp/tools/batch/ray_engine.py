@@ -22,14 +22,13 @@ _QUIET = {"log_to_driver": False, "logging_level": logging.ERROR}
 _RESULT = pa.schema({"part": pa.int64(), "content": pa.large_binary(), "error": pa.string()})
 _USUAL_THREADS = 4
 _RETRIES = 3
-"""How often a part is retried when its worker dies. After that it is likely to be the cause."""
+"""How often a part whose worker dies is retried, before it counts as the cause."""
 
 
 class Pool(NamedTuple):
-    """The number of Ray's workers, and the CPUs of each."""
-
     workers: int
     cpus: float
+    """The CPUs of each worker."""
 
 
 def run_on_ray(
@@ -76,7 +75,7 @@ def pool_for(nodes: Sequence[int], workers: int | None, threads: int | None) -> 
 
 @contextmanager
 def _connected(address: str | None) -> Iterator[None]:
-    """Connect to the Ray that this process uses already, or that at `address`, or a new one."""
+    """Connect to this process's Ray, or else that at `address`, or else a new one."""
     import ray
 
     with ExitStack() as stack:

@@ -26,14 +26,13 @@ from interp.tools.reading.images import ImageOptions
 
 @dataclass(frozen=True)
 class RowSpec:
-    """The inputs that each row must supply, and the user's options for reading them."""
+    """The inputs that each row supplies, and the options for reading them."""
 
     types: Mapping[str, TensorType]
     columns: Mapping[str, Sequence[str]]
     id_column: str | None
     images: ImageOptions
     rate: SampleRate | None
-    """The sample rate that sound must have."""
 
     def from_content(self, name: str, content: bytes, suffix: str = "") -> Any:
         if (format_ := detect_format(content, suffix)) == "audio" and self.rate:
@@ -50,9 +49,9 @@ class Record(NamedTuple):
 
     id: object
     value: Callable[[str], Any]
-    """A function that reads an input by its name, and raises if the row is bad."""
+    """A reader of an input by its name, which raises if the row is bad."""
     files: Callable[[str], Sequence[Path | bytes]] = lambda _: ()
-    """A function that gives the path or content of each file that an input is read from."""
+    """A function from an input's name to the path or content of each of its files."""
 
 
 class DataSource(ABC):
@@ -63,11 +62,10 @@ class DataSource(ABC):
     digest: str
     """A digest that changes when the rows do."""
     can_seek = True
-    """Whether starting at a later row is cheaper than reading up to it."""
+    """Whether seeking to a row is cheaper than reading up to it."""
     decodes_files = False
     """Whether rows are costly enough to be read by several threads."""
     names_files = False
-    """Whether a row may name a file."""
     skipped_files: Sequence[str] = ()
     """The files that would hold rows, but for a name that starts with "_"."""
 
@@ -79,7 +77,6 @@ class DataSource(ABC):
         """Raise if the rows are no longer those that `digest` stands for."""
 
     def files_of(self, records: Sequence[Record]) -> list[Path]:
-        """Return the files that these rows name, each once."""
         names = self.spec.types if self.names_files else ()
         files = (file for record in records for name in names for file in record.files(name))
         return [*dict.fromkeys(file for file in files if isinstance(file, Path))]
@@ -96,8 +93,6 @@ class DataSource(ABC):
 
 
 class Table(DataSource):
-    """Rows in columns, which are matched to the inputs."""
-
     def __init__(
         self,
         paths: Sequence[Path],

@@ -53,7 +53,7 @@ class FolderCase(Case):
 
 
 def find_cases(root: Path, suite: str) -> list[Case]:
-    """Return the cases in `root` at any depth, itself included, named by their paths in it."""
+    """Return the cases in or under `root`, named by their paths in it."""
     if not root.is_dir():
         raise Error(f"{root}: there is no such folder")
     place = root.resolve()

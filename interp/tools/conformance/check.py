@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError
 
 from interp.ir.types import Data, type_of
 from interp.support.errors import Error
-from interp.tools.gradients.gradcheck import GradientReport, check_gradients, float_values
+from interp.tools.gradients.gradcheck import check_gradients, float_values
 
 from .cases import Case, FolderCase
 from .compare import agrees, differences, is_complete
@@ -19,7 +19,7 @@ from .paddle_suite import RuleCase, failures
 
 _MAX_MESSAGE = 400
 _GEOMETRY_INPUTS = {"Resize": slice(1, 3), "Upsample": slice(1, 2)}
-"""The float inputs that only give an operator's geometry, and have no gradient."""
+"""The float inputs that only give geometry, and have no gradient."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,11 @@ def check_case(case: Case, engine: Engine, settings: Settings) -> Verdict:
 
 
 def _check_gradients(model: onnx.ModelProto, folder: Path, settings: Settings) -> Verdict:
-    report = gradient_report(model, read_values(folder, "input", fed_inputs(model.graph)), settings)
+    """Check a case's gradients. Inputs that `constants` makes weights are checked as weights."""
+    inputs = read_values(folder, "input", fed_inputs(model.graph))
+    wrt = checked_inputs(model, inputs)
+    model, feeds = with_constants(model, inputs) if settings.constants else (model, inputs)
+    report = check_gradients(settings.load(model), feeds, wrt=wrt)
     return Verdict(next((str(each) for each in report.findings if not each.passed), None))
 
 
@@ -93,12 +97,3 @@ def checked_inputs(model: onnx.ModelProto, inputs: Mapping[str, Data]) -> list[s
     nodes = (node for node in model.graph.node if node.op_type in _GEOMETRY_INPUTS)
     geometry = {name for node in nodes for name in node.input[_GEOMETRY_INPUTS[node.op_type]]}
     return [name for name in float_values(inputs) if name not in geometry]
-
-
-def gradient_report(
-    model: onnx.ModelProto, inputs: dict[str, Data], settings: Settings
-) -> GradientReport:
-    """Check a case's gradients. Inputs that `constants` makes weights are checked as weights."""
-    wrt = checked_inputs(model, inputs)
-    model, feeds = with_constants(model, inputs) if settings.constants else (model, inputs)
-    return check_gradients(settings.load(model), feeds, wrt=wrt)

@@ -67,7 +67,7 @@ def _matches(actual: Array, expected: Array, rtol: float, atol: float) -> Array:
 
 
 def agrees(inferred: Type, real: Data) -> bool:
-    """Return whether `real` is a value of the inferred type. What is unknown agrees with all."""
+    """Return whether `real` has the inferred type. What is unknown agrees with all."""
     if isinstance(inferred, OptionalType):
         return real is None or agrees(inferred.element, real)
     if isinstance(inferred, SequenceType):

@@ -44,8 +44,6 @@ class Settings:
 
 @dataclass(frozen=True)
 class Answer:
-    """An engine's outputs, and their inferred types if it has shape inference."""
-
     outputs: Sequence[Data]
     inferred: Sequence[Type] | None = None
 
@@ -76,7 +74,7 @@ def _run_interp(settings: Settings, model: onnx.ModelProto, inputs: dict[str, Da
 
 
 def _is_shape_like(array: Array, position: int) -> bool:
-    """Return whether this is a scalar, or a short vector of integers or beside the data."""
+    """Return whether this is a scalar, or a short vector: of integers, or not the first input."""
     is_short_row = array.ndim == 1 and array.size <= MAX_TRACKED
     return array.ndim == 0 or (is_short_row and (position > 0 or array.dtype.kind == "i"))
 

@@ -35,7 +35,7 @@ ATTEMPTS = 8
 
 
 def built_in_failures(*, optimize: bool) -> dict[str, str]:
-    """Return why each case fails that interp is known to fail, by shell pattern."""
+    """Return the reasons for interp's known failures, by shell pattern."""
     reasons = BUILT_IN if optimize else BUILT_IN | _ROUNDING_EACH_STEP
     return reasons if find_spec("re2") else reasons | _WITHOUT_RE2
 

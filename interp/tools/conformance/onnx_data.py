@@ -1,7 +1,4 @@
-"""Data sets in ONNX's layout.
-
-They are read with onnx's own helpers, so that a fault in interp's reader cannot cancel itself out.
-"""
+"""Data sets in ONNX's layout, read by onnx so that faults in interp's reader cannot cancel out."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -74,7 +71,7 @@ def _read(path: Path, declared: onnx.ValueInfoProto) -> tuple[str, Data]:
 def with_constants(
     model: onnx.ModelProto, inputs: dict[str, Data]
 ) -> tuple[onnx.ModelProto, dict[str, Data]]:
-    """Return a model whose tensor inputs but the first are initializers, and the other inputs."""
+    """Make initializers of all tensor inputs but the first. Also return the inputs left."""
     result, left = onnx.ModelProto(), dict(inputs)
     result.CopyFrom(model)
     result.ir_version = max(result.ir_version, 4)  # Before that, weights had to be inputs too.

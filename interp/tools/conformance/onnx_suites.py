@@ -1,4 +1,4 @@
-"""The suites of the onnx package. Those that it does not ship as folders are cached as such."""
+"""The onnx package's suites, cached as folders where it ships none."""
 
 import atexit
 import json

@@ -21,15 +21,13 @@ _RTOL, _ATOL = 1e-5, 1e-6
 
 
 class ExpectedError:
-    """The outcome of a case that raises a ShapeError with these words and the operator's name."""
+    """A ShapeError that has these words and the operator's name."""
 
     def __init__(self, *words: str) -> None:
         self.words = words
 
 
 class Row(NamedTuple):
-    """A case of the table: an operator, its inputs and attributes, and the expected outcome."""
-
     operator: str
     name: str
     inputs: list[Array | LoDArray]
@@ -44,15 +42,7 @@ def _numbers(*shape: int, dtype: str = "float32") -> Array:
 
 
 _LOD = [[0, 1, 3], [0, 0, 1, 2]]
-_REDUCTIONS: dict[str, Callable[..., Any]] = {
-    "sum": np.sum,
-    "mean": np.mean,
-    "max": np.max,
-    "min": np.min,
-    "prod": np.prod,
-    "all": np.all,
-    "any": np.any,
-}
+_REDUCTIONS = ("sum", "mean", "max", "min", "prod", "all", "any")
 _ELEMENTWISE: dict[str, Callable[[Array, Array], Array]] = {
     "add": np.add,
     "sub": np.subtract,
@@ -67,15 +57,16 @@ _ELEMENTWISE: dict[str, Callable[[Array, Array], Array]] = {
 
 
 def all_rows() -> Iterator[Row]:
-    for name, reduce in _REDUCTIONS.items():
-        yield from _reduction(f"reduce_{name}", reduce, on_bools=name in ("all", "any"))
+    for name in _REDUCTIONS:
+        yield from _reduction(name)
     for name, combine in _ELEMENTWISE.items():
         yield from _elementwise(f"elementwise_{name}", combine)
     yield from _integers()
     yield from _unstack()
 
 
-def _reduction(op: str, reduce: Callable[..., Any], *, on_bools: bool) -> Iterator[Row]:
+def _reduction(name: str) -> Iterator[Row]:
+    op, reduce, on_bools = f"reduce_{name}", getattr(np, name), name in ("all", "any")
     numbers = _numbers(2, 3, 4)
     x = numbers > 1.5 if on_bools else numbers
     deep, sequences = x.reshape(2, 1, 3, 1, 2, 1, 2), LoDArray(x, _LOD)
@@ -198,7 +189,6 @@ def feeds_of(row: Row) -> dict[str, Any]:
 
 
 def _answer(row: Row, settings: Settings, *, symbolic: bool) -> tuple[list[Any], list[Any]]:
-    """Return the results, and their inferred types."""
     program, feeds = program_of(row, symbolic=symbolic), feeds_of(row)
     model = replace(settings, precision="float32").load(program, paddle_rules="classic")
     results = model.run(feeds)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from enum import StrEnum
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -78,7 +80,7 @@ class Report:
 
     @property
     def results(self) -> list[Result]:
-        return sorted(self._results, key=lambda result: (result.suite, result.name))
+        return sorted(self._results, key=attrgetter("suite", "name"))
 
     @property
     def succeeded(self) -> bool:
@@ -117,20 +119,17 @@ class Report:
 
     def write_junit(self, path: Path) -> None:
         """Write JUnit XML, with expected failures as skipped and unexpected passes as failures."""
-        by_suite: defaultdict[str, list[Result]] = defaultdict(list)
-        for result in self.results:
-            by_suite[result.suite].append(result)
+        suites = groupby(self.results, attrgetter("suite"))
         root = ElementTree.Element("testsuites")
-        root.extend([_junit_suite(name, results) for name, results in by_suite.items()])
+        root.extend([_junit_suite(name, [*results]) for name, results in suites])
         ElementTree.indent(root)
         with atomic_write(path) as file:
             ElementTree.ElementTree(root).write(file, "utf-8", xml_declaration=True)
 
     def _by_operator(self) -> dict[str, dict[str, int]]:
-        groups: defaultdict[str, list[Result]] = defaultdict(list)
-        for result in self._results:
-            groups[result.operator].append(result)
-        return {name: self._summed(groups[name]) for name in sorted(groups)}
+        key = attrgetter("operator")
+        groups = groupby(sorted(self._results, key=key), key)
+        return {name: self._summed([*results]) for name, results in groups}
 
     def _summed(self, results: Sequence[Result]) -> dict[str, int]:
         counts = Counter(result.status for result in results)

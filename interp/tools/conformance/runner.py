@@ -1,4 +1,4 @@
-"""Selection of cases, and their running in processes, so that a crash or a hang costs one case."""
+"""Selecting cases, and running them in processes, so that a crash or a hang costs one case."""
 
 import multiprocessing
 import os
@@ -56,7 +56,7 @@ def run_cases(
     jobs: int | None = None,
     timeout: float = 120.0,
 ) -> Generator[Result, None, None]:
-    """Yield each case's result as it finishes. The workers end when the generator is closed."""
+    """Yield results as cases finish. Closing the generator ends the workers."""
     cores = usable_cores()
     jobs = max(1, min(jobs or cores, len(cases)))
     settings = replace(settings, threads=settings.threads or max(1, cores // jobs))

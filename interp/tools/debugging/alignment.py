@@ -1,7 +1,6 @@
-"""Alignment: pairing each value of one model with its counterpart in another.
+"""Alignment: pairing each value of one model with its counterpart in another, if it has one.
 
-Values are paired by name first. Then come those that hold equal numbers in this run, and then those
-that the same layers read or make. A value that only one model has stays unpaired.
+Values are paired by name, then by their numbers in this run, then by the layers around them.
 """
 
 from __future__ import annotations
@@ -52,7 +51,7 @@ def paired(reference: Sequence[Value], candidate: Sequence[Value]) -> Pairs:
 
 
 def align(reference: GraphRunner, candidate: GraphRunner, known: Pairs) -> Pairs:
-    """Pair the values of two graphs, given the `known` pairs of their inputs and outputs."""
+    """Pair two graphs' values, given the `known` pairs of inputs and outputs."""
     if _structure(reference) == _structure(candidate):
         both = zip(_results(candidate), _results(reference), strict=True)
         return known | {b: a for b, a in both if _usable(a, reference) and _usable(b, candidate)}
@@ -65,7 +64,7 @@ def align(reference: GraphRunner, candidate: GraphRunner, known: Pairs) -> Pairs
 
 
 def is_matrix(shape: tuple[int, ...]) -> bool:
-    """Tell whether a weight is a matrix or a filter, and not a bias or a scale."""
+    """Return whether a weight is a matrix or a filter, and not a bias or a scale."""
     return sum(size > 1 for size in shape) > 1
 
 
@@ -78,13 +77,11 @@ def _results(side: GraphRunner) -> list[Value]:
 
 
 def _usable(value: Value, side: GraphRunner) -> bool:
-    """Tell whether a value can be paired. A constant cannot, as a plan folds it into its reader."""
+    """Return whether a value can be paired. A constant cannot: plans fold it into its reader."""
     return bool(value.name) and value in side.varying and side.engine.exposes(value.name)
 
 
 class _View:
-    """One side's values, with their fingerprints."""
-
     def __init__(self, side: GraphRunner) -> None:
         self.side, self.fingerprints = side, _fingerprints(side)
         self.values = [value for value in _results(side) if _usable(value, side)]
@@ -175,7 +172,7 @@ class _Aligner:
         return same_weights and not _operators(theirs).isdisjoint(_operators(ours))
 
     def _may_differ(self, a: Value, b: Value) -> bool:
-        """Tell whether two values may be paired, given that shape arithmetic must be equal."""
+        """Return whether two values may be paired: shape arithmetic must be equal."""
         kind, shape = self._b.fingerprints[b].form
         return kind != "index" or math.prod(shape) > _SHAPE_LIKE or not self._distance(a, b)
 
@@ -263,5 +260,5 @@ def _fingerprint(data: Data) -> _Fingerprint:
 
 @lru_cache(256)
 def _positions(size: int) -> Array:
-    """Choose elements to sample, at random since a regular stride would keep to one channel."""
+    """Choose elements at random, since a regular stride would keep to one channel."""
     return np.random.default_rng(size).choice(size, min(size, _SAMPLES), replace=False)

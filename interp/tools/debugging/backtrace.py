@@ -26,24 +26,19 @@ _HARMLESS = (1.0, 0.5)
 
 @dataclass(eq=False)
 class GraphRun:
-    """One run of a graph or a subgraph."""
-
     graph: Graph
     outputs: list[Data] = field(default_factory=list)
     records: dict[Value, NodeRun] = field(default_factory=dict)
     """For each value that is not finite, the node that made it."""
     caller: NodeRun | None = None
-    """The node that ran this subgraph."""
     number: int = 0
-    """The number of subgraph runs that the caller made before this one."""
+    """How many subgraph runs the caller made before this one."""
 
     def output(self, position: int, element: Element) -> Location:
         return Location(self, self.graph.outputs[position], self.outputs[position], element)
 
 
 class Location(NamedTuple):
-    """An element of a value in a run."""
-
     call: GraphRun
     value: Value
     data: Data
@@ -98,7 +93,7 @@ class NodeRun:
 
 
 class _SubgraphReached(Exception):  # noqa: N818
-    """The end of a replay, at the subgraph run that it was looking for."""
+    """The end of a replay, at the subgraph run that it looks for."""
 
 
 class Recorder(Stepper):
@@ -108,7 +103,7 @@ class Recorder(Stepper):
         super().__init__(self._note)
         self._open: list[GraphRun] = []
         self._finished: list[list[GraphRun]] = [[]]
-        """For each depth, the finished graph runs whose calling node has not yet ended."""
+        """For each depth, the finished runs whose calling node has not ended."""
 
     def record(self, graph: Graph, inputs: Sequence[Data]) -> GraphRun:
         self.run(graph, inputs)
@@ -135,9 +130,9 @@ class Recorder(Stepper):
 
 
 def trace_back(at: Location) -> Iterator[tuple[NodeRun | None, Location]]:
-    """Yield the locations from `at` back to the element's origin, each with the node that wrote it.
+    """Yield the locations from `at` back to the origin, each with the node that wrote it.
 
-    The last has no node if it is a weight or an input of the model.
+    A weight or an input of the model has no node.
     """
     found: Location | None = at
     while found:
@@ -160,7 +155,7 @@ def _responsible_input(
     starts = np.cumsum([0, *(len(offsets) for _, offsets in suspects)]).tolist()
 
     def persists(kept: int, harmless: float) -> bool:
-        """Tell whether the element stays the same with only `kept` suspects left in place."""
+        """Return whether the element stays the same with only `kept` suspects left in place."""
         check_deadline()
         trial = list(arrays)
         for (number, offsets), start in zip(suspects, starts, strict=False):

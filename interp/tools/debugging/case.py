@@ -17,14 +17,12 @@ _MODEL, _TOLERANCES, _DATA = "model.onnx", "data.json", "test_data_set_0"
 
 
 class Case(NamedTuple):
-    """A part of a model, with its inputs and the reference's results."""
-
     model: Model
     part: Graph
     inputs: list[Data]
     expected: list[Data]
     atol: float
-    """The largest difference that passes, so that the case fails just when the comparison does."""
+    """The comparison's own limit, so that the case fails just when that does."""
 
     def write(self, folder: Path) -> None:
         require_case_folder(folder)

@@ -52,11 +52,9 @@ def compare(
 
 
 class ModelSpec(NamedTuple):
-    """A model to compare, and how to run it."""
-
     model: Model
     mode: str | None = None
-    """The engine, "onnxruntime" or "unoptimized", or None for the model's own settings."""
+    """`ONNX_RUNTIME`, `UNOPTIMIZED`, or None for the model's own settings."""
     content: bytes | onnx.ModelProto | None = None
     """What the model was loaded from, if that is no file."""
 

@@ -1,4 +1,4 @@
-"""The result of a comparison, and its forms as text, as plain data and as a page."""
+"""The result of a comparison: as text, as plain data and as a page."""
 
 import os
 from collections.abc import Mapping
@@ -61,7 +61,7 @@ class ComparedOutput:
 
 
 class Setup(NamedTuple):
-    """What was compared: a description of each side, and the candidate's model and inputs."""
+    """A description of each side, and the candidate's model and inputs."""
 
     reference: str
     candidate: str

@@ -93,7 +93,7 @@ def _kind(data: Data) -> str:
 
 
 def _of_arrays(expected: Array, found: Array) -> tuple[Difference, int]:
-    """Return the difference of two arrays, and the flat index of the worst element."""
+    """Return the difference, and the flat index of the worst element."""
     epsilon = max(map(_epsilon, (expected, found))) if is_inexact(expected) else None
     a, b = (in_numpy_dtype(x).ravel() for x in (expected, found))
     if "U" in (a.dtype.kind, b.dtype.kind):

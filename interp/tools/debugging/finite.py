@@ -23,8 +23,6 @@ from .graph_runner import UNOPTIMIZED
 
 @dataclass(frozen=True)
 class Occurrence:
-    """A non-finite element of a named value."""
-
     value: str
     index: tuple[int, ...]
     holds: str
@@ -71,7 +69,7 @@ class NonFinite:
         return f"{self.step} {verb} the {self.origin}, which is {holder}."
 
     def _describe(self, data: Data) -> str:
-        """Summarise a value, with its element at the origin's index: an elementwise operand."""
+        """Summarise a value, and if it is an elementwise operand, its element at the origin."""
         line, made = summary_line(data), self.step and self.step.outputs.get(self.origin.value)
         if not (isinstance(data, np.ndarray) and isinstance(made, np.ndarray)):
             return line
@@ -96,7 +94,7 @@ def explain_non_finite(
     outputs: Iterable[str] | None,
     results: dict[str, Any],
 ) -> NonFinite | None:
-    """Do what `check_finite` does, for a run that has been made."""
+    """Do what `check_finite` does, given the run's `results`."""
     if not (seen := _worst(list(results.values()))):
         return None
     call = Recorder().record(*model.prepared(inputs, outputs))

@@ -1,7 +1,6 @@
 """One side of a comparison: a graph, its inputs, and an engine that runs any part of it.
 
-A graph is compared in *groups*. A group is a node whose results both sides have, together with the
-nodes before it that only this side has.
+A *group* is a node whose results both sides have, with the nodes before it that only this side has.
 """
 
 from __future__ import annotations
@@ -31,16 +30,14 @@ _MAX_SHARED_CONSTANT = 64
 
 
 class Engine(Protocol):
-    """An inference engine, such as interp or ONNX Runtime."""
-
     def exposes(self, name: str) -> bool:
-        """Tell whether the value of this name can be an input and an output of a part."""
+        """Return whether a value can be an input and an output of a part."""
 
     def prepare(self, part: Graph, types: dict[Value, Type], *, isolated: bool) -> Runner:
         """Return a function that runs `part`. If `isolated`, it is one group out of its context."""
 
     def inside(self, node: FileNode, subgraph: str) -> Engine:
-        """Return the engine for one of the node's subgraphs."""
+        """Return the engine for a subgraph."""
 
 
 class InterpEngine(NamedTuple):
@@ -61,7 +58,7 @@ class InterpEngine(NamedTuple):
 
 
 class GraphRunner:
-    """One side of a comparison. `given` holds the values that every run starts from."""
+    """A graph on an engine. `given` holds the values that every run starts from."""
 
     def __init__(
         self, role: str, model: Model, engine: Engine, graph: Graph, data: Sequence[Data]
@@ -153,7 +150,6 @@ class GroupResult(NamedTuple):
 
 @contextmanager
 def errors_of(role: str) -> Iterator[None]:
-    """Name the side in any error."""
     try:
         yield
     except Error as error:
@@ -161,7 +157,7 @@ def errors_of(role: str) -> Iterator[None]:
 
 
 def _structural_key(part: Graph) -> Hashable | None:
-    """Return a key that ignores names, or None if the part's plan is not to be shared."""
+    """Return a key that ignores names, or None if the plan must not be shared."""
     numbers = {value: number for number, value in enumerate(part.values())}
     constants = {n: value.constant for value, n in numbers.items() if value.constant is not None}
     if any(x.size > _MAX_SHARED_CONSTANT or x.dtype.hasobject for x in constants.values()):
@@ -180,14 +176,13 @@ def _structural_key(part: Graph) -> Hashable | None:
 
 
 def part_between(known: Collection[Value], outputs: Sequence[Value]) -> Graph:
-    """Return the part that computes `outputs`. Its inputs are those of `known` that it needs."""
+    """Return the part that computes `outputs` from those of `known` that it needs."""
     nodes = nodes_behind(outputs, known)
     read = dict.fromkeys([*(value for node in nodes for value in node.operands), *outputs])
     return Graph([value for value in read if value in known], nodes, list(outputs))
 
 
 def cast_like(data: Data, own: Data) -> Data:
-    """Cast the other side's `data` to the dtype of `own`."""
     if isinstance(data, np.ndarray) and isinstance(own, np.ndarray):
         with np.errstate(all="ignore"):
             return data.astype(own.dtype, copy=False)

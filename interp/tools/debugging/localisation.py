@@ -26,7 +26,6 @@ _MAX_TIE_RMS = 0.01
 
 
 def localise(reference: GraphRunner, candidate: GraphRunner, tolerance: Tolerance) -> Comparison:
-    """Compare two sides, and find the cause of any difference."""
     both = Lockstep(reference, candidate, tolerance)
     if not both.outputs:
         theirs, ours = (", ".join(v.name for v in s.graph.outputs) for s in (reference, candidate))
@@ -51,7 +50,7 @@ def _suspects_fusion(both: Lockstep, outputs: list[ComparedOutput]) -> bool:
 
 
 def _is_tie(change: Difference) -> bool:
-    """Tell whether a few integers are off by 1, as when a quantiser rounds a tie the other way."""
+    """Return whether a few integers are off by 1, as when quantisers break a tie differently."""
     return change.epsilon is None and change.absolute == 1 and change.rms < _MAX_TIE_RMS
 
 
@@ -70,7 +69,7 @@ def _changed_weights(reference: Graph, candidate: Graph) -> dict[str, Difference
 
 
 def _inside_subgraph(both: Lockstep, fault: Fault, outer: Comparison) -> Comparison | None:
-    """If the faulty node has subgraphs, localise the fault in the first run of one that differs."""
+    """Localise the fault in the first run of the node's subgraphs that differs."""
     if not fault.reference.nodes:
         return None
     theirs, ours = (file_nodes(part)[-1] for part in (fault.reference, fault.case.part))
@@ -120,7 +119,7 @@ class _SubgraphSearch:
 
 
 def _joined(outer: Comparison, fault: Fault, frame: Frame, inner: Comparison) -> Comparison:
-    """Insert a subgraph's compared nodes before the node that holds them, as in a run."""
+    """Insert a subgraph's compared nodes before their parent, as in a run."""
     assert inner.first
     *nodes, first = (
         replace(each, path=(frame, *each.path)) for each in (*inner.nodes, inner.first)

@@ -1,4 +1,4 @@
-"""Running the two sides of a comparison in lockstep, one group of nodes at a time."""
+"""Running the two sides of a comparison in lockstep, group by group."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -16,12 +16,9 @@ from .graph_runner import GraphRunner, GroupResult, cast_like
 
 
 class Fault(NamedTuple):
-    """A node over the tolerance, with a case that reproduces the error."""
-
     node: ComparedNode
     case: Case
     reference: Graph
-    """The reference's corresponding nodes."""
 
 
 class Lockstep:
@@ -124,7 +121,7 @@ class _Reference:
 
 
 def _is_random(node: Node) -> bool:
-    """Tell whether a node draws random numbers. Engines differ even with a seed."""
+    """Return whether a node draws random numbers. Engines differ even with a seed."""
     if isinstance(node.op, Random):
         return node.op.replace(seed=None).is_nondeterministic(node.inputs)
     return any(_is_random(inner) for body in node.op.bodies for inner in body.nodes)

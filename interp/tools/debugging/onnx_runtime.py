@@ -1,6 +1,6 @@
 """ONNX Runtime as one side of a comparison.
 
-It runs parts of the user's own file, so a fault in how interp reads that file cannot cancel out.
+It runs parts of the user's own file, so a fault in interp's reader cannot cancel out.
 """
 
 from __future__ import annotations
@@ -153,7 +153,7 @@ def _producers(graph: onnx.GraphProto) -> dict[str, Any]:
 
 
 def _reads(node: onnx.NodeProto) -> list[str]:
-    """Return the names that a node reads, with those that its subgraphs capture."""
+    """Return the names that a node and its subgraphs read from outside."""
     names = list(node.input)
     for body in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
         own = _producers(body)

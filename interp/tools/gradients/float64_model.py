@@ -23,16 +23,15 @@ from interp.support.errors import Error
 
 
 def is_wide_float(dtype: DType) -> bool:
-    """Tell whether `dtype` is a float of 16 bits or more. Smaller ones are quantised codes."""
+    """Return whether `dtype` is a float of 16 bits or more. Smaller ones are quantised codes."""
     return is_float(dtype) and dtype.itemsize > 1
 
 
 def _wide_data(data: Data) -> Data:
     if isinstance(data, list):
         return [_wide_data(item) for item in data]
-    return (
-        data.astype(FLOAT64) if isinstance(data, np.ndarray) and is_wide_float(data.dtype) else data
-    )
+    is_wide = isinstance(data, np.ndarray) and is_wide_float(data.dtype)
+    return data.astype(FLOAT64) if is_wide else data
 
 
 class Float64Model:
@@ -53,7 +52,7 @@ class Float64Model:
         widener = _Widener(types, {model.find(name): Value() for name in wrt})
         self._graph = widener.widen(graph)
         self.is_all_float64 = widener.is_all_float64
-        """False if the model has an operator that exists only in narrower floats."""
+        """False if an operator exists only in narrower floats."""
         self.reseeded = widener.reseeded
         """Whether random nodes were given seeds, and so draw other numbers than the model's."""
 
@@ -69,8 +68,6 @@ class Float64Model:
 
 @dataclass
 class _Widener:
-    """A rewrite of one graph into float64."""
-
     types: Mapping[Value, Type]
     """The types of the original's values."""
     offsets: Mapping[Value, Value]
@@ -130,7 +127,7 @@ class _Widener:
         return copy
 
     def _stays_wide(self, op: Operator, node: Node) -> bool:
-        """Tell whether `op` takes float64 for the node's inputs, and gives nothing narrower."""
+        """Return whether `op` takes float64 for the node's inputs, and gives nothing narrower."""
         given = [_wide_type(self.types.get(v, v.type)) if v else None for v in node.inputs]
         try:
             results: Sequence[Type] = infer_types(op, given) or ()

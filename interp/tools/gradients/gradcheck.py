@@ -32,8 +32,6 @@ _NEGLIGIBLE = 1e-3
 
 @dataclass(frozen=True)
 class GradientCheck:
-    """The check of one value's gradient."""
-
     name: str
     predicted: float
     measured: float
@@ -42,7 +40,7 @@ class GradientCheck:
     drift: float | None
     """The relative distance of the model's gradient from the float64 one, unless it is random."""
     nudged: bool
-    """Whether the slopes are from a point nearby, as the given one is on a kink or a tie."""
+    """Whether a point nearby was checked, as the given one is on a kink or a tie."""
     passed: bool
 
     def __str__(self) -> str:
@@ -89,14 +87,13 @@ def check_gradients(
         slopes = point.slopes(name)
         if nudged := slopes.error > point.tolerance and not point.is_smooth(name):
             slopes = point.nearby(name).slopes(name)
-        drift = None if wide.reseeded else point.distance(name, own[name])
+        drift = None if wide.reseeded else point.drift(name, own[name])
         passed = slopes.error <= point.tolerance and (drift is None or drift <= allowed)
         findings.append(GradientCheck(name, *slopes, drift, nudged, passed))
     return GradientReport(findings)
 
 
 def float_values(values: Mapping[str, Data]) -> dict[str, Data]:
-    """Return the values that hold floats of 16 bits or more."""
     return {k: x for k, x in values.items() if any(is_wide_float(t.dtype) for t in _tensors_in(x))}
 
 
@@ -134,7 +131,7 @@ class _Point:
         self._grads = {name: _flat(grad) for name, grad in grads.items()}
 
     def slopes(self, name: str) -> _Slopes:
-        """Return the slopes along a random direction, at the step size where they agree best."""
+        """Return the slopes along a random direction, at the step where they agree best."""
         grad, direction = self._grads[name], self._direction(name)
         if not (finite := np.isfinite(grad)).all() and self._is_at_domain_edge(name):
             grad, direction = np.where(finite, grad, 0), direction * finite
@@ -150,7 +147,7 @@ class _Point:
         return min(tried, key=lambda slopes: slopes.error)
 
     def is_smooth(self, name: str) -> bool:
-        """Tell whether there is no kink: slopes along directions that sum to 0 then sum to 0."""
+        """Return whether there is no kink: slopes along directions that sum to 0 then sum to 0."""
         first, second = self._direction(name), self._direction(name)
         for step in _STEPS[:3]:
             changes = [self._change(name, step * way) for way in (first, second, -first - second)]
@@ -164,15 +161,14 @@ class _Point:
         nudge = _NUDGE * scales * self._rng.uniform(1, 2, scales.size)
         return _Point(self._wide, self._targets, {**self._offsets, name: nudge}, self._seed + 1)
 
-    def distance(self, name: str, grad: Data) -> float:
-        """Return the relative distance of `grad` from the float64 gradient."""
+    def drift(self, name: str, grad: Data) -> float:
         finite = np.isfinite(self._grads[name])
         exact, scales = self._grads[name][finite], self._scales(name)[finite]
         size = max(float(norm(exact * scales)), self._floor)
         return float(norm((_flat(grad)[finite] - exact) * scales)) / size
 
     def _is_at_domain_edge(self, name: str) -> bool:
-        """Tell whether a small move makes an output non-finite. Only then may the gradient be."""
+        """Return whether a small move makes an output non-finite, which excuses such a gradient."""
         move = _STEPS[0] * self._direction(name)
         return not all(np.isfinite(self._outputs_after(name, way)).all() for way in (move, -move))
 

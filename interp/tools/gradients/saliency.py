@@ -18,7 +18,7 @@ _OPACITY = 0.8
 
 
 def image_saliency(grad: Data, name: str) -> Array:
-    """Return, for each pixel, the largest magnitude of its channels' gradients."""
+    """Return each pixel's largest gradient magnitude over its channels."""
     if (planes := _planes(grad)) is None:
         raise InputError(f'"{name}" is {type_of(grad)}, which is not an image')
     return abs(planes).max(0)

@@ -20,12 +20,12 @@ _SAMPLE_SIZES = [
     *range(1, _DENSE),
     *(2**power + step for power in range(10, 40) for step in (0, 1)),
 ]
-"""The sizes on which a guard is evaluated, to find a simple way to state it."""
+"""The sizes that a guard is tried on, to find a simple way to state it."""
 _MAX_RANGES = 3
 
 
 class Condition(NamedTuple):
-    """A guard on the inputs' dims. As text, it is simplified where possible."""
+    """A guard on the inputs' dims, which prints in its simplest form."""
 
     guard: Guard
     node: str
@@ -38,7 +38,7 @@ class Condition(NamedTuple):
 
 
 def input_conditions(analysis: ShapeAnalysis) -> list[Condition]:
-    """Return the main graph's conditions, less those that others on the same dim imply."""
+    """Return the main graph's conditions, less those that others imply."""
     types = {value: analysis.type_of(value) for value in analysis.graph.inputs}
     symbols = frozenset().union(*map(bound_symbols, types.values()))
     found: dict[Guard, Condition] = {}

@@ -58,10 +58,10 @@ class FlopCount(NamedTuple):
     """The total, with an If's costlier branch and one iteration of a loop."""
     by_node: dict[str, Dim]
     uncounted: list[str]
-    """The loops, branches and other nodes whose count only a run can tell."""
+    """The nodes, such as loops, whose count only a run can tell."""
 
     def known(self) -> dict[str, int]:
-        """Return the nodes' counts that are numbers, and not formulas."""
+        """Return the counts that are numbers, not formulas."""
         return {label: flops for label, flops in self.by_node.items() if isinstance(flops, int)}
 
 
@@ -126,7 +126,7 @@ def _of_expansion(op: Operator, inputs: Sequence[Type | None]) -> Dim | None:
 
 
 def _without_weights(type_: Type) -> Type:
-    """Drop a weight's contents, or tracing would fold the product that is to be counted."""
+    """Drop a weight's contents, or tracing would fold the product away."""
     if isinstance(type_, TensorType) and type_.value is not None:
         is_setting = type_.rank < 2 and type_.value.size <= MAX_TRACKED
         return type_ if is_setting else type_.without_contents()

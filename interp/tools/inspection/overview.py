@@ -8,7 +8,6 @@ from interp.tools.units import show_bytes
 
 
 def overview(source: Source) -> dict[str, Any]:
-    """Return the format, and the counts of nodes and weights, as plain data."""
     weights = [value.constant for value in source.weights if value.constant is not None]
     return {
         "format": source.format,
@@ -22,7 +21,6 @@ def overview(source: Source) -> dict[str, Any]:
 
 
 def facts_of(source: Source) -> dict[str, str]:
-    """Return the main counts as text, by heading."""
     found = overview(source)
     opsets = ", ".join(f"{domain} {version}" for domain, version in found["opsets"].items())
     return {

@@ -20,7 +20,7 @@ from interp.support.folding import folding_budget
 from interp.support.printable import one_line
 
 TYPICAL_SIZE = 64
-"""What a plan's choices are made for, where a size is not given."""
+"""The size to plan for where none is given."""
 
 
 class DryPlan:
@@ -42,7 +42,7 @@ class DryPlan:
 
     @property
     def fusions(self) -> list[Fusion]:
-        """The fusions made, and those declined whose nodes were not fused in another way."""
+        """The fusions made, and those declined whose nodes were not fused otherwise."""
         made = [fusion for fusion in self._fusions if fusion.objection is None]
         together: dict[str, set[str]] = {}
         for fusion in made:
@@ -73,9 +73,9 @@ class DryPlan:
     def _plan_break(self, node: Node) -> None:
         self.steps.append(self._backend.node_runner(self._typed(node)).info)
         self.lines.append(show_step(self.steps[-1]))
-        self._note(f"# {node.label} runs on concrete data.")
+        self.graphs.append(one_line(f"# {node.label} runs on concrete data."))
         for name, body in subgraphs_of(node).items():
-            self._note(f"# The {name} of {node.label}:")
+            self.graphs.append(one_line(f"# The {name} of {node.label}:"))
             inputs = {v: without_contents(self._analysis.type_of(v)) for v in body.inputs}
             try:
                 self._plan(body, inputs)
@@ -87,9 +87,6 @@ class DryPlan:
         inputs = [value and Value(type=self._analysis.type_of(value)) for value in node.inputs]
         outputs = [Value(type=self._analysis.type_of(value)) for value in node.outputs]
         return Node(node.op, inputs, outputs, origins=node.labels)
-
-    def _note(self, text: str) -> None:
-        self.graphs.append(one_line(text))
 
     def _plannable(self, graph: Graph, types: Mapping[Value, Type]) -> Graph:
         lost = {value for value in graph.inputs if not is_known(types[value])}

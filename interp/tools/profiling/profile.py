@@ -1,4 +1,4 @@
-"""The profiler: where the time of a run goes, measured on the plan that `run` uses."""
+"""The profiler: where a run's time goes, on the plan that `run` uses."""
 
 import os
 import time
@@ -107,8 +107,7 @@ class Profile:
 
     def trace(self, path: str | os.PathLike[str]) -> None:
         """Write a typical run as a Chrome trace, which Perfetto opens."""
-        names = {step.nodes: step.name for step in self.steps}
-        write_trace(path, self._timeline, names)
+        write_trace(path, self._timeline, {step.nodes: step.name for step in self.steps})
 
     def report(self, path: str | os.PathLike[str], title: str = "Profile") -> None:
         """Write the graph as a page, coloured by time."""

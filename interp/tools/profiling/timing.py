@@ -37,6 +37,6 @@ def _time_for(call: Callable[[], object], seconds: float, at_least: int) -> list
 
 
 def peak_rss() -> int:
-    """Return the most bytes that this process has held in RAM."""
+    """Return the peak resident set size, in bytes."""
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak if sys.platform == "darwin" else peak * 1024

@@ -1,1 +1,1 @@
-"""Readers that turn files (arrays, tables, images, sound, JSON) into the inputs of a model."""
+"""Readers of a model's inputs: arrays, tables, images, sound and JSON."""

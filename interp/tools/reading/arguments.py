@@ -46,7 +46,7 @@ def read_inputs(
 
 
 class InputReader:
-    """A reader of one model's inputs from `-i` arguments, by the types that it declares."""
+    """A reader of `-i` arguments, by the types that a model declares."""
 
     def __init__(self, model: Model, images: ImageOptions) -> None:
         self.model, self._images = model, images
@@ -61,10 +61,7 @@ class InputReader:
         self._names = [*self._declared, *model.names.values]
 
     def read_all(self, given: InputArguments) -> _Inputs:
-        """Return the inputs by name, converted to their types where they fit.
-
-        A value that does not fit is passed on as it is, for the run to report.
-        """
+        """Return the inputs, converted where they fit. The run reports those that do not."""
         if isinstance(given, Mapping):
             self._require_names(given)
             parts = [self._read_item(name, item) for name, item in given.items()]
@@ -174,7 +171,7 @@ class InputReader:
         return {key: files.restore_dtype(data, self._type(key)) for key, data in chosen.items()}
 
     def _from_document(self, name: str | None, document: Any) -> _Inputs:
-        """Return a JSON object's members as inputs, or else the whole document as one."""
+        """Return a JSON object's members as inputs, or else the document as one."""
         if not isinstance(document, dict) or self._is_map(name, document):
             name = name or self._only_input()
             document = {name: document}

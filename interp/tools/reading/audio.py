@@ -20,7 +20,7 @@ SUFFIXES = (".wav", ".flac")
 _UNKNOWN_LENGTH = 0x7FFF_0000
 """The least length that a program declares when it records to a pipe."""
 _HEADROOM = 8
-"""The highest peak allowed in floats. A mix may exceed 1; unscaled integers far exceed it."""
+"""The highest peak in floats. A mix may exceed 1; unscaled integers far exceed it."""
 _RATE_NAMES = re.compile(r"sr|fs|(sampl(e|ing)[_ -]?)?rate(_hz)?", re.IGNORECASE)
 _MIN_RATE, _MAX_RATE = 1000, 1_000_000
 """The range of sample rates. An input called `rate` outside it is, say, a rate of speech."""
@@ -79,13 +79,12 @@ def _opened(content: bytes) -> Iterator[Any]:
 
 
 class SampleRate(NamedTuple):
-    """A model's sample rate, and the input that holds it, or None if its metadata does."""
+    """A model's sample rate. `input` holds it, or is None if the metadata does."""
 
     hertz: int
     input: str | None
 
     def require(self, hertz: int) -> None:
-        """Refuse sound that was recorded at another rate."""
         if hertz == self.hertz:
             return
         source = f'the input "{self.input}"' if self.input else "the model's metadata"

@@ -13,12 +13,12 @@ from interp.tools.reading.errors import quoted
 
 ID_COLUMN = "id"
 _INDEX_COLUMNS = ("unnamed: 0", "__index_level_0__")
-"""The names that an unnamed pandas index gets when it is saved."""
+"""What pandas calls an unnamed index when it is saved."""
 _LARGEST_EXACT = 2**53
 
 
 def find_column(columns: Sequence[str], name: str) -> int | None:
-    """Return the index of the column `name`, ignoring case if there is no exact match."""
+    """Return a column's index, ignoring case if there is no exact match."""
     found = [i for i, column in enumerate(columns) if column == name] or [
         i for i, column in enumerate(columns) if column.casefold() == name.casefold()
     ]
@@ -35,7 +35,7 @@ def require_columns(columns: Sequence[str], names: Sequence[str]) -> list[int]:
             found.append(index)
         elif "," in name:
             found += require_columns(columns, [each.strip() for each in name.split(",")])
-        elif ".." in name and name.count("..") == 1:
+        elif name.count("..") == 1:
             first, last = require_columns(columns, name.split(".."))
             found += range(first, last + 1) if first <= last else range(first, last - 1, -1)
         else:

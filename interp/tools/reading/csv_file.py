@@ -37,7 +37,7 @@ _TOTALS = re.compile(r"(grand )?totals?:?|sum(me)?:?", re.IGNORECASE)
 
 
 def _load_parser() -> Any:
-    """Load a private instance of `_csv`, so as not to raise the field limit of the process."""
+    """Load a private `_csv`, so that the process keeps its own field limit."""
     spec: Any = find_spec("_csv")
     spec.loader.exec_module(parser := module_from_spec(spec))
     parser.field_size_limit(_LONGEST_CELL)
@@ -64,7 +64,7 @@ class CsvFile:
 
     @property
     def numeric_columns(self) -> set[int]:
-        """The columns with a number in any of the first lines, so one bad cell does not count."""
+        """The columns with a number in any of the first lines, so that one bad cell is harmless."""
         columns = zip_longest(*(line.cells for line in self._first), fillvalue="")
         return {i for i, cells in enumerate(columns) if any(map(parse_candidates, cells))}
 
@@ -123,10 +123,8 @@ class CsvFile:
     @cached_property
     def _marks(self) -> list[str | None]:
         """Each column's decimal mark: what it shows, or else what the other columns do."""
-        cells = [cell for line in self._first for cell in line.cells]
-        if self._delimiter != ";" and not any(
-            "," in cell and parse_candidates(cell) for cell in cells
-        ):
+        with_commas = (cell for line in self._first for cell in line.cells if "," in cell)
+        if self._delimiter != ";" and not any(map(parse_candidates, with_commas)):
             return ["."] * len(self.columns)
         shown = [
             decimal_marks(line.cells[column] for line in self._first if column < len(line.cells))
@@ -146,7 +144,7 @@ class CsvFile:
         return best, samples[best]
 
     def _has_padding(self) -> bool:
-        """Return whether a space follows separators. Before text alone, it is part of the text."""
+        """Return whether spaces pad the delimiters. Those before unquoted text are no evidence."""
         with closing(self._lines(self._delimiter, strict=False, skips_spaces=False)) as lines:
             return any(
                 cell.startswith(" ")
@@ -206,14 +204,10 @@ def read_table(content: bytes, types: Mapping[str, TensorType]) -> dict[str, Arr
         raise InputError(f"has no column for any of {quoted(types)}: write -i NAME=FILE")
     if not ((lines := [*csv.lines()]) and all(chosen.values())):
         raise InputError(f"holds no data below its header, {quoted(csv.columns)}")
-    _require_no_totals(lines[-1], {column for columns in chosen.values() for column in columns})
+    last, used = lines[-1], {column for columns in chosen.values() for column in columns}
+    if any(_TOTALS.fullmatch(cell) for i, cell in enumerate(last.cells) if i not in used):
+        raise InputError(f"line {last.number}: seems to hold totals, not data: remove or rename it")
     return {name: _read(csv, lines, columns, types[name]) for name, columns in chosen.items()}
-
-
-def _require_no_totals(line: Line, used: Collection[int]) -> None:
-    labels = (cell for i, cell in enumerate(line.cells) if i not in used)
-    if any(map(_TOTALS.fullmatch, labels)):
-        raise InputError(f"line {line.number}: seems to hold totals, not data: remove or rename it")
 
 
 def _read(csv: CsvFile, lines: Sequence[Line], columns: Sequence[int], type_: TensorType) -> Array:

@@ -23,7 +23,7 @@ _WIDE = 8
 
 
 class Line(NamedTuple):
-    """A record of a CSV file, with the number of the line on which it starts."""
+    """A CSV record, and the number of its first line."""
 
     number: int
     cells: list[str]
@@ -43,8 +43,6 @@ class Line(NamedTuple):
 
 
 class Header(NamedTuple):
-    """What stands above a table's data."""
-
     end: int
     """The number of the last line above the data."""
     columns: list[str]
@@ -55,8 +53,7 @@ class Header(NamedTuple):
 def find_header(lines: Sequence[Line], expected: Collection[str], size: int | None) -> Header:
     """Find the header, or else the first row of data.
 
-    Names that columns may have are `expected`, and `size` is the number of values that the table
-    must hold, if that is known. Both tell a header from data.
+    Two hints tell them apart: the `expected` names of columns, and the table's `size` in values.
     """
     width = _usual_width(lines)
     header = _text_header(lines, width, {name.casefold() for name in expected})
@@ -155,7 +152,7 @@ def _words_above(lines: Sequence[Line], pattern: tuple[int, ...]) -> list[Line]:
 
 
 def _end_of_title(lines: Sequence[Line], width: int) -> int:
-    """Return the number of the last line above a table that has no header."""
+    """Return `Header.end` for a table that has no header."""
     end = lines[0].number - 1
     for line in lines:
         if _is_data(line.cells[0]) or is_missing(line.cells[0]) or line.used_width >= min(width, 3):
@@ -167,7 +164,7 @@ def _end_of_title(lines: Sequence[Line], width: int) -> int:
 def _is_numeric_header(line: Line, below: Sequence[Line]) -> bool | None:
     """Return whether `line` is a header of numbers, like pandas' `0,1,2`, or None if unclear.
 
-    Only rising integers, with any words beside them, can be a header.
+    Only rising integers, with any words beside them, can be one.
     """
     first = [cell.strip() for cell in line.cells]
     rows = [[cell.strip() for cell in row.cells] for row in below if len(row.cells) == len(first)]

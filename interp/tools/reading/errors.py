@@ -10,7 +10,7 @@ _MAX_LISTED = 12
 
 @contextmanager
 def error_context(subject: object) -> Iterator[None]:
-    """Report a failure to read as an `InputError` whose message starts with `subject`."""
+    """Report a failure to read as an `InputError` that starts with `subject`."""
     try:
         yield
     except FileNotFoundError as error:
@@ -27,7 +27,7 @@ def error_context(subject: object) -> Iterator[None]:
 
 @contextmanager
 def decoding(kind: str) -> Iterator[None]:
-    """Report whatever a library's decoder raises as an `InputError` about a damaged file."""
+    """Report whatever a library's decoder raises as a damaged file."""
     try:
         yield
     except (Error, MemoryError):
@@ -37,7 +37,7 @@ def decoding(kind: str) -> Iterator[None]:
 
 
 def quoted(names: Iterable[object]) -> str:
-    """Return the first few names in quotation marks, and a count of the rest."""
+    """Quote the first few names, and count the rest."""
     listed = [f'"{name}"' for name in names]
     rest = len(listed) - _MAX_LISTED
     return ", ".join(listed[:_MAX_LISTED]) + (f" and {rest} more" if rest > 0 else "")

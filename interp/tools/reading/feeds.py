@@ -19,12 +19,10 @@ from interp.tools.reading.errors import quoted
 
 @dataclass(frozen=True)
 class Feeds:
-    """The inputs of a run, and which of them were generated."""
-
     data: dict[str, Data]
     generated: list[ValueInfo]
     assumed: list[str]
-    """The symbols of generated inputs that nothing gave a size, and which are therefore 1."""
+    """The symbols of generated inputs that were given no size, and so are 1."""
 
     def types(self) -> dict[str, str]:
         return {name: str(type_of(without_lod(data))) for name, data in self.data.items()}
@@ -39,9 +37,9 @@ def gather_feeds(
     *,
     generate: bool = False,
 ) -> Feeds:
-    """Read `arguments`. Inputs are generated only if there are none, or if `generate` is set.
+    """Read `arguments`. Inputs are generated only if there are none, or with `generate`.
 
-    Generated inputs take their sizes from `dims` and from the values that are given.
+    Their sizes come from `dims` and from the given values.
     """
     model = reader.model
     require_symbols(model, dims)
@@ -61,7 +59,12 @@ def gather_feeds(
         needed = {info.name for info in needed_inputs(model, inner, outputs)}
         missing = [info for info in missing if info.name in needed]
     if missing and not may_generate:
-        raise InputError(_missing_message(missing))
+        names, listed = quoted(i.name for i in missing), "".join(f"\n  {i}" for i in missing)
+        raise InputError(
+            f"no data was given for the input{'s' * (len(missing) > 1)} {names}. Give what is "
+            f"missing, as in -i {missing[0].name}=FILE_OR_VALUE, or add --generate for made-up "
+            f"data:{listed}"
+        )
     if missing and inner:
         for info in map(model.infer_shapes().__getitem__, (value.name for value in inner)):
             _bind_sizes(info, data[info.name], sizes, dims)
@@ -75,14 +78,6 @@ def gather_feeds(
     return Feeds(reader.with_lods(data), generated, assumed)
 
 
-def _missing_message(inputs: Sequence[ValueInfo]) -> str:
-    names, listed = quoted(info.name for info in inputs), "".join(f"\n  {i}" for i in inputs)
-    return (
-        f"no data was given for the input{'s' * (len(inputs) > 1)} {names}. Give what is missing, "
-        f"as in -i {inputs[0].name}=FILE_OR_VALUE, or add --generate for made-up data:{listed}"
-    )
-
-
 def needed_inputs(model: Model, known: Sequence[Value], outputs: Sequence[str]) -> list[ValueInfo]:
     """Return the inputs that `outputs` (by default the model's) need once `known` are given."""
     graph = model.source.graph
@@ -93,7 +88,6 @@ def needed_inputs(model: Model, known: Sequence[Value], outputs: Sequence[str]) 
 
 
 def require_symbols(model: Model, names: Iterable[str]) -> None:
-    """Check that each name is a symbolic dim of the model's inputs."""
     known = _symbols(model.inputs)
     if unknown := sorted(set(names) - known):
         choice = f"They have {', '.join(sorted(known))}" if known else "None of theirs is symbolic"

@@ -1,7 +1,4 @@
-"""Detection of a file's format, and the readers of `.npy`, `.npz` and `.safetensors` files.
-
-A pickle is never loaded.
-"""
+"""Detection of formats, and readers of `.npy`, `.npz` and `.safetensors`. No pickle is loaded."""
 
 import io
 import zipfile
@@ -101,7 +98,6 @@ def read_file(path: Path) -> bytes:
 
 
 def detect_format(content: bytes, suffix: str) -> str:
-    """Return a file's format, from its first bytes or else from its suffix."""
     suffix = suffix.lower()
     if not content:
         raise InputError("is empty")

@@ -124,7 +124,6 @@ def _channels(dim: Dim) -> int | None:
 
 
 def is_channel_dim(dim: object) -> bool:
-    """Return whether this is a symbolic dim that is called like an axis of channels."""
     return "channel" in str(dim).lower() or str(dim).lower() == "c"
 
 
@@ -185,7 +184,7 @@ def _resized(image: Image, layout: _Layout, options: ImageOptions) -> Image:
 def _resize_and_crop_sizes(
     size: _Size, layout: _Layout, resize: Sequence[int]
 ) -> tuple[_Size, _Size]:
-    """Return an image's size after `resize`, and that of the part that the input takes."""
+    """Return an image's size after `resize`, and after the crop."""
     kept = layout.width or resize[0], layout.height or resize[-1]
     if len(resize) == 2:
         return (resize[0], resize[1]), kept
@@ -193,7 +192,7 @@ def _resize_and_crop_sizes(
 
 
 def crop_margins(size: _Size, type_: TensorType, options: ImageOptions) -> _Size:
-    """Return how many columns and rows the centre crop takes off an upright image of this size."""
+    """Return the columns and rows that the centre crop takes off an upright image."""
     if not options.resize:
         return 0, 0
     resized, kept = _resize_and_crop_sizes(size, _layout(type_), options.resize)

@@ -13,7 +13,7 @@ _MAX_RANK = 64
 
 
 def load_json(content: bytes | str) -> Any:
-    """Parse JSON. Bytes may be UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
+    """Parse JSON. Bytes may be UTF-8, UTF-16 or UTF-32."""
     try:
         return json.loads(content, object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:

@@ -46,12 +46,11 @@ def parse_candidates(cell: str) -> dict[str, complex]:
 
 
 def is_missing(cell: str) -> bool:
-    """Return whether `cell` is a placeholder for a missing value, such as N/A."""
     return bool(_MISSING.fullmatch(cell.strip()))
 
 
 def decimal_marks(cells: Iterable[str]) -> set[str]:
-    """Return the decimal marks of those cells that can be parsed in only one way."""
+    """Return the decimal marks of the unambiguous cells."""
     found = (parse_candidates(cell) for cell in cells if "." in cell or "," in cell)
     return {mark for meanings in found if len(meanings) == 1 for mark in meanings}
 

@@ -38,7 +38,7 @@ _IMAGEJ_STACK = re.compile(r"ImageJ=.*\nimages=(?!1\b)\d", re.DOTALL)
 def decode_image(content: bytes, channels: int) -> Image | Array:
     """Return an image of up to 8 bits, or floats as [height, width, grey or RGB, then any alpha].
 
-    Of an animation this is the first frame. `channels` is how many the caller will use.
+    An animation gives its first frame. The caller will use `channels` channels.
     """
     image = _opened(content)
     if image.format == "TIFF":

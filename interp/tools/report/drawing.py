@@ -31,7 +31,7 @@ _Links: TypeAlias = dict[tuple[_End, _End], dict[Value, None]]
 
 
 def draw(tree: Hierarchy) -> dict[str, Any]:
-    """Return the items and values, which refer to each other by their indices in these lists."""
+    """Return the items and values, which refer to each other by index."""
     drawing = _Drawing(tree)
     items = [drawing.item(item) for item in tree.items]
     return {"items": items, "values": [drawing.value(value) for value in drawing.value_numbers]}
@@ -80,7 +80,6 @@ class _Drawing:
         return round(text) + (52 if end.children else 24), 42 if subtitle else 28
 
     def _layout(self, group: Item) -> dict[str, Any]:
-        """Lay out a group: its children, and then its first few ports."""
         links = self._links[group]
         ports = list({end: None for pair in links for end in pair if isinstance(end, _Port)})
         ends: list[_End] = [*group.children, *ports[:_MAX_PORTS]]
@@ -146,6 +145,6 @@ def _shape(type_: Type) -> str:
 
 
 def _clipped(text: str) -> str:
-    """Shorten a text by dropping its middle, since names tend to differ at their ends."""
+    """Drop the middle of a long text, as names tend to differ at their ends."""
     text, half = one_line(text), _MAX_TEXT // 2
     return text if len(text) <= _MAX_TEXT else f"{text[: half - 1]}…{text[-half:]}"

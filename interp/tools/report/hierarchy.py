@@ -22,8 +22,6 @@ _MAX_DEPTH = 24
 
 @dataclass(eq=False)
 class Item:
-    """One box of the page."""
-
     kind: Literal["node", "input", "output", "group"]
     title: str
     name: str = ""
@@ -38,7 +36,7 @@ class Item:
     """A node's name, without the scopes that its groups show."""
     parent: Item | None = None
     live: int = 0
-    """The number of values that are made before it and read by it or after it."""
+    """How many values are live just before it."""
 
     def walk(self) -> Iterator[Item]:
         yield self
@@ -46,7 +44,7 @@ class Item:
             yield from child.walk()
 
     def ancestry(self) -> list[Item]:
-        """Return the items from the outermost group down to this one."""
+        """Return the items from the root down to this one."""
         return [*(self.parent.ancestry() if self.parent else ()), self]
 
 
@@ -144,7 +142,7 @@ def _by_scope(nodes: list[Item], depth: int) -> list[Item]:
 
 
 def _limited(items: list[Item]) -> list[Item]:
-    """Group long runs of loose nodes, and then the groups themselves, until few enough are left."""
+    """Group long runs of loose nodes, and then groups, until few enough are left."""
     if len(items) > _MAX_CHILDREN:
         runs = [list(run) for _, run in groupby(items, lambda item: item.kind == "group")]
         items = []

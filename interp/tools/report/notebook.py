@@ -12,7 +12,7 @@ _MAX_ROWS = 12
 
 
 def summary_html(model: Model) -> str:
-    """Return a model's summary as plain tables, which take the notebook's own style."""
+    """Return plain tables, which take the notebook's own style."""
     inspection = Inspection(model, {})
     counts = model.source.operator_counts.most_common()
     operators = {"Operators": ", ".join(f"{name} ×{count:,}" for name, count in counts)}

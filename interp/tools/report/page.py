@@ -29,7 +29,7 @@ class Column(NamedTuple):
     name: str
     values: Mapping[str, float]
     unit: Literal["error", "seconds", "bytes", "flops", "flop/s"]
-    """The unit. A group shows the sum of seconds, bytes and flops, and the greatest of others."""
+    """A group shows the sum of seconds, bytes and flops, and the greatest of others."""
 
 
 def write_report(

@@ -28,7 +28,7 @@ class LossScale(NamedTuple):
         return 2.0**self.exponent
 
     def attempts(self) -> Iterator["LossScale"]:
-        """Yield the scales to try on one batch: this one, and a smaller after each overflow."""
+        """Yield the scales to try on a batch: this one, then ever smaller ones."""
         yield self
         yield from map(LossScale, range(self.exponent - 1, _MIN_EXPONENT - 1, -1))
 
@@ -43,7 +43,7 @@ class LossScale(NamedTuple):
 
 
 def needs_loss_scaling(graph: Graph) -> bool:
-    """Tell whether the graph computes in float16, and a scaled loss gives scaled gradients.
+    """Return whether the graph computes in float16, and a scaled loss gives scaled gradients.
 
     A user's backward function may clip its gradient, so that scaling would change what it does.
     """

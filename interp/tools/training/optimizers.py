@@ -12,7 +12,7 @@ from interp.support.errors import InputError
 
 @dataclass(frozen=True)
 class Optimizer:
-    """The base class of update rules. Its fields are the hyperparameters."""
+    """An update rule, whose fields are its hyperparameters."""
 
     learning_rate: float
 

@@ -217,7 +217,7 @@ def _master_type(weight: Value) -> TensorType:
 
 
 def _initial_state(weight: Value, given: object) -> dict[str, Array]:
-    """Return, by name, the arrays of a weight that starts as `given` and of its master copy."""
+    """Return the first values of a weight and its master copy, by name."""
     master = _converted(weight.name, given, _master_type(weight), "the weight")
     if not _has_master(weight):
         return {weight.name: master}

@@ -63,7 +63,7 @@ def _for_safetensors(array: Array) -> Array:
 
 
 def only_tensor(types: Mapping[str, Type]) -> tuple[str, TensorType | None]:
-    """Return the name of the one result, and its type if that is known to be a tensor's."""
+    """Return the one result's name, and its type if that is a tensor's."""
     name = _only_name(types)
     if isinstance(type_ := types[name], SequenceType | MapType):
         raise InputError(f'this format holds a tensor, but "{name}" is a {type_}')

@@ -18,11 +18,11 @@ SUFFIXES = (".npz", ".npy", ".safetensors", ".json", ".csv", ".tsv", ".png", ".w
 class _Format(NamedTuple):
     write: Callable[[BinaryIO, Mapping[str, Data]], None]
     check: Callable[[Mapping[str, Type]], object] = lambda _: None
-    """A function that raises if results of these types cannot fit. Unknown dims pass."""
+    """A check that raises if these types cannot fit. Unknown dims pass."""
 
 
 class ResultsFile:
-    """A file for results. `rate` is the sample rate, for sound."""
+    """A file for results. `rate` is the sample rate of sound."""
 
     def __init__(self, path: Path, rate: int | None = None) -> None:
         self._path = path

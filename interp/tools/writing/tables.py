@@ -67,7 +67,7 @@ def _columns(name: str, data: Data) -> tuple[list[str], np.ndarray]:
 
 
 def _cells(row: np.ndarray) -> Iterator[str]:
-    """Format a row. Numbers get the fewest digits that give the same value of their dtype back."""
+    """Format a row. Numbers get the fewest digits that round-trip in their dtype."""
     if row.dtype.kind == "U":
         return map(_as_text, row.tolist())
     return map(str, row.astype(np.float32) if row.dtype == np.float16 else row)

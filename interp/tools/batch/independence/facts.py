@@ -14,8 +14,6 @@ BATCH = symbol("rows of the batch")
 
 
 class Unbatched(Enum):
-    """The roles of values that have no batch axis."""
-
     SHARED = "is the same in the batch and in each row's run alone"
     SIZES = "is a small tensor of known dims, some of which depend on the batch size"
 
@@ -74,7 +72,6 @@ class Fact(NamedTuple):
     bounds: tuple[Dim, Dim] | None = None
     """The least and the greatest that an index can be in a row's run alone."""
     broadcast_axes: frozenset[int] = frozenset()
-    """The axes along which the value was broadcast."""
 
     @property
     def tensor(self) -> TensorType:
@@ -90,14 +87,14 @@ class Fact(NamedTuple):
 
 @dataclass(frozen=True)
 class Context:
-    """A node as a rule sees it: its operator, its inputs' facts and its results' types."""
+    """A node as a rule sees it."""
 
     op: Any
     inputs: Sequence[Fact | None]
     results: Sequence[Type]
     batch_size: Dim
     propagate: Callable[[Graph, Sequence[Fact]], list[Fact]]
-    """A function that gives the facts of a subgraph's outputs from those of its inputs."""
+    """The function from a subgraph's input facts to its output facts."""
 
     @property
     def operands(self) -> list[Fact]:
@@ -134,7 +131,6 @@ def depends_on_batch(*dims: Dim | None) -> bool:
 
 
 def with_batch(dim: Dim, count: int) -> Dim:
-    """Return `dim` for a batch of `count` rows."""
     return substitute(dim, dict.fromkeys(BATCH.symbols, count))
 
 

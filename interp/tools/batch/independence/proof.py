@@ -1,4 +1,4 @@
-"""The proof for a whole graph, the graph that a batch then runs, and a cache of both."""
+"""The proof for a whole graph, and the model that a batch then runs."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
@@ -14,9 +14,10 @@ from interp.model.model import Model
 from interp.shapes.tracing import copy_nodes
 from interp.support.cache import LruCache
 from interp.support.errors import Error, InputError
-from interp.tools.batch.independence.facts import BATCH, SHARED, Fact, Mixed, Rows, Unproved
-from interp.tools.batch.independence.propagation import Propagator, fact_of, inputs_of
-from interp.tools.batch.independence.quantizers import Quantizers
+
+from .facts import BATCH, SHARED, Fact, Mixed, Rows, Unproved
+from .propagation import Propagator, fact_of, inputs_of
+from .quantizers import Quantizers
 
 _Axes: TypeAlias = dict[str, int]
 _MAX_PROOFS = 16
@@ -26,11 +27,11 @@ class Proof(NamedTuple):
     obstacle: str | None
     """Why rows may not be independent, or None if they are."""
     guards: tuple[Guard, ...]
-    """The guards that a row's sizes must meet for the proof to hold."""
+    """What a row's sizes must meet for the proof to hold."""
     replacements: dict[Node, Node]
-    """The nodes that a batch must run in place of those as written."""
+    """The nodes that a batch runs in place of those as written."""
     axes: dict[str, int | None]
-    """The axis along which each output holds the rows in turn, or None if all get the whole."""
+    """As `BatchedModel.out_axes`."""
 
 
 def prove(graph: Graph, inputs: Sequence[Fact], batch_size: Dim, sizes: Mapping[str, int]) -> Proof:
@@ -83,7 +84,7 @@ def with_replacements(graph: Graph, replacements: Mapping[Node, Node]) -> Graph:
 
 
 class BatchedModel(NamedTuple):
-    """A model and the axes along which it runs rows together without changing their results."""
+    """A model, and the axes along which it runs rows together with unchanged results."""
 
     model: Model
     """The user's model, or a copy that quantises each row by its own range."""
@@ -147,7 +148,7 @@ class Prover:
     def _facts(
         self, graph: Graph, data: Sequence[Data], axes: _Axes, is_symbolic: bool
     ) -> tuple[list[Fact], dict[str, int]]:
-        """Return what is known of the inputs of a batch, and the sizes of the symbols in that."""
+        """Return the facts of a batch's inputs, and the sizes of their symbols."""
         facts = []
         names: dict[tuple[Hashable, int], str] = {}
         for value, x in zip(graph.inputs, data, strict=True):

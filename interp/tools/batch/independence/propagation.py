@@ -26,7 +26,8 @@ from interp.ops.semantics import as_list
 from interp.ops.tensor import Tensor
 from interp.shapes.infer import infer_node, infer_outputs
 from interp.support.errors import Error
-from interp.tools.batch.independence.facts import (
+
+from .facts import (
     BATCH,
     SHARED,
     SIZES,
@@ -46,7 +47,7 @@ from interp.tools.batch.independence.facts import (
     require,
     with_batch,
 )
-from interp.tools.batch.independence.rules import (
+from .rules import (
     bounds_of,
     broadcast_axes,
     is_empty_sequence,
@@ -58,10 +59,10 @@ from interp.tools.batch.independence.rules import (
 
 
 class Propagator:
-    """The propagator of facts through nodes, for batches of `batch_size` rows.
+    """The propagation of facts for batches of `batch_size` rows.
 
-    Shape rules may assume what is true of `sizes`, as they do for a plan: those of some row, and
-    the largest batch size. The facts hold for any row that meets `guards`, in any batch.
+    As for a plan, shape rules may assume what is true of `sizes`: some row's, and the largest
+    batch size. The facts hold for any row that meets `guards`, in any batch.
     """
 
     def __init__(self, batch_size: Dim, sizes: Mapping[str, int]) -> None:
@@ -178,7 +179,7 @@ def _has_known_contents(type_: Type) -> bool:
 
 
 def _role_of_known(type_: Type) -> Role:
-    """Return the role of a value whose contents inference has found, as numbers or as dims."""
+    """Return the role of a value whose contents inference knows."""
     entries = type_.symbolic if isinstance(type_, TensorType) else None
     return SIZES if entries is not None and depends_on_batch(*entries.flat) else SHARED
 

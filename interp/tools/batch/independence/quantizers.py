@@ -20,7 +20,8 @@ from interp.ops.quantization.per_row import (
 )
 from interp.ops.registry import qualified_name
 from interp.shapes.infer import infer_node, infer_outputs
-from interp.tools.batch.independence.facts import Fact, Rows, require
+
+from .facts import Fact, Rows, require
 
 _PARAMETERS = {
     "MatMulInteger": {2, 3},

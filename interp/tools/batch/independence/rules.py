@@ -1,7 +1,4 @@
-"""The table of rules, and those that a signature cannot express.
-
-They cover operators that merge, split or create the batch axis, sequences, tokens and indices.
-"""
+"""The table of rules, and those that a signature cannot express."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,7 +10,8 @@ from interp.ir.types import SequenceType, TensorType, Type
 from interp.ops.elementwise.base import Elementwise
 from interp.ops.operator import Operator
 from interp.ops.registry import qualified_name
-from interp.tools.batch.independence.facts import (
+
+from .facts import (
     SHARED,
     SIZES,
     Context,
@@ -31,13 +29,14 @@ from interp.tools.batch.independence.facts import (
     require,
     with_batch,
 )
-from interp.tools.batch.independence.signatures import (
+from .signatures import (
     SIGNATURES,
     Signature,
     apply_signature,
     by_signature,
     elementwise,
     labels,
+    mixing,
 )
 
 _MOVES = ("Cast", "Expand", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
@@ -62,7 +61,7 @@ def _extract_features(ctx: Context) -> list[Role | None]:
     # ArrayFeatureExtractor flattens its indices into the last axis.
     x, indices = ctx.operands
     if indices.role is SHARED:
-        return apply_signature(ctx, Signature([names := labels(x.tensor, [-1])], [names]))
+        return apply_signature(ctx, mixing(x.tensor, [-1]))
     require(x.role is SHARED)
     return [Rows(ctx.result.rank - 1, _blocks(indices))]
 
@@ -118,7 +117,7 @@ def _expand(ctx: Context) -> list[Role | None]:
 
 
 def broadcast_axes(x: TensorType, result: TensorType) -> frozenset[int]:
-    """Return the axes of `result` along which `x` is repeated when it is broadcast."""
+    """Return the axes of `result` along which broadcasting repeats `x`."""
     dims = (1,) * (result.rank - x.rank) + x.shape
     return frozenset(axis for axis, dim in enumerate(dims) if dim == 1)
 
@@ -176,10 +175,7 @@ def with_new_axis(rows: Rows, axis: int) -> Rows:
 
 
 def _tokenizer(ctx: Context) -> list[Role]:
-    """Return the role of Tokenizer's result, which scikit-learn's text vectorizers use.
-
-    Marks are refused, since they are added only if some row has a token.
-    """
+    # Marks are refused, since they are added only if some row has a token.
     [texts] = ctx.operands
     require(texts.role == Rows(0) and not ctx.op.mark)
     require(texts.tensor.shape[0] == texts.tensor.size == ctx.batch_size)
@@ -198,7 +194,7 @@ def padded_roles(ctx: Context) -> list[Role]:
 
 
 def bounds_of(ctx: Context) -> tuple[Dim, Dim] | None:
-    """Return the least and the greatest index that a node gives a row alone, if they are known."""
+    """Return `Fact.bounds` for a node's result."""
     if ctx.op.domain or not _holds_indices(ctx.results[0]):
         return None
     match ctx.op.name, [*map(_bounds, ctx.operands)]:
@@ -238,7 +234,7 @@ def _only_value(fact: Fact) -> Dim:
 
 
 def _range(ctx: Context) -> list[Role]:
-    """Return the role of a Range: each row gets an equal piece, from where the last one ended."""
+    # Each row gets an equal piece, from where the last one ended.
     start, stop, stride = ctx.operands
     require(start.role is SHARED and are_unbatched([stop]))
     return [OffsetIndices(Rows(0), ctx.result.size // ctx.batch_size * _only_value(stride))]

@@ -10,17 +10,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 from interp.ir.dims import Dim
 from interp.ir.types import TensorType as Type
-from interp.tools.batch.independence.facts import (
-    SHARED,
-    SIZES,
-    Context,
-    Fact,
-    Role,
-    Rows,
-    Rule,
-    Unproved,
-    require,
-)
+
+from .facts import SHARED, SIZES, Context, Fact, Role, Rows, Rule, Unproved, require
 
 Labels: TypeAlias = Sequence[Hashable]
 _ROW = "row"
@@ -113,12 +104,12 @@ def _known(x: Type) -> list[int]:
     return x.as_ints() or []
 
 
-def _cumulative(_: Any, x: Type, axis: Type) -> Signature:
-    return Signature([names := labels(x, _known(axis))], [names])
+def mixing(x: Type, axes: Collection[int] = ()) -> Signature:
+    return Signature([names := labels(x, axes)], [names])
 
 
 def _fourier(_: Any, x: Type, length: Type | None = None, axis: Type | None = None) -> Signature:
-    return Signature([names := labels(x, [-1, *(_known(axis) if axis else [-2])])], [names])
+    return mixing(x, [-1, *(_known(axis) if axis else [-2])])
 
 
 def _reduced(x: Type, axes: tuple[int, ...], keepdims: bool) -> Signature:
@@ -143,15 +134,11 @@ def _matmul(_: Any, a: Type, b: Type) -> Signature:
     return Signature([left, right], [result], broadcasts=True)
 
 
-def _transpose(op: Any, x: Type) -> Signature:
-    return Signature([range(x.rank)], [op.order(x.rank)])
-
-
 def _pad(
     op: Any, x: Type, pads: Type, _: Type | None = None, axes: Type | None = None
 ) -> Signature:
     padded = [axis for axis, pair in enumerate(op.widths(x, pads, axes)) if pair != (0, 0)]
-    return Signature([names := labels(x, padded)], [names])
+    return mixing(x, padded)
 
 
 def _resize(
@@ -215,11 +202,7 @@ def _loss(op: Any, *_: Type | None) -> Signature:
 
 def _string_normalizer(op: Any, x: Type) -> Signature:
     require(not op.stopwords)
-    return Signature([names := labels(x)], [names])
-
-
-def _imputer(op: Any, x: Type) -> Signature:
-    return Signature([names := labels(x, [-1] * (op.imputed.size > 1))], [names])
+    return mixing(x)
 
 
 def _feature_vectorizer(_: Any, *inputs: Type) -> Signature:
@@ -231,12 +214,12 @@ _TABLE: dict[str, Callable[..., Signature]] = {
     "ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum": _reduction,
     "Hardmax LogSoftmax Softmax TopK LogCumSumExp Pack Unpack": _along_axis,
     "GatherElements ScatterElements": _all_along_axis,
-    "CumProd CumSum": _cumulative,
+    "CumProd CumSum": lambda _, x, axis: mixing(x, _known(axis)),
     "DFT": _fourier,
     "Det": lambda _, x: _reduced(x, (-2, -1), keepdims=False),
     "LayerNormalization RMSNormalization": _normalization,
     "MatMul": _matmul,
-    "Transpose": _transpose,
+    "Transpose": lambda op, x: Signature([range(x.rank)], [op.order(x.rank)]),
     "Pad": _pad,
     "Resize": _resize,
     "Gather": _gather,
@@ -259,8 +242,8 @@ _TABLE: dict[str, Callable[..., Signature]] = {
     "ai.onnx.ml::SVMClassifier ai.onnx.ml::SVMRegressor": _first_axis(0, results=2),
     "ai.onnx.ml::TreeEnsemble ai.onnx.ml::TreeEnsembleRegressor": _first_axis(0),
     "ai.onnx.ml::TreeEnsembleClassifier": _first_axis(0, results=2),
-    "ai.onnx.ml::OneHotEncoder": lambda _, x: Signature([labels(x)], [labels(x)]),
-    "ai.onnx.ml::Imputer": _imputer,
+    "ai.onnx.ml::OneHotEncoder": lambda _, x: mixing(x),
+    "ai.onnx.ml::Imputer": lambda op, x: mixing(x, [-1] * (op.imputed.size > 1)),
     "ai.onnx.ml::FeatureVectorizer": _feature_vectorizer,
 }
 SIGNATURES = {name: signature for names, signature in _TABLE.items() for name in names.split()}
