@@ -127,7 +127,12 @@ def compare(
         count = counted(len(found.nodes), "value")
         show_table([("Reference", reference), ("Candidate", candidate), ("Compared", count)])
         _show_errors(found, top)
-        _note_files(found, case, report)
+        if case and found.first:
+            note(f"Wrote the case to {case}. It fails for as long as the two results differ.")
+        elif case:
+            note("No node is over the tolerance, so no case was written.")
+        if report:
+            note(f"Wrote {report}.")
     if found.differs:
         raise SystemExit(1)
 
@@ -174,12 +179,3 @@ def _row(node: ComparedNode) -> tuple[str, ...]:
     others = f" and {len(node.nodes) - 1} more" * (len(node.nodes) > 1)
     errors = node.own.relative, node.own.rms, node.inherited.relative, node.total.relative
     return *map(show_error, errors), f"{node}{others}"
-
-
-def _note_files(found: Comparison, case: Path | None, report: Path | None) -> None:
-    if case and found.first:
-        note(f"Wrote the case to {case}. It fails for as long as the two results differ.")
-    elif case:
-        note("No node is over the tolerance, so no case was written.")
-    if report:
-        note(f"Wrote {report}.")

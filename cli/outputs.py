@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,38 +17,35 @@ from .options import OUTPUT_FILE, Decorator, combine
 if TYPE_CHECKING:
     from interp.tools.writing.results import ResultsFile
 
-_Check = Callable[[click.Context, click.Parameter, Path | None], Path | None]
 
-
-def _writable_as(*suffixes: str) -> _Check:
-    """Return an option's callback, which refuses a file of any other format."""
-
-    def check(_: click.Context, __: click.Parameter, out: Path | None) -> Path | None:
-        if out:
-            require_writable(out)
-            try:
-                checked_suffix(out, suffixes)
-            except interp.InputError as error:
-                raise click.BadParameter(str(error)) from error
-        return out
-
-    return check
+def _checked(out: Path | None, suffixes: Sequence[str]) -> Path | None:
+    if out:
+        require_writable(out)
+        try:
+            checked_suffix(out, suffixes)
+        except interp.InputError as error:
+            raise click.BadParameter(str(error)) from error
+    return out
 
 
 def file_option(*names: str, suffixes: Sequence[str], text: str, **more: Any) -> Decorator:
     """Return an option for a file to write, whose name must end in one of `suffixes`."""
-    metavar, check = f"FILE{suffixes[0]}", _writable_as(*suffixes)
     return click.option(
-        *names, type=OUTPUT_FILE, metavar=metavar, callback=check, help=text, **more
+        *names,
+        type=OUTPUT_FILE,
+        metavar=f"FILE{suffixes[0]}",
+        callback=lambda _, __, out: _checked(out, suffixes),
+        help=text,
+        **more,
     )
 
 
-def _check_out(context: click.Context, option: click.Parameter, out: Path | None) -> Path | None:
+def _check_out(_: click.Context, __: click.Parameter, out: Path | None) -> Path | None:
     if not out:
         return None
     from interp.tools.writing.results import SUFFIXES
 
-    return _writable_as(*SUFFIXES)(context, option, out)
+    return _checked(out, SUFFIXES)
 
 
 def results_options(what: str) -> Decorator:
@@ -92,8 +89,8 @@ def results_file(
     return file
 
 
-def _check_report(context: click.Context, option: click.Parameter, out: Path | None) -> Path | None:
-    if _writable_as(*PAGE_SUFFIXES)(context, option, out):
+def _check_report(_: click.Context, __: click.Parameter, out: Path | None) -> Path | None:
+    if _checked(out, PAGE_SUFFIXES):
         from interp.tools.report.layout import require_graphviz
 
         require_graphviz()

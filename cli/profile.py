@@ -68,7 +68,8 @@ def profile(
     given = [(f"Input {name}", type_) for name, type_ in feeds.types().items()]
     show_table([*given, *found.facts().items()])
     nodes, whole = found.nodes, found.total.seconds
-    _show_costs("By operator", [(cost, _with_kernels(cost)) for cost in found.operators], whole)
+    operators = [(cost, f"{cost.name} ({', '.join(cost.kernels)})") for cost in found.operators]
+    _show_costs("By operator", operators, whole)
     title = f"By node (the first {top} of {len(nodes):,})" if len(nodes) > top else "By node"
     _show_costs(title, [(cost, _with_fused(cost)) for cost in nodes[:top]], whole)
 
@@ -87,10 +88,6 @@ def _figures(cost: Cost, whole: float) -> tuple[object, ...]:
         cost.calls,
         cost.tasks,
     )
-
-
-def _with_kernels(cost: Cost) -> str:
-    return f"{cost.name} ({', '.join(cost.kernels)})"
 
 
 def _with_fused(cost: Cost) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +13,7 @@ import interp
 
 from .options import InputOptions, input_options, json_option, model_options
 from .outputs import results_file, results_options
-from .steps import describe_finding, describe_steps, show_steps
+from .steps import describe_finding, describe_step, show_steps
 from .terminal import note, one_line, show, show_json, show_table, showing_compilation
 
 if TYPE_CHECKING:
@@ -78,13 +78,17 @@ def run(
       interp run model.onnx --dim batch=4 --output "*/Softmax*" --check-finite
       interp run inference.pdmodel -i words=ids.npy -i "words@LOD=[[0, 2, 5]]"
     """
+    from interp.support.deadline import time_limit
     from interp.tools.classes import read_labels, top_of_outputs
     from interp.tools.summary import describe
 
     names = read_labels(labels) if labels else None
     with showing_compilation():
         model = interp.load(source, **engine)
-    with inputs.feeding(model, outputs) as feeds, _time_limit(timeout):
+    with (
+        inputs.feeding(model, outputs) as feeds,
+        time_limit(timeout) if timeout else nullcontext(),
+    ):
         document: dict[str, Any] = {"generated": [info.name for info in feeds.generated]}
         wanted = model.names.matching(outputs) if outputs else model.source.graph.outputs
         file = out and results_file(out, out_rate, model, feeds.data, [v.name for v in wanted])
@@ -109,19 +113,13 @@ def run(
         note(one_line(f"Wrote {', '.join(results)} to {out}."))
 
 
-def _time_limit(seconds: float | None) -> AbstractContextManager[object]:
-    from interp.support.deadline import time_limit
-
-    return nullcontext() if seconds is None else time_limit(seconds)
-
-
 def _trace(steps: Iterator[Step], document: dict[str, Any] | None) -> None:
     """Print the steps, or add them to the JSON `document`, which a failure prints too."""
     if document is None:
         show_steps(steps)
         return
     try:
-        document.setdefault("trace", []).extend(describe_steps(steps))
+        document.setdefault("trace", []).extend(describe_step(step, "outputs") for step in steps)
     except interp.Error as error:
         show_json(document | {"error": str(error)})
         raise

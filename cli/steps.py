@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from .terminal import one_line, show
@@ -12,15 +12,11 @@ if TYPE_CHECKING:
     from interp.tools.debugging.finite import NonFinite
 
 
-def describe_steps(steps: Iterable[Step]) -> Iterator[dict[str, Any]]:
-    return (_describe(step, "outputs") for step in steps)
-
-
 def show_steps(steps: Iterable[Step]) -> None:
     """Print each node as it runs, so that all before a failure is seen."""
     show(_line("min", "max", "mean", "non-finite", "node"))
     for step in steps:
-        for name, found in _describe(step, "outputs")["outputs"].items():
+        for name, found in describe_step(step, "outputs")["outputs"].items():
             numbers = (_number(found[key]) for key in ("min", "max", "mean"))
             node = f"{'  ' * len(step.path)}{step}"
             result = "" if step.label.endswith(f'producing "{name}"') else f'"{name}" '
@@ -36,7 +32,7 @@ def _number(value: float | None) -> str:
     return "-" if value is None else str(value) if isinstance(value, int) else f"{value:.4g}"
 
 
-def _describe(step: Step, *roles: str) -> dict[str, Any]:
+def describe_step(step: Step, *roles: str) -> dict[str, Any]:
     from interp.tools.summary import describe_range
 
     values = {
@@ -48,11 +44,10 @@ def _describe(step: Step, *roles: str) -> dict[str, Any]:
         "operator": step.operator,
         "name": step.name,
         "path": path,
-        **values,
-    }
+    } | values
 
 
 def describe_finding(found: NonFinite) -> dict[str, Any]:
     steps = {"step": found.step, "becomes_nan": found.becomes_nan}
-    described = {key: step and _describe(step, "inputs", "outputs") for key, step in steps.items()}
+    described = {k: step and describe_step(step, "inputs", "outputs") for k, step in steps.items()}
     return vars(found) | described | {"message": str(found)}

@@ -20,7 +20,11 @@ def gradients(
 
     A `y` of several elements counts as their sum. The new nodes are added to `nodes`.
     """
-    xs, zs, y = _names(attributes)
+    if unknown := attributes.keys() - {"xs", "zs", "y"}:
+        raise UnsupportedError(f"has the unknown attribute {', '.join(sorted(unknown))}")
+    xs, zs, y = attributes.get("xs"), attributes.get("zs", ()), attributes.get("y")
+    if not (isinstance(xs, tuple) and isinstance(zs, tuple) and isinstance(y, str)):
+        raise ModelError("needs lists of names as xs and zs, and a name as y")
     named = [*map(find, (*xs, *zs))]
     if len(inputs) != len(named) or None in inputs or len(set(named)) < len(named):
         raise ModelError(f"needs one input for each of {len(named)} different names in xs and zs")
@@ -33,12 +37,3 @@ def gradients(
     grads = backpropagate(nodes_behind([result.value], known), seeds, copies[: len(xs)], {})
     nodes += nodes_behind(grads, known)
     return grads
-
-
-def _names(attributes: dict[str, object]) -> tuple[Sequence[str], Sequence[str], str]:
-    if unknown := attributes.keys() - {"xs", "zs", "y"}:
-        raise UnsupportedError(f"has the unknown attribute {', '.join(sorted(unknown))}")
-    xs, zs, y = attributes.get("xs"), attributes.get("zs", ()), attributes.get("y")
-    if not (isinstance(xs, tuple) and isinstance(zs, tuple) and isinstance(y, str)):
-        raise ModelError("needs lists of names as xs and zs, and a name as y")
-    return xs, zs, y

@@ -174,7 +174,7 @@ class GraphReader:
             inputs += [None] * (2 - len(inputs))
         if key in ("Loop", "Scan"):
             values = with_declared_ranks(key, values, attributes)
-        tensors = [None if value is None else Tensor(value) for value in inputs]
+        tensors = [value and Tensor(value) for value in inputs]
         draft = Draft(key, tensors, values, len(names))
         results = apply_upgrades(draft, opset_of(node, scope.opsets))
         if results is not None and draft.attributes:

@@ -2,7 +2,15 @@
 
 from interp.ir.dims import Dim, symbol, unknown_dim
 from interp.ir.dtypes import DType, dtype_named
-from interp.ir.types import UNKNOWN, MapType, OptionalType, SequenceType, TensorType, Type
+from interp.ir.types import (
+    UNKNOWN,
+    MapType,
+    OptionalType,
+    SequenceType,
+    TensorType,
+    Type,
+    without_shape,
+)
 from interp.support.errors import UnsupportedError
 from interp.support.limits import RANK
 
@@ -42,10 +50,6 @@ def read_type(proto: pb.TypeProto, name: str | None = None) -> Type:
     if kind == "map_type":
         return MapType(read_dtype(proto.map_type.key_type), read_type(proto.map_type.value_type))
     return UNKNOWN
-
-
-def without_shape(type_: Type) -> Type:
-    return type_.with_shape(None) if isinstance(type_, TensorType) else type_
 
 
 def _read_dims(shape: pb.TensorShapeProto, name: str | None) -> list[Dim]:

@@ -343,7 +343,7 @@ def _rename_2d_modes(node: Draft) -> None:
 
 
 @upgrade("RoiAlign", before=16)
-def _regions_were_not_shifted(node: Draft) -> None:
+def _roi_align_default_mode(node: Draft) -> None:
     node.attributes.setdefault("coordinate_transformation_mode", "output_half_pixel")
 
 

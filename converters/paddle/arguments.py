@@ -12,7 +12,6 @@ A parameter keeps its default if its slot is empty, its attribute is missing, or
 """
 
 import inspect
-import types
 import typing
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -22,6 +21,7 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from interp.ir.dtypes import INT64, DType
+from interp.ops.attributes import without_none
 from interp.ops.tensor import Tensor, as_tensor, concat
 from interp.support.errors import ModelError, UnsupportedError
 
@@ -86,16 +86,10 @@ def _order(translation: Translation) -> tuple[str, ...]:
 def _parameters(function: Callable[..., Any]) -> list[_Parameter]:
     return [
         _Parameter(
-            p.name, _without_none(p.annotation), p.default is p.empty, p.kind is not p.KEYWORD_ONLY
+            p.name, without_none(p.annotation), p.default is p.empty, p.kind is not p.KEYWORD_ONLY
         )
         for p in inspect.signature(function, eval_str=True).parameters.values()
     ]
-
-
-def _without_none(hint: Any) -> Any:
-    if typing.get_origin(hint) in (types.UnionType, typing.Union):
-        (hint,) = (option for option in typing.get_args(hint) if option is not types.NoneType)
-    return hint
 
 
 def _matches(
@@ -117,7 +111,7 @@ def _convert(name: str, value: Any, hint: Any, context: Context) -> Any:
     """Convert `value` to `hint`. A list holds tensors; an attribute's lists are tuples."""
     if hint == IntArray:
         parts = value if isinstance(value, list) else [_constant(name, value)]
-        vectors = [_vector(part).astype(INT64) for part in parts]
+        vectors = [(x if x.rank == 1 else x.reshape(-1)).astype(INT64) for x in parts]
         return vectors[0] if len(vectors) == 1 else concat(vectors, 0)
     if hint == Scalar:
         tensor = _single(name, value) if isinstance(value, list) else _constant(name, value)
@@ -135,10 +129,6 @@ def _single(name: str, tensors: list[Tensor]) -> Tensor:
     if len(tensors) != 1:
         raise ModelError(f"needs one tensor as {name}, but has {len(tensors)}")
     return tensors[0]
-
-
-def _vector(x: Tensor) -> Tensor:
-    return x if x.rank == 1 else x.reshape(-1)
 
 
 def _constant(name: str, value: object) -> Tensor:

@@ -22,7 +22,8 @@ from .translator import add_block, require_known
 def read_model(source: Path | bytes, folder: Path | None = None, rules: Choice = "auto") -> Source:
     """Read a program of either format, and the parameters that lie beside it."""
     if isinstance(source, Path):
-        source = _program_file(source)
+        with source.open("rb") as file:
+            source = program_beside(source) if is_record(file.read(4)) else source
     program = _read_program(source.read_bytes() if isinstance(source, Path) else source)
     if not program.main.results:
         raise ModelError("has no fetch operators: export the model for inference")
@@ -31,13 +32,14 @@ def read_model(source: Path | bytes, folder: Path | None = None, rules: Choice =
     require_known(program.format, counts)
     builder = GraphBuilder(program, _parameters(source, folder, program), rules)
     graph, scope = builder.graph(add_block), builder.outermost
+    version = "3" if program.format == "pir" else ".".join(map(str, program.version))
     return Source(
         graph,
         "paddle",
         output_hints=list(map(builder.declared_type, program.main.results)),
         operator_counts=counts,
         weights=list(builder.weights),
-        metadata={"producer": _producer(program)},
+        metadata={"producer": f"PaddlePaddle {version}"},
         lods={value.name: origin for value, origin in scope.lods.items() if origin and value.name},
         offsets={value.name: origin for origin, value in scope.offsets.items()},
     )
@@ -50,16 +52,6 @@ def external_files(path: Path) -> list[str]:
     except Error:
         return []
     return [parameter_file_name(path)] if program.parameters else []
-
-
-def _producer(program: Program) -> str:
-    version = "3" if program.format == "pir" else ".".join(map(str, program.version))
-    return f"PaddlePaddle {version}"
-
-
-def _program_file(path: Path) -> Path:
-    with path.open("rb") as file:
-        return program_beside(path) if is_record(file.read(4)) else path
 
 
 def _read_program(data: bytes) -> Program:

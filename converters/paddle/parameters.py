@@ -2,6 +2,7 @@
 
 import math
 
+from interp.formats.converters import LFS_POINTER
 from interp.ir.dtypes import BOOL, UINT8, Array, dtype_name
 from interp.ir.types import require_possible, show_shape
 from interp.ops.paddle.rules import Stored
@@ -15,7 +16,6 @@ PICKLE = (
     "is a Python pickle of weights, which interp never opens, and it holds no program. Export the "
     "model for inference, with paddle.jit.save(model, prefix, input_spec=[...]), and load that"
 )
-_LFS_POINTER = b"version https://git-lfs"
 
 
 def is_pickle(head: bytes) -> bool:
@@ -30,7 +30,12 @@ def read_parameters(
     folder: ModelFolder, file: str, expected: dict[str, Stored]
 ) -> dict[str, Array]:
     try:
-        records = _Records(_checked_format(folder.map(file)))
+        data = folder.map(file)
+        if is_pickle(head := bytes(data[: len(LFS_POINTER)])):
+            raise ModelError(PICKLE)
+        if head == LFS_POINTER:
+            raise ModelError("is a Git LFS pointer: fetch it with `git lfs pull`")
+        records = _Records(data)
         arrays = {name: records.take(name, type_) for name, type_ in expected.items()}
         if records.left:
             raise ModelError(
@@ -40,15 +45,6 @@ def read_parameters(
     except Error as error:
         raise ModelError(f"the parameter file {folder.path / file} {error}") from error
     return arrays
-
-
-def _checked_format(data: memoryview) -> memoryview:
-    head = bytes(data[: len(_LFS_POINTER)])
-    if is_pickle(head):
-        raise ModelError(PICKLE)
-    if head == _LFS_POINTER:
-        raise ModelError("is a Git LFS pointer: fetch it with `git lfs pull`")
-    return data
 
 
 class _Records:

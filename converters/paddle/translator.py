@@ -64,8 +64,8 @@ def _add_operation(builder: GraphBuilder, operation: Operation, scope: Scope) ->
         raise ShapeError(re.sub(r"\?\d+(-1)?", "?", str(error))) from error
 
 
-def _add_unreadable(builder: GraphBuilder, source: Operation, error: Error, scope: Scope) -> None:
-    names = source.writes or [""]
+def _add_unreadable(builder: GraphBuilder, failed: Operation, error: Error, scope: Scope) -> None:
+    names = failed.writes or [""]
     op = Unreadable(error=error, declared=tuple(map(builder.declared_type, names)))
-    inputs = [scope.find(name) for name in source.reads if scope.has(name)]
-    builder.define(source, names, Node(op, inputs, [Value() for _ in names]).outputs, scope)
+    inputs = [scope.find(name) for name in failed.reads if scope.has(name)]
+    builder.define(failed, names, Node(op, inputs, [Value() for _ in names]).outputs, scope)

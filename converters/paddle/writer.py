@@ -29,20 +29,16 @@ def write_operation(
     results = [result for names in outputs.values() for result in names]
     for variable, type_ in {**inputs, **dict.fromkeys(results, stored)}.items():
         if type_:
-            _declare(block, variable, type_)
+            declared = block.variables.add(name=variable).type
+            declared.kind, declared.dense.lod_level = DENSE, type_.lod_levels
+            declared.dense.tensor.dtype = DTYPE_CODES[dtype_name(type_.dtype)]
+            declared.dense.tensor.dims.extend(type_.dims)
     for column, slot in enumerate(inputs):
         _add(block, "feed", {"X": ["feed"]}, {"Out": [slot]}, {"col": column})
     _add(block, name, {slot: [slot] for slot in inputs}, outputs, attributes)
     for column, result in enumerate(results):
         _add(block, "fetch", {"X": [result]}, {"Out": ["fetch"]}, {"col": column})
     return program.SerializeToString()
-
-
-def _declare(block: Any, name: str, type_: Stored) -> None:
-    declared = block.variables.add(name=name).type
-    declared.kind, declared.dense.lod_level = DENSE, type_.lod_levels
-    declared.dense.tensor.dtype = DTYPE_CODES[dtype_name(type_.dtype)]
-    declared.dense.tensor.dims.extend(type_.dims)
 
 
 def _add(

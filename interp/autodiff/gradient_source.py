@@ -18,6 +18,7 @@ from interp.ir.types import (
     known_dims,
     map_dims,
     without_contents,
+    without_shape,
 )
 from interp.ops.control.subgraphs import with_captured
 from interp.ops.layout.reshape import Identity
@@ -96,8 +97,7 @@ def _seed_type(type_: Type, certain: Type, name: str) -> Type:
     relies on the dims of a sequence's items.
     """
     if isinstance(type_, SequenceType):
-        item = type_.element
-        return SequenceType(item.with_shape(None) if isinstance(item, TensorType) else item)
+        return SequenceType(without_shape(type_.element))
     if not isinstance(type_, TensorType) or type_.dims is None:
         return type_
     proven = dict(enumerate(known_dims(certain)))

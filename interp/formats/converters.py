@@ -11,6 +11,7 @@ _CONVERTERS = {
 }
 
 HEAD_BYTES = 256
+LFS_POINTER = b"version https://git-lfs"
 _PADDLE = re.compile(
     rb"""\n[\x80-\xff]*[\0-\x7f]\x08\0\x10  # a ProgramDesc's block 0
     | [\xef\xbb\xbf\xff\xfe\0\s]*\{[\0\s]*"  # PIR, which is JSON, in any encoding

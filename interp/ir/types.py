@@ -230,6 +230,10 @@ def without_contents(type_: Type) -> Type:
     return type_.without_contents() if isinstance(type_, TensorType) else type_
 
 
+def without_shape(type_: Type) -> Type:
+    return type_.with_shape(None) if isinstance(type_, TensorType) else type_
+
+
 def known_dims(type_: Type) -> Shape:
     return (type_.dims or ()) if isinstance(type_, TensorType) else ()
 

@@ -22,6 +22,7 @@ from interp.ir.types import (
     known_dims,
     read_only,
     show_shape,
+    without_shape,
 )
 from interp.support.errors import InputError
 
@@ -45,7 +46,8 @@ def convert_input(given: object, type_: Type, device: str = "cpu") -> Data:
     if isinstance(type_, SequenceType):
         if not isinstance(given, list | tuple):
             raise InputError(f"must be a list, but is a {type(given).__name__}")
-        return [convert_input(item, _any_shape(type_.element), device) for item in given]
+        # Files rarely mean the shape that they declare for items.
+        return [convert_input(item, without_shape(type_.element), device) for item in given]
     if isinstance(type_, MapType):
         if not isinstance(given, Mapping):
             raise InputError(f"must be a dict, but is a {type(given).__name__}")
@@ -108,13 +110,8 @@ def _gpu_array(given: object, type_: TensorType | UnknownType, device: str) -> D
     return array
 
 
-def _any_shape(type_: Type) -> Type:
-    """Drop the shape of a container's items, since files rarely mean the one that they declare."""
-    return type_.with_shape(None) if isinstance(type_, TensorType) else type_
-
-
 def _map_value(given: object, type_: Type) -> object:
-    array = convert_input(given, _any_shape(type_))
+    array = convert_input(given, without_shape(type_))
     if not isinstance(array, np.ndarray) or array.size != 1:
         raise InputError(f"must have one value for each key, but has {given!r}")
     return array.item()

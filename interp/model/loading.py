@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from interp.formats.converters import HEAD_BYTES, converter, format_of
+from interp.formats.converters import HEAD_BYTES, LFS_POINTER, converter, format_of
 from interp.formats.source import Origin, Source
 from interp.model.model import Model
 from interp.support.errors import Error, FormatError, ModelError
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
 HUB_SCHEME = "hf://"
 _PADDLE_RULES = ("auto", "classic", "current")
-_LFS_POINTER = b"version https://git-lfs"
 
 
 @reporting_oom("loading the model")
@@ -117,7 +116,7 @@ def _head(source: Path | bytes) -> bytes:
             source = file.read(HEAD_BYTES)
     if not source:
         raise FormatError("is empty")
-    if source.startswith(_LFS_POINTER):
+    if source.startswith(LFS_POINTER):
         raise ModelError("is a Git LFS pointer, not the model itself: fetch it with `git lfs pull`")
     return source[:HEAD_BYTES]
 

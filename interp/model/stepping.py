@@ -9,8 +9,6 @@ from queue import SimpleQueue
 from threading import Thread
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
-
 from interp.ir.graph import Graph, Value, last_uses
 from interp.ir.types import Data, as_plain, read_only
 from interp.model.file_nodes import FileNode, file_nodes
@@ -85,11 +83,9 @@ def _named(values: list[Value], data: list[Data]) -> dict[str, Data]:
 
 def _protected(data: Data) -> Data:
     """Return a view or a copy of `data`, through which the run cannot be changed."""
-    if isinstance(data, np.ndarray):
-        return read_only(data)
     if isinstance(data, list):
         return list(map(_protected, data))
-    return dict(data) if isinstance(data, dict) else data
+    return dict(data) if isinstance(data, dict) else read_only(data)
 
 
 class Stepper:

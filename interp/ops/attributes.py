@@ -51,13 +51,13 @@ def _as_plain_python(value: object) -> object:
 def _attribute_types(cls: type[Operator]) -> dict[str, Any]:
     """Return the annotation of each attribute, without any `| None`."""
     hints = typing.get_type_hints(cls)
-    return {name: _without_none(hints[name]) for name in cls.attribute_names}
+    return {name: without_none(hints[name]) for name in cls.attribute_names}
 
 
 attribute_types = typing.cast(Callable[[type[Operator]], dict[str, Any]], cache(_attribute_types))
 
 
-def _without_none(hint: Any) -> Any:
+def without_none(hint: Any) -> Any:
     if typing.get_origin(hint) in (types.UnionType, typing.Union):
         (hint,) = (option for option in typing.get_args(hint) if option is not types.NoneType)
     return hint

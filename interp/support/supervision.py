@@ -79,8 +79,7 @@ def run_on_worker(work: Callable[[], _Result]) -> _Result:
         raise
     if job.errors:
         raise job.errors.pop()  # Under no name, since its traceback holds this frame.
-    result: _Result = job.result
-    return result
+    return job.result
 
 
 def start_thread(name: str, function: Callable[..., object], *arguments: object) -> bool:

@@ -94,7 +94,8 @@ class _Legaliser:
         if needs_conforming(node.op, node.inputs):
             with suppress(Undetermined):
                 return self._replace(node, conform) or node.outputs
-        own = Node(node.op, _own_inputs(node), node.outputs, node.name, node.origins)
+        inputs = node.inputs[: len(node.inputs) - getattr(node.op, "captured", 0)]
+        own = Node(node.op, inputs, node.outputs, node.name, node.origins)
         try:
             opset = self.selector.lowest_opset(own)
         except ExportError as problem:
@@ -237,10 +238,6 @@ def _function_name(op: Operator) -> str:
     return qualified_name(op.domain, op.name)
 
 
-def _own_inputs(node: Node) -> list[Value | None]:
-    return node.inputs[: len(node.inputs) - getattr(node.op, "captured", 0)]
-
-
 def _require_no_random_replay(op: Operator) -> None:
     """Refuse a backward loop that would get other random numbers than its forward loop."""
     if isinstance(op, LoopBase) and op.replays and random_nodes(op.body):
@@ -258,7 +255,7 @@ def _reshape_loop_conditions(node: Node) -> list[Node]:
     if last := _reshape_node(body.outputs[0], shape):
         body.nodes.append(last)
         body.outputs[0] = last.outputs[0]
-    if not (first := _reshape_node(node.inputs[1] if len(node.inputs) > 1 else None, shape)):
+    if not (first := _reshape_node(node.padded_inputs(2)[1], shape)):
         return []
     node.inputs[1] = first.outputs[0]
     return [first]

@@ -33,7 +33,7 @@ _VECTOR_INPUTS = {"TopK": (1,), "Expand": (1,), "Unsqueeze": (1,), "Squeeze": (1
 
 
 def needs_conforming(op: Operator, inputs: Sequence[Value | None]) -> bool:
-    tensors = [None if value is None else Tensor(value) for value in inputs]
+    tensors = [value and Tensor(value) for value in inputs]
     return any(new is not old for new, old in zip(_conformed(op, tensors), tensors, strict=True))
 
 

@@ -39,10 +39,8 @@ def convert_without_schema(node: Node) -> OnnxNode:
     """Convert a node of a domain for which ONNX has no schemas."""
     export = ExportNode.of(node)
     outputs = [None if isinstance(value, Unused) else value for value in export.outputs]
-    attributes = {name: (value, None) for name, value in export.attributes.items()}
-    return OnnxNode(
-        export.key, export.inputs, _trimmed(outputs) or [*export.outputs], {**attributes}
-    )
+    attributes: dict[str, Any] = {name: (value, None) for name, value in export.attributes.items()}
+    return OnnxNode(export.key, export.inputs, _trimmed(outputs) or [*export.outputs], attributes)
 
 
 def convert(node: Node, opset: int, loaded: int) -> OnnxNode:

@@ -4,11 +4,19 @@ import re
 
 from interp.ir.dims import Dim, is_data_dependent, symbols_of
 from interp.ir.dtypes import DType, dtype_name
-from interp.ir.types import UNKNOWN, MapType, OptionalType, SequenceType, TensorType, Type
+from interp.ir.types import (
+    UNKNOWN,
+    MapType,
+    OptionalType,
+    SequenceType,
+    TensorType,
+    Type,
+    without_shape,
+)
 from interp.support.errors import UnsupportedError
 
 from ..proto import pb
-from ..types import DTYPE_NAMES, read_dtype, without_shape
+from ..types import DTYPE_NAMES, read_dtype
 from .names import valid_text
 
 _CODES = {name: code for code, name in DTYPE_NAMES.items()}

@@ -22,15 +22,10 @@ _DISTRIBUTED = (
 """The attributes that say how an embedding table is stored and updated in training."""
 
 
-def _without_column(index: Tensor) -> Tensor:
-    """Return indices as a vector, if they come as a column."""
-    return index.squeeze(1) if index.rank == 2 else index
-
-
 @desc("gather", axis="Axis axis", ignore="overwrite")  # It only affects the gradient.
 @pir("gather")
 def gather(x: Tensor, index: Tensor, axis: int = 0) -> Tensor:
-    return Gather(axis=axis)(x, _without_column(index))
+    return Gather(axis=axis)(x, index.squeeze(1) if index.rank == 2 else index)
 
 
 @desc("index_select", axis="dim")

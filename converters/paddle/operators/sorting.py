@@ -12,10 +12,8 @@ from ..registry import both, desc, pir
 from ..sizes import size_of
 
 
-@desc(
-    "top_k", "top_k_v2", outputs="Out Indices", k="K k", ignore="sorted"
-)  # Results are always sorted.
-@pir("topk", ignore="sorted")
+@desc("top_k", "top_k_v2", outputs="Out Indices", k="K k", ignore="sorted")
+@pir("topk", ignore="sorted")  # Results are always sorted.
 def top_k(x: Tensor, k: IntArray, *, axis: int = -1, largest: bool = True) -> tuple[Tensor, ...]:
     return tuple(apply(TopK(axis=axis, largest=largest), x, k))
 
