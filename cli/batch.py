@@ -115,7 +115,6 @@ class _NoteHandler(logging.Handler):
 
 @contextmanager
 def _printing_log() -> Iterator[None]:
-    """Print what interp logs inside the block to standard error."""
     logger, handler = logging.getLogger("interp"), _NoteHandler()
     logger.addHandler(handler)
     try:

@@ -122,7 +122,6 @@ model_options = combine(
 
 
 def _store_image_option(context: click.Context, option: click.Parameter, given: object) -> None:
-    """Validate an image option, and store it in the context for `image_arguments`."""
     if not given:
         return
     from interp.tools.reading.images import ImageOptions

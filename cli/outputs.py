@@ -29,7 +29,6 @@ def _checked(out: Path | None, suffixes: Sequence[str]) -> Path | None:
 
 
 def file_option(*names: str, suffixes: Sequence[str], text: str, **more: Any) -> Decorator:
-    """Return an option for a file to write, whose name must end in one of `suffixes`."""
     return click.option(
         *names,
         type=OUTPUT_FILE,

@@ -44,7 +44,8 @@ def describe_step(step: Step, *roles: str) -> dict[str, Any]:
         "operator": step.operator,
         "name": step.name,
         "path": path,
-    } | values
+        **values,
+    }
 
 
 def describe_finding(found: NonFinite) -> dict[str, Any]:

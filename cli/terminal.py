@@ -1,7 +1,7 @@
 """Printing. Results go to standard output, and all else to standard error.
 
-Names from a model stay text: nothing here passes on a control character or reads markup.
-rich takes long to import, so it is imported only to draw on a terminal.
+Nothing here passes on a control character or reads markup, so names from a model stay text.
+rich is slow to import, so it is imported only on a terminal.
 """
 
 import sys
@@ -45,7 +45,6 @@ def show_table(rows: Iterable[Sequence[object]], indent: str = "", numbers: int 
 
 
 def show_section(title: str, rows: Iterable[Sequence[object]], numbers: int = 0) -> None:
-    """Print a table under a title, or nothing if it has no rows."""
     if rows := list(rows):
         show(f"\n{title}")
         show_table(rows, "  ", numbers)

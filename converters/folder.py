@@ -34,7 +34,6 @@ class ModelFolder:
 
     @staticmethod
     def of(source: object, folder: Path | None) -> "ModelFolder | None":
-        """Return `folder` if the caller names one, or else the folder of the file `source`."""
         if folder is not None:
             return ModelFolder(folder)
         return ModelFolder(source.parent, source) if isinstance(source, Path) else None
@@ -67,10 +66,9 @@ def _resolved(path: Path) -> Path:
 
 
 def _hub_stores(folder: Path) -> list[Path]:
-    """Return the folders that the links of a snapshot in the Hugging Face cache lead to.
+    """Return the folders that a Hugging Face snapshot links to: its own and the shared `blobs`.
 
-    That is the repository's `blobs`, or the store that all repositories share. The model's own
-    link does not tell both, since only large files go to that store.
+    The model's link does not tell both, since only large files are shared.
     """
     for snapshots in folder.parents:
         repository = snapshots.parent

@@ -61,7 +61,6 @@ def with_dtypes(cls: type[Operator], attributes: Mapping[str, Any]) -> dict[str,
 
 
 def constant_of(attributes: Mapping[str, Any]) -> Array:
-    """Return the tensor that a Constant node holds."""
     if len(attributes) != 1 or not attributes.keys() <= _CONSTANT_DTYPES.keys():
         raise ModelError(f"needs exactly one of the attributes {', '.join(_CONSTANT_DTYPES)}")
     ((name, value),) = attributes.items()

@@ -41,8 +41,6 @@ class _Totals:
 
 
 class Functions:
-    """A model's local functions."""
-
     def __init__(self, protos: Iterable[pb.FunctionProto]) -> None:
         self._protos: dict[_FunctionId, pb.FunctionProto] = {}
         for proto in protos:

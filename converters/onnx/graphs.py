@@ -64,7 +64,6 @@ class Scope:
         return self.values[name]
 
     def find_own(self, name: str) -> Value:
-        """Find a value of this graph, and refuse one of an enclosing graph."""
         value = self.find(name)
         if name not in self.values.maps[0]:
             raise UnsupportedError(f'names "{name}", which belongs to the graph around its own')
@@ -174,7 +173,7 @@ class GraphReader:
             inputs += [None] * (2 - len(inputs))
         if key in ("Loop", "Scan"):
             values = with_declared_ranks(key, values, attributes)
-        tensors = [value and Tensor(value) for value in inputs]
+        tensors = [Tensor(value) if value else None for value in inputs]
         draft = Draft(key, tensors, values, len(names))
         results = apply_upgrades(draft, opset_of(node, scope.opsets))
         if results is not None and draft.attributes:

@@ -49,7 +49,6 @@ def subgraphs(attributes: Iterable[pb.AttributeProto]) -> list[pb.GraphProto]:
 
 
 def walk(nodes: Iterable[pb.NodeProto]) -> Iterator[pb.NodeProto]:
-    """Yield these nodes and those of their subgraphs."""
     for node in nodes:
         yield node
         for graph in subgraphs(node.attribute):

@@ -24,7 +24,6 @@ _DTYPES = (
     *("float6_e2m3fn", "float6_e3m2fn"),
 )
 DTYPE_NAMES = dict(enumerate(_DTYPES, start=1))
-"""The name of each of ONNX's element type codes."""
 
 
 def read_dtype(code: int) -> DType:

@@ -32,7 +32,7 @@ class Draft:
     """A node as its file has it. Its inputs' types are not known yet."""
 
     key: str
-    """The operator, as `Name` or `domain::Name`. An upgrade may change it."""
+    """The operator, as `Name` or `domain::Name`."""
     inputs: list[Tensor | None]
     attributes: dict[str, Any]
     outputs: int
@@ -47,7 +47,6 @@ class Draft:
         self.inputs[index] = tensor
 
     def move_to_input(self, attribute: str, index: int, dtype: DType = INT64) -> None:
-        """Turn an attribute, if it is given, into a constant input."""
         if attribute in self.attributes:
             given = np.array(self.attributes.pop(attribute))
             if given.size and not np.can_cast(given.dtype, dtype, "same_kind"):
@@ -74,7 +73,6 @@ def upgrade(*keys: str, before: float) -> Callable[[Upgrade], Upgrade]:
 
 
 def upgrades_for(key: str, opset: float) -> list[tuple[float, Upgrade]]:
-    """Return the rewrites that a node of this opset needs, oldest first."""
     return sorted((item for item in _upgrades.get(key, ()) if item[0] > opset), key=lambda i: i[0])
 
 

@@ -1,12 +1,12 @@
 """A translation's arguments, made from an operation by the annotations of its parameters.
 
-Paddle gives one setting as an attribute, as a tensor or as a list of one-element tensors, by format
-and by how the model was written. A translation sees none of that:
+Paddle may give a setting as an attribute, a tensor or a list of one-element tensors. A translation
+sees no difference:
 
 - `Tensor` and `list[Tensor]` take a slot as it is.
 - `IntArray` and `Scalar` are tensors, and constant ones if they come from an attribute.
-- `int`, `float`, `bool`, `str`, a `Literal`, `DType` and tuples are Python values. A tensor that is
-  given for one must be constant.
+- `int`, `float`, `bool`, `str`, a `Literal`, `DType` and tuples are Python values. A tensor given
+  for one must be constant.
 
 A parameter keeps its default if its slot is empty, its attribute is missing, or its dtype is unset.
 """

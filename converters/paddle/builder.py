@@ -1,7 +1,7 @@
 """The graph that a Paddle program is translated into.
 
-Values have types while they are translated, since translations ask for ranks and dtypes. Later
-stages infer them afresh for other sizes, so they are taken off at the end.
+Values are typed, since translations ask for ranks and dtypes. The types are removed at the end,
+since later stages infer them for other sizes.
 """
 
 from collections import Counter
@@ -32,8 +32,6 @@ AddBlock: TypeAlias = Callable[["GraphBuilder", Block, Scope], None]
 
 
 class GraphBuilder:
-    """A graph under construction, with the types and weights that translations read."""
-
     def __init__(self, program: Program, parameters: dict[str, Array], rules: Choice) -> None:
         self.program, self._rules = program, rules
         self.weights = {Value.of(array, name): array for name, array in parameters.items()}
@@ -42,7 +40,6 @@ class GraphBuilder:
         """The values whose types are removed at the end: results and inputs of subgraphs."""
 
     def graph(self, add_block: AddBlock) -> Graph:
-        """Translate the main block with `add_block`, and return the finished graph."""
         main, scope = self.program.main, self.outermost
         inputs = [Value(name) for name in dict.fromkeys(main.arguments)]
         for value in inputs:
@@ -116,7 +113,6 @@ class GraphBuilder:
         return {slot: [y.value for y in as_list(ys)] for slot, ys in pairs if ys is not None}
 
     def add_operation(self, operation: Operation, scope: Scope) -> None:
-        """Translate an ordinary operation, and add its nodes to the graph."""
         results = self.results_of(operation, scope)
         found = {name: scope.find(name) for name in operation.reads if scope.has(name)}
         scope.history[operation.name.removesuffix("_")].append(Forward(operation, found))

@@ -26,7 +26,6 @@ class Context:
 
     @property
     def name(self) -> str:
-        """The operator's name, without the underscore of an in-place variant."""
         return self.operation.name.removesuffix("_")
 
     @property
@@ -51,7 +50,6 @@ class Context:
         return Tensor(self.scope.last_level(self._lod(x)))
 
     def with_lod(self, y: Tensor, source: Tensor | None) -> Tensor:
-        """Give `y` the LoD of `source`, or none, and return it."""
         self.scope.lods[y.value] = None if source is None else self.scope.lods.get(source.value)
         return y
 

@@ -46,7 +46,6 @@ def program_beside(parameters: Path) -> Path:
 
 
 def parameter_file_name(program: Path) -> str:
-    """Return Paddle's name for the file that holds all of a program's parameters."""
     return _OLD_PARAMETERS[0] if program.name == _OLD_PROGRAM else f"{program.stem}.pdiparams"
 
 

@@ -21,13 +21,12 @@ from .scope import Scope
 _Item = TypeVar("_Item")
 _UNWANTED = "@EMPTY@"
 _STATISTICS = {"batch_norm": ("1", "2")}
-"""The float inputs that PIR passes over when it lists gradients."""
+"""The float inputs that PIR skips when it lists gradients."""
 
 
 def translate_gradient(
     builder: GraphBuilder, backward: Operation, scope: Scope
 ) -> dict[str, Value]:
-    """Return the gradients that `backward` computes, by the names of their variables."""
     name, format_ = backward.name.removesuffix(SUFFIX), builder.program.format
     if forward := find_forward(backward, scope.history[name]):
         seeds = seed_slots(backward, forward.operation)

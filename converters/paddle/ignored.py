@@ -31,4 +31,4 @@ NEUTRAL: dict[str, object] = {
 """Attributes that have no effect at these values. Any other value is refused."""
 
 MODES = frozenset({"is_test"})
-"""Attributes that most operators carry without reading. The few that do read them ask for them."""
+"""Attributes that are ignored unless a translation asks for them."""

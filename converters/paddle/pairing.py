@@ -1,7 +1,7 @@
 """The forward operation that a `*_grad` operation belongs to. Neither format records it.
 
-It is the earlier operation that fits best. Export drops those whose results nothing reads, and
-then the gradient operation itself holds all that is needed to rebuild it.
+It is the earlier operation that fits best. One that export dropped as unread is rebuilt from the
+gradient operation.
 """
 
 from collections.abc import Sequence

@@ -1,8 +1,7 @@
 """The registry of translations, which the modules of `operators/` fill.
 
 A translation is a function from a Paddle operator's inputs and attributes to `Tensor`s.
-`@desc`, `@pir` and `@both` list the operators that it serves in each format. `arguments.py` says
-how its annotations shape its arguments.
+`arguments.py` says how its annotations shape its arguments.
 """
 
 import importlib

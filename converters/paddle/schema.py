@@ -1,6 +1,6 @@
 """The messages of a ProgramDesc, as far as inference needs them.
 
-They live in a descriptor pool of their own, so that they never clash with an imported Paddle's.
+Their descriptor pool is private, so they never clash with an imported Paddle's.
 Enums are declared as integers and names as strings, which is the same on the wire.
 """
 

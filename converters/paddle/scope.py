@@ -51,7 +51,6 @@ class Scope:
         return self.offsets.setdefault(origin, Value(name, type_))
 
     def _capture(self, outer: Value) -> Value:
-        """Return the placeholder for an outer value, or the value itself if it is a constant."""
         assert self.parent
         if outer.constant is not None and outer.producer is None:
             return outer

@@ -12,7 +12,6 @@ END = 2**63 - 1
 
 
 def shape_of(x: Tensor, start: int = 0, end: int | None = None) -> Tensor:
-    """Return `x.shape[start:end]`, as a vector of int64."""
     return (Shape(start=start) if end is None else Shape(start=start, end=end))(x)
 
 
@@ -22,7 +21,6 @@ def size_of(x: Tensor, axis: int) -> Tensor:
 
 
 def joined(parts: Sequence[Tensor | int]) -> Tensor:
-    """Concatenate numbers and vectors of sizes into one vector."""
     vectors = [part if isinstance(part, Tensor) else as_tensor([part]) for part in parts]
     return concat([vector.astype(INT64) for vector in vectors], 0) if vectors else as_tensor([])
 
@@ -38,7 +36,6 @@ def up_to(count: Tensor) -> Tensor:
 
 
 def positions(x: Tensor, axis: int) -> Tensor:
-    """Return the indices along one axis of `x`, as a vector."""
     return up_to(size_of(x, axis))
 
 

@@ -19,7 +19,6 @@ from .scope import Scope
 
 
 def require_known(format_: Format, counts: Counter[str]) -> None:
-    """Report all unknown operators at once, before any is translated."""
     if is_tolerant():
         return
     unknown = [n for n in counts if n not in CONTROL and not find_translation(format_, n)]

@@ -93,8 +93,8 @@ def _gradient_name(value: Value, taken: set[str]) -> str:
 def _seed_type(type_: Type, certain: Type, name: str) -> Type:
     """Return the type of a seed, whose dims are numbers and names.
 
-    A number stays only if it is `certain`, which means that it holds for empty inputs too. Nothing
-    relies on the dims of a sequence's items.
+    A number stays only if it is `certain`: true for empty inputs too. Nothing relies on the dims
+    of a sequence's items.
     """
     if isinstance(type_, SequenceType):
         return SequenceType(without_shape(type_.element))

@@ -2,7 +2,7 @@
 
 It adds one `Pullback` node for each node on a path from `wrt` to a seeded value. That needs no
 types, so the result holds for all sizes. The gradient rules run later, as those nodes' expansions,
-when a plan or a run knows the ranks and what is broadcast.
+once the shapes are known.
 """
 
 from collections import defaultdict
@@ -44,8 +44,6 @@ def has_gradient(op: Operator | type[Operator]) -> bool:
 
 
 class _Term(NamedTuple):
-    """The contribution of one consumer to a value's gradient."""
-
     grad: Value
     origins: tuple[str, ...]
 

@@ -62,7 +62,7 @@ class Origin(NamedTuple):
 
     file: Path
     folder: Path
-    """The folder of its weights files."""
+    """The folder of its weights."""
     stamp: tuple[int, int] | None
 
     @classmethod

@@ -194,12 +194,11 @@ def at_least(a: Dim, b: Dim) -> bool:
 
 
 def differ(a: Dim, b: Dim) -> bool:
-    """Return whether `a != b` is certain."""
     return at_least(a, b + 1) or at_least(b, a + 1)
 
 
 def _is_tensor(other: object) -> bool:
-    """Return whether `other` does its own arithmetic, which NumPy's convention marks so."""
+    """Return whether `other` does its own arithmetic, by NumPy's convention."""
     return getattr(other, "__array_ufunc__", True) is None
 
 

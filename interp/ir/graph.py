@@ -123,7 +123,6 @@ class Node:
         return [value for value in self.inputs if value is not None]
 
     def padded_inputs(self, count: int) -> list[Any]:
-        """Return the first `count` inputs, with None for those that are left out at the end."""
         return [*self.inputs, *[None] * count][:count]
 
     def op_as(self, cls: type[_Op]) -> _Op:

@@ -66,7 +66,6 @@ def require_at_least(dim: Dim, least: Dim, what: str) -> None:
 
 
 def require_divisible(dim: Dim, divisor: Dim, what: str) -> Dim:
-    """Require that `divisor` divides `dim`, and return the quotient."""
     if divisor == 0 or differ(remainder := dim % divisor, 0):
         raise ShapeError(f"{what} must be a multiple of {divisor}, but is {dim}", dim)
     if remainder != 0:
@@ -80,7 +79,6 @@ def assume_equal(a: Dim, b: Dim) -> Dim | None:
 
 
 def assume_at_least(dim: Dim, least: Dim) -> bool:
-    """Return whether `dim >= least` is certain, or may be assumed."""
     return at_least(dim, least) or _assume(Guard(dim - least, exact=False))
 
 
@@ -100,7 +98,7 @@ def _assume(guard: Guard) -> bool:
 
 
 def may_assume() -> bool:
-    """Return whether a plan is being made, which a `ShapeError` only sends on to exact sizes."""
+    """Return whether a plan is being made. A `ShapeError` then retries it with exact sizes."""
     guards = _current.get()
     return guards is not None and guards.sizes is not None
 

@@ -297,7 +297,6 @@ def sequence_of(items: Iterable[Type]) -> SequenceType:
 
 
 def read_only(data: Data) -> Data:
-    """Return a NumPy array as a view that cannot be written to, and anything else as it is."""
     if isinstance(data, np.ndarray):
         data = data.view()
         data.flags.writeable = False
@@ -305,7 +304,6 @@ def read_only(data: Data) -> Data:
 
 
 def is_array(data: Data) -> bool:
-    """Return whether `data` is a tensor, on the host or on a device."""
     return isinstance(data, np.ndarray) or hasattr(data, "__dlpack__")
 
 

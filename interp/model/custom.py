@@ -56,7 +56,7 @@ def custom_op(
 
 
 def _attributes(forward: UserFunction) -> dict[str, Any]:
-    """Return the class's attributes. Their defaults only mean optional: the function's apply."""
+    """Return the class's attributes. Optional ones are None, so the function's defaults apply."""
     for name in forward.attributes:
         if name in _RESERVED_ATTRIBUTES or name.startswith("_") or hasattr(CustomOperator, name):
             raise ModelError(f"{forward.label} cannot have an attribute called {name}")

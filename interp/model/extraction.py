@@ -20,7 +20,6 @@ from interp.support.errors import InputError
 def extract(
     model: Source, names: Names, inputs: Iterable[str] | None, outputs: Iterable[str] | None
 ) -> Source:
-    """Return the part between these values, with those of the model's inputs that it needs."""
     whole = model.graph
     named = () if inputs is None else as_names(inputs)
     starts = names.matching(named)

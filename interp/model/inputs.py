@@ -31,10 +31,7 @@ _DLPACK_GPUS = (2, 13)
 
 
 def convert_input(given: object, type_: Type, device: str = "cpu") -> Data:
-    """Convert `given` to a value of `type_`. Arrays come back read-only.
-
-    Errors do not name the input; the caller adds that.
-    """
+    """Convert `given` to a read-only value of `type_`. The caller names the input in errors."""
     if isinstance(type_, TensorType | UnknownType) and _is_on_gpu(given):
         return _gpu_array(given, type_, device)
     if isinstance(type_, TensorType):

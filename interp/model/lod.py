@@ -77,7 +77,6 @@ def _levels_from(origin: LodOrigin, inputs: Mapping[str, object]) -> list[list[i
 
 
 def last_level(origin: LodOrigin, inputs: Mapping[str, object]) -> Array:
-    """Return the offsets that a sequence operator reads."""
     if not (levels := _levels_from(origin, inputs)):
         raise InputError(
             f'the input "{origin.input}" needs {origin.dropped + 1} or more levels of LoD: '

@@ -41,12 +41,10 @@ if TYPE_CHECKING:
 
 _MAX_PLANS = 16
 _NOTEBOOK_SUMMARY = "interp.tools.report.notebook:summary_html"
-"""The entry point that renders a model as HTML. It is named, because tools build on `Model`."""
+"""The HTML renderer, named and not imported because tools build on `Model`."""
 
 
 class _Request(NamedTuple):
-    """The part of a graph that gives certain values from certain others."""
-
     graph: Graph
     types: list[Type]
     """What the inputs are converted to."""
@@ -69,11 +67,8 @@ class Model:
         precision: str = "float32",
     ) -> None:
         self.source = source
-        """The graph as loaded."""
         self.settings = checked(Settings(device, threads, optimize, precision))
-        """How it runs."""
         self.origin: Origin | None = None
-        """The file that `load` read."""
         self.names = Names(source)
         self._interface = Interface(source, self.names, self.settings.device)
         self._dispatch = DispatchCache()

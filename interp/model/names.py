@@ -16,7 +16,6 @@ class Names:
 
     @cached_property
     def values(self) -> dict[str, Value]:
-        """The named values of the main graph, in order of appearance."""
         return {value.name: value for value in self._source.graph.values() if value.name}
 
     def __contains__(self, name: object) -> bool:

@@ -123,7 +123,7 @@ def _without_sizes(type_: Type | None, is_suspect: Callable[[Dim], bool]) -> Typ
 
 
 def types_of_data(graph: Graph, inputs: Mapping[str, object]) -> list[Type]:
-    """Return the types of the graph's inputs. One without fitting data keeps its declared type."""
+    """Return the inputs' types. One without fitting data keeps its declared type."""
     types = {value: value.type for value in graph.inputs}
     for value in graph.inputs:
         if value.name in inputs:

@@ -64,8 +64,6 @@ def show_location(label: str, path: SubgraphPath) -> str:
 
 
 class Execution(NamedTuple):
-    """One run of a file's node, with its data."""
-
     node: FileNode
     inputs: list[Data]
     outputs: list[Data]

@@ -52,7 +52,6 @@ class IOBinding:
             self.outputs[name] = at_address(buffer_ptr, shape, element_type, device_type, device_id)
 
     def deliver(self, results: Sequence[Any]) -> None:
-        """Put a run's results where they were asked for."""
         self._results = list(map(_delivered, self.outputs, self.outputs.values(), results))
 
     def get_outputs(self) -> list[OrtValue]:

@@ -38,7 +38,7 @@ class _Distribution(Distribution):
 
 
 class _Finder(DistributionFinder):
-    """A finder for libraries that ask `importlib.metadata` for ONNX Runtime and its version."""
+    """Reports ONNX Runtime's version to `importlib.metadata`."""
 
     def find_spec(self, *arguments: object) -> None:
         return None

@@ -36,7 +36,6 @@ def usable_providers(providers: Providers, options: ProviderOptions) -> dict[str
 
 
 def device_of(providers: Mapping[str, Mapping[str, str]]) -> dict[str, Any]:
-    """Return the first provider as arguments of `load`."""
     name, options = next(iter(providers.items()))
     if name == CPU:
         return {"device": "cpu", "precision": "float32"}

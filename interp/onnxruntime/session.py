@@ -36,7 +36,7 @@ _ORT_ERRORS: dict[type[Error], type[Error]] = {
 
 
 class InferenceSession:
-    """ONNX Runtime's session, with those of its private attributes that libraries read.
+    """ONNX Runtime's session, with the private attributes that libraries read.
 
     They are `_model_path`, `_model_bytes`, `_sess_options`, `_providers` and `_provider_options`.
     """
@@ -68,7 +68,10 @@ class InferenceSession:
             if options.optimized_model_filepath:
                 _with_initializers(self.model, options).save(options.optimized_model_filepath)
         except Error as error:
-            raise _load_error(error, self._model_path) from error
+            path = self._model_path
+            if path is not None and not (path.startswith(HUB_SCHEME) or Path(path).exists()):
+                raise errors.NoSuchFile(str(error)) from error
+            raise _ORT_ERRORS.get(type(error), errors.InvalidGraph)(str(error)) from error
         self._replaced = {name: value.data for name, value in options.initializers.items()}
         inputs = self.model.inputs
         self._dtypes = {
@@ -215,9 +218,3 @@ def _with_initializers(model: Model, options: SessionOptions) -> Model:
         except InputError as error:
             raise InputError(f'the initializer "{name}" {error}') from error
     return with_weights(model, arrays) if arrays else model
-
-
-def _load_error(error: Error, path: str | None) -> Error:
-    if path is not None and not (path.startswith(HUB_SCHEME) or Path(path).exists()):
-        return errors.NoSuchFile(str(error))
-    return _ORT_ERRORS.get(type(error), errors.InvalidGraph)(str(error))

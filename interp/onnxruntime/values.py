@@ -105,7 +105,6 @@ class OrtValue:
 
 
 def element_dtype(element_type: Any) -> DType:
-    """Return the dtype for one of NumPy's types, or one of ONNX's type numbers."""
     if isinstance(element_type, int):
         return dtype_named(converter("onnx").DTYPE_NAMES[element_type])
     return np.dtype(element_type)

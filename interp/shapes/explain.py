@@ -70,7 +70,6 @@ class _Tracer:
         return ("" if value in self.inputs else through) + self._describe(value)
 
     def _holder(self, dim: object, node: Node) -> Value | None:
-        """Return the first operand with `dim` as a size, or else the first that lists it."""
         for read in (self._dims, self._sizes):
             for value in node.operands:
                 if dim in read(value):

@@ -1,7 +1,7 @@
 """Shape inference over a graph.
 
-A symbol stands for a size of at least 1, and a plan is made again for a 0. A declared type cannot
-be, so the `maybe_empty` forms write each size as a symbol minus 1, which holds for 0 too.
+A symbol stands for at least 1. A declared type must hold for a size of 0 too, so the `maybe_empty`
+functions write each size as a symbol minus 1.
 """
 
 from collections.abc import Sequence
@@ -70,7 +70,6 @@ def infer_maybe_empty(
 def infer_graph_maybe_empty(
     graph: Graph, inputs: Sequence[Type], known: Sequence[Type | None] = ()
 ) -> dict[Value, Type]:
-    """Return the type of each value that has one, for inputs whose symbols may be 0."""
     types = dict(zip(graph.inputs, maybe_empty(inputs, known), strict=True))
 
     def infer_body(body: Graph, own: Sequence[Type]) -> list[Type]:

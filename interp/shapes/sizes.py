@@ -16,7 +16,7 @@ from interp.ops.tensor import Tensor, as_tensor, concat
 
 
 class SizeEmitter:
-    """The emitter of one expansion's or trace's sizes, each an int64 tensor of one element."""
+    """Emits the sizes of one expansion or trace, each an int64 tensor of one element."""
 
     def __init__(self, *, may_be_empty: bool) -> None:
         # A symbol is at least 1, so a size that may be 0 becomes a new symbol minus 1.

@@ -14,8 +14,6 @@ from interp.support.errors import Error, ModelError, UnsupportedError
 
 
 class Trace:
-    """A tracer, which gives tensors for a graph's values and turns their uses into new nodes."""
-
     def __init__(self, label: str) -> None:
         self._label = label
         self._sizes = SizeEmitter(may_be_empty=False)

@@ -27,7 +27,6 @@ def watching(watch: Callable[[], float]) -> AbstractContextManager[object]:
 
 
 def no_deadline() -> AbstractContextManager[object]:
-    """Let the work inside finish, whatever the deadline."""
     return scoped(_watches, ())
 
 
@@ -53,7 +52,6 @@ def poll_deadline() -> int:
 
 
 def check_deadline() -> None:
-    """Raise if the run is to stop."""
     for watch in _watches.get():
         watch()
 

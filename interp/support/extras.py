@@ -7,7 +7,6 @@ from interp.support.errors import UnsupportedError
 
 
 def require_extra(module: str, extra: str, job: str) -> Any:
-    """Import `module`, or say which extra brings it."""
     try:
         return import_module(module)
     except (ImportError, OSError) as error:  # OSError: its native library is missing.

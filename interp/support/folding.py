@@ -22,7 +22,6 @@ _LEAST_SPILLED = 1 << 18
 class _Budget:
     folder: Path | None
     stored: int = 0
-    """The bytes of the constants that the model itself has."""
     folded: int = 0
     private: int = 0
 
@@ -31,7 +30,7 @@ _current: ContextVar[_Budget | None] = ContextVar("folding", default=None)
 
 
 def folding_budget(folder: Path | None = None) -> AbstractContextManager[object]:
-    """Open a budget for one load or plan. `folder` is where `lasting` may spill arrays."""
+    """Open a budget for one load or plan. `folder` is where `maybe_spill` may spill arrays."""
     return scoped(_current, _Budget(folder))
 
 
@@ -43,7 +42,7 @@ def count_folded(size: int) -> None:
 
 
 def count_stored(stored: int) -> None:
-    """Count `stored` bytes of the model's own constants, which raise the allowance."""
+    """Count bytes of the model's own constants, which raise the allowance."""
     if budget := _current.get():
         budget.stored += stored
 

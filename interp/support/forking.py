@@ -70,7 +70,7 @@ def quiesce() -> None:
 
 
 def _other_threads_in_interp() -> list[set[str]]:
-    """Return, for each other thread that is inside interp, the packages on its stack."""
+    """Return the packages on the stack of each other thread that is in interp."""
     stacks = (
         {str(frame.f_globals.get("__name__")).partition(".")[0] for frame, _ in walk_stack(top)}
         for thread, top in sys._current_frames().items()

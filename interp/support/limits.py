@@ -22,7 +22,7 @@ class Limit:
     ceiling: int | None = None
     """The most that the variable can raise the limit to."""
     excess: str = ""
-    """The message's reason for the default, where that is not interp's own choice."""
+    """What it means to exceed the default, for the message."""
 
     @property
     def value(self) -> int:

@@ -1,6 +1,6 @@
 """Out-of-memory conditions, detected and reported as errors.
 
-Under a limit on a process's address space, any allocation can fail. Python reports that in several
+Under an address-space limit, any allocation can fail. Python reports that in several
 ways, and native libraries such as LLVM and OpenBLAS end the process.
 """
 
@@ -28,7 +28,6 @@ else:
 
 
 def has_headroom(size: int) -> bool:
-    """Return whether the process's limits leave room for `size` more bytes."""
     try:
         if _is_limited():
             mmap.mmap(-1, size, access=mmap.ACCESS_COPY).close()
@@ -44,7 +43,6 @@ def require_headroom(size: int, purpose: str) -> None:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Return whether a failed allocation is what raised `error`, or one of its causes."""
     if isinstance(error, Error):
         return False
     if isinstance(error, MemoryError):

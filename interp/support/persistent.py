@@ -57,7 +57,6 @@ class PersistentList:
 
     @property
     def total_bytes(self) -> int:
-        """The bytes of the items that are arrays."""
         return self._root.nbytes
 
     def inserted(self, index: int, item: Any) -> PersistentList:

@@ -9,5 +9,4 @@ def one_line(text: str) -> str:
 
 
 def printable(text: str) -> str:
-    """Escape each line of `text` as `one_line` does, and keep the line breaks."""
     return "\n".join(map(one_line, text.split("\n")))

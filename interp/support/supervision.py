@@ -1,8 +1,8 @@
 """Worker threads, which enforce a deadline on work that cannot be interrupted.
 
-Kernels and loops check the deadline themselves. One call into NumPy, a compiler or a custom
-operator does not. So the work is done on another thread, which the caller can leave behind. That
-thread stops at its next check of the deadline, and nothing that it holds is shared until then.
+A call into NumPy, a compiler or a custom operator never checks the deadline. So the work runs on a
+thread that the caller can leave behind, which stops at its next check and shares nothing that it
+holds until then.
 """
 
 import atexit
@@ -97,7 +97,6 @@ def start_thread(name: str, function: Callable[..., object], *arguments: object)
 
 
 def _serve(jobs: SimpleQueue[_Job]) -> None:
-    """Do jobs until none has come for a while."""
     while True:
         try:
             job = jobs.get(timeout=_IDLE_SECONDS)

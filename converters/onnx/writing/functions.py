@@ -40,7 +40,6 @@ class FunctionLibrary:
         self.functions: dict[bytes, pb.FunctionProto] = {}
 
     def add(self, function: pb.FunctionProto) -> str:
-        """Add `function` unless an equal one is there, and return its name."""
         if (content := function.SerializeToString()) not in self.functions:
             taken = {f.name for f in self.functions.values() if f.domain == function.domain}
             stem, number = function.name, 1

@@ -138,7 +138,9 @@ class _Legaliser:
         found = inner._expand(use, ExportError("it is a custom operator"))
         body = with_constant_nodes(inner._graph(use.operands, found))
         backward = self._backward(use, body) if node.op.defines("grad") else None
-        call = Call(function=_function_name(node.op), body=body, backward=backward)
+        key = qualified_name(node.op.domain, node.op.name)
+        function = node.op.function.key if isinstance(node.op, SavedFunction) else key
+        call = Call(function=function, body=body, backward=backward)
         self.nodes.append(Node(call, node.operands, node.outputs, node.name, node.origins))
         return node.outputs
 
@@ -230,12 +232,6 @@ class _Legaliser:
             outputs.append(value if value in own else self._identity(value))
             own.discard(value)
         return Graph(inputs, self.nodes, outputs)
-
-
-def _function_name(op: Operator) -> str:
-    if isinstance(op, SavedFunction):
-        return op.function.key
-    return qualified_name(op.domain, op.name)
 
 
 def _require_no_random_replay(op: Operator) -> None:

@@ -6,7 +6,6 @@ from typing import BinaryIO
 from onnx import helper
 
 from interp.formats.source import Source
-from interp.ir.dtypes import Array
 from interp.ir.graph import Graph, Value, with_subgraphs
 from interp.ir.types import TensorType, Type
 from interp.shapes.infer import infer_graph
@@ -47,7 +46,11 @@ class ModelWriter:
         graphs = list(with_subgraphs(self._graph))
         self.opsets = selector.choose_opsets(node for each in graphs for node in each.nodes)
         types = {v: v.type for each in graphs for v in each.values() if not v.producer}
-        self._weights = _weights(types | self._inputs)
+        self._weights = {
+            value: type_.value
+            for value, type_ in (types | self._inputs).items()
+            if isinstance(type_, TensorType) and type_.value is not None
+        }
         self.ir_version = _ir_version(self.opsets, [*types.values(), *self._outputs.values()])
         if any(isinstance(n.op, Call) and n.op.backward for each in graphs for n in each.nodes):
             self.ir_version = max(self.ir_version, _IR_WITH_FUNCTION_DEFAULTS)
@@ -104,14 +107,6 @@ def _declared(output: Value, inferred: Type, hint: Type) -> Type:
     if not isinstance(hint, TensorType) and dtype_of(hint) is not None:
         return hint
     return output.type if dtype_of(inferred) is None else inferred
-
-
-def _weights(types: dict[Value, Type]) -> dict[Value, Array]:
-    return {
-        value: type_.value
-        for value, type_ in types.items()
-        if isinstance(type_, TensorType) and type_.value is not None
-    }
 
 
 def _ir_version(opsets: dict[str, int], types: list[Type]) -> int:

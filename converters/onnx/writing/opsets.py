@@ -34,8 +34,6 @@ def domain_in_file(node: Node) -> str:
 
 
 class OpsetSelector:
-    """The choice of opsets for one model, and the conversion of its nodes to them."""
-
     def __init__(self, source: Source) -> None:
         self._source = source
 

@@ -12,7 +12,6 @@ class Refusal(NamedTuple):
     what: str
     reason: str
     label: str
-    """The label of the user's node."""
 
 
 def uses_of_lod(source: Source) -> list[Refusal]:

@@ -33,7 +33,7 @@ _VECTOR_INPUTS = {"TopK": (1,), "Expand": (1,), "Unsqueeze": (1,), "Squeeze": (1
 
 
 def needs_conforming(op: Operator, inputs: Sequence[Value | None]) -> bool:
-    tensors = [value and Tensor(value) for value in inputs]
+    tensors = [Tensor(value) if value else None for value in inputs]
     return any(new is not old for new, old in zip(_conformed(op, tensors), tensors, strict=True))
 
 
@@ -103,4 +103,4 @@ REWRITES: dict[Any, Rule] = {
     STFT: _stft_add_last_axis,
     BatchedScan: BatchedScan.decompose,
 }
-"""Functions of an operator and its inputs that return its results, or None to keep the node."""
+"""Each returns the operator's results, or None to keep the node."""

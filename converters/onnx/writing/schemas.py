@@ -36,7 +36,6 @@ def find_schema(key: str, opset: int) -> defs.OpSchema | None:
 
 
 def convert_without_schema(node: Node) -> OnnxNode:
-    """Convert a node of a domain for which ONNX has no schemas."""
     export = ExportNode.of(node)
     outputs = [None if isinstance(value, Unused) else value for value in export.outputs]
     attributes: dict[str, Any] = {name: (value, None) for name, value in export.attributes.items()}

@@ -30,7 +30,6 @@ def dtype_code(dtype: DType) -> int:
 
 
 def dtype_of(type_: Type) -> DType | None:
-    """Return the dtype of the tensors inside a type, if it is known."""
     if isinstance(type_, SequenceType | OptionalType | MapType):
         return dtype_of(type_.element)
     return type_.dtype if isinstance(type_, TensorType) else None

@@ -20,7 +20,6 @@ from ..sizes import joined, positions, reshaped, shape_of, size_of
 
 
 def _width_and_height(x: Tensor) -> Tensor:
-    """Return the width and the height of an image, in its own dtype."""
     require_rank(x.type, 4, "an image")
     return Gather()(shape_of(x), [3, 2]).astype(x.dtype)
 

@@ -22,7 +22,6 @@ _TRANSPOSED = tuple(f"{name}_transpose" for name in _FORWARD)
 
 
 def _pads(paddings: Ints, algorithm: _Padding, rank: int) -> Ints:
-    """Check `paddings`, and return them in ONNX's order."""
     if algorithm != "EXPLICIT" or not paddings:
         return (0,) * 2 * rank
     if len(paddings) not in (rank, 2 * rank):

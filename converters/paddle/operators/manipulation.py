@@ -1,4 +1,4 @@
-"""ReshapeBase, slicing, joining, repeating and shuffling."""
+"""Reshaping, slicing, joining, repeating and shuffling."""
 
 from interp.ir.dims import differ
 from interp.ir.guards import require_at_least

@@ -34,7 +34,7 @@ class EPFail(Error):
 
 
 class RuntimeException(Error):
-    """An error that, like those below, is never raised, and exists so that it can be caught."""
+    """Never raised, like those below. They exist so that code can catch them."""
 
 
 class EngineError(Error): ...
