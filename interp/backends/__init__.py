@@ -54,7 +54,6 @@ def require_device(device: str) -> str:
 
 
 def cuda_device(device: str) -> "Device":
-    """Return the GPU that "cuda" or "cuda:1" stands for."""
     from interp.backends.cuda.device import open_device
 
     return open_device(device)

@@ -1,4 +1,4 @@
-"""What passes share to edit a typed graph: replacing values, and making and checking new ones."""
+"""Editing a typed graph: replacing values, and making and checking new ones."""
 
 from collections.abc import Iterable, Sequence
 
@@ -10,7 +10,7 @@ from interp.ops.tensor import Tensor
 
 
 class Replacements(dict[Value, Value]):
-    """A map from values to those that replace them, which may be replaced in turn."""
+    """Each value's replacement, which may be replaced in turn."""
 
     def resolve(self, value: Value) -> Value:
         while value in self:

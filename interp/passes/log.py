@@ -16,7 +16,7 @@ class Fusion(NamedTuple):
     labels: tuple[str, ...]
     """The user's nodes that the fusion merges, or would have merged."""
     objection: str | None
-    """Why the fusion was declined, or None if it was made."""
+    """Why it was declined, if it was."""
 
 
 class PassLog(NamedTuple):

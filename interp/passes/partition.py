@@ -1,7 +1,7 @@
 """Cut a graph at its graph breaks, and simplify the segment before them.
 
-A *graph break* is a node whose output shapes depend on data, or that has subgraphs. It runs on
-concrete arrays, and what follows it is planned when a run gets there.
+A *graph break* has subgraphs, or output shapes that depend on data. It runs on concrete arrays,
+and what follows it is planned when a run gets there.
 """
 
 from collections.abc import Callable, Hashable, Mapping
@@ -53,7 +53,7 @@ def partition(
 
 
 class _SegmentBuilder:
-    """The builder of a segment, which feeds the simplifier each node whose operands have types."""
+    """Feeds the simplifier each node whose operands have types."""
 
     def __init__(self, prepare: Callable[[Graph], Graph], simplifier: Simplifier) -> None:
         self._prepare, self._simplifier = prepare, simplifier

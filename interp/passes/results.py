@@ -30,7 +30,7 @@ class ConcatPart(NamedTuple):
 
 @dataclass(eq=False)
 class Group:
-    """A fusion group: the nodes of one step. Only the last has its result stored."""
+    """The nodes of one step. Only the last has its result stored."""
 
     members: list[tuple[Node, Rule]] = field(default_factory=list)
     """Each node with its rule, the last node first."""
@@ -50,8 +50,6 @@ class Group:
 
 @dataclass(eq=False)
 class FusedGraph(Graph):
-    """A graph with its fusion groups, in running order, and its in-place Concats."""
-
     groups: list[Group]
     concat_parts: dict[Value, ConcatPart]
 

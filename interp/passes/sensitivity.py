@@ -108,7 +108,7 @@ def is_decision(node: Node) -> bool:
 
 
 def _tested(node: Node) -> list[Value]:
-    """Return the operands that a decision is about."""
+    """Return the operands that a decision tests."""
     return node.operands[:1] if node.op.name in ("Pow", "CastLike") else node.operands
 
 

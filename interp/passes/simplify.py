@@ -15,7 +15,7 @@ from interp.support.errors import Error
 
 @dataclass
 class Simplifier:
-    """The builder of typed nodes for the user's nodes, which are fed to it in running order."""
+    """Makes typed nodes of the user's, which are fed to it in running order."""
 
     supports: Callable[[Node], bool]
     guards: Guards

@@ -23,8 +23,6 @@ from interp.passes.log import record_fusion
 
 
 class _Index(NamedTuple):
-    """One position along an axis."""
-
     axis: int
     position: Dim
 

@@ -25,7 +25,7 @@ from interp.passes.editing import Replacements
 from interp.support.errors import Error
 
 _EXACT = (Movement, Where, Max, Min, Relu, Abs, Neg, MaxPool, ExtremeReduction)
-"""The operators whose results are elements of their operands, up to sign, and need no rounding."""
+"""The operators that only pick elements or change signs, and need no rounding."""
 
 
 def upcast_halves(graph: Graph, supports: Callable[[Node], bool]) -> Graph | None:
@@ -48,7 +48,7 @@ class _Upcaster:
 
     def visit(self, node: Node) -> None:
         self.replaced.update_inputs(node)
-        if _is_float_conversion(node):
+        if _casts_float32_or_halves(node):
             (x,), (y,) = node.operands, node.outputs
             if _is_half(y.type):
                 self._downcast(self._upcast(x, node), y, node)
@@ -73,7 +73,7 @@ class _Upcaster:
         return (any(computed) and all(computed)) or not self._supports(node)
 
     def _upcast(self, value: Value, reader: Node) -> Value:
-        """Return the same numbers in float32, if `value` has 16 bits."""
+        """Return a half in float32, and any other value as it is."""
         if not _is_half(value.type):
             return value
         if value not in self._computed and value not in self._converted:
@@ -94,8 +94,7 @@ class _Upcaster:
         self._computed[y] = rounded
 
 
-def _is_float_conversion(node: Node) -> bool:
-    """Return whether the node is a Cast among float32 and halves."""
+def _casts_float32_or_halves(node: Node) -> bool:
     dtypes = (_dtype(_upcast_type(value.type)) for value in (*node.operands, *node.outputs))
     return isinstance(node.op, Cast) and all(dtype == FLOAT32 for dtype in dtypes)
 

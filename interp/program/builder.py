@@ -50,15 +50,14 @@ class Builder(ABC):
         """Add an elementwise step that fills `result`, to which all operands broadcast."""
 
     def kernel_within(self, op: Operator) -> str | None:
-        """Return the name of the kernel that the definition of `op` calls on this device."""
+        """Return the name of any kernel that the definition of `op` calls."""
         return None
 
     def output(self, value: Value) -> Place:
-        """Return where an output of the program comes from."""
         return self.place(value)
 
     def rewrite_steps(self) -> None:  # noqa: B027
-        """Apply the backend's own rewrites to the finished list of steps."""
+        """Apply the backend's rewrites to the finished steps."""
 
     def add_step(
         self,
@@ -115,7 +114,7 @@ class Builder(ABC):
         return View.dense(place, value.tensor.dtype, value.tensor.shape)
 
     def value_of(self, view: View) -> Value:
-        """Return a value that lies in `view`, for a rule that hands work on to another."""
+        """Return a value in `view`, for a rule that hands work to another."""
         self.places[value := Value(type=TensorType(view.dtype, view.shape))] = view
         return value
 
@@ -137,7 +136,7 @@ class Builder(ABC):
         return self._filled("constant", dtype, shape, Call.of(layout, source, *parameters))
 
     def weights(self, value: Value) -> Array | Call | None:
-        """Return the array that a constant is, or the recipe that `packed` gave for it."""
+        """Return a constant's array, or the recipe that `packed` gave for it."""
         place = self.places.get(value)
         if value.constant is None and isinstance(place, View) and place.buffer.kind == "constant":
             recipe = self.contents[place.buffer]
@@ -147,7 +146,7 @@ class Builder(ABC):
     def sized(
         self, dtype: DType, shape: Sequence[Dim], function: Callable[..., Any], *arguments: Any
     ) -> View:
-        """Return a view of the table `function(*arguments)`, which is made once for some sizes."""
+        """Return a view of the table `function(*arguments)`, made once per set of sizes."""
         return self._filled("sized", dtype, shape, Call.of(function, *arguments))
 
     def _filled(
@@ -168,8 +167,8 @@ class Builder(ABC):
 
         value, is_image = self.group.result, list(order) == channels_last(len(order))
         is_result = (value.tensor.dtype, value.tensor.shape) == (dtype, tuple(shape))
-        may_join = is_image and is_result and value not in self._outputs
-        return (may_join and self.concats.part(value, allocate)) or self.empty(dtype, shape, order)
+        is_part = is_image and is_result and value not in self._outputs
+        return (is_part and self.concats.part(value, allocate)) or self.empty(dtype, shape, order)
 
     def empty_for(self, value: Value, like: Sequence[View] = ()) -> View:
         return self.empty(value.tensor.dtype, value.tensor.shape, self._order_for(value, like))

@@ -24,7 +24,7 @@ def named(function: _Function) -> _Function:
 
 
 def function_named(name: str) -> Callable[..., Any]:
-    """Return the function that `named` registered, importing its module if need be."""
+    """Return a `named` function, importing its module if need be."""
     if name not in _functions and name.startswith("interp."):
         import_module(name.partition(":")[0])
     return _functions[name]
@@ -84,5 +84,5 @@ class Evaluator:
         return item
 
     def call(self, call: Call, *more: Any) -> Any:
-        """Make a call, with `more` after its own arguments."""
+        """Make a call, with `more` arguments appended."""
         return function_named(call.function)(*map(self, call.arguments), *more)

@@ -10,7 +10,7 @@ from interp.program.view import View, channels_last
 
 
 class InPlaceConcats:
-    """The memory of the Concats whose parts fusion has marked, as far as it is allocated."""
+    """The memory allocated so far for the Concats that fusion has marked."""
 
     def __init__(self, parts: Mapping[Value, ConcatPart]) -> None:
         self._parts = dict(parts)

@@ -28,7 +28,6 @@ def dense(build: Builder, view: View) -> View:
 
 
 def dense_indices(build: Builder, view: View) -> View:
-    """Return integers as dense int64."""
     if view.dtype == INT64:
         return dense(build, view)
     return build.compute(build.empty(INT64, view.shape), Apply("Cast", INT64, (view,)))

@@ -44,9 +44,7 @@ class Encoding:
         return (
             isinstance(other, Encoding)
             and self._rows == other._rows
-            and all(
-                map(np.array_equal, map(_bytes_of, self._arrays), map(_bytes_of, other._arrays))
-            )
+            and all(map(np.array_equal, map(bytes_of, self._arrays), map(bytes_of, other._arrays)))
         )
 
     __hash__ = None  # type: ignore[assignment]
@@ -56,7 +54,7 @@ class Encoding:
         table += b" " * (-(_HEADER + len(table)) % _ALIGNMENT)
         parts: list[Any] = [_MAGIC, len(table).to_bytes(8, "little"), table]
         for array in self._arrays:
-            parts += _bytes_of(array), bytes(-array.nbytes % _ALIGNMENT)
+            parts += bytes_of(array), bytes(-array.nbytes % _ALIGNMENT)
         return b"".join(parts)
 
     def _reference(self, item: Any) -> Any:
@@ -118,7 +116,7 @@ class Encoding:
 
 
 def decoded(data: bytes | memoryview, expected: type[_Record]) -> _Record:
-    """Return the record that `Encoding.to_bytes` made `data` of."""
+    """Invert `Encoding.to_bytes`."""
     view = memoryview(data).toreadonly()
     end = _HEADER + int.from_bytes(view[len(_MAGIC) : _HEADER], "little")
     made: list[Any] = []
@@ -194,5 +192,5 @@ def _named(name: str, is_allowed: Callable[[Any], bool]) -> Any:
     return found
 
 
-def _bytes_of(array: Array) -> Array:
+def bytes_of(array: Array) -> Array:
     return np.ascontiguousarray(array).reshape(-1).view(UINT8)

@@ -12,7 +12,7 @@ from interp.program.view import View
 
 @dataclass(frozen=True, eq=False)
 class Apply:
-    """A use of one of a backend's elementwise functions. Most are named after their operator."""
+    """A call of a backend's elementwise function. Most are named after their operator."""
 
     function: str
     dtype: DType
@@ -21,7 +21,7 @@ class Apply:
 
 @dataclass(frozen=True)
 class Accumulator:
-    """What a kernel has just computed and not yet stored, such as an element of a GEMM."""
+    """What a kernel has computed but not yet stored, such as a GEMM's element."""
 
     dtype: DType
 

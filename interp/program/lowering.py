@@ -24,7 +24,7 @@ from interp.support.limits import RUN_MEMORY
 
 
 def lower(build: Builder) -> Program:
-    """Lower each group of the builder's graph by its rules, tidy the steps and plan the memory."""
+    """Lower each group by its rules, tidy the steps and plan the memory."""
     graph = build.graph
     inputs = tuple(map(build.given, graph.inputs))
     for group in graph.groups:
@@ -46,7 +46,7 @@ def lower(build: Builder) -> Program:
 
 
 def _without_dead_steps(steps: list[Step], outputs: set[Buffer]) -> list[Step]:
-    """Drop the elementwise steps whose results nothing reads, as a kernel took their work over."""
+    """Drop the elementwise steps that nothing reads, as a kernel took over their work."""
     users = Counter(buffer for step in steps for buffer in buffers_of(step))
     users.update(outputs)
     return [
@@ -78,7 +78,6 @@ def _lower_group(build: Builder, group: Group) -> None:
 
 
 def _expression(build: Builder, group: Group, known: dict[Value, Expression]) -> Expression:
-    """Return the group's elementwise nodes as one expression."""
     for node, rule in reversed(group.members):
         if node is not group.anchor:
             operands = [known.get(value) or build.view(value) for value in node.operands]

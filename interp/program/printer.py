@@ -26,7 +26,7 @@ from interp.support.printable import one_line
 def show_program(
     program: Program, input_names: Sequence[str] = (), infos: Sequence[StepInfo] = ()
 ) -> str:
-    """Return the text of a program. `infos` may say more of its steps than they do themselves."""
+    """Return a program's text. `infos` may replace those of its steps."""
     printer, infos = _Printer(program, input_names), infos or [s.info for s in program.steps]
     return "\n".join(map(one_line, map(printer.line, program.steps, infos)))
 

@@ -19,7 +19,7 @@ class Program:
     """What lowering makes, and linking takes. It holds no address, closure or machine code."""
 
     target: Any
-    """The backend's record of the device and the options that the program is made for."""
+    """The backend's record of the device and its options."""
     inputs: tuple[Buffer, ...]
     steps: tuple[Step, ...]
     outputs: tuple[Place, ...]

@@ -61,7 +61,7 @@ def lower_resize(
 
 
 def _scales_and_sizes(node: Node) -> list[Value | None]:
-    """Return the scales and the sizes, of which one is None."""
+    """Return both, of which one is None."""
     return [v if v and v.tensor.size != 0 else None for v in node.padded_inputs(4)[2:]]
 
 

@@ -1,4 +1,4 @@
-"""Tables of rules: for each operator that has a native form, when it applies and what it is."""
+"""Tables of rules, which say how to lower each operator, and when."""
 
 import importlib
 import pkgutil
@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from interp.ir.dtypes import FLOAT32, STRING
+from interp.ir.dtypes import FLOAT32, INT32, INT64, STRING
 from interp.ir.graph import Node, Value
 from interp.ir.guards import assume_at_least, assume_equal
 from interp.ir.types import TensorType
@@ -20,8 +20,6 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 @dataclass(frozen=True)
 class Rule:
-    """How to lower some nodes of an operator, and which."""
-
     kind: Kind
     """What `lower` takes and gives.
 
@@ -101,6 +99,10 @@ def has_elements(value: Value) -> bool:
 
 def is_float32(node: Node) -> bool:
     return all(value.tensor.dtype == FLOAT32 for value in (*node.operands, *node.outputs))
+
+
+def has_plain_indices(node: Node) -> bool:
+    return node.operands[1].tensor.dtype in (INT32, INT64)
 
 
 def _is_plain_tensor(value: Value) -> bool:

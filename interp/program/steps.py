@@ -1,4 +1,4 @@
-"""Steps: the launches of kernels and the calls of definitions that a program consists of."""
+"""A program's steps: launches of kernels and calls of definitions."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -57,7 +57,7 @@ class KernelStep:
 
 @dataclass(frozen=True)
 class DefinitionStep:
-    """One call of an operator's array definition, for a node that no rule lowers."""
+    """One call of a definition, for a node that no rule lowers."""
 
     info: StepInfo
     op: Operator
@@ -77,12 +77,10 @@ def buffer_of(place: Place) -> Buffer:
 
 
 def buffers_of(step: Step) -> list[Buffer]:
-    """Return the distinct buffers that a step writes or reads."""
     return list(dict.fromkeys(map(buffer_of, (*step.writes, *step.reads))))
 
 
 def leaves_of(arguments: Any) -> Iterator[Any]:
-    """Yield all that nested tuples and lists hold."""
     if isinstance(arguments, tuple | list):
         for item in arguments:
             yield from leaves_of(item)

@@ -10,13 +10,11 @@ from interp.program.calls import named
 
 @named
 def integers(values: tuple[int, ...], shape: tuple[int, ...] = ()) -> Array:
-    """Make a sized table that lists dims."""
     return np.array(values).reshape(shape)
 
 
 @named
 def progression(count: int, start: int = 0, step: int = 1) -> Array:
-    """Make a sized table of evenly spaced integers."""
     return start + step * np.arange(count)
 
 

@@ -116,7 +116,7 @@ def _is_in_place(step: Step, old: Buffer, new: Buffer) -> bool:
 
 
 class _ShadowMemory:
-    """A flag for each byte of the live computed buffers, which says whether it was written."""
+    """For each byte of the live computed buffers, whether it was written."""
 
     def __init__(self, evaluate: Evaluator) -> None:
         self._evaluate = evaluate

@@ -21,10 +21,8 @@ class Buffer:
     constant: from linking. sized: from the sizes of a run. given: from the caller, or from an
     operator's definition. computed: from kernels, in the arena or straight in an output.
     """
-    dtype: DType | None = None
-    """The dtype of its elements, if it is a tensor."""
-    size: Dim = 0
-    """Its length in bytes."""
+    dtype: DType | None = None  # If it is a tensor.
+    size: Dim = 0  # In bytes.
 
 
 @dataclass(frozen=True)
@@ -62,11 +60,11 @@ class View:
         return [stride for _, stride in self._runs()] in ([], [self.dtype.itemsize])
 
     def is_adjacent(self, axis: int) -> bool:
-        """Return whether the elements along `axis` are contiguous in memory."""
+        """Return whether `axis` is contiguous in memory."""
         return self.shape[axis] == 1 or self.strides[axis] == self.dtype.itemsize
 
     def restrided(self, shape: Sequence[Dim], strides: Sequence[Dim]) -> View:
-        """Return a view that starts at the same element, and walks the buffer another way."""
+        """Return another view that starts at the same element."""
         return View(self.buffer, self.dtype, tuple(shape), tuple(strides), self.offset)
 
     def transposed(self, order: Sequence[int]) -> View:

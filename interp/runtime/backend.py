@@ -1,4 +1,4 @@
-"""What a device supplies to the executor: rules, memory, and a way to launch a run of steps."""
+"""What a device supplies to the executor."""
 
 import weakref
 from abc import ABC, abstractmethod
@@ -31,13 +31,11 @@ Arena: TypeAlias = Any
 
 
 class Settings(NamedTuple):
-    """How a model is to be run."""
-
     device: str = "cpu"
     threads: int | None = None
     optimize: bool = True
     precision: str = "float32"
-    """What float32 products may round their operands to."""
+    """What float32 GEMMs may round their operands to."""
 
 
 class Layout(NamedTuple):
@@ -49,7 +47,7 @@ class Layout(NamedTuple):
 
 
 class Workspace(NamedTuple):
-    """What a launcher needs at the start of the arena: a block, and one more for each thread."""
+    """A launcher's blocks at the start of the arena: one shared, and one per thread."""
 
     shared: int = 0
     per_thread: int = 0
@@ -78,10 +76,10 @@ class Memory(ABC):
         return Layout(capacities.cumsum()[slots], sizes, sum(capacities.tolist()))
 
     def admit(self, size: int) -> None:  # noqa: B027
-        """Learn that a run will need `size` bytes, or refuse it."""
+        """Accept or refuse a run that needs `size` bytes."""
 
     def watch(self, cache: weakref.ref[DispatchCache]) -> None:  # noqa: B027
-        """Learn of a cache with large tables, which may be cleared when runs have become small."""
+        """Note a cache with large tables, to clear when runs have become small."""
 
     @abstractmethod
     def resident(self, array: Array) -> Resident: ...
@@ -116,7 +114,7 @@ class Launch(Protocol):
     def run(self, objects: list[Data], arena: Arena) -> None: ...
 
     def timed(self, objects: list[Data], arena: Arena) -> list[tuple[float, float]]:
-        """Launch the steps, and return when each began and ended, by `time.perf_counter`."""
+        """Run, and return when each step began and ended, by `time.perf_counter`."""
 
 
 class Launcher(Protocol):
@@ -138,7 +136,7 @@ class Definition(Protocol):
 
 
 class Backend(ABC):
-    """A device. Making one, and lowering for it, loads no compiler."""
+    """A device's rules, memory and launchers. Lowering for it compiles nothing."""
 
     upcasts_halves = concats_in_place = False
     builder: ClassVar[type[Builder]]
@@ -187,7 +185,6 @@ class Backend(ABC):
 
 
 def as_words(numbers: list[int]) -> Array:
-    """Return sizes or addresses as an array of int64."""
     try:
         return np.array(numbers, INT64)
     except OverflowError as error:

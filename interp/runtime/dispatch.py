@@ -22,10 +22,9 @@ class Entry(NamedTuple):
     runner: Callable[[Sequence[Data]], list[Data]]
     inputs: list[str]
     switches: list[tuple[str, bytes]]
-    """The inputs that choose a branch, with the contents that the runner was made for."""
+    """The inputs that choose a branch, with the contents that the runner is for."""
     outputs: list[str]
-    is_native: bool
-    """Whether only kernels run."""
+    is_native: bool  # Only kernels run.
     is_brief: bool = False
     """Whether such a call was seen to end soon."""
 
@@ -74,7 +73,7 @@ class DispatchCache:
         return entry
 
     def add_entry(self, inputs: Mapping[str, Any], outputs: Hashable, entry: Entry) -> None:
-        """Add an entry, in place of the oldest if there are too many."""
+        """Add an entry, and evict the oldest if the cache is full."""
         with self._lock:
             self._calls[_signature(inputs, outputs)] = entry
             if len(self._calls) > _CAPACITY:

@@ -1,7 +1,7 @@
 """The executor, which runs a linked program on any backend.
 
-It binds sizes, lays out the arena, frees what is dead, calls definitions, records times and looks
-at the deadline. The backend only supplies memory and launches runs of kernel steps.
+It binds sizes, lays out the arena, frees what is dead, calls definitions, records times and checks
+the deadline. The backend supplies memory and launches kernel steps.
 """
 
 from collections.abc import Sequence
@@ -41,7 +41,6 @@ class BoundProgram:
         self._outputs = [numbers[buffer_of(place)] for place in executable.outputs]
         self._peak = self._layout.total + sum(evaluate(view.buffer.size) for view in results)
         self.table_bytes: int = sum(evaluate(buffer.size) for buffer in executable.tables)
-        """The memory that this object holds in sized tables."""
         self._needed = self._peak + self.table_bytes
         memory.admit(self._needed + self._peak_of_definitions(evaluate))
         if executable.to_verify:
@@ -70,7 +69,6 @@ class BoundProgram:
         return [objects[number] for number in self._outputs]
 
     def _lay_out(self, evaluate: Evaluator) -> Layout:
-        """Lay out the arena: the workspaces that the launchers share, and then the temporaries."""
         executable = self._executable
         wanted = (p.work.workspace(evaluate) for p in executable.phases if not p.is_definition)
         most = Workspace(*map(max, zip(Workspace(), *wanted, strict=True)))
@@ -85,7 +83,6 @@ class BoundProgram:
         return layout
 
     def _peak_of_definitions(self, evaluate: Evaluator) -> int:
-        """Return the most bytes that the results of definitions take at one time."""
         live: dict[int, int] = {}
         total = peak = 0
         for phase in self._executable.phases:
@@ -163,7 +160,7 @@ class _Operand(NamedTuple):
         return memory.view(base, self.dtype, self.shape, self.strides, self.offset)
 
     def write(self, objects: list[Data], result: Data) -> None:
-        """Store a result, once it is seen to be what the kernels that follow rely on."""
+        """Check a result's type, which later kernels rely on, and store it."""
         if self.dtype is not None and (result.shape, result.dtype) != (self.shape, self.dtype):
             found = f"{result.dtype}{list(result.shape)}"
             raise ShapeError(f"gave {found}, where its rule says {self.dtype}{list(self.shape)}")

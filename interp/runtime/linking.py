@@ -57,7 +57,7 @@ class Executable:
         ]
         self.phases = self._phases(program)
         self.sizes = {size: i for i, size in enumerate({buffer.size for buffer in program.slots})}
-        """The distinct sizes of the temporaries, numbered, so that a run evaluates each once."""
+        """The temporaries' distinct sizes, numbered, so that each is evaluated once."""
         rows = [(self.numbers[b], slot, self.sizes[b.size]) for b, slot in program.slots.items()]
         self.temporaries = np.array(rows, INT64).reshape(-1, 3).T
         """Three rows: each temporary's number, its slot and the number of its size."""

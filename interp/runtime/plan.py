@@ -43,7 +43,7 @@ from interp.support.forking import fork_safe_lock
 
 _MAX_SPECIALISATIONS = 16
 _MAX_CHOICES = 4
-"""A switch with more values than this is data, and is not worth a specialisation for each."""
+"""A switch with more values is data, and not worth a specialisation for each."""
 _LARGE_TABLES = 1 << 20
 
 
@@ -208,9 +208,9 @@ class _Specialisation(NamedTuple):
     breaks: list[_GraphBreak]
     rest: Plan | None
     choice: Hashable = None
-    """The values of the switches that it is for, if it is for certain ones."""
+    """The switches' values, if they are fixed."""
     types: Mapping[Value, Type] = {}
-    """The types of the other inputs that it is for."""
+    """The other inputs' types."""
 
 
 class _Bound(NamedTuple):

@@ -8,20 +8,19 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from interp.program.steps import StepInfo
+from interp.support.context import scoped
 
 
 class StepRecord(NamedTuple):
-    """One execution of a step."""
-
     info: StepInfo
     start: float
     """When it began, by `time.perf_counter`."""
     seconds: float
     """How long it took. A node with subgraphs includes its steps, which are recorded too."""
     bytes: int
-    """The size of the buffers that it reads or writes, in full, each counted once."""
+    """The full size of the distinct buffers that it reads or writes."""
     tasks: int
-    """The pieces that threads share. A definition is one."""
+    """As in `KernelStep`. A definition is one."""
 
 
 @dataclass
@@ -36,14 +35,9 @@ _current: ContextVar[Recording | None] = ContextVar("recording", default=None)
 current_recording = _current.get
 
 
-@contextmanager
-def recording() -> Iterator[Recording]:
+def recording() -> AbstractContextManager[Recording]:
     """Collect the steps of the runs that this thread makes inside."""
-    token = _current.set(made := Recording())
-    try:
-        yield made
-    finally:
-        _current.reset(token)
+    return scoped(_current, Recording())
 
 
 def recorded(info: StepInfo) -> AbstractContextManager[None]:

@@ -15,8 +15,6 @@ from interp.runtime.backend import Backend
 
 
 class Segment(NamedTuple):
-    """The planned part of a graph, which ends where data decides a size."""
-
     program: Program
     guards: tuple[Guard, ...]
     """What sizes must meet for the program to be right."""

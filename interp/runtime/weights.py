@@ -19,7 +19,7 @@ class PackedWeights:
         self._known: dict[Hashable, tuple[weakref.ref[Array], weakref.ref[Array]]] = {}
 
     def get(self, recipe: Call) -> Array:
-        """Return the array that a recipe makes, packing it unless another program has it."""
+        """Return a recipe's array, packing it unless another program has it."""
         key, source = _identity(recipe)
         owner = source.base if isinstance(source.base, np.ndarray) else source
         if references := self._known.get(key):

@@ -16,8 +16,8 @@ ALIGNMENT = 64
 _HUGE_PAGE = 2 << 20
 RECYCLED_BYTES = 32 << 20
 """The bytes of a run's outputs from which malloc no longer recycles them by itself."""
-_LEAST_RECYCLED = 64 << 10
-_LEAST_FREE = 64
+_MIN_RECYCLED = 64 << 10
+_MIN_FREE = 64
 _STAGGER, _STAGGERED = 17 * ALIGNMENT, 32
 """The offsets at which outputs start. Written side by side, they would crowd one cache set."""
 
@@ -65,15 +65,14 @@ def _huge_pages(count: int) -> _Block:
 
 
 class Recycler:
-    """An allocator that makes large results from the memory of those that were dropped.
+    """An allocator that makes large results from the memory of dropped ones.
 
-    malloc gives such blocks back to the system, which then takes as long to clear new ones as a
-    kernel takes to fill them.
+    malloc returns such blocks to the system, and clearing new ones takes as long as filling them.
     """
 
     def __init__(self) -> None:
         self._free: deque[_Block] = deque()
-        self._most_free = _LEAST_FREE
+        self._max_free = _MIN_FREE
 
     def free_bytes(self) -> int:
         return sum(block.size for block in self._free.copy()) if self._free else 0
@@ -83,7 +82,7 @@ class Recycler:
 
     def arrays(self, layouts: Sequence[tuple[tuple[int, ...], DType]]) -> list[Array]:
         """Allocate uninitialised arrays, and release the free blocks that they do not need."""
-        free, self._most_free = [], max(len(layouts), _LEAST_FREE)
+        free, self._max_free = [], max(len(layouts), _MIN_FREE)
         with suppress(IndexError):
             while True:
                 free.append(self._free.pop())
@@ -94,7 +93,7 @@ class Recycler:
 
     def _array(self, shape: tuple[int, ...], dtype: DType, skip: int, free: list[_Block]) -> Array:
         count = math.prod(shape) * dtype.itemsize
-        if count < _LEAST_RECYCLED:
+        if count < _MIN_RECYCLED:
             return np.empty(shape, dtype)
         size = count + _STAGGERED * _STAGGER  # So results of one shape can exchange their blocks.
         index = next((i for i, old in enumerate(free) if size <= old.size <= 2 * size), None)
@@ -105,5 +104,5 @@ class Recycler:
 
 
 def _hand_back(owner: weakref.ref[Recycler], block: _Block) -> None:
-    if (recycler := owner()) and len(recycler._free) < recycler._most_free:
+    if (recycler := owner()) and len(recycler._free) < recycler._max_free:
         recycler._free.append(block)

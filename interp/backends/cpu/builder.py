@@ -1,4 +1,4 @@
-"""The CPU's builder, and the table that its families of rules fill."""
+"""The CPU's builder and table of rules."""
 
 from typing import Any
 
@@ -9,7 +9,6 @@ from interp.program.layout import LAYOUT
 from interp.program.rules import Rules
 
 _FAMILIES = "attention conv elementwise gemm indexing quantized reduce rnn vision"
-"""The folders whose modules register rules."""
 RULES = Rules(*(f"{__package__}.{family}" for family in _FAMILIES.split()), base=LAYOUT)
 rule = RULES.rule
 
@@ -30,5 +29,5 @@ class Builder(builder.Builder):
     def launch(
         self, kernel: Kernel, arguments: Any, tasks: Any, *, name: str = "", **fields: Any
     ) -> None:
-        """Add a step that calls `kernel` for each task. `fields` are as `add_step` takes them."""
+        """Add a step that calls `kernel` for each task. `fields` go to `add_step`."""
         self.add_step(name or kernel.name, kernel, arguments, tasks=tasks, **fields)

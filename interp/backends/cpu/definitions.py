@@ -1,4 +1,4 @@
-"""The table of definitions whose inner loop runs as a kernel: operators that no rule lowers."""
+"""Operators that no rule lowers, but whose definition's inner loop is a kernel."""
 
 from collections.abc import Callable
 from typing import Any

@@ -98,7 +98,7 @@ class CpuMemory(Memory):
         return data.copy() if is_shared else data
 
     def _trim(self, needed: int) -> None:
-        """Note a run of `needed` bytes, and free what earlier runs left if it is far too much."""
+        """Note a run of `needed` bytes, and free what is kept if that is far more."""
         caches = [*filter(None, map(call, self._caches))] if self._caches else ()
         kept = self._recycler.free_bytes()
         for arena in self._arenas:

@@ -1,4 +1,4 @@
-"""What programs and code are made for: a processor, and a model's settings."""
+"""What lowering and compiling know of the CPU and of a model's settings."""
 
 import os
 from contextlib import suppress
@@ -9,9 +9,9 @@ from pathlib import Path
 MAX_MR = 6
 """The most rows of GEMM's register tile. Every level has registers for them and the operands."""
 STREAMS = 4
-"""The parts of an array that are read side by side, since memory serves one stream more slowly."""
+"""The parts of an array to read side by side, since a single stream is slower."""
 BYTES_PER_PREFETCH = 128
-"""The bytes of weights that a tile reads for each line it prefetches: two tiles fetch a block."""
+"""The bytes of weights that a tile reads per cache line prefetched: two tiles fetch a block."""
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,6 @@ LEVELS = {
 
 @dataclass(frozen=True)
 class Processor:
-    """What machine code is compiled for."""
-
     level: Level
     triple: str
     cpu: str
@@ -67,7 +65,6 @@ class Processor:
 
 @cache
 def second_level_cache() -> int:
-    """Return the bytes of L2 cache that a core has."""
     with suppress(OSError, ValueError):
         size = Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text()
         return min(max(int(size.strip().removesuffix("K")), 256), 2048) << 10
@@ -76,8 +73,6 @@ def second_level_cache() -> int:
 
 @dataclass(frozen=True)
 class CpuTarget:
-    """All that lowering knows of the CPU."""
-
     processor: Processor
     threads: int
     precision: str = "float32"

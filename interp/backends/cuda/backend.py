@@ -97,7 +97,7 @@ class CudaBackend(Backend):
 
 
 def _has_many_scores(node: Node) -> bool:
-    """Return whether attention is too large for its expansion, which stores all scores at once."""
+    """Return whether attention is too large for its expansion, which stores all scores."""
     if not isinstance(node.op, AttentionScores):
         return False
     keys = node.operands[1 + isinstance(node.op, DotProductAttentionGradient)].tensor.shape[-2]

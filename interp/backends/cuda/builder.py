@@ -1,4 +1,4 @@
-"""The CUDA backend's target and builder, and the table that its families of rules fill."""
+"""The CUDA target and builder, and the table of rules."""
 
 from dataclasses import dataclass, field
 

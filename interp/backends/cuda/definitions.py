@@ -54,10 +54,9 @@ class _Expansion(Operator):
 
 
 class _Placement:
-    """The side on which one node's definition runs, and the transfer of its inputs to there.
+    """Where one node's definition runs, and the transfer of its inputs.
 
-    It runs on the host if it says so, if CuPy lacks one of its dtypes, or once CuPy has refused
-    one of its calls.
+    That is the host if it says so, if CuPy lacks a dtype, or once CuPy has refused a call.
     """
 
     def __init__(self, device: Device, op: Operator, dtypes: Iterable[DType]) -> None:
@@ -128,7 +127,7 @@ def _is_refusal(device: Device, error: BaseException) -> bool:
 
 
 class CudaDefinition(_Placement):
-    """A program's definition step, with its constants uploaded."""
+    """A definition step, with its constants uploaded."""
 
     def __init__(
         self, memory: CudaMemory, step: DefinitionStep, constants: Mapping[Buffer, Array]
@@ -150,8 +149,6 @@ class CudaDefinition(_Placement):
 
 
 class CudaNodeRunner(NodeRunner):
-    """A node that runs outside any program, such as a graph break."""
-
     def __init__(self, device: Device, node: Node) -> None:
         super().__init__(node)
         types = (value.type for value in (*node.operands, *node.outputs))

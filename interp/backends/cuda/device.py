@@ -18,6 +18,7 @@ from interp.backends.cuda.gemm.cublas import WORKSPACE_BYTES, Cublas
 from interp.backends.cuda.library import INSTALL_ADVICE
 from interp.ir.dtypes import UINT8, Array, DType
 from interp.ir.types import Data, is_array, is_sequence
+from interp.program.encoding import bytes_of
 from interp.support.errors import DeviceError, InputError
 from interp.support.properties import cached_property
 
@@ -72,7 +73,7 @@ class Device:
         self._cupy, self._ordinal, self._cuda = cupy, ordinal, (cuda := cupy.cuda)
         driver_errors = cuda.runtime.CUDARuntimeError, cuda.driver.CUDADriverError
         self.failures = *driver_errors, cuda.compiler.CompileException
-        """The errors by which CuPy reports that CUDA or its compiler has failed."""
+        """CuPy's errors for a failure of CUDA or its compiler."""
         self._device, self._lock = cuda.Device(ordinal), threading.RLock()
         self._functions: dict[str, Any] = {}
         self._last_stream: Stream = None
@@ -179,23 +180,23 @@ class Device:
     def array(
         self, memory: Pointer, dtype: DType, shape: Sequence[int], strides: Any = None
     ) -> DeviceArray:
-        """Wrap memory as an array. This works even for dtypes that CuPy cannot compute with."""
+        """Wrap memory as an array, even of a dtype that CuPy cannot compute with."""
         return self._cupy.ndarray(shape, dtype, memory, strides)
 
     def holds(self, data: object) -> bool:
         return isinstance(data, self._cupy.ndarray)
 
     def is_foreign(self, data: Any) -> bool:
-        """Return whether `data` is an array on another GPU."""
+        """Return whether `data` is on another GPU."""
         return self.holds(data) and data.data.device_id != self._ordinal
 
     def upload(self, array: Array) -> DeviceArray:
-        return self.array(self._cupy.asarray(_bytes_of(array)).data, array.dtype, array.shape)
+        return self.array(self._cupy.asarray(bytes_of(array)).data, array.dtype, array.shape)
 
     def upload_persistent(self, array: Array) -> DeviceArray:
         memory = self.allocate_persistent(array.nbytes)
         if array.size:
-            self.array(memory, UINT8, (array.nbytes,)).set(_bytes_of(array))
+            self.array(memory, UINT8, (array.nbytes,)).set(bytes_of(array))
         return self.array(memory, array.dtype, array.shape)
 
     def download(self, array: DeviceArray) -> Array:
@@ -213,7 +214,7 @@ class Device:
         return self.array(self._as_builtin(array).copy().data, array.dtype, array.shape)
 
     def detached(self, allocations: Container[int], data: Data) -> Data:
-        """Return `data`, or a copy if it is a tensor that lies in one of `allocations`."""
+        """Return `data`, or a copy if it lies in one of `allocations`."""
         return self.copy(data) if self.holds(data) and allocation_of(data) in allocations else data
 
     def dense(self, array: Array | DeviceArray) -> DeviceArray:
@@ -224,7 +225,7 @@ class Device:
         return array if is_fit else self.copy(array)
 
     def adopt(self, array: Any) -> DeviceArray:
-        """Wrap another library's array as CuPy's. Errors leave it to the caller to name it."""
+        """Wrap another library's array as CuPy's. The caller adds its name to errors."""
         if not self.holds(array):
             share = self._cupy.from_dlpack if hasattr(array, "__dlpack__") else self._cupy.asarray
             try:
@@ -267,16 +268,11 @@ class _InputsInFlight:
 
 
 def map_arrays(data: Data, change: Callable[[Any], Any]) -> Data:
-    """Return `data` with `change` applied to each tensor, also inside sequences."""
+    """Apply `change` to each tensor, also inside sequences."""
     if is_sequence(data):
         return type(data)(map_arrays(item, change) for item in data)
     return change(data) if is_array(data) else data
 
 
 def allocation_of(array: DeviceArray) -> int:
-    """Return the address of the allocation that an array is a view of."""
     return array.data.mem.ptr
-
-
-def _bytes_of(array: Array) -> Array:
-    return np.ascontiguousarray(array).reshape(-1).view(UINT8)

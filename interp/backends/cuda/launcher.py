@@ -24,12 +24,10 @@ from interp.runtime.backend import Launch, Layout, Workspace, data_error
 from interp.support.errors import DeviceError
 
 _Enqueue = Callable[[Stream, list[int]], None]
-"""A function that puts a step on a stream, given its views' addresses and then the workspace's."""
+"""Puts a step on a stream, given its views' addresses and then the workspace's."""
 
 
 class StreamLauncher:
-    """Consecutive kernel steps, with their code loaded."""
-
     def __init__(
         self,
         device: Device,
@@ -49,7 +47,7 @@ class StreamLauncher:
         self.temporaries = [numbers[buffer] for buffer in used if buffer in program.slots]
         external = {b for b in used if not (b in program.slots or b in program.contents)}
         self.external = sorted(numbers[buffer] for buffer in external)
-        """The inputs, outputs and results of definitions, which have new addresses in each run."""
+        """Inputs, outputs and definitions' results, whose addresses change with each run."""
         is_fixed = [external.isdisjoint(buffers_of(step)) for step in steps]
         starts = [n for n in range(len(steps)) if not (n and is_fixed[n - 1] and is_fixed[n])]
         self.spans = [range(*ends) for ends in pairwise([*starts, len(steps)])]

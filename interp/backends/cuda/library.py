@@ -43,7 +43,7 @@ class Library:
             raise DeviceError(f"{function} failed: {self._explain(status).decode()}")
 
     def create(self, function: str, *arguments: object) -> ctypes.c_void_p:
-        """Call a function that makes a handle, and return the handle."""
+        """Return the handle that a function makes."""
         handle = ctypes.c_void_p()
         self.call(function, ctypes.byref(handle), *arguments)
         return handle

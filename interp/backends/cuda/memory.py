@@ -1,4 +1,4 @@
-"""A model's memory on the GPU: its constants, its arena and the outputs of its runs."""
+"""A model's memory on the GPU: constants, the arena and outputs."""
 
 import math
 from collections.abc import Callable, Hashable
@@ -24,11 +24,9 @@ class Upload:
 
 
 class Arena(NamedTuple):
-    """The memory of one run."""
-
     start: Pointer
     copies: dict[int, DeviceArray]
-    """By number, the dense copies on the device that kernels have needed of given buffers."""
+    """The dense device copies that kernels needed of given buffers, by number."""
 
 
 class CudaMemory(Memory):

@@ -110,7 +110,7 @@ def _check_shapes(match: Match) -> None:
 
 
 def _masks(match: Match) -> Masks[Tensor]:
-    """Return all that is added to the scores, and which of them a Where leaves visible."""
+    """Return what is added to the scores, and which ones a Where leaves visible."""
     mask, visible = match.get(BIAS), ~match[HIDDEN] if HIDDEN in match else match.get(VISIBLE)
     if visible is not None:
         mask = where(visible, 0 if mask is None else mask, match[FILL])

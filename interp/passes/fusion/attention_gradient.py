@@ -135,7 +135,7 @@ def _next_matmuls(start: Node, readers: _Readers) -> list[Node]:
 
 
 class _Candidate:
-    """A match of attention, and the matches of those of its gradients that the graph computes."""
+    """A match of attention, and those of the gradients that the graph computes."""
 
     def __init__(self, match: Match, matmuls: list[Node]) -> None:
         self.match, self.backward = match, _Backward(match)
@@ -212,5 +212,4 @@ def _mask_gradient_serves(fused: forward.Fused, readers: set[Node], rank: int) -
 
 
 def _summed_axes(node: Node) -> set[int]:
-    """Return the axes that a ReduceSum sums and keeps, and none for any other node."""
     return set(reduced_axes(node)) if isinstance(node.op, ReduceSum) else set()

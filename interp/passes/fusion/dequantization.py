@@ -55,7 +55,6 @@ def _fused(node: Node, producers: dict[Value | None, Node], is_sensitive: bool) 
 
 
 def _rounds_to_16_bits(node: Node) -> bool:
-    """Return whether a DequantizeLinear is known to round its result to 16 bits."""
     dtype, scale = node.op_as(DequantizeLinear).output_dtype, node.inputs[1:2]
     if dtype is None and scale and scale[0] and isinstance(scale[0].type, TensorType):
         dtype = scale[0].type.dtype
@@ -63,5 +62,5 @@ def _rounds_to_16_bits(node: Node) -> bool:
 
 
 def _padded(inputs: list[Value | None]) -> list[Value | None]:
-    """Return the codes, the scale and the zero point, with None for any that is left out."""
+    """Return the codes, the scale and the zero point, or None for each that is absent."""
     return [*inputs, None, None][:3]

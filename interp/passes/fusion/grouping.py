@@ -64,7 +64,7 @@ def _ends_elementwise(group: Group) -> bool:
 def _objection(
     node: Node, rule: Rule, users: list[Node], readers: list[Group], outputs: set[Value]
 ) -> str | None:
-    """Return why an elementwise node or an anchor cannot join its users' group, if it cannot."""
+    """Return any reason why a node cannot join its users' group."""
     group, *others = readers
     if node.outputs[0] in outputs:
         return "its result is an output"

@@ -151,7 +151,7 @@ class Match:
         """The nodes that the pattern covers, in running order."""
 
     def __contains__(self, part: Pattern) -> bool:
-        """Return whether `part` is in the alternatives that matched, and not an absent input."""
+        """Return whether `part` matched a value."""
         return self._bound.get(part) is not None
 
     def __getitem__(self, part: Pattern) -> Tensor:

@@ -53,7 +53,7 @@ class _Rewriter:
                     return
 
     def _build(self, rewrite: Rewrite, match: Match) -> Tensor:
-        """Return the replacement, with the checks that all rewrites share, or raise `Declined`."""
+        """Return the replacement after the shared checks, or raise `Declined`."""
         old = match[rewrite.pattern]
         if rewrite.dtypes is not None and dtype_name(old.dtype) not in rewrite.dtypes:
             raise Declined(f"it is only for {', '.join(rewrite.dtypes)}")

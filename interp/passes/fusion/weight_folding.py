@@ -88,7 +88,6 @@ def shift_product(match: Match) -> Tensor:
 
 
 def _filter_axis(match: Match) -> int:
-    """Return the axis of a convolution's weights along which its output channels lie."""
     return 1 if isinstance(match.node(CONVOLUTION).op, ConvTranspose) else 0
 
 

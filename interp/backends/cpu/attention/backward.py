@@ -38,7 +38,7 @@ _PITCH = 4 * _BLOCK_QUERIES + 64
 """The pitch of matrices with a column for each query. The padding spreads them over cache sets."""
 _MIN_BAND = 256
 _WORK_RATIO = 3
-"""The most multiplications of the backward pass for each one of the forward pass."""
+"""The most multiplications for each one of the forward pass."""
 
 
 @rule("interp::DotProductAttentionGradient", accepts=operands.are_float32, several_outputs=True)
@@ -130,8 +130,6 @@ def _band_size(length: int) -> int:
 
 
 class _Packers(NamedTuple):
-    """A head, and the microkernels that pack its tokens as rows and as columns."""
-
     head: Head
     as_rows: Address
     as_columns: Address
@@ -231,7 +229,6 @@ def _scratch_layout(start: int, key_size: int, value_size: int, keys: int, lanes
 
 @kernel
 def attention_gradient(a: AttentionGradient, task: int, scratch: int) -> int:
-    """Add one tile's share to the gradients."""
     grid = a.grid
     down, across = ceil_div(grid.rows, a.query_band), ceil_div(grid.columns, a.key_band)
     diagonal, place = divmod(task, a.diagonal_tasks)
@@ -373,6 +370,6 @@ def _gemm(
     while column < n:
         while column + (a.lanes << index) >= n + a.lanes:
             index -= 1
-        panel, sums = right[0] + 4 * column, result[0] + 4 * column
-        call(gemms[index], left[0], m, left[1], k, left[2], panel, right[1], sums, result[1])
+        panel, acc = right[0] + 4 * column, result[0] + 4 * column
+        call(gemms[index], left[0], m, left[1], k, left[2], panel, right[1], acc, result[1])
         column += a.lanes << index

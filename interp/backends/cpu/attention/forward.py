@@ -118,11 +118,11 @@ def _tiling(
 ) -> tuple[int, int, int, int, int]:
     """Return the tasks, the scratch bytes, a task's queries, a block's keys and a round's tasks."""
     query_work = keys * (key_size + value_size)
-    most_queries = min(_MAX_TASK_QUERIES, operands.round_size(query_work, 1))
+    max_queries = min(_MAX_TASK_QUERIES, operands.round_size(query_work, 1))
     wanted = ceil_div(_TASKS_PER_THREAD * threads, matrices) if threads > 1 else 1
-    panels = ceil_div(queries, max(wanted, ceil_div(queries, most_queries)) * width)
-    most_keys = min(_SCORE_BYTES // (4 * width), _MAX_BLOCK_KEYS)
-    block_keys = ceil_div(keys, ceil_div(keys, most_keys))
+    panels = ceil_div(queries, max(wanted, ceil_div(queries, max_queries)) * width)
+    max_keys = min(_SCORE_BYTES // (4 * width), _MAX_BLOCK_KEYS)
+    block_keys = ceil_div(keys, ceil_div(keys, max_keys))
     tasks = matrices * ceil_div(queries, panels * width) * (queries > max_single)
     scratch = _scratch_bytes(panels, width, block_keys, key_size, value_size)
     per_round = operands.round_size(panels * width * query_work, threads)
@@ -184,7 +184,7 @@ class _Panel(NamedTuple):
     packed: int
     running: int
     scores: int
-    sums: int
+    acc: int
     finite_values: int
 
 
@@ -216,7 +216,7 @@ def attention(a: Attention, task: int, scratch: int) -> int:
 
 @helper
 def _offset(grid: Grid, origins: Int64s, row: int, column: int, addresses: Int64s) -> None:
-    """Do what `locate` does, from the addresses of a matrix, and without its divisions."""
+    """Do `locate` from a matrix's addresses, without its divisions."""
     for i in range(grid.operands):
         addresses[i] = origins[i] + row * grid.row_strides[i] + column * grid.column_strides[i]
 
@@ -236,14 +236,14 @@ def _panel(
     queries = min(width, a.grid.rows - top)
     while a.lanes << width_index < queries:
         width_index += 1
-    pitch, sums = 4 * a.lanes << width_index, scratch + 4 * width * a.block_keys
+    pitch, acc = 4 * a.lanes << width_index, scratch + 4 * width * a.block_keys
     header = scratch + _scratch_bytes(index, width, a.block_keys, a.k.size, a.v.size)
     ranges = header + _HEADER_BYTES
     maxima, rescale, packed = ranges + 2 * pitch, ranges + 3 * pitch, ranges + 4 * pitch
-    running, finite_values = packed + a.k.size * pitch, sums + 4 * width * (1 + a.v.size)
+    running, finite_values = packed + a.k.size * pitch, acc + 4 * width * (1 + a.v.size)
     return _Panel(
         origins[0], origins[1], top, queries, width_index, pitch, header, ranges, maxima, rescale,
-        packed, running, scratch, sums, finite_values,
+        packed, running, scratch, acc, finite_values,
     )  # fmt: skip
 
 
@@ -294,18 +294,18 @@ def _attend(a: Attention, p: _Panel, key_block: int, repair_scale: float) -> Non
     call(
         a.softmax[p.width_index],
         operands.masks(at), operands.masks(grid.column_strides), operands.masks(grid.row_strides),
-        a.scalars, start, keys, p.queries, p.scores, p.sums, p.ranges, p.maxima, p.rescale, is_first
+        a.scalars, start, keys, p.queries, p.scores, p.acc, p.ranges, p.maxima, p.rescale, is_first
     )  # fmt: skip
     call(a.prefetch, ahead[Q] + p.top * q.pitch, fetched, q.pitch, 4 * q.size)
     if repair_scale:
         _sum_within_ranges(a, p, at[V], start, keys, repair_scale)
     else:
-        sums = p.sums + p.pitch
-        call(gemm, at[V], v.size, v.stride, keys, v.pitch, p.scores, p.pitch, sums, p.pitch)
+        acc = p.acc + p.pitch
+        call(gemm, at[V], v.size, v.stride, keys, v.pitch, p.scores, p.pitch, acc, p.pitch)
     if not (is_first and is_last):
-        call(a.accumulate, p.sums, p.running, p.rescale, 1 + v.size, p.pitch, is_first, is_last)
+        call(a.accumulate, p.acc, p.running, p.rescale, 1 + v.size, p.pitch, is_first, is_last)
     if is_last:
-        call(a.normalise[p.width_index], p.sums, v.size, p.header + 8 * _NEEDS_REPAIR)
+        call(a.normalise[p.width_index], p.acc, v.size, p.header + 8 * _NEEDS_REPAIR)
         if not repair_scale:
             _store(a, p, at)
 
@@ -313,10 +313,10 @@ def _attend(a: Attention, p: _Panel, key_block: int, repair_scale: float) -> Non
 @helper
 def _store(a: Attention, p: _Panel, at: Int64s) -> None:
     y = at[Y], a.grid.row_strides[Y], 4
-    operands.call_2d(a.unpack, y, (p.sums + p.pitch, 4, p.pitch), p.queries, a.v.size)
+    operands.call_2d(a.unpack, y, (p.acc + p.pitch, 4, p.pitch), p.queries, a.v.size)
     if a.has_stats:
         copy_bytes(at[STATS], p.maxima, 4 * p.queries)
-        copy_bytes(at[STATS] + 4 * a.grid.rows, p.sums, 4 * p.queries)
+        copy_bytes(at[STATS] + 4 * a.grid.rows, p.acc, 4 * p.queries)
 
 
 @helper
@@ -336,7 +336,7 @@ def _repair(a: Attention, p: _Panel) -> None:
             y = elements(at[Y] + query * a.grid.row_strides[Y], np.float32)
             for i in range(a.v.size):
                 if not math.isfinite(y[i]):
-                    y[i] = elements(p.sums + (1 + i) * p.pitch, np.float32)[query] * (1 / scale)
+                    y[i] = elements(p.acc + (1 + i) * p.pitch, np.float32)[query] * (1 / scale)
         scale *= a.overflow_scale
 
 
@@ -345,13 +345,13 @@ def _sum_within_ranges(
     a: Attention, p: _Panel, values: int, start: int, keys: int, scale: float
 ) -> None:
     """Sum a block's weighted values times `scale`. NaN and infinity stay within key ranges."""
-    v, finite, sums = a.v, elements(p.finite_values, np.float32), p.sums + p.pitch
+    v, finite, acc = a.v, elements(p.finite_values, np.float32), p.acc + p.pitch
     for key in range(keys):
         for i in range(v.size):
             value = elements(values + key * v.pitch + i * v.stride, np.float32)[0]
             finite[key * v.size + i] = value * scale if math.isfinite(value) else 0.0
     gemm = a.gemm[p.width_index]
-    call(gemm, p.finite_values, v.size, 4, keys, 4 * v.size, p.scores, p.pitch, sums, p.pitch)
+    call(gemm, p.finite_values, v.size, 4, keys, 4 * v.size, p.scores, p.pitch, acc, p.pitch)
     starts, ends = elements(p.ranges, np.int32), elements(p.ranges + p.pitch, np.int32)
     for key in range(keys):
         weights = elements(p.scores + key * p.pitch, np.float32)
@@ -359,4 +359,4 @@ def _sum_within_ranges(
             value = elements(values + key * v.pitch + i * v.stride, np.float32)[0]
             for query in range(0 if math.isfinite(value) else p.queries):
                 if not a.has_ranges or starts[query] <= start + key < ends[query]:
-                    elements(sums + i * p.pitch, np.float32)[query] += weights[query] * value
+                    elements(acc + i * p.pitch, np.float32)[query] += weights[query] * value

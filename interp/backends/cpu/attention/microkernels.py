@@ -3,8 +3,8 @@
 Keys and values are read one element at a time, so they need no packing, and heads may have any
 size. Each lane has a softmax of its own, so nothing is summed across lanes.
 
-A block's scores are [keys, width]. Its sums are [1 + value size, width]: the sum of the weights,
-and then the weighted values. Key ranges are two rows, of starts and of ends.
+A block's scores are [keys, width]. Its accumulators are [1 + value size, width]: the sum of the
+weights, and then the weighted values. Key ranges are two rows, of starts and of ends.
 """
 
 import math
@@ -31,7 +31,7 @@ MaskGradient: TypeAlias = Literal["by query", "by key"] | None
 
 @dataclass(frozen=True)
 class StridedGemm(Microkernel):
-    """A GEMM, `sums = matrix @ panel`, or `+=` if it `adds`. Strides and pitches are in bytes."""
+    """A GEMM, `c = matrix @ panel`, or `+=` if it `adds`. Strides and pitches are in bytes."""
 
     vectors: int
     adds: bool = False
@@ -46,23 +46,23 @@ class StridedGemm(Microkernel):
         k_stride: Num,
         panel: Num,
         panel_pitch: Num,
-        sums: Num,
-        sums_pitch: Num,
+        c: Num,
+        c_pitch: Num,
     ) -> None:
         width = self.vectors * code.lanes
 
         def tile(indices: list[Num]) -> None:
-            accumulators = [Variable(code.number(0, FLOAT32, width)) for _ in indices]
+            accs = [Variable(code.number(0, FLOAT32, width)) for _ in indices]
             sources = [matrix + index * row_stride for index in indices]
             for k in code.range(0, k_count):  # Unrolled, it would run out of address registers.
                 right = code.load(panel, FLOAT32, k * panel_pitch, width)
-                for source, acc in zip(sources, accumulators, strict=True):
+                for source, acc in zip(sources, accs, strict=True):
                     left = code.load(source, FLOAT32, k * k_stride)
                     acc.value = right.fma(left, acc.value)
-            places = [sums + index * sums_pitch for index in indices]
-            for acc, place in zip(accumulators, places, strict=True) if self.adds else ():
+            places = [c + index * c_pitch for index in indices]
+            for acc, place in zip(accs, places, strict=True) if self.adds else ():
                 acc.value += code.load(place, FLOAT32, 0, width)
-            for acc, place in zip(accumulators, places, strict=True):
+            for acc, place in zip(accs, places, strict=True):
                 code.store(acc.value, place)
 
         # Short tiles take the rest, repeating the last row. Two of them beat a full and a short.
@@ -104,7 +104,7 @@ class OnlineSoftmax(Microkernel):
         keys: Num,
         queries: Num,
         scores: Num,
-        sums: Num,
+        acc: Num,
         ranges: Num,
         maxima: Num,
         rescale: Num,
@@ -137,7 +137,7 @@ class OnlineSoftmax(Microkernel):
         if options.has_sinks:
             share = where(is_first > 0, weight(sinks, row_max), 0)
             row_sum += where(starts < ends, share, 0) if options.has_ranges else share
-        code.store(row_sum, sums)
+        code.store(row_sum, acc)
         code.store(row_max, maxima)
         code.store(options.rescale(old_max, row_max), rescale)
 
@@ -158,15 +158,15 @@ class OnlineSoftmax(Microkernel):
 
 @dataclass(frozen=True)
 class RescaledSum(Microkernel):
-    """`running = running * rescale + sums`, in float64, so that many blocks do not drift.
+    """`running = running * rescale + acc`, in float64, so that many blocks do not drift.
 
-    After the last block, `sums` receives the result.
+    After the last block, `acc` receives the result.
     """
 
     def emit(
         self,
         code: Code,
-        sums: Num,
+        acc: Num,
         running: Num,
         rescale: Num,
         rows: Num,
@@ -177,21 +177,21 @@ class RescaledSum(Microkernel):
         lanes, end = code.lanes, rows * pitch
         with code.when(is_first > 0):
             for at in code.range(0, end, 4 * lanes):
-                code.store(code.load(sums, FLOAT32, at, lanes).astype(FLOAT64), running, 2 * at)
+                code.store(code.load(acc, FLOAT32, at, lanes).astype(FLOAT64), running, 2 * at)
         for column in code.range(0, where(is_first > 0, 0, pitch), 4 * lanes):
             factor = code.load(rescale, FLOAT32, column, lanes).astype(FLOAT64)
             for at in code.range(column, end, pitch):
-                added = code.load(sums, FLOAT32, at, lanes).astype(FLOAT64)
+                added = code.load(acc, FLOAT32, at, lanes).astype(FLOAT64)
                 old = code.load(running, FLOAT64, 2 * at, lanes)
                 code.store(old.fma(factor, added), running, 2 * at)
         with code.when(is_last > 0):
             for at in code.range(0, end, 4 * lanes):
-                code.store(code.load(running, FLOAT64, 2 * at, lanes).astype(FLOAT32), sums, at)
+                code.store(code.load(running, FLOAT64, 2 * at, lanes).astype(FLOAT32), acc, at)
 
 
 @dataclass(frozen=True)
 class SoftmaxDivision(Microkernel):
-    """The division of a panel's sums by their first row, which its reciprocal then replaces.
+    """The division of a panel's accumulators by their first row, which becomes its reciprocal.
 
     It sets the int64 at `flag` if a query with finite weights has a result that is not finite.
     """
@@ -199,13 +199,13 @@ class SoftmaxDivision(Microkernel):
     vectors: int
     options: ScoreOptions
 
-    def emit(self, code: Code, sums: Num, rows: Num, flag: Num) -> None:
+    def emit(self, code: Code, acc: Num, rows: Num, flag: Num) -> None:
         width = self.vectors * code.lanes
-        factor = self.options.reciprocal(code.load(sums, FLOAT32, 0, width))
-        code.store(factor, sums)
+        factor = self.options.reciprocal(code.load(acc, FLOAT32, 0, width))
+        code.store(factor, acc)
         greatest = Variable(code.number(0, INT32, width))
         for row in code.range(1, rows + 1):
-            place = sums + row * (4 * width)
+            place = acc + row * (4 * width)
             result = code.load(place, FLOAT32, 0, width) * factor
             code.store(result, place)
             greatest.value = greatest.value.at_least(abs(result).bits(INT32))
@@ -225,7 +225,7 @@ class RowPrefetch(Microkernel):
 
 @dataclass(frozen=True)
 class BackwardPreprocess(Microkernel):
-    """The computation of a query block's state, whose first two rows are given.
+    """The microkernel that fills a query block's state, whose first two rows are given.
 
     `y` and `dy` are [size, queries]. The gradients of any sinks are stored at `dsinks`.
     """

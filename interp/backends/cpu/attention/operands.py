@@ -1,4 +1,4 @@
-"""The operands of attention: how its rules lay them out, and how its kernels read them."""
+"""The operands of attention, as rules lay them out and kernels read them."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -39,7 +39,7 @@ _ROUND_WORK = 1 << 31
 
 
 class Operands(NamedTuple):
-    """The inputs of attention, with a placeholder for each optional one that it lacks."""
+    """The inputs of attention, with a placeholder for each absent one."""
 
     q: View  # With all the leading axes of the result.
     k: View
@@ -74,7 +74,7 @@ def are_float32(node: Node) -> bool:
 def gather(
     build: Builder, op: AttentionScores, outer: Shape, inputs: Sequence[Value | None]
 ) -> Operands:
-    """Return the operands of `op`, whose result has the leading axes `outer`."""
+    """Return the operands of `op`. `outer` is its result's leading axes."""
     q, k, v, *others = (build.view(value) if value else None for value in inputs)
     assert q and k and v
     masks = Masks(*(x and x.broadcast((1,) * (2 - x.rank) + x.shape) for x in others))
@@ -160,7 +160,6 @@ def vector_counts(build: Builder) -> list[int]:
 
 
 def round_size(task_work: int, threads: int) -> int:
-    """Return the most tasks, each of `task_work` multiplications, that a round may have."""
     return max(_ROUND_WORK // task_work, 1) * threads
 
 

@@ -37,7 +37,7 @@ def max_queries(build: Builder, o: Operands) -> int:
 
 
 def launch(build: Builder, o: Operands, y: View, limit: int) -> None:
-    """Add the step that fills `y`, which has no tasks in runs with more than `limit` queries."""
+    """Add the step, which has no tasks in runs with more than `limit` queries."""
     grid = o.grid(y, o.mask, o.visible, o.sinks, o.scalars)
     key_size, value_size = o.k.shape[-1], o.v.shape[-1]
     assert isinstance(key_size, int)
@@ -61,7 +61,7 @@ def _tiling(matrices: int, queries: int, work: int, limit: int, threads: int) ->
 
 @dataclass(frozen=True)
 class SingleQuery(BlockMicrokernel):
-    """The microkernel. Its operands are those of the grid up to SINKS, and then the scalars."""
+    """The operands are the grid's up to SINKS, and then the scalars."""
 
     key_size: int
     value_size: int
@@ -76,10 +76,10 @@ class SingleQuery(BlockMicrokernel):
             for attempt in code.range(0, 2):
                 with code.when(needs_repair.value):
                     scale = where(attempt > 0, OVERFLOW_SCALE, code.number(1, FLOAT32))
-                    row_sum, *sums = self._sums(code, block, row, columns, scale)
+                    row_sum, *accs = self._accumulate(code, block, row, columns, scale)
                     factor = self.options.reciprocal(across_lanes(row_sum, operator.add))
                     factor *= where(attempt > 0, 1 / OVERFLOW_SCALE, scale)
-                    results = [each * factor for each in sums]
+                    results = [each * factor for each in accs]
                     for part, result in zip(parts, results, strict=True):
                         old = part.load(y, FLOAT32)
                         stays = (is_finite(old) | ~result.equals(result)) & (attempt > 0)
@@ -87,8 +87,10 @@ class SingleQuery(BlockMicrokernel):
                     are_finite = reduce(operator.and_, map(is_finite, results)).astype(INT32)
                     needs_repair.value = across_lanes(are_finite, operator.and_).equals(0)
 
-    def _sums(self, code: Code, block: Block, row: Num, columns: Num, scale: Num) -> list[Num]:
-        """Return the lanes of the running sum, and the weighted sums of values times `scale`."""
+    def _accumulate(
+        self, code: Code, block: Block, row: Num, columns: Num, scale: Num
+    ) -> list[Num]:
+        """Return the running sum's lanes, and the accumulators of the values times `scale`."""
         options, (key_stride, value_stride) = self.options, block.column_strides[2:4]
         key_parts, value_parts = _parts(code, self.key_size), _parts(code, self.value_size)
         q, k, v = (block.origins[i] + row * block.row_strides[i] for i in range(1, 4))
@@ -97,12 +99,12 @@ class SingleQuery(BlockMicrokernel):
         query = [part.load(q, FLOAT32) for part in key_parts]
         first, last = softmax.key_range(starts, ends, columns)
         row_max = Variable(code.number(softmax.INITIAL_MAX, FLOAT32))
-        row_sum, *sums = _zeros(code, FLOAT32, 1 + len(value_parts))
+        row_sum, *accs = _zeros(code, FLOAT32, 1 + len(value_parts))
         if options.has_sinks:
             row_max.value = row_max.value.at_least(sinks.first())
             share = where(first < last, weight(sinks.first(), row_max.value), 0)
             row_sum.value = share / code.lanes
-        is_long, running = last - first > _BLOCK_KEYS, _zeros(code, FLOAT64, 1 + len(sums))
+        is_long, running = last - first > _BLOCK_KEYS, _zeros(code, FLOAT64, 1 + len(accs))
         for start in code.range(first, last, _BLOCK_KEYS):
             block_max = row_max.value
             for span in code.spans(last.at_most(start + _BLOCK_KEYS), start=start):
@@ -113,17 +115,17 @@ class SingleQuery(BlockMicrokernel):
                 new_max = softmax.next_max(old_max, highest)
                 with code.when(new_max > old_max):
                     row_max.value, rescale = new_max, options.rescale(old_max, new_max)
-                    for each in (row_sum, *sums):
+                    for each in (row_sum, *accs):
                         each.value *= rescale
                 weights = weight(scores, row_max.value)
                 row_sum.value += weights
-                _pv(span, options.without_nan(weights) * scale, value_parts, v, value_stride, sums)
+                _pv(span, options.without_nan(weights) * scale, value_parts, v, value_stride, accs)
             with code.when(is_long):
                 rescale = options.rescale(block_max, row_max.value).astype(FLOAT64)
-                for whole, part in zip(running, (row_sum, *sums), strict=True):
+                for whole, part in zip(running, (row_sum, *accs), strict=True):
                     whole.value = whole.value.fma(rescale, part.value.astype(FLOAT64))
                     part.value = where(start + _BLOCK_KEYS < last, 0, whole.value.astype(FLOAT32))
-        return [each.value for each in (row_sum, *sums)]
+        return [each.value for each in (row_sum, *accs)]
 
 
 def _zeros(code: Code, dtype: DType, count: int) -> list[Variable]:
@@ -159,14 +161,13 @@ def _dot(left: list[Num], right: list[Num]) -> Num:
 
 
 def _pv(
-    span: Span, weights: Num, parts: list[Span], values: Num, stride: Num, sums: list[Variable]
+    span: Span, weights: Num, parts: list[Span], values: Num, stride: Num, accs: list[Variable]
 ) -> None:
-    """Add the values of the span, times their weights, to `sums`."""
     waiting = Variable(weights)
     for lane in span.code.range(0, span.lanes if span.count is None else span.count):
         share, place = waiting.value.lane(0), values + (span.start + lane) * stride
-        for part, total in zip(parts, sums, strict=True):
-            total.value = part.load(place, FLOAT32).fma(share, total.value)
+        for part, acc in zip(parts, accs, strict=True):
+            acc.value = part.load(place, FLOAT32).fma(share, acc.value)
         waiting.value = _shifted(waiting.value, share)
 
 

@@ -44,7 +44,7 @@ class ScoreOptions:
         return where(weight.equals(weight), weight, 0) if self.zero_nan_rows else weight
 
     def rescale(self, old_max: Num, new_max: Num) -> Num:
-        """Return the factor on the sums so far when the running maximum rises."""
+        """Return the factor on the accumulators when the running maximum rises."""
         return self.without_nan(weight(old_max, new_max) * 2.0**-_WEIGHT_EXPONENT)
 
     def reciprocal(self, row_sum: Num) -> Num:
@@ -71,7 +71,6 @@ class ScoreMod:
         return self._rounded(score + mask) if s.has_mask else score
 
     def gradient(self, dscore: Num, qk: Num, visible: Num) -> Num:
-        """Return the gradient of `qk`, given that of its score."""
         if self._options.has_softcap:
             ratio = self._tanh(qk)
             dscore *= 1 - ratio * ratio

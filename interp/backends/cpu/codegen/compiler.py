@@ -23,7 +23,7 @@ from interp.support.progress import report_compiling
 VERSION = llvmlite.__version__
 _COMPILER_BYTES, _LINKER_BYTES = 48 << 20, 8 << 20
 """The headroom for any one kernel. LLVM aborts if an allocation fails."""
-_NUMBA_BYTES, _BLAS_THREAD_BYTES, _MOST_BLAS_THREADS = 112 << 20, 42 << 20, 64
+_NUMBA_BYTES, _BLAS_THREAD_BYTES, _MAX_BLAS_THREADS = 112 << 20, 42 << 20, 64
 
 hold_across_forks(llvm.ffi.lib._lock)  # The collector takes it, in any thread.
 
@@ -46,7 +46,6 @@ def _host_processor(forced: str) -> Processor:
 
 
 def feature_list(features: dict[str, bool]) -> str:
-    """Return the features as LLVM lists them."""
     # On Intel's processors LLVM would split `vpdpwssd` in two, for a latency that GEMM hides.
     if features.get("avx512vnni") or features.get("avxvnni"):
         features = features | {"fast-dpwssd": True}
@@ -77,7 +76,7 @@ def _bytes_to_start_numba() -> int:
         return _NUMBA_BYTES
     asked = os.environ.get("OPENBLAS_NUM_THREADS") or os.environ.get("OMP_NUM_THREADS", "")
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    threads = min((int(asked) if asked.isdecimal() else 0) or cores, cores, _MOST_BLAS_THREADS)
+    threads = min((int(asked) if asked.isdecimal() else 0) or cores, cores, _MAX_BLAS_THREADS)
     return _NUMBA_BYTES + _BLAS_THREAD_BYTES * (1 + threads)
 
 

@@ -61,11 +61,7 @@ class Variable:
     """A number that a native loop may change."""
 
     def __init__(self, initial: Num) -> None:
-        self._model, builder = initial, initial.builder
-        entry = ir.IRBuilder(builder.function.entry_basic_block)
-        entry.position_at_start(entry.block)
-        self._cell = entry.alloca(initial.value.type)
-        builder.position_at_end(builder.block)
+        self._model, self._cell = initial, _alloca(initial.builder, initial.value.type)
         self.value = initial
 
     @property
@@ -136,18 +132,15 @@ class Code:
 
     def stack(self, size: int) -> Num:
         """Return the address of `size` bytes, which last until the return."""
-        entry = ir.IRBuilder(self.builder.function.entry_basic_block)
-        entry.position_at_start(entry.block)
-        cell = entry.alloca(ir.IntType(8), size)
+        cell = _alloca(self.builder, ir.IntType(8), size)
         cell.align = 64
-        self.builder.position_at_end(self.builder.block)
         return Num(self.builder, self.builder.ptrtoint(cell, ir_type(INT64)), INT64)
 
     def word(self, words: Num, index: Index) -> Num:
         return self.load(words, INT64, index * 8)
 
     def prefetch(self, address: Num, offset: Index = 0) -> None:
-        """Prefetch into the second-level cache, which never faults."""
+        """Prefetch into L2. It never faults."""
         read, locality, data = _int32(0), _int32(2), _int32(1)
         pointer = self.pointer(address, offset)
         call_intrinsic(
@@ -220,6 +213,14 @@ def across_lanes(vector: Num, combine: Callable[[Num, Num], Num]) -> Num:
         low, high = (vector.shuffle(vector, [*range(i, i + half)]) for i in (0, half))
         vector = combine(low, high)
     return combine(vector.lane(0), vector.lane(1))
+
+
+def _alloca(builder: Any, type_: Any, count: int | None = None) -> Any:
+    entry = ir.IRBuilder(builder.function.entry_basic_block)
+    entry.position_at_start(entry.block)
+    cell = entry.alloca(type_, count)
+    builder.position_at_end(builder.block)
+    return cell
 
 
 def _int32(value: int) -> Any:

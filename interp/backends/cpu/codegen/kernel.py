@@ -41,7 +41,7 @@ class Kernel:
 
 
 def kernel(function: Callable[[Any, int, int], int]) -> Kernel:
-    """Make a function a kernel, and return its key."""
+    """Register a kernel, and return its key."""
     return Kernel(Call.of(named(function)).function)
 
 

@@ -76,7 +76,7 @@ class Num:
         )
 
     def fma(self, factor: Operand, term: Operand) -> Num:
-        """Return `self * factor + term`, rounded once where the processor can."""
+        """Return `self * factor + term`, rounded once if the processor can."""
         return self.intrinsic("fmuladd", factor, term)
 
     def bits(self, dtype: DType) -> Num:

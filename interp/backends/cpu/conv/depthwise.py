@@ -45,7 +45,7 @@ _UNSIGNED = np.dtype(np.uint64)
 
 
 def _group_sizes(node: Node) -> tuple[int, int]:
-    """Return the channels and the filters of each of a Conv's groups."""
+    """Return a group's channels and filters."""
     filters, channels = node.operands[1].tensor.shape[:2]
     assert isinstance(filters, int) and isinstance(channels, int)
     return channels, filters // node.op_as(Conv).group
@@ -113,7 +113,7 @@ def _tap_rows(axes: Any) -> tuple[int, list[tuple[int, ...]]]:
 
 
 def _block_width(channels: Dim, lanes: int) -> int:
-    """Return the channels of a task, which are whole cache lines if there are several blocks."""
+    """Return a task's channels: whole cache lines, if there are several blocks."""
     if not isinstance(channels, int):
         return _MAX_CHANNELS // 4
     unit = 16 if channels > _MAX_CHANNELS else lanes
@@ -150,7 +150,7 @@ def _blocking(
 
 
 class DepthwiseArguments(NamedTuple):
-    """The kernel's arguments. Lines of the output are numbered through images, then z and y."""
+    """The kernel's arguments. Output lines are numbered through images, then z and y."""
 
     grid: Grid
     """The epilogue's operands, as [*lines, x, channel]."""
@@ -158,7 +158,7 @@ class DepthwiseArguments(NamedTuple):
     image_stride: Size
     padding: Address
     block_stride: Size
-    """The bytes from the inputs of one block of channels to those of the next."""
+    """The bytes between the inputs of two blocks of channels."""
     z: WindowAxis
     y: WindowAxis
     x: WindowAxis
@@ -229,7 +229,7 @@ class DepthwiseMicrokernel(Microkernel):
     group_channels: int
     group_filters: int
     block_rows: int
-    """How many tap rows are summed by themselves, to limit rounding errors, or 0 for all."""
+    """The tap rows in each partial sum, which limits rounding errors, or 0 for all."""
 
     def emit(
         self,
@@ -251,7 +251,7 @@ class DepthwiseMicrokernel(Microkernel):
             span: Span, pixel: Num, at_border: bool, begin: Index, end: Num
         ) -> list[Num]:
             neutral = code.number(-math.inf if self.kind == "max" else 0, dtype, span.lanes)
-            totals = [Variable(neutral) for _ in range(_PIXEL_TILE)]
+            accs = [Variable(neutral) for _ in range(_PIXEL_TILE)]
             for row in code.range(begin, end):
                 line, panel, start = (code.word(table, row * 3 + i) for i in range(3))
                 start += pixel * self.step
@@ -264,22 +264,21 @@ class DepthwiseMicrokernel(Microkernel):
                     for position, uses in self._uses().items():
                         x = self._input(span, places[position], channel).astype(dtype)
                         for output, tap in uses:
-                            total = totals[output]
-                            total.value = self._combine(total.value, x, weights[tap:])
-            return [total.value for total in totals]
+                            accs[output].value = self._combine(accs[output].value, x, weights[tap:])
+            return [each.value for each in accs]
 
         def tile(span: Span, pixel: Num, at_border: bool) -> None:
             places = [
                 acc + (pixel + i) * pitch + span.start * dtype.itemsize for i in range(_PIXEL_TILE)
             ]
             end = tap_rows.at_most(block) if block else tap_rows
-            totals = accumulate(span, pixel, at_border, 0, end)
-            for place, total in zip(places, totals, strict=True):
-                code.store(total, place)
+            values = accumulate(span, pixel, at_border, 0, end)
+            for place, value in zip(places, values, strict=True):
+                code.store(value, place)
             for begin in code.range(block, tap_rows, block) if block else ():
-                totals = accumulate(span, pixel, at_border, begin, tap_rows.at_most(begin + block))
-                for place, total in zip(places, totals, strict=True):
-                    code.store(code.load(place, dtype, 0, span.lanes) + total, place)
+                values = accumulate(span, pixel, at_border, begin, tap_rows.at_most(begin + block))
+                for place, value in zip(places, values, strict=True):
+                    code.store(code.load(place, dtype, 0, span.lanes) + value, place)
 
         dtype, block = self.dtype, self.block_rows
         for pixel in code.range(0, pixels, _PIXEL_TILE):
@@ -313,7 +312,7 @@ class DepthwiseMicrokernel(Microkernel):
         x = read.load(pixel, FLOAT32)
         return x.shuffle(x, [lane // filters * channels + channel for lane in range(span.lanes)])
 
-    def _combine(self, total: Num, x: Num, weights: list[Num]) -> Num:
+    def _combine(self, acc: Num, x: Num, weights: list[Num]) -> Num:
         if self.kind == "conv":
-            return x.fma(weights[0], total)
-        return maximum(total, x) if self.kind == "max" else total + x
+            return x.fma(weights[0], acc)
+        return maximum(acc, x) if self.kind == "max" else acc + x

@@ -14,11 +14,7 @@ from interp.backends.cpu.conv.windows import as_image, copy_image, in_3d, window
 from interp.backends.cpu.gemm.kernel import Indirection
 from interp.backends.cpu.gemm.microkernels import NarrowMicrokernel
 from interp.backends.cpu.gemm.packing import PackedMatrix, pack_at_run_time, pack_constant
-from interp.backends.cpu.gemm.tiling import (
-    GemmProblem,
-    choose_conv_nr,
-    matrix_rows,
-)
+from interp.backends.cpu.gemm.tiling import GemmProblem, choose_conv_nr, matrix_rows
 from interp.ir.dims import Dim, product
 from interp.ir.dtypes import FLOAT32, Array
 from interp.ir.graph import Node, Value
@@ -86,9 +82,9 @@ def indirection_over(build: Builder, x: View, window: Window, padding: Array) ->
 
 
 def _merge_taps(build: Builder, x: View, window: Window, groups: int) -> tuple[View, Window, int]:
-    """Take the taps along x as one long tap, where they are adjacent in memory or can be made so.
+    """Merge the taps along x into one, where they are adjacent in memory or can be made so.
 
-    Return the image, the window over it, and how many taps were merged.
+    Return the image, its window, and the number of merged taps.
     """
     last, channels = window[-1], x.shape[1]
     assert isinstance(last.kernel, int)

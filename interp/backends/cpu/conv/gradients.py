@@ -116,7 +116,7 @@ def _max_pool_gradient(build: Builder, node: Node) -> View:
 
 
 class MaxUnpoolArguments(NamedTuple):
-    """The arguments of `max_unpool`. The images are NHWC, without gaps."""
+    """All three images are dense NHWC."""
 
     result: Address
     image: Address

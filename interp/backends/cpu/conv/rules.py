@@ -17,7 +17,7 @@ from interp.program.view import View
 
 
 def with_bias(build: Builder, node: Node, epilogue: Epilogue) -> Epilogue:
-    """Put the bias of a Conv or a ConvTranspose, if it has one, before its epilogue."""
+    """Put any bias of a Conv or a ConvTranspose before its epilogue."""
     for value in node.operands[2:]:
         bias = per_channel(build, build.view(value), node.outputs[0].tensor.rank)
         epilogue = epilogue.after(Apply("Add", FLOAT32, (Accumulator(FLOAT32), bias)))
@@ -26,7 +26,6 @@ def with_bias(build: Builder, node: Node, epilogue: Epilogue) -> Epilogue:
 
 @rule("Conv", kind="anchor", accepts=fits_kernel)
 def lower_conv(build: Builder, node: Node, epilogue: Epilogue) -> View:
-    """Lower a Conv by the depthwise kernel, by Winograd's method, or else directly."""
     epilogue = with_bias(build, node, epilogue)
     if has_small_groups(node, build.lanes) and not has_non_finite_weights(node):
         weights = pack_filters(build, node.operands[1], groups=1, nr=build.lanes).panels

@@ -47,7 +47,7 @@ class _SplitAxis(NamedTuple):
     stride: int
     blocks: Dim
     cropped: int
-    """How many of the first outputs are not wanted."""
+    """The number of leading outputs that are cropped."""
     phases: list[_Phases]
 
 
@@ -115,7 +115,7 @@ def _split_axis(axis: Any) -> _SplitAxis:
 
 
 def _subpixel_conv(build: Builder, node: Node, epilogue: Epilogue) -> View:
-    """Run a Conv for each combination of the axes' phases, and interleave and crop the results."""
+    """Run a Conv for each combination of phases, and interleave and crop the results."""
     batch, filters, *counts = node.outputs[0].tensor.shape
     axes = [_split_axis(axis) for axis in window_of(node)]
     choices = list(itertools.product(*(axis.phases for axis in axes)))

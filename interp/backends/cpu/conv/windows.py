@@ -67,12 +67,12 @@ def copy_image(build: Builder, result: View, x: View) -> View:
 
 
 def in_3d(window: Window) -> Window:
-    """Return the window with axes of size 1 in front, so that it has z, y and x."""
+    """Pad the window to z, y and x with leading axes of size 1."""
     return (Axis(1, 1, 1, 1, 0, 0, 1),) * (3 - len(window)) + window
 
 
 def window_axes(x: View, window: Window) -> list[WindowAxis]:
-    """Return how the window moves over `x` along z, y and x, as kernels take it."""
+    """Return how the window moves over `x` along z, y and x."""
     strides = (0, 0, *x.strides[2:])[-3:]
     return [
         WindowAxis(a.count, a.stride, -a.before, a.size, a.span - 1, stride)

@@ -1,4 +1,4 @@
-"""Microkernels that work on a block of rows and columns of several operands, the result first."""
+"""Microkernels on a block of rows and columns of several operands, the result first."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,15 +13,11 @@ Access: TypeAlias = Literal["repeated", "adjacent", "strided"]
 
 
 class OperandLayout(NamedTuple):
-    """What a microkernel's code knows of an operand."""
-
     dtype: DType
     access: Access
 
 
 class Row:
-    """One row of one operand."""
-
     def __init__(self, code: Code, layout: OperandLayout, address: Num, stride: Num) -> None:
         self._code, self.layout, self._address = code, layout, address
         self._stride = stride if layout.access == "strided" else None
@@ -65,7 +61,6 @@ class Block:
         )
 
     def row(self, index: Index) -> list[Row]:
-        """Return that row of each operand."""
         tables = self._layouts, self.origins, self.row_strides, self.column_strides
         return [
             self.row_type(self._code, layout, origin + row_stride * index, column_stride)

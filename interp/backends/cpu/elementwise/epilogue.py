@@ -33,7 +33,7 @@ class EpilogueFormula(Formula):
 
     same_rows: tuple[bool, ...] = field(kw_only=True)
     is_flat: bool = field(kw_only=True)
-    """Whether each row goes on where the one before it ends, in all operands."""
+    """Whether the rows are consecutive in all operands."""
 
     def emit_block(self, code: Code, block: Block, rows: Num, columns: Num) -> None:
         if self.is_flat:
@@ -51,7 +51,7 @@ class _HoistedBlock(Block):
 
 
 class FusedEpilogue(NamedTuple):
-    """An epilogue with its result allocated, ready for the kernel that will call it."""
+    """An epilogue with its result allocated, for a kernel to call."""
 
     result: View
     views: list[View]

@@ -123,7 +123,7 @@ class Formula(BlockMicrokernel):
     def emit_block(self, code: Code, block: Block, rows: Num, columns: Num) -> None:
         # A polynomial is one long chain of instructions, so several run side by side.
         is_slow = any(term.function in _SLOW for term in self.terms)
-        # Narrowing is cheapest where its results fill a vector.
+        # A downcast is cheapest where its results fill a vector.
         chains = 4 if is_slow or self.layouts[0].dtype.itemsize < 4 else 1
         table = functions_for(code.processor)
         for index in code.range(0, rows):

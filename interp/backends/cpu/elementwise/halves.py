@@ -16,7 +16,7 @@ _BITS = np.dtype(np.uint16)
 _DROPPED = 13
 """The bits of a float32's mantissa that a float16 lacks."""
 _REBIAS = (127 - 15) << 23
-_LEAST_NORMAL, _INFINITY, _NAN = 0x0400, 0x7C00, 0x7E00
+_MIN_NORMAL, _INFINITY, _NAN = 0x0400, 0x7C00, 0x7E00
 
 
 def from_float16(x: Num) -> Num:
@@ -24,7 +24,7 @@ def from_float16(x: Num) -> Num:
     size = word & 0x7FFF
     normal = (size << _DROPPED) + where(size < _INFINITY, size.like(_REBIAS), 2 * _REBIAS)
     subnormal = (size.astype(FLOAT32) * 2.0**-24).bits(INT32)
-    return (where(size < _LEAST_NORMAL, subnormal, normal) | ((word ^ size) << 16)).bits(FLOAT32)
+    return (where(size < _MIN_NORMAL, subnormal, normal) | ((word ^ size) << 16)).bits(FLOAT32)
 
 
 def to_float16(x: Num) -> Num:

@@ -24,8 +24,7 @@ class Grid(NamedTuple):
     origins: Int64s
     outer_rank: Size
     outer_extents: Int64s
-    outer_strides: Int64s
-    """The strides of the outer axes, by axis and then by operand."""
+    outer_strides: Int64s  # [axis, operand]
     row_strides: Int64s
     column_strides: Int64s
     matrices: Size

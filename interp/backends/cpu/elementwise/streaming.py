@@ -10,7 +10,7 @@ from interp.backends.cpu.codegen.numbers import Num
 from interp.backends.cpu.elementwise.block import Block, BlockMicrokernel, Row
 from interp.ir.dtypes import BOOL
 
-_ALIGNMENT, _LEAST_STORE = 32, 16
+_ALIGNMENT, _MIN_STORE = 32, 16
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Streaming(BlockMicrokernel):
 class _StreamedRow(Row):
     def __setitem__(self, span: Span, value: Num) -> None:
         size = value.dtype.itemsize
-        if span.count is not None or value.dtype == BOOL or span.lanes * size < _LEAST_STORE:
+        if span.count is not None or value.dtype == BOOL or span.lanes * size < _MIN_STORE:
             return super().__setitem__(span, value)
         builder, pointer = span.code.builder, span.code.pointer(self._address, span.start * size)
         alignment = min(span.lanes * size, _ALIGNMENT)

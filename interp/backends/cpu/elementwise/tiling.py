@@ -1,4 +1,4 @@
-"""Steps that call a microkernel on blocks of operands of one shape: formulas, copies and more."""
+"""Steps that call a microkernel on blocks of operands of one shape."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -22,7 +22,7 @@ from interp.program.steps import KernelStep, Step, overwritable
 from interp.program.view import View, merged
 
 _TASK_ELEMENTS = 1 << 14
-"""The size of a task: a few microseconds of copying, much more than it costs to claim a task."""
+"""A task's size: a few microseconds of copying, far more than claiming it costs."""
 MAX_WHOLE_COLUMNS = 4096
 """The widest task of whole columns: long enough to stream, with totals that stay in the cache."""
 _TRANSPOSED_COLUMNS = 128
@@ -30,14 +30,14 @@ _ENOUGH_TASKS = 64
 _FEW_COLUMNS = 4
 _LONG_ROW = 256
 _STREAMED_BYTES = 32 << 20
-"""The size from which a result has left the caches by the time that it is read."""
+"""The size from which a result leaves the caches before it is read."""
 _STREAMED_ROW_BYTES = 256
 _MAX_PAIRS = STACK_WORDS // 2
 _NEAR_BYTES = 8192
 
 
 def as_matrices(views: Sequence[View], keep: int = 0) -> list[View]:
-    """Return the views in as few axes as possible, but two. The last `keep` stay as they are."""
+    """Merge the views' axes, but for the last `keep`, into no fewer than two."""
     views = merged(views, keep)
     return [view.broadcast((1,) * (2 - view.rank) + view.shape) for view in views]
 
@@ -59,7 +59,6 @@ def grid_of(views: Sequence[View]) -> Grid:
 
 
 def layouts_of(views: Sequence[View]) -> tuple[OperandLayout, ...]:
-    """Return how each view lies along its last axis."""
     return tuple(OperandLayout(view.dtype, _access(view)) for view in views)
 
 
@@ -90,15 +89,15 @@ def launch_blockwise(
     is_transposing = isinstance(microkernel, Transposition) or (
         grid.rows != 1 and "strided" in map(_access, views)
     )
-    least_columns = grid.columns if whole_rows else 64
+    min_columns = grid.columns if whole_rows else 64
     if whole_columns:
         fair_share = grid.matrices * grid.columns // (64 * _ENOUGH_TASKS) * 64 + 64
-        least_columns = minimum(fair_share, MAX_WHOLE_COLUMNS)
-    most_columns = _TRANSPOSED_COLUMNS if is_transposing and not whole_rows else grid.columns
-    least_rows = grid.rows if whole_columns else 16 if is_transposing else band
+        min_columns = minimum(fair_share, MAX_WHOLE_COLUMNS)
+    max_columns = _TRANSPOSED_COLUMNS if is_transposing and not whole_rows else grid.columns
+    min_rows = grid.rows if whole_columns else 16 if is_transposing else band
     extents = grid.matrices, grid.rows, grid.columns
     tasks, matrices, rows, columns = derive(
-        _blocks, 4, *extents, least_rows, least_columns, most_columns, _TASK_ELEMENTS // cost
+        _blocking, 4, *extents, min_rows, min_columns, max_columns, _TASK_ELEMENTS // cost
     )
     streaming = _streaming(build, microkernel, views[0], pairs)
     per_call = len(microkernel.results) if isinstance(microkernel, Deinterleave) else 1
@@ -128,27 +127,27 @@ def _outgrows_caches(size: int, row_size: int) -> tuple[bool]:
 
 @named
 @lru_cache(maxsize=256)
-def _blocks(
+def _blocking(
     matrices: int,
     rows: int,
     columns: int,
-    least_rows: int,
-    least_columns: int,
-    most_columns: int,
+    min_rows: int,
+    min_columns: int,
+    max_columns: int,
     elements: int,
 ) -> tuple[int, int, int, int]:
     """Return the number of tasks, and the matrices, rows and columns of each."""
     if not matrices * rows * columns:
         return 0, 1, 1, 1
-    wide = min(columns, most_columns, max(least_columns, elements // least_rows & -64))
-    high = min(rows, max(least_rows, elements // wide // least_rows * least_rows))
+    wide = min(columns, max_columns, max(min_columns, elements // min_rows & -64))
+    high = min(rows, max(min_rows, elements // wide // min_rows * min_rows))
     deep = max(elements // (wide * high), 1)
     tasks = ceil_div(matrices, deep) * ceil_div(rows, high) * ceil_div(columns, wide)
     return tasks, deep, high, wide
 
 
 def launch_formula(build: Builder, result: View, expression: Expression) -> View:
-    """Add a step that fills `result` with `expression`, in the order of its memory."""
+    """Add a step that fills `result` with `expression`, in memory order."""
     code, order = linearised(expression), build.order(result)
     operands = code.views
     views = as_matrices([v.broadcast(result.shape).transposed(order) for v in (result, *operands)])
@@ -169,7 +168,7 @@ def launch_formula(build: Builder, result: View, expression: Expression) -> View
 
 
 def merge_copies(build: Builder) -> None:
-    """Make consecutive copies that interleave in memory one step, which fetches each line once."""
+    """Make consecutive copies that interleave one step, which loads a cache line once."""
     steps, build.steps = build.steps, []
     for step in steps:
         earlier, own = _copied(build.steps[-1]) if build.steps else [], _copied(step)
@@ -178,7 +177,7 @@ def merge_copies(build: Builder) -> None:
             continue
         build.labels = tuple(dict.fromkeys((*build.steps.pop().info.labels, *step.info.labels)))
         views, microkernel = [*earlier, *own], copy_microkernel(*own)
-        pairs = len(views) // 2  # Their block is to stay in the first-level cache.
+        pairs = len(views) // 2  # Their block is to stay in L1.
         if _deinterleaves(build, views):
             microkernel = Deinterleave(_copy_layouts(*own) * min(pairs, MAX_WAYS))
         launch_blockwise(
@@ -194,14 +193,14 @@ def merge_copies(build: Builder) -> None:
 
 
 def _copied(step: Step) -> list[View]:
-    """Return the results and the sources of a step that only copies, in turns."""
+    """Return a copy step's results and sources, alternating."""
     if not (isinstance(step, KernelStep) and step.kernel == blockwise and step.expressions):
         return []
     return step.arguments.grid.origins if isinstance(step.expressions[0], View) else []
 
 
 def _interleaves(earlier: Sequence[View], result: View, source: View) -> bool:
-    """Return whether a copy is independent of the earlier ones, alike, and close to them."""
+    """Return whether a copy is independent of the earlier ones, alike and nearby."""
     pairs = list(zip(earlier[:2], (result, source), strict=True))
     gaps = [new.offset - old.offset for old, new in pairs if old.buffer is new.buffer]
     return (
@@ -242,9 +241,9 @@ def _is_few(dim: Dim, beside: Dim) -> bool:
 
 
 def copy_microkernel(result: View, source: View) -> Microkernel:
-    is_turned = (_access(result), _access(source)) == ("adjacent", "strided")
+    is_transposed = (_access(result), _access(source)) == ("adjacent", "strided")
     if (
-        is_turned
+        is_transposed
         and source.dtype.itemsize == 4
         and source.strides[-2] == 4
         and source.shape[-2] != 1

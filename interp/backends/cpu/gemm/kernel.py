@@ -1,4 +1,4 @@
-"""The GEMM kernel: the loops around the microkernel, and the indirection buffer that they fill."""
+"""The GEMM kernel: the loops around the microkernel, and its indirection buffer."""
 
 from typing import NamedTuple
 
@@ -22,13 +22,11 @@ BLOCKS_PER_FLUSH = 32
 
 
 class WindowAxis(NamedTuple):
-    """How a sliding window moves along one axis of an image."""
-
     count: Size
     step: Size
-    """The positions from one window to the next: the operator's stride."""
+    """The operator's stride."""
     start: Size
-    """The position of the first window's first tap. Padding makes it negative."""
+    """The position of the very first tap, which padding makes negative."""
     size: Size
     reach: Size
     """The distance from a window's first tap to its last."""
@@ -62,7 +60,7 @@ class Blocking(NamedTuple):
     kc: Size
     """The length of a block of K, for each of its `taps` taps."""
     epilogue_rows: Size
-    """The fewest rows that the epilogue is called for, except at the end of a task."""
+    """The fewest rows in a call of the epilogue, except a task's last."""
     totals_offset: Size
     """The bytes from the accumulators to their float64 totals, or 0 if there are none."""
 
@@ -143,7 +141,7 @@ def gemm(p: GemmArguments, task: int, scratch: int) -> int:
 
 @helper
 def partition(total: int, parts: int, index: int) -> tuple[int, int]:
-    """Return the bounds of one of `parts` nearly equal parts of `range(total)`."""
+    """Return the bounds of one of the nearly equal parts of `range(total)`."""
     return total * index // parts, total * (index + 1) // parts
 
 
@@ -165,7 +163,7 @@ def flush_to_totals(acc: int, totals: int, pitch: int, m: int, n: int, is_first:
 
 @helper
 def add_totals(acc: int, totals: int, pitch: int, m: int, n: int) -> None:
-    """Add what `flush_to_totals` has gathered to the accumulators of the last blocks."""
+    """Add the float64 totals to the last blocks' accumulators."""
     for row in range(m):
         part = elements(acc + row * pitch, np.float32)
         total = elements(totals + 2 * row * pitch, np.float64)

@@ -1,7 +1,7 @@
 """GEMM microkernels, which multiply up to MR rows of A by a block of B's panels.
 
 `table` is the indirection buffer: the addresses of A's rows, `MAX_MR` for each tap. `b` is
-packed as [panel, tap, K, NR]. `c` has `c_stride` bytes from row to row, and is overwritten unless
+packed as [panel, tap, K, NR]. `c` has `pitch` bytes from row to row, and is overwritten unless
 `accumulate` is positive.
 """
 
@@ -14,7 +14,6 @@ from interp.backends.cpu.target import BYTES_PER_PREFETCH, MAX_MR, STREAMS
 from interp.ir.dtypes import FLOAT32
 
 GEMV_ROWS = 3
-"""The largest M for which `GemvMicrokernel` is used."""
 _UNROLL = 4
 
 
@@ -32,14 +31,14 @@ class GemmMicrokernel(Microkernel):
 
     def emit(
         self, code: Code, table: Num, taps: Num, k: Num, m: Num, n: Num, b: Num, panel_stride: Num,
-        c: Num, c_stride: Num, accumulate: Num, ahead: Num, ahead_step: Num,
+        c: Num, pitch: Num, accumulate: Num, ahead: Num, ahead_step: Num,
     ) -> None:  # fmt: skip
         nr = self.vectors * code.lanes
         for rows in range(self.mr, 0, -1):
             with code.when(m.equals(rows)):
                 for column in code.range(0, n, nr):
                     panel = b + column / nr * panel_stride
-                    c_rows = [c + column * 4 + c_stride * row for row in range(rows)]
+                    c_rows = [c + column * 4 + pitch * row for row in range(rows)]
                     tile = _RegisterTile(code, self, rows, panel, panel + ahead, ahead_step)
                     for tap in code.range(0, taps):
                         a_rows = [code.word(table, tap * MAX_MR + r) for r in range(rows)]
@@ -114,13 +113,13 @@ class GemvMicrokernel(Microkernel):
 
     def emit(
         self, code: Code, table: Num, taps: Num, k: Num, m: Num, n: Num, b: Num, panel_stride: Num,
-        c: Num, c_stride: Num, accumulate: Num,
+        c: Num, pitch: Num, accumulate: Num,
     ) -> None:  # fmt: skip
         for rows in range(1, GEMV_ROWS + 1):
             with code.when(m.equals(rows)):
                 a_rows = [code.word(table, row) for row in range(rows)]
                 for column in code.range(0, n, self.nr):
-                    c_rows = [c + column * 4 + c_stride * row for row in range(rows)]
+                    c_rows = [c + column * 4 + pitch * row for row in range(rows)]
                     accs = [Variable(code.number(0, FLOAT32, self.nr)) for _ in c_rows]
                     self._multiply(code, a_rows, b + column / self.nr * panel_stride, k, accs)
                     with code.when(accumulate > 0):
@@ -147,7 +146,7 @@ class NarrowMicrokernel(Microkernel):
 
     def emit(
         self, code: Code, table: Num, taps: Num, k: Num, m: Num, n: Num, b: Num, panel_stride: Num,
-        c: Num, c_stride: Num, accumulate: Num,
+        c: Num, pitch: Num, accumulate: Num,
     ) -> None:  # fmt: skip
         clamped_rows = [(m - 1).at_most(row) for row in range(MAX_MR)]
         for column in code.range(0, n):
@@ -160,6 +159,6 @@ class NarrowMicrokernel(Microkernel):
                         acc.value = span.load(a_row, FLOAT32).fma(weights, acc.value)
             for row, acc in enumerate(accs):
                 with code.when(m > row):
-                    place = c + c_stride * row + column * 4
+                    place = c + pitch * row + column * 4
                     earlier = where(accumulate > 0, code.load(place, FLOAT32), 0)
                     code.store(earlier + across_lanes(acc.value, operator.add), place)

@@ -19,7 +19,7 @@ from interp.program.view import View
 
 class PackedMatrix(NamedTuple):
     view: View
-    """A view of shape [*outer, 1, N], in which a panel's first column has that panel's address."""
+    """[*outer, 1, N], where a panel's first column has that panel's address."""
     nr: int
     panels: View
     """All of the memory, as [*outer, panel, K, NR]."""

@@ -1,4 +1,4 @@
-"""The tiling of a GEMM: MR and NR, the cache blocking and the tasks, and the step that runs it."""
+"""The tiling of a GEMM: MR, NR, the cache blocking, the tasks and the step."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -30,10 +30,10 @@ _MAX_MC, _MAX_NC = 36 * MAX_MR, 256
 _MAX_KC = 768
 """The longest block of K, over all of its taps. MR rows of that length stay in L1."""
 _MIN_TASK_WORK = 1 << 17
-"""The fewest multiplications that are worth handing to another thread."""
+"""The fewest multiplications that are worth another thread."""
 _TASKS_PER_THREAD = 8
 _EPILOGUE_BYTES = 4 << 10
-"""The bytes of accumulators that are worth the cost of calling the epilogue."""
+"""The bytes of accumulators that are worth a call of the epilogue."""
 
 
 @dataclass(frozen=True)
@@ -48,12 +48,11 @@ class GemmProblem:
     k: Dim
     """K, for each tap."""
     b: PackedMatrix
-    shape: Sequence[Dim]
-    """The shape of the result."""
+    shape: Sequence[Dim]  # The result's.
     order: Sequence[int]
     """The result's axes in memory, from the slowest."""
     arrange: Callable[[View], View]
-    """The function from a view of the result's shape, in that order, to [*outer, M, N]."""
+    """What turns a view of that shape and order into [*outer, M, N]."""
     microkernel: Microkernel | None = None
     """A replacement for the float32 `GemmMicrokernel`."""
     may_be_gemv: bool = False
@@ -65,7 +64,6 @@ class GemmProblem:
 
 
 def matrix_rows(stride: Dim) -> Indirection:
-    """Return the indirection of a plain matrix, whose rows lie `stride` bytes apart."""
     unit = WindowAxis(count=1, step=0, start=0, size=1, reach=0, stride=0)
     return Indirection(True, stride, unit, unit, unit, 1, [0], [0, 0, 0], padding=0)
 
@@ -97,7 +95,7 @@ def choose_mr(build: Builder, nr: int) -> int:
 
 
 def launch_gemm(build: Builder, p: GemmProblem, epilogue: Epilogue, name: str) -> View:
-    """Add the step that computes a GEMM and its epilogue, and return the result."""
+    """Add the step of a GEMM and its epilogue, and return the result."""
     pitch, mr, nr = _accumulator_pitch(p), choose_mr(build, p.b.nr), p.b.nr
     fused = fuse_epilogue(build, epilogue, p.shape, p.order, pitch, p.arrange, may_flatten=True)
     factors = (view.broadcast(fused.views[0].shape) for view in (p.a_origins, p.b.view))
@@ -181,7 +179,7 @@ def _blocking(
 
 
 def wanted_tasks(multiplications: int, threads: int) -> int:
-    """Return how many tasks would balance the threads, with none too small to be worth it."""
+    """Return enough tasks to balance the threads, but none too small."""
     return min(_TASKS_PER_THREAD * threads, multiplications // _MIN_TASK_WORK) if threads > 1 else 1
 
 

@@ -7,30 +7,27 @@ import numpy as np
 from interp.backends.cpu.builder import Builder, rule
 from interp.backends.cpu.codegen.kernel import Address, Int64s, Size, copy_bytes, helper, kernel
 from interp.ir.dims import Dim, Shape, ceil_div, product
-from interp.ir.dtypes import BOOL, INT32, INT64
+from interp.ir.dtypes import BOOL, INT64
 from interp.ir.graph import Node
 from interp.ops.layout.gather import Gather, GatherElements, GatherND
 from interp.program.calls import Call, named
 from interp.program.copies import dense, dense_indices, reshaped
 from interp.program.expressions import Apply, Expression
+from interp.program.rules import has_plain_indices
 from interp.program.tables import integers, progression
 from interp.program.view import View
 
 _TASK_BYTES = 1 << 15
 
 
-def has_supported_indices(node: Node) -> bool:
-    return node.operands[1].tensor.dtype in (INT32, INT64)
-
-
-@rule("Gather", accepts=has_supported_indices)
+@rule("Gather", accepts=has_plain_indices)
 def _gather(build: Builder, node: Node) -> View:
     x, indices = map(build.view, node.operands)
     axis = node.op_as(Gather).axis % x.rank
     return _take(build, node, x, dense_indices(build, indices), axis, axis + 1)
 
 
-@rule("GatherND", accepts=has_supported_indices)
+@rule("GatherND", accepts=has_plain_indices)
 def _gather_nd(build: Builder, node: Node) -> View:
     x, indices = map(build.view, node.operands)
     batch = node.op_as(GatherND).batch_dims
@@ -46,7 +43,7 @@ def flat_indices(build: Builder, x: View, indices: View, batch: int = 0) -> View
     return _ravel(build, x.shape[: batch + length], by_axis)
 
 
-@rule("GatherElements", accepts=has_supported_indices)
+@rule("GatherElements", accepts=has_plain_indices)
 def _gather_elements(build: Builder, node: Node) -> View:
     x, indices = map(build.view, node.operands)
     by_axis = {node.op_as(GatherElements).axis % x.rank: indices}
@@ -101,12 +98,11 @@ def index_error(size: int, status: int) -> str:
 
 @helper
 def status_of(index: int) -> int:
-    """Return the status, never 0, by which a kernel reports an index that is out of bounds."""
+    """Return the status, never 0, that reports an index out of bounds. `index_of` inverts it."""
     return index if index < 0 else min(index, 2**63 - 2) + 1
 
 
 def index_of(status: int) -> int:
-    """Invert `status_of`."""
     return status - 1 if status > 0 else status
 
 

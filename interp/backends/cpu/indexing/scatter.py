@@ -13,12 +13,7 @@ from interp.backends.cpu.elementwise.block import column_spans
 from interp.backends.cpu.elementwise.kernel import zero_bytes
 from interp.backends.cpu.elementwise.tiling import launch_blockwise
 from interp.backends.cpu.gemm.kernel import partition
-from interp.backends.cpu.indexing.gather import (
-    flat_indices,
-    has_supported_indices,
-    index_error,
-    status_of,
-)
+from interp.backends.cpu.indexing.gather import flat_indices, index_error, status_of
 from interp.ir.dims import minimum, product
 from interp.ir.dtypes import FLOAT32, DType
 from interp.ir.graph import Node
@@ -26,11 +21,12 @@ from interp.ops.layout.gather_gradient import GatherGradient
 from interp.ops.layout.scatter import ScatterND
 from interp.program.calls import Call
 from interp.program.copies import dense, dense_copy, dense_indices, reshaped
+from interp.program.rules import has_plain_indices
 from interp.program.view import View
 
 
 def _overwrites(node: Node) -> bool:
-    return node.op_as(ScatterND).reduction == "none" and has_supported_indices(node)
+    return node.op_as(ScatterND).reduction == "none" and has_plain_indices(node)
 
 
 @rule("ScatterND", accepts=_overwrites)
@@ -71,7 +67,7 @@ class ScatterRows(Microkernel):
 
 
 def _gathers_floats(node: Node) -> bool:
-    return node.operands[0].tensor.dtype == FLOAT32 and has_supported_indices(node)
+    return node.operands[0].tensor.dtype == FLOAT32 and has_plain_indices(node)
 
 
 @rule("interp::GatherGradient", accepts=_gathers_floats)

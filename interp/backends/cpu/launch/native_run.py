@@ -65,7 +65,7 @@ class NativeRun:
                 return outcome == step_loop.DONE
 
     def failure(self, arena: Arena) -> tuple[int, int]:
-        """Return the step that failed, and its status."""
+        """Return the failed step and its status."""
         words = self._words(arena)
         return int(words[step_loop.AT_STEP]), int(words[step_loop.STATUS])
 
@@ -81,7 +81,7 @@ class NativeRun:
 
 
 class Workers(NamedTuple):
-    """What a definition needs to launch a kernel by itself, outside any program."""
+    """The launcher of a definition's kernel, outside any program."""
 
     target: CpuTarget
     memory: CpuMemory

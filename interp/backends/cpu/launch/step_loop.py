@@ -29,7 +29,7 @@ from interp.backends.cpu.codegen.kernel import (
 )
 
 LINE = 16
-"""The distance between words that different threads write, to avoid false sharing."""
+"""The words between what different threads write, to avoid false sharing."""
 _STEP, _FIRST_TASK, _SCRATCH, _SCRATCH_PITCH = range(4)
 _BUSY = LINE
 _DONE, _STATUS = 2 * LINE, 2 * LINE + 1
@@ -45,7 +45,7 @@ _SPINS_PER_YIELD = 1 << 10
 
 _FIRST_WAVE = 32
 """The tasks for each thread between two looks at the clock. Waves grow while they are short."""
-_SHORT_WAVE = 10_000_000
+_SHORT_WAVE = 10_000_000  # Nanoseconds.
 
 STAMP, AT_STEP, AT_TASK, STATUS, STARTED = range(5)
 HEAD_WORDS = 8
@@ -56,8 +56,6 @@ DONE, PAUSED, FAILED = range(3)
 
 
 class PoolState(NamedTuple):
-    """What the threads of the pool share."""
-
     queue: Int64s
     """The current step, and each thread's cursor."""
     yield_core: Address
@@ -77,7 +75,7 @@ class Run(NamedTuple):
     """The positions of the words that are offsets into the arena."""
     in_arena_count: Size
     in_arrays: Int64s
-    """Pairs of the position of a word that is an offset into an array, and that array."""
+    """The position of each word that is an offset into an array, and that array."""
     in_arrays_count: Size
     data_word: Size
     """The word of a NumPy array object that holds the address of its elements."""
@@ -150,7 +148,7 @@ def _now(pool: PoolState) -> int:
 
 @kernel
 def serve(pool: PoolState, thread: int, scratch: int) -> int:
-    """Work as a thread of the pool, until there has been no run for a while."""
+    """Work as a pool thread until there has been no run for a while."""
     spins = 0
     while spins < _IDLE_SPINS or atomic_load(pool.queue, _BUSY):
         cursor = atomic_load(pool.queue, CURSORS + LINE * thread)

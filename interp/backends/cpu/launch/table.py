@@ -60,14 +60,13 @@ class StepTable:
         self._sized = _columns(sized)
         self._views = _columns([(position, numbers[buffer]) for position, buffer in views])
         self.in_arena = np.array(pointers + [p for p, b in views if b in program.slots], INT64)
-        """The positions of the words that are offsets into the arena."""
         outside = [
             (position, numbers[buffer])
             for position, buffer in views
             if buffer not in program.slots and buffer not in program.contents
         ]
         self.arrays = {number: i for i, number in enumerate(dict.fromkeys(n for _, n in outside))}
-        """The buffers that are another array in each run, such as inputs and outputs."""
+        """The buffers whose array changes with each run, such as inputs and outputs."""
         self.in_arrays = np.array([(position, self.arrays[n]) for position, n in outside], INT64)
         self._tasks, self._scratch = {s.tasks for s in steps}, {s.scratch for s in steps}
 
@@ -94,10 +93,8 @@ class StepTable:
         return words
 
     def bind(self, evaluate: Evaluator, layout: Layout, addresses: Array) -> Launch:
-        words, threads = (
-            self.words(evaluate, addresses, layout.offsets[0]),
-            self.workspace(evaluate)[2],
-        )
+        words = self.words(evaluate, addresses, layout.offsets[0])
+        threads = self.workspace(evaluate).threads
         placing = words, self.in_arena, self.in_arrays, len(self.arrays)
         run = NativeRun(self._target.processor, threads, layout, len(self.steps), *placing)
         return _BoundTable(run, list(self.arrays), self.steps, evaluate.sizes)

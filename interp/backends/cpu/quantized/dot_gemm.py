@@ -39,7 +39,7 @@ def fits_dot_gemm(op: MatMul | Conv, x: TensorType, w: TensorType) -> bool:
 
 
 class DotGemm:
-    """A node's first operand in the VNNI layout, ready to be multiplied by one B or several."""
+    """A node's first operand in the VNNI layout, to multiply by one B or several."""
 
     def __init__(
         self,
@@ -69,7 +69,7 @@ class DotGemm:
         self._a = build.value_of(x)
 
     def constant(self, weights: Array | Call, shape: Shape) -> View:
-        """Have linking put weights of this shape in the VNNI layout."""
+        """Have linking put weights in the VNNI layout."""
         size = list(shape)
         size[self.k_axis] = ceil_div(size[self.k_axis], 4 // self._dot.b.itemsize)
         return self._build.packed(FLOAT32, size, _vnni_weights, weights, self.k_axis)

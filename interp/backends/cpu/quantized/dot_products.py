@@ -133,7 +133,7 @@ _INSTRUCTIONS = {
     SHORTS: (*_vnni("vpdpwssd"), *_before_vnni(_pmaddwd), _Instruction(4, "sse2", _pmaddwd)),
     BFLOAT16S: (_Instruction(16, "avx512bf16", _vdpbf16ps),),
 }
-"""The instructions for each kind of dot product, the best first."""
+"""The best instruction comes first."""
 
 
 @dataclass(frozen=True)

@@ -113,7 +113,7 @@ def _within(x: Array, low: int, high: int) -> bool:
 
 
 def _byte_dot_product(build: Builder, op: object, centered: Array) -> DotProduct | None:
-    """Return the processor's dot product of bytes that suits these centred weights, if any."""
+    """Return a dot product of bytes that suits the processor and the weights, if any."""
     is_grouped = isinstance(op, Conv) and op.group > 1
     is_ruled_out = is_grouped and not _within(centered, -128, 127)
     usable = [] if is_ruled_out else [dots.BYTES, dots.SIGNED_BYTES]

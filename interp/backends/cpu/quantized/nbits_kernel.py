@@ -1,4 +1,4 @@
-"""The kernel and microkernels that multiply floats by block-quantised weights of a few bits.
+"""The kernel and microkernels for floats times block-quantised weights.
 
 A panel of B is `PANEL_VECTORS` vectors wide, and a sequence of blocks along K. A block's rows are
 its scales, any zero points, and then its signed codes, which fill each lane from the lowest bit.
@@ -135,18 +135,18 @@ def _offsets(code: Code, vectors: int) -> range:
 
 @dataclass(frozen=True)
 class NBitsGemv(_PanelReader):
-    """The microkernel that multiplies up to `_GEMV_ROWS` rows by one panel."""
+    """The GEMV of up to `_GEMV_ROWS` rows and one panel."""
 
     def emit(
         self, code: Code, panel: Num, blocks: Num, size: Num, a: Num, a_stride: Num, m: Num,
-        c: Num, c_stride: Num,
+        c: Num, pitch: Num,
     ) -> None:  # fmt: skip
         for rows in range(_GEMV_ROWS, 0, -1):
             vectors = PANEL_VECTORS if rows <= 2 else code.processor.level.tile_vectors
             offsets = _offsets(code, vectors)
             with code.when(m.equals(rows)):
                 for column in code.range(0, _row_bytes(code), offsets.stop):
-                    c_rows = [c + column + c_stride * row for row in range(rows)]
+                    c_rows = [c + column + pitch * row for row in range(rows)]
                     for c_row in c_rows:
                         code.store(code.number(0, FLOAT32, vectors * code.lanes), c_row)
                     for start, block in self.blocks(code, panel + column, blocks, size):

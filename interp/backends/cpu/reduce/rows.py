@@ -1,4 +1,4 @@
-"""Reductions of a row within a microkernel, and the launch of microkernels that work row by row."""
+"""Reductions of a row, and microkernels that work row by row."""
 
 import math
 import operator
@@ -58,14 +58,12 @@ def row_sums(code: Code, count: Num, terms: _Terms, dtype: DType, n: int = 1) ->
 
 @dataclass(frozen=True)
 class RowMicrokernel(BlockMicrokernel):
-    """A microkernel that computes each row of a block by itself."""
-
     def emit_block(self, code: Code, block: Block, rows: Num, columns: Num) -> None:
         for index in code.range(0, rows):
             self.emit_row(code, columns, *block.row(index))
 
     def emit_row(self, code: Code, count: Num, *rows: Any, **keywords: Any) -> None:
-        """Emit the code for a row of `count` elements, given a `Row` of each operand."""
+        """Emit a row of `count` elements, given a `Row` of each operand."""
         raise NotImplementedError
 
 

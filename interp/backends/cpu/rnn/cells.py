@@ -105,7 +105,7 @@ class GruReset(Gates):
 @dataclass(frozen=True)
 class GruGates(Gates):
     linear_before_reset: bool
-    """Whether the reset gate applies after the candidate's GEMM, so that no `GruReset` runs."""
+    """Whether the reset follows the candidate's GEMM, so that no `GruReset` runs."""
 
     def emit_step(self, v: _Operands) -> None:
         update, recurrent = self.activated(0, v.preactivation(0)), v.recurrent(2)

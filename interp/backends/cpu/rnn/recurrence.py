@@ -36,7 +36,7 @@ from interp.program.tables import progression
 from interp.program.view import View
 
 _WEIGHTS_PER_TASK = 1 << 26
-"""The weights that a task multiplies its rows by, over its time steps: some milliseconds' work."""
+"""The weights that a task reads over its time steps: some milliseconds' work."""
 _MAX_STEPS_PER_TASK = 4096
 _Y, _HIDDEN, _CELL, _PROJECTED, _BIAS, _PEEPHOLES, _WEIGHTS = range(7)
 """The kernel's operands: the result, the two states, which change in place, `x @ Wᵀ` with its
@@ -89,7 +89,7 @@ def _recurrence(build: Builder, node: Node) -> list[View]:
         weight_stride=weights.view.strides[1],
         panel_stride=4 * weights.nr * hidden,
         gate_stride=gate_stride,
-        row_stride=op.gates * gate_stride + 64,  # A power of two would crowd a few cache sets.
+        pitch=op.gates * gate_stride + 64,  # A power of two would crowd a few cache sets.
         updates=[update for update, _ in cells],
         resets=[reset or 0 for _, reset in cells],
     )
@@ -99,7 +99,7 @@ def _recurrence(build: Builder, node: Node) -> list[View]:
         tasks,
         writes=[y, *states],
         reads=[*states, projected, weights.panels],
-        scratch=MAX_MR * arguments.row_stride,
+        scratch=MAX_MR * arguments.pitch,
         round=per_round,
         errors=(Call.of(_length_error, steps),),
     )
@@ -176,14 +176,13 @@ class RnnArguments(NamedTuple):
     gemm: Address
     """The microkernel for `hidden @ Rᵀ`. Scratch memory holds its accumulators."""
     gates: Size
-    weight_stride: Size
-    """The bytes from one gate's packed weights to the next's."""
+    weight_stride: Size  # From gate to gate.
     panel_stride: Size
     gate_stride: Size
-    row_stride: Size
+    pitch: Size
     """With `gate_stride`, the strides of the accumulators, which are [rows, gates, hidden]."""
     updates: Int64s
-    """For each direction, the microkernel that computes the next states."""
+    """For each direction, its cell."""
     resets: Int64s
     """For each direction, a `GruReset` or 0."""
 
@@ -212,13 +211,13 @@ def recurrence(a: RnnArguments, task: int, scratch: int) -> int:
             if reset and gate == last:
                 for row in range(top, bottom):
                     locate(grid, matrix, row, 0, at)
-                    _run_cell(a, reset, at, scratch + (row - top) * a.row_stride)
-                state, stride = scratch + (last - 1) * a.gate_stride, a.row_stride
+                    _run_cell(a, reset, at, scratch + (row - top) * a.pitch)
+                state, stride = scratch + (last - 1) * a.gate_stride, a.pitch
             _multiply(a, gate, state, stride, bottom - top, weights, scratch)
         for row in range(top, bottom):
             locate(grid, matrix, row, 0, at)
             if step < a.lengths[row]:
-                _run_cell(a, a.updates[direction], at, scratch + (row - top) * a.row_stride)
+                _run_cell(a, a.updates[direction], at, scratch + (row - top) * a.pitch)
                 copy_bytes(at[_Y], at[_HIDDEN], 4 * grid.columns)
             else:
                 zero_bytes(at[_Y], 4 * grid.columns)
@@ -234,7 +233,7 @@ def _multiply(
         table[row] = state + row * stride
     call(
         a.gemm, table, 1, size, rows, size, weights + gate * a.weight_stride, a.panel_stride,
-        acc + gate * a.gate_stride, a.row_stride, 0, 0, 0,
+        acc + gate * a.gate_stride, a.pitch, 0, 0, 0,
     )  # fmt: skip
 
 

@@ -56,7 +56,7 @@ class _NativeForest(Forest):
 
 
 class ForestArguments(NamedTuple):
-    """The kernel's arguments. The tables are those of a `Forest`, and all floats are float64."""
+    """The tables are those of a `Forest`, and all floats are float64."""
 
     totals: Address
     """The result, as [rows, targets], which starts as zeros."""

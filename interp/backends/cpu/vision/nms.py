@@ -102,7 +102,6 @@ def suppress(n: NmsArguments, task: int, scratch: int) -> int:
 
 @helper
 def _sift_down(heap: Int64s, size: int, scores: Floats, place: int, box: int) -> None:
-    """Put `box` into the heap, at `place` or below."""
     while 2 * place + 1 < size:
         child = 2 * place + 1
         child += child + 1 < size and _precedes(scores, heap[child + 1], heap[child])

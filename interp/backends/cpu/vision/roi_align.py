@@ -82,8 +82,6 @@ def _error(images: int, status: int) -> str:
 
 
 class Axis(NamedTuple):
-    """A spatial axis of the image, and the number of bins along it."""
-
     size: Size
     stride: Size
     bins: Size

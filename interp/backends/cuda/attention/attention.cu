@@ -1,8 +1,8 @@
 // softmax(q kᵀ scale + mask) v in one pass over the keys, with the scores never stored.
 //
-// A warp takes 16 queries, and holds its scores and sums as the tensor cores do (see `mma`). So the
-// four lanes that share `lane / 4` share two rows. Float32 keeps that layout, and multiplies in
-// full precision on the ordinary cores.
+// A warp takes 16 queries, and holds its scores and accumulators as the tensor cores do (see
+// `mma`). So the four lanes that share `lane / 4` share two rows. Float32 keeps that layout, and
+// multiplies in full precision on the ordinary cores.
 #include "thread_group.cuh"
 
 // ROWS × WIDTH numbers in shared memory, padded with zeros to whole tiles and by 16 bytes more,
@@ -48,18 +48,17 @@ template <class T> __device__ bool is_finite(T x) { return fabs(widen(x)) < infi
 // Which rows give zeros in place of NaN: those whose scores are all -∞, or all with NaN weights.
 enum Zeroed { NO_ROWS, MASKED_ROWS, NAN_ROWS };
 
-// Queries and keys have DEPTH numbers and values WIDTH, which are read N at a time. The operands
-// from `mask` on are those of DotProductAttention, and each may be Nothing. Scores are rounded to
-// `Score` after each step.
-template <int THREADS, int KEYS, int DEPTH, int WIDTH, int N, Zeroed ZEROED, bool CAPPED, int RANK,
-          class Score, class Result, class Q, class K, class V, class Mask, class Visible,
+// Heads are read N numbers at a time. The operands from `mask` on are those of DotProductAttention,
+// and each may be Nothing. Scores are rounded to `Score` after each step.
+template <int THREADS, int KEYS, int KEY_SIZE, int VALUE_SIZE, int N, Zeroed ZEROED, bool CAPPED,
+          int RANK, class Score, class Result, class Q, class K, class V, class Mask, class Visible,
           class Starts, class Ends, class Sinks>
 struct Attention {
   using T = typename Q::Item;
-  using Queries = Tile<T, THREADS / 2, DEPTH>;
-  using Keys = Tile<T, KEYS, DEPTH>;
-  using Values = Tile<T, KEYS, WIDTH>;
-  static constexpr int SCORES = KEYS / 8, SUMS = Values::PADDED / 8;
+  using Queries = Tile<T, THREADS / 2, KEY_SIZE>;
+  using Keys = Tile<T, KEYS, KEY_SIZE>;
+  using Values = Tile<T, KEYS, VALUE_SIZE>;
+  static constexpr int SCORES = KEYS / 8, ACCS = Values::PADDED / 8;
   static constexpr bool ON_TENSOR_CORES = HAS_MMA && IS_NARROW<T>, BFLOAT = SAME<T, bfloat16>;
   static constexpr bool HAS_RANGES = !SAME<Starts, Nothing>;
   // Weights are scaled by 2 to this power, which keeps small ones out of float16's subnormals.
@@ -113,7 +112,7 @@ struct Attention {
       end = Block::template reduce<Maximum>(Max(rows[0].end, rows[1].end));
     }
     tiles.keys.template fill<N, THREADS>(k, index, first, end);
-    float sums[SUMS][4] = {};
+    float acc[ACCS][4] = {};
     for (; first < end; first += KEYS) {
       await_copies();
       __syncthreads();
@@ -130,13 +129,13 @@ struct Attention {
       const bool is_ragged = __syncthreads_or(!reads_all);
       if (first + KEYS < end) tiles.keys.template fill<N, THREADS>(k, index, first + KEYS, end);
       if (ON_TENSOR_CORES || (HAS_RANGES && is_ragged))
-        add_non_finite(sums, scores, rows, tiles.values, first);
-      accumulate(sums, scores, rows, tiles.values);
+        add_non_finite(acc, scores, rows, tiles.values, first);
+      accumulate(acc, scores, rows, tiles.values);
     }
     await_copies();
 #pragma unroll
     for (int half = 0; half < 2; ++half)
-      store(sums, half, rows[half], top + row() + 8 * half < query_count);
+      store(acc, half, rows[half], top + row() + 8 * half < query_count);
   }
 
   // Rows past the last query repeat it.
@@ -166,7 +165,7 @@ struct Attention {
       }
     } else {
 #pragma unroll 2
-      for (int d = 0; d < DEPTH; d += 4) {
+      for (int d = 0; d < KEY_SIZE; d += 4) {
         const Vector<T, 4> a[2] = {queries.template vector<4>(row(), d),
                                    queries.template vector<4>(row() + 8, d)};
 #pragma unroll
@@ -213,7 +212,7 @@ struct Attention {
     return fast_exp2(fma(distance, 1.44269504f, bias));
   }
 
-  // Raise a row's running maximum, set the factor for its sums, and return what to subtract.
+  // Raise a row's running maximum, set its rescale factor, and return what to subtract.
   __device__ static float update_maximum(Row& row, float maximum) {
     const float earlier = row.maximum;
     row.maximum = fmax(earlier, maximum);
@@ -236,12 +235,12 @@ struct Attention {
   }
 
   // Each tile of keys is summed by itself and then added, so that long sums do not drift.
-  __device__ static void accumulate(float (&sums)[SUMS][4], const float (&weights)[SCORES][4],
+  __device__ static void accumulate(float (&acc)[ACCS][4], const float (&weights)[SCORES][4],
                                     Row (&rows)[2], Values& values) {
     float totals[2] = {};
     const auto add = [&](int e, const float (&part)[4]) {
 #pragma unroll
-      for (int i = 0; i < 4; ++i) sums[e][i] = fma(sums[e][i], rows[i / 2].rescale, part[i]);
+      for (int i = 0; i < 4; ++i) acc[e][i] = fma(acc[e][i], rows[i / 2].rescale, part[i]);
     };
     if constexpr (ON_TENSOR_CORES) {
       // A weight goes in as the sum of several narrow numbers, which keep its precision.
@@ -260,7 +259,7 @@ struct Attention {
       }
       totals[0] = reduce_row<Sum>(totals[0]), totals[1] = reduce_row<Sum>(totals[1]);
 #pragma unroll
-      for (int e = 0; e < SUMS; e += 2) {
+      for (int e = 0; e < ACCS; e += 2) {
         float parts[2][4] = {};
 #pragma unroll
         for (int j = 0; j < SCORES / 2; ++j) {
@@ -275,9 +274,9 @@ struct Attention {
         add(e + 1, parts[1]);
       }
     } else {
-      constexpr int AT_ONCE = SUMS % 8 == 0 ? 8 : SUMS % 4 == 0 ? 4 : 2;
+      constexpr int AT_ONCE = ACCS % 8 == 0 ? 8 : ACCS % 4 == 0 ? 4 : 2;
 #pragma unroll
-      for (int start = 0; start < SUMS; start += AT_ONCE) {
+      for (int start = 0; start < ACCS; start += AT_ONCE) {
         float parts[AT_ONCE][4] = {};
 #pragma unroll
         for (int key = 0; key < KEYS; ++key) {
@@ -307,7 +306,7 @@ struct Attention {
 
   // A NaN or an infinity would pass an unread key's weight of 0, and a weight's negative term would
   // flip an infinity's sign. So these go only to the rows that read them, and are cleared.
-  __device__ static void add_non_finite(float (&sums)[SUMS][4], const float (&weights)[SCORES][4],
+  __device__ static void add_non_finite(float (&acc)[ACCS][4], const float (&weights)[SCORES][4],
                                         Row (&rows)[2], Values& values, int first) {
     constexpr int VECTOR = 16 / sizeof(T), VECTORS = Values::PADDED / VECTOR;
     bool is_any = false;
@@ -320,7 +319,7 @@ struct Attention {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
 #pragma unroll
-      for (int n = 0; n < 2 * SUMS; ++n) sums[n / 2][2 * half + n % 2] *= rows[half].rescale;
+      for (int n = 0; n < 2 * ACCS; ++n) acc[n / 2][2 * half + n % 2] *= rows[half].rescale;
       rows[half].total *= rows[half].rescale;
       rows[half].rescale = 1;
 #pragma unroll 1
@@ -331,21 +330,21 @@ struct Attention {
           own = n == key / 8 * 2 + key % 2 ? weights[n / 2][2 * half + n % 2] : own;
         const float factor = shared_weight(own, key);
 #pragma unroll
-        for (int n = 0; n < 2 * SUMS; ++n) {
+        for (int n = 0; n < 2 * ACCS; ++n) {
           const float value = widen(values.items[key][n / 2 * 8 + column() + n % 2]);
           if (!is_finite(value) && rows[half].reads(first + key))
-            sums[n / 2][2 * half + n % 2] += factor * value;
+            acc[n / 2][2 * half + n % 2] += factor * value;
         }
       }
     }
     __syncthreads();
 #pragma unroll 1
-    for (unsigned n = threadIdx.x; n < KEYS * WIDTH; n += THREADS)
-      if (T& value = values.items[n / WIDTH][n % WIDTH]; !is_finite(value)) value = T{};
+    for (unsigned n = threadIdx.x; n < KEYS * VALUE_SIZE; n += THREADS)
+      if (T& value = values.items[n / VALUE_SIZE][n % VALUE_SIZE]; !is_finite(value)) value = T{};
     __syncthreads();
   }
 
-  __device__ void store(const float (&sums)[SUMS][4], int half, Row& row, bool exists) const {
+  __device__ void store(const float (&acc)[ACCS][4], int half, Row& row, bool exists) const {
     if (!exists) return;
     row.rescale = 1;
     if constexpr (!SAME<Sinks, Nothing>) {
@@ -358,13 +357,13 @@ struct Attention {
     constexpr int STORED = N > 1 ? 2 : 1;
     Index<RANK> index = row.index;
 #pragma unroll
-    for (int n = 0; n < 2 * SUMS; n += STORED) {
+    for (int n = 0; n < 2 * ACCS; n += STORED) {
       Vector<T, STORED> y;
 #pragma unroll
       for (int i = 0; i < STORED; ++i)
-        y[i] = as<T>(is_zeroed ? 0 : sums[n / 2][2 * half + n % 2 + i] * row.rescale / row.total);
+        y[i] = as<T>(is_zeroed ? 0 : acc[n / 2][2 * half + n % 2 + i] * row.rescale / row.total);
       index.at[RANK - 1] = n / 2 * 8 + column() + n % 2;
-      if (index.at[RANK - 1] < WIDTH) result.store(index, y);
+      if (index.at[RANK - 1] < VALUE_SIZE) result.store(index, y);
     }
   }
 };

@@ -26,9 +26,9 @@ def _is_supported(node: Node) -> bool:
     return is_float32 and heads_fit and assume_at_least(_MAX_KEYS, k.shape[-2])
 
 
-def _block(depth: int, width: int, itemsize: int) -> tuple[int, int, int]:
+def _block(key_size: int, value_size: int, itemsize: int) -> tuple[int, int, int]:
     """Return the threads, keys and shared bytes of the largest block whose tiles fit."""
-    key, value = (-(-size // 16) * 16 * itemsize + 16 for size in (depth, width))
+    key, value = (-(-size // 16) * 16 * itemsize + 16 for size in (key_size, value_size))
     blocks = ((t, k, (t // 2 + k) * key + k * value) for t, k in _BLOCKS)
     return next(block for block in blocks if block[2] <= _SHARED_BYTES)
 
@@ -44,7 +44,7 @@ def _batched(views: list[View]) -> list[View]:
 
 @rule("interp::DotProductAttention", accepts=_is_supported)
 def _attention(build: Builder, node: Node) -> View:
-    """Lay the result out like the queries, so that joining the heads again needs no copy."""
+    """Lay the result out like the queries, so that merging the heads again needs no copy."""
     op, shape = node.op_as(DotProductAttention), node.outputs[0].tensor.shape
     *outer, queries, _ = shape
     q, k, v = (
@@ -57,14 +57,14 @@ def _attention(build: Builder, node: Node) -> View:
     y, q, k, v, *given = _batched([result, q, k, v, *given])
     masks = [accessor(given.pop(0)) if value else NOTHING for value in optional]
 
-    depth, width = build.estimate(q.shape[-1]), build.estimate(v.shape[-1])
+    key_size, value_size = build.estimate(q.shape[-1]), build.estimate(v.shape[-1])
     vector = structs.VECTOR_BYTES // q.dtype.itemsize
-    vector = vector if depth % vector == width % vector == 0 else 1
-    threads, tile_keys, shared_bytes = _block(depth, width, q.dtype.itemsize)
+    vector = vector if key_size % vector == value_size % vector == 0 else 1
+    threads, tile_keys, shared_bytes = _block(key_size, value_size, q.dtype.itemsize)
     operands = [accessor(y, min(vector, 2)), *(accessor(x, vector) for x in (q, k, v)), *masks]
     blocks = (*y.shape[:-2], ceil_div(queries, threads // 2))
     zeroed = "NAN_ROWS" if op.zero_nan_rows else "MASKED_ROWS" if op.zero_masked_rows else "NO_ROWS"
-    types = [threads, tile_keys, depth, width, vector, zeroed, bool(op.softcap), y.rank]
+    types = [threads, tile_keys, key_size, value_size, vector, zeroed, bool(op.softcap), y.rank]
     types += [FLOAT32 if op.score_dtype is None else op.score_dtype, *operands]
     factors = float(op.scale), float(op.softcap)
     kernel = Struct("Attention", types, index_space(blocks), queries, keys, factors, operands)

@@ -11,7 +11,7 @@ from interp.support.code_cache import cached_code
 from interp.support.errors import DeviceError
 
 SOURCE_FILES = sorted(Path(__file__).parents[1].glob("*/*.cu*"))
-"""The CUDA C++ files of all families. They include each other by name, without the folder."""
+"""All CUDA C++ files. They include each other without the folder."""
 SIGNATURES = {
     "nvrtcVersion": "* *",
     "nvrtcCreateProgram": "* * * int * *",

@@ -15,7 +15,6 @@ from interp.program.view import View
 
 ENTRY = "interp_kernel"
 THREADS = 256
-"""The threads in a block, unless a kernel asks for another number."""
 VECTOR_BYTES = 16
 """The most that a thread loads or stores with one instruction."""
 ALL_BITS = (1 << 64) - 1
@@ -24,7 +23,7 @@ STATUS = "status"
 
 
 class KernelSource(NamedTuple):
-    """The key of one of our kernels. The step's arguments are the words of the kernel's struct."""
+    """A kernel's key. The step's arguments are the words of its struct."""
 
     code: str
     threads: int
@@ -32,7 +31,7 @@ class KernelSource(NamedTuple):
 
 @dataclass(frozen=True)
 class Checks:
-    """The word for the number of the first of some checks of the data, each with its message."""
+    """A message for each check of the data. Its word is the first check's number."""
 
     errors: tuple[Call, ...]
 
@@ -114,7 +113,7 @@ def is_computable(dtype: DType) -> bool:
 
 
 def wide(dtype: DType) -> DType:
-    """Return the dtype in which kernels do arithmetic on `dtype`."""
+    """Return the dtype for arithmetic on `dtype`."""
     return FLOAT32 if is_narrow_float(dtype) else dtype
 
 
@@ -123,7 +122,7 @@ def type_name(dtype: DType) -> str:
 
 
 def status(*errors: Call) -> Struct:
-    """Return the struct through which a kernel reports bad data, with a message for each check."""
+    """Return the struct that reports bad data, with a message for each check."""
     return Struct("Status", [], STATUS, Checks(errors))
 
 
@@ -133,7 +132,7 @@ def index_space(shape: Sequence[Dim]) -> Struct:
 
 
 def accessor(x: Strided, width: int = 1, shifts: Sequence[Dim] = ()) -> Struct:
-    """Return the struct that loads `width` items of `x` at a time, shifted by any of `shifts`."""
+    """Return the struct that loads `width` items at a time, shifted by any of `shifts`."""
     if isinstance(x, Counter):
         return Struct("Counter", [len(x.shape)], x.start, x.strides)
     scalar_access = "BROADCAST" if x.strides[-1] == 0 else "STRIDED"

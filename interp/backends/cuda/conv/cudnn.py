@@ -33,7 +33,7 @@ _MAX_PLANS = 4096
 
 
 class Direction(NamedTuple):
-    """The choice of which of the image x, the filters w and the output y is to be computed."""
+    """Which of the image x, the filters w and the output y is computed."""
 
     name: str
     roles: tuple[int, int, int]
@@ -67,7 +67,7 @@ for _direction in (FORWARD, BACKWARD_DATA, BACKWARD_FILTER):
 
 
 class Performance(ctypes.Structure):
-    """cuDNN's estimate for an algorithm, whose layout is the same in all three directions."""
+    """cuDNN's estimate for an algorithm, in any direction."""
 
     _fields_ = [
         ("algo", ctypes.c_int),
@@ -94,7 +94,7 @@ class ConvProblem(NamedTuple):
     channels_last: bool
     tf32: bool
     accumulates: bool
-    """Whether to add to what the result holds."""
+    """Whether to add to the result."""
 
 
 def conv_problems(steps: Sequence[Step]) -> list[ConvProblem]:
@@ -102,8 +102,6 @@ def conv_problems(steps: Sequence[Step]) -> list[ConvProblem]:
 
 
 class Cudnn:
-    """A handle for the current device, and a cache of plans."""
-
     def __init__(self) -> None:
         self.library = Library("cudnn", SIGNATURES, "cudnnGetErrorString")
         self.handle, self.stream = self.library.create("cudnnCreate"), -1
@@ -202,7 +200,7 @@ class ConvPlan:
 
 
 def _math_type(problem: ConvProblem) -> int:
-    """Return the math type. cuDNN's default would round float32 to TF32."""
+    """Return a math type that keeps float32 from cuDNN's default, TF32."""
     if is_narrow_float(problem.dtype):
         return CUDNN_TENSOR_OP_MATH
     return CUDNN_FMA_MATH if problem.dtype == FLOAT32 and not problem.tf32 else CUDNN_DEFAULT_MATH

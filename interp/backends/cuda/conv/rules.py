@@ -86,7 +86,7 @@ def _weight_gradient(build: Builder, node: Node) -> View:
 
 @dataclass(frozen=True)
 class _ConvLowering:
-    """One convolution's geometry, and the steps for each of its three directions."""
+    """A convolution's geometry, and the steps of its three directions."""
 
     build: Builder
     dtype: DType
@@ -161,7 +161,7 @@ class _ConvLowering:
     def _im2col(self, x: Value) -> View:
         """Return the image as [groups, windows, K], where K is taps × channels of a group."""
         build, rank = self.build, len(self.window)
-        seen = windows.unfolded(build, build.view(x), self.window)
+        seen = windows.im2col(build, build.view(x), self.window)
         batch, _, *rest = seen.shape
         grouped = reshaped(build, seen, (batch, self.groups, self.w_shape[1], *rest))
         order = [1, 0, *range(3 + rank, 3 + 2 * rank), *range(3, 3 + rank), 2]
@@ -193,7 +193,7 @@ class _ConvLowering:
         return replace(self, x_shape=padded.shape, window=window)._by_cudnn(direction, x, other)
 
     def _by_cudnn(self, direction: cudnn.Direction, *operands: Value) -> View | None:
-        """Call cuDNN and return the result, or return None if it does not apply."""
+        """Return cuDNN's result, or None if it does not apply."""
         build, order, role = self.build, self._cudnn_order, direction.roles[2]
         if not (build.target.has_cudnn and self._suits_cudnn(direction)):
             return None

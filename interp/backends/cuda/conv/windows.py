@@ -36,7 +36,7 @@ class WindowOperand(NamedTuple):
 
 
 def order_like(image: View) -> list[int]:
-    """Return the order with channels first or last, whichever `image` is nearer to."""
+    """Return NCHW or NHWC order, whichever `image` is nearer to."""
     is_last = image.shape[1] != 1 and image.is_adjacent(1)
     return channels_last(image.rank) if is_last else list(range(image.rank))
 
@@ -91,8 +91,8 @@ def windowed(
     return VirtualTensor(dtype, shape, name, struct, reads, starts, coordinates, shifts)
 
 
-def unfolded(build: Builder, x: View, window: Window) -> View:
-    """Return im2col of `x`, as [batch, channels, *kernel, *counts]. Only padding needs a copy."""
+def im2col(build: Builder, x: View, window: Window) -> View:
+    """Return `x` as [batch, channels, *kernel, *counts]. Only padding needs a copy."""
     rank = len(window)
     shape = (*x.shape[:2], *(axis.kernel for axis in window), *output_shape(window))
     moves = [{2 + i: a.dilation, 2 + rank + i: a.stride} for i, a in enumerate(window)]

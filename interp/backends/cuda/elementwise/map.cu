@@ -19,7 +19,7 @@ template <int RANK, int N, class Result, class Input> struct Map {
 // A map whose input is contiguous along the last axis but one. A block transposes a tile in shared
 // memory, so that both its reads and its writes are coalesced. `space` counts tiles.
 template <int RANK, int THREADS, class Result, class Input> struct Transpose {
-  static constexpr int TILE = 32, LINES = THREADS / TILE;
+  static constexpr int TILE = 32, ROWS = THREADS / TILE;
   IndexSpace<RANK> space;
   int64 rows, columns;
   Result result;
@@ -36,11 +36,11 @@ template <int RANK, int THREADS, class Result, class Input> struct Transpose {
       return index.at[RANK - 2] < rows && index.at[RANK - 1] < columns;
     };
 #pragma unroll
-    for (int k = 0; k < TILE; k += LINES)
+    for (int k = 0; k < TILE; k += ROWS)
       if (move_to(lane, first + k)) tile[lane][first + k] = input.template load<1>(index);
     __syncthreads();
 #pragma unroll
-    for (int k = 0; k < TILE; k += LINES)
+    for (int k = 0; k < TILE; k += ROWS)
       if (move_to(first + k, lane)) result.store(index, tile[first + k][lane]);
   }
 };

@@ -20,8 +20,7 @@ MATH_FUNCTIONS = (
     *("Asin", "Acos", "Atan", "Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh"),
 )
 """The functions that CUDA has under the same names in lower case. `functions.cuh` has the rest."""
-_TILE = 32
-"""The side of a tile of the transpose kernel."""
+_TILE = 32  # As in `map.cu`.
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,11 +32,10 @@ class VirtualTensor(Accumulator):
 
     shape: Shape
     name: str
-    """The name of the step that computes it."""
     struct: Callable[..., Struct]
     """A function of the step's rank and the accessors of `vectors` and `scalars`."""
     reads: Sequence[View]
-    """The whole tensors that the kernel may read from."""
+    """The whole tensors that it may read."""
     vectors: Sequence[Strided]
     """The operands that are loaded a vector at a time. Views broadcast to `shape`."""
     scalars: Sequence[Strided] = ()
@@ -54,7 +52,6 @@ Operand = View | VirtualTensor
 def materialised(
     build: Builder, expression: Expression, shape: Sequence[Dim], order: Sequence[int] | None = None
 ) -> View:
-    """Store `expression` in a new buffer."""
     return build.compute(build.empty(expression.dtype, shape, order), expression)
 
 
@@ -65,7 +62,7 @@ def apply_epilogue(build: Builder, x: View, epilogue: Epilogue) -> View:
 
 
 def launch_map(build: Builder, result: Operand, expression: Expression) -> None:
-    """Add a step that stores `expression` in `result`, in the order of the result's memory."""
+    """Add a step that stores `expression` in `result`, in memory order."""
     leaves, terms = linearised(expression)
     result, *operands = coalesced = _coalesced(build, [result, *leaves])
     virtual = [x for x in coalesced if isinstance(x, VirtualTensor)]
@@ -95,7 +92,6 @@ def launch_map(build: Builder, result: Operand, expression: Expression) -> None:
 
 
 def _parts(x: Operand) -> list[Any]:
-    """Return the views and counters that `x` consists of."""
     return [x] if isinstance(x, View) else [*x.vectors, *x.scalars]
 
 

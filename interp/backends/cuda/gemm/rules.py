@@ -16,7 +16,7 @@ from interp.program.expressions import Accumulator, Apply, Epilogue, Expression,
 from interp.program.view import View
 
 _SPLIT_K = {4: 1 << 12, 2: 1 << 14}
-"""By the size of an item, the length of the blocks into which a long K is split."""
+"""By item size, the length of the blocks that a long K is split into."""
 _MIN_BLOCKS = 4
 
 

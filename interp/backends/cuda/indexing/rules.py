@@ -9,7 +9,7 @@ from interp.backends.cuda.builder import Builder, on_floats, on_numbers, rule
 from interp.backends.cuda.codegen.structs import Struct, linear_indices, status, wide
 from interp.backends.cuda.elementwise.map import VirtualTensor, launch_map, materialised
 from interp.ir.dims import Dim, product
-from interp.ir.dtypes import INT32, INT64
+from interp.ir.dtypes import INT64
 from interp.ir.graph import Node
 from interp.ops.layout.gather import Gather, GatherElements, GatherND
 from interp.ops.layout.gather_gradient import GatherGradient
@@ -17,6 +17,7 @@ from interp.ops.layout.scatter import ScatterBase, ScatterElements
 from interp.program.calls import Call, named
 from interp.program.copies import reshaped
 from interp.program.expressions import Epilogue, Expression, converted
+from interp.program.rules import has_plain_indices
 from interp.program.view import View
 
 _COMBINES = {"add": "Sum", "mul": "Product", "max": "Maximum", "min": "Minimum"}
@@ -85,11 +86,7 @@ def _lookup(build: Builder, node: Node, x: View) -> _Lookup:
     return _by_tuples(x, indices, op.batch_dims if isinstance(op, GatherND) else 0)
 
 
-def _has_plain_indices(node: Node) -> bool:
-    return node.operands[1].tensor.dtype in (INT32, INT64)
-
-
-@rule("Gather", "GatherElements", "GatherND", kind="anchor", accepts=_has_plain_indices)
+@rule("Gather", "GatherElements", "GatherND", kind="anchor", accepts=has_plain_indices)
 def _gather(build: Builder, node: Node, epilogue: Epilogue) -> View:
     x = build.view(node.operands[0])
     gathered = _lookup(build, node, x).virtual(x, "gather", "Gathered")
@@ -107,7 +104,7 @@ def _scattered(build: Builder, node: Node, start: View, combine: str, updates: E
 def _is_atomic(node: Node) -> bool:
     """Return whether a scatter has a reduction that atomics, of 4 or 8 bytes, can do."""
     is_wide = on_numbers(node) and wide(node.outputs[0].tensor.dtype).itemsize >= 4
-    return is_wide and _has_plain_indices(node) and node.op_as(ScatterBase).reduction in _COMBINES
+    return is_wide and has_plain_indices(node) and node.op_as(ScatterBase).reduction in _COMBINES
 
 
 @rule("ScatterElements", "ScatterND", accepts=_is_atomic)
@@ -117,7 +114,7 @@ def _scatter_reduce(build: Builder, node: Node) -> View:
 
 
 def _overwrites(node: Node) -> bool:
-    return _has_plain_indices(node) and node.op_as(ScatterBase).reduction == "none"
+    return has_plain_indices(node) and node.op_as(ScatterBase).reduction == "none"
 
 
 @rule("ScatterElements", "ScatterND", accepts=_overwrites)
@@ -143,7 +140,7 @@ def _scatter(build: Builder, node: Node) -> View:
     return materialised(build, y, x.shape)
 
 
-@rule("interp::GatherGradient", accepts=lambda node: on_floats(node) and _has_plain_indices(node))
+@rule("interp::GatherGradient", accepts=lambda node: on_floats(node) and has_plain_indices(node))
 def _gather_gradient(build: Builder, node: Node) -> View:
     grad, shape = build.view(node.operands[0]), node.outputs[0].tensor.shape
     zeros = build.constant(np.zeros((), grad.dtype)).broadcast(shape)

@@ -2,7 +2,7 @@
 #include "thread_group.cuh"
 
 // A group computes one element of the result. The first of the `kept` axes counts the interleaved
-// pieces into which a long line is split, and which a second reduction then combines.
+// pieces into which a long row is split, and which a second reduction then combines.
 template <class Combine, class Group, int N, int KEPT, int ALONG, class Result, class X>
 struct Reduce {
   IndexSpace<KEPT> kept;
@@ -37,19 +37,19 @@ struct Reduce {
   }
 };
 
-// Lines along the last of RANK axes. Softmax and the norms read each thrice, twice from the cache.
-template <class Group, int N, int RANK, class Result, class X> struct Lines {
+// Rows along the last of RANK axes. Softmax and the norms read each thrice, twice from the cache.
+template <class Group, int N, int RANK, class Result, class X> struct Rows {
   using T = Wide<typename X::Item>;
   using Threads = Group;
-  IndexSpace<RANK - 1> lines;
+  IndexSpace<RANK - 1> rows;
   int64 length;
   Result result;
   X x;
 
-  // Call `visit(index, vector)` for this lane's share of the line.
+  // Call `visit(index, vector)` for this lane's share of the row.
   template <class Visit> __device__ void each(Visit visit) const {
-    Index<RANK> index = lines.template locate<RANK>(Group::number());
-    const int64 end = Group::number() < lines.count ? length : 0;
+    Index<RANK> index = rows.template locate<RANK>(Group::number());
+    const int64 end = Group::number() < rows.count ? length : 0;
 #pragma unroll 2
     for (int64 n = Group::lane() * N; n < end; n += Group::LANES * N) {
       index.at[RANK - 1] = n;
@@ -67,7 +67,7 @@ template <class Group, int N, int RANK, class Result, class X> struct Lines {
     return Group::template reduce<Combine>(accumulator.total());
   }
 
-  // Store the result. `change(index, values)` turns a vector of the line into one of the result.
+  // Store the result. `change(index, values)` turns a vector of the row into one of the result.
   template <class Change> __device__ void fill(Change change) const {
     each([&](const Index<RANK>& index, const auto& vector) {
       Vector<T, N> values;
@@ -82,30 +82,30 @@ template <class Group, int N, int RANK, class Result, class X> struct Lines {
   }
 };
 
-template <bool LOG, int N, class Lines> struct Softmax {
-  using T = typename Lines::T;
-  Lines lines;
+template <bool LOG, int N, class Rows> struct Softmax {
+  using T = typename Rows::T;
+  Rows rows;
 
   __device__ void run() const {
-    const T max = lines.template reduce<Maximum>([](T x) { return x; });
+    const T max = rows.template reduce<Maximum>([](T x) { return x; });
     T maxima = 0;  // Counted apart, or a logarithm near 0 would lose its digits.
-    const T others = lines.template reduce<Sum>([&](T x) {
+    const T others = rows.template reduce<Sum>([&](T x) {
       const bool is_max = LOG && x - max == 0;
       maxima += is_max;
       return is_max ? 0 : exp(x - max);
     });
-    if constexpr (LOG) maxima = Lines::Threads::template reduce<Sum>(maxima);
+    if constexpr (LOG) maxima = Rows::Threads::template reduce<Sum>(maxima);
     const T factor = LOG ? log1p(maxima - 1 + others) : 1 / others;
-    lines.fill([=](const auto&, Vector<T, N>& x) {
+    rows.fill([=](const auto&, Vector<T, N>& x) {
 #pragma unroll
       for (int k = 0; k < N; ++k) x[k] = LOG ? x[k] - max - factor : exp(x[k] - max) * factor;
     });
   }
 };
 
-template <bool CENTERED, int N, class Lines, class Scale, class Bias> struct Normalize {
-  using T = typename Lines::T;
-  Lines lines;
+template <bool CENTERED, int N, class Rows, class Scale, class Bias> struct Normalize {
+  using T = typename Rows::T;
+  Rows rows;
   double epsilon;
   Scale scale;
   Bias bias;
@@ -113,16 +113,16 @@ template <bool CENTERED, int N, class Lines, class Scale, class Bias> struct Nor
   // Numbers far from 0 that lie close together lose their differences in a sum, so the mean is
   // taken of their distances from a first estimate.
   __device__ void run() const {
-    const T count = lines.length;
+    const T count = rows.length;
     T estimate = 0, rest = 0;
-    if constexpr (CENTERED) estimate = lines.template reduce<Sum>([](T x) { return x; }) / count;
-    const T squares = lines.template reduce<Sum>([&](T x) {
+    if constexpr (CENTERED) estimate = rows.template reduce<Sum>([](T x) { return x; }) / count;
+    const T squares = rows.template reduce<Sum>([&](T x) {
       rest += x - estimate;
       return (x - estimate) * (x - estimate);
     });
-    rest = CENTERED ? Lines::Threads::template reduce<Sum>(rest) / count : 0;
+    rest = CENTERED ? Rows::Threads::template reduce<Sum>(rest) / count : 0;
     const T inverse = 1 / sqrt(Max(squares / count - rest * rest, T(0)) + T(epsilon));
-    lines.fill([&](const auto& index, Vector<T, N>& x) {
+    rows.fill([&](const auto& index, Vector<T, N>& x) {
       const auto factors = scale.template load<N>(index);
 #pragma unroll
       for (int k = 0; k < N; ++k) x[k] = (x[k] - estimate - rest) * inverse * widen(factors[k]);

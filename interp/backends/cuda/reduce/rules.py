@@ -1,4 +1,4 @@
-"""Reductions, softmax and normalisation, in which a group of threads works along each line."""
+"""Reductions, softmax and normalisation. A group of threads works on each row."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -31,11 +31,11 @@ _FULL_OCCUPANCY = 1 << 17
 """About as many threads as keep a large GPU busy."""
 _VECTORS_PER_LANE = 16
 _MIN_PIECES = 4
-"""The fewest pieces of a line that pay for a second launch."""
+"""The fewest pieces of a row that pay for a second launch."""
 
 
 class _ThreadGroup(NamedTuple):
-    """The threads that share a line. If `across`, neighbouring threads take neighbouring lines."""
+    """The threads that share a row. If `across`, neighbouring threads take neighbouring rows."""
 
     lanes: int
     across: bool = False
@@ -44,22 +44,22 @@ class _ThreadGroup(NamedTuple):
     def struct(self) -> Struct:
         return Struct("ThreadGroup", [THREADS, self.lanes, self.across])
 
-    def blocks(self, lines: Dim) -> Dim:
-        return ceil_div(lines, THREADS // self.lanes)
+    def blocks(self, rows: Dim) -> Dim:
+        return ceil_div(rows, THREADS // self.lanes)
 
 
-def _thread_group(lines: Dim, vectors: Dim, *, across: bool) -> _ThreadGroup:
+def _thread_group(rows: Dim, vectors: Dim, *, across: bool) -> _ThreadGroup:
     """Choose a group by guards, since the order of a sum, and so its last bits, depend on it."""
     if not assume_at_least(vectors, 5):
         return _ThreadGroup(1)
-    if across and (not assume_at_least(vectors, 16) or assume_at_least(lines, _FULL_OCCUPANCY)):
+    if across and (not assume_at_least(vectors, 16) or assume_at_least(rows, _FULL_OCCUPANCY)):
         return _ThreadGroup(1)
-    if across and assume_at_least(lines, _WARP // 2):
+    if across and assume_at_least(rows, _WARP // 2):
         return _ThreadGroup(THREADS // _WARP, across=True)
     if not assume_at_least(vectors, 4 * _WARP + 1):
         return _ThreadGroup(_WARP if assume_at_least(vectors, _WARP + 1) else 8)
     is_long = assume_at_least(vectors, 32 * _WARP + 1)
-    takes_block = is_long or assume_at_least(_FULL_OCCUPANCY, lines * _WARP)
+    takes_block = is_long or assume_at_least(_FULL_OCCUPANCY, rows * _WARP)
     return _ThreadGroup(THREADS if takes_block else _WARP)
 
 
@@ -70,7 +70,7 @@ def _is_supported(node: Node) -> bool:
 
 @rule(*_COMBINES, accepts=_is_supported)
 def _reduction(build: Builder, node: Node) -> View:
-    """Lower a reduction along any axes, which reads its input in the layout that it has."""
+    """Lower a reduction along any axes, in the input's own layout."""
     x, axes = build.view(node.operands[0]), node.padded_inputs(2)[1]
     reduced = node.op_as(Reduction).axes(x.rank, axes.tensor if axes else None)
     order = build.order(x)
@@ -79,16 +79,16 @@ def _reduction(build: Builder, node: Node) -> View:
     totals, outer = merged([result.transposed(kept), x.transposed(kept)])
     (inner,) = merged([x.transposed(along)])
     inner = inner if inner.rank else inner.broadcast([1])
-    lines = x.restrided(outer.shape + inner.shape, outer.strides + inner.strides)
+    rows = x.restrided(outer.shape + inner.shape, outer.strides + inner.strides)
     divisor = inner.size if node.op.name == "ReduceMean" else 1
-    reduce_into(build, _COMBINES[node.op.name], totals, lines, divisor)
+    reduce_into(build, _COMBINES[node.op.name], totals, rows, divisor)
     return reshaped(build, result, node.outputs[0].tensor.shape)
 
 
 def reduce_into(
     build: Builder, combine: str, result: View, x: View, divisor: Dim, *, may_split: bool = True
 ) -> None:
-    """Reduce the axes of `x` that follow the result's. A few long lines are split in pieces."""
+    """Reduce the axes of `x` that follow the result's. A few long rows are split in pieces."""
     kept, width = result.rank, structs.vector_width(x)
     along = (*x.shape[kept:-1], x.shape[-1] // width)
     across = kept > 0 and not x.is_adjacent(-1) and x.is_adjacent(kept - 1)
@@ -113,17 +113,17 @@ def reduce_into(
 @rule("Softmax", "LogSoftmax", accepts=on_floats)
 def _softmax(build: Builder, node: Node) -> View:
     axis = node.op_as(AlongAxis).axis % node.operands[0].tensor.rank
-    return _map_lines(build, node, [axis], "Softmax", node.op.name == "LogSoftmax")
+    return _map_rows(build, node, [axis], "Softmax", node.op.name == "LogSoftmax")
 
 
 @rule("LayerNormalization", "RMSNormalization", accepts=on_floats)
 def _normalization(build: Builder, node: Node) -> View:
     op, rank = node.op_as(TrailingNormalization), node.operands[0].tensor.rank
     along, is_centered = range(op.axis % rank, rank), op.name == "LayerNormalization"
-    return _map_lines(build, node, along, "Normalize", is_centered, float(op.epsilon))
+    return _map_rows(build, node, along, "Normalize", is_centered, float(op.epsilon))
 
 
-def _map_lines(
+def _map_rows(
     build: Builder, node: Node, along: Sequence[int], template: str, flag: bool, *fields: float
 ) -> View:
     """Launch a template of `reduce.cu`, whose first parameter is `flag`, along some axes."""
@@ -141,9 +141,9 @@ def _map_lines(
     group = _thread_group(product(outer), length // width, across=across)
     stored, loaded, *operands = (accessor(view, width) for view in (y, x, *others))
     parameters = [group.struct, width, y.rank, stored, loaded]
-    lines = Struct("Lines", parameters, index_space(outer), length, stored, loaded)
+    rows = Struct("Rows", parameters, index_space(outer), length, stored, loaded)
     operands += [NOTHING] * (len(operands) == 1)  # A scale without a bias.
-    kernel = Struct(template, [flag, width, lines, *operands], lines, fields, operands)
+    kernel = Struct(template, [flag, width, rows, *operands], rows, fields, operands)
     blocks, in_place = group.blocks(product(outer)), overwritable(y, [x, *others])
     kernel.launch(build, template.lower(), blocks, writes=[y], in_place=in_place)
     return result

@@ -1,9 +1,9 @@
-// A group of threads that work on one line of a tensor together.
+// A group of threads that work on one row of a tensor together.
 #pragma once
 #include "functions.cuh"
 
 // A block holds THREADS / LANES groups. Neighbouring threads are of one group, or with ACROSS of
-// neighbouring groups, for lines that lie side by side in memory.
+// neighbouring groups, for rows that lie side by side in memory.
 template <int THREADS, int LANES_, bool ACROSS> struct ThreadGroup {
   static constexpr int LANES = LANES_, GROUPS = THREADS / LANES;
 

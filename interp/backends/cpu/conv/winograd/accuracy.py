@@ -34,7 +34,7 @@ _BITS_OF_ONE, _BITS_OF_ALL = 12, 16
 """Sums can be exact if one filter, or each, is a power of two times integers of so many bits."""
 _SAMPLE = 16
 _THRESHOLD, _UNEVEN_THRESHOLD = 2.0**-12, 2.0**-4
-"""The part of its expected size that an output must have, and the same for an uneven filter."""
+"""The part of its expected size that an output must reach, for even and uneven filters."""
 _FAINT = 2.0**-10
 """A tap or a channel is faint in a filter if it has less than this part of the mean energy."""
 _MAX_FAINT_CHANNELS = 1 / 4
@@ -102,7 +102,7 @@ class _TileMicrokernel(Microkernel):
     y: Algorithm
     x: Algorithm
     slope: float
-    """The slope of a LeakyRelu that is applied to inputs as they are read."""
+    """The slope of a LeakyRelu prologue."""
 
     @property
     def inputs(self) -> int:
@@ -261,14 +261,13 @@ def _sum(values: Iterable[Num]) -> Num:
 
 
 def _tree(combine: Callable[[Num, Num], Num], values: list[Num]) -> Num:
-    """Combine `values` in pairs, so that few operations wait for each other."""
+    """Combine `values` as a tree, for a short chain of latencies."""
     if not (half := len(values) // 2):
         return values[0]
     return combine(_tree(combine, values[:half]), _tree(combine, values[half:]))
 
 
 def _any(masks: list[Num]) -> Num:
-    """Return whether any lane of these vectors of bools is set."""
     mask = reduce(operator.or_, masks)
     bits = mask.builder.bitcast(mask.value, ir.IntType(mask.lanes))
     return Num(mask.builder, mask.builder.icmp_unsigned("!=", bits, bits.type(0)), BOOL)

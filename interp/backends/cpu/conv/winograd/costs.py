@@ -26,11 +26,11 @@ _MEMORY_BYTES_PER_CYCLE, _SHARED_CACHE_BYTES_PER_CYCLE = 6, 12
 _GEMM_OVERHEAD = 8
 """The time to start and store a register tile, in steps of K."""
 _LINE_OVERHEAD = 60
-"""The cycles that each line of a tile spends on addresses and calls."""
+"""The cost of addresses and calls, for each line of a tile."""
 _BATCHES = {4: 8, 0: 1}
 _LENGTHS = {4096: 16384, 96: 256, 0: 48}
 _SIDES = {448: 640, 96: 256, 0: 48}
-"""Size buckets, from a bucket's least size to the size that stands for it, the largest first."""
+"""Size buckets, largest first: each one's least size, and the size that stands for it."""
 
 
 class Config(NamedTuple):
@@ -81,7 +81,7 @@ class Config(NamedTuple):
 
 
 def _gemm_cycles(count: int, m: int, k: int, n: int, lanes: int, bytes_per_cycle: float) -> float:
-    """Return the time of `count` GEMMs, whose arithmetic mostly overlaps the reading of B."""
+    """Return the time of `count` GEMMs, whose arithmetic mostly overlaps reading B."""
     rows = max(m, 4)  # Fewer rows wait for their own results.
     arithmetic = rows * count * (k + _GEMM_OVERHEAD) * n / (2 * lanes)
     reading = 4 * count * k * n / bytes_per_cycle

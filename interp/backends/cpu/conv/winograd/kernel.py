@@ -41,7 +41,7 @@ class Filters(NamedTuple):
 
 
 class Workspace(NamedTuple):
-    """How tasks split the work, and the offsets of things in their scratch memory.
+    """How tasks split the work, and offsets in their scratch memory.
 
     That starts with a table for each tile: its indirection buffer, and a word for its norm.
     """
@@ -206,7 +206,6 @@ def _multiply(
 def _store_outputs(
     w: WinogradArguments, left: int, tiles: int, origins: Int64s, scratch: int
 ) -> None:
-    """Apply the output transform, the fallback and the epilogue to a chunk of each tile."""
     grid, space, addresses = w.grid, w.space, stack()
     pitch, columns = 4 * w.nc, min(w.nc, grid.columns - left)
     outputs, thresholds = scratch + space.outputs, w.filters.thresholds + 4 * left

@@ -1,4 +1,4 @@
-"""The step of a Winograd convolution: its blocking, its transformed filters and its arguments."""
+"""The step of a Winograd convolution: its blocking, filters and arguments."""
 
 import itertools
 from functools import lru_cache

@@ -72,7 +72,7 @@ class Algorithm:
 
     @cached_property
     def operations(self) -> list[int]:
-        """The number of vector operations in the input transform, and in the output transform."""
+        """The vector operations of the input and the output transform."""
         return [
             sum(len(row) - any(f == 1 for _, f in row) for stage in stages for row in stage)
             for stages in (self.input_stages, self.output_stages)
@@ -98,7 +98,7 @@ def _subfilters(r: int, stride: int) -> list[range]:
 
 @cache
 def _toom_cook(m: int, r: int) -> tuple[Array, Array, Array]:
-    """Return Bᵀ, G and Aᵀ of F(m, r) at stride 1."""
+    """Return Bᵀ, G and Aᵀ at stride 1."""
     alpha = m + r - 1
     if r == 1:
         return np.eye(m), np.ones((m, 1)), np.eye(m)
@@ -157,7 +157,7 @@ class Transform(Microkernel):
     x: Stages
     is_input: bool
     slope: float = 1
-    """The slope of a LeakyRelu that is applied to inputs as they are read."""
+    """The slope of a LeakyRelu prologue."""
 
     def emit(
         self,
