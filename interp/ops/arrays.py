@@ -58,12 +58,15 @@ def in_float32(definition: _Method) -> _Method:
     return cast(_Method, widened)
 
 
+def require_within(x: Array, low: int, high: int, name: str) -> None:
+    if (outside := (x < low) | (x > high)).any():
+        raise InputError(f"{name} {x[outside][0]} is outside [{low}, {high}]")
+
+
 def checked_indices(indices: Array, size: int) -> Array:
     """Return indices into an axis of `size` as non-negative int64. Raise if one is outside it."""
     indices = indices.astype(np.int64, copy=False)
-    outside = (indices < -size) | (indices >= size)
-    if outside.any():
-        raise InputError(f"the index {indices[outside][0]} is outside [{-size}, {size - 1}]")
+    require_within(indices, -size, size - 1, "the index")
     return np.where(indices < 0, indices + size, indices)
 
 

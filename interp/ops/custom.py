@@ -16,6 +16,7 @@ from interp.ops.literals import as_dtype
 from interp.ops.operator import Operator
 from interp.ops.random.base import random_nodes, unseeded_nodes
 from interp.ops.registry import custom_operators, qualified_name
+from interp.ops.rules import types_of
 from interp.ops.semantics import as_list
 from interp.ops.tensor import Tensor, apply, as_tensor
 from interp.ops.user_functions import UserFunction
@@ -55,7 +56,7 @@ class CustomOperator(Operator):
     def _backward_arguments(self, out: Outputs, inputs: Sequence[Tensor | None]) -> list[Any]:
         """Return every output and then its gradient, including outputs that the node omits."""
         values, grads = list(out.values), out.grads
-        if len(as_list(self.infer(*(None if x is None else x.type for x in inputs)))) > len(values):
+        if len(as_list(self.infer(*types_of(*inputs)))) > len(values):
             values += apply(self, *inputs)[len(values) :]
             grads += [value.zeros_like() for value in values[len(grads) :]]
         return [*values, *grads]
@@ -136,7 +137,7 @@ class ArrayOperator(CustomOperator):
         )
 
     def eval(self, *inputs: Array | None) -> tuple[Array, ...]:
-        types = self.infer(*(None if x is None else TensorType.of(x) for x in inputs))
+        types = self.infer(*types_of(*inputs))
         results = as_list(self._call(self._forward, *map(read_only, inputs)))
         if len(results) != len(types):
             raise ModelError(

@@ -8,6 +8,7 @@ from interp.ir.dims import Dim, Shape, at_least, differ, maximum, unknown_dim
 from interp.ir.dtypes import BOOL, STRING, Array, DType, dtype_name, is_float
 from interp.ir.guards import may_assume, require_at_least, require_equal
 from interp.ir.types import TensorType, show_shape
+from interp.ops.tensor import Tensor
 from interp.support.errors import ShapeError
 
 
@@ -58,9 +59,11 @@ def scalar_size(x: TensorType, name: str, *, least: int = 1) -> Dim:
     return size
 
 
-def types_of(*arrays: Array | None) -> list[Any]:
-    """Return the arrays as constant types, for a definition that calls its shape rule."""
-    return [None if x is None else TensorType.of(x) for x in arrays]
+def types_of(*inputs: Array | Tensor | None) -> list[Any]:
+    """Return each input's type, or None. An array's type holds its contents."""
+    return [
+        None if x is None else x.type if isinstance(x, Tensor) else TensorType.of(x) for x in inputs
+    ]
 
 
 def require_float(x: TensorType, name: str = "the input") -> None:

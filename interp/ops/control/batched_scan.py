@@ -13,7 +13,7 @@ from interp.ops.control.iteration import empty_stacks, stacked, stacked_type
 from interp.ops.control.scan import Scan, sliced
 from interp.ops.control.subgraphs import parameters, subgraph
 from interp.ops.layout.reshape import Expand
-from interp.ops.layout.sizes import Range, Shape
+from interp.ops.layout.sizes import Shape, arange
 from interp.ops.operator import InferBody, RunBody
 from interp.ops.random.base import in_iteration
 from interp.ops.registry import operator
@@ -88,7 +88,7 @@ class BatchedScan(Control):
             return apply(scan, *inputs, outputs=count)
         states, sources, captured = scan.parts(inputs)
         length = length.astype(INT64)
-        cut = [x.take(Range()(0, length, 1), 0) for x in sources]
+        cut = [x.take(arange(length), 0) for x in sources]
         results = apply(scan, *states, *cut, *captured, outputs=count)
         missing = Shape(end=1)(sources[0]) - length
         return [*results[: scan.states], *(_with_zeros(y, missing) for y in results[scan.states :])]

@@ -8,16 +8,16 @@ from interp.ir.dims import Dim, at_least, product
 from interp.ir.dtypes import Array
 from interp.ir.guards import assume_at_least, require_at_least, require_equal
 from interp.ir.types import TensorType, Undetermined
-from interp.ops.arrays import array_module, checked_indices, open_grid
+from interp.ops.arrays import array_module, checked_indices, open_grid, require_within
 from interp.ops.gradients import Outputs
 from interp.ops.layout.base import Movement
 from interp.ops.layout.gather_gradient import GatherGradient
 from interp.ops.layout.pad import pad_to
-from interp.ops.layout.sizes import Range
+from interp.ops.layout.sizes import arange
 from interp.ops.registry import operator
 from interp.ops.rules import checked_axis, require_integer, require_rank, require_shape
 from interp.ops.tensor import Tensor
-from interp.support.errors import InputError, ShapeError
+from interp.support.errors import ShapeError
 
 
 @operator
@@ -109,7 +109,7 @@ class GatherND(Movement):
         # Gathering from the slices' own numbers turns each tuple into one index.
         addressed = x.shape[: self.batch_dims + tuple_length(indices.type, x.rank)]
         count = product(addressed)
-        numbers = Range()(0, count, 1).reshape(*addressed, 1)  # GatherND takes no scalar.
+        numbers = arange(count).reshape(*addressed, 1)  # GatherND takes no scalar.
         rows = self(numbers, indices).squeeze(-1)
         return GatherGradient()(out.grad, rows, count).reshape(*x.shape)
 
@@ -153,9 +153,7 @@ class ReverseSequence(Movement):
         return x
 
     def eval(self, x: Array, lengths: Array) -> Array:
-        size = x.shape[self.time_axis]
-        if (outside := (lengths < 0) | (lengths > size)).any():
-            raise InputError(f"the sequence length {lengths[outside][0]} is outside [0, {size}]")
+        require_within(lengths, 0, x.shape[self.time_axis], "the sequence length")
         index = open_grid(x, x.shape[:2])
         steps, ends = index[self.time_axis], lengths.astype(np.int64)[index[self.batch_axis]]
         index[self.time_axis] = np.where(steps < ends, ends - 1 - steps, steps)

@@ -8,7 +8,7 @@ from interp.ir.guards import require_at_least, require_equal
 from interp.ir.types import TensorType
 from interp.ops.layout.base import zero_of
 from interp.ops.layout.gather import Gather
-from interp.ops.layout.sizes import Range
+from interp.ops.layout.sizes import arange
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import checked_axis, require_rank, require_real, require_single, scalar_dim
@@ -18,7 +18,7 @@ from interp.support.errors import ShapeError
 
 def _diagonals(rows: Dim, columns: Dim) -> Tensor:
     """Return the diagonal of each element of a matrix: 0 for the main one, positive above it."""
-    return Range()(0, columns, 1) - Range()(0, rows, 1).unsqueeze(1)
+    return arange(columns) - arange(rows).unsqueeze(1)
 
 
 @operator
@@ -68,7 +68,7 @@ class OneHot(Operator):
     def expand(self, indices: Tensor, depth: Tensor, values: Tensor) -> Tensor:
         axis = checked_axis(self.axis, indices.rank + 1)
         count = depth.reshape().astype(INT64)
-        classes = Range()(0, count, 1).reshape(-1, *[1] * (indices.rank - axis))
+        classes = arange(count).reshape(-1, *[1] * (indices.rank - axis))
         chosen = indices.astype(INT64).unsqueeze(axis)
         hot = where(chosen < 0, chosen + count, chosen).equals(classes)
         off, on = (Gather()(values.reshape(2), index) for index in range(2))

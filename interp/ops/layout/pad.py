@@ -12,7 +12,7 @@ from interp.ops.arrays import array_module
 from interp.ops.gradients import Outputs
 from interp.ops.layout.base import Movement, all_known, zero_of
 from interp.ops.layout.gather_gradient import GatherGradient
-from interp.ops.layout.sizes import Range
+from interp.ops.layout.sizes import arange
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import checked_axes, require_integer, require_single, same_dtype, types_of
@@ -86,7 +86,7 @@ class Pad(Movement):
         value: Tensor | None = None,
         axes: Tensor | None = None,
     ) -> tuple[Tensor, None, Tensor | None]:
-        dx, widths = out.grad, self.widths(x.type, pads.type, None if axes is None else axes.type)
+        dx, widths = out.grad, self.widths(*types_of(x, pads, axes))
         for axis, pair in enumerate(widths):
             if pair != (0, 0):
                 dx = self._unpadded(dx, axis, x.shape[axis], *pair)
@@ -97,7 +97,7 @@ class Pad(Movement):
 
     def _unpadded(self, grad: Tensor, axis: int, size: Dim, before: Dim, after: Dim) -> Tensor:
         if self.mode != "constant":
-            sources = self(Range()(0, size, 1), [before, after])
+            sources = self(arange(size), [before, after])
             return GatherGradient(axis=axis)(grad, sources, size)
         if assume_at_least(before, 0) and assume_at_least(after, 0):
             return grad.narrow(axis, before, before + size)

@@ -58,8 +58,7 @@ class ReshapeBase(Movement):
         return out.grad.reshape(*x.shape)
 
     def simplify(self, x: Tensor, *args: Tensor | None) -> Tensor | None:
-        result = self.infer(x.type, *(None if item is None else item.type for item in args))
-        return x if result == x.type else None
+        return x if self.infer(*types_of(x, *args)) == x.type else None
 
 
 @operator

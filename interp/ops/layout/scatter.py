@@ -7,7 +7,7 @@ import numpy as np
 from interp.ir.dtypes import FLOAT64, INT64, Array, is_float, is_integer
 from interp.ir.guards import require_at_least
 from interp.ir.types import TensorType, Undetermined
-from interp.ops.arrays import array_module, open_grid, put_rows, sum_dtype, widen
+from interp.ops.arrays import array_module, open_grid, put_rows, require_within, sum_dtype, widen
 from interp.ops.elementwise.arithmetic import Mod
 from interp.ops.gradients import Outputs
 from interp.ops.layout.gather import (
@@ -18,12 +18,12 @@ from interp.ops.layout.gather import (
     require_element_indices,
     tuple_length,
 )
-from interp.ops.layout.sizes import Range
+from interp.ops.layout.sizes import arange
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import checked_axis, require_integer, require_shape, same_dtype
 from interp.ops.tensor import Tensor, full, where
-from interp.support.errors import InputError, ShapeError
+from interp.support.errors import ShapeError
 
 _UFUNCS = {"add": "add", "mul": "multiply", "max": "maximum", "min": "minimum"}
 
@@ -62,7 +62,7 @@ class ScatterBase(Operator):
         if self.reduction == "add":
             return dy, None, self.read(dy, indices)
         if self.reduction == "none":
-            positions = Range()(0, updates.type.size, 1).reshape(*updates.shape)
+            positions = arange(updates.type.size).reshape(*updates.shape)
             last = self.read(self(full(x.shape, 0, INT64), indices, positions), indices)
             erased = self(dy, indices, updates.zeros_like())
             return erased, None, where(last.equals(positions), self.read(dy, indices), 0)
@@ -180,9 +180,8 @@ class TensorScatter(Operator):
         samples, steps = open_grid(cache, (len(cache), length))
         if starts is not None:
             starts = starts.astype(INT64)
-            last = size - length
-            if self.mode == "linear" and (outside := (starts < 0) | (starts > last)).any():
-                raise InputError(f"the write index {starts[outside][0]} is outside [0, {last}]")
+            if self.mode == "linear":
+                require_within(starts, 0, size - length, "the write index")
             steps = (starts[samples] % size + steps) % size
         result = cache.copy()
         np.moveaxis(result, self.axis, 1)[samples, steps] = np.moveaxis(update, self.axis, 1)
@@ -192,7 +191,7 @@ class TensorScatter(Operator):
         self, out: Outputs, cache: Tensor, update: Tensor, starts: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         axis = checked_axis(self.axis, cache.rank)
-        steps = Range()(0, update.shape[axis], 1).reshape(-1, *[1] * (cache.rank - axis - 1))
+        steps = arange(update.shape[axis]).reshape(-1, *[1] * (cache.rank - axis - 1))
         if starts is not None:
             first = starts.astype(INT64).unsqueeze(*range(1, cache.rank))
             steps = Mod()(Mod()(first, cache.shape[axis]) + steps, cache.shape[axis])

@@ -15,7 +15,7 @@ from interp.ops.layout.reshape import Expand
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import require_integer, require_real, require_single, same_dtype
-from interp.ops.tensor import Tensor, as_tensor
+from interp.ops.tensor import Operand, Tensor, as_tensor
 from interp.support.errors import ShapeError
 
 
@@ -113,10 +113,14 @@ class Range(Operator):
 
     def grad(self, out: Outputs, *scalars: Tensor) -> tuple[Tensor, None, Tensor]:
         dy = out.grad.widened()
-        return dy, None, dy * Range()(0, dy.shape[0], 1).astype(dy.dtype)
+        return dy, None, dy * arange(dy.shape[0]).astype(dy.dtype)
 
     def track(self, start: TensorType, stop: TensorType, step: TensorType) -> Array:
         (first,), (stride,) = all_known(start.as_dims()), all_known(step.as_dims())
         count = self._count(start, stop, step)
         assert isinstance(count, int)  # Only results of a fixed size are tracked.
         return np.array([first + i * stride for i in range(count)], object)
+
+
+def arange(count: Operand) -> Tensor:
+    return Range()(0, count, 1)

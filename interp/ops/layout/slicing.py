@@ -122,19 +122,15 @@ class Slice(Movement):
 
     def grad(self, out: Outputs, x: Tensor, *bounds: Tensor | None) -> Tensor:
         dx = out.grad
-        for axis, span in self._spans_of(x, bounds).items():
+        for axis, span in self.spans(*types_of(x, *bounds)).items():
             if span is None:
                 raise Undetermined
             dx = _unslice(dx, axis, span, x.shape[axis])
         return dx
 
     def simplify(self, x: Tensor, *bounds: Tensor | None) -> Tensor | None:
-        spans = self._spans_of(x, bounds)
+        spans = self.spans(*types_of(x, *bounds))
         return x if all(span == (0, x.shape[axis], 1) for axis, span in spans.items()) else None
-
-    def _spans_of(self, x: Tensor, bounds: tuple[Tensor | None, ...]) -> dict[int, Span | None]:
-        types = [None if item is None else item.type for item in bounds]
-        return self.spans(x.type, *types)  # type: ignore[arg-type]
 
 
 @operator
@@ -170,7 +166,7 @@ class Split(Operator):
     def expand(self, x: Tensor, sizes: Tensor | None = None) -> list[Tensor]:
         if sizes is not None and None in sizes.type.as_dims():
             raise Undetermined
-        edges = accumulate(self.lengths(x.type, None if sizes is None else sizes.type), initial=0)
+        edges = accumulate(self.lengths(*types_of(x, sizes)), initial=0)
         return [x.narrow(self.axis, start, stop) for start, stop in pairwise(edges)]
 
     def grad(self, out: Outputs, x: Tensor, sizes: Tensor | None = None) -> Tensor:

@@ -8,7 +8,7 @@ from interp.ir.types import TensorType, Undetermined
 from interp.ops.arrays import array_module
 from interp.ops.blas import call_blas, matmul
 from interp.ops.gradients import Outputs
-from interp.ops.layout.sizes import Range
+from interp.ops.layout.sizes import arange
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import require_float, require_rank
@@ -58,7 +58,7 @@ class Cofactors(Operator):
         """Take determinants with row i replaced by unit vector j. Plans skip this O(n⁵) work."""
         if may_assume():
             raise Undetermined
-        indices = Range()(0, x.shape[-1], 1)
+        indices = arange(x.shape[-1])
         unit = indices.equals(indices.unsqueeze(1))
         replaced = unit.unsqueeze(1, 3)
         return Det()(where(replaced, unit.astype(x.dtype).unsqueeze(1), x.unsqueeze(-4, -3)))

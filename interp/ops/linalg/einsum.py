@@ -13,7 +13,7 @@ from interp.ir.dims import Dim, differ, product
 from interp.ir.guards import require_equal
 from interp.ir.types import TensorType
 from interp.ops.layout.gather import Gather
-from interp.ops.layout.sizes import Range
+from interp.ops.layout.sizes import arange
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import broadcast_shapes, require_number, same_dtype
@@ -88,7 +88,7 @@ class _Factor(NamedTuple):
                 others = [axis for axis in range(self.tensor.rank) if axis not in (first, second)]
                 squares = self.tensor.transpose(*others, first, second)
                 *outer, rows, columns = squares.shape
-                positions = Range()(0, rows, 1) * (columns + 1)
+                positions = arange(rows) * (columns + 1)
                 diagonal = Gather(axis=-1)(squares.reshape(*outer, rows * columns), positions)
                 return _Factor(diagonal, (*(self.labels[i] for i in others), label)).diagonals()
         return self

@@ -6,7 +6,7 @@ from interp.ir.dims import differ, product
 from interp.ir.dtypes import FLOAT64, INT64, Array, is_integer
 from interp.ir.guards import require_equal
 from interp.ir.types import TensorType, show_shape
-from interp.ops.arrays import array_module, in_float32
+from interp.ops.arrays import array_module, in_float32, require_within
 from interp.ops.blas import matmul
 from interp.ops.gradients import Outputs
 from interp.ops.operator import Operator
@@ -20,9 +20,10 @@ from interp.ops.rules import (
     require_rank,
     require_shape,
     same_dtype,
+    types_of,
 )
 from interp.ops.tensor import Tensor, full
-from interp.support.errors import InputError, ShapeError
+from interp.support.errors import ShapeError
 
 
 @operator
@@ -72,7 +73,7 @@ class Gemm(Operator):
     def expand(self, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
         require_rank(a.type, 1, "A", or_more=True)
         require_rank(b.type, 2, "B")
-        dtype = same_dtype(a.type, b.type, None if c is None else c.type)
+        dtype = same_dtype(*types_of(a, b, c))
         a, b = a.widened(), b.widened()
         if self.transA and a.rank > 1:
             a = a.swapaxes(-2, -1)
@@ -110,8 +111,7 @@ class GroupedMatMul(Operator):
 
     @in_float32
     def eval(self, x: Array, weights: Array, groups: Array, bias: Array | None = None) -> Array:
-        if (outside := (groups < 0) | (groups >= len(weights))).any():
-            raise InputError(f"the group {groups[outside][0]} is outside [0, {len(weights) - 1}]")
+        require_within(groups, 0, len(weights) - 1, "the group")
         matrices = weights.swapaxes(1, 2) if self.transB else weights
         y: Array = array_module(x).empty((*groups.shape, matrices.shape[2]), x.dtype)
         for group in np.unique(groups).tolist():

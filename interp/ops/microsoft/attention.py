@@ -7,7 +7,8 @@ from interp.ir.dims import Dim, Shape
 from interp.ir.dtypes import FLOAT32, INT64, finite_range
 from interp.ir.guards import require_at_least, require_divisible, require_equal
 from interp.ir.types import show_shape
-from interp.ops.microsoft.base import Contrib, arange, require_one_dtype, with_bias
+from interp.ops.layout.sizes import arange
+from interp.ops.microsoft.base import Contrib, require_one_dtype, with_bias
 from interp.ops.microsoft.quantized import MatMulIntegerToFloat
 from interp.ops.nn.attention_scores import Masks, Stages
 from interp.ops.nn.dot_product import DotProductAttention
@@ -17,7 +18,6 @@ from interp.ops.nn.heads import (
     grouped_attention,
     grouped_stages,
     merge_heads,
-    query_positions,
     resolve_scale,
     split_heads,
 )
@@ -66,7 +66,7 @@ class PaddedAttention(ContribAttention):
             penalty = where(_unpadded(padding, shape), 0.0, self.mask_filter_value)
             mask = penalty if mask is None else mask + penalty
         if self.unidirectional:
-            return Masks(mask, starts=as_tensor(0), ends=query_positions(shape[2]) + (past + 1))
+            return Masks(mask, starts=as_tensor(0), ends=arange(shape[2]).unsqueeze(1) + (past + 1))
         return Masks(mask)
 
 
@@ -224,10 +224,9 @@ class MultiHeadAttention(PaddedAttention):
         results = [self.attend(q, k, v, masks), k, v]
         if self.outputs > 3:
             stages = self.scores(q, k, masks)
-            scores, in_range = stages.masked, stages.in_range
-            scores = (
-                scores if in_range is None else where(in_range, scores, finite_range(FLOAT32)[0])
-            )
+            scores = stages.masked
+            if stages.in_range is not None:
+                scores = where(stages.in_range, scores, finite_range(FLOAT32)[0])
             results.append(scores.astype(q.dtype))
         return results
 

@@ -1,22 +1,17 @@
 """What the operators of the domain com.microsoft share."""
 
-from interp.ops.layout.sizes import Range
 from interp.ops.operator import Operator
-from interp.ops.rules import require_shape, same_dtype
-from interp.ops.tensor import Operand, Tensor
+from interp.ops.rules import require_shape, same_dtype, types_of
+from interp.ops.tensor import Tensor
 
 
 class Contrib(Operator):
     domain = "com.microsoft"
 
 
-def arange(count: Operand) -> Tensor:
-    return Range()(0, count, 1)
-
-
 def require_one_dtype(*inputs: Tensor | None) -> None:
     """Require one dtype of inputs that an expansion is about to widen."""
-    same_dtype(*(x.type for x in inputs if x is not None))
+    same_dtype(*types_of(*inputs))
 
 
 def with_bias(x: Tensor, bias: Tensor | None) -> Tensor:

@@ -7,8 +7,9 @@ from interp.ir.dtypes import INT64
 from interp.ir.guards import require_at_least, require_divisible, require_equal
 from interp.ops.elementwise.arithmetic import Max, Min
 from interp.ops.layout.gather import Gather
+from interp.ops.layout.sizes import arange
 from interp.ops.microsoft.attention import ContribAttention
-from interp.ops.microsoft.base import Contrib, arange, require_one_dtype
+from interp.ops.microsoft.base import Contrib, require_one_dtype
 from interp.ops.nn import rotary
 from interp.ops.nn.attention_scores import Masks
 from interp.ops.nn.dot_product import DotProductAttention

@@ -7,6 +7,7 @@ from interp.ir.dims import Dim, Shape
 from interp.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType
 from interp.ir.guards import assume_equal, require_at_least
 from interp.ops.elementwise.arithmetic import Min
+from interp.ops.layout.sizes import arange
 from interp.ops.nn.attention_scores import Masks
 from interp.ops.nn.dot_product import DotProductAttention
 from interp.ops.nn.heads import (
@@ -15,7 +16,6 @@ from interp.ops.nn.heads import (
     grouped_attention,
     grouped_stages,
     merge_heads,
-    query_positions,
     resolve_scale,
     split_heads,
 )
@@ -116,7 +116,7 @@ class Attention(Operator):
         left, right = self.left_window_size, 0 if self.is_causal else self.right_window_size
         if ends is None and left == right == -1:
             return []
-        positions = query_positions(queries) + first_query
+        positions = arange(queries).unsqueeze(1) + first_query
         if 0 <= right < _UNBOUNDED:
             ends = positions + (right + 1) if ends is None else Min()(ends, positions + (right + 1))
         starts = positions - left if 0 <= left < _UNBOUNDED else as_tensor(0)

@@ -87,6 +87,7 @@ class DotProductAttention(AttentionScores):
         y = zeros_like(q, (*outer, q.shape[-2], v.shape[-1]))
         for queries, keys, _, scores in self.blocks(q, k, Masks(*masks)):
             y[..., queries, :] = _masked_matmul(scores.in_range, scores.weights, v[..., keys, :])
+            del scores  # Free them before the next block's are made.
         return y
 
     def expand(self, q: Tensor, k: Tensor, v: Tensor, *masks: Tensor | None) -> Tensor:

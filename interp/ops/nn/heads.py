@@ -5,7 +5,6 @@ from interp.ir.guards import require_at_least, require_divisible, require_equal
 from interp.ir.types import TensorType, show_shape
 from interp.ops.blas import matmul
 from interp.ops.control.tracing import Numbers
-from interp.ops.layout.sizes import Range
 from interp.ops.nn.attention_scores import Masks, Stages
 from interp.ops.nn.dot_product import DotProductAttention
 from interp.ops.rules import require_float, require_rank, require_shape, same_dtype
@@ -87,11 +86,6 @@ def grouped_stages(
 ) -> Stages[Tensor]:
     """Return the scores that `grouped_attention` does not store, for operators that output them."""
     return core.stages(grouped_matmul(q.widened(), k.widened().swapaxes(2, 3)), masks)
-
-
-def query_positions(count: Dim) -> Tensor:
-    """Return 0 to `count - 1`, as a column that broadcasts to the scores."""
-    return Range()(0, count, 1).unsqueeze(1)
 
 
 def grouped_attention(

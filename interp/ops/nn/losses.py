@@ -6,15 +6,21 @@ import numpy as np
 
 from interp.ir.dtypes import FLOAT64, INT64, Array
 from interp.ir.types import TensorType
-from interp.ops.arrays import array_module
+from interp.ops.arrays import array_module, require_within
 from interp.ops.gradients import Outputs
-from interp.ops.layout.sizes import Range
+from interp.ops.layout.sizes import arange
 from interp.ops.nn.softmax import LogSoftmax
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
-from interp.ops.rules import require_float, require_integer, require_rank, require_shape, same_dtype
+from interp.ops.rules import (
+    require_float,
+    require_integer,
+    require_rank,
+    require_shape,
+    same_dtype,
+    types_of,
+)
 from interp.ops.tensor import Tensor, full, where
-from interp.support.errors import InputError
 
 
 class Loss(Operator):
@@ -43,8 +49,7 @@ class NegativeLogLikelihoodLoss(Loss):
         if self.ignore_index is not None:
             counted = labels != self.ignore_index
         chosen = labels[counted]
-        if (outside := (chosen < 0) | (chosen >= classes)).any():
-            raise InputError(f"the label {chosen[outside][0]} is outside [0, {classes - 1}]")
+        require_within(chosen, 0, classes - 1, "the label")
         sample, *position = counted.nonzero()
         shares = xp.ones(chosen.size) if weights is None else weights[chosen].astype(FLOAT64)
         losses = xp.zeros(labels.shape)
@@ -61,7 +66,7 @@ class NegativeLogLikelihoodLoss(Loss):
         probe = full(scores.shape, -1, wide.dtype)
         weights = None if weights is None else weights.widened()
         shares = self.replace(reduction="none")(probe, labels, weights).unsqueeze(1)
-        numbers = Range()(0, classes, 1).reshape(classes, *[1] * (scores.rank - 2))
+        numbers = arange(classes).reshape(classes, *[1] * (scores.rank - 2))
         chosen = numbers.equals(labels.astype(INT64).unsqueeze(1))
         if self.ignore_index is not None:
             chosen = chosen & ~numbers.equals(self.ignore_index)
@@ -79,7 +84,7 @@ class SoftmaxCrossEntropyLoss(Loss):
 
     def expand(self, scores: Tensor, labels: Tensor, weights: Tensor | None = None) -> list[Tensor]:
         likelihood = NegativeLogLikelihoodLoss(**self.set_attributes())
-        likelihood.infer(scores.type, labels.type, None if weights is None else weights.type)
+        likelihood.infer(*types_of(scores, labels, weights))
         log_probabilities = LogSoftmax(axis=1)(scores.widened())
         loss = likelihood(log_probabilities, labels, None if weights is None else weights.widened())
         return [loss.astype(scores.dtype), log_probabilities.astype(scores.dtype)]

@@ -169,10 +169,8 @@ class BatchNormalization(Operator):
         y = (centered * factor + bias).astype(x.dtype)
         if not self.training_mode:
             return [y]
-        return [
-            y,
-            *map(self._running_average, running, (mean, variance), ("the mean", "the variance")),
-        ]
+        names = "the mean", "the variance"
+        return [y, *map(self._running_average, running, (mean, variance), names)]
 
     def _running_average(self, running: Tensor, current: Tensor, name: str) -> Tensor:
         require_float(running.type, name)

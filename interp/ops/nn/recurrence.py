@@ -9,16 +9,16 @@ import numpy as np
 from interp.ir.dtypes import INT64, Array
 from interp.ir.guards import require_equal
 from interp.ir.types import TensorType
-from interp.ops.arrays import array_module, in_float32
+from interp.ops.arrays import array_module, in_float32, require_within
 from interp.ops.blas import matmul
 from interp.ops.control.tracing import Numbers, deferred, scanned
 from interp.ops.layout.gather import ReverseSequence
-from interp.ops.layout.sizes import Range
+from interp.ops.layout.sizes import arange
 from interp.ops.nn.gate_activations import Activation, read_activations
 from interp.ops.operator import Operator
 from interp.ops.rules import require_float, require_integer, require_rank, require_shape, same_dtype
 from interp.ops.tensor import Tensor, as_tensor, concat, full, where
-from interp.support.errors import InputError, ModelError
+from interp.support.errors import ModelError
 
 
 class Cell(NamedTuple, Generic[Numbers]):
@@ -122,7 +122,10 @@ class Recurrence(RecurrenceAttributes):
     ) -> tuple[Array, ...]:
         xp, x = array_module(x), x.swapaxes(0, self.layout)
         (steps, batch, size), (directions, width, hidden) = x.shape, r.shape
-        lengths = xp.full(batch, steps) if lengths is None else _checked_lengths(lengths, steps)
+        if lengths is None:
+            lengths = xp.full(batch, steps)
+        else:
+            require_within(lengths, 0, steps, "the sequence length")
         bias = xp.zeros((directions, 2 * width), x.dtype) if bias is None else bias
         zeros = xp.zeros((directions, batch, hidden), x.dtype)
         initial = (initial_h, initial_c)[: self.state_count]
@@ -175,7 +178,7 @@ class Recurrence(RecurrenceAttributes):
     def _step_mask(self, x: Tensor, lengths: Tensor) -> Tensor:
         """Return which steps are not padding, as [steps, batch, 1]."""
         steps, lengths = x.shape[self.layout], lengths.astype(INT64)
-        times = Range()(0, steps, 1).unsqueeze(1).broadcast_to(steps, *lengths.shape)
+        times = arange(steps).unsqueeze(1).broadcast_to(steps, *lengths.shape)
         # ReverseSequence changes nothing here, but checks the lengths.
         return (ReverseSequence()(times, lengths) < lengths).unsqueeze(2)
 
@@ -217,9 +220,3 @@ def _parameters(d: int, r: Tensor, bias: Tensor | None, peepholes: Tensor | None
     weights, width = r.widened()[d].transpose(), r.shape[1]
     bias = full([width], 0, weights.dtype) if bias is None else bias.widened()[d, width:]
     return [weights, bias] if peepholes is None else [weights, bias, peepholes.widened()[d]]
-
-
-def _checked_lengths(lengths: Array, steps: int) -> Array:
-    if (outside := (lengths < 0) | (lengths > steps)).any():
-        raise InputError(f"the sequence length {lengths[outside][0]} is outside [0, {steps}]")
-    return lengths

@@ -8,7 +8,7 @@ from interp.ir.guards import assume_at_least, assume_equal, require_at_least
 from interp.ir.types import TensorType
 from interp.ops.elementwise.arithmetic import Clip
 from interp.ops.layout.pad import Pad
-from interp.ops.layout.sizes import Range
+from interp.ops.layout.sizes import arange
 from interp.ops.registry import operator
 from interp.ops.rules import require_float, require_rank
 from interp.ops.spatial.pool import AveragePool, MaxPool
@@ -84,7 +84,7 @@ class Pool(Windowed):
         return assume_at_least(axis.before + axis.size + axis.after, axis.span)
 
     def _counted_taps(self, axis: Axis) -> Tensor:
-        starts = Range()(0, axis.count, 1) * axis.stride - axis.before
+        starts = arange(axis.count) * axis.stride - axis.before
         margin = 0 if self.exclusive else axis.before
         ends = Clip()(starts + axis.kernel, None, axis.size + margin)
         return ends - Clip()(starts, as_tensor(-margin))

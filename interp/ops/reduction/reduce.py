@@ -53,7 +53,7 @@ class Reduction(Operator):
         return x.with_shape(1 if i in reduced else x.shape[i] for i in kept)
 
     def axes_of(self, x: Tensor, axes: Tensor | None) -> tuple[int, ...]:
-        return self.axes(x.rank, None if axes is None else axes.type)
+        return self.axes(x.rank, *types_of(axes))
 
     def with_axes(self, y: Tensor, x: Tensor, axes: Tensor | None) -> Tensor:
         """Restore the reduced axes of a result or its gradient, so that it broadcasts to `x`."""

@@ -12,7 +12,7 @@ from interp.ops.layout.base import all_known
 from interp.ops.layout.gather import Gather
 from interp.ops.layout.gather_gradient import GatherGradient
 from interp.ops.layout.pad import pad_to
-from interp.ops.layout.sizes import Range
+from interp.ops.layout.sizes import arange
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import (
@@ -22,6 +22,7 @@ from interp.ops.rules import (
     same_dtype,
     scalar_dim,
     scalar_size,
+    types_of,
 )
 from interp.ops.tensor import Tensor, where
 from interp.support.errors import ShapeError
@@ -75,7 +76,7 @@ class DFT(Operator):
         return points // 2 + 1 if self.onesided and not self.inverse else points
 
     def eval(self, x: Array, length: Array | None = None, axis: Array | None = None) -> Array:
-        along = _signal_axis(x.ndim, None if axis is None else TensorType.of(axis))
+        along = _signal_axis(x.ndim, *types_of(axis))
         assert along is not None
         name = "i" * self.inverse + "r" * self.onesided + "fft"
         transform = getattr(array_module(x).fft, name)
@@ -88,7 +89,7 @@ class DFT(Operator):
         self, out: Outputs, x: Tensor, length: Tensor | None = None, axis: Tensor | None = None
     ) -> Tensor:
         # The transposed transform is the opposite one, but for its factor of the length.
-        if (along := _signal_axis(x.rank, None if axis is None else axis.type)) is None:
+        if (along := _signal_axis(x.rank, *types_of(axis))) is None:
             raise Undetermined
         dy, size = out.grad.widened(), x.shape[along]
         if not self.inverse:
@@ -98,7 +99,7 @@ class DFT(Operator):
             points = dy.shape[along]
             dx = self.replace(inverse=False)(dy, None, along) / points
             if self.onesided:  # A bin stands for its mirror image too, unless it is that image.
-                bins = Range()(0, dx.shape[along], 1).reshape(-1, *[1] * (x.rank - along - 1))
+                bins = arange(dx.shape[along]).reshape(-1, *[1] * (x.rank - along - 1))
                 dx = where(bins.equals(0) | (bins * 2).equals(points), dx, dx * 2)
         return pad_to(dx.narrow(-1, 0, x.shape[-1]).narrow(along, 0, size), along, 0, size)
 
@@ -169,8 +170,8 @@ class STFT(Operator):
             frame = window.shape[0]
         else:
             frame = samples if length is None else all_known(length.type.as_dims())[0]
-        starts = Range()(0, out.grad.shape[1], 1) * step.astype(INT64).reshape()
-        positions = starts.unsqueeze(1) + Range()(0, frame, 1)
+        starts = arange(out.grad.shape[1]) * step.astype(INT64).reshape()
+        positions = starts.unsqueeze(1) + arange(frame)
         dframes = _transposed_transform(out.grad.widened(), frame, 2).narrow(3, 0, parts)
         dwindow = None
         if window is not None:

@@ -7,7 +7,7 @@ from interp.ir.types import TensorType, Undetermined
 from interp.ops.elementwise.activations import Sigmoid
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
-from interp.ops.rules import require_float, require_rank, require_shape, same_dtype
+from interp.ops.rules import require_float, require_rank, require_shape, same_dtype, types_of
 from interp.ops.spatial.conv import Conv
 from interp.ops.tensor import Tensor, concat, full
 
@@ -43,9 +43,7 @@ class CausalConvWithState(Operator):
     def expand(
         self, x: Tensor, w: Tensor, bias: Tensor | None = None, past: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        _, state = self.infer(
-            x.type, w.type, *(None if t is None else t.type for t in (bias, past))
-        )
+        _, state = self.infer(*types_of(x, w, bias, past))
         samples = concat([full(state.shape, 0, x.dtype) if past is None else past, x], axis=2)
         present = samples.narrow(2, x.shape[2], samples.shape[2])
         if 0 in x.shape:

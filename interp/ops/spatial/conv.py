@@ -13,7 +13,14 @@ from interp.ops.blas import matmul
 from interp.ops.control.tracing import Numbers
 from interp.ops.gradients import Outputs
 from interp.ops.registry import operator
-from interp.ops.rules import require_dtype, require_float, require_rank, require_shape, same_dtype
+from interp.ops.rules import (
+    require_dtype,
+    require_float,
+    require_rank,
+    require_shape,
+    same_dtype,
+    types_of,
+)
 from interp.ops.spatial.window import (
     Axis,
     Window,
@@ -93,7 +100,7 @@ def sum_by_channel(y: Tensor) -> Tensor:
 class Conv(Convolution):
     @in_float32
     def eval(self, x: Array, w: Array, bias: Array | None = None) -> Array:
-        window = self.window(TensorType.of(x), TensorType.of(w))
+        window = self.window(*types_of(x, w))
         y = array_module(x).empty((len(x), len(w), *output_shape(window)), x.dtype)
         for rows, columns in _bands(x, window):
             y[:, :, rows] = self.apply_filters(w, columns)
@@ -142,7 +149,7 @@ class ConvTranspose(Convolution):
 
     @in_float32
     def eval(self, x: Array, w: Array, bias: Array | None = None) -> Array:
-        window = self.window(TensorType.of(x), TensorType.of(w))
+        window = self.window(*types_of(x, w))
         k = len(w) // self.group
         matrices = w.reshape(self.group, k, math.prod(w.shape[1:])).swapaxes(1, 2)
         columns = matmul(matrices, x.reshape(len(x), self.group, k, math.prod(x.shape[2:])))
@@ -181,7 +188,7 @@ class ConvWeightGradient(Convolution):
         filters, *rest = shape = w_shape.tolist()
         each, k = filters // self.group, math.prod(rest)
         dw: Array = array_module(x).zeros((self.group, each, k), FLOAT64)
-        for rows, columns in _bands(x, self.window(TensorType.of(x), TensorType.of(w_shape))):
+        for rows, columns in _bands(x, self.window(*types_of(x, w_shape))):
             positions = math.prod(columns.shape[x.ndim :])
             band = dy[:, :, rows].reshape(len(x), self.group, each, positions)
             patches = columns.reshape(len(x), self.group, k, positions)

@@ -10,7 +10,7 @@ from interp.ir.types import TensorType
 from interp.ops.arrays import array_module, in_float32
 from interp.ops.control.tracing import deferred
 from interp.ops.registry import operator
-from interp.ops.rules import require_shape, same_dtype
+from interp.ops.rules import require_shape, same_dtype, types_of
 from interp.ops.spatial.conv import Convolution, add_bias
 from interp.ops.spatial.window import output_shape, tap_positions
 from interp.ops.tensor import Tensor
@@ -57,7 +57,7 @@ class DeformConv(Convolution):
         bias: Array | None = None,
         mask: Array | None = None,
     ) -> Array:
-        window: Any = self.window(TensorType.of(x), TensorType.of(w))
+        window: Any = self.window(*types_of(x, w))
         rank, kernel, sizes = len(window), w.shape[2:], output_shape(window)
         # Channels that share their offsets count as an image of their own.
         images = len(x) * self.offset_group

@@ -11,10 +11,10 @@ from interp.ops.arrays import checked_indices, in_float32, put_rows, zeros_like
 from interp.ops.gradients import Outputs
 from interp.ops.layout.base import all_known
 from interp.ops.layout.scatter import ScatterElements
-from interp.ops.layout.sizes import Range
+from interp.ops.layout.sizes import arange
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
-from interp.ops.rules import require_dtype, require_number, require_rank, require_shape
+from interp.ops.rules import require_dtype, require_number, require_rank, require_shape, types_of
 from interp.ops.spatial.window import (
     Window,
     Windowed,
@@ -50,15 +50,14 @@ class MaxUnpool(Operator):
         return x.with_shape(shape.as_shape())
 
     def eval(self, x: Array, indices: Array, shape: Array | None = None) -> Array:
-        types = (TensorType.of(array) for array in (x, indices, shape) if array is not None)
-        y = zeros_like(x, self.infer(*types).shape)
+        y = zeros_like(x, self.infer(*types_of(x, indices, shape)).shape)
         put_rows(y.reshape(-1), checked_indices(indices, y.size).ravel(), x.ravel())
         return y
 
     def grad(self, out: Outputs, x: Tensor, indices: Tensor, shape: Tensor | None = None) -> Tensor:
         # Of the elements that share an index, only the last is kept.
         size, count = out.grad.type.size, x.type.size
-        places, numbers = indices.reshape(count), Range()(0, count, 1)
+        places, numbers = indices.reshape(count), arange(count)
         kept = ScatterElements()(full([size], 0, INT64), places, numbers).take(places, 0)
         dx = where(kept.equals(numbers), out.grad.reshape(size).take(places, 0), 0)
         return dx.reshape(*x.shape)

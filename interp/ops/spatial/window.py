@@ -12,7 +12,7 @@ from interp.ir.dtypes import Array
 from interp.ir.guards import require_at_least
 from interp.ops.arrays import array_module, sum_dtype, zeros_like
 from interp.ops.layout.pad import Pad
-from interp.ops.layout.sizes import Range
+from interp.ops.layout.sizes import arange
 from interp.ops.operator import Operator
 from interp.ops.tensor import Tensor
 from interp.support.deadline import interruptible
@@ -175,7 +175,7 @@ Padding: TypeAlias = Sequence[tuple[Dim, Dim]]
 
 def tap_positions(axis: Axis) -> Tensor:
     """Return where each tap of each window lies in the padded input, as [kernel, count]."""
-    taps, windows = Range()(0, axis.kernel, 1), Range()(0, axis.count, 1)
+    taps, windows = arange(axis.kernel), arange(axis.count)
     return taps.unsqueeze(1) * axis.dilation + windows * axis.stride
 
 

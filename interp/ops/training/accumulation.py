@@ -2,14 +2,13 @@
 
 from typing import TypeGuard
 
-import numpy as np
-
 from interp.ir.dtypes import FLOAT32, is_float, is_narrow_float
 from interp.ir.guards import may_assume, require_equal
 from interp.ir.types import Data, SequenceType, TensorType, Type, is_array, is_sequence
 from interp.ops.arrays import array_module, on_one_device, widen, zeros_like
 from interp.ops.control.subgraphs import mapped
 from interp.ops.gradients import Outputs
+from interp.ops.layout.base import zero_of
 from interp.ops.layout.reshape import Expand
 from interp.ops.layout.selection import NonZero
 from interp.ops.layout.sizes import Shape
@@ -39,8 +38,7 @@ class ZerosLike(Operator):
     def expand(self, x: Tensor) -> Tensor:
         if _has_sequence_type(x):
             return mapped(self, x)
-        zero = zeros_like(np.empty((), x.dtype), ())
-        return Expand()(zero, Shape()(x) if x.type.dims is None else x.shape)
+        return Expand()(zero_of(x.dtype), Shape()(x) if x.type.dims is None else x.shape)
 
 
 @operator

@@ -15,7 +15,7 @@ from interp.ops.arrays import array_module, sum_dtype, widen, zeros_like
 from interp.ops.elementwise.arithmetic import Clip
 from interp.ops.elementwise.functions import Floor, Round
 from interp.ops.elementwise.logic import IsNaN
-from interp.ops.layout.sizes import Range
+from interp.ops.layout.sizes import arange
 from interp.ops.reduction.reduce import ArgMax
 from interp.ops.rules import require_number
 from interp.ops.tensor import Tensor, full, where
@@ -190,7 +190,7 @@ def weighted_terms(x: Tensor, stencils: Sequence[Stencil], images: Tensor | None
     The stencils' points broadcast. Their first axis is the batch, or says which of `images`.
     """
     batch, channels, *sizes = x.shape
-    images = Range()(0, batch, 1) if images is None else images.astype(INT64)
+    images = arange(batch) if images is None else images.astype(INT64)
     indices = images.unsqueeze(*range(1, stencils[0].indices.rank))
     weights, inside = full(indices.shape, 1, x.dtype), full(indices.shape, True, BOOL)
     for (along, shares), size in zip(stencils, sizes, strict=True):
@@ -210,7 +210,7 @@ def _merged(x: Tensor) -> Tensor:
 def reduce_terms(terms: Tensor, *, greatest: bool = False) -> Tensor:
     """Return the sum of `weighted_terms`, or the first greatest, with the channels on axis 1."""
     if greatest:
-        taps = Range()(0, terms.shape[-2], 1).unsqueeze(1)
+        taps = arange(terms.shape[-2]).unsqueeze(1)
         terms = where(ArgMax(axis=-2)(terms).equals(taps), terms, 0)
     y = terms.sum(-2)
     return y.transpose(0, y.rank - 1, *range(1, y.rank - 1))

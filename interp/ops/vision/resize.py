@@ -13,9 +13,9 @@ from interp.ir.guards import assume_at_least, may_assume, require_at_least
 from interp.ir.types import TensorType, Undetermined
 from interp.ops.arrays import array_module
 from interp.ops.gradients import Outputs
-from interp.ops.layout.sizes import Range
+from interp.ops.layout.sizes import arange
 from interp.ops.registry import operator
-from interp.ops.rules import checked_axes, require_dtype, require_float, require_shape
+from interp.ops.rules import checked_axes, require_dtype, require_float, require_shape, types_of
 from interp.ops.tensor import Tensor, where
 from interp.ops.vision.interpolation import Taps, as_float, require_interpolable, saturate
 from interp.ops.vision.resampling import (
@@ -169,7 +169,8 @@ class Resize(Resampling):
             if length == size and ratio == 1 and span == WHOLE_AXIS:
                 return dy
             if ratio.denominator == 1 and self.repeats(ratio.numerator):
-                return _sum_repeats(dy, axis, size, ratio.numerator)
+                repeats = dy.reshape(*dy.shape[:axis], size, ratio.numerator, *dy.shape[axis + 1 :])
+                return repeats.sum(axis + 1)
             if isinstance(size, int) and isinstance(length, int):
                 table = self.table(ResizedAxis(size, length, ratio, span))
                 return _gradient_by_table(dy, axis, table, size)
@@ -177,7 +178,7 @@ class Resize(Resampling):
         if not has_own_ratio or (may_assume() and not assume_at_least(_MAX_PROBED, size)):
             raise Undetermined
         # Resizing an identity matrix gives each element's weight in each result.
-        numbers, probe = Range()(0, size, 1), self.replace(axes=(0,), extrapolation_value=0.0)
+        numbers, probe = arange(size), self.replace(axes=(0,), extrapolation_value=0.0)
         identity = numbers.unsqueeze(1).equals(numbers).astype(dy.dtype)
         matrix = probe(identity, region, scale, [length] if scale is None else None)
         return _gradient_by_matrix(dy, axis, matrix.reshape(length, size))
@@ -189,8 +190,7 @@ class Resize(Resampling):
         self, shape: Sequence[int], roi: Array | None, scales: Array | None, sizes: Array | None
     ) -> dict[int, ResampleTable]:
         """Return the table of each axis that changes, for an input of `shape`."""
-        given = (None if t is None else TensorType.of(t) for t in (roi, scales, sizes))
-        result: Any = self.infer(TensorType(FLOAT32, shape), *given).shape
+        result: Any = self.infer(TensorType(FLOAT32, shape), *types_of(roi, scales, sizes)).shape
         axes = self._axes(len(shape))
         ratios = self._ratios([shape[axis] for axis in axes], scales, sizes)
         changes = {
@@ -230,10 +230,6 @@ def _scaled(before: Sequence[Dim], scales: TensorType) -> list[Dim]:
     if not all(0 < factor < math.inf for factor in factors):
         raise ShapeError(f"scales must be positive and finite, but are {factors}")
     return list(map(scaled_size, before, factors))
-
-
-def _sum_repeats(dy: Tensor, axis: int, size: Dim, factor: int) -> Tensor:
-    return dy.reshape(*dy.shape[:axis], size, factor, *dy.shape[axis + 1 :]).sum(axis + 1)
 
 
 def _gradient_by_matrix(dy: Tensor, axis: int, matrix: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from interp.ops.arrays import in_float32
 from interp.ops.control.tracing import deferred
 from interp.ops.elementwise.arithmetic import Min
 from interp.ops.elementwise.functions import Ceil, Floor, Sign
-from interp.ops.layout.sizes import Range
+from interp.ops.layout.sizes import arange
 from interp.ops.operator import Operator
 from interp.ops.registry import operator
 from interp.ops.rules import require_float, require_integer, require_rank, require_shape, same_dtype
@@ -70,7 +70,7 @@ def _pool_stencils(
 
 def _steps_up_to(counts: Tensor) -> Tensor:
     """Return 0, 1, 2 and on, up to the greatest count, which depends on the regions."""
-    return Range()(0, clipped(counts.max(), 1).astype(INT64), 1)
+    return arange(clipped(counts.max(), 1).astype(INT64))
 
 
 @operator
