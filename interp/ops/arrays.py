@@ -16,7 +16,7 @@ _SHORT_SUM = 64
 
 
 def array_module(x: Array) -> Any:
-    """Return the array library that `x` belongs to: NumPy or CuPy.
+    """Return the library of `x`: NumPy or CuPy.
 
     `np.exp(x)` dispatches by itself. Functions with no array argument, such as `arange`, need this.
     """
@@ -31,12 +31,11 @@ def zeros_like(x: Array, shape: Sequence[Dim]) -> Array:
 
 
 def widen(x: Array) -> Array:
-    """Return `x` in float32 if it is a narrower float, and otherwise unchanged."""
     return x.astype(FLOAT32) if is_narrow_float(x.dtype) else x
 
 
 def sum_dtype(dtype: DType, terms: int) -> DType:
-    """Return the dtype in which that many terms can be added one by one without drifting."""
+    """Return the dtype in which a running sum of `terms` terms does not drift."""
     return FLOAT64 if dtype == FLOAT32 and terms > _SHORT_SUM else dtype
 
 
@@ -64,7 +63,7 @@ def require_within(x: Array, low: int, high: int, name: str) -> None:
 
 
 def checked_indices(indices: Array, size: int) -> Array:
-    """Return indices into an axis of `size` as non-negative int64. Raise if one is outside it."""
+    """Check indices into an axis of `size`, and return them as non-negative int64."""
     indices = indices.astype(np.int64, copy=False)
     require_within(indices, -size, size - 1, "the index")
     return np.where(indices < 0, indices + size, indices)

@@ -20,7 +20,7 @@ _BUFFER_BYTES = 40 << 20
 _FEW_FMAS = 1 << 19
 """The FMAs of a GEMM so small that allocating its result leaves room for BLAS's buffer."""
 _BLOCK_FMAS = 1 << 32
-"""The FMAs of one block: what BLAS does in a fraction of a second."""
+"""The FMAs of one block, which takes BLAS a fraction of a second."""
 _INTEGER_BLOCK_FMAS = 1 << 26
 """The FMAs of one block in other dtypes, which NumPy multiplies in plain loops."""
 _BLOCK_K = 1024

@@ -46,7 +46,6 @@ class CustomOperator(Operator):
 
     @classmethod
     def user_functions(cls) -> list[UserFunction]:
-        """Return the function that defines it, and its shape rule and backward if it has them."""
         names = "_forward", "_shapes", "_backward"
         return [getattr(cls, name) for name in names if hasattr(cls, name)]
 
@@ -90,7 +89,7 @@ class TensorOperator(CustomOperator):
     def __init__(self, **attributes: object) -> None:
         super().__init__(**attributes)
         self.__dict__["_draws"] = set()
-        """The kinds of random node seen in traces of the function: seeded, unseeded."""
+        """The kinds of random node seen in traces: seeded, unseeded."""
 
     @property
     def is_random(self) -> bool:

@@ -17,7 +17,6 @@ of each of `wrt`.
 
 
 def passes_gradients(op: Operator) -> bool:
-    """Return whether `op` may give a non-zero gradient to any input."""
     if op.defines("grad") or op.defines("decompose"):
         return True
     return not op.piecewise_constant and (op.defines("expand") or not op.is_random)

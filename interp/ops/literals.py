@@ -21,7 +21,6 @@ from interp.support.errors import ShapeError
 
 
 def as_dtype(given: Any) -> DType:
-    """Return the dtype for a dtype, a NumPy scalar type or a name."""
     try:
         return dtype_named(given) if isinstance(given, str) else np.dtype(given)
     except (AttributeError, TypeError, ValueError):

@@ -127,7 +127,6 @@ class Operator(_Attributes):
 
     @classmethod
     def defines(cls, method: str) -> bool:
-        """Return whether this class overrides `method`."""
         return getattr(cls, method) is not getattr(Operator, method)
 
     @property

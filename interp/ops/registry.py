@@ -27,7 +27,7 @@ def operator(cls: _Class) -> _Class:
 
 
 def define_custom(cls: type[Operator]) -> None:
-    """Register a user's operator. It may replace an earlier one, but not a built-in one."""
+    """Register a user's operator, which may replace any but a built-in one."""
     key = qualified_name(cls.domain, cls.name)
     if key in all_operators():
         raise ModelError(f"{key} is built in, and cannot be replaced")
@@ -49,7 +49,6 @@ def find_operator(key: str) -> type[Operator] | None:
 
 
 def all_operators() -> dict[str, type[Operator]]:
-    """Return the built-in operators, sorted by name."""
     _import_families()
     return dict(sorted(_operators.items()))
 

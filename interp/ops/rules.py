@@ -13,14 +13,13 @@ from interp.support.errors import ShapeError
 
 
 def checked_axis(axis: int, rank: int, name: str = "axis") -> int:
-    """Return `axis` counted from the front. Raise if it is out of range."""
+    """Check `axis`, and return it counted from the front."""
     if not -rank <= axis < rank:
         raise ShapeError(f"{name} {axis} is outside [{-rank}, {rank - 1}]")
     return int(axis) % rank
 
 
 def checked_axes(axes: Iterable[int], rank: int) -> tuple[int, ...]:
-    """Apply `checked_axis` to each axis, and refuse duplicates."""
     checked = tuple(checked_axis(axis, rank) for axis in axes)
     if len(set(checked)) < len(checked):
         raise ShapeError(f"the axes {list(checked)} name an axis twice")
@@ -94,7 +93,7 @@ def _require_kind(fits: bool, x: TensorType, name: str, kind: str) -> None:
 
 
 def same_dtype(*inputs: TensorType | None) -> DType:
-    """Require that the inputs which are present have one dtype, and return it."""
+    """Return the one dtype that all given inputs must have."""
     dtypes = list(dict.fromkeys(x.dtype for x in inputs if x is not None))
     if len(dtypes) != 1:
         found = " and ".join(map(dtype_name, dtypes)) or "there are none"

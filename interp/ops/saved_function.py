@@ -58,7 +58,6 @@ class SavedFunction(Operator):
 
 
 def _traced(graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
-    """Apply the nodes of `graph` to `inputs`, and return its outputs."""
     tensors = dict(zip(graph.inputs, inputs, strict=True))
 
     def find(value: Value) -> Tensor:

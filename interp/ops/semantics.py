@@ -79,7 +79,6 @@ parameters = cast("Callable[[type[Operator]], list[Parameter]]", cache(_paramete
 
 
 def check_arity(op: Operator, present: Sequence[bool]) -> None:
-    """Refuse too many inputs, and a required one that is left out."""
     expected = parameters(type(op))
     if len(present) > len(expected) and not (expected and expected[-1].variadic):
         raise ModelError(f"takes at most {len(expected)} inputs, but has {len(present)}")
@@ -248,7 +247,6 @@ def _as_data(result: Data) -> Data:
 
 
 def with_label(label: str, error: Error) -> Error:
-    """Return `error` with the label of its node in front of the message."""
     if isinstance(error, ShapeError):
         return ShapeError(f"{label}: {error}", *error.dims)
     return type(error)(f"{label}: {error}")

@@ -256,7 +256,6 @@ def symbolic_constant(type_: TensorType, name: str = "") -> Value:
 
 
 def full(shape: Sequence[Dim], fill: Operand, dtype: DTypeLike = FLOAT32) -> Tensor:
-    """Return a tensor of `shape` in which every element is `fill`."""
     scalar = Tensor(Value(type=TensorType(as_dtype(dtype), ())))
     try:
         return scalar.matched(fill).astype(dtype).broadcast_to(*shape)

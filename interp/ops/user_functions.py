@@ -1,4 +1,4 @@
-"""Wrapping a user's function: reading its signature, and naming it in its errors."""
+"""Users' functions: their signatures and their errors."""
 
 import inspect
 import numbers
@@ -58,7 +58,6 @@ class UserFunction:
         return {name: _attribute_type(p) for name, p in self.attributes.items()}
 
     def padded(self, inputs: Sequence[object]) -> list[object]:
-        """Return `inputs`, followed by the defaults of the remaining ones."""
         rest = self._inputs[len(inputs) :]
         return [*inputs, *(p.default for p in rest if p.kind is not Parameter.VAR_POSITIONAL)]
 
@@ -78,7 +77,7 @@ class UserFunction:
 
 
 def failure(error: BaseException) -> str:
-    """Describe what was raised, and in which line of the user's code."""
+    """Describe `error`, with its line in the user's code."""
     frames = traceback.extract_tb(error.__traceback__)
     outside = (f for f in frames if not Path(f.filename).is_relative_to(_PACKAGE))
     own = next((f for f in outside if "importlib" not in f.filename), None)

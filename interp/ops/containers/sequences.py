@@ -209,7 +209,7 @@ def _from_start(position: Tensor, sequence: Tensor) -> Tensor:
 
 @operator
 class SplitToSequence(Operator):
-    """Parts of one length `split`, or of the lengths that it lists. It overrides `keepdims`."""
+    """A split into parts of the length or lengths `split`. With it, `keepdims` is ignored."""
 
     axis: int = 0
     keepdims: bool = True

@@ -28,8 +28,6 @@ BODY_ERRORS = (ShapeError, InputError)
 
 
 class Control(Operator):
-    """An operator with subgraphs."""
-
     captured: int = 0
 
     def split_captured(self, inputs: Sequence[_Item]) -> tuple[list[_Item], list[_Item]]:

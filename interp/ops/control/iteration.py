@@ -1,4 +1,4 @@
-"""What Loop and Scan share: values carried between iterations, and results stacked over them."""
+"""What Loop and Scan share: carried values and scan outputs."""
 
 from collections.abc import Callable, Sequence
 
@@ -21,12 +21,10 @@ from interp.support.persistent import PersistentList
 
 _MAX_PASSES = 12
 _MAX_COPIED = 32
-"""The longest sequence that is as quick to copy in each iteration as to share."""
+"""The longest sequence that is as quick to copy as to share."""
 
 
 class LoopBase(Control):
-    """An operator that runs its body once for each iteration."""
-
     body: Graph
     replays: bool = False
     """Whether it visits a forward loop's iterations in reverse, with their random numbers."""
@@ -89,7 +87,6 @@ class ScanOutputs(list[Sequence[Data]]):
 
 
 def stacked(items: Sequence[Data], axis: int = 0) -> Array:
-    """Stack one scan output's values from one or more iterations."""
     first = items[0]
     for item in items:
         if not hasattr(item, "shape"):

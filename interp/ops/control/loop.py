@@ -40,7 +40,7 @@ from interp.support.errors import ModelError
 _ONE = np.broadcast_to(np.int64(1), ())
 _UNLIMITED = 2**63
 _MAX_UNROLLED = 16
-"""The most iterations that inference unrolls, where that gives more precise shapes."""
+"""The most iterations that inference unrolls for more precise shapes."""
 
 
 @operator
@@ -69,7 +69,7 @@ class Loop(LoopBase):
         return np.broadcast_to(True, self.condition_shape)
 
     def control_types(self, counter: int | None = None) -> list[Type]:
-        """Return the types of the body's first two inputs, in one iteration or in any."""
+        """Return the types of the body's counter and condition, in one iteration or any."""
         value = None if counter is None else np.full(self.counter_shape, counter, INT64)
         return [TensorType(INT64, self.counter_shape, value), TensorType.of(self._truth)]
 
@@ -179,7 +179,7 @@ class Loop(LoopBase):
         return step.gradients(grads, inputs)
 
     def _recording(self, recorded: list[int], inputs: Sequence[Tensor]) -> list[Tensor]:
-        """Return the number of iterations, the last carried values, and a tape for each `recorded`.
+        """Return the iteration count, the last carried values, and a tape for each `recorded`.
 
         A tape is a sequence, not a scan output, since a carried value may change its shape.
         """

@@ -154,7 +154,6 @@ class Scan(LoopBase):
         )
 
     def parts(self, inputs: Sequence[_Item]) -> tuple[list[_Item], list[_Item], list[_Item]]:
-        """Split inputs into initial states, scan inputs and captured values."""
         own, captured = self.split_captured(inputs)
         self.require_body_inputs(self.body, len(own))
         return own[: self.states], own[self.states :], captured

@@ -77,7 +77,7 @@ class Gelu(FloatUnary):
 
 
 class Activation(FloatUnary):
-    """An activation given by a formula in other operators, computed in float32 or wider."""
+    """An activation whose `formula` is computed in float32 or wider."""
 
     def formula(self, x: Tensor) -> Tensor:
         raise NotImplementedError

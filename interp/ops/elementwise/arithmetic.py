@@ -20,7 +20,7 @@ from interp.support.errors import InputError
 
 
 def _unchanged(a: Tensor, b: Tensor, neutral: float, *, commutes: bool = False) -> Tensor | None:
-    """Return `a` if `b` is the neutral element and does not enlarge it, and else None."""
+    """Return `a` if `b` is the neutral element and does not enlarge it."""
     if is_all(b.constant, neutral) and b.rank <= a.rank:
         return a
     return _unchanged(b, a, neutral) if commutes else None
@@ -190,7 +190,6 @@ class Variadic(Elementwise):
 
 
 def _split_among_ties(grad: Tensor, beaten: list[Tensor]) -> tuple[Tensor, ...]:
-    """Divide `grad` equally among the inputs that tie."""
     share = grad / reduce(python.add, ((~lost).astype(grad.dtype) for lost in beaten))
     return tuple(where(lost, 0, share) for lost in beaten)
 

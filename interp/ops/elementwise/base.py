@@ -13,7 +13,7 @@ from interp.ops.rules import broadcast_shapes, require_float, require_number, sa
 
 
 class Elementwise(Operator):
-    """An operator with one result, whose elements depend only on the inputs at their position."""
+    """An operator whose one result depends only on the inputs at each position."""
 
 
 class Unary(Elementwise):
@@ -47,5 +47,4 @@ def track_each(rule: Callable[..., Dim | None], *inputs: TensorType) -> Array:
 
 
 def is_all(x: Array | None, number: float) -> bool:
-    """Return whether `x` is a constant of one element, equal to `number`."""
     return x is not None and x.size == 1 and bool(x.item() == number)

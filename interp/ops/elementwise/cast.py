@@ -1,4 +1,4 @@
-"""Cast and its relatives, and the conversion of arrays by Cast's rules."""
+"""Cast and its relatives."""
 
 from typing import Literal, TypeAlias
 

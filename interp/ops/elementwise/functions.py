@@ -1,4 +1,4 @@
-"""Functions of one number: roots, exponentials, logarithms, trigonometry and rounding."""
+"""Roots, exponentials, logarithms, trigonometry and rounding."""
 
 import math
 from typing import ClassVar
@@ -17,8 +17,6 @@ from interp.ops.tensor import Tensor, where
 
 
 class Ufunc(FloatUnary):
-    """A function of one float that is computed by a NumPy ufunc."""
-
     ufunc: ClassVar[np.ufunc]
 
     @in_float32

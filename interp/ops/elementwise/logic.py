@@ -22,7 +22,7 @@ from interp.ops.rules import (
 from interp.ops.tensor import Tensor, full, where
 
 _MAX_CONDITION = 1 << 16
-"""The largest constant condition that is checked for being all true or all false."""
+"""The largest constant condition that is checked for being uniform."""
 
 
 class Comparison(Elementwise):

@@ -27,12 +27,10 @@ class Movement(Operator):
 
 
 def zero_of(dtype: DType) -> Array:
-    """Return the scalar zero of `dtype`. For strings it is ""."""
     return np.array("", STRING) if dtype == STRING else np.zeros((), dtype)
 
 
 def unknown_dims(rank: Dim) -> list[Dim] | None:
-    """Return `rank` new symbols, or None if the rank is symbolic."""
     if not isinstance(rank, int):
         return None
     RANK.require(rank)
@@ -40,7 +38,6 @@ def unknown_dims(rank: Dim) -> list[Dim] | None:
 
 
 def all_known(dims: Sequence[Dim | None]) -> list[Dim]:
-    """Return `dims`, or raise `Undetermined` if one of them depends on data."""
     if None in dims:
         raise Undetermined
     return [dim for dim in dims if dim is not None]

@@ -42,7 +42,7 @@ class Gather(Movement):
 
 
 def single_index(indices: TensorType, size: Dim) -> Dim | None:
-    """Return the only index, counted from the front, if it is known to lie within `size`."""
+    """Return the only index, counted from the front, if known to lie within `size`."""
     if indices.size != 1 or indices.entries is None or (index := indices.as_dims()[0]) is None:
         return None
     index = index + size if at_least(-1, index) else index
@@ -76,7 +76,7 @@ def require_element_indices(x: TensorType, indices: TensorType, axis: int) -> No
 
 
 def element_offsets(x: Array, indices: Array, axis: int) -> Array:
-    """Return the offset in the flattened `x` that each index along `axis` points to."""
+    """Return each index's offset in the flattened `x`."""
     coordinates = open_grid(x, indices.shape)
     coordinates[axis] = checked_indices(indices, x.shape[axis])
     offsets = coordinates[0]
@@ -115,7 +115,7 @@ class GatherND(Movement):
 
 
 def tuple_length(indices: TensorType, axes: int) -> int:
-    """Return how many of the data's `axes` each index tuple addresses."""
+    """Return how many of the `axes` each index tuple addresses."""
     require_integer(indices, "the indices")
     require_rank(indices, 1, "the indices", or_more=True)
     length = indices.shape[-1]

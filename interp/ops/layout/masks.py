@@ -17,7 +17,7 @@ from interp.support.errors import ShapeError
 
 
 def _diagonals(rows: Dim, columns: Dim) -> Tensor:
-    """Return the diagonal of each element of a matrix: 0 for the main one, positive above it."""
+    """Return each matrix element's diagonal: 0 for the main one, positive above."""
     return arange(columns) - arange(rows).unsqueeze(1)
 
 

@@ -1,4 +1,4 @@
-"""Operators that reshape, transpose and broadcast, and those that expand into them."""
+"""Reshaping, transposing and broadcasting."""
 
 from typing import Literal
 

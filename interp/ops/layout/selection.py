@@ -113,7 +113,7 @@ class TopK(Operator):
     axis: int = -1
     largest: bool = True
     sorted: bool = True
-    """An attribute that is ignored: results are always sorted."""
+    """Ignored: results are always sorted."""
 
     def infer(self, x: TensorType, k: TensorType) -> list[TensorType]:
         require_real(x)

@@ -30,8 +30,6 @@ _TO_THE_END = 2**31 - 1
 
 
 class Span(NamedTuple):
-    """The elements that a slice takes from one axis."""
-
     start: Dim
     length: Dim
     step: int

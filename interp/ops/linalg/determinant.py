@@ -16,7 +16,7 @@ from interp.ops.tensor import Tensor, where
 from interp.support.deadline import interruptible
 
 _FMAS_AT_ONCE = 1 << 32
-"""The work, as a matrix's order cubed, that LAPACK does in a fraction of a second."""
+"""The work (order cubed) that LAPACK does in a fraction of a second."""
 
 
 @operator

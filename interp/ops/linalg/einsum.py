@@ -21,7 +21,7 @@ from interp.ops.tensor import Tensor
 from interp.support.errors import ModelError, ShapeError
 
 _TYPICAL_SIZE = 64
-"""The size assumed for a symbol when the contraction order is chosen."""
+"""The size assumed for a symbol in ordering contractions."""
 _MAX_CANDIDATES = 12
 """The most factors among which the next pair is chosen. All pairs of many take too long."""
 Labels: TypeAlias = tuple[str, ...]
@@ -77,7 +77,6 @@ class _Factor(NamedTuple):
         return [self.tensor.shape[self.labels.index(label)] for label in labels]
 
     def arranged(self, labels: Sequence[str]) -> Tensor:
-        """Return the tensor with its axes in the order of `labels`."""
         order = [self.labels.index(label) for label in labels]
         return self.tensor if order == sorted(order) else self.tensor.transpose(*order)
 
@@ -146,7 +145,7 @@ def _matrices(x: _Factor, batch: list[str], rows: list[str], columns: list[str])
 
 
 def parse_equation(equation: str, ranks: Sequence[int]) -> tuple[list[Labels], Labels]:
-    """Return the labels of each input and of the result, for inputs of these ranks."""
+    """Return the labels of each input and of the result."""
     left, arrow, right = equation.replace(" ", "").partition("->")
     terms = left.split(",")
     if len(terms) != len(ranks):

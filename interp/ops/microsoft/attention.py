@@ -99,7 +99,6 @@ def _within_ranges(bounds: Tensor, batch: Dim, keys: Dim) -> Tensor:
 
 
 def _split_qkv(x: Tensor, sizes: list[Dim], name: str) -> list[Tensor]:
-    """Split the last axis into the parts for the query, the key and the value."""
     require_equal(x.shape[-1], sum(sizes), f"the last size of {name} and the sum of {sizes}")
     edges = pairwise(accumulate(sizes, initial=0))
     return [x.narrow(-1, start, stop).reshape(*x.shape[:-1], stop - start) for start, stop in edges]

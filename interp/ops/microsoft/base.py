@@ -1,4 +1,4 @@
-"""What the operators of the domain com.microsoft share."""
+"""What com.microsoft's operators share."""
 
 from interp.ops.operator import Operator
 from interp.ops.rules import require_shape, same_dtype, types_of
@@ -15,7 +15,6 @@ def require_one_dtype(*inputs: Tensor | None) -> None:
 
 
 def with_bias(x: Tensor, bias: Tensor | None) -> Tensor:
-    """Add one number for each index of the last axis, in the dtype of `x`."""
     if bias is None:
         return x
     require_shape(bias.type, x.shape[-1:], "the bias")

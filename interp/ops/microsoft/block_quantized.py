@@ -1,4 +1,4 @@
-"""Weights that are quantised in blocks, as language models store them."""
+"""Weights that are quantised in blocks."""
 
 from typing import Literal
 

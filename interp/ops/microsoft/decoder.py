@@ -1,4 +1,4 @@
-"""What decoder language models use: grouped-query attention, its KV cache, rotary embeddings."""
+"""Grouped-query attention, its KV cache, and rotary embeddings."""
 
 from typing import Literal
 
@@ -136,7 +136,7 @@ class GroupQueryAttention(ContribAttention):
         return concat([rotated, x.narrow(3, width, size)], 3).reshape(*x.shape)
 
     def _key_ranges(self, positions: Tensor, ends: Tensor) -> tuple[Tensor, Tensor]:
-        """Return where the cache slots that each query reads start and end."""
+        """Return the start and end of each query's cache slots."""
         following, ends = positions.unsqueeze(1, 3) + 1, ends.unsqueeze(1, 2)
         if self.causal:
             ends = Min()(ends, following)

@@ -1,4 +1,4 @@
-"""Activations, and GEMMs and convolutions with an activation or a transposition fused in."""
+"""Activations, and fused GEMMs and convolutions."""
 
 from typing import Literal, TypeAlias
 

@@ -1,4 +1,4 @@
-"""Operators on 8-bit tensors: the QLinear family, and integer GEMMs with their scaling fused in."""
+"""Operators on 8-bit tensors: the QLinear family, and scaled integer GEMMs."""
 
 from interp.ir.dims import product
 from interp.ir.dtypes import FLOAT32, INT32

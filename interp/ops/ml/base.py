@@ -1,4 +1,4 @@
-"""What the operators of ai.onnx.ml share: tables in attributes, labels, and rows of features."""
+"""What the operators of ai.onnx.ml share: tables, labels and features."""
 
 import inspect
 from itertools import repeat
@@ -20,7 +20,7 @@ _LISTED = {"string": STRING, "float": FLOAT32, "int": INT64}
 
 
 class Tabular(Operator):
-    """An operator whose attributes hold tables, which are checked as they are read."""
+    """An operator whose attributes hold tables, checked as they are read."""
 
     domain = "ai.onnx.ml"
     host_only = True
@@ -32,7 +32,7 @@ class Tabular(Operator):
                 getattr(self, name)
 
     def table(self, name: str, dtype: DType, *lengths: int) -> Array:
-        """Return the attribute `name` as a vector of `dtype`, of one of `lengths` if given."""
+        """Return an attribute as a vector of `dtype`, of one of any given `lengths`."""
         table = getattr(self, name).ravel()
         if table.size and (
             (table.dtype == STRING) != (dtype == STRING)
@@ -45,7 +45,6 @@ class Tabular(Operator):
         return table.astype(dtype, copy=False)
 
     def indices(self, name: str, length: int, limit: int) -> Array:
-        """Return a table of `length` indices, each below `limit`."""
         table = self.table(name, INT64, length)
         if (outside := table[(table < 0) | (table >= limit)]).size:
             raise ModelError(f"has {outside[0]} in {name}, which is outside [0, {limit - 1}]")
@@ -67,8 +66,6 @@ class Tabular(Operator):
 
 
 class Labelled(Tabular):
-    """An operator whose attributes include the class labels, as integers or as strings."""
-
     @cached_property
     def labels(self) -> Array:
         return self.one_of(*(name for name in self.attribute_names if "classlabels" in name))
@@ -86,7 +83,6 @@ def rows_and_columns(x: TensorType) -> tuple[Dim, Dim]:
 
 
 def as_rows(x: Array) -> Array:
-    """Return `x` as a matrix of features, in float32 unless it is wider."""
     return np.atleast_2d(x).astype(np.result_type(x.dtype, FLOAT32), copy=False)
 
 

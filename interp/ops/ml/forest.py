@@ -28,7 +28,7 @@ The order is that of TreeEnsemble's codes. A member of a node's set counts as at
 
 _BELOW, _AT, _ABOVE, _MISSING = range(4)
 _PAIRS_AT_ONCE = 1 << 16
-"""The number of (row, tree) pairs in a block, which is chosen to stay in the cache."""
+"""The (row, tree) pairs in a block that stays in the cache."""
 
 
 @dataclass(frozen=True, eq=False)

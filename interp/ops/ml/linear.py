@@ -17,7 +17,6 @@ from interp.support.properties import cached_property
 
 
 def checked_rows(x: TensorType, vectors: Array) -> Dim:
-    """Return the number of rows of `x`, which must be as long as those of `vectors`."""
     rows, columns = rows_and_columns(x)
     require_equal(columns, vectors.shape[1], "the numbers of features of the input and the model")
     return rows
@@ -69,7 +68,7 @@ class LinearClassifier(Linear, Labelled):
     classlabels_ints: Array = ABSENT
     classlabels_strings: Array = ABSENT
     multi_class: bool = False
-    """A record of how the model was trained. `post_transform` alone decides the result."""
+    """Ignored: `post_transform` alone decides the result."""
 
     @cached_property
     def weights(self) -> Array:

@@ -57,7 +57,6 @@ class SVM(Tabular):
         return dots
 
     def kernel_gradient(self, dy: Tensor, x: Tensor) -> Tensor:
-        """Return the gradient of `x`, from that of `kernel(x)`."""
         dy, vectors = dy.astype(FLOAT64), self.vectors.astype(FLOAT64)
         rows = x.astype(FLOAT64).reshape(dy.shape[0], x.shape[-1])
         gamma, offset, degree = self.kernel_params.tolist() or (0, 0, 0)

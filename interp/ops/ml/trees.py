@@ -22,8 +22,6 @@ _MAX_INDEX = 2**31 - 1
 
 
 class TreeOperator(Tabular):
-    """An operator that evaluates a `Forest`."""
-
     piecewise_constant = True
     nodes_featureids: Array = ABSENT
     nodes_modes: Array = ABSENT
@@ -190,7 +188,6 @@ class LegacyTrees(TreeOperator):
         return self.table(name, FLOAT64, *lengths)
 
     def _node_keys(self, trees: str, nodes: str, count: int) -> Array:
-        """Return one number for each pair of a tree id and a node id."""
         return (self.indices(trees, count, _MAX_INDEX) << 32) + self.table(nodes, INT64, count)
 
     def _modes(self, count: int) -> Array:

@@ -101,7 +101,7 @@ class Attention(Operator):
         return concat([bias, full((*leading, keys - covered), -math.inf, bias.dtype)], -1)
 
     def _key_ranges(self, shape: Shape, past: Dim | None, counts: Tensor | None) -> list[Tensor]:
-        """Return where the keys that each query reads start and end, or nothing if it reads all."""
+        """Return the start and end of each query's keys, or nothing if it reads all."""
         for side, size in (("left", self.left_window_size), ("right", self.right_window_size)):
             if size < -1:
                 raise ModelError(f"needs {side}_window_size to be -1 or more, not {size}")
@@ -125,7 +125,6 @@ class Attention(Operator):
     def _attend(
         self, q: Tensor, k: Tensor, v: Tensor, masks: Masks[Tensor], scale: float
     ) -> list[Tensor]:
-        """Return the result, and the scores if they are an output."""
         is_masked = any(each is not None for each in masks)
         core = DotProductAttention(scale=scale, softcap=self.softcap, zero_masked_rows=is_masked)
         y = grouped_attention(core, q, k, v, *masks)

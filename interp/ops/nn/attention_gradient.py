@@ -1,4 +1,4 @@
-"""The backward pass of attention, which computes the scores again and so need not keep them."""
+"""The backward pass of attention, which recomputes the scores."""
 
 import math
 
@@ -98,12 +98,12 @@ class DotProductAttentionGradient(AttentionScores):
 
 
 def is_shared_by_queries(mask: Shape | None) -> bool:
-    """Tell whether a mask of this shape has one row, which serves all queries."""
+    """Return whether a mask of this shape has one row, which serves all queries."""
     return mask is not None and mask[-2:-1] in ((), (1,))
 
 
 def _finite_parts(masks: Masks[Numbers], *inputs: Numbers) -> list[Numbers]:
-    """Zero what is not finite if queries have ranges, which a weight of 0 would let it cross."""
+    """Zero NaN and infinity if queries have ranges: a weight of 0 would not keep them out."""
     return [x if masks.starts is None else select(abs(x) < math.inf, x, 0) for x in inputs]
 
 

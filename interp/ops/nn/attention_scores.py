@@ -21,7 +21,8 @@ from interp.support.deadline import check_deadline
 _T = TypeVar("_T")
 _BLOCK_SCORES = 1 << 20
 _DEVICE_BLOCK_SCORES = 1 << 26
-_MIN_BLOCK_QUERIES = 32  # A GEMM of fewer rows is memory-bound. Its scores are as small as K.
+_MIN_BLOCK_QUERIES = 32
+"""Fewer make a memory-bound GEMM, and the scores of this many are no larger than the keys."""
 
 
 def call(op: Operator, x: Numbers, *others: Numbers) -> Numbers:
@@ -30,7 +31,6 @@ def call(op: Operator, x: Numbers, *others: Numbers) -> Numbers:
 
 
 def select(condition: Numbers, yes: Any, no: Any) -> Numbers:
-    """Apply `where` to tensors or to arrays."""
     if isinstance(condition, Tensor):
         return where(condition, yes, no)
     return np.where(condition, yes, no)
@@ -59,8 +59,6 @@ class Stages(NamedTuple, Generic[_T]):
 
 
 class AttentionScores(Operator):
-    """The attributes and the scores that `DotProductAttention` and its gradient share."""
-
     domain = "interp"
 
     scale: float
@@ -94,7 +92,6 @@ class AttentionScores(Operator):
         return x if self.score_dtype is None else x.astype(self.score_dtype).astype(x.dtype)
 
     def _weights(self, scores: Numbers, sinks: Numbers | None) -> tuple[Numbers, Numbers | None]:
-        """Return the weights of the keys, and those of the sinks."""
         *leading, keys = scores.shape
         if isinstance(sinks, Tensor):
             scores = Concat(axis=-1)(scores, sinks.widened().broadcast_to(*leading, 1))

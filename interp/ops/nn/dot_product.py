@@ -28,7 +28,7 @@ from interp.support.errors import ModelError
 
 _MASK_INPUT = 3
 _NO_WEIGHT = 2.0**60
-"""A number above any count of keys, so that a sum which includes it can be recognised."""
+"""More than any count of keys, so that it shows in a sum."""
 
 
 @operator

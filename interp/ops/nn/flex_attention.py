@@ -83,7 +83,7 @@ class FlexAttention(Operator):
         return self._fused(q, k, v) if self._can_fuse(q.dtype) else None
 
     def _can_fuse(self, dtype: DType) -> bool:
-        """Tell whether no subgraph reads the scores, and nothing rounds them."""
+        """Return whether no subgraph reads the scores, and nothing rounds them."""
         wide = FLOAT64 if dtype == FLOAT64 else FLOAT32
         return not self.bodies and self._precision(dtype) in (wide, FLOAT64)
 

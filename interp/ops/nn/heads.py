@@ -1,4 +1,4 @@
-"""Splitting and merging attention heads, and sharing keys among groups of query heads."""
+"""Splitting, merging and grouping attention heads."""
 
 from interp.ir.dims import Dim, Expr, Shape
 from interp.ir.guards import require_at_least, require_divisible, require_equal
@@ -39,7 +39,7 @@ def merge_heads(x: Tensor) -> Tensor:
 
 
 def append_past(past: Tensor | None, new: Tensor, name: str) -> Tensor:
-    """Return a KV cache with the new tokens after it. Both are [batch, heads, length, size]."""
+    """Append new tokens to a KV cache. Both are [batch, heads, length, size]."""
     if past is None:
         return new
     require_rank(past.type, 4, name)
@@ -84,7 +84,7 @@ def grouped_matmul(a: Numbers, b: Numbers) -> Numbers:
 def grouped_stages(
     core: DotProductAttention, q: Tensor, k: Tensor, masks: Masks[Tensor]
 ) -> Stages[Tensor]:
-    """Return the scores that `grouped_attention` does not store, for operators that output them."""
+    """Return the scores, which `grouped_attention` does not keep."""
     return core.stages(grouped_matmul(q.widened(), k.widened().swapaxes(2, 3)), masks)
 
 

@@ -1,4 +1,4 @@
-"""Normalisation over trailing axes, a batch, groups of channels or chosen axes."""
+"""Normalisation layers."""
 
 import math
 from typing import Literal
@@ -147,7 +147,7 @@ def channel_moments(x: Tensor) -> tuple[Tensor, Tensor]:
 
 @operator
 class BatchNormalization(Operator):
-    """Batch normalisation. Training uses the batch's statistics, and updates the running ones."""
+    """Batch normalisation. Training uses the batch's statistics and updates the running ones."""
 
     epsilon: float = 1e-5
     momentum: float = 0.9

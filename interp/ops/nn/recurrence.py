@@ -67,7 +67,7 @@ class Recurrence(RecurrenceAttributes):
         return direction == 1 or self.direction == "reverse"
 
     def activations_of(self, direction: int) -> list[Activation]:
-        """Return one direction's activations. A one-way layer may list both, as RNN's does."""
+        """Return one direction's activations. A one-way layer may list both directions'."""
         count = len(self.default_activations)
         names = self.activations or self.default_activations * 2
         if len(names) not in (count * self.directions, count * 2):
@@ -197,7 +197,6 @@ class Recurrence(RecurrenceAttributes):
         return initial.widened().take(d, self.layout)
 
     def _scan_body(self, d: int, *inputs: Any) -> list[Tensor]:
-        """Return the next states, and the step's output."""
         states = inputs[: self.state_count]
         projected, mask, weights, bias, peepholes, *_ = (*inputs[self.state_count :], None)
         cell = Cell(weights, bias, peepholes, self.activations_of(d))
@@ -216,7 +215,6 @@ class Recurrence(RecurrenceAttributes):
 
 
 def _parameters(d: int, r: Tensor, bias: Tensor | None, peepholes: Tensor | None) -> list[Tensor]:
-    """Return the tensors of one direction's `Cell`."""
     weights, width = r.widened()[d].transpose(), r.shape[1]
     bias = full([width], 0, weights.dtype) if bias is None else bias.widened()[d, width:]
     return [weights, bias] if peepholes is None else [weights, bias, peepholes.widened()[d]]

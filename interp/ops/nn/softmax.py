@@ -15,7 +15,7 @@ from interp.ops.tensor import Tensor, where
 
 
 class AlongAxis(Operator):
-    """An operator that maps each slice along `axis` on its own, and keeps the input's type."""
+    """An operator that maps each slice along `axis` on its own."""
 
     axis: int = -1
 

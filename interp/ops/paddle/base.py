@@ -1,4 +1,4 @@
-"""What the operators that follow Paddle's shape rules share."""
+"""What Paddle's operators share."""
 
 from interp.ir.dtypes import Array
 from interp.ir.graph import Value
@@ -17,7 +17,7 @@ class PaddleOperator(Operator):
     rules: Rules = Rules()
 
     def with_ties(self, standard: type[Operator]) -> type[Operator]:
-        """Return the form of a standard operator whose gradient breaks ties by these rules."""
+        """Return the form of `standard` whose gradient breaks ties by these rules."""
         return standard if self.rules.shares_ties else CLASSIC.get(standard, standard)
 
     def track(self, *inputs: TensorType) -> list[Array | None]:

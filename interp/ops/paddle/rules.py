@@ -28,8 +28,6 @@ class Stored(NamedTuple):
 
 
 class Accepted(NamedTuple):
-    """The inputs that a set of rules accepts."""
-
     empty_dim: bool
     """A reduction's `dim` may be empty, and then means all axes."""
     repeated_dim: bool
@@ -65,8 +63,6 @@ CLASSIC_UNSTACK_DTYPES = (FLOAT32, FLOAT64, INT32, INT64)
 
 @dataclass(frozen=True)
 class Rules:
-    """The rules for one operation."""
-
     choice: Choice = "classic"
     version: Version = (0, 0, 0)
     stored: Stored | None = None

@@ -1,4 +1,4 @@
-"""Maxima and minima that compute as ONNX's do, with gradients that break ties as classic Paddle."""
+"""Maxima and minima whose gradients break ties as classic Paddle does."""
 
 from interp.ops.elementwise.arithmetic import Max, Min
 from interp.ops.gradients import Outputs
@@ -16,7 +16,6 @@ class ClassicTies(Operator):
 
 
 def _to_the_last(grad: Tensor, beaten: list[Tensor]) -> tuple[Tensor, ...]:
-    """Give all of `grad` to the last input that is not beaten."""
     grads = []
     for lost in reversed(beaten):
         grads.append(where(lost, 0, grad))

@@ -32,7 +32,7 @@ def require_bytes(x: Tensor, name: str) -> None:
 
 
 def _per_row(parameter: Tensor, a: Tensor, name: str) -> Tensor:
-    """Shape a parameter of the left operand to broadcast against it and against the result."""
+    """Shape a parameter of `a` to broadcast against it and the result."""
     if parameter.type.size == 1:
         return parameter.reshape()
     require_rank(a.type, 2, f"a factor with more than one {name}", or_more=True)
@@ -42,7 +42,6 @@ def _per_row(parameter: Tensor, a: Tensor, name: str) -> Tensor:
 
 
 def _per_column(parameter: Tensor, b: Tensor, name: str) -> Tensor:
-    """Shape a parameter of the right operand to broadcast against it and against the result."""
     if parameter.type.size == 1:
         return parameter.reshape()
     require_rank(b.type, 2, f"a factor with more than one {name}", or_more=True)
@@ -87,7 +86,7 @@ class IntegerGemm(Operator):
     product: MatMul | Conv
 
     def summed(self, rank: int) -> tuple[int, ...]:
-        """Return the axes of the right operand that are summed over."""
+        """Return the axes of `w` that are summed over."""
         return tuple(range(1, rank)) if isinstance(self.product, Conv) else (max(rank - 2, 0),)
 
     def expand(self, x: Tensor, w: Tensor, x_zero: Tensor, w_zero: Tensor) -> Tensor:
@@ -168,7 +167,6 @@ class ConvInteger(Windowed):
         return IntegerGemm(product=Conv(**self.set_attributes()))(x, w, x_zero, w_zero)
 
     def image_zero(self, x: Tensor, zero_point: Tensor) -> Tensor:
-        """Return the zero point of `x`, shaped to broadcast against it."""
         return scalar(zero_point, "the zero point of X")
 
 

@@ -156,7 +156,6 @@ class DynamicQuantizeLinear(Operator):
 
 
 def quantize_to_range(x: Tensor, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Return `x` as uint8 codes that span `low` to `high`, with their scale and zero point."""
     scale = where(high.equals(low), 1, (high - low) / 255)
     zero_point = to_codes(-low / scale, None, UINT8)
     return to_codes(x / scale, zero_point, UINT8), scale, zero_point

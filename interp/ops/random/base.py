@@ -22,7 +22,6 @@ _iterations: ContextVar[tuple[int, ...]] = ContextVar("iterations", default=())
 
 
 def in_iteration(number: int, function: Callable[..., _Result], *args: Any, **kw: Any) -> _Result:
-    """Call `function` as iteration `number` of a loop."""
     token = _iterations.set((*_iterations.get(), number))
     try:
         return function(*args, **kw)
@@ -38,7 +37,6 @@ class Random(Operator):
     seed: float | None = None
 
     def draws(self, inputs: Sequence[Value | None]) -> bool:
-        """Return whether it may draw any number for these inputs."""
         return True
 
     def is_nondeterministic(self, inputs: Sequence[Value | None]) -> bool:

@@ -1,4 +1,4 @@
-"""Samples of the normal, uniform, Bernoulli and multinomial distributions."""
+"""Samples of probability distributions."""
 
 import numpy as np
 

@@ -30,7 +30,6 @@ class Reduction(Operator):
     noop_with_empty_axes: bool = False
 
     def axes(self, rank: int, axes: TensorType | None) -> tuple[int, ...]:
-        """Return the reduced axes, in ascending order."""
         chosen = [] if axes is None or axes.size == 0 else axes.as_ints()
         if chosen is None:
             raise Undetermined
@@ -62,8 +61,6 @@ class Reduction(Operator):
 
 
 class DirectReduction(Reduction):
-    """A reduction with a definition of its own, not an expansion."""
-
     def combine(self, x: Array, axes: tuple[int, ...]) -> Any:
         """Reduce `x`, which is never a narrow float, and drop those axes."""
         raise NotImplementedError
@@ -148,7 +145,6 @@ class ExtremeReduction(DirectReduction):
         return maximum(a, b) if self.extreme == "max" else minimum(a, b)
 
     def beaten(self, x: Tensor, result: Tensor) -> Tensor:
-        """Return where `x` is not the extreme."""
         return x < result if self.extreme == "max" else x > result
 
     def grad(self, out: Outputs, x: Tensor, axes: Tensor | None = None) -> Tensor:
@@ -200,7 +196,7 @@ class ArgMin(ArgReduction):
 
 
 class CompositeReduction(Reduction):
-    """A sum between two functions, which apply even over no axes. Integers are truncated."""
+    """`g(sum(f(x)))`, where f and g apply even over no axes. Integers are truncated."""
 
     def combine(self, x: Tensor, axes: tuple[int, ...]) -> Tensor:
         """Reduce `x`, which is never a narrow float, and keep those axes."""

@@ -1,1 +1,1 @@
-"""Fourier transforms, and the windows and filter banks that go with them."""
+"""Fourier transforms, windows and filter banks."""

@@ -14,8 +14,6 @@ from interp.support.errors import InputError
 
 
 class Table(Operator):
-    """An operator that makes a table of `output_datatype` from scalar inputs."""
-
     host_only = True
     output_datatype: DType = FLOAT32
 
@@ -26,7 +24,7 @@ class Table(Operator):
 
 
 class CosineWindow(Table):
-    """A sum of cosines. A symmetric window of one point is that point's peak."""
+    """A sum of cosines. A symmetric window of one point holds the peak."""
 
     coefficients: ClassVar[tuple[float, ...]]
     """The coefficient of `cos(k * phase)`, for k = 0, 1, ..."""

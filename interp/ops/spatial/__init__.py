@@ -1,1 +1,1 @@
-"""Operators that slide a window over the spatial axes: convolutions and pools."""
+"""Convolutions and pools."""

@@ -36,7 +36,7 @@ from interp.ops.spatial.window import (
 from interp.ops.tensor import Tensor, full
 
 _MAX_UNFOLDED = 1 << 22
-"""About how many elements are unfolded at a time, since a whole image's may not fit in memory."""
+"""About how many elements are unfolded at once: a whole image's may not fit."""
 
 
 class Convolution(Windowed):
@@ -217,7 +217,6 @@ class ConvWeightGradient(Convolution):
 
 
 def input_gradient(dy: Tensor, w: Tensor, window: Window, group: int) -> Tensor:
-    """Return the gradient of the input of a Conv with these weights and windows."""
     shape = (dy.shape[0], w.shape[1] * group, *(axis.size for axis in window))
     if 0 in (*dy.shape, *shape):
         return full(shape, 0, dy.dtype)

@@ -36,7 +36,6 @@ class Pool(Windowed):
         return x.with_shape(x.shape[:2] + output_shape(self.window(x)))
 
     def geometry(self) -> dict[str, Any]:
-        """Return the attributes that all pools have."""
         return {k: v for k, v in self.set_attributes().items() if k in Pool.attribute_names}
 
 

@@ -1,4 +1,4 @@
-"""The geometry that convolutions and pools share, on arrays and as attributes and Pad nodes."""
+"""The geometry that convolutions and pools share."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -80,12 +80,11 @@ Window: TypeAlias = tuple[Axis, ...]
 
 
 def output_shape(window: Window) -> Shape:
-    """Return the spatial shape of the output."""
     return tuple(axis.count for axis in window)
 
 
 class Windowed(Operator):
-    """An operator on [batch, channels, *spatial] that slides a window over the spatial axes."""
+    """An operator that slides a window over [batch, channels, *spatial]."""
 
     auto_pad: Literal["NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"] = "NOTSET"
     dilations: tuple[int, ...] | None = None
@@ -94,7 +93,6 @@ class Windowed(Operator):
     strides: tuple[int, ...] | None = None
 
     def slide(self, sizes: Shape, kernel: Sequence[Dim], *, ceil_mode: bool = False) -> Window:
-        """Return the windows over an input whose spatial shape is `sizes`."""
         return tuple(self._counted(axis, ceil_mode) for axis in self.declared(sizes, kernel))
 
     def declared(self, sizes: Shape, kernel: Sequence[Dim]) -> Window:
@@ -180,12 +178,12 @@ def tap_positions(axis: Axis) -> Tensor:
 
 
 def static_part(width: Dim) -> int:
-    """Return the part of a width that an attribute can hold: none if it is symbolic or negative."""
+    """Return the part of a width that an attribute can hold."""
     return max(width, 0) if isinstance(width, int) else 0
 
 
 def window_attributes(window: Window, padding: Padding) -> dict[str, Any]:
-    """Return the strides and dilations of `window`, and the static part of `padding` as pads."""
+    """Return strides, dilations, and the static part of `padding` as pads."""
     return {
         "strides": tuple(axis.stride for axis in window),
         "dilations": tuple(axis.dilation for axis in window),

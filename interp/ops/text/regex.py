@@ -31,7 +31,7 @@ class Regex:
         self._longest_quick_text = _MAX_STEPS // self._regex.programsize
 
     def matches(self, text: str) -> bool:
-        """Return whether the whole of `text` matches."""
+        """Return whether all of `text` matches."""
         return self._apply(self._regex.fullmatch, text) is not None
 
     def find_all(self, text: str, least: int) -> list[str]:

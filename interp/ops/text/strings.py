@@ -164,7 +164,6 @@ class Tokenizer(Operator):
         return self.tokenexp == "." or tuple(self.separators) == ("",)
 
     def _tokens(self, text: str, least: int) -> list[str]:
-        """Return the tokens of at least `least` characters."""
         if self._takes_characters():
             check_deadline()
             return [*text] if least == 1 else []

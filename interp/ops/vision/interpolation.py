@@ -22,7 +22,7 @@ from interp.ops.tensor import Tensor, full, where
 from interp.support.deadline import interruptible
 
 _FAR = 2.0**40
-"""A position outside every image, yet well inside int64, for those that are not finite."""
+"""What replaces a position that is not finite: outside every image, inside int64."""
 
 
 class Taps(NamedTuple):
@@ -32,7 +32,6 @@ class Taps(NamedTuple):
     weights: Array
 
     def clamped(self, size: int) -> "Taps":
-        """Return the taps with indices outside the axis moved to the nearest edge."""
         return Taps(self.indices.clip(0, size - 1), self.weights)
 
     def inside(self, size: int) -> Array:

@@ -1,4 +1,4 @@
-"""Resize's sizes, exact scales, and the tables of taps that its definition and kernels read."""
+"""Resize's sizes, scales and tables of taps, which kernels read too."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -37,7 +37,7 @@ class ResizedAxis(NamedTuple):
 
 
 class ResampleTable(NamedTuple):
-    """The recipe for the results along one axis."""
+    """What each result along one axis reads."""
 
     taps: Taps
     """Indices, all within the input, and float64 weights, both of shape [results, taps]."""
@@ -81,7 +81,7 @@ class Resampling(Operator):
         return ResampleTable(taps.clamped(axis.size), outside)
 
     def repeats(self, factor: int) -> bool:
-        """Tell whether this scale repeats each element. Without aligned ends, 3 stand for all."""
+        """Return whether this scale repeats each element. A size of 3 stands for every size."""
         aligns = self.crops or self.coordinate_transformation_mode == "align_corners"
         if self.mode != "nearest" or aligns:
             return False

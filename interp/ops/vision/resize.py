@@ -162,7 +162,7 @@ class Resize(Resampling):
         region: Tensor | None,
         scale: Tensor | None,
     ) -> Tensor:
-        """Return the gradient through one axis, in the cheapest way that its known sizes allow."""
+        """Return the gradient through one axis, as cheaply as its known sizes allow."""
         length = dy.shape[axis]
         if ratio is not None and (region is None or region.constant is not None):
             (span,) = self._regions(None if region is None else region.constant, 1)
@@ -189,7 +189,7 @@ class Resize(Resampling):
     def tables(
         self, shape: Sequence[int], roi: Array | None, scales: Array | None, sizes: Array | None
     ) -> dict[int, ResampleTable]:
-        """Return the table of each axis that changes, for an input of `shape`."""
+        """Return the table of each axis that changes."""
         result: Any = self.infer(TensorType(FLOAT32, shape), *types_of(roi, scales, sizes)).shape
         axes = self._axes(len(shape))
         ratios = self._ratios([shape[axis] for axis in axes], scales, sizes)
@@ -235,7 +235,7 @@ def _scaled(before: Sequence[Dim], scales: TensorType) -> list[Dim]:
 def _gradient_by_matrix(dy: Tensor, axis: int, matrix: Tensor) -> Tensor:
     """Multiply `dy` by `matrix`, each element's weight in each result, as [results, elements].
 
-    Its zeros would spread a NaN or an infinity to all elements, so only its readers take those in.
+    A NaN or an infinity reaches only the elements that its result read, though 0 · ∞ is NaN.
     """
     lines = dy.swapaxes(axis, -1)
     is_finite = abs(lines) < math.inf

@@ -33,7 +33,7 @@ from interp.support.deadline import interruptible
 from interp.support.errors import InputError, ShapeError
 
 MAX_COORDINATE = 1 << 22
-"""The largest coordinate that is accepted, since the work for a region grows with its size."""
+"""The largest coordinate accepted, since a region's work grows with its size."""
 
 
 def _pooled(x: TensorType, rois: TensorType, columns: int, bins: Sequence[int]) -> TensorType:
@@ -69,7 +69,6 @@ def _pool_stencils(
 
 
 def _steps_up_to(counts: Tensor) -> Tensor:
-    """Return 0, 1, 2 and on, up to the greatest count, which depends on the regions."""
     return arange(clipped(counts.max(), 1).astype(INT64))
 
 
