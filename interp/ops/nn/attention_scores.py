@@ -55,7 +55,7 @@ class Stages(NamedTuple, Generic[_T]):
     weights: _T
     sink_weights: _T | None
     in_range: _T | None
-    """Which keys lie in each query's range, if queries have ranges."""
+    """Which keys lie in each query's range, if it has one."""
 
 
 class AttentionScores(Operator):
@@ -66,7 +66,7 @@ class AttentionScores(Operator):
     zero_masked_rows: bool = False
     """Whether a row whose scores are all -inf has weights of 0 rather than NaN."""
     zero_nan_rows: bool = False
-    """Whether all rows of weights that are NaN become zeros, as in PyTorch's exports."""
+    """Whether rows of weights that are NaN become zeros, as in PyTorch's exports."""
     score_dtype: DType | None = None
     """The 16-bit float that `q @ kᵀ`, the scaled and the masked scores are rounded to.
 
@@ -125,7 +125,9 @@ class AttentionScores(Operator):
             if keys.start < keys.stop:
                 own = _slice_masks(masks, queries, keys)
                 qk = MatMul().eval(q[..., queries, :], k[..., keys, :].swapaxes(-1, -2))
-                yield queries, keys, own, self.stages(qk, own, keys.start)
+                stages: Stages[Any] = self.stages(qk, own, keys.start)
+                stages = stages._replace(masked=None)  # Keeping them costs page faults.
+                yield queries, keys, own, stages
 
 
 def _slice_masks(masks: Masks[Array], queries: slice, keys: slice) -> Masks[Array]:

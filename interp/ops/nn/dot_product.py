@@ -87,7 +87,6 @@ class DotProductAttention(AttentionScores):
         y = zeros_like(q, (*outer, q.shape[-2], v.shape[-1]))
         for queries, keys, _, scores in self.blocks(q, k, Masks(*masks)):
             y[..., queries, :] = _masked_matmul(scores.in_range, scores.weights, v[..., keys, :])
-            del scores  # Free them before the next block's are made.
         return y
 
     def expand(self, q: Tensor, k: Tensor, v: Tensor, *masks: Tensor | None) -> Tensor:
@@ -117,9 +116,9 @@ def _masked_matmul(in_range: Numbers | None, weights: Numbers, values: Numbers) 
     """
     if in_range is None:
         return call(MatMul(), weights, values)
-    size, dtype, is_finite = values.shape[-1], weights.dtype, abs(values) < math.inf
-    if not isinstance(is_finite, Tensor) and is_finite.all():
+    if not isinstance(values, Tensor) and np.isfinite(values).all():
         return call(MatMul(), select(in_range, weights, 0), values)
+    size, dtype, is_finite = values.shape[-1], weights.dtype, abs(values) < math.inf
     y = call(MatMul(), select(in_range, weights, 0), select(is_finite, values, 0))
     readers = select(in_range, select(weights > 0, 1.0, _NO_WEIGHT).astype(dtype), 0)
     directions = call(Concat(axis=-1), ~(values < math.inf), ~(values > -math.inf))
