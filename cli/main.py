@@ -47,7 +47,8 @@ def _explain(error: BaseException) -> str:
 def _close_broken_stdout() -> None:
     """Close standard output if it cannot be flushed, or Python reports that again at exit."""
     try:
-        sys.stdout.flush()
+        if sys.stdout:  # It is None in a process that was started without one.
+            sys.stdout.flush()
     except OSError:
         with suppress(OSError):
             sys.stdout.close()

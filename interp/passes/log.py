@@ -12,7 +12,8 @@ from interp.support.context import scoped
 
 
 class Fusion(NamedTuple):
-    name: str
+    rule: str
+    """The name of the fusion."""
     labels: tuple[str, ...]
     """The user's nodes that the fusion merges, or would have merged."""
     objection: str | None

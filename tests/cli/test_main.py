@@ -101,6 +101,15 @@ def test_a_closed_pipe_is_one_message(shell):
     assert done.stderr == "Error: the output was closed before all was written\n"
 
 
+def test_a_failure_with_no_standard_output_is_one_message():
+    command = ["sh", "-c", '"$@" >&-', "-", *COMMAND, "run", "missing.onnx"]
+    done = subprocess.run(command, stderr=subprocess.PIPE, text=True, check=False)
+    assert (done.returncode, done.stderr) == (
+        1,
+        "Error: missing.onnx: there is no such file or folder\n",
+    )
+
+
 def test_a_name_that_the_outputs_encoding_lacks_is_escaped(shell):
     model = shell.model('g (float[n] "é猫") => (float[n] y) { y = Neg("é猫") }')
     environment = os.environ | {"PYTHONIOENCODING": "latin-1"}

@@ -1,4 +1,4 @@
-"""ReshapeBase, slicing, joining, padding and tiling."""
+"""Reshaping, slicing, joining, padding and tiling."""
 
 import numpy as np
 import pytest

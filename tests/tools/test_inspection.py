@@ -117,7 +117,7 @@ def test_nameless_inputs_are_numbered(tmp_path):
 
 def test_a_fusion_that_is_made_and_one_that_is_declined():
     def of_gelu(found):
-        (fusion,) = (each for each in found.fusions if each.name == "gelu")
+        (fusion,) = (each for each in found.fusions if each.rule == "gelu")
         return fusion
 
     assert of_gelu(gelu()).objection is None

@@ -52,7 +52,7 @@ class DryPlan:
         for fusion in self._fusions:
             last = fusion.labels[-1]
             if fusion.objection and not together.get(last, {last}).issuperset(fusion.labels):
-                declined.setdefault((fusion.name, last), fusion)
+                declined.setdefault((fusion.rule, last), fusion)
         return [*dict.fromkeys(f for f in made if len(f.labels) > 1), *declined.values()]
 
     def _plan(self, graph: Graph, types: Mapping[Value, Type]) -> None:
