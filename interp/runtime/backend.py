@@ -3,6 +3,7 @@
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -153,6 +154,10 @@ class Backend(ABC):
 
     def lower(self, graph: FusedGraph, typical: Sizes) -> Program:
         return lower(self.builder(self.target, graph, typical))
+
+    def compiling(self, program: Program) -> AbstractContextManager[object]:
+        """Return a context during which the program's kernels may compile in the background."""
+        return nullcontext()
 
     @abstractmethod
     def launcher(

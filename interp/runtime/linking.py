@@ -47,11 +47,12 @@ class Executable:
         self.tables = {b: each for b, each in program.contents.items() if b.kind == "sized"}
         self.objects: list[Any] = [None] * len(self.numbers)
         self.addresses = np.zeros(len(self.numbers), INT64)
-        constants = {
-            buffer: backend.weights.get(each) if isinstance(each, Call) else each
-            for buffer, each in program.contents.items()
-            if buffer.kind == "constant"
-        }
+        with backend.compiling(program):
+            constants = {
+                buffer: backend.weights.get(each) if isinstance(each, Call) else each
+                for buffer, each in program.contents.items()
+                if buffer.kind == "constant"
+            }
         self._owners = [
             self.load(*item, self.objects, self.addresses) for item in constants.items()
         ]

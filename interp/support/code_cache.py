@@ -20,11 +20,17 @@ _writes = itertools.count()
 
 def cached_code(name: str, compile_: Callable[[], bytes]) -> bytes:
     """Return the code, compiled on a miss. The file `name` must cover all that it depends on."""
-    path = cache_folder() / "kernels" / name
-    if (code := _read(path)) is None:
-        code = compile_()
-        _write(path, code)
+    if (code := find_code(name)) is None:
+        store_code(name, code := compile_())
     return code
+
+
+def find_code(name: str) -> bytes | None:
+    return _read(cache_folder() / "kernels" / name)
+
+
+def store_code(name: str, code: bytes) -> None:
+    _write(cache_folder() / "kernels" / name, code)
 
 
 def _is_private(status: os.stat_result) -> bool:
