@@ -4,7 +4,7 @@ A *graph break* has subgraphs, or output shapes that depend on data. It runs on 
 and what follows it is planned when a run gets there.
 """
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 
 from interp.ir.graph import Graph, Node, Value, nodes_behind
 from interp.ir.guards import collecting_guards
@@ -13,16 +13,17 @@ from interp.ops.control.base import known_truth
 from interp.ops.control.branch import If
 from interp.ops.layout.reshape import Identity
 from interp.ops.semantics import infer_types, with_label
-from interp.passes.results import Remainder
+from interp.passes.results import Remainder, Rest
 from interp.passes.sensitivity import bodies_to_plan, is_decision, sensitive_values
 from interp.passes.simplify import Simplifier
+from interp.passes.window import next_window
 from interp.shapes.infer import infer_outputs
 from interp.support.errors import Error
 from interp.support.folding import count_stored
 
 
 def partition(
-    graph: Graph,
+    graph: Graph | Rest,
     types: Mapping[Value, Type],
     prepare: Callable[[Graph], Graph],
     simplifier: Simplifier,
@@ -30,26 +31,33 @@ def partition(
     """Return the typed segment, its sensitive values, and the remainder.
 
     The segment's inputs are those of `graph` whose types do not give their contents. `prepare` runs
-    first, on `graph` and on each branch that is inlined.
+    first, on a whole graph and on each branch that is inlined.
     """
     builder = _SegmentBuilder(prepare, simplifier)
     typed = {value: builder.given(types[value]) for value in graph.inputs}
     inputs = [typed[value] for value in graph.inputs if not is_fully_known(types[value])]
-    breaks, waiting = builder.add_graph(graph, typed)
+    if isinstance(graph, Rest):
+        prepared, sensitive = Graph(graph.inputs, graph.nodes, graph.outputs), graph.sensitive
+    else:
+        prepared, sensitive = prepare(graph), frozenset(sensitive_values(graph, is_decision))
+    breaks, waiting = builder.add_graph(prepared, typed, sensitive)
     known = {value: made.type for value, made in typed.items()}
     for node in breaks:
         known |= {v: t for v, t in _expected_types(node, known).items() if v not in typed}
     needed = dict.fromkeys([*(v for node in waiting for v in node.operands), *graph.outputs])
-    rest = Graph([value for value in needed if value in known], waiting, graph.outputs)
-    handed_on = [v for v in rest.inputs if not (waiting and is_fully_known(known[v]))]
+    live = {value: known[value] for value in needed if value in known}
+    rest, expected = next_window(graph, waiting, live, sensitive)
+    handed_on = [v for v, type_ in live.items() if not (rest.nodes and is_fully_known(type_))]
     read = dict.fromkeys([*handed_on, *(value for node in breaks for value in node.operands)])
     results = [value for value in read if value in typed]
     outputs = [typed[value] for value in results]
-    sensitive = sensitive_values(graph, is_decision) if breaks else set()
     bodies = {k: v for node in breaks for k, v in bodies_to_plan(node, sensitive).items()}
-    kept = {value: known[value] for value in (*read, *rest.inputs)}
+    kept = {value: known[value] for value in read} | expected
+    parked = [value for value in handed_on if value not in expected]
+    resumed = [v for v, type_ in expected.items() if not (v in live or is_fully_known(type_))]
     segment = Graph(inputs, nodes_behind(outputs), outputs)
-    return segment, builder.sensitive, Remainder(results, breaks, bodies, rest, kept)
+    remainder = Remainder(results, breaks, bodies, rest, kept, parked, resumed)
+    return segment, builder.sensitive, remainder
 
 
 class _SegmentBuilder:
@@ -65,9 +73,10 @@ class _SegmentBuilder:
             count_stored(least_bytes(type_))
         return self._simplifier.value(type_)
 
-    def add_graph(self, graph: Graph, typed: dict[Value, Value]) -> tuple[list[Node], list[Node]]:
+    def add_graph(
+        self, prepared: Graph, typed: dict[Value, Value], sensitive: Collection[Value]
+    ) -> tuple[list[Node], list[Node]]:
         """Add to `typed` all that can be typed. Return the breaks, and the nodes behind them."""
-        prepared = self._prepare(graph)
         for value in prepared.values():
             if value.constant is not None and value not in typed:
                 typed[value] = self.given(value.type)
@@ -80,7 +89,7 @@ class _SegmentBuilder:
                     typed.setdefault(value, result)  # An output that the run overrides stays.
             else:
                 breaks.append(node)
-        self.sensitive.update(typed[v] for v in sensitive_values(graph, is_decision) if v in typed)
+        self.sensitive.update(made for value, made in typed.items() if value in sensitive)
         distinct, aliases = _deduplicated(breaks, typed)
         return distinct, aliases + waiting
 
@@ -95,7 +104,8 @@ class _SegmentBuilder:
             if len(captured) != len(branch.inputs) or len(branch.outputs) < len(node.outputs):
                 return None
             typed = dict(zip(branch.inputs, captured, strict=True))
-            breaks, _ = self.add_graph(branch, typed)
+            sensitive = sensitive_values(branch, is_decision)
+            breaks, _ = self.add_graph(self._prepare(branch), typed, sensitive)
         except Error as error:
             raise with_label(node.label, error) from error
         return None if breaks else [typed[value] for value in branch.outputs]

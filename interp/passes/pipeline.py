@@ -21,7 +21,7 @@ from interp.passes.fusion.grouping import group_nodes
 from interp.passes.fusion.rewriter import apply_rewrites
 from interp.passes.log import record_stage
 from interp.passes.partition import partition
-from interp.passes.results import FusedGraph, Remainder, Rule
+from interp.passes.results import FusedGraph, Remainder, Rest, Rule
 from interp.passes.scheduling import schedule
 from interp.passes.simplify import Simplifier
 from interp.passes.slice_pushdown import push_down_slices
@@ -63,7 +63,7 @@ class Capabilities(Protocol):
 
 
 def run_passes(
-    graph: Graph, types: Mapping[Value, Type], guards: Guards, backend: Capabilities
+    graph: Graph | Rest, types: Mapping[Value, Type], guards: Guards, backend: Capabilities
 ) -> tuple[FusedGraph, Remainder]:
     """Optimise the first segment of `graph` for inputs of these types. `graph` stays as it is."""
 

@@ -7,6 +7,7 @@ from interp.ir.dims import Dim
 from interp.ir.graph import Graph, Node, Value
 from interp.ir.types import Type
 from interp.passes.editing import labels_of
+from interp.support.properties import cached_property
 
 Kind: TypeAlias = Literal["plain", "elementwise", "anchor"]
 Rule: TypeAlias = Any
@@ -54,6 +55,47 @@ class FusedGraph(Graph):
     concat_parts: dict[Value, ConcatPart]
 
 
+@dataclass(frozen=True, eq=False)
+class Stretch:
+    """Consecutive nodes of a backlog. The stretch that runs last has the graph's outputs."""
+
+    nodes: list[Node]
+    outputs: list[Value]
+
+    @cached_property
+    def last_reads(self) -> dict[Value, int]:
+        """The index of each value's last reader. An output is read after all the nodes."""
+        reads = {value: index for index, node in enumerate(self.nodes) for value in node.operands}
+        return reads | dict.fromkeys(self.outputs, len(self.nodes))
+
+
+class Backlog(NamedTuple):
+    """What lies beyond a window. It shares its parts with the backlog before it."""
+
+    stretches: tuple[tuple[Stretch, int], ...] = ()
+    """Each stretch with the index of its first node that is left. The last runs first."""
+    parked: tuple[dict[Value, Type], ...] = ()
+    """The types of the values that have been parked. A later dict overrides an earlier one."""
+
+
+@dataclass(frozen=True, eq=False)
+class Rest:
+    """The nodes that wait for a graph break: a window that is like a graph, and a backlog.
+
+    The backlog is empty unless there are very many breaks: see `interp.passes.window`.
+    """
+
+    inputs: list[Value]
+    nodes: list[Node]
+    outputs: list[Value]
+    """The graph's outputs, or with a backlog the window's values that are needed after it."""
+    sensitive: frozenset[Value]
+    """The sensitive values of the whole graph."""
+    credit: int
+    """The visits to nodes that finding the segments to come may take."""
+    backlog: Backlog
+
+
 class Remainder(NamedTuple):
     """What a segment leaves to do, in terms of the graph as loaded, so it can be planned afresh."""
 
@@ -62,7 +104,10 @@ class Remainder(NamedTuple):
     breaks: list[Node]
     bodies: dict[Graph, Graph]
     """The graph to plan for each subgraph of the breaks."""
-    rest: Graph
-    """The nodes that wait for a break."""
+    rest: Rest
     types: dict[Value, Type]
     """What is known of the inputs of the breaks and of the rest."""
+    parked: list[Value]
+    """The results of the segment and of the breaks that a run sets aside for the backlog."""
+    resumed: list[Value]
+    """The inputs of the rest that a run has set aside before."""

@@ -72,7 +72,7 @@ def with_sources(graph: Graph, sensitive: Iterable[Value]) -> set[Value]:
     return found
 
 
-def bodies_to_plan(node: Node, sensitive: set[Value]) -> dict[Graph, Graph]:
+def bodies_to_plan(node: Node, sensitive: frozenset[Value]) -> dict[Graph, Graph]:
     """Mark each subgraph's results if they are sensitive, outside it or in its next iteration."""
     planned = {}
     for body in node.op.bodies:

@@ -24,7 +24,7 @@ from interp.ir.types import (
     without_contents,
 )
 from interp.ops.semantics import infer_types
-from interp.passes.results import Remainder
+from interp.passes.results import Remainder, Rest
 from interp.program.calls import Sizes
 from interp.program.steps import StepInfo
 from interp.runtime.backend import Backend
@@ -55,7 +55,11 @@ class Plan:
     """
 
     def __init__(
-        self, graph: Graph, types: Sequence[Type], backend: Backend, switches: Sequence[Value] = ()
+        self,
+        graph: Graph | Rest,
+        types: Sequence[Type],
+        backend: Backend,
+        switches: Sequence[Value] = (),
     ) -> None:
         """`switches` are inputs that only choose a branch. Their first few values are fixed."""
         self._graph, self._backend, self._switches = graph, backend, switches
@@ -74,14 +78,20 @@ class Plan:
         """Run the graph. `first` spares the lookup of the first segment."""
         known = dict(zip(self._graph.inputs, inputs, strict=True))
         plan: Plan | None = self
-        sizes: Sizes = {}
+        earlier: dict[str, int] = {}
+        parked: dict[Value, Data] = {}
         while plan:
             check_deadline()
-            chosen, program, sizes = first or plan._bound(known, sizes, cache)
+            chosen, program, sizes = first or plan._bound(known, earlier, cache)
             results, first = program.run([known[value] for value in chosen.inputs]), None
             known = dict(zip(chosen.results, results, strict=True))
             for graph_break in chosen.breaks:
                 graph_break.run(known, cache)
+            for value in chosen.parked:
+                parked[value] = known.pop(value)
+            for value in chosen.resumed:
+                known[value] = parked.pop(value)
+            earlier.update(sizes)
             plan = chosen.rest
         return [known[value] for value in self._graph.outputs]
 
@@ -193,6 +203,8 @@ class Plan:
             remainder.results,
             [_GraphBreak(node, remainder, backend) for node in remainder.breaks],
             Plan(rest, [remainder.types[v] for v in rest.inputs], backend) if rest.nodes else None,
+            remainder.parked,
+            remainder.resumed,
         )
 
 
@@ -207,6 +219,8 @@ class _Specialisation(NamedTuple):
     results: list[Value]
     breaks: list[_GraphBreak]
     rest: Plan | None
+    parked: list[Value]
+    resumed: list[Value]
     choice: Hashable = None
     """The switches' values, if they are fixed."""
     types: Mapping[Value, Type] = {}

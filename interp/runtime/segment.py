@@ -7,7 +7,7 @@ from interp.ir.graph import Graph, Value
 from interp.ir.guards import Guard, collecting_guards
 from interp.ir.types import Type
 from interp.passes.pipeline import run_passes
-from interp.passes.results import Remainder
+from interp.passes.results import Remainder, Rest
 from interp.program.calls import Sizes
 from interp.program.program import Program
 from interp.program.verifier import is_verifying, verify
@@ -22,7 +22,7 @@ class Segment(NamedTuple):
 
 
 def plan_segment(
-    graph: Graph, types: Mapping[Value, Type], sizes: Sizes, backend: Backend
+    graph: Graph | Rest, types: Mapping[Value, Type], sizes: Sizes, backend: Backend
 ) -> Segment:
     """Plan the first segment of `graph` for inputs of these types, assuming what `sizes` meet."""
     with collecting_guards(sizes) as guards:

@@ -8,6 +8,8 @@ from interp.ir.types import Type, bound_symbols, is_fully_known, is_known, witho
 from interp.model.file_nodes import subgraphs_of
 from interp.model.shape_analysis import ShapeAnalysis
 from interp.passes.log import Fusion, PassLog, logging_passes
+from interp.passes.results import Rest
+from interp.passes.window import without_window
 from interp.program.calls import Sizes
 from interp.program.printer import show_program, show_step
 from interp.program.steps import DefinitionStep, StepInfo
@@ -55,8 +57,9 @@ class DryPlan:
                 declined.setdefault((fusion.rule, last), fusion)
         return [*dict.fromkeys(f for f in made if len(f.labels) > 1), *declined.values()]
 
-    def _plan(self, graph: Graph, types: Mapping[Value, Type]) -> None:
-        while (graph := self._plannable(graph, types)).nodes:
+    def _plan(self, whole: Graph, types: Mapping[Value, Type]) -> None:
+        graph: Graph | Rest = self._plannable(whole, types)
+        while graph.nodes:
             (program, _, remainder), log = self._segment(graph, types)
             self.graphs += log.graphs
             self._fusions += log.fusions
@@ -69,6 +72,9 @@ class DryPlan:
             for node in remainder.breaks:
                 self._plan_break(node)
             graph, types = remainder.rest, remainder.types
+            if not all(is_known(types[value]) for value in graph.inputs):
+                whole, types = without_window(graph, types)
+                graph = self._plannable(whole, types)
 
     def _plan_break(self, node: Node) -> None:
         self.steps.append(self._backend.node_runner(self._typed(node)).info)
@@ -106,7 +112,7 @@ class DryPlan:
         graphs = with_subgraphs(Graph([], [*nodes], []))
         self.unplanned += dict.fromkeys(node.label for graph in graphs for node in graph.nodes)
 
-    def _segment(self, graph: Graph, types: Mapping[Value, Type]) -> tuple[Segment, PassLog]:
+    def _segment(self, graph: Graph | Rest, types: Mapping[Value, Type]) -> tuple[Segment, PassLog]:
         """Plan a segment. As in a run, ever more sizes are fixed until that succeeds."""
         symbols = frozenset().union(*(bound_symbols(types[value]) for value in graph.inputs))
         sizes = {name: self._dims.get(name, TYPICAL_SIZE) for name in symbols}

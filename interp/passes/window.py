@@ -1,0 +1,94 @@
+"""Choose the *window*: the nodes that the next segment is looked for in.
+
+Finding a segment takes a walk over the nodes that are left, and handing on every live value. With
+thousands of graph breaks in a row, that would take quadratic time. So walks are paid for from a
+credit, which is linear in the size of the graph. While it lasts, as it does for dozens of breaks,
+the window is all that is left. Then it shrinks to a few times the length of recent segments. The
+nodes after it are the *backlog*, and values that only they read are *parked* until their turn.
+"""
+
+from collections.abc import Mapping, Sequence
+
+from interp.ir.graph import Graph, Node, Value
+from interp.ir.types import Type
+from interp.passes.results import Backlog, Rest, Stretch
+
+_FIRST_CREDIT = 16
+"""The visits that each node behind the first breaks pays for."""
+_LOOKAHEAD = 4
+"""The visits that a node pays for once it is planned."""
+_LEAST_WINDOW = 16
+
+
+def next_window(
+    graph: Graph | Rest,
+    waiting: list[Node],
+    live: Mapping[Value, Type],
+    sensitive: frozenset[Value],
+) -> tuple[Rest, dict[Value, Type]]:
+    """Return what is left of `graph` with the types of its inputs, once only `waiting` is.
+
+    `live` has the values at hand that those nodes read, or that are outputs of `graph`.
+    """
+    backlog, credit = Backlog(), _FIRST_CREDIT * len(waiting)
+    if isinstance(graph, Rest):
+        planned = max(len(graph.nodes) - len(waiting), 1)
+        backlog, credit = graph.backlog, graph.credit - len(graph.nodes) + _LOOKAHEAD * planned
+    credit = max(credit, _LOOKAHEAD * _LEAST_WINDOW)
+    size = credit // _LOOKAHEAD
+    if not backlog.stretches and len(waiting) <= size:
+        return Rest(list(live), waiting, graph.outputs, sensitive, credit, backlog), dict(live)
+    outputs = backlog.stretches[0][0].outputs if backlog.stretches else graph.outputs
+    nodes, stretches = _take(size, waiting, backlog.stretches, outputs)
+
+    def is_read_later(value: Value) -> bool:
+        return any(stretch.last_reads.get(value, -1) >= start for stretch, start in stretches)
+
+    read = dict.fromkeys(value for node in nodes for value in node.operands)
+    if stretches:
+        # A result is at hand already if the run overrides it.
+        made = [value for node in nodes for value in node.outputs if is_read_later(value)]
+        outputs = list(dict.fromkeys([*filter(is_read_later, read), *made]))
+    sources = (live, *reversed(backlog.parked))
+    types = {}
+    for value in (*read, *outputs):
+        if source := next((each for each in sources if value in each), None):
+            types[value] = source[value]
+    parked = _with_parked(backlog.parked, {v: t for v, t in live.items() if v not in types})
+    backlog = Backlog(stretches, parked) if stretches else Backlog()
+    return Rest(list(types), nodes, outputs, sensitive, credit, backlog), types
+
+
+def without_window(rest: Rest, types: Mapping[Value, Type]) -> tuple[Graph, dict[Value, Type]]:
+    """Return all that is left as one graph, with the types of its inputs."""
+    stretches, parked = rest.backlog
+    later = (node for stretch, start in reversed(stretches) for node in stretch.nodes[start:])
+    whole = Graph([], [*rest.nodes, *later], stretches[0][0].outputs if stretches else rest.outputs)
+    known = {value: type_ for each in (*parked, types) for value, type_ in each.items()}
+    whole.inputs = [value for value in whole.values() if value in known]
+    return whole, known
+
+
+def _take(
+    size: int, waiting: list[Node], backlog: Sequence[tuple[Stretch, int]], outputs: list[Value]
+) -> tuple[list[Node], tuple[tuple[Stretch, int], ...]]:
+    """Return the first `size` of the nodes that are left, and the stretches of the others."""
+    nodes, stretches = waiting[:size], list(backlog)
+    if len(waiting) > size:
+        stretches.append((Stretch(waiting[size:], [] if stretches else outputs), 0))
+    while stretches and len(nodes) < size:
+        stretch, start = stretches.pop()
+        end = start + size - len(nodes)
+        nodes += stretch.nodes[start:end]
+        if end < len(stretch.nodes):
+            stretches.append((stretch, end))
+    return nodes, tuple(stretches)
+
+
+def _with_parked(
+    parked: tuple[dict[Value, Type], ...], new: dict[Value, Type]
+) -> tuple[dict[Value, Type], ...]:
+    """Add a dict, and merge the last ones until each is over twice as large as the next."""
+    while parked and len(parked[-1]) <= 2 * len(new):
+        parked, new = parked[:-1], parked[-1] | new
+    return (*parked, new) if new else parked
