@@ -3,10 +3,10 @@
 from collections import Counter
 from pathlib import Path
 
+from interp.formats.folder import ModelFolder, is_inside_folder
 from interp.formats.source import Header, Source
 from interp.support.errors import FormatError, ModelError
 
-from ..folder import ModelFolder, is_inside_folder
 from .functions import Functions
 from .graphs import GraphReader, Scope
 from .nodes import key_of, read_opsets, subgraphs, walk

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from interp.formats.folder import ModelFolder, array_in
 from interp.ir.dtypes import BOOL, STRING, UINT8, Array, DType, bit_width, dtype_name
 from interp.ir.types import require_possible
 from interp.support.errors import Error, ModelError
 from interp.support.folding import count_folded
 
-from ..folder import ModelFolder, array_in
 from .proto import pb, text
 from .types import read_dtype
 

@@ -3,13 +3,13 @@
 from collections import Counter
 from pathlib import Path
 
+from interp.formats.folder import ModelFolder
 from interp.formats.source import Source
 from interp.ir.dtypes import Array
 from interp.ops.paddle.rules import Choice
 from interp.support.errors import Error, ModelError
 from interp.support.limits import NODES
 
-from ..folder import ModelFolder
 from .builder import GraphBuilder
 from .desc import read_desc
 from .files import is_json, parameter_file_name, parameters_in, program_beside

@@ -3,12 +3,12 @@
 import math
 
 from interp.formats.converters import LFS_POINTER
+from interp.formats.folder import ModelFolder, array_in
 from interp.ir.dtypes import BOOL, UINT8, Array, dtype_name
 from interp.ir.types import require_possible, show_shape
 from interp.ops.paddle.rules import Stored
 from interp.support.errors import Error, ModelError
 
-from ..folder import ModelFolder, array_in
 from .desc import stored_type
 from .schema import parse
 

@@ -1,196 +1,281 @@
-"""Records as bytes, without pickle: a table in JSON, followed by the arrays.
+"""Programs, graphs and other records as bytes, without pickle: a table in JSON, then the arrays.
 
-Each row of the table is `[tag, *fields]`, and names earlier rows as `[number]`. Reading makes only
-tuples, dims, arrays, interp's own frozen records, and operators with the functions that they hold.
+Each row of the table is a number, a string or null, or else `[tag, *fields]`, where all of those
+are the numbers of earlier rows. The table ends with the number of the record's own row.
 """
 
+from __future__ import annotations
+
 import json
-from collections.abc import Callable, Hashable
+import sys
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import fields, is_dataclass
-from functools import partial
-from importlib import import_module
-from types import FunctionType, MethodType
-from typing import Any, TypeVar
+from functools import cache, partial
+from itertools import chain
+from types import FunctionType, MethodType, NoneType
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from interp.ir.dims import Expr
-from interp.ir.dtypes import STRING, UINT8, Array, dtype_name, dtype_named
+from interp.ir.dims import Expr, is_data_dependent, substitute, symbol, symbol_name
+from interp.ir.dtypes import STRING, UINT8, Array, dtype_name
+from interp.ir.graph import Graph, Node, Value
 from interp.ir.types import TensorType
 from interp.ops.operator import Operator
 from interp.ops.registry import find_operator, qualified_name
 from interp.program.view import Buffer
-from interp.support.errors import FormatError
+from interp.support.properties import cached_property
 
-_Record = TypeVar("_Record")
-_MAGIC = b"interp program\n\0"
-_HEADER = len(_MAGIC) + 8
-_ALIGNMENT = 64
-_SEQUENCES: dict[str, Any] = {"tuple": tuple, "list": list}
+MAGIC = b"interp program\n\0"
+HEADER_BYTES = len(MAGIC) + 8
+ALIGNMENT = 64
+_LEAVES = frozenset({NoneType, bool, int, float, str})
+_WITH_IDENTITY = frozenset({Buffer, Graph, Node, Value})
+"""Two of these that look alike are still two. Other objects that are equal share a row."""
+
+Locate: TypeAlias = Callable[[Array], tuple[str, int] | None]
+"""Returns the name of the file that an array lies in and its offset there, or None."""
+_Parts: TypeAlias = tuple[str, Iterable[Any]]
+
+
+class Scope:
+    """The objects of a table, by row. Tables inside it refer to those, and do not repeat them.
+
+    Such a table can be decoded only inside scopes whose own tables had the same bytes.
+    """
+
+    def __init__(self, objects: list[Any], outer: Scope | None) -> None:
+        self.objects = objects
+        self.outers: tuple[Scope, ...] = (outer, *outer.outers) if outer else ()
+        """The scopes around this one, from the nearest."""
+
+    @cached_property
+    def rows(self) -> dict[int | str, int]:
+        """The row of each object by its `id`, and of each symbol by its name."""
+        return {
+            (type(item) is Expr and symbol_name(item)) or id(item): row
+            for row, item in enumerate(self.objects)
+            if type(item) not in _LEAVES
+        }
 
 
 class Encoding:
-    """A record as a table and a list of arrays. Equal records have equal encodings."""
+    """A record as a table and a list of arrays. Equal records have equal encodings.
 
-    def __init__(self, record: object) -> None:
-        self._rows: dict[str, int] = {}
+    The values, nodes, graphs and data-dependent symbols of `outer` are only referred to, and with
+    `shares_all` so are its other objects. So is an array that `locate` finds in a file.
+    """
+
+    def __init__(
+        self,
+        record: object,
+        outer: Scope | None = None,
+        locate: Locate = lambda array: None,
+        *,
+        shares_all: bool = False,
+    ) -> None:
+        self.scope = Scope([], outer)
+        self.operators: set[type[Operator]] = set()
+        """The classes of the operators in the table."""
+        self._locate, self._shares_all = locate, shares_all
+        self._table: list[Any] = []
+        self._rows: dict[Hashable, int] = {}
+        """Each row's number, by its contents."""
+        self._seen: dict[int, int] = {}
+        """Each object's row, by its `id`."""
+        self._kept: list[object] = []
+        """The objects that were seen, so that no other takes their `id`."""
         self._arrays: list[Array] = []
         self._size = 0
-        self._seen: dict[Hashable, tuple[object, list[int]]] = {}
-        """Each object's reference. The object is kept, so that no other takes its identity."""
-        self._reference(record)
+        self._producers: list[Node] = []
+        root = self._row_of(record)
+        while self._producers:  # Recursion would go as deep as the graph is long.
+            self._row_of(self._producers.pop())
+        self._table.append(root)
 
     def __eq__(self, other: object) -> bool:
-        return (
-            isinstance(other, Encoding)
-            and self._rows == other._rows
-            and all(map(np.array_equal, map(bytes_of, self._arrays), map(bytes_of, other._arrays)))
-        )
+        return isinstance(other, Encoding) and self.to_bytes() == other.to_bytes()
 
     __hash__ = None  # type: ignore[assignment]
 
     def to_bytes(self) -> bytes:
-        table = f"[{','.join(self._rows)}]".encode()
-        table += b" " * (-(_HEADER + len(table)) % _ALIGNMENT)
-        parts: list[Any] = [_MAGIC, len(table).to_bytes(8, "little"), table]
+        table = json.dumps(self._table, separators=(",", ":"), check_circular=False).encode()
+        parts: list[Any] = [MAGIC, len(table).to_bytes(8, "little"), table]
         for array in self._arrays:
-            parts += bytes_of(array), bytes(-array.nbytes % _ALIGNMENT)
+            parts += bytes_of(array), bytes(-array.nbytes % ALIGNMENT)
         return b"".join(parts)
 
-    def _reference(self, item: Any) -> Any:
-        if item is None or type(item) in (bool, int, float, str):
-            return item
-        is_array = isinstance(item, np.ndarray)
-        key = (item.ctypes.data, item.dtype, item.shape, item.strides) if is_array else id(item)
-        if key not in self._seen:
-            row = json.dumps(self._row(item), separators=(",", ":"))
-            self._seen[key] = item, [self._rows.setdefault(row, len(self._rows))]
-        return self._seen[key][1]
-
-    def _row(self, item: Any) -> list[Any]:
-        tag, parts = self._parts(item)
-        return [tag, *map(self._reference, parts)]
-
-    def _parts(self, item: Any) -> tuple[str, Any]:
+    def _row_of(self, item: Any) -> int:
         kind = type(item)
-        if kind in _SEQUENCES.values():
-            return kind.__name__, item
-        if kind is dict:
-            return "dict", item.items()
+        if kind in _LEAVES:  # In a key, 0 would equal False, and 0.0 would equal -0.0.
+            key = item if kind is str or kind is int else repr(item).encode()
+            row = self._rows.get(key)
+            return self._add(key, item, item) if row is None else row
+        if (row := self._seen.get(id(item))) is None:
+            row = self._seen[id(item)] = self._new_row(item, kind)
+            self._kept.append(item)
+        return row
+
+    def _new_row(self, item: Any, kind: type) -> int:
         if kind is Expr:
-            return "dim", sorted(item.terms.items(), key=repr)
-        if kind is Buffer:  # Two buffers that look alike are still two.
-            return "buffer", (item.kind, item.dtype, item.size, len(self._rows))
-        if kind is TensorType:
-            return "tensor type", (item.dtype, item.dims, item.value, item.symbolic)
+            row = self._rows.get(item)
+            return self._rows.setdefault(item, self._dim_row(item)) if row is None else row
+        is_unique = kind in _WITH_IDENTITY
+        if (is_unique or self._shares_all) and (place := self._outside(id(item))):
+            return self._row(item, "outer", place)
+        if kind is np.ndarray:  # Views that are alike store their contents once.
+            key = item.__array_interface__["data"][0], item.dtype, item.shape, item.strides, kind
+            if key not in self._rows:
+                self._rows[key] = self._row(item, *self._array_parts(item))
+            return self._rows[key]
+        tag, parts = (_plain_parts(kind) or self._parts)(item)
+        return self._row(item, tag, parts, is_unique=is_unique)
+
+    def _row(self, item: Any, tag: str, parts: Iterable[Any], *, is_unique: bool = False) -> int:
+        cells = (self._row_of(tag), *map(self._row_of, parts))
+        row = None if is_unique else self._rows.get(cells)
+        return self._add(None if is_unique else cells, cells, item) if row is None else row
+
+    def _add(self, key: Hashable, cells: Any, item: Any) -> int:
+        self._rows[key] = row = len(self._table)
+        self._table.append(cells)
+        self.scope.objects.append(item)
+        return row
+
+    def _outside(self, key: int | str) -> tuple[int, ...]:
+        """Return which outer scope has an object, and in which row. Empty if none does."""
+        for level, scope in enumerate(self.scope.outers):
+            if (row := scope.rows.get(key)) is not None:
+                return level, row
+        return ()
+
+    def _dim_row(self, dim: Expr) -> int:
+        """Add a dim. Each process numbers the data-dependent symbols, so their names stay out."""
+        if not (names := [*filter(is_data_dependent, dim.symbols)]):
+            return self._row(dim, "dim", sorted(dim.terms.items(), key=repr))
+        if name := symbol_name(dim):
+            place = self._outside(name)
+            return self._row(dim, "outer" if place else "symbol", place, is_unique=True)
+        names.sort(key=lambda name: (self._outside(name), len(name), name))
+        symbols = sorted(map(symbol, names), key=self._row_of)
+        numbered = {str(each): symbol(parameter_name(i)) for i, each in enumerate(symbols)}
+        return self._row(dim, "dim of symbols", (substitute(dim, numbered), *symbols))
+
+    def _parts(self, item: Any) -> _Parts:
+        kind = type(item)
+        if kind is Value:
+            self._producers += filter(None, [item.producer])
+            return "value", (item.name, item.type)
+        if kind in (set, frozenset):
+            is_text = all(type(each) is str for each in item)
+            return kind.__name__, sorted(item, key=None if is_text else self._row_of)
         if isinstance(item, np.dtype):
             return "dtype", [item.str if item.kind in "SU" else dtype_name(item)]
         if isinstance(item, np.generic):
             return "scalar", [np.asarray(item)]
-        if isinstance(item, np.ndarray):
-            return self._array_parts(item)
         if isinstance(item, Operator):
-            key = qualified_name(item.domain, item.name)
-            name = key if find_operator(key) is kind else _name_of(kind)
-            if name != key and not hasattr(import_module(kind.__module__), kind.__name__):
-                raise TypeError(f"the operator {key} was defined again, and is no longer known")
-            return "operator", (name, item.set_attributes())
+            self.operators.add(kind)
+            return "operator", (_operator_name(kind), item.set_attributes())
         if kind is partial and not item.keywords:  # A `Deferred` operator holds the next three.
             return "partial", (item.func, *item.args)
         if kind is MethodType and isinstance(item.__self__, Operator):
             return "method", (item.__self__, item.__name__)
-        if _is_of_operators(item) and item.__name__ == item.__qualname__:
+        if is_of_operators(item) and item.__name__ == item.__qualname__:
             return "function", [_name_of(item)]
-        if not _is_record(kind):
-            raise TypeError(f"a program holds only plain data, which {item!r} is not")
-        own = item if isinstance(item, tuple) else [getattr(item, f.name) for f in fields(item)]
-        return _name_of(kind), own
+        raise TypeError(f"a program holds only plain data, which {item!r} is not")
 
-    def _array_parts(self, array: Array) -> tuple[str, Any]:
+    def _array_parts(self, array: Array) -> _Parts:
+        """Describe an array with its strides, since NumPy's rounding may follow them."""
         if array.dtype == STRING:
             return "objects", (array.shape, *array.flat)
-        self._arrays.append(array)
+        if array.size and (place := self._locate(array)):
+            return "array", (*place, array.dtype, array.shape, array.strides)
+        dense, strides = in_memory_order(array)
+        self._arrays.append(dense)
         offset = self._size
-        self._size += array.nbytes + -array.nbytes % _ALIGNMENT
-        return "array", (array.shape, array.dtype, offset)
+        self._size += dense.nbytes + -dense.nbytes % ALIGNMENT
+        return "array", (None, offset, array.dtype, array.shape, strides)
 
 
-def decoded(data: bytes | memoryview, expected: type[_Record]) -> _Record:
-    """Invert `Encoding.to_bytes`."""
-    view = memoryview(data).toreadonly()
-    end = _HEADER + int.from_bytes(view[len(_MAGIC) : _HEADER], "little")
-    made: list[Any] = []
-    try:
-        if view[: len(_MAGIC)] != _MAGIC:
-            raise ValueError("they start differently")
-        for tag, *row in json.loads(bytes(view[_HEADER:end])):
-            made.append(_made(tag, [made[x[0]] if type(x) is list else x for x in row], view[end:]))
-        if not isinstance(made[-1], expected):
-            raise TypeError(f"they hold a {type(made[-1]).__name__}")
-    except (AttributeError, ImportError, LookupError, TypeError, ValueError) as error:
-        raise FormatError(f"the bytes are not a whole program: {error}") from error
-    return made[-1]
+def in_memory_order(array: Array) -> tuple[Array, tuple[int, ...]]:
+    """Return a view of an array in memory order and without repeats, for `bytes_of`.
+
+    Also return the strides by which those bytes are the array again.
+    """
+    order = list(range(array.ndim))
+    if not array.flags.c_contiguous:
+        order.sort(key=lambda axis: -abs(array.strides[axis]))
+    is_repeated = [step == 0 and size > 1 for step, size in zip(array.strides, array.shape)]  # noqa: B905
+    distinct = array[(*(slice(1 if each else None) for each in is_repeated), ...)]
+    strides, step = [0] * array.ndim, array.itemsize
+    for axis in reversed(order):
+        strides[axis] = 0 if is_repeated[axis] else step
+        step *= distinct.shape[axis]
+    return distinct.transpose(order), tuple(strides)
 
 
-def _made(tag: str, parts: list[Any], arrays: memoryview) -> Any:
-    match tag:
-        case "tuple" | "list":
-            return _SEQUENCES[tag](parts)
-        case "dict":
-            return dict(parts)
-        case "dim":
-            return Expr(dict(parts))
-        case "buffer":
-            return Buffer(*parts[:-1])
-        case "dtype":
-            return dtype_named(parts[0]) if parts[0].isidentifier() else np.dtype(parts[0])
-        case "tensor type":
-            return TensorType(*parts)
-        case "scalar":
-            return parts[0][()]
-        case "objects":
-            return np.broadcast_to(np.array(parts[1:], STRING).reshape(parts[0]), parts[0])
-        case "array":
-            return np.ndarray(parts[0], parts[1], arrays, parts[2])
-        case "operator":
-            return (find_operator(parts[0]) or _named(parts[0], _is_operator))(**parts[1])
-        case "partial":
-            return partial(parts[0], *parts[1:])
-        case "method" if isinstance(parts[0], Operator):
-            return getattr(*parts)
-        case "function":
-            return _named(parts[0], _is_of_operators)
-    kind = _named(tag, _is_record)
+def bytes_of(array: Array) -> Array:
+    return np.ascontiguousarray(array).reshape(-1).view(UINT8)
+
+
+def parameter_name(index: int) -> str:
+    """Return what stands for a data-dependent symbol within a stored dim."""
+    return f"\0{index}"
+
+
+@cache
+def _plain_parts(kind: Any) -> Callable[[Any], _Parts] | None:
+    """Return how to take apart the objects of a class that needs nothing of the table."""
+    if kind in _PLAIN_PARTS:
+        return _PLAIN_PARTS[kind]
+    if not is_record(kind):
+        return None
+    tag = _name_of(kind)
     if issubclass(kind, tuple):
-        return kind(*parts)
-    return kind(**{field.name: part for field, part in zip(fields(kind), parts, strict=True)})
+        return lambda item: (tag, item)
+    names = [field.name for field in fields(kind)]
+    return lambda item: (tag, [getattr(item, name) for name in names])
 
 
-def _is_record(kind: Any) -> bool:
+def _node_parts(node: Node) -> _Parts:
+    outputs = node.outputs
+    is_own = all(value.producer is node for value in outputs)
+    own = node.op, node.name, node.origins, is_own, len(node.inputs)
+    return "node", (*own, *node.inputs, *outputs)
+
+
+_PLAIN_PARTS: dict[type, Callable[[Any], _Parts]] = {
+    tuple: lambda item: ("tuple", item),
+    list: lambda item: ("list", item),
+    dict: lambda item: ("dict", chain.from_iterable(item.items())),
+    Counter: lambda item: ("counter", chain.from_iterable(item.items())),
+    bytes: lambda item: ("bytes", [item.hex()]),
+    Buffer: lambda item: ("buffer", (item.kind, item.dtype, item.size)),
+    TensorType: lambda item: ("tensor type", (item.dtype, item.dims, item.value, item.symbolic)),
+    Node: _node_parts,
+    Graph: lambda item: ("graph", map(tuple, (item.inputs, item.nodes, item.outputs))),
+}
+
+
+def _operator_name(kind: type[Operator]) -> str:
+    """Name an operator by its module if possible, so that decoding imports only that."""
+    module = kind.__module__
+    if module.startswith("interp.") and getattr(sys.modules[module], kind.__name__, None) is kind:
+        return _name_of(kind)
+    if find_operator(key := qualified_name(kind.domain, kind.name)) is not kind:
+        raise TypeError(f"the operator {key} was defined again, and is no longer known")
+    return key
+
+
+def is_record(kind: Any) -> bool:
     is_frozen = is_dataclass(kind) and getattr(kind, "__dataclass_params__").frozen  # noqa: B009
     return (is_frozen or hasattr(kind, "_fields")) and kind.__module__.startswith("interp.")
 
 
-def _is_operator(kind: Any) -> bool:
-    return issubclass(kind, Operator)
-
-
-def _is_of_operators(function: Any) -> bool:
+def is_of_operators(function: Any) -> bool:
     return isinstance(function, FunctionType) and function.__module__.startswith("interp.ops.")
 
 
 def _name_of(kind: Any) -> str:
     return f"{kind.__module__}:{kind.__name__}"
-
-
-def _named(name: str, is_allowed: Callable[[Any], bool]) -> Any:
-    module, _, own = name.partition(":")
-    if not (
-        module.startswith("interp.") and is_allowed(found := getattr(import_module(module), own))
-    ):
-        raise TypeError(f"{name} is not one of its records")
-    return found
-
-
-def bytes_of(array: Array) -> Array:
-    return np.ascontiguousarray(array).reshape(-1).view(UINT8)

@@ -8,7 +8,8 @@ from typing import Any
 
 from interp.ir.dtypes import Array
 from interp.program.calls import Call
-from interp.program.encoding import Encoding, decoded
+from interp.program.decoding import decoded
+from interp.program.encoding import Encoding
 from interp.program.steps import Place, Step, buffer_of, buffers_of
 from interp.program.view import Buffer
 from interp.support.properties import cached_property
@@ -40,8 +41,8 @@ class Program:
 
     @staticmethod
     def from_bytes(data: bytes | memoryview) -> Program:
-        """Read what `to_bytes` of the same version of interp wrote. Arrays share `data`."""
-        return decoded(data, Program)
+        """Read what `to_bytes` of the same version of interp wrote."""
+        return decoded(data, Program)[0]
 
     __hash__ = None  # type: ignore[assignment]
 

@@ -4,19 +4,13 @@ A mapped file is not a copy. If it is written to, its arrays change, and if it i
 them raises SIGBUS. So a load copies its files while they are small, and watches those that it maps.
 """
 
-import ctypes
 import mmap
 import os
-import platform
-import signal
-import sys
 import time
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from ctypes import CDLL, CFUNCTYPE, POINTER, byref, c_int, c_long, c_size_t, c_ulong, c_void_p
-from functools import cache
 from io import BufferedReader
 from typing import IO, Any
 
@@ -24,99 +18,19 @@ import numpy as np
 
 from interp.support.context import scoped
 from interp.support.errors import ModelError
+from interp.support.file_mapping import FileMapping
 
 COPIED_BYTES = 32 << 20
 """The total size up to which a load copies its files."""
 _SAMPLES, _SAMPLE_BYTES = 16, 64
 _CLOCK_TICK = 0.02
 """The seconds within which two writes may leave a file the same modification time."""
-_MAP_FIXED, _SA_SIGINFO = 0x10, 4
-_CAN_HANDLE_SIGBUS = sys.platform == "linux" and platform.machine() in ("x86_64", "aarch64")
-"""Whether this system lays out `siginfo_t` and `sigaction` as the structures below do."""
-
-_protected: "weakref.WeakValueDictionary[int, _FileMapping]" = weakref.WeakValueDictionary()
-
-
-class _FileMapping:
-    """A file's contents as read-only `pages`.
-
-    Python's own mapping of a file keeps a descriptor open, and a model may have more files than
-    a process has descriptors. So the file is mapped over anonymous pages, which own the addresses.
-    """
-
-    def __init__(self, descriptor: int, size: int) -> None:
-        self.is_lost = False
-        """Whether the file failed to supply a page, so that zeros have taken its place."""
-        if os.name != "posix":
-            self.pages = mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
-            return
-        self.pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE, mmap.PROT_READ)
-        self._start = np.frombuffer(self.pages, np.uint8).ctypes.data
-        self._map_over(mmap.MAP_SHARED, descriptor)
-
-    def survive_truncation(self) -> None:
-        """Have a read past the file's end give zeros and set `is_lost`, in place of SIGBUS."""
-        if _CAN_HANDLE_SIGBUS:
-            _protected[self._start] = self
-            _handle_bus_errors()
-
-    def _map_over(self, flags: int, descriptor: int) -> None:
-        where = self._start, len(self.pages), mmap.PROT_READ
-        if _libc().mmap(*where, flags | _MAP_FIXED, descriptor, 0) != self._start:
-            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-
-    def _replace_if_it_holds(self, address: int) -> bool:
-        if holds := 0 <= address - self._start < len(self.pages):
-            self.is_lost = True
-            self._map_over(mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1)
-        return holds
-
-
-@cache
-def _libc() -> CDLL:
-    library = CDLL(None, use_errno=True)
-    library.mmap.restype = c_void_p
-    library.mmap.argtypes = c_void_p, c_size_t, c_int, c_int, c_int, c_long
-    return library
-
-
-class _SignalInfo(ctypes.Structure):
-    _fields_ = ("number", c_int), ("errno", c_int), ("code", c_int), ("address", c_size_t)
-
-
-_Handler = CFUNCTYPE(None, c_int, POINTER(_SignalInfo), c_void_p)
-
-
-class _SignalAction(ctypes.Structure):
-    _fields_ = ("handler", _Handler), ("mask", c_ulong * 16), ("flags", c_int), ("rest", c_void_p)
-
-
-@cache
-def _handle_bus_errors() -> None:
-    """Install a handler of SIGBUS, which passes on what does not concern a protected mapping.
-
-    It may be Python code, since the signal arrives at a read of weights and never inside malloc or
-    the interpreter. When it returns, that read is made again.
-    """
-    earlier = _SignalAction()
-
-    def handle(number: int, info: Any, _: int) -> None:
-        is_fault, address = info.contents.code > 0, info.contents.address
-        mappings = filter(None, (reference() for reference in _protected.valuerefs()))
-        if not (is_fault and any(each._replace_if_it_holds(address) for each in mappings)):
-            _libc().sigaction(number, byref(earlier), None)
-            if not is_fault:
-                os.kill(os.getpid(), number)
-
-    action = _SignalAction(_Handler(handle), flags=_SA_SIGINFO)
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(action))  # It must last as long as the process.
-    _libc().sigaction(signal.SIGBUS, byref(action), byref(earlier))
 
 
 def map_file(file: IO[bytes]) -> memoryview:
     """Map a file that nobody else can write to. The mapping outlives the file object."""
     size = os.fstat(file.fileno()).st_size
-    return memoryview(_FileMapping(file.fileno(), size).pages if size else b"")
+    return FileMapping(file.fileno(), size).contents if size else memoryview(b"")
 
 
 class _WatchedFile:
@@ -127,7 +41,7 @@ class _WatchedFile:
 
     def __init__(self, file: BufferedReader, status: os.stat_result) -> None:
         self.name, self._status = os.fsdecode(file.name), status
-        self.mapping = _FileMapping(file.fileno(), status.st_size)
+        self.mapping = FileMapping(file.fileno(), status.st_size)
         self.mapping.survive_truncation()
         self._handle: int | str = self.name
         if (descriptor := _duplicate_descriptor(file)) is not None:
@@ -137,7 +51,7 @@ class _WatchedFile:
             time.sleep(_CLOCK_TICK - age)
         width = min(_SAMPLE_BYTES, status.st_size)
         stride = (status.st_size - width) // (_SAMPLES - 1)
-        self._samples = np.ndarray(_SAMPLES, f"V{width}", self.mapping.pages, 0, (stride,))
+        self._samples = np.ndarray(_SAMPLES, f"V{width}", self.mapping.contents, 0, (stride,))
         self._sampled = self._samples.tobytes()
         self.has_changed = False
         """Whether a change was ever seen. A plan may hold what it read before that was undone."""
@@ -212,4 +126,4 @@ def read_or_map(file: BufferedReader) -> memoryview:
         pages = mmap.mmap(-1, status.st_size, access=mmap.ACCESS_COPY)
         return memoryview(pages)[: file.readinto(pages)].toreadonly()
     files.append(_WatchedFile(file, status))
-    return memoryview(files[-1].mapping.pages)
+    return files[-1].mapping.contents

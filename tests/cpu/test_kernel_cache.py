@@ -125,11 +125,10 @@ def test_a_file_under_another_name_is_not_loaded(tmp_path, monkeypatch):
 def test_the_files_that_were_used_longest_ago_make_room(tmp_path, monkeypatch):
     monkeypatch.setenv("INTERP_CACHE_DIR", str(tmp_path))
     monkeypatch.setenv("INTERP_CACHE_SIZE", "3500")
-    monkeypatch.setattr(code_cache, "_WRITES_PER_TRIM", 1)
     for age in range(10):
         code_cache.cached_code(f"{age}.o", lambda: bytes(1000))
         os.utime(tmp_path / "kernels" / f"{age}.o", (age, age))
-    assert sorted(path.stem for path in tmp_path.glob("kernels/*")) == ["6", "7", "8", "9"]
+    assert sorted(path.stem for path in tmp_path.glob("kernels/*")) == ["7", "8", "9"]
 
 
 def test_a_full_disk_only_costs_time(tmp_path):

@@ -176,7 +176,7 @@ def test_damaged_bytes_are_refused():
     "name", ["os:system", "interp.support.files:Path", "interp.model.model:Model"]
 )
 def test_bytes_can_name_only_records(name):
-    start, table = lowered(LAYER, ROWS)[0].to_bytes()[:16], json.dumps([[name, "x"]]).encode()
+    start, table = lowered(LAYER, ROWS)[0].to_bytes()[:16], json.dumps([name, [0, 0], 1]).encode()
     with pytest.raises(FormatError, match="not one of its records"):
         Program.from_bytes(start + len(table).to_bytes(8, "little") + table)
 

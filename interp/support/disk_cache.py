@@ -1,0 +1,182 @@
+"""The files of the cache on disk: who may write them, how they are checked, and their bound.
+
+A file is written under another name and then renamed, and never changed in place. So processes
+can fill the cache together, and a file that is mapped stays whole when it is replaced or deleted.
+Any failure here only costs the time to make a file's contents again.
+"""
+
+import os
+import re
+import stat
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from io import BufferedReader
+from pathlib import Path
+from typing import Literal, NamedTuple, TypeAlias, get_args
+
+from xxhash import xxh3_128
+
+from interp.support.folders import cache_folder
+from interp.support.limits import Limit
+
+Kind: TypeAlias = Literal["kernels", "programs", "weights"]
+"""What a file holds, which is also the name of its folder."""
+KINDS: tuple[Kind, ...] = get_args(Kind)
+
+CACHE_BYTES = Limit("the bytes of the cache", "INTERP_CACHE_SIZE", 20 << 30)
+SUFFIX = ".interp"
+_OWN_NAME = re.compile(r".*\.(o|cubin|interp|[0-9a-f]{16}\.partial)")
+"""The names of all files that may be deleted. The folder may be one that holds others too."""
+_MOST_KEPT_FREE = 4 << 30
+_KERNELS_SHARE = 64
+"""Kernels are small and slow to make, so they need only this part of the reserve to be free."""
+_SCANS_PER_BOUND = 64
+_ABANDONED_SECONDS = 3600
+_DIGEST_BYTES = 16
+
+_allowances: dict[tuple[Path, int], int] = {}
+"""The bytes that this process may add to a folder of some bound before it counts them again."""
+
+
+class CachedFile(NamedTuple):
+    last_used: float
+    size: int
+    kind: Kind
+    path: str
+
+
+def read_entry(kind: Kind, name: str) -> memoryview | None:
+    """Return what `write_entry` stored, or None if it is missing, damaged or not to be trusted."""
+    with suppress(OSError), open_file(kind, name) as file:
+        stored = memoryview(file.read())
+        if stored[:_DIGEST_BYTES] == _digest(name, contents := stored[_DIGEST_BYTES:]):
+            return contents
+    return None
+
+
+def write_entry(kind: Kind, name: str, contents: bytes, *, replace: bool = True) -> bool:
+    """Store `contents` behind their digest, and return whether that worked."""
+    return write_file(kind, name, [_digest(name, contents), contents], replace=replace)
+
+
+def open_file(kind: Kind, name: str) -> BufferedReader:
+    """Open a file of the cache. Raise `OSError` unless nobody else can have written it."""
+    path = cache_folder() / kind / name
+    if _is_private(path.parent.stat()) and path.is_file():  # Opening a pipe would wait.
+        file = path.open("rb")
+        if _is_private(os.fstat(file.fileno())):  # The folder may have been swapped since.
+            return file
+        file.close()
+    raise FileNotFoundError(name)
+
+
+def write_file(kind: Kind, name: str, parts: list[bytes | memoryview], *, replace: bool) -> bool:
+    """Write a file whole or not at all, and return whether there is one of this name now.
+
+    Without `replace`, the first writer's file stays, so that all processes map the same pages.
+    """
+    path = cache_folder() / kind / name
+    partial = path.with_suffix(f".{os.urandom(8).hex()}.partial")
+    with suppress(OSError):
+        for folder in path.parent.parent, path.parent:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if _is_private(path.parent.stat()) and _make_room(kind, sum(map(len, parts))):
+            try:
+                with open(partial, "xb", opener=_for_owner) as file:
+                    file.writelines(parts)
+                (partial.replace if replace else lambda to: _link(partial, to))(path)
+            finally:
+                partial.unlink(missing_ok=True)
+            return True
+    return False
+
+
+def remove_file(kind: Kind, name: str) -> None:
+    with suppress(OSError):
+        (cache_folder() / kind / name).unlink()
+
+
+def cached_files() -> Iterator[CachedFile]:
+    for kind in KINDS:
+        with suppress(OSError), os.scandir(cache_folder() / kind) as entries:
+            for entry in entries:
+                with suppress(OSError):  # Another process may be deleting too.
+                    if _OWN_NAME.fullmatch(entry.name) and entry.is_file(follow_symlinks=False):
+                        status = entry.stat()
+                        used = max(status.st_atime, status.st_mtime)
+                        yield CachedFile(used, status.st_size, kind, entry.path)
+
+
+def _digest(name: str, contents: bytes | memoryview) -> bytes:
+    digest = xxh3_128(name.encode())
+    digest.update(contents)
+    return digest.digest()
+
+
+def _is_private(status: os.stat_result) -> bool:
+    """Return whether only this user, or the administrator, can write to a file."""
+    if not hasattr(os, "geteuid"):
+        return True
+    return status.st_uid in (0, os.geteuid()) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
+def _for_owner(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+def _link(partial: Path, path: Path) -> None:
+    try:
+        os.link(partial, path)
+    except FileExistsError:
+        pass
+    except OSError:  # Some file systems have no hard links.
+        partial.replace(path)
+
+
+def _make_room(kind: Kind, size: int) -> bool:
+    """Make room for `size` bytes, within the bound and short of a full disk, if that can be."""
+    import shutil
+
+    folder, bound = cache_folder(), CACHE_BYTES.value
+    disk = shutil.disk_usage(folder / kind)
+    reserve = min(disk.total // 10, _MOST_KEPT_FREE) // (_KERNELS_SHARE if kind == "kernels" else 1)
+    spare = disk.free - reserve - size
+    allowance = _allowances.get((folder, bound), -1) - size
+    if allowance < 0 or spare < 0:
+        files = _without_abandoned(cached_files())
+        unused = bound - sum(file.size for file in files) - size
+        if (freed := _evict(files, -min(unused, spare))) is None:
+            return False
+        # Other processes add files too, so this one takes only a small share unseen.
+        allowance = min(unused + freed, bound // _SCANS_PER_BOUND)
+    _allowances[folder, bound] = allowance
+    return True
+
+
+def _without_abandoned(files: Iterable[CachedFile]) -> list[CachedFile]:
+    """Delete the half-written files of processes that were killed, and return the others."""
+    limit = time.time() - _ABANDONED_SECONDS
+    return [
+        file
+        for file in files
+        if not (file.path.endswith(".partial") and file.last_used < limit and delete(file))
+    ]
+
+
+def _evict(files: list[CachedFile], needed: int) -> int | None:
+    """Delete the least recently used files, and return their bytes. None if all are too few."""
+    freed = 0
+    if needed <= sum(file.size for file in files):
+        for file in sorted(files) if needed > 0 else ():
+            if freed < needed and delete(file):
+                freed += file.size
+    return freed if freed >= needed else None
+
+
+def delete(file: CachedFile) -> bool:
+    """Delete a file, and return whether it is gone."""
+    with suppress(OSError):
+        Path(file.path).unlink(missing_ok=True)
+        return True
+    return False
