@@ -76,7 +76,7 @@ lint: $(VENV)/.has-lint ## Check style, types and which folder imports which
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.has-bench ## Time interp, ONNX Runtime and OpenVINO
+bench: $(VENV)/.has-bench ## Time interp, ONNX Runtime and OpenVINO, and then whole processes
 	$(BIN)/python -m benchmarks $(ARGS)
 
 $(BIN)/pip:

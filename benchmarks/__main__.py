@@ -3,6 +3,7 @@
 import json
 import sys
 from contextlib import redirect_stdout
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ from benchmarks.measure import Settings, measure
 from benchmarks.peak import measure_peak
 from benchmarks.process import EngineError
 from benchmarks.report import Record, describe_setup, describe_workload, markdown, speedups
+from benchmarks.starts.measure import DEFAULT_MODELS, MODELS, ROUNDS, Figures, measure_starts
+from benchmarks.starts.report import markdown as starts_markdown
 from benchmarks.workloads import DEFAULT_WORKLOADS, WORKLOADS
 from interp import Error
 
@@ -31,7 +34,7 @@ def _engine_list(context: click.Context, option: click.Parameter, text: str) -> 
 @click.option("--threads", type=click.IntRange(1), default=2, help="For every engine.")
 @click.option("--rounds", type=click.IntRange(1), default=7, help="Turns that each engine takes.")
 @click.option("--engines", default=",".join(ENGINES), callback=_engine_list, help="With commas.")
-@click.option("--starts/--no-starts", default=True, help="Also time whole processes.")
+@click.option("--starts/--no-starts", default=True, help="Also run `benchmarks.starts`.")
 @click.option(
     "--against",
     type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
@@ -39,23 +42,43 @@ def _engine_list(context: click.Context, option: click.Parameter, text: str) -> 
 )
 @click.option("--chart", type=click.Path(path_type=Path), help="Draw the ratios to this file.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with every round's time.")
-def main(workloads: tuple[str, ...], chart: Path | None, as_json: bool, **options: Any) -> None:
+def main(
+    workloads: tuple[str, ...], chart: Path | None, as_json: bool, starts: bool, **options: Any
+) -> None:
     """Time engines on real models. The exit status is 1 if one fails or gives wrong outputs."""
     settings = Settings(**options)
     peak = measure_peak(settings.threads)
     records = []
     with redirect_stdout(sys.stderr):  # Keeps progress and exporters' chatter out of the report.
+        # First, since a process that has loaded a model takes a share of its pages' PSS.
+        figures = _starts(workloads, settings) if starts else None
         for name in workloads or DEFAULT_WORKLOADS:
             click.echo(f"Measuring {name}")
             records += _benchmark(name, settings, peak)
     setup = describe_setup(settings, peak)
-    as_data = {**setup, "results": records, "speedups": speedups(records)}
-    click.echo(json.dumps(as_data, indent=2) if as_json else markdown(setup, records))
+    if as_json:
+        as_data = {**setup, "results": records, "speedups": speedups(records)}
+        click.echo(json.dumps(as_data | {"starts": figures and asdict(figures)}, indent=2))
+    else:
+        click.echo(
+            markdown(setup, records) + (f"\n\n{starts_markdown(figures)}" if figures else "")
+        )
     if chart:
         from benchmarks.chart import draw
 
         draw(records, chart)
     sys.exit(any(record["problem"] for record in records))
+
+
+def _starts(workloads: tuple[str, ...], settings: Settings) -> Figures | None:
+    """Measure the starts of the named workloads that are plain models, or of the usual models."""
+    models = [name for name in workloads if name in MODELS] if workloads else DEFAULT_MODELS
+    if not models:
+        return None
+    try:
+        return measure_starts(models, settings.threads, min(settings.rounds, ROUNDS))
+    except EngineError as error:
+        raise click.ClickException(str(error)) from error
 
 
 def _benchmark(name: str, settings: Settings, peak: float) -> list[Record]:

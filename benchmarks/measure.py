@@ -1,18 +1,13 @@
-"""One workload on several engines: start-up, a check of the outputs, then interleaved rounds."""
+"""One workload on several engines: a check of the outputs, then interleaved rounds."""
 
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
-from tempfile import TemporaryDirectory
 
 from benchmarks.process import EngineError, EngineProcess
 from benchmarks.workloads import Workload
-from interp.support.folders import cache_folder
-
-_STARTS = 3
 
 
 @dataclass(frozen=True)
@@ -21,8 +16,6 @@ class Settings:
     threads: int
     rounds: int
     round_seconds: float = 0.5
-    starts: bool = True
-    """Whether to time whole processes too."""
     against: Path | None = None
     """A folder that another version of interp is installed in, which takes part as well."""
 
@@ -34,9 +27,6 @@ class Measurement:
     rounds: list[float] = field(default_factory=list)
     """For each round, the median time of a call or the total time of the series."""
     peak_memory: int | None = None
-    first_result: float | None = None
-    """A whole process: it starts, loads the model, runs it once and ends."""
-    first_result_empty_cache: float | None = None
     problem: str | None = None
     """Why the engine has no time."""
 
@@ -46,18 +36,15 @@ class Measurement:
 
 
 def measure(workload: Workload, settings: Settings) -> dict[str, Measurement]:
-    with TemporaryDirectory() as kernel_cache, ExitStack() as running:
-        cache = Path(kernel_cache) if settings.starts else cache_folder()
-        return _Contest(workload, settings, cache, running).hold()
+    with ExitStack() as running:
+        return _Contest(workload, settings, running).hold()
 
 
 class _Contest:
-    def __init__(
-        self, workload: Workload, settings: Settings, kernel_cache: Path, running: ExitStack
-    ) -> None:
+    def __init__(self, workload: Workload, settings: Settings, running: ExitStack) -> None:
         self._model, self._workload = workload.model(), workload
         self._first, self._series = workload.first(), workload.series()
-        self._settings, self._kernel_cache, self._running = settings, kernel_cache, running
+        self._settings, self._running = settings, running
         engines = [name for name in workload.engines if name in settings.engines]
         others = [f"{workload.engines[0]}@{settings.against}"] if settings.against else []
         self._results = {name: Measurement() for name in (*engines, *others)}
@@ -68,8 +55,8 @@ class _Contest:
     def hold(self) -> dict[str, Measurement]:
         for engine, result in self._results.items():
             with self._dropping_on_failure(engine):
-                if self._settings.starts:
-                    self._time_start(engine, result)
+                if engine.startswith("interp"):
+                    self._fill_cache(engine)
                 self._processes[engine] = self._running.enter_context(self._start(engine))
                 self._check(self._processes[engine], result)
         for index in range(self._settings.rounds):
@@ -81,18 +68,12 @@ class _Contest:
 
     def _start(self, engine: str) -> EngineProcess:
         threads, tokens = self._settings.threads, self._workload.tokens
-        return EngineProcess(engine, self._model, threads, self._kernel_cache, tokens)
+        return EngineProcess(engine, self._model, threads, tokens)
 
-    def _time_start(self, engine: str, result: Measurement) -> None:
-        if engine.startswith("interp"):
-            result.first_result_empty_cache = self._time_process(engine)
-        result.first_result = median(self._time_process(engine) for _ in range(_STARTS))
-
-    def _time_process(self, engine: str) -> float:
-        start = time.perf_counter()
+    def _fill_cache(self, engine: str) -> None:
+        """Compile in a process apart, so that the peak memory never includes the compiler's."""
         with self._start(engine) as process:
             process.ask("run", self._first)
-        return time.perf_counter() - start
 
     def _check(self, process: EngineProcess, result: Measurement) -> None:
         errors: dict[str, float] = {}

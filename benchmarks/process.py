@@ -16,19 +16,15 @@ class EngineError(Exception):
 class EngineProcess:
     """A fresh process in which `engine` loads `model`. Leaving the `with` block ends it."""
 
-    def __init__(
-        self, engine: str, model: Path, threads: int, kernel_cache: Path, tokens: int = 0
-    ) -> None:
+    def __init__(self, engine: str, model: Path, threads: int, tokens: int = 0) -> None:
         limits = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads))
-        # An installed package has its bytecode, whatever this shell says.
-        caches = {"INTERP_CACHE_DIR": str(kernel_cache), "PYTHONDONTWRITEBYTECODE": ""}
         arguments = engine, model.resolve(), threads, tokens
         self._process = subprocess.Popen(
             [sys.executable, "-m", "benchmarks.worker", *map(str, arguments)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             cwd=Path(__file__).parents[1],
-            env={**os.environ, **limits, **caches},
+            env={**os.environ, **limits},
         )
 
     def ask(self, method: str, *arguments: object) -> Any:

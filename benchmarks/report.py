@@ -74,15 +74,17 @@ def _duration(seconds: float) -> str:
     return f"{seconds:.2f} s" if seconds >= 0.9995 else f"{seconds * 1e3:#.3g}".rstrip(".") + " ms"
 
 
+def mebibytes(size: float) -> str:
+    return f"{size / 2**20:.0f} MiB"
+
+
 _COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "workload": ("workload", str),
     "engine": ("engine", str),
     "seconds": ("time", _duration),
     "ratio": ("× reference", "{:.2f}".format),
     "share_of_peak": ("share of peak", "{:.0%}".format),
-    "peak_memory": ("peak memory", lambda size: f"{size / 2**20:.0f} MiB"),
-    "first_result": ("first result", "{:.2f} s".format),
-    "first_result_empty_cache": ("with an empty cache", "{:.2f} s".format),
+    "peak_memory": ("peak memory", mebibytes),
 }
 
 

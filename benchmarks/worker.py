@@ -1,6 +1,6 @@
 """The process that holds one engine. It answers pickled requests on its standard streams.
 
-Its start-up and memory are measured as the engine's, so it imports as little as it can.
+Its memory is measured as the engine's, so it imports as little as it can.
 """
 
 from __future__ import annotations

@@ -31,7 +31,6 @@ def test_every_engine_gets_every_round_and_a_row():
         "digits", "onnxruntime", results, flops=1000, peak=1e9
     )
     assert ours["ratio"] == ours["seconds"] / theirs["seconds"]
-    assert ours["first_result_empty_cache"] > ours["seconds"] < ours["first_result"]
     assert 10 < ours["peak_memory"] / 2**20 < 1000
     rows = markdown(describe_setup(SETTINGS, 1e9), records).splitlines()
     assert rows[-1].startswith("| digits | onnxruntime |")

@@ -4,7 +4,6 @@ import pytest
 
 from benchmarks.process import EngineProcess
 from benchmarks.workloads import WORKLOADS
-from interp.support.folders import cache_folder
 from models.agreement import disagreements
 from models.inputs import PAGE
 
@@ -14,7 +13,7 @@ pytestmark = pytest.mark.models
 def _ours_and_theirs(name):
     workload = WORKLOADS[name]
     for engine in workload.engines:
-        with EngineProcess(engine, workload.model(), 2, cache_folder()) as process:
+        with EngineProcess(engine, workload.model(), 2) as process:
             yield process.ask("run", workload.first())
 
 

@@ -1,0 +1,1 @@
+"""How soon a process gives its first result, and in how much memory, against ONNX Runtime's."""
