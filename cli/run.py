@@ -90,7 +90,7 @@ def run(
         time_limit(timeout) if timeout else nullcontext(),
     ):
         document: dict[str, Any] = {"generated": [info.name for info in feeds.generated]}
-        wanted = model.names.matching(outputs) if outputs else model.source.graph.outputs
+        wanted = model.names.matching(outputs) if outputs else model.outline.graph.outputs
         file = out and results_file(out, out_rate, model, feeds.data, [v.name for v in wanted])
         if trace:
             _trace(model.steps(feeds.data, outputs or None), document if as_json else None)

@@ -19,7 +19,7 @@ _LOAD_OPTIONS = "threads", "optimize", "precision"
 class BackendRep(onnx.backend.base.BackendRep):
     def __init__(self, model: Model) -> None:
         self.model = model
-        self._outputs = [value.name for value in model.source.graph.outputs]
+        self._outputs = [value.name for value in model.outline.graph.outputs]
         self._results = onnx.backend.base.namedtupledict("Outputs", self._outputs)
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:

@@ -1,8 +1,11 @@
 import gc
 import os
+from pathlib import Path
 
+import pytest
 from hypothesis import HealthCheck, settings
 
+os.environ.setdefault("INTERP_CACHE_DIR", str(Path(__file__).parents[1] / "build" / "test-cache"))
 os.environ.setdefault("INTERP_VERIFY", "1")
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its idle threads spin on other workers' cores.
@@ -17,6 +20,13 @@ settings.register_profile(
 )
 settings.register_profile("thorough", settings.get_profile("quick"), max_examples=1000)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+@pytest.fixture(autouse=True)
+def _own_programs(monkeypatch):
+    """Tests patch interp's code, so each counts as a version of its own in the cache."""
+    version = os.urandom(16).hex()
+    monkeypatch.setattr("interp.cache.keys._source_digest", lambda: version)
 
 
 def pytest_collection_finish():

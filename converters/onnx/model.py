@@ -15,10 +15,13 @@ from .tensors import TensorReader
 from .types import read_type
 
 
-def read_model(source: Path | bytes | pb.ModelProto, folder: Path | None = None) -> Source:
-    tensors = TensorReader(ModelFolder.of(source, folder))
+def read_model(
+    source: Path | bytes | pb.ModelProto, folder: Path | ModelFolder | None = None
+) -> Source:
+    tensors = TensorReader(folder := ModelFolder.of(source, folder))
     if isinstance(source, Path):
-        source = source.read_bytes()
+        assert folder
+        source = folder.read_model(source)
     if isinstance(source, bytes):
         source = parse(pb.ModelProto(), source, "an ONNX model")
     if not source.graph.output:

@@ -31,12 +31,17 @@ class ModelFolder:
         real = _resolved(path)
         self._roots = [real, *_hub_stores(real), *([_resolved(model).parent] if model else [])]
         self._mapped: dict[Path, memoryview] = {}
+        self.opened: dict[str, memoryview] = {}
+        """What `map` has returned, by location."""
 
     @staticmethod
-    def of(source: object, folder: Path | None) -> "ModelFolder | None":
+    def of(source: object, folder: "Path | ModelFolder | None") -> "ModelFolder | None":
         if folder is not None:
-            return ModelFolder(folder)
+            return folder if isinstance(folder, ModelFolder) else ModelFolder(folder)
         return ModelFolder(source.parent, source) if isinstance(source, Path) else None
+
+    def read_model(self, file: Path) -> bytes:
+        return file.read_bytes()
 
     def map(self, location: str) -> memoryview:
         """Return the contents of a file. Errors do not name the file; the caller adds that."""
@@ -48,7 +53,7 @@ class ModelFolder:
         if real not in self._mapped:
             self._mapped[real] = _mapped(real)
             count_stored(len(self._mapped[real]))
-        return self._mapped[real]
+        return self.opened.setdefault(location, self._mapped[real])
 
 
 def array_in(data: bytes | memoryview, dtype: DType) -> Array:

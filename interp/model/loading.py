@@ -3,14 +3,25 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
+from interp.backends import checked
+from interp.cache.graphs import GraphCache
+from interp.cache.keys import cache_seed
+from interp.cache.programs import ProgramCache
 from interp.formats.converters import HEAD_BYTES, LFS_POINTER, converter, format_of
+from interp.formats.folder import ModelFolder
 from interp.formats.source import Origin, Source
 from interp.model.model import Model
+from interp.runtime.backend import Settings
+from interp.runtime.plan_cache import PlanCache
 from interp.support.errors import Error, FormatError, ModelError
+from interp.support.folders import cache_folder
 from interp.support.folding import folding_budget
 from interp.support.mapping import collecting_mapped_files
 from interp.support.memory import reporting_oom
@@ -48,33 +59,49 @@ def load(
     if isinstance(source, str) and source.startswith(HUB_SCHEME):
         source = _download(source)
     found = _model_file(os.fsdecode(source)) if isinstance(source, str | os.PathLike) else source
-    read = _read(found, weights, paddle_rules)
-    model = Model(read, device, threads, optimize=optimize, precision=precision)
-    model.origin = Origin.of(found, weights) if isinstance(found, Path) else None
+    settings = checked(Settings(device, threads, optimize, precision))
+    convert = partial(_convert, paddle_rules=paddle_rules)
+    if not isinstance(found, Path):
+        return Model(convert(_in_memory(found), weights), **settings._asdict())
+    if settings.optimize and settings.device == "cpu" and (seed := cache_seed()) is not None:
+        with _naming(found):
+            is_onnx = format_of(_head(found)) == "onnx"
+        graph = GraphCache(found, weights, convert, seed, is_onnx=is_onnx)
+        model = Model(graph.source, **settings._asdict(), stored=ProgramCache(graph))
+    else:
+        read = convert(found, weights)
+        model = Model(read, **settings._asdict(), stored=PlanCache(cache_folder()))
+    model.origin = Origin.of(found, weights)
     return model
 
 
-def _read(source: object, folder: Path | None, paddle_rules: str) -> Source:
-    if isinstance(source, bytearray | memoryview):
-        source = bytes(source)
-    elif not isinstance(source, Path | bytes) and type(source).__name__ != "ModelProto":
-        kind = type(source).__name__
+def _in_memory(source: object) -> bytes | onnx.ModelProto:
+    if isinstance(source, bytes | bytearray | memoryview):
+        return bytes(source)
+    if (kind := type(source).__name__) != "ModelProto":
         raise ModelError(f"a model is a path, bytes or an onnx.ModelProto, not a {kind}")
-    name = source if isinstance(source, Path) else "the model"
-    try:
+    return cast("onnx.ModelProto", source)
+
+
+def _convert(
+    source: Path | bytes | onnx.ModelProto, folder: Path | ModelFolder | None, paddle_rules: str
+) -> Source:
+    with _naming(source if isinstance(source, Path) else "the model"):
         format_name = format_of(_head(source)) if isinstance(source, Path | bytes) else "onnx"
         options = {"rules": paddle_rules} if format_name == "paddle" else {}
-        with (
-            reporting_oom("loading it"),
-            folding_budget(),
-            collecting_mapped_files() as files,
-        ):
+        with reporting_oom("loading it"), folding_budget(), collecting_mapped_files() as files:
             result: Source = converter(format_name).read_model(source, folder, **options)
-    except OSError as error:
-        raise ModelError(f"{name}: cannot be read: {error.strerror}") from error
-    except Error as error:
-        raise type(error)(f"{name}: {error}") from error
     return replace(result, files=files)
+
+
+@contextmanager
+def _naming(model: Path | str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ModelError(f"{model}: cannot be read: {error.strerror}") from error
+    except Error as error:
+        raise type(error)(f"{model}: {error}") from error
 
 
 def _folder(given: object) -> Path:

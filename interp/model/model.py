@@ -25,6 +25,7 @@ from interp.runtime.backend import Backend, Settings, owned
 from interp.runtime.dispatch import DispatchCache, needs_no_conversion
 from interp.runtime.eager import run_eagerly
 from interp.runtime.plan import Plan
+from interp.runtime.plan_cache import NO_CACHE, PlanCache
 from interp.runtime.specialisation import switches_of
 from interp.shapes.infer import infer_graph
 from interp.support.cache import LruCache
@@ -65,8 +66,10 @@ class Model:
         *,
         optimize: bool,
         precision: str = "float32",
+        stored: PlanCache = NO_CACHE,
     ) -> None:
-        self.source = source
+        self.outline, self.stored = source, stored
+        """`outline` is `source` for those who read no weights, and need not wait for its check."""
         self.settings = checked(Settings(device, threads, optimize, precision))
         self.origin: Origin | None = None
         self.names = Names(source)
@@ -74,6 +77,11 @@ class Model:
         self._dispatch = DispatchCache()
         self._requests: LruCache[_Request] = LruCache(_MAX_PLANS)
         self._gradients: LruCache[tuple[Model, GradientSource]] = LruCache(_MAX_PLANS)
+
+    @property
+    def source(self) -> Source:
+        self.stored.require_weights()
+        return self.outline
 
     @property
     def inputs(self) -> list[ValueInfo]:
@@ -97,7 +105,7 @@ class Model:
         names = outputs if outputs is None or type(outputs) is tuple else as_names(outputs)
         if timeout is not None:
             return self._run_within(timeout, inputs, names)
-        if files := self.source.files:  # Without a context manager, which takes a microsecond.
+        if files := self.outline.files:  # Without a context manager, which takes a microsecond.
             files.require_unchanged()
         try:
             entry = self._dispatch.entry(inputs, names)
@@ -191,7 +199,8 @@ class Model:
 
     def derived(self, source: Source) -> Model:
         """Return a model of another graph, on this model's device and packed weights."""
-        model = Model(replace(source, files=self.source.files), **self.settings._asdict())
+        source, stored = replace(source, files=self.source.files), self.stored.for_other_graphs()
+        model = Model(source, **self.settings._asdict(), stored=stored)
         if self.settings.optimize:
             model.backend = self.backend
         return model
@@ -201,6 +210,7 @@ class Model:
         return backend_for(self.settings)
 
     def find(self, name: str) -> Value:
+        self.stored.require_weights()
         return self.names.find(name)
 
     def _run_within(
@@ -227,7 +237,7 @@ class Model:
         else:
             results = self._run_eagerly(graph, data)
         return {
-            value.name: with_lod(result, self.source.lods.get(value.name), inputs)
+            value.name: with_lod(result, self.outline.lods.get(value.name), inputs)
             for value, result in zip(graph.outputs, results, strict=True)
         }
 
@@ -250,7 +260,8 @@ class Model:
         types = [self._interface.expected(value) for value in graph.inputs]
         if not self.settings.optimize:
             return _Request(graph, types, None)
-        return _Request(graph, types, Plan(graph, types, self.backend, switches_of(graph)))
+        stored = self.stored.within(self.backend.target, (*graph.inputs,), (*graph.outputs,))
+        return _Request(graph, types, Plan(graph, types, self.backend, switches_of(graph), stored))
 
     def _run_eagerly(self, graph: Graph, data: list[Data]) -> list[Data]:
         if self.settings.device == "cpu":  # Definitions need nothing of its backend.

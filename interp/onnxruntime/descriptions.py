@@ -33,7 +33,7 @@ class ModelMetadata:
 
 def node_args(values: Iterable[ValueInfo], model: Model) -> list[NodeArg]:
     """Describe values. A symbolic size gets the file's name for it, or for an equal input size."""
-    shapes = model.source.header.shapes
+    shapes = model.outline.header.shapes
     dim_names = {
         dim: name
         for info in model.inputs

@@ -79,7 +79,7 @@ class InferenceSession:
         }
         self._required = {each.name for each in inputs if not isinstance(each.type, OptionalType)}
         self._scalars = {each.name for each in inputs if each.shape == ()}
-        self._output_names = [value.name for value in self.model.source.graph.outputs]
+        self._output_names = [value.name for value in self.model.outline.graph.outputs]
 
     def run(
         self,
@@ -169,12 +169,12 @@ class InferenceSession:
         return node_args(self.model.outputs, self.model)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        source = self.model.source
+        source = self.model.outline
         listed = (weight for weight in source.weights if weight.name in source.overridable)
         return node_args([ValueInfo(weight.name, weight.type) for weight in listed], self.model)
 
     def get_modelmeta(self) -> ModelMetadata:
-        header = self.model.source.header
+        header = self.model.outline.header
         version = _NO_VERSION if header.version is None else header.version
         return ModelMetadata(*header[:5], version, dict(header.properties))
 

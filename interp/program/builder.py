@@ -10,12 +10,14 @@ import numpy as np
 from interp.ir.dims import Dim, evaluate, product
 from interp.ir.dtypes import Array, DType
 from interp.ir.graph import Value
+from interp.ir.guards import Guard
 from interp.ir.types import TensorType
 from interp.ops.operator import Operator
 from interp.passes.results import FusedGraph, Group
 from interp.program.calls import Call, Sizes
 from interp.program.concat import InPlaceConcats
 from interp.program.expressions import Expression
+from interp.program.program import estimated_sizes
 from interp.program.steps import KernelStep, Place, Step, StepInfo, leaves_of
 from interp.program.view import Buffer, View, channels_last
 
@@ -40,8 +42,9 @@ class Builder(ABC):
         """The values that a node or the caller reads. A rule need not compute other results."""
         self.operators = {type(node.op) for node in graph.nodes}
         self._outputs, self._sizes = set(graph.outputs), typical
-        # A size that is 1 in this run would hide which of two axes is the slower.
-        self._typical = {name: max(size, 2) for name, size in typical.items()}
+        self._typical = estimated_sizes(typical)
+        self.expected: dict[Guard, None] = {}
+        """The answers of `expects`, as an ordered set."""
         self._constants: dict[Value, View] = {}
         self._made: dict[Hashable, Any] = {}
 
@@ -212,6 +215,13 @@ class Builder(ABC):
     def estimate(self, dim: Dim) -> int:
         """Guess `dim` in runs to come. A choice that follows it must not change any rounding."""
         return _evaluated(dim, self._typical)
+
+    def expects(self, dim: Dim, least: int) -> bool:
+        """Guess whether `dim` will be at least `least`, and note the guess in the program."""
+        guard, holds = Guard(dim - least, exact=False), self.estimate(dim) >= least
+        if not isinstance(dim, int):
+            self.expected[guard if holds else guard.opposite()] = None
+        return holds
 
 
 def _buffer(kind: Any, dtype: DType, shape: Sequence[Dim]) -> Buffer:

@@ -42,7 +42,7 @@ def lower(build: Builder) -> Program:
     kernels = (step for step in reversed(steps) if isinstance(step, KernelStep) and step.writes)
     donors = {step.writes[0].buffer: step.in_place for step in kernels}
     slots = assign_slots(temporaries, donors, lambda buffer: build.estimate(buffer.size))
-    return Program(build.target, inputs, tuple(steps), outputs, contents, slots)
+    return Program(build.target, inputs, tuple(steps), outputs, contents, slots, (*build.expected,))
 
 
 def _without_dead_steps(steps: list[Step], outputs: set[Buffer]) -> list[Step]:

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from interp.ir.dtypes import Array
-from interp.program.calls import Call
+from interp.ir.guards import Guard
+from interp.program.calls import Call, Sizes
 from interp.program.decoding import decoded
 from interp.program.encoding import Encoding
 from interp.program.steps import Place, Step, buffer_of, buffers_of
@@ -28,6 +29,8 @@ class Program:
     """What each constant or sized buffer holds: an array of the model, or a recipe for one."""
     slots: Mapping[Buffer, int]
     """The memory plan: each temporary's slot in the arena. Other computed buffers are outputs."""
+    expected: tuple[Guard, ...] = ()
+    """What `estimated_sizes` met where lowering chose by them. Other sizes may only run slower."""
 
     @cached_property
     def buffers(self) -> list[Buffer]:
@@ -48,3 +51,8 @@ class Program:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Program) and Encoding(self) == Encoding(other)
+
+
+def estimated_sizes(typical: Sizes) -> Sizes:
+    """Guess the sizes of runs to come. A size of 1 would hide which of two axes is the slower."""
+    return {name: max(size, 2) for name, size in typical.items()}

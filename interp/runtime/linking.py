@@ -14,6 +14,7 @@ from interp.program.steps import DefinitionStep, KernelStep, Step, StepInfo, buf
 from interp.program.verifier import is_verifying
 from interp.program.view import Buffer
 from interp.runtime.backend import Backend
+from interp.runtime.plan_cache import NO_CACHE, PlanCache
 from interp.support.errors import DeviceError
 
 
@@ -37,7 +38,7 @@ class Executable:
     It does not keep the recipes, so weights that were folded only to be packed are freed.
     """
 
-    def __init__(self, program: Program, backend: Backend) -> None:
+    def __init__(self, program: Program, backend: Backend, cache: PlanCache = NO_CACHE) -> None:
         if program.target != backend.target:
             raise DeviceError("the program was lowered for another device, or other settings")
         self.backend, self.outputs, self.slots = backend, program.outputs, program.slots
@@ -49,7 +50,7 @@ class Executable:
         self.addresses = np.zeros(len(self.numbers), INT64)
         with backend.compiling(program):
             constants = {
-                buffer: backend.weights.get(each) if isinstance(each, Call) else each
+                buffer: self._constant(buffer, each, cache)
                 for buffer, each in program.contents.items()
                 if buffer.kind == "constant"
             }
@@ -73,6 +74,10 @@ class Executable:
         phases = self.phases
         return [p.work.info if p.is_definition else s.info for p in phases for s in p.steps]
 
+    @property
+    def constants(self) -> dict[Buffer, Array]:
+        return {b: self.objects[n] for b, n in self.numbers.items() if b.kind == "constant"}
+
     def load(self, buffer: Buffer, array: Array, objects: list[Any], addresses: Array) -> object:
         """Enter a constant's or a table's array, and return what keeps its address valid."""
         number, size = self.numbers[buffer], buffer.size
@@ -81,6 +86,12 @@ class Executable:
         if buffer in self._addressed:
             objects[number], addresses[number], owner = self.backend.memory.resident(array)
         return owner
+
+    def _constant(self, buffer: Buffer, contents: Array | Call, cache: PlanCache) -> Array:
+        if isinstance(contents, Call):
+            return self.backend.weights.get(contents, cache)
+        shared = cache.shared(contents, dense=buffer in self._addressed)
+        return contents if shared is None else shared
 
     def _phases(self, program: Program) -> list[Phase]:
         runs: list[list[Any]] = []
@@ -91,7 +102,7 @@ class Executable:
         dying: list[list[int]] = [[] for _ in runs]
         for buffer in last_use.keys() - map(buffer_of, program.outputs):
             dying[last_use[buffer]].append(self.numbers[buffer])
-        constants = {b: self.objects[n] for b, n in self.numbers.items() if b.kind == "constant"}
+        constants = self.constants
         works = (
             self.backend.launcher(run, self.numbers, program)
             if isinstance(run[0], KernelStep)

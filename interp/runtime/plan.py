@@ -31,14 +31,13 @@ from interp.runtime.backend import Backend
 from interp.runtime.dispatch import DispatchCache, Entry
 from interp.runtime.executor import BoundProgram
 from interp.runtime.linking import Executable
+from interp.runtime.plan_cache import NO_CACHE, PlanCache, Planned
 from interp.runtime.recording import recorded
 from interp.runtime.segment import plan_segment
 from interp.runtime.specialisation import InputTyper, fixed_sizes, guards_for, with_sizes
 from interp.shapes.infer import infer_outputs
 from interp.support.deadline import check_deadline, no_deadline
 from interp.support.errors import Error
-from interp.support.folders import cache_folder
-from interp.support.folding import folding_budget
 from interp.support.forking import fork_safe_lock
 
 _MAX_SPECIALISATIONS = 16
@@ -60,9 +59,11 @@ class Plan:
         types: Sequence[Type],
         backend: Backend,
         switches: Sequence[Value] = (),
+        stored: PlanCache = NO_CACHE,
     ) -> None:
         """`switches` are inputs that only choose a branch. Their first few values are fixed."""
         self._graph, self._backend, self._switches = graph, backend, switches
+        self._stored = stored
         self._types = dict(zip(graph.inputs, types, strict=True))
         self._inputs = [value for value in graph.inputs if not is_fully_known(self._types[value])]
         self._symbols = sorted(frozenset().union(*map(bound_symbols, types)))
@@ -167,42 +168,69 @@ class Plan:
                 return each
         # A copy, which stays read-only, keeps the caller's array out of the plan.
         values = {v: TensorType.of(np.broadcast_to(known[v].copy(), known[v].shape)) for v in fixed}
+        given = self._types | types | values
+        stored = self._stored.within(choice, *map(without_contents, given.values()))
         with no_deadline():  # Else runs with a short timeout would never get a plan.
-            made = self._specialise(self._types | types | values, sizes)
+            made = self._restore(stored, sizes) or self._specialise(given, sizes, stored)
+        stored.settle()
         self._specialisations.appendleft(made := made._replace(choice=choice, types=types))
         return made
 
-    def _specialise(self, types: Mapping[Value, Type], sizes: Sizes) -> _Specialisation:
+    def _restore(self, stored: PlanCache, sizes: Sizes) -> _Specialisation | None:
+        """Link a specialisation that some process has planned before, if there is one."""
+        if not (found := stored.find(sizes)):
+            return None
+        planned, after = found
+        return self._linked(planned, Executable(planned.program, self._backend), after)
+
+    def _specialise(
+        self, types: Mapping[Value, Type], sizes: Sizes, stored: PlanCache
+    ) -> _Specialisation:
         """Plan as generally as the guards allow. Only an error for exact sizes is the user's."""
         *general, exact = fixed_sizes(sizes)
         for fixed in general:
             with suppress(Error):
-                if made := self._attempt(types, sizes, fixed, is_last=False):
+                if made := self._attempt(types, sizes, fixed, stored, is_last=False):
                     return made
-        made = self._attempt(types, sizes, exact, is_last=True)
+        made = self._attempt(types, sizes, exact, stored, is_last=True)
         assert made
         return made
 
     def _attempt(
-        self, types: Mapping[Value, Type], sizes: Sizes, fixed: Sizes, *, is_last: bool
+        self,
+        types: Mapping[Value, Type],
+        sizes: Sizes,
+        fixed: Sizes,
+        stored: PlanCache,
+        *,
+        is_last: bool,
     ) -> _Specialisation | None:
         """Plan and link with some symbols `fixed`, unless the run at hand fails the guards."""
         special = {value: with_sizes(type_, fixed) for value, type_ in types.items()}
-        backend = self._backend
-        with folding_budget(cache_folder()):
-            program, found, remainder = plan_segment(self._graph, special, sizes, backend)
+        with stored.planning():
+            program, found, remainder = plan_segment(self._graph, special, sizes, self._backend)
             guards = [*guards_for(fixed, sizes), *found]
             if not (is_last or _all_hold(guards, sizes)):
                 return None
-            executable = Executable(program, backend)
-        rest = remainder.rest
+            executable = Executable(program, self._backend, stored)
+        inputs = [value for value in self._graph.inputs if not is_fully_known(special[value])]
+        planned = Planned(guards, inputs, program, remainder)
+        return self._linked(planned, executable, stored.add(planned, executable.constants))
+
+    def _linked(
+        self, planned: Planned, executable: Executable, after: PlanCache
+    ) -> _Specialisation:
+        """Complete a specialisation with the plans that it leads to, which `after` stores."""
+        remainder, backend = planned.remainder, self._backend
+        rest, breaks = remainder.rest, enumerate(remainder.breaks)
+        types = [remainder.types[value] for value in rest.inputs]
         return _Specialisation(
-            guards,
-            [value for value in self._graph.inputs if not is_fully_known(special[value])],
+            planned.guards,
+            planned.inputs,
             executable,
             remainder.results,
-            [_GraphBreak(node, remainder, backend) for node in remainder.breaks],
-            Plan(rest, [remainder.types[v] for v in rest.inputs], backend) if rest.nodes else None,
+            [_GraphBreak(node, remainder, backend, after.within(i)) for i, node in breaks],
+            Plan(rest, types, backend, stored=after.within("rest")) if rest.nodes else None,
             remainder.parked,
             remainder.resumed,
         )
@@ -236,14 +264,17 @@ class _Bound(NamedTuple):
 class _GraphBreak:
     """A node that is checked and run on concrete data. Its subgraphs have plans of their own."""
 
-    def __init__(self, node: Node, remainder: Remainder, backend: Backend) -> None:
+    def __init__(
+        self, node: Node, remainder: Remainder, backend: Backend, stored: PlanCache
+    ) -> None:
         self._node, self._runner, types = node, backend.node_runner(node), remainder.types
         captured = node.operands[len(node.operands) - getattr(node.op, "captured", 0) :]
         hints = [_hint(types[value]) for value in captured]
-        self._bodies = {
-            body: Plan(remainder.bodies[body], [*own[: len(own) - len(hints)], *hints], backend)
-            for body, own in _body_inputs(node, types).items()
-        }
+        self._bodies: dict[Graph, Plan] = {}
+        for index, (body, own) in enumerate(_body_inputs(node, types).items()):
+            given = [*own[: len(own) - len(hints)], *hints]
+            plan = Plan(remainder.bodies[body], given, backend, stored=stored.within(index))
+            self._bodies[body] = plan
 
     @property
     def info(self) -> StepInfo:

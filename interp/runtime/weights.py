@@ -1,6 +1,5 @@
 """Packed weights: made from their recipes, and shared by the programs of a model."""
 
-import hashlib
 import weakref
 from collections.abc import Hashable
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 
 from interp.ir.dtypes import Array
 from interp.program.calls import Call, Evaluator
+from interp.runtime.plan_cache import NO_CACHE, PlanCache
 from interp.support.folding import maybe_spill
 
 
@@ -18,7 +18,7 @@ class PackedWeights:
     def __init__(self) -> None:
         self._known: dict[Hashable, tuple[weakref.ref[Array], weakref.ref[Array]]] = {}
 
-    def get(self, recipe: Call) -> Array:
+    def get(self, recipe: Call, cache: PlanCache = NO_CACHE) -> Array:
         """Return a recipe's array, packing it unless another program has it."""
         key, source = _identity(recipe)
         owner = source.base if isinstance(source.base, np.ndarray) else source
@@ -26,7 +26,9 @@ class PackedWeights:
             earlier, packed = (reference() for reference in references)
             if earlier is owner and packed is not None:  # An address may have been used again.
                 return packed
-        packed, known = maybe_spill(Evaluator({})(recipe)), self._known
+        made, known = Evaluator({})(recipe), self._known
+        if (packed := cache.shared(made, dense=True)) is None:
+            packed = maybe_spill(made)
         known[key] = weakref.ref(owner), weakref.ref(packed, lambda _: known.pop(key, None))
         return packed
 
@@ -46,4 +48,6 @@ def _identity(recipe: Call | Array) -> tuple[Hashable, Array]:
 def _contents(parameter: Any) -> Hashable:
     if not isinstance(parameter, np.ndarray):
         return parameter
+    import hashlib
+
     return parameter.dtype, parameter.shape, hashlib.sha256(parameter.tobytes()).digest()

@@ -94,7 +94,8 @@ def write_file(kind: Kind, name: str, parts: list[bytes | memoryview], *, replac
 
 def remove_file(kind: Kind, name: str) -> None:
     with suppress(OSError):
-        (cache_folder() / kind / name).unlink()
+        if _is_private((folder := cache_folder() / kind).stat()):
+            (folder / name).unlink()
 
 
 def cached_files() -> Iterator[CachedFile]:
@@ -136,22 +137,27 @@ def _link(partial: Path, path: Path) -> None:
 
 def _make_room(kind: Kind, size: int) -> bool:
     """Make room for `size` bytes, within the bound and short of a full disk, if that can be."""
-    import shutil
-
     folder, bound = cache_folder(), CACHE_BYTES.value
-    disk = shutil.disk_usage(folder / kind)
-    reserve = min(disk.total // 10, _MOST_KEPT_FREE) // (_KERNELS_SHARE if kind == "kernels" else 1)
-    spare = disk.free - reserve - size
-    allowance = _allowances.get((folder, bound), -1) - size
+    allowance, spare = _allowances.get((folder, bound), -1) - size, _spare_bytes(kind) - size
     if allowance < 0 or spare < 0:
         files = _without_abandoned(cached_files())
         unused = bound - sum(file.size for file in files) - size
-        if (freed := _evict(files, -min(unused, spare))) is None:
+        # Deleting a file that some process has mapped frees nothing yet.
+        if (freed := _evict(files, -min(unused, spare))) is None or _spare_bytes(kind) < size:
             return False
         # Other processes add files too, so this one takes only a small share unseen.
         allowance = min(unused + freed, bound // _SCANS_PER_BOUND)
     _allowances[folder, bound] = allowance
     return True
+
+
+def _spare_bytes(kind: Kind) -> int:
+    """Return the disk's free bytes beyond a reserve: a tenth of it, or `_MOST_KEPT_FREE`."""
+    import shutil
+
+    disk = shutil.disk_usage(cache_folder() / kind)
+    reserve = min(disk.total // 10, _MOST_KEPT_FREE)
+    return disk.free - reserve // (_KERNELS_SHARE if kind == "kernels" else 1)
 
 
 def _without_abandoned(files: Iterable[CachedFile]) -> list[CachedFile]:

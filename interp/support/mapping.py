@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from io import BufferedReader
-from typing import IO, Any
+from typing import IO, Any, Protocol
 
 import numpy as np
 
@@ -33,7 +33,7 @@ def map_file(file: IO[bytes]) -> memoryview:
     return FileMapping(file.fileno(), size).contents if size else memoryview(b"")
 
 
-class _WatchedFile:
+class WatchedFile:
     """A mapped file, whose changes show in its size, its modification time or a few samples.
 
     The samples catch writes that restore the time, as those of `cp -p` may.
@@ -56,12 +56,18 @@ class _WatchedFile:
         self.has_changed = False
         """Whether a change was ever seen. A plan may hold what it read before that was undone."""
 
-    def differs(self) -> bool:
-        old = self._status
+    def was_touched(self) -> bool:
+        """Return whether anything was done to the file. Unlike `differs`, a rename counts too."""
+        return self.differs() or self._new_status().st_ctime_ns != self._status.st_ctime_ns
+
+    def _new_status(self) -> os.stat_result:
         try:
-            new = os.stat(self._handle)  # noqa: PTH116 - it takes a descriptor too.
+            return os.stat(self._handle)  # noqa: PTH116 - it takes a descriptor too.
         except OSError:
-            new = old
+            return self._status
+
+    def differs(self) -> bool:
+        old, new = self._status, self._new_status()
         is_written = new.st_mtime_ns != old.st_mtime_ns or new.st_size != old.st_size
         return (
             (is_written and os.path.samestat(new, old))
@@ -78,7 +84,16 @@ def _duplicate_descriptor(file: BufferedReader) -> int | None:
     return None
 
 
-class MappedFiles(list[_WatchedFile]):
+class Watched(Protocol):
+    """What weights are mapped from: a model's own file, or those of the cache."""
+
+    name: str
+    has_changed: bool
+
+    def differs(self) -> bool: ...
+
+
+class MappedFiles(list[Watched]):
     """The files that a model's weights are mapped from."""
 
     copied_bytes = 0
@@ -125,5 +140,5 @@ def read_or_map(file: BufferedReader) -> memoryview:
         files.copied_bytes += status.st_size
         pages = mmap.mmap(-1, status.st_size, access=mmap.ACCESS_COPY)
         return memoryview(pages)[: file.readinto(pages)].toreadonly()
-    files.append(_WatchedFile(file, status))
-    return files[-1].mapping.contents
+    files.append(watched := WatchedFile(file, status))
+    return watched.mapping.contents

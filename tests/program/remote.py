@@ -37,9 +37,9 @@ def run_remotely(path, feeds, target):
 
 
 class _Serialised:
-    is_self_contained = False
+    is_self_contained, constants = False, None
 
-    def __init__(self, program, backend):
+    def __init__(self, program, backend, stored):
         self.data = program.to_bytes()
 
 
@@ -57,7 +57,7 @@ class _Remote:
 if __name__ == "__main__":
     path, feeds, target = pickle.load(sys.stdin.buffer)
     plan.Executable, plan.BoundProgram = _Serialised, _Remote
-    model = interp.load(path)
+    model = interp.load(Path(path).read_bytes())
     model.backend = CpuBackend(target)
     results = model.run(feeds)
     _send(sys.stdout.buffer, (results, {name.partition(".")[0] for name in sys.modules}))

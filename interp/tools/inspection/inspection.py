@@ -191,7 +191,7 @@ class Inspection:
     def _planned(self, stage: str | None) -> DryPlan:
         if not self._model.settings.optimize:
             raise InputError("a model that is not optimised runs as written, and has no plan")
-        return DryPlan(self._analysis, self._dims, self._model.backend, stage)
+        return DryPlan(self._analysis, self._dims, self._model, stage)
 
     def _is_hidden(self, info: ValueInfo) -> bool:
         is_vague = any(map(is_data_dependent, symbols_of(info.shape or ())))

@@ -6,6 +6,7 @@ from contextlib import suppress
 from interp.ir.graph import Graph, Node, Value, with_subgraphs
 from interp.ir.types import Type, bound_symbols, is_fully_known, is_known, without_contents
 from interp.model.file_nodes import subgraphs_of
+from interp.model.model import Model
 from interp.model.shape_analysis import ShapeAnalysis
 from interp.passes.log import Fusion, PassLog, logging_passes
 from interp.passes.results import Rest
@@ -13,12 +14,9 @@ from interp.passes.window import without_window
 from interp.program.calls import Sizes
 from interp.program.printer import show_program, show_step
 from interp.program.steps import DefinitionStep, StepInfo
-from interp.runtime.backend import Backend
 from interp.runtime.segment import Segment, plan_segment
 from interp.runtime.specialisation import fixed_sizes, with_sizes
 from interp.support.errors import Error
-from interp.support.folders import cache_folder
-from interp.support.folding import folding_budget
 from interp.support.printable import one_line
 
 TYPICAL_SIZE = 64
@@ -29,9 +27,10 @@ class DryPlan:
     """A model's segments and subgraphs, lowered. Parts that a problem reaches are left out."""
 
     def __init__(
-        self, analysis: ShapeAnalysis, dims: Sizes, backend: Backend, stage: str | None
+        self, analysis: ShapeAnalysis, dims: Sizes, model: Model, stage: str | None
     ) -> None:
-        self._analysis, self._dims, self._backend, self._stage = analysis, dims, backend, stage
+        self._analysis, self._dims, self._stage = analysis, dims, stage
+        self._backend, self._stored = model.backend, model.stored.for_other_graphs()
         self.graphs: list[str] = []
         """Each segment after `stage`, and remarks on what runs between them."""
         self.steps: list[StepInfo] = []
@@ -120,7 +119,7 @@ class DryPlan:
 
         def attempt(fixed: Sizes) -> tuple[Segment, PassLog]:
             special = {value: with_sizes(types[value], fixed) for value in graph.inputs}
-            with logging_passes(self._stage, names) as log, folding_budget(cache_folder()):
+            with logging_passes(self._stage, names) as log, self._stored.planning():
                 return plan_segment(graph, special, sizes, self._backend), log
 
         *general, exact = fixed_sizes(sizes)

@@ -52,10 +52,10 @@ class InputReader:
         self.model, self._images = model, images
         self._rates: dict[Path, int] = {}
         self._has_read_image = False
-        weights = (w for w in model.source.weights if w.name in model.source.overridable)
+        weights = (w for w in model.outline.weights if w.name in model.source.overridable)
         self._declared = {info.name: info.type for info in model.inputs}
         self._declared |= {weight.name: weight.type for weight in weights}
-        if model.source.format == "paddle":
+        if model.outline.format == "paddle":
             levels = SequenceType(TensorType(INT64, None))
             self._declared |= {info.name + LOD_SUFFIX: levels for info in model.inputs}
         self._names = [*self._declared, *model.names.values]
@@ -90,7 +90,7 @@ class InputReader:
     def with_lods(self, inputs: _Inputs) -> _Inputs:
         """Join each `NAME@LOD` to its input."""
         for name in (info.name for info in self.model.inputs if info.name in inputs):
-            if self.model.source.format == "paddle" and name + LOD_SUFFIX in inputs:
+            if self.model.outline.format == "paddle" and name + LOD_SUFFIX in inputs:
                 inputs[name] = LoDArray(inputs[name], inputs.pop(name + LOD_SUFFIX))
         return inputs
 

@@ -97,7 +97,7 @@ class SampleRate(NamedTuple):
 
 def model_rate(model: Model, inputs: Mapping[str, object]) -> SampleRate | None:
     """Return the rate in an input such as `sr`, given or by default, or else in the metadata."""
-    source = model.source
+    source = model.outline
     defaults = {w.name: w.constant for w in source.weights if w.name in source.overridable}
     for name, data in {**defaults, **inputs}.items():
         if not (_RATE_NAMES.fullmatch(name) and isinstance(data, np.ndarray) and data.size == 1):

@@ -80,10 +80,10 @@ def gather_feeds(
 
 def needed_inputs(model: Model, known: Sequence[Value], outputs: Sequence[str]) -> list[ValueInfo]:
     """Return the inputs that `outputs` (by default the model's) need once `known` are given."""
-    graph = model.source.graph
+    graph = model.outline.graph
     wanted = model.names.matching(outputs) if outputs else graph.outputs
     used = {value.name for value in graph.cut(known, wanted).values()}
-    used |= {origin.input for name, origin in model.source.offsets.items() if name in used}
+    used |= {origin.input for name, origin in model.outline.offsets.items() if name in used}
     return [info for info in model.inputs if info.name in used]
 
 

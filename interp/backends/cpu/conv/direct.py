@@ -91,7 +91,7 @@ def _merge_taps(build: Builder, x: View, window: Window, groups: int) -> tuple[V
     if groups > 1 or last.dilation > 1 or last.kernel == 1:
         return as_image(build, x), window, 1
     if (last.before, last.after) != (0, 0) or not x.is_adjacent(1) or x.strides[-1] != 4 * channels:
-        if x.is_adjacent(1) and build.estimate(channels) >= _FEW_CHANNELS:
+        if x.is_adjacent(1) and build.expects(channels, _FEW_CHANNELS):
             return x, window, 1
         size = last.before + last.size + last.after
         padded = build.empty(FLOAT32, (*x.shape[:-1], size), channels_last(x.rank))

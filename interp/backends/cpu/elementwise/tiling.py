@@ -114,7 +114,7 @@ def _streaming(build: Builder, microkernel: Microkernel, result: View, count: in
     size = result.size * result.dtype.itemsize * count
     if not isinstance(microkernel, Formula | Deinterleave) or not result.is_adjacent(-1):
         return 0
-    if build.estimate(size) < _STREAMED_BYTES:
+    if not build.expects(size, _STREAMED_BYTES):
         return 0
     (is_large,) = derive(_outgrows_caches, 1, size, result.shape[-1] * result.dtype.itemsize)
     return Choice(is_large, (None, Streaming(microkernel.layouts, microkernel)))
@@ -218,7 +218,7 @@ def _deinterleaves(build: Builder, pairs: Sequence[View]) -> bool:
     return (
         len(pairs) > 2
         and first.dtype.itemsize == 4
-        and build.estimate(result.shape[-1]) >= _LONG_ROW
+        and build.expects(result.shape[-1], _LONG_ROW)
         and (_access(result), _access(first)) == ("adjacent", "strided")
         and all(x == replace(first, offset=first.offset + 4 * i) for i, x in enumerate(pairs[1::2]))
     )

@@ -28,7 +28,7 @@ def _matmul(build: Builder, node: Node, epilogue: Epilogue) -> View:
 def _should_keep_batch(build: Builder, node: Node, epilogue: Epilogue) -> bool:
     """Return whether the matrices are tall enough as they are, and flattening needs a copy."""
     a, shape = build.view(node.operands[0]), node.outputs[0].tensor.shape
-    if a.rank < 3 or node.operands[1].tensor.rank < 2 or build.estimate(a.shape[-2]) < _TALL:
+    if a.rank < 3 or node.operands[1].tensor.rank < 2 or not build.expects(a.shape[-2], _TALL):
         return False
     views = [a, *(view.broadcast(shape) for view in epilogue.operands)]
     return not all(view.reshaped((product(view.shape[:-1]), view.shape[-1])) for view in views)
