@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import suppress
+from importlib import import_module
 from typing import Any
 
 import click
@@ -9,19 +10,25 @@ import click
 import interp
 from interp.support.printable import printable
 
-from .batch import batch
-from .bench import bench
-from .compare import compare
-from .conformance import conformance
-from .convert import convert
-from .grad import grad
-from .inspect import inspect
-from .ops import ops
-from .profile import profile
-from .run import run
+from .process import postpone_collection, resume_collection, shorten_blas_spin
+
+_COMMANDS = (
+    *("batch", "bench", "compare", "conformance", "convert"),
+    *("grad", "inspect", "ops", "profile", "run"),
+)
+"""Each is defined in the module of its name."""
 
 
 class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        """Import the command, or all if there is none of that name, for click to suggest from."""
+        for name in [cmd_name] if cmd_name in _COMMANDS else _COMMANDS:
+            self.add_command(getattr(import_module(f".{name}", __package__), name))
+        return super().get_command(ctx, cmd_name)
+
     def invoke(self, ctx: click.Context) -> Any:
         """Turn every failure that is not a bug into one message and exit status 1."""
         try:
@@ -56,16 +63,20 @@ def _close_broken_stdout() -> None:
 
 @click.group(
     cls=_Commands,
-    commands=[run, batch, inspect, profile, bench, convert, compare, grad, conformance, ops],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(interp.__version__, message="interp %(version)s")
-def commands() -> None:
+@click.pass_context
+def commands(context: click.Context) -> None:
     """Run ONNX models, and look into them.
 
     The exit status is 0 when done, 1 after a failure or a difference, and 2 for wrong usage.
     """
+    if context.invoked_subcommand != "run":
+        resume_collection()
 
 
 def main() -> None:
+    shorten_blas_spin()
+    postpone_collection()
     commands(prog_name="interp")

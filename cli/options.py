@@ -14,6 +14,7 @@ import click
 
 import interp
 
+from .process import resume_collection
 from .terminal import note
 
 if TYPE_CHECKING:
@@ -50,6 +51,7 @@ def _load_plugins(_: click.Context, __: click.Parameter, names: Sequence[str]) -
     for name in names:
         from interp.tools.plugins import load_plugin
 
+        resume_collection()
         with redirect_stdout(sys.stderr):  # Standard output holds the results alone.
             load_plugin(name)
 

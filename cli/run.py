@@ -13,7 +13,6 @@ import interp
 
 from .options import InputOptions, input_options, json_option, model_options
 from .outputs import results_file, results_options
-from .steps import describe_finding, describe_step, show_steps
 from .terminal import note, one_line, show, show_json, show_table, showing_compilation
 
 if TYPE_CHECKING:
@@ -79,10 +78,8 @@ def run(
       interp run inference.pdmodel -i words=ids.npy -i "words@LOD=[[0, 2, 5]]"
     """
     from interp.support.deadline import time_limit
-    from interp.tools.classes import read_labels, top_of_outputs
-    from interp.tools.summary import describe
 
-    names = read_labels(labels) if labels else None
+    names = _label_names(labels) if labels else None
     with showing_compilation():
         model = interp.load(source, **engine)
     with (
@@ -99,22 +96,41 @@ def run(
         if check_finite:
             _require_finite(model, feeds.data, outputs, results, document if as_json else None)
             document["non_finite"] = None
-    best = top_of_outputs(results, top or _TOP, names) if top or names else {}
+    best = _best_classes(results, top or _TOP, names) if top or names else {}
     if file:
         file.write(results)
     if as_json:
+        from interp.tools.summary import describe
+
         described = {name: describe(data, values=not out) for name, data in results.items()}
         for name, rows in best.items():
             described[name]["top"] = [[each._asdict() for each in row] for row in rows]
         show_json({"outputs": described, **document, "file": out})
         return
-    _show_results({name: results[name] for name in best} if out else results, best)
+    if best or not out:
+        _show_results({name: results[name] for name in best} if out else results, best)
     if out:
         note(one_line(f"Wrote {', '.join(results)} to {out}."))
 
 
+def _label_names(path: Path) -> list[str]:
+    from interp.tools.classes import read_labels
+
+    return read_labels(path)
+
+
+def _best_classes(
+    results: dict[str, Any], count: int, names: list[str] | None
+) -> dict[str, list[list[RankedClass]]]:
+    from interp.tools.classes import top_of_outputs
+
+    return top_of_outputs(results, count, names)
+
+
 def _trace(steps: Iterator[Step], document: dict[str, Any] | None) -> None:
     """Print the steps, or add them to the JSON `document`, which a failure prints too."""
+    from .steps import describe_step, show_steps
+
     if document is None:
         show_steps(steps)
         return
@@ -134,6 +150,8 @@ def _require_finite(
 ) -> None:
     """Exit with status 1 if a result is not finite, and explain it as text or in `document`."""
     from interp.tools.debugging.finite import explain_non_finite
+
+    from .steps import describe_finding
 
     if not (found := explain_non_finite(model, inputs, outputs or None, results)):
         note("Every output is finite.")

@@ -1,40 +1,112 @@
 """What holds for every command."""
 
+import ast
 import os
 import pty
 import subprocess
 import sys
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 
+import click
+import numpy as np
 import pytest
+from click.testing import CliRunner
 
 import interp
 from interp.cli.main import commands
 
 MODEL = "g (float[n] x) => (float[n] y) { y = Add(x, x) }"
 COMMAND = [sys.executable, "-m", "interp.cli"]
+NAMES = commands.list_commands(click.Context(commands))
+USUAL_THRESHOLD = "import gc; print(gc.get_threshold()[0])"
+
+
+def after(expression, *arguments):
+    """The value of `expression` in the command's process, once the command is done."""
+    script = (
+        "import gc, os, sys\nfrom interp.cli.main import main\n"
+        f"try: main()\nfinally: print(repr({expression}))"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script, *arguments], text=True)
+    return ast.literal_eval(printed.splitlines()[-1])
 
 
 def imported_by(*arguments):
-    command = [sys.executable, "-X", "importtime", *COMMAND[1:], *arguments]
-    log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    return {line.rpartition("|")[2].strip() for line in log.splitlines()}
+    return after("set(sys.modules)", *arguments)
 
 
-@pytest.mark.parametrize("words", ["--version", "-h", *(f"{c} --help" for c in commands.commands)])
+@pytest.mark.parametrize("words", ["--version", "-h", *(f"{c} --help" for c in NAMES)])
 def test_help_imports_nothing_heavy(words):
     modules = imported_by(*words.split())
     assert "click" in modules
     assert not modules & {"onnx", "numba", "numpy", "rich"}
 
 
-def test_a_warm_run_imports_no_more_than_it_needs(shell):
-    arguments = "run", shell.model(MODEL), "-i", "1,2", "-o", "out.npz"
+@pytest.mark.parametrize(
+    ("words", "also_unused"),
+    [
+        ("-i 1,2 -o out.npz", {"interp.tools.summary"}),
+        ("-i x.npz -o out.npz", {"interp.tools.summary", "interp.tools.reading.json_data"}),
+        ("-i x=x.npy", {"interp.tools.writing.results", "interp.tools.reading.json_data"}),
+    ],
+)
+def test_a_warm_run_imports_no_more_than_it_needs(shell, words, also_unused):
+    np.save("x.npy", x := np.float32([1, 2]))
+    np.savez("x.npz", x=x)
+    arguments = "run", shell.model(MODEL), *words.split()
     shell(*arguments)
     modules = imported_by(*arguments)
-    assert "numpy" in modules
+    assert {"numpy", "interp.cli.run"} <= modules
     assert not modules & {"onnx", "numba", "ml_dtypes", "rich", "huggingface_hub", "numpy.random"}
+    assert not modules & {"csv", "logging", "PIL", "soundfile", *also_unused}
+    assert not modules & {f"interp.cli.{name}" for name in NAMES if name != "run"}
+    tools = "classes", "reading.csv_file", "reading.pixels", "writing.media", "writing.tables"
+    assert not modules & {f"interp.tools.{name}" for name in tools}
+
+
+def test_every_command_in_the_folder_is_listed():
+    for path in Path(interp.cli.__file__).parent.glob("[a-z]*.py"):
+        found = getattr(import_module(f"interp.cli.{path.stem}"), path.stem, None)
+        assert isinstance(found, click.Command) == (path.stem in NAMES)
+
+
+def test_a_misspelt_command_gets_the_advice_of_a_group_that_has_them_all():
+    whole = click.Group(commands=[click.Command(name) for name in NAMES])
+    expected = CliRunner().invoke(whole, ["rnu"]).stderr.splitlines()[-1]
+    done = subprocess.run([*COMMAND, "rnu"], capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stderr.splitlines()[-1]) == (2, expected)
+
+
+def test_only_a_run_without_plugins_postpones_collection(shell):
+    Path("nothing.py").touch()
+    run = "run", shell.model(MODEL), "--no-optimize"
+    usual = int(subprocess.check_output([sys.executable, "-c", USUAL_THRESHOLD]))
+    assert after("gc.get_threshold()[0]", *run) > usual
+    assert after("gc.get_threshold()[0]", *run, "--plugin", "nothing.py") == usual
+    assert after("gc.get_threshold()[0]", "ops", "relu") == usual
+
+
+def test_a_plugins_exit_handlers_run_and_its_files_are_flushed(shell):
+    Path("logs.py").write_text(
+        "import atexit\n"
+        "log = open('log.txt', 'w')\n"
+        "def note(text): log.write(text)\n"
+        "note('loaded')\n"
+        "atexit.register(note, ', ended')\n"
+    )
+    arguments = "run", shell.model(MODEL), "--no-optimize", "--plugin", "logs.py"
+    subprocess.run([*COMMAND, *arguments], check=True)
+    assert Path("log.txt").read_text() == "loaded, ended"
+
+
+def test_the_users_choice_of_blas_spin_stands(monkeypatch):
+    spin = "os.environ['OPENBLAS_THREAD_TIMEOUT']"
+    monkeypatch.delenv("OPENBLAS_THREAD_TIMEOUT", raising=False)
+    assert int(after(spin, "--version")) < 26
+    monkeypatch.setenv("OPENBLAS_THREAD_TIMEOUT", "30")
+    assert after(spin, "--version") == "30"
 
 
 def test_version(shell):

@@ -15,12 +15,9 @@ from interp.support.errors import InputError, ShapeError
 from interp.support.properties import cached_property
 from interp.tools.reading import files
 from interp.tools.reading.audio import model_rate, sample_rate
-from interp.tools.reading.csv_file import read_table
 from interp.tools.reading.errors import error_context, quoted
 from interp.tools.reading.files import unwrap_optional
 from interp.tools.reading.images import ImageOptions
-from interp.tools.reading.json_data import from_json, load_json
-from interp.tools.reading.numbers import parse_number
 
 _Inputs: TypeAlias = dict[str, Any]
 _Text: TypeAlias = str | os.PathLike[str]
@@ -118,7 +115,7 @@ class InputReader:
             return {name or self._only_input(): item}
         with error_context(f"-i {name}={item}" if name else f"-i {item}"):
             if item.lstrip().startswith("{"):
-                return self._from_document(name, load_json(item))
+                return self._from_json(name, item)
             name = name or self._only_input()
             return {name: _parse_inline(item, unwrap_optional(self._type(name)))}
 
@@ -146,8 +143,10 @@ class InputReader:
         if format_ in files.ARCHIVES:
             return self._from_archive(name, files.ARCHIVES[format_](content))
         if format_ == "json":
-            return self._from_document(name, load_json(content))
+            return self._from_json(name, content)
         if format_ == "csv" and name is None and len(self.model.inputs) > 1:
+            from interp.tools.reading.csv_file import read_table
+
             types = {info.name: unwrap_optional(info.type) for info in self.model.inputs}
             tensors = {k: t for k, t in types.items() if isinstance(t, TensorType)}
             return read_table(content, tensors)
@@ -170,8 +169,11 @@ class InputReader:
         chosen = self._choose(name, members)
         return {key: files.restore_dtype(data, self._type(key)) for key, data in chosen.items()}
 
-    def _from_document(self, name: str | None, document: Any) -> _Inputs:
+    def _from_json(self, name: str | None, text: str | bytes) -> _Inputs:
         """Return a JSON object's members as inputs, or else the document as one."""
+        from interp.tools.reading.json_data import from_json, load_json
+
+        document = load_json(text)
         if not isinstance(document, dict) or self._is_map(name, document):
             name = name or self._only_input()
             document = {name: document}
@@ -212,6 +214,9 @@ class InputReader:
 
 def _parse_inline(text: str, type_: Type) -> object:
     """Parse JSON, or a bare value or row, which gains the leading axes that it lacks."""
+    from interp.tools.reading.json_data import from_json, load_json
+    from interp.tools.reading.numbers import parse_number
+
     if not isinstance(type_, TensorType) or text.lstrip().startswith("["):
         return from_json(load_json(text), type_)
     if type_.dtype == STRING:

@@ -29,7 +29,6 @@ from interp.tools.reading.errors import quoted
 from interp.tools.reading.json_data import from_json, load_json
 from interp.tools.reading.numbers import decimal_marks, parse_candidates, read_number
 
-SUFFIXES = (".csv", ".tsv")
 _DELIMITERS = "\t;,"
 _SAMPLE_LINES = 200
 _LONGEST_CELL = 1 << 30

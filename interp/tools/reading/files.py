@@ -1,7 +1,6 @@
 """Detection of formats, and readers of `.npy`, `.npz` and `.safetensors`. No pickle is loaded."""
 
 import io
-import zipfile
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -13,11 +12,9 @@ from interp.ir.dtypes import FLOAT32, Array, dtype_named
 from interp.ir.types import OptionalType, TensorType, Type, is_known
 from interp.support.errors import InputError
 from interp.support.extras import require_extra
-from interp.tools.reading import audio, csv_file, images
-from interp.tools.reading.csv_file import read_table
+from interp.tools.reading import audio, images
 from interp.tools.reading.errors import decoding
 from interp.tools.reading.images import ImageOptions
-from interp.tools.reading.json_data import from_json, load_json
 
 _SAFETENSORS_DTYPES = {
     "BOOL": "bool",
@@ -31,7 +28,7 @@ _SAFETENSORS_DTYPES = {
 }
 FORMATS = {
     **{suffix: suffix[1:] for suffix in (".npy", ".npz", ".safetensors", ".pb", ".json")},
-    **dict.fromkeys(csv_file.SUFFIXES, "csv"),
+    **dict.fromkeys((".csv", ".tsv"), "csv"),
     **dict.fromkeys(images.SUFFIXES, "image"),
     **dict.fromkeys(audio.SUFFIXES, "audio"),
 }
@@ -70,6 +67,8 @@ def _read_npy(content: bytes) -> Array:
 
 
 def _read_npz(content: bytes) -> dict[str, Array]:
+    import zipfile
+
     with decoding("a .npz archive"), zipfile.ZipFile(io.BytesIO(content)) as archive:
         entries = {name: archive.read(name) for name in archive.namelist()}
     return {name.removesuffix(".npy"): _read_npy(entry) for name, entry in entries.items()}
@@ -125,12 +124,16 @@ def read_value(content: bytes, format_: str, name: str, type_: Type, options: Im
     if format_ == "npy":
         return restore_dtype(_read_npy(content), type_)
     if format_ == "json":
+        from interp.tools.reading.json_data import from_json, load_json
+
         document = load_json(content)
         return from_json(_member(document, name) if isinstance(document, dict) else document, type_)
     if format_ in ARCHIVES:
         return restore_dtype(_member(ARCHIVES[format_](content), name), type_)
     tensor = as_tensor(type_)
     if format_ == "csv":
+        from interp.tools.reading.csv_file import read_table
+
         return read_table(content, {name: tensor})[name]
     if format_ == "audio":
         return audio.read_audio(content, tensor)

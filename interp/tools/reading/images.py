@@ -14,7 +14,6 @@ from interp.ir.dtypes import BOOL, FLOAT32, STRING, Array, DType, is_integer
 from interp.ir.types import TensorType
 from interp.support.errors import InputError
 from interp.tools.reading.errors import decoding
-from interp.tools.reading.pixels import decode_image
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -82,6 +81,8 @@ class _Layout(NamedTuple):
 
 def read_image(content: bytes, type_: TensorType, options: ImageOptions) -> Array:
     """Return the first frame, upright, with leading axes of size 1 up to the input's rank."""
+    from interp.tools.reading.pixels import decode_image
+
     layout = _layout(type_)
     with decoding("an image"):
         pixels, white = _fitted(decode_image(content, layout.channels), layout, options)

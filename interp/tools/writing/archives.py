@@ -1,7 +1,6 @@
 """Results as arrays by name: `.npz`, `.npy`, `.safetensors` and `.json`. None holds a pickle."""
 
 import itertools
-import zipfile
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, BinaryIO
 
@@ -13,13 +12,14 @@ from interp.model.lod import LOD_SUFFIX, LoDArray
 from interp.support.errors import InputError
 from interp.support.extras import require_extra
 from interp.tools.reading.errors import quoted
-from interp.tools.writing.json_data import dump_json
 
 _SAFETENSORS_HEADER_KEY = "__metadata__"
 
 
 def write_npz(file: BinaryIO, values: Mapping[str, Data]) -> None:
     """Write a zip of `.npy` files. Unlike `np.savez`, this takes any name, `file` included."""
+    import zipfile
+
     with zipfile.ZipFile(file, "w") as archive:
         for key, array in _arrays(values).items():
             with archive.open(f"{key}.npy", "w", force_zip64=True) as entry:
@@ -32,6 +32,8 @@ def write_npy(file: BinaryIO, values: Mapping[str, Data]) -> None:
 
 def write_json(file: BinaryIO, values: Mapping[str, Data]) -> None:
     """Write an object of values by name, as `-i` reads it."""
+    from interp.tools.writing.json_data import dump_json
+
     document: dict[str, object] = {}
     for name, data in values.items():
         has_lod = isinstance(data, LoDArray)

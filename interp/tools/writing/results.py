@@ -10,7 +10,7 @@ from interp.ir.types import Data, Type, type_of
 from interp.model.lod import without_lod
 from interp.support.errors import InputError
 from interp.support.files import atomic_write, checked_suffix
-from interp.tools.writing import archives, media, tables
+from interp.tools.writing import archives
 
 SUFFIXES = (".npz", ".npy", ".safetensors", ".json", ".csv", ".tsv", ".png", ".wav")
 
@@ -21,23 +21,35 @@ class _Format(NamedTuple):
     """A check that raises if these types cannot fit. Unknown dims pass."""
 
 
+def _format(suffix: str, rate: int | None) -> _Format:
+    """Return the format of `suffix`, importing only its own writer."""
+    if suffix in (".csv", ".tsv"):
+        from interp.tools.writing.tables import check_table, write_table
+
+        delimiter = "," if suffix == ".csv" else "\t"
+        return _Format(partial(write_table, delimiter=delimiter), check_table)
+    if suffix == ".png":
+        from interp.tools.writing.media import check_png, write_png
+
+        return _Format(write_png, check_png)
+    if suffix == ".wav":
+        from interp.tools.writing.media import check_wav, write_wav
+
+        return _Format(partial(write_wav, rate=rate), partial(check_wav, rate=rate))
+    return {
+        ".npz": _Format(archives.write_npz),
+        ".npy": _Format(archives.write_npy, archives.only_tensor),
+        ".safetensors": _Format(archives.write_safetensors, archives.check_safetensors),
+        ".json": _Format(archives.write_json),
+    }[suffix]
+
+
 class ResultsFile:
     """A file for results. `rate` is the sample rate of sound."""
 
     def __init__(self, path: Path, rate: int | None = None) -> None:
         self._path = path
-        self._format = {
-            ".npz": _Format(archives.write_npz),
-            ".npy": _Format(archives.write_npy, archives.only_tensor),
-            ".safetensors": _Format(archives.write_safetensors, archives.check_safetensors),
-            ".json": _Format(archives.write_json),
-            ".csv": _Format(partial(tables.write_table, delimiter=","), tables.check_table),
-            ".tsv": _Format(partial(tables.write_table, delimiter="\t"), tables.check_table),
-            ".png": _Format(media.write_png, media.check_png),
-            ".wav": _Format(
-                partial(media.write_wav, rate=rate), partial(media.check_wav, rate=rate)
-            ),
-        }[checked_suffix(path, SUFFIXES)]
+        self._format = _format(checked_suffix(path, SUFFIXES), rate)
 
     def require_fit(self, types: Mapping[str, Type]) -> None:
         """Refuse results of these types, before they are computed, if the file cannot hold them."""
