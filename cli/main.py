@@ -13,7 +13,7 @@ from interp.support.printable import printable
 from .process import postpone_collection, resume_collection, shorten_blas_spin
 
 _COMMANDS = (
-    *("batch", "bench", "compare", "conformance", "convert"),
+    *("batch", "bench", "cache", "compare", "conformance", "convert"),
     *("grad", "inspect", "ops", "profile", "run"),
 )
 """Each is defined in the module of its name."""

@@ -65,6 +65,9 @@ class GraphCache:
         graph itself shows which programs are theirs.
         """
         self.seed, self.weights = seed, WeightFiles(seed)
+        self.lacked_room = False
+        """Whether something was not stored because it could not be written."""
+        self.has_user_code = False
         self._file, self._convert = file.absolute(), convert
         self._folder = folder and folder.absolute()
         self._lock = fork_safe_lock()
@@ -151,6 +154,7 @@ class GraphCache:
 
     def _store(self) -> Table | None:
         if not self._move_weights():
+            self.lacked_room = True
             return None
         try:
             encoding = Encoding(
@@ -160,13 +164,14 @@ class GraphCache:
         except UNSTORABLE:
             return None
         if any(map(_is_users, encoding.operators)):
+            self.has_user_code = True
             return None
         key, opened = self._entry or ("", {})
         others = {location: self._name_of(contents) for location, contents in opened.items()}
         if not self.is_intact:
             return None
-        if key:
-            write_sections(key, [json.dumps(others).encode(), stored])
+        if key and not write_sections(key, [json.dumps(others).encode(), stored]):
+            self.lacked_room = True
         return Table(digest_of(self.seed, stored), encoding.scope)
 
     def _move_weights(self) -> bool:

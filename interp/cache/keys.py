@@ -11,10 +11,8 @@ from xxhash import xxh3_128
 
 import interp
 from interp.ops.registry import custom_operators
-from interp.support.disk_cache import read_entry, remove_file, write_entry
+from interp.support.disk_cache import SEED, read_entry, remove_file, write_entry
 
-SEED = "seed"
-"""The seed's file. Without the suffix of entries, it is never evicted."""
 _CHUNK_BYTES = 1 << 20
 _DECIDES_NOTHING = ("__pycache__", "cli", "converters", "cuda", "tools")
 """The package's folders that no stored program depends on. Converters may lie outside it."""

@@ -39,11 +39,11 @@ class ProgramCache(PlanCache):
     ) -> None:
         """`outer` is the specialisation before this one, if that is stored and there is one."""
         super().__init__(cache_folder())
-        self._graph, self._outer, self._path, self._depth = graph, outer, path, depth
+        self.graph, self._outer, self._path, self._depth = graph, outer, path, depth
         self._has_planned = False
 
     def within(self, *key: object) -> ProgramCache:
-        return ProgramCache(self._graph, self._outer, (*self._path, *key), self._depth)
+        return ProgramCache(self.graph, self._outer, (*self._path, *key), self._depth)
 
     def find(self, sizes: Sizes) -> tuple[Planned, PlanCache] | None:
         for sections in filter(None, (read_sections(name, 3) for name in self._names())):
@@ -53,41 +53,42 @@ class ProgramCache(PlanCache):
         return None
 
     def require_weights(self) -> None:
-        self._graph.require_weights()
+        self.graph.require_weights()
 
     def planning(self) -> AbstractContextManager[object]:
         self._has_planned = True
-        self._graph.require_weights(again=self._depth < _MAX_DEPTH)
+        self.graph.require_weights(again=self._depth < _MAX_DEPTH)
         return super().planning()
 
     def shared(self, constant: Array, *, dense: bool) -> Array | None:
         if not is_large(constant):
             return None
         usable = np.require(constant, None, ["C", "A"] if dense else ["A"])
-        return self._graph.weights.stored(usable)
+        return self.graph.weights.stored(usable)
 
     def add(self, planned: Planned, constants: dict[Buffer, Array]) -> PlanCache:
-        table, locate = None, self._graph.weights.locate
-        large = filter(is_large, constants.values())
-        if self._key and all(map(locate, large)) and self._graph.is_intact:
+        table, locate = None, self.graph.weights.locate
+        if not all(map(locate, filter(is_large, constants.values()))):
+            self.graph.lacked_room = True
+        elif self._key and self.graph.is_intact:
             program = replace(planned.program, contents={**planned.program.contents, **constants})
             with suppress(*UNSTORABLE):
                 table = self._store(self._key, planned._replace(program=program))
         return self._next(table)
 
     def settle(self) -> None:
-        self._graph.watch_weights()
+        self.graph.watch_weights()
         if self._has_planned and self._depth < _MAX_DEPTH:
-            self._graph.release_weights()
+            self.graph.release_weights()
 
     @cached_property
     def _key(self) -> Table | None:
         """The name of this plan's entries, with the symbols that only its path has."""
-        outer = self._outer if self._depth else self._graph.table()
+        outer = self._outer if self._depth else self.graph.table()
         with suppress(*UNSTORABLE):
             if outer and self._depth < _MAX_DEPTH:
                 path = Encoding(self._path, outer.scope)
-                return Table(key_of(self._graph.seed, outer.digest, path.to_bytes()), path.scope)
+                return Table(key_of(self.graph.seed, outer.digest, path.to_bytes()), path.scope)
         return None
 
     def _names(self) -> list[str]:
@@ -97,7 +98,7 @@ class ProgramCache(PlanCache):
         self, sections: list[memoryview], sizes: Sizes
     ) -> tuple[Planned, PlanCache] | None:
         assert self._key
-        outer, weights = self._key.scope, self._graph.weights
+        outer, weights = self._key.scope, self.graph.weights
         (guards, expected), _ = decoded(sections[0], tuple, outer)
         estimates = estimated_sizes(sizes)
         if not (all(g.holds(sizes) for g in guards) and all(g.holds(estimates) for g in expected)):
@@ -110,20 +111,22 @@ class ProgramCache(PlanCache):
     def _store(self, key: Table, planned: Planned) -> Table:
         """Write an entry, in the slot of one that it replaces, or else in a free one."""
         guards, inputs, program, remainder = planned
-        locate = self._graph.weights.locate
+        locate = self.graph.weights.locate
         conditions = Encoding((guards, program.expected), key.scope).to_bytes()
         rest = Encoding((inputs, remainder), key.scope, locate, shares_all=True)
         sections = [conditions, rest.to_bytes(), Encoding(program, key.scope, locate).to_bytes()]
         names = self._names()
         held = ((name, read_sections(name, 3)) for name in names)
         fitting = (name for name, old in held if old is None or old[0] == conditions)
-        write_sections(next(fitting, names[int(self._digest(conditions), 16) % _SLOTS]), sections)
+        name = next(fitting, names[int(self._digest(conditions), 16) % _SLOTS])
+        if not write_sections(name, sections):
+            self.graph.lacked_room = True
         return Table(self._digest(sections[1]), rest.scope)
 
     def _digest(self, section: bytes | memoryview) -> str:
         assert self._key
-        seed = self._graph.seed
+        seed = self.graph.seed
         return digest_of(seed, (self._key.digest + digest_of(seed, section)).encode())
 
     def _next(self, table: Table | None) -> ProgramCache:
-        return ProgramCache(self._graph, table, (), self._depth + 1)
+        return ProgramCache(self.graph, table, (), self._depth + 1)

@@ -6,7 +6,6 @@ from typing import NamedTuple
 from interp.ir.graph import Graph, Value
 from interp.ir.guards import Guard, collecting_guards
 from interp.ir.types import Type
-from interp.passes.pipeline import run_passes
 from interp.passes.results import Remainder, Rest
 from interp.program.calls import Sizes
 from interp.program.program import Program
@@ -25,6 +24,8 @@ def plan_segment(
     graph: Graph | Rest, types: Mapping[Value, Type], sizes: Sizes, backend: Backend
 ) -> Segment:
     """Plan the first segment of `graph` for inputs of these types, assuming what `sizes` meet."""
+    from interp.passes.pipeline import run_passes  # A start from the cache needs no pass.
+
     with collecting_guards(sizes) as guards:
         fused, remainder = run_passes(graph, types, guards, backend)
         program = backend.lower(fused, sizes)

@@ -26,6 +26,8 @@ KINDS: tuple[Kind, ...] = get_args(Kind)
 
 CACHE_BYTES = Limit("the bytes of the cache", "INTERP_CACHE_SIZE", 20 << 30)
 SUFFIX = ".interp"
+SEED = "seed"
+"""The file among the programs that holds the seed of digests. It is never evicted."""
 _OWN_NAME = re.compile(r".*\.(o|cubin|interp|[0-9a-f]{16}\.partial)")
 """The names of all files that may be deleted. The folder may be one that holds others too."""
 _MOST_KEPT_FREE = 4 << 30
@@ -127,12 +129,12 @@ def _for_owner(path: str, flags: int) -> int:
 
 
 def _link(partial: Path, path: Path) -> None:
+    """Give a file its name, unless one that can be used has it. Some disks have no hard links."""
     try:
         os.link(partial, path)
-    except FileExistsError:
-        pass
-    except OSError:  # Some file systems have no hard links.
-        partial.replace(path)
+    except OSError:
+        if not (path.is_file() and _is_private(path.stat())):
+            partial.replace(path)
 
 
 def _make_room(kind: Kind, size: int) -> bool:
