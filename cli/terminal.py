@@ -5,13 +5,16 @@ rich is slow to import, so it is imported only on a terminal.
 """
 
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 
 import click
 
 from interp.support.printable import one_line as one_line
 from interp.support.printable import printable
+
+_QUIET_SECONDS, _REDRAW_SECONDS = 1.0, 0.1
 
 
 def show(text: str = "") -> None:
@@ -69,12 +72,36 @@ def spinner() -> Iterator[Callable[[str], None]]:
         yield say
 
 
-@contextmanager
-def showing_compilation() -> Iterator[None]:
-    from interp.support.progress import on_compile
+def showing_compilation() -> AbstractContextManager[object]:
+    """Count the kernels on a terminal, once a batch of them has taken long enough to wonder."""
+    from interp.support.progress import displaying_compilation
 
-    with spinner() as say, on_compile(lambda name: say(f"Compiling {name}, once for this machine")):
-        yield
+    is_terminal = sys.stderr and sys.stderr.isatty()
+    return displaying_compilation(_counting_kernels) if is_terminal else nullcontext()
+
+
+@contextmanager
+def _counting_kernels(total: int) -> Iterator[Callable[[str], None]]:
+    from interp.support.supervision import start_thread
+
+    names: list[str] = []
+    has_ended, drawing = threading.Event(), threading.Lock()
+
+    def draw() -> None:
+        with drawing, spinner() as say:
+            delay = _QUIET_SECONDS
+            while not has_ended.wait(delay):
+                if count := min(len(names), total):
+                    say(f"Compiling {count}/{total}, once for this machine: {names[-1]}")
+                delay = _REDRAW_SECONDS
+
+    start_thread("interp progress", draw)
+    try:
+        yield names.append
+    finally:
+        has_ended.set()
+        with drawing:  # The line is wiped before anything else is printed.
+            pass
 
 
 @contextmanager

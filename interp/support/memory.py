@@ -17,19 +17,19 @@ _LARGEST_LIBRARY = 256 << 20
 
 if sys.platform == "win32":
 
-    def _is_limited() -> bool:
+    def is_limited() -> bool:
         return False
 
 else:
     from resource import RLIM_INFINITY, RLIMIT_AS, RLIMIT_DATA, getrlimit
 
-    def _is_limited() -> bool:
+    def is_limited() -> bool:
         return not getrlimit(RLIMIT_AS)[0] == getrlimit(RLIMIT_DATA)[0] == RLIM_INFINITY
 
 
 def has_headroom(size: int) -> bool:
     try:
-        if _is_limited():
+        if is_limited():
             mmap.mmap(-1, size, access=mmap.ACCESS_COPY).close()
     except (MemoryError, OSError):
         return False

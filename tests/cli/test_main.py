@@ -204,16 +204,34 @@ def on_a_terminal(script):
     return drawn.decode()
 
 
+_COMPILING = """
+import sys, threading
+from interp.cli import terminal
+from interp.support.progress import reporting_compilation
+terminal._QUIET_SECONDS, drawn = {quiet}, threading.Event()
+threading.setprofile(lambda f, e, _: (f.f_code.co_name, e) == ("say", "return") and drawn.set())
+with terminal.showing_compilation(), reporting_compilation(40) as report:
+    for name in ("gemm", "[matmul]"):
+        report(name)
+    assert drawn.wait({wait}) == {is_drawn}
+"""
+
+
+def test_slow_compilation_is_counted_on_a_terminal():
+    drawn = on_a_terminal(_COMPILING.format(quiet=0.2, wait=100, is_drawn=True))
+    assert "Compiling 2/40, once for this machine: [matmul]" in drawn
+
+
+def test_quick_compilation_is_not_mentioned():
+    assert on_a_terminal(_COMPILING.format(quiet=100, wait=0.3, is_drawn=False)) == ""
+
+
 def test_progress_is_drawn_on_a_terminal():
     drawn = on_a_terminal("""
-from interp.cli.terminal import progress_bar, showing_compilation
-from interp.support.progress import report_compiling
-with showing_compilation():
-    report_compiling("[matmul]")
+from interp.cli.terminal import progress_bar
 with progress_bar(2) as advance:
     advance("1 passed")
 """)
-    assert "Compiling [matmul]" in drawn
     assert "1/2" in drawn
     assert "1 passed" in drawn
 

@@ -6,10 +6,10 @@ import numpy as np
 
 import interp
 from interp.backends.cpu.backend import CpuBackend
-from interp.backends.cpu.codegen.compiler import host_processor
+from interp.backends.cpu.codegen.host import host_processor
 from interp.backends.cpu.guard_pages import GuardedMemory, fenced
 from interp.backends.cpu.memory import CpuMemory
-from interp.backends.cpu.target import LEVELS, CpuTarget, Processor
+from interp.backends.cpu.target import LEVELS, CpuTarget, baseline_processor
 from interp.runtime.dispatch import DispatchCache
 from interp.runtime.plan import Plan
 from tests.cpu.threaded import run_threaded, smallest_tasks, watching_the_pool
@@ -22,7 +22,7 @@ def target_of(level):
     if level == host.level:
         return host
     if all(f"+{feature}" in host.features.split(",") for feature in level.needs):
-        return Processor(level, host.triple, level.baseline)
+        return baseline_processor(level, host.triple)
     return replace(host, level=level)
 
 

@@ -6,6 +6,10 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
+_PACKAGE = """
+import pathlib, interp.backends.cpu.codegen.prebuilt as prebuilt
+prebuilt.FOLDER = pathlib.Path({!r})
+"""
 _PRELUDE = """
 import os, sys, threading
 import numpy as np
@@ -31,11 +35,15 @@ def run(n=300_000):
 """
 
 
-def start(script, cache=None):
-    """`script` may call `run()`, and finds in `compiled` what that had to compile."""
+def start(script, cache=None, prebuilt=None):
+    """`script` may call `run()`, and finds in `compiled` what that had to compile.
+
+    A process with a `cache` of its own has no kernels from the package, but those in `prebuilt`.
+    """
     environment = os.environ | ({"INTERP_CACHE_DIR": str(cache)} if cache else {})
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    command = [sys.executable, "-c", _PRELUDE + script]
+    package = _PACKAGE.format(str(prebuilt or os.devnull)) if cache else ""
+    command = [sys.executable, "-c", package + _PRELUDE + script]
     return subprocess.Popen(command, env=environment, cwd=ROOT, **pipes)
 
 

@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 
 from interp.backends.cpu.codegen import compiler
-from interp.backends.cpu.codegen.compiler import feature_list, host_processor
+from interp.backends.cpu.codegen.host import host_processor
 from interp.backends.cpu.elementwise.block import OperandLayout
 from interp.backends.cpu.elementwise.formula import Formula
 from interp.backends.cpu.quantized import dot_products as dots
 from interp.backends.cpu.quantized.dot_products import DotMicrokernel
 from interp.backends.cpu.quantized.nbits_kernel import Dequantizer, NBitsGemv
 from interp.backends.cpu.reduce.reduction import MinMax
-from interp.backends.cpu.target import LEVELS, MAX_MR, Processor
+from interp.backends.cpu.target import LEVELS, MAX_MR, Processor, feature_list
 from interp.ir.dtypes import FLOAT16, FLOAT32
 from interp.program.expressions import Term
 from tests.cpu.native import Native
@@ -24,19 +24,18 @@ from tests.helpers import node_model
 AVX2 = Processor(LEVELS["avx2"], AVX512.triple, LEVELS["avx2"].baseline)
 
 
-def _assembly(microkernel, target, monkeypatch):
+def _assembly(microkernel, target):
     try:
-        machine = compiler._machine(target)
+        compiler.new_machine(target.triple)
     except RuntimeError:
         pytest.skip(f"this llvmlite cannot make code for {target.triple}")
-    monkeypatch.setattr(machine, "emit_object", machine.emit_assembly)
-    return compiler.object_code(microkernel, target, "entry")
+    return compiler.assembly(microkernel, target, "entry")
 
 
-def _dot_assembly(dot, target, feature, monkeypatch):
-    target = replace(target, features=feature_list({feature: True}))
+def _dot_assembly(dot, target, feature):
+    target = replace(target, features=feature_list([feature]))
     assert dot.is_supported(target)
-    return _assembly(DotMicrokernel(target.level.tile_vectors, dot=dot), target, monkeypatch)
+    return _assembly(DotMicrokernel(target.level.tile_vectors, dot=dot), target)
 
 
 @pytest.mark.parametrize(
@@ -51,8 +50,8 @@ def _dot_assembly(dot, target, feature, monkeypatch):
     ],
     ids=lambda item: item if isinstance(item, str) else "",
 )
-def test_a_microkernel_uses_its_instruction(dot, target, feature, instruction, monkeypatch):
-    uses = re.findall(instruction, _dot_assembly(dot, target, feature, monkeypatch))
+def test_a_microkernel_uses_its_instruction(dot, target, feature, instruction):
+    uses = re.findall(instruction, _dot_assembly(dot, target, feature))
     assert len(uses) >= MAX_MR * target.level.tile_vectors
 
 
@@ -65,9 +64,9 @@ def test_a_microkernel_uses_its_instruction(dot, target, feature, instruction, m
     ],
     ids=lambda item: item if isinstance(item, str) else "",
 )
-def test_the_unsigned_operand_is_the_input(dot, target, feature, instruction, monkeypatch):
+def test_the_unsigned_operand_is_the_input(dot, target, feature, instruction):
     """The unsigned operand is the instruction's middle one, and the input is what is broadcast."""
-    text = _dot_assembly(dot, target, feature, monkeypatch)
+    text = _dot_assembly(dot, target, feature)
     found = re.findall(rf"broadcast\w+\s+\S.*, (%[yz]mm\d+)\n.*{instruction}\s+(.*)", text)
     roles = [uses.split(", ")[-2] == x for x, uses in found if x in uses.split(", ")[:-1]]
     assert roles
@@ -80,8 +79,8 @@ def test_the_unsigned_operand_is_the_input(dot, target, feature, instruction, mo
     [(AVX512, "sapphirerapids", "avx512vnni"), (AVX2, "alderlake", "avxvnni")],
     ids=["avx512", "avx2"],
 )
-def test_vnni_is_not_split_up(dot, target, cpu, feature, monkeypatch):
-    assert "vpmadd" not in _dot_assembly(dot, replace(target, cpu=cpu), feature, monkeypatch)
+def test_vnni_is_not_split_up(dot, target, cpu, feature):
+    assert "vpmadd" not in _dot_assembly(dot, replace(target, cpu=cpu), feature)
 
 
 @pytest.mark.skipif(not host_processor().has("sse2"), reason="it is an x86 instruction")
@@ -93,7 +92,7 @@ def test_the_oldest_x86_multiplies_shorts_exactly():
 
 
 @pytest.mark.parametrize("target", [AVX512, NEON], ids=lambda target: target.level.name)
-def test_other_microkernels_compile(target, monkeypatch):
+def test_other_microkernels_compile(target):
     """They may call no function of a compiler's own library, which a process need not have."""
     row, result = OperandLayout(FLOAT32, "adjacent"), OperandLayout(FLOAT32, "repeated")
     chain = ["FromFloat16", "Sin", "Atan", "Pow", "Modulus", "ToFloat16"]
@@ -104,8 +103,7 @@ def test_other_microkernels_compile(target, monkeypatch):
     formula = Formula((OperandLayout(FLOAT16, "adjacent"),) * 2, tuple(terms))
     readers = NBitsGemv(4, has_zeros=True), Dequantizer(8, has_zeros=False)
     for microkernel in (formula, MinMax((result, result, row)), *readers):
-        text = _assembly(microkernel, target, monkeypatch)
+        text = _assembly(microkernel, target)
         assert "entry:" in text
-        assert set(re.findall(r"(?:movabsq\s+\$|\sbl\s+|:abs_g0_nc:)([a-z_]\w*)", text)) <= {
-            "memset"
-        }
+        called = re.findall(r"(?:\scallq\s+\*?|\sbl\s+|:abs_g0_nc:)([a-z_]\w*)", text)
+        assert set(called) <= {"memset"}

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import pytest
 
-from interp.backends.cpu.codegen import loader
-from interp.backends.cpu.codegen.compiler import host_processor
+from interp.backends.cpu.codegen import elf, keys, loader, prebuilt
+from interp.backends.cpu.codegen.host import host_processor
 from interp.backends.cpu.gemm.microkernels import GemmMicrokernel
 from interp.backends.cpu.target import LEVELS
 from interp.support import code_cache
@@ -28,11 +28,18 @@ def filled(tmp_path_factory):
 
 def test_two_processes_leave_one_whole_file_for_each_function(filled):
     files = sorted((path.name.rpartition("_")[0], path.suffix) for path in filled.glob("*/*"))
-    assert files == [(name, ".o") for name in ("blockwise", "formula", "run_steps", "serve")]
+    names = "blockwise", *["cpuid"] * elf.IS_NATIVE, "formula", "run_steps", "serve"
+    assert files == [(name, ".o") for name in names]
 
 
 def test_a_warm_process_compiles_nothing_and_imports_no_compiler(filled):
     assert words_of(start(_REPORT, filled)) == []
+
+
+@pytest.mark.skipif(not elf.IS_NATIVE, reason="LLVM links the code")
+def test_a_warm_process_does_not_load_llvm(filled):
+    script = "run(); print(*{'llvmlite.binding', 'llvmlite.ir'}.intersection(sys.modules))"
+    assert words_of(start(script, filled)) == []
 
 
 @pytest.mark.parametrize(
@@ -64,6 +71,7 @@ def _compiled(folder, monkeypatch, microkernel, target):
     with monkeypatch.context() as patch, on_compile(names.append):
         patch.setenv("INTERP_CACHE_DIR", str(folder))
         patch.setattr(loader, "_addresses", {})
+        patch.setattr(prebuilt, "FOLDER", folder / "no such folder")
         assert loader.address_of(microkernel, target)
     return names
 
@@ -79,16 +87,16 @@ def test_a_folder_that_cannot_be_made_only_costs_time(tmp_path, monkeypatch):
 def test_code_is_kept_apart_by_microkernel_processor_and_source(tmp_path, monkeypatch):
     host = host_processor()
     other_level = LEVELS["portable" if host.level.name != "portable" else "neon"]
-    keys = [
+    cases = [
         (GemmMicrokernel(1), host),
         (GemmMicrokernel(2), host),
         (GemmMicrokernel(1), replace(host, level=other_level)),
-        (GemmMicrokernel(1), replace(host, cpu="generic")),
+        (GemmMicrokernel(1), replace(host, features=f"{host.features},-sse4a")),
     ]
-    assert all(_compiled(tmp_path, monkeypatch, *key) for key in keys)
-    assert not any(_compiled(tmp_path, monkeypatch, *key) for key in keys)
-    monkeypatch.setattr(loader, "_source_digest", lambda: "edited")
-    assert _compiled(tmp_path, monkeypatch, *keys[0])
+    assert all(_compiled(tmp_path, monkeypatch, *key) for key in cases)
+    assert not any(_compiled(tmp_path, monkeypatch, *key) for key in cases)
+    monkeypatch.setattr(keys, "toolchain", lambda: "edited")
+    assert _compiled(tmp_path, monkeypatch, *cases[0])
 
 
 def _tile(folder, monkeypatch, vectors=1):
@@ -140,7 +148,7 @@ from interp.support.code_cache import cached_code
 print(len(cached_code("large.o", lambda: bytes(1000))))
 """
     assert words_of(start(script, tmp_path)) == ["1000"]
-    assert not list(tmp_path.glob("kernels/*"))
+    assert not list(tmp_path.glob("kernels/large*"))
 
 
 def test_without_a_home_nothing_is_written_to_the_working_folder(tmp_path, monkeypatch):

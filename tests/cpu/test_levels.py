@@ -1,21 +1,21 @@
 """Which processor code is made for, and that code can be made for the others."""
 
-import importlib
-import pkgutil
 from dataclasses import replace
 
 import llvmlite.binding as llvm
 import pytest
 
 import interp
-from interp.backends import cpu
-from interp.backends.cpu.codegen.compiler import host_processor, object_code
+from interp.backends.cpu.codegen import compiler, elf
+from interp.backends.cpu.codegen.compiler import object_code
 from interp.backends.cpu.codegen.emit import Microkernel
+from interp.backends.cpu.codegen.host import host_processor
 from interp.backends.cpu.codegen.kernel import Kernel
 from interp.backends.cpu.codegen.loader import address_of
 from interp.backends.cpu.elementwise import tiling as sweeps
 from interp.backends.cpu.launch import table
-from interp.backends.cpu.target import LEVELS, Processor
+from interp.backends.cpu.prebuild import catalogue
+from interp.backends.cpu.target import LEVELS, Processor, baseline_processor
 from tests.cpu.native import Native
 from tests.cpu.sketch import quarters, text_model
 from tests.helpers import assert_close
@@ -123,15 +123,13 @@ def test_microkernels_of_transformers_compile(target, monkeypatch):
 @pytest.mark.skipif(
     not host_processor().triple.startswith("x86_64"), reason="numba targets the host"
 )
-def test_kernels_compile_for_avx512():
-    found = pkgutil.walk_packages(cpu.__path__, f"{cpu.__name__}.")
-    modules = [importlib.import_module(module.name) for module in found]
-    found = {item for m in modules for item in vars(m).values() if isinstance(item, Kernel)}
+def test_kernels_compile_for_avx512(monkeypatch):
+    if elf.IS_NATIVE:
+        monkeypatch.setattr(compiler, "load", lambda _: pytest.fail("it takes LLVM to link them"))
+    found = catalogue.kernels()
     assert {"gemm", "blockwise", "run_steps"} <= {kernel.name for kernel in found}
-    for kernel in found:
-        assert address_of(
-            kernel, replace(AVX512, triple=host_processor().triple)
-        )  # Loading it runs none of it.
+    target = baseline_processor(LEVELS["avx512"], host_processor().triple)
+    assert all(address_of(kernel, target) for kernel in found)  # Loading it runs none of it.
 
 
 def test_the_host_gets_its_highest_level(monkeypatch):

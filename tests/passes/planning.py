@@ -4,7 +4,7 @@ import numpy as np
 
 import interp
 from interp.backends.cpu.backend import CpuBackend
-from interp.backends.cpu.codegen.compiler import host_processor
+from interp.backends.cpu.codegen.host import host_processor
 from interp.backends.cpu.target import CpuTarget
 from interp.ops.semantics import has_inferred_shapes, infer_types
 from interp.program.layout import LAYOUT

@@ -54,7 +54,7 @@ for _ in range(stops):
 os._exit(0)
 """
 _IN_IMPORTS = """
-modules = ["interp.model", "llvmlite.binding"]
+modules = ["interp.model", "interp.backends.cpu.backend"]
 
 class Slow:
     def find_spec(self, name, *_):
@@ -126,7 +126,7 @@ def test_a_fork_at_each_stage_of_the_first_plan():
     assert _statuses_of_children(_IN_PLANNING) == ["0"] * 6
 
 
-@pytest.mark.parametrize("module", range(2), ids=["interp", "llvmlite"])
+@pytest.mark.parametrize("module", range(2), ids=["model", "backend"])
 def test_a_fork_during_an_import_on_first_use(module):
     assert _statuses_of_children(_IN_IMPORTS, module) == ["0"]
 

@@ -4,16 +4,27 @@ from collections.abc import Callable
 from typing import Any
 
 from interp.backends.cpu.launch.native_run import Workers
-from interp.backends.cpu.trees.ensemble import native_ensemble
-from interp.backends.cpu.vision.nms import native_nms
 from interp.ops.operator import Operator
 from interp.program.rules import key_of
 
+
+def _nms(op: Any, workers: Workers) -> Operator:
+    from interp.backends.cpu.vision.nms import native_nms
+
+    return native_nms(op, workers)
+
+
+def _ensemble(op: Any, workers: Workers) -> Operator:
+    from interp.backends.cpu.trees.ensemble import native_ensemble
+
+    return native_ensemble(op, workers)
+
+
 ACCELERATORS: dict[str, Callable[[Any, Workers], Operator]] = {
-    "NonMaxSuppression": native_nms,
-    "ai.onnx.ml::TreeEnsemble": native_ensemble,
-    "ai.onnx.ml::TreeEnsembleClassifier": native_ensemble,
-    "ai.onnx.ml::TreeEnsembleRegressor": native_ensemble,
+    "NonMaxSuppression": _nms,
+    "ai.onnx.ml::TreeEnsemble": _ensemble,
+    "ai.onnx.ml::TreeEnsembleClassifier": _ensemble,
+    "ai.onnx.ml::TreeEnsembleRegressor": _ensemble,
 }
 
 

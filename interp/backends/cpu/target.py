@@ -1,8 +1,9 @@
 """What lowering and compiling know of the CPU and of a model's settings."""
 
 import os
+from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
@@ -24,16 +25,21 @@ class Level:
     tile_vectors: int
     """The vectors in a row of the widest tile."""
     needs: tuple[str, ...]
-    """LLVM's names of the features that it takes."""
+    """LLVM's names of the features that it takes: all that `baseline` has."""
     baseline: str
     """LLVM's name for the plainest processor of this level."""
 
 
+_X86_V2 = "sse2", "sse3", "ssse3", "sse4.1", "sse4.2", "popcnt", "cx16", "sahf"
+_X86_V3 = *_X86_V2, "avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe", "xsave"
+_X86_V4 = *_X86_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"
+DOT_PRODUCTS = "avx512vnni", "avxvnni", "fast-dpwssd", "avx512bf16", "dotprod"
+"""The only features that code uses beyond its level's."""
 LEVELS = {
     level.name: level
     for level in (
-        Level("avx512", 16, 4, ("avx512f", "avx512bw", "avx512dq", "avx512vl"), "x86-64-v4"),
-        Level("avx2", 8, 2, ("avx2", "fma", "bmi2"), "x86-64-v3"),
+        Level("avx512", 16, 4, _X86_V4, "x86-64-v4"),
+        Level("avx2", 8, 2, _X86_V3, "x86-64-v3"),
         Level("neon", 4, 4, ("neon",), "generic"),
         Level("portable", 4, 2, (), "generic"),
     )
@@ -42,6 +48,8 @@ LEVELS = {
 
 @dataclass(frozen=True)
 class Processor:
+    """What code is compiled for. It names no maker's model, so that many processors share code."""
+
     level: Level
     triple: str
     cpu: str
@@ -61,6 +69,22 @@ class Processor:
         if self.features:
             return f"+{feature}" in self.features.split(",")
         return feature in self.level.needs
+
+    def without(self, features: Collection[str]) -> "Processor":
+        kept = (item for item in self.features.split(",") if item[1:] not in features)
+        return replace(self, features=",".join(kept))
+
+
+def baseline_processor(level: Level, triple: str, *extra: str) -> Processor:
+    """Return the plainest processor of a level, with some `extra` features."""
+    return Processor(level, triple, level.baseline, feature_list((*level.needs, *extra)))
+
+
+def feature_list(features: Sequence[str]) -> str:
+    # Tuned for Intel's processors, LLVM would split `vpdpwssd`, for a latency that GEMM hides.
+    if "avx512vnni" in features or "avxvnni" in features:
+        features = *features, "fast-dpwssd"
+    return ",".join(f"+{name}" for name in features)
 
 
 @cache

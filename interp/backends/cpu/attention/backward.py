@@ -60,7 +60,10 @@ def _attention_gradient(build: Builder, node: Node) -> list[View]:
     if o.options.has_sinks:
         dsinks = _key_major_zeros(build, (*dy.shape[:-1], 1))
     own = *operands.row_starts((dy, dq), (dk, dv)), dmask, dsinks
-    grid, counts = o.panel_grid(build, y, stats, *own), operands.vector_counts(build)
+    grid, counts = (
+        o.panel_grid(build, y, stats, *own),
+        operands.vector_counts(build.processor.level),
+    )
     layouts = operands.mask_layouts(grid)
     sizes = grid.matrices, grid.rows, grid.columns, o.k.shape[-1], o.v.shape[-1]
     tiling = derive(_tiling, 6, *sizes, build.lanes, build.target.threads)

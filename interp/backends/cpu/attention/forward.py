@@ -71,7 +71,10 @@ def launch_with_stats(build: Builder, o: Operands) -> tuple[View, View]:
 def _launch(build: Builder, o: Operands, y: View, stats: View | None, max_single: int) -> None:
     """Add the step for panels, which has no tasks in runs with `max_single` queries or fewer."""
     bounds = build.once(_mask_bounds, *map(operands.distinct, (o.mask, o.starts, o.ends)))
-    grid, counts = o.panel_grid(build, y, stats, *bounds), operands.vector_counts(build)
+    grid, counts = (
+        o.panel_grid(build, y, stats, *bounds),
+        operands.vector_counts(build.processor.level),
+    )
     layouts, width = operands.mask_layouts(grid), counts[-1] * build.lanes
     sizes = grid.matrices, grid.rows, grid.columns, o.k.shape[-1], o.v.shape[-1]
     tiling = derive(_tiling, 5, *sizes, width, max_single, build.target.threads)

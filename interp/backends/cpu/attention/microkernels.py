@@ -89,6 +89,7 @@ class OnlineSoftmax(Microkernel):
     MASK, VISIBLE and SINKS come as a `Block` with a row for each key, padded to whole panels.
     """
 
+    opt_level = 1
     vectors: int
     layouts: tuple[OperandLayout, ...]
     options: ScoreOptions
@@ -196,6 +197,7 @@ class SoftmaxDivision(Microkernel):
     It sets the int64 at `flag` if a query with finite weights has a result that is not finite.
     """
 
+    opt_level = 1
     vectors: int
     options: ScoreOptions
 

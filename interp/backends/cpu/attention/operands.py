@@ -22,6 +22,7 @@ from interp.backends.cpu.codegen.kernel import (
 from interp.backends.cpu.elementwise.block import OperandLayout
 from interp.backends.cpu.elementwise.kernel import Grid
 from interp.backends.cpu.elementwise.tiling import copy_microkernel, grid_of, layouts_of
+from interp.backends.cpu.target import Level
 from interp.ir.dims import Shape, ceil_div
 from interp.ir.dtypes import BOOL, FLOAT32, INT32, INT64, DType, finite_range
 from interp.ir.graph import Node, Value
@@ -127,7 +128,7 @@ def _key_major(build: Builder, mask: View) -> View:
     *outer, queries, keys = mask.shape
     if queries == 1:
         return mask
-    width = vector_counts(build)[-1] * build.lanes
+    width = vector_counts(build.processor.level)[-1] * build.lanes
     # An odd number of panels keeps the rows from crowding a few cache sets.
     pitch = (ceil_div(queries, width) // 2 * 2 + 1) * width
     room = build.empty(mask.dtype, (*outer, keys, pitch)).narrowed(-1, 0, queries)
@@ -154,9 +155,9 @@ def packer(view: View) -> Microkernel:
     return copy_microkernel(replace(view, strides=(*view.strides[:-1], 4)), view)
 
 
-def vector_counts(build: Builder) -> list[int]:
+def vector_counts(level: Level) -> list[int]:
     """Return the widths that a panel may have, in vectors: 1, 2, 4..."""
-    return [1 << power for power in range(build.processor.level.tile_vectors.bit_length())]
+    return [1 << power for power in range(level.tile_vectors.bit_length())]
 
 
 def round_size(task_work: int, threads: int) -> int:

@@ -63,6 +63,7 @@ def _tiling(matrices: int, queries: int, work: int, limit: int, threads: int) ->
 class SingleQuery(BlockMicrokernel):
     """The operands are the grid's up to SINKS, and then the scalars."""
 
+    opt_level = 1
     key_size: int
     value_size: int
     options: softmax.ScoreOptions

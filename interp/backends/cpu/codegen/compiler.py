@@ -1,73 +1,111 @@
-"""LLVM: describing this processor, compiling keys to object code, and loading that."""
+"""LLVM: compiling keys to object files, and linking those where `elf` does not.
+
+llvmlite lets one thread into LLVM at a time, because its callers share one context. Here each
+compilation has its own context and target machine, so the two long calls go without that lock.
+"""
 
 import ctypes
 import os
 import sys
-from contextlib import suppress
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
 from importlib.util import find_spec
 from typing import Any
 
-import llvmlite
-import llvmlite.binding as llvm
+import llvmlite.binding
+from llvmlite.binding import ffi
 
+from interp.backends.cpu.codegen import elf
 from interp.backends.cpu.codegen.emit import Microkernel
-from interp.backends.cpu.codegen.kernel import Kernel
-from interp.backends.cpu.target import LEVELS, Processor
+from interp.backends.cpu.codegen.keys import Key
+from interp.backends.cpu.target import Processor
 from interp.program.calls import function_named
-from interp.support.errors import DeviceError
-from interp.support.forking import hold_across_forks
+from interp.support.forking import call_between_forks, hold_across_forks
 from interp.support.memory import require_headroom
-from interp.support.progress import report_compiling
 
-VERSION = llvmlite.__version__
+llvm = llvmlite.binding
 _COMPILER_BYTES, _LINKER_BYTES = 48 << 20, 8 << 20
 """The headroom for any one kernel. LLVM aborts if an allocation fails."""
 _NUMBA_BYTES, _BLAS_THREAD_BYTES, _MAX_BLAS_THREADS = 112 << 20, 42 << 20, 64
 
-hold_across_forks(llvm.ffi.lib._lock)  # The collector takes it, in any thread.
+_idle_machines: dict[Processor, list[Any]] = {}
+_linked: set[str] = set()
+_in_numba = threading.RLock()
+hold_across_forks(_in_numba)
+hold_across_forks(ffi.lib._lock)  # The collector takes it, in any thread.
 
 
-def host_processor() -> Processor:
-    """Return this processor, or the lower level that `INTERP_CPU` names."""
-    return _host_processor(os.environ.get("INTERP_CPU", "").strip().lower())
+def object_code(key: Key, processor: Processor, symbol: str) -> bytes:
+    with _optimised(key, processor, symbol) as (module, machine), ffi.OutputString() as error:
+        emit, is_object = ffi.lib.LLVMPY_TargetMachineEmitToMemory, 1
+        if not (buffer := _unlocked(emit, machine, module, is_object, error)):
+            raise RuntimeError(str(error))
+    try:
+        start, size = ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer)
+        return ctypes.string_at(start, size)
+    finally:
+        ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
 
 
-@cache
-def _host_processor(forced: str) -> Processor:
-    triple, features = llvm.get_process_triple(), _host_features()
-    usable = [level for level in LEVELS.values() if all(map(features.get, level.needs))]
-    if forced in ("", usable[0].name):
-        return Processor(usable[0], triple, llvm.get_host_cpu_name(), feature_list(features))
-    if LEVELS.get(forced) not in usable:
-        names = ", ".join(level.name for level in usable)
-        raise DeviceError(f"INTERP_CPU is {forced!r}, but this processor runs only {names}")
-    return Processor(LEVELS[forced], triple, LEVELS[forced].baseline)
+def assembly(key: Key, processor: Processor, symbol: str) -> str:
+    with _optimised(key, processor, symbol) as (module, machine):
+        return machine.emit_assembly(module)
 
 
-def feature_list(features: dict[str, bool]) -> str:
-    # On Intel's processors LLVM would split `vpdpwssd` in two, for a latency that GEMM hides.
-    if features.get("avx512vnni") or features.get("avxvnni"):
-        features = features | {"fast-dpwssd": True}
-    return ",".join(f"{'+' if present else '-'}{name}" for name, present in features.items())
+@contextmanager
+def _optimised(key: Key, processor: Processor, symbol: str) -> Iterator[tuple[Any, Any]]:
+    """Yield a key's module, and a target machine that no other thread is using."""
+    require_headroom(_COMPILER_BYTES, "compile a kernel")
+    text, idle = _llvm_ir(key, processor, symbol), _idle_machines.setdefault(processor, [])
+    try:
+        machine = idle.pop()
+    except IndexError:
+        machine = new_machine(processor.triple, processor.cpu, processor.features)
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        module.triple, module.data_layout = processor.triple, str(machine.target_data)
+        module.verify()
+        _run_passes(key, module, machine, symbol)
+        yield module, machine
+    idle.append(machine)
 
 
-def _host_features() -> dict[str, bool]:
-    # LLVM cannot list them on every system, but each 64-bit Arm has NEON.
-    features = {"neon": True} if llvm.get_process_triple().startswith(("aarch64", "arm64")) else {}
-    with suppress(RuntimeError):
-        features |= sorted(llvm.get_host_cpu_features().items())
-    return features
+def _run_passes(key: Key, module: Any, machine: Any, symbol: str) -> None:
+    is_kernel = not isinstance(key, Microkernel)
+    level = key.opt_level if isinstance(key, Microkernel) else 3
+    options = llvm.create_pipeline_tuning_options(speed_level=level)
+    # A microkernel's loops come unrolled, and made of vectors.
+    options.loop_unrolling = options.loop_vectorization = is_kernel
+    options.slp_vectorization = False
+    if is_kernel:
+        for item in (*module.functions, *module.global_variables):
+            if not item.is_declaration and item.name != symbol:
+                item.linkage = "internal"
+    with llvm.create_pass_builder(machine, options) as builder:
+        if level == 1:
+            with builder.getFunctionPassManager() as passes:
+                function = module.get_function(symbol)
+                _unlocked(ffi.lib.LLVMPY_RunNewFunctionPassManager, passes, function, builder)
+        else:
+            with builder.getModulePassManager() as passes:
+                _unlocked(ffi.lib.LLVMPY_RunNewModulePassManager, passes, module, builder)
 
 
-def _llvm_ir(key: Kernel | Microkernel, processor: Processor, symbol: str) -> str:
+def _unlocked(function: Any, *arguments: Any) -> Any:
+    """Call a function of llvmlite's library without its lock."""
+    return call_between_forks(function._cfn, *arguments)
+
+
+def _llvm_ir(key: Key, processor: Processor, symbol: str) -> str:
     if isinstance(key, Microkernel):
         return key.llvm_ir(processor, symbol)
-    if f"{__package__}.jit" not in sys.modules:
-        require_headroom(_bytes_to_start_numba(), "start the compiler")
-    from interp.backends.cpu.codegen.jit import kernel_ir
+    with _in_numba:
+        if f"{__package__}.jit" not in sys.modules:
+            require_headroom(_bytes_to_start_numba(), "start the compiler")
+        from interp.backends.cpu.codegen.jit import kernel_ir
 
-    return kernel_ir(function_named(key.function), symbol)
+        return kernel_ir(function_named(key.function), symbol)
 
 
 def _bytes_to_start_numba() -> int:
@@ -80,46 +118,37 @@ def _bytes_to_start_numba() -> int:
     return _NUMBA_BYTES + _BLAS_THREAD_BYTES * (1 + threads)
 
 
-def object_code(key: Kernel | Microkernel, processor: Processor, symbol: str) -> bytes:
-    report_compiling(key.name)
-    require_headroom(_COMPILER_BYTES, "compile a kernel")
-    machine = _machine(processor)
-    module = llvm.parse_assembly(_llvm_ir(key, processor, symbol))
-    module.triple, module.data_layout = processor.triple, str(machine.target_data)
-    for item in (*module.functions, *module.global_variables):
-        if not item.is_declaration and item.name != symbol:
-            item.linkage = "internal"
-    module.verify()
-    options = llvm.create_pipeline_tuning_options(speed_level=2)
-    options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
-    passes = llvm.create_pass_builder(machine, options)
-    passes.getModulePassManager().run(module, passes)
-    return machine.emit_object(module)
-
-
 @cache
-def _machine(processor: Processor) -> Any:
-    return _new_machine(processor.triple, processor.cpu, processor.features)
-
-
-def _new_machine(triple: str, cpu: str = "", features: str = "") -> Any:
+def _initialise() -> None:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    return llvm.Target.from_triple(triple).create_target_machine(cpu, features, opt=3, jit=True)
+    llvm.initialize_native_asmparser()
+
+
+def new_machine(triple: str, cpu: str = "", features: str = "") -> Any:
+    with ffi.lib._lock:  # No thread may compile while another registers the targets.
+        _initialise()
+    # `elf` lays code and constants side by side, so they can find each other by distance.
+    model = {"reloc": "pic", "codemodel": "small"} if triple == elf.TRIPLE else {"jit": True}
+    return llvm.Target.from_triple(triple).create_target_machine(cpu, features, opt=3, **model)
 
 
 @cache
 def _engine() -> Any:
     """Return the JIT engine. It is never freed, as workers may be in its code at shutdown."""
-    machine = _new_machine(llvm.get_process_triple())
+    machine = new_machine(llvm.get_process_triple())
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
     return engine
 
 
-def load(code: bytes, symbol: str) -> int:
-    require_headroom(_LINKER_BYTES, "load a kernel")
-    engine = _engine()
-    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-    engine.finalize_object()
-    return engine.get_function_address(symbol)
+def load(objects: Mapping[str, bytes]) -> dict[str, int]:
+    """Link object files, and return the address of the symbol that names each."""
+    require_headroom(_LINKER_BYTES + 2 * sum(map(len, objects.values())), "load kernels")
+    with ffi.lib._lock:
+        engine = _engine()
+        for symbol in objects.keys() - _linked:
+            engine.add_object_file(llvm.ObjectFileRef.from_data(objects[symbol]))
+            _linked.add(symbol)
+        engine.finalize_object()
+        return {symbol: engine.get_function_address(symbol) for symbol in objects}

@@ -9,7 +9,7 @@ import inspect
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 from interp.backends.cpu.codegen import llvm_ir as ir
 from interp.backends.cpu.codegen.numbers import (
@@ -30,6 +30,11 @@ Index: TypeAlias = Num | int
 @dataclass(frozen=True)
 class Microkernel:
     """The key of an inner loop, and its emitter. Fields are what the code is specialised for."""
+
+    uses_dot_products: ClassVar[bool] = False
+    """Whether it is compiled with the processor's `DOT_PRODUCTS`. Others are the same without."""
+    opt_level: ClassVar[int] = 2
+    """LLVM's level. 1 takes half the time, and suits code whose inner loops it makes the same."""
 
     @property
     def name(self) -> str:

@@ -3,6 +3,7 @@
 import platform
 import typing
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from itertools import count
 from typing import Any
@@ -10,15 +11,31 @@ from typing import Any
 import numba
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, config
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, register_jitable
 
 from interp.backends.cpu.codegen import kernel
 
-_OPTIONS = {"error_model": "numpy", "_nrt": False}
+_OPTIONS = {
+    "error_model": "numpy",
+    "_nrt": False,
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+}
 """Options for code that neither raises nor allocates, and so needs no support library."""
-_INNER = {**_OPTIONS, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_ENTRY = """
+define i64 @{symbol}(ptr %arguments, i64 %task, i64 %scratch) nounwind {{
+  %result = alloca i64
+  %exception = alloca ptr
+  call i32 @"{name}"(ptr %result, ptr %exception, ptr %arguments, i64 %task, i64 %scratch)
+  %status = load i64, ptr %result
+  ret i64 %status
+}}
+"""
+"""A C function that calls one of numba's. numba's own would call Python to report an exception."""
 _WORD = ir.IntType(64)
 _WORDS = types.CPointer(types.int64)
 _FIELDS = {
@@ -31,15 +48,29 @@ _FIELDS = {
 
 def kernel_ir(function: Callable[[Any, int, int], int], symbol: str) -> str:
     """Return LLVM IR for `int64 symbol(int64 *arguments, int64 task, int64 scratch)`."""
-    text, name = _compiled(function)
-    return text.replace(f'@"{name}"', f"@{symbol}").replace(f"@{name}", f"@{symbol}")
+    with _unoptimised():
+        text, name = _compiled(function)
+    return text + _ENTRY.format(symbol=symbol, name=name)
+
+
+@contextmanager
+def _unoptimised() -> Iterator[None]:
+    """Keep numba from optimising for this processor, so that its IR serves every level."""
+    with global_compiler_lock:
+        cpu_target.target_context.codegen()  # It keeps the settings that it is made under.
+        saved = config.OPT, config.LOOP_VECTORIZE
+        config.OPT, config.LOOP_VECTORIZE = 0, 0
+        try:
+            yield
+        finally:
+            config.OPT, config.LOOP_VECTORIZE = saved
 
 
 @cache
 def _compiled(function: Callable[[Any, int, int], int]) -> tuple[str, str]:
     while kernel.helpers:
-        register_jitable(**_INNER)(kernel.helpers.pop())
-    body = numba.njit(**_INNER)(function)
+        register_jitable(**_OPTIONS)(kernel.helpers.pop())
+    body = numba.njit(**_OPTIONS)(function)
     layout = _numba_type(next(iter(typing.get_type_hints(function).values())))
 
     def unpack(words: Any) -> Any:
@@ -52,8 +83,9 @@ def _compiled(function: Callable[[Any, int, int], int]) -> tuple[str, str]:
     def entry(words: Any, task: int, scratch: int) -> int:
         return body(unpack(words), task, scratch)
 
-    compiled = numba.cfunc(types.int64(_WORDS, types.int64, types.int64), **_OPTIONS)(entry)
-    return compiled.inspect_llvm(), compiled.native_name
+    compiled = numba.njit(types.int64(_WORDS, types.int64, types.int64), **_OPTIONS)(entry)
+    (result,) = compiled.overloads.values()
+    return result.library.get_llvm_str(), result.fndesc.llvm_func_name
 
 
 def _numba_type(hint: Any) -> Any:

@@ -7,4 +7,4 @@ from typing import Any
 def __getattr__(name: str) -> Any:
     if name.startswith("__"):
         raise AttributeError(name)
-    return getattr(import_module("llvmlite.ir"), name)
+    return globals().setdefault(name, getattr(import_module("llvmlite.ir"), name))

@@ -1,39 +1,55 @@
-"""From the key of a kernel or a microkernel to the address of its machine code."""
+"""From the keys of kernels and microkernels to the addresses of their machine code.
 
-import hashlib
-import threading
-from functools import cache, partial
-from pathlib import Path
-from typing import TypeAlias
+Code comes from the package, or else from the cache folder, or else from the compiler. Once it is
+loaded, it stays for the life of the process.
+"""
 
-from interp.backends.cpu.codegen.emit import Microkernel
-from interp.backends.cpu.codegen.kernel import Kernel
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+
+from interp.backends.cpu.codegen import elf
+from interp.backends.cpu.codegen.keys import Key, symbol_of
+from interp.backends.cpu.codegen.prebuilt import read_archive
 from interp.backends.cpu.target import Processor
-from interp.support.code_cache import cached_code
-from interp.support.forking import hold_across_forks
-
-Key: TypeAlias = Kernel | Microkernel
-"""A name for some code. Its `repr`, the processor and the source decide the machine code."""
+from interp.support.code_cache import find_code
 
 _addresses: dict[tuple[Key, Processor], int] = {}
-_compiling = threading.RLock()
-hold_across_forks(_compiling)
 
 
 def address_of(key: Key, processor: Processor) -> int:
-    """Load the code from the cache folder, or compile it. It stays for the life of the process."""
+    if (address := _addresses.get((key, processor))) is None:
+        with loading([key], processor, threads=1):
+            pass
+        address = _addresses[key, processor]
+    return address
+
+
+@contextmanager
+def loading(keys: Iterable[Key], processor: Processor, threads: int) -> Iterator[None]:
+    """Have the keys' code loaded when the block ends. Other threads compile while it runs."""
+    new = [key for key in dict.fromkeys(keys) if (key, processor) not in _addresses]
+    symbols = {symbol_of(key, processor): key for key in new}
+    prebuilt = read_archive(processor.level) if new else {}
+    found = {s: bytes(prebuilt[s]) if s in prebuilt else find_code(f"{s}.o") for s in symbols}
+    objects = {symbol: code for symbol, code in found.items() if code}
+    if missing := {symbol: key for symbol, key in symbols.items() if symbol not in objects}:
+        from interp.backends.cpu.codegen.batch import compiling
+
+        with compiling(missing, processor, threads) as compiled:
+            yield
+        objects |= compiled
+    else:
+        yield
+    for symbol, address in _link(objects).items():
+        _addresses.setdefault((symbols[symbol], processor), address)
+
+
+def _link(objects: dict[str, bytes]) -> dict[str, int]:
+    if not objects:
+        return {}
+    if elf.IS_NATIVE:
+        with suppress(elf.UnlinkableError):
+            return elf.load(objects)
     from interp.backends.cpu.codegen import compiler
 
-    with _compiling:
-        if (key, processor) not in _addresses:
-            identity = repr((key, processor, _source_digest(), compiler.VERSION))
-            symbol = f"{key.name}_{hashlib.sha256(identity.encode()).hexdigest()[:32]}"
-            code = cached_code(f"{symbol}.o", partial(compiler.object_code, key, processor, symbol))
-            _addresses[key, processor] = compiler.load(code, symbol)
-        return _addresses[key, processor]
-
-
-@cache
-def _source_digest() -> str:
-    paths = sorted(Path(__file__).parent.parent.rglob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
+    return compiler.load(objects)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,6 +13,7 @@ from interp.ir.dtypes import BOOL, FLOAT32, INT32, INT64, DType
 Operand: TypeAlias = "Num | float"
 
 
+@cache
 def ir_type(dtype: DType, lanes: int = 1) -> Any:
     """Return the type in registers, where a bool is one bit."""
     floats = {"float32": ir.FloatType(), "float64": ir.DoubleType()}
@@ -34,7 +36,7 @@ def call_intrinsic(builder: Any, name: str, result: Any, *operands: Any) -> Any:
 
 def constant(builder: Any, number: float, dtype: DType = INT64, lanes: int = 1) -> Num:
     item = ir_type(dtype)(float(dtype.type(number)) if dtype.kind == "f" else int(number))
-    return Num(builder, item if lanes == 1 else ir_type(dtype, lanes)([item] * lanes), dtype)
+    return Num(builder, item if lanes == 1 else ir_type(dtype, lanes)(item), dtype)
 
 
 class Num:

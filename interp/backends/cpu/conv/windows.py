@@ -19,7 +19,7 @@ from interp.program.rules import is_float32
 from interp.program.view import View, channels_last
 
 _MAX_TAPS = 1 << 12
-_MAX_PLANES = 4
+MAX_PLANES = 4
 
 
 def _weights(node: Node) -> list[Value]:
@@ -56,7 +56,7 @@ def as_image(build: Builder, x: View) -> View:
 def copy_image(build: Builder, result: View, x: View) -> View:
     """Copy `x` into a result whose channels are last."""
     channels = x.shape[1]
-    if channels not in range(2, _MAX_PLANES + 1) or x.strides[-1] != 4 or x.dtype != FLOAT32:
+    if channels not in range(2, MAX_PLANES + 1) or x.strides[-1] != 4 or x.dtype != FLOAT32:
         return build.compute(result, x)
     planes = [x.narrowed(1, channel, 1) for channel in range(build.estimate(channels))]
     views = as_matrices([result.narrowed(1, 0, 1), *planes], keep=1)
@@ -102,7 +102,7 @@ class Interleave(Microkernel):
                 code.word(origins, i) + row * code.word(row_strides, i) for i in operands
             )
             for span in code.spans(columns):
-                a, b, c, d = ([span.load(line, FLOAT32) for line in lines] * 2)[:_MAX_PLANES]
+                a, b, c, d = ([span.load(line, FLOAT32) for line in lines] * 2)[:MAX_PLANES]
                 both = list(range(2 * lanes))
                 pixels = a.shuffle(b, both).shuffle(c.shuffle(d, both), picks)
                 count = span.count and span.count * self.planes

@@ -113,6 +113,7 @@ def functions_for(processor: Processor) -> dict[str, Callable[..., Num]]:
 class Formula(BlockMicrokernel):
     """A microkernel that stores the last of its terms, or with none copies its one input."""
 
+    opt_level = 1
     terms: tuple[Term, ...] = ()
 
     def __post_init__(self) -> None:

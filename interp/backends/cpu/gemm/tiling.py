@@ -20,7 +20,7 @@ from interp.backends.cpu.gemm.kernel import (
 )
 from interp.backends.cpu.gemm.microkernels import GEMV_ROWS, GemmMicrokernel, GemvMicrokernel
 from interp.backends.cpu.gemm.packing import PackedMatrix
-from interp.backends.cpu.target import MAX_MR
+from interp.backends.cpu.target import MAX_MR, Level
 from interp.ir.dims import Dim
 from interp.program.calls import derive, named
 from interp.program.expressions import Epilogue
@@ -77,8 +77,12 @@ def choose_conv_nr(build: Builder, n: Dim) -> int:
     """Return an NR that may be three vectors, where those fit N better, at a smaller MR."""
     lanes, nr = build.lanes, choose_nr(build, n)
     if nr == lanes or (isinstance(n, int) and n % nr):
-        return _best_nr(lanes, max(build.processor.level.tile_vectors, 3), n)
+        return _best_nr(lanes, max_conv_vectors(build.processor.level), n)
     return nr
+
+
+def max_conv_vectors(level: Level) -> int:
+    return max(level.tile_vectors, 3)
 
 
 def _best_nr(lanes: int, max_vectors: int, n: Dim) -> int:
@@ -90,8 +94,12 @@ def _best_nr(lanes: int, max_vectors: int, n: Dim) -> int:
 
 
 def choose_mr(build: Builder, nr: int) -> int:
+    return tile_rows(build.processor.level, ceil_div(nr, build.lanes))
+
+
+def tile_rows(level: Level, vectors: int) -> int:
     """Return as many rows as the registers hold, up to `MAX_MR`."""
-    return min(MAX_MR * build.processor.level.tile_vectors * build.lanes // nr, MAX_MR)
+    return min(MAX_MR * level.tile_vectors // vectors, MAX_MR)
 
 
 def launch_gemm(build: Builder, p: GemmProblem, epilogue: Epilogue, name: str) -> View:

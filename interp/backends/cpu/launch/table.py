@@ -7,20 +7,31 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from interp.backends.cpu.codegen.emit import Choice, Microkernel
-from interp.backends.cpu.codegen.kernel import Kernel
+from interp.backends.cpu.codegen.emit import Choice
+from interp.backends.cpu.codegen.keys import Key
 from interp.backends.cpu.codegen.loader import address_of
 from interp.backends.cpu.launch.native_run import NativeRun
-from interp.backends.cpu.launch.step_loop import HEAD_WORDS
+from interp.backends.cpu.launch.step_loop import HEAD_WORDS, run_steps, serve
 from interp.backends.cpu.memory import Arena
 from interp.ir.dims import Expr
 from interp.ir.dtypes import INT64, Array
 from interp.ir.types import Data
 from interp.program.calls import Derived, Evaluator, Sizes
 from interp.program.program import Program
-from interp.program.steps import KernelStep
+from interp.program.steps import KernelStep, leaves_of
 from interp.program.view import Buffer, View
 from interp.runtime.backend import Launch, Layout, Workspace, as_words, data_error
+
+
+def keys_of(program: Program) -> Iterator[Key]:
+    """Yield all the code that a program's kernel steps may run, for any sizes."""
+    steps = [step for step in program.steps if isinstance(step, KernelStep)]
+    yield from (run_steps, serve) if steps else ()
+    for item in leaves_of([(step.kernel, step.arguments) for step in steps]):
+        if isinstance(item, Key):
+            yield item
+        elif isinstance(item, Choice):
+            yield from filter(None, item.options)
 
 
 class StepTable:
@@ -72,7 +83,7 @@ class StepTable:
 
     def _word(self, item: object) -> int:
         """Return a word that no size changes: a number's bits, or the address of some code."""
-        if isinstance(item, Kernel | Microkernel):
+        if isinstance(item, Key):
             return address_of(item, self._target.processor)
         if isinstance(item, float):
             return int(np.float64(item).view(INT64))

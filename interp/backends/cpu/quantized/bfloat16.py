@@ -8,7 +8,7 @@ from interp.backends.cpu.builder import RULES, Builder
 from interp.backends.cpu.conv.rules import with_bias
 from interp.backends.cpu.quantized.dot_gemm import DotGemm, fits_dot_gemm
 from interp.backends.cpu.quantized.dot_products import BFLOAT16S, UINT16
-from interp.backends.cpu.target import CpuTarget
+from interp.backends.cpu.target import Processor
 from interp.ir.dtypes import Array
 from interp.ir.graph import Node
 from interp.program.calls import Call, named
@@ -25,10 +25,9 @@ class _RulesWithFallback(Rules):
 _BFLOAT16_RULES = _RulesWithFallback()
 
 
-def rules_for(target: CpuTarget) -> Rules:
-    """Return a target's rules. Without the instruction, rounding would gain nothing."""
-    rounds = target.precision == "bfloat16" and BFLOAT16S.is_supported(target.processor)
-    return _BFLOAT16_RULES if rounds else RULES
+def bfloat16_rules(processor: Processor) -> Rules:
+    """Return the rules that round, unless the processor lacks the instruction that gains by it."""
+    return _BFLOAT16_RULES if BFLOAT16S.is_supported(processor) else RULES
 
 
 def _has_constant_weights(node: Node) -> bool:

@@ -140,6 +140,7 @@ _INSTRUCTIONS = {
 class DotMicrokernel(GemmMicrokernel):
     """The GEMM microkernel with a dot product in place of the fma. It moves lanes as float32."""
 
+    uses_dot_products = True
     dot: DotProduct = field(kw_only=True)
 
     def multiply_add(self, code: Code, a: Num, b: Num, acc: Num) -> Num:

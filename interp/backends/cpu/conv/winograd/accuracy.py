@@ -99,6 +99,7 @@ def _nonzero(divisors: Array) -> Array:
 class _TileMicrokernel(Microkernel):
     """A microkernel that takes a tile's table: the address of each input pixel, then its norm."""
 
+    opt_level = 1
     y: Algorithm
     x: Algorithm
     slope: float

@@ -153,6 +153,7 @@ class Transform(Microkernel):
     vector of channels, so that the last vector can overlap the one before it.
     """
 
+    opt_level = 1
     y: Stages
     x: Stages
     is_input: bool
