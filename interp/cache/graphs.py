@@ -17,7 +17,7 @@ from interp.cache.weights import WeightFiles, is_large
 from interp.formats.folder import ModelFolder
 from interp.formats.source import Source
 from interp.ir.dtypes import Array
-from interp.ir.graph import Value, with_subgraphs
+from interp.ir.graph import with_subgraphs
 from interp.ir.types import TensorType
 from interp.ops.operator import Operator
 from interp.ops.registry import custom_operators
@@ -28,6 +28,7 @@ from interp.support.errors import Error, ModelError
 from interp.support.file_mapping import FileMapping, mapping_of, release_free_memory
 from interp.support.forking import fork_safe_lock
 from interp.support.mapping import WatchedFile, collecting_mapped_files
+from interp.support.properties import cached_property
 
 Convert: TypeAlias = Callable[[Path, Path | ModelFolder | None], Source]
 """Reads a model's file, with its weights in a folder."""
@@ -71,7 +72,7 @@ class GraphCache:
         self._file, self._convert = file.absolute(), convert
         self._folder = folder and folder.absolute()
         self._lock = fork_safe_lock()
-        self._table: Table | None = None
+        self.stored_table: Table | None = None
         self._is_new = self._is_checked = False
         self._entry: tuple[str, dict[str, memoryview]] | None = None
         """The name to store the graph under, and the other files that it was read from."""
@@ -83,15 +84,14 @@ class GraphCache:
             self._entry = (self._key(opened.digest), opened.opened) if opened.digest else None
             self._is_new = self._is_checked = True
         self._own_files = cast(list[WatchedFile], self.source.files.copy())
-        self._originals = [cast(TensorType, value.type) for value in _large_constants(self.source)]
 
     def table(self) -> Table | None:
         """Return the graph's table, after storing it if it is new. None if that cannot be."""
         with self._lock:
             if self._is_new:
-                self._table = self._store()
+                self.stored_table = self._store()
                 self._is_new, self._entry = False, None
-        return self._table
+        return self.stored_table
 
     @property
     def is_intact(self) -> bool:
@@ -110,7 +110,7 @@ class GraphCache:
             if self.weights.damaged():
                 with suppress(Error):
                     source = self._convert(self._file, self._folder)
-                    self.weights.mend(cast(Array, v.constant) for v in _large_constants(source))
+                    self.weights.mend(map(_contents, _large_constants(source)))
                 if self.weights.damaged():
                     raise ModelError(
                         f"the cache's copy of the weights of {self._file} was damaged while the "
@@ -126,11 +126,15 @@ class GraphCache:
 
     def release_weights(self) -> None:
         """Stop counting the weights as they were read, and freed copies, as resident memory."""
-        for mapping in {mapping_of(cast(Array, type_.value)) for type_ in self._originals}:
+        for mapping in {mapping_of(_contents(type_)) for type_ in self._originals}:
             if mapping is not None:
                 mapping.release()
         if self._originals:
             release_free_memory()
+
+    @cached_property
+    def _originals(self) -> list[TensorType]:
+        return _large_constants(self.source)
 
     def _key(self, digest: str) -> str:
         return key_of(self.seed, "graph", digest, is_tolerant())
@@ -142,7 +146,7 @@ class GraphCache:
                 others = json.loads(bytes(sections[0]))
                 if all(self._name_of(folder.map(each)) == name for each, name in others.items()):
                     source, scope = decoded(sections[1], Source, None, self.weights.unchecked)
-                    self._table = Table(digest_of(self.seed, sections[1]), scope)
+                    self.stored_table = Table(digest_of(self.seed, sections[1]), scope)
                     return replace(source, files=files)
         self.weights = WeightFiles(self.seed)
         return None
@@ -176,7 +180,7 @@ class GraphCache:
 
     def _move_weights(self) -> bool:
         """Exchange the private copies of large weights for files, and return whether all were."""
-        sizes = [cast(Array, type_.value).nbytes for type_ in self._originals]
+        sizes = [_contents(type_).nbytes for type_ in self._originals]
         in_own_files = sum(len(file.mapping.contents) for file in self._own_files)
         if 2 * sum(sizes) - in_own_files > self.weights.room:  # As they were read, and packed.
             self.weights.room = 0
@@ -184,16 +188,21 @@ class GraphCache:
         for file in self._own_files:
             self.weights.adopt(file.mapping)
         for type_ in self._originals:
-            if (stored := self.weights.stored(cast(Array, type_.value))) is None:
+            if (stored := self.weights.stored(_contents(type_))) is None:
                 return False
             type_.value = stored
         return True
 
 
-def _large_constants(source: Source) -> list[Value]:
+def _large_constants(source: Source) -> list[TensorType]:
     values = (value for graph in with_subgraphs(source.graph) for value in graph.values())
     distinct = dict.fromkeys([*source.weights, *values])
-    return [value for value in distinct if value.constant is not None and is_large(value.constant)]
+    return [v.tensor for v in distinct if v.constant is not None and is_large(v.constant)]
+
+
+def _contents(constant: TensorType) -> Array:
+    assert constant.value is not None
+    return constant.value
 
 
 def _is_users(operator: type[Operator]) -> bool:

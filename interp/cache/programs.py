@@ -6,9 +6,10 @@ leads to it, and refers to the values and nodes of those.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -27,6 +28,7 @@ from interp.support.errors import FormatError
 from interp.support.folders import cache_folder
 from interp.support.properties import cached_property
 
+_Fact = TypeVar("_Fact")
 _SLOTS = 16
 """The specialisations that are stored for inputs of the same types."""
 _MAX_DEPTH = 64
@@ -51,6 +53,19 @@ class ProgramCache(PlanCache):
                 if found := self._decoded(sections, sizes):
                     return found
         return None
+
+    def remembered(self, name: str, infer: Callable[[], list[_Fact]]) -> list[_Fact]:
+        if not (table := self.graph.stored_table):  # Looking at a model does not store it.
+            return infer()
+        key = key_of(self.graph.seed, table.digest, name)
+        with suppress(FormatError):
+            if sections := read_sections(key, 1):
+                return decoded(sections[0], list, table.scope)[0]
+        self.require_weights()
+        facts = infer()
+        with suppress(*UNSTORABLE):
+            write_sections(key, [Encoding(facts, table.scope).to_bytes()])
+        return facts
 
     def require_weights(self) -> None:
         self.graph.require_weights()

@@ -63,14 +63,16 @@ def load(
     convert = partial(_convert, paddle_rules=paddle_rules)
     if not isinstance(found, Path):
         return Model(convert(_in_memory(found), weights), **settings._asdict())
-    if settings.optimize and settings.device == "cpu" and (seed := cache_seed()) is not None:
-        with _naming(found):
-            is_onnx = format_of(_head(found)) == "onnx"
+    with _naming(found):
+        is_onnx = format_of(_head(found)) == "onnx"
+        is_on_disk = found.stat().st_nlink > 0  # Else it is in memory, or was deleted to hide it.
+    is_cached = is_on_disk and settings.optimize and settings.device == "cpu"
+    if is_cached and (seed := cache_seed()) is not None:
         graph = GraphCache(found, weights, convert, seed, is_onnx=is_onnx)
         model = Model(graph.source, **settings._asdict(), stored=ProgramCache(graph))
     else:
-        read = convert(found, weights)
-        model = Model(read, **settings._asdict(), stored=PlanCache(cache_folder()))
+        stored = PlanCache(cache_folder() if is_on_disk else None)
+        model = Model(convert(found, weights), **settings._asdict(), stored=stored)
     model.origin = Origin.of(found, weights)
     return model
 

@@ -89,7 +89,11 @@ class Model:
 
     @property
     def outputs(self) -> list[ValueInfo]:
-        return list(self._interface.outputs)
+        return list(self._outputs)
+
+    @cached_property
+    def _outputs(self) -> list[ValueInfo]:
+        return self.stored.remembered("outputs", lambda: self._interface.outputs)
 
     def run(
         self,

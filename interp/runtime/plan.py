@@ -169,7 +169,7 @@ class Plan:
         # A copy, which stays read-only, keeps the caller's array out of the plan.
         values = {v: TensorType.of(np.broadcast_to(known[v].copy(), known[v].shape)) for v in fixed}
         given = self._types | types | values
-        stored = self._stored.within(choice, *map(without_contents, given.values()))
+        stored = self._stored.within(choice, *(without_contents(given[v]) for v in self._inputs))
         with no_deadline():  # Else runs with a short timeout would never get a plan.
             made = self._restore(stored, sizes) or self._specialise(given, sizes, stored)
         stored.settle()

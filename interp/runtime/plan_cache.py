@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from interp.ir.dtypes import Array
 from interp.ir.graph import Value
@@ -14,6 +15,8 @@ from interp.program.calls import Sizes
 from interp.program.program import Program
 from interp.program.view import Buffer
 from interp.support.folding import folding_budget
+
+_Fact = TypeVar("_Fact")
 
 
 class Planned(NamedTuple):
@@ -43,6 +46,10 @@ class PlanCache:
     def find(self, sizes: Sizes) -> tuple[Planned, PlanCache] | None:
         """Return a specialisation that suits `sizes`, and the cache of the plans it leads to."""
         return None
+
+    def remembered(self, name: str, infer: Callable[[], list[_Fact]]) -> list[_Fact]:
+        """Return some facts that follow from the graph alone, as stored or else inferred."""
+        return infer()
 
     def require_weights(self) -> None:
         """Make sure of the graph's weights, which a stored program runs without."""

@@ -64,12 +64,12 @@ def write_entry(kind: Kind, name: str, contents: bytes, *, replace: bool = True)
 
 def open_file(kind: Kind, name: str) -> BufferedReader:
     """Open a file of the cache. Raise `OSError` unless nobody else can have written it."""
-    path = cache_folder() / kind / name
-    if _is_private(path.parent.stat()) and path.is_file():  # Opening a pipe would wait.
-        file = path.open("rb")
-        if _is_private(os.fstat(file.fileno())):  # The folder may have been swapped since.
-            return file
-        file.close()
+    folder = f"{cache_folder()}/{kind}"  # A start opens hundreds, and `Path` would double the time.
+    file = open(f"{folder}/{name}", "rb", opener=_without_waiting)  # noqa: SIM115
+    status = os.fstat(file.fileno())
+    if stat.S_ISREG(status.st_mode) and _is_private(status) and _is_private(os.stat(folder)):  # noqa: PTH116
+        return file
+    file.close()
     raise FileNotFoundError(name)
 
 
@@ -126,6 +126,10 @@ def _is_private(status: os.stat_result) -> bool:
 
 def _for_owner(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
+
+
+def _without_waiting(path: str, flags: int) -> int:
+    return os.open(path, flags | getattr(os, "O_NONBLOCK", 0))  # A pipe would wait for a writer.
 
 
 def _link(partial: Path, path: Path) -> None:

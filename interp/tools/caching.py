@@ -46,7 +46,7 @@ def require_cached(model: Model) -> str | None:
     from interp.cache.keys import cache_seed
     from interp.cache.programs import ProgramCache
 
-    stored = model.stored
+    stored, _ = model.stored, model.outputs  # Asking for their types stores those too.
     graph = stored.graph if isinstance(stored, ProgramCache) else None
     if cache_seed() is None or (graph and graph.lacked_room):
         raise Error(

@@ -165,6 +165,14 @@ def test_a_model_outlives_its_file_and_the_cache(bench, tmp_path, change, is_war
     assert saved[0] == saved[1]
 
 
+def test_the_types_of_a_stored_models_outputs_are_inferred_once(bench, monkeypatch):
+    bench.check(is_warm=False)
+    inferred = interp.load(bench.path).outputs
+    monkeypatch.setattr("interp.model.interface.infer_graph", lambda *_: pytest.fail("inferred"))
+    assert interp.load(bench.path).outputs == inferred
+    assert str(inferred[0]) == "y: float32[n, 200]"
+
+
 def test_a_stored_graph_describes_itself_as_its_file_does(bench):
     proto = WITH_BREAKS["loop"][0]
     onnx.helper.set_model_props(proto, {"rate": "16000"})
@@ -189,6 +197,15 @@ def test_a_model_that_came_in_memory_leaves_no_weights_on_disk(bench, monkeypatc
     model = interp.load(form(lookup_model()))
     np.testing.assert_array_equal(model.run(IDS)["y"], expected())
     model.backward(IDS, {"y": expected()}, ["table"])
+    assert bench.files() == []
+
+
+@pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="it is Linux's")
+def test_nor_does_one_from_a_file_without_a_name(bench):
+    with os.fdopen(os.memfd_create("model"), "wb", buffering=0) as file:
+        file.write(lookup_model().SerializeToString())
+        bench.path = f"/proc/self/fd/{file.fileno()}"
+        bench.check(is_warm=False)
     assert bench.files() == []
 
 
