@@ -19,6 +19,8 @@ from interp.support.limits import SIZE_TERMS
 _FUNCTIONS: dict[str, Callable[[int, int], int]] = {"//": operator.floordiv, "min": min, "max": max}
 _UNKNOWN_PREFIX = "?"
 _unknown_ids = itertools.count(1)
+_remembered = lru_cache(maxsize=4096)
+"""Each layer of a model does the same few sums, and asks the same few questions."""
 
 
 class _Atom(NamedTuple):
@@ -42,14 +44,15 @@ _Terms: TypeAlias = dict[_Monomial, int]
 class Expr:
     """A size that is not known before the run. Build one with `symbol` and arithmetic."""
 
-    __slots__ = ("_hash", "symbols", "terms")
+    __slots__ = ("_hash", "_text", "symbols", "terms")
 
     def __init__(self, terms: _Terms) -> None:
-        self.terms = terms
+        self.terms, self._text = terms, ""
         self._hash = hash(frozenset(terms.items()))
-        self.symbols: frozenset[str] = frozenset().union(
-            *(symbols_of(a.args) if a.args else (a.text,) for m in terms for a in m)
-        )
+        names: list[str] = []
+        for atom in itertools.chain.from_iterable(terms):
+            names += symbols_of(atom.args) if atom.args else (atom.text,)
+        self.symbols = frozenset(names)
 
     def __hash__(self) -> int:
         return self._hash
@@ -58,28 +61,29 @@ class Expr:
         return Expr, (self.terms,)  # String hashes differ between processes.
 
     def __eq__(self, other: object) -> bool:
-        if isinstance(other, Expr):
+        if type(other) is Expr:
             return self.terms == other.terms
-        return NotImplemented if _is_tensor(other) else False
+        return NotImplemented if type(other) is not int and _is_tensor(other) else False
 
     def __add__(self, other: Dim) -> Dim:
-        if _is_tensor(other):
-            return NotImplemented
-        return _collect([*self.terms.items(), *_terms(other).items()])
+        if type(other) is not int and type(other) is not Expr:
+            return NotImplemented if _is_tensor(other) else self + operator.index(other)
+        return _sum(self, other)
 
     def __mul__(self, other: Dim) -> Dim:
-        if _is_tensor(other):
-            return NotImplemented
-        if isinstance(other, Expr) and (count := len(self.terms) * len(other.terms)) > 1:
+        if type(other) is int:
+            return self if other == 1 else _scaled(self, other)
+        if type(other) is not Expr:
+            return NotImplemented if _is_tensor(other) else self * operator.index(other)
+        if (count := len(self.terms) * len(other.terms)) > 1:
             SIZE_TERMS.require(count)
-        pairs = itertools.product(self.terms.items(), _terms(other).items())
-        return _collect((tuple(sorted(m + n, key=_atom_order)), c * d) for (m, c), (n, d) in pairs)
+        return _product(self, other)
 
     __radd__ = __add__
     __rmul__ = __mul__
 
     def __neg__(self) -> Dim:
-        return self * -1
+        return _scaled(self, -1)
 
     def __sub__(self, other: Dim) -> Dim:
         return NotImplemented if _is_tensor(other) else self + -other
@@ -88,10 +92,10 @@ class Expr:
         return -self + other
 
     def __floordiv__(self, other: Dim) -> Dim:
-        return NotImplemented if _is_tensor(other) else _floor_div(self, other)
+        return NotImplemented if _is_tensor(other) else _floor_div(self, _as_dim(other))
 
     def __rfloordiv__(self, other: Dim) -> Dim:
-        return _floor_div(other, self)
+        return _floor_div(_as_dim(other), self)
 
     def __mod__(self, other: Dim) -> Dim:
         return NotImplemented if _is_tensor(other) else self - other * (self // other)
@@ -100,14 +104,9 @@ class Expr:
         return other - self * (other // self)
 
     def __repr__(self) -> str:
-        text = ""
-        for monomial, count in sorted(self.terms.items(), key=_printing_order):
-            alone = len(monomial) == 1 and count == 1
-            factors = [f"({a.text})" if a.kind == "//" and not alone else a.text for a in monomial]
-            if abs(count) != 1 or not factors:
-                factors.insert(0, str(abs(count)))
-            text += ("-" if count < 0 else "+") + "*".join(factors)
-        return text.removeprefix("+")
+        # Shape rules write their messages before they know that a check fails.
+        self._text = self._text or _show(self.terms)
+        return self._text
 
 
 Dim: TypeAlias = int | Expr
@@ -133,13 +132,22 @@ def symbol_name(dim: Dim) -> str | None:
 
 
 def symbols_of(dims: Iterable[Dim | None]) -> frozenset[str]:
-    return frozenset().union(*(dim.symbols for dim in dims if isinstance(dim, Expr)))
+    names: set[str] = set()
+    for dim in dims:
+        if type(dim) is Expr:
+            names |= dim.symbols
+    return frozenset(names)
 
 
 def formula_size(dim: Dim | None) -> int:
     """Return the size of `dim`'s formula: 1 for a symbol or a 64-bit word, 4 for a function."""
     if not isinstance(dim, Expr):
         return 0 if dim is None else int(dim).bit_length() // 64
+    return _size_of(dim)
+
+
+@_remembered
+def _size_of(dim: Expr) -> int:
     total = sum(map(formula_size, dim.terms.values()))
     for atom in itertools.chain.from_iterable(dim.terms):
         total += 4 + sum(map(formula_size, atom.args)) if atom.args else 1
@@ -187,7 +195,7 @@ def maximum(a: Dim, b: Dim) -> Dim:
     return a if at_least(a, b) else b if at_least(b, a) else _extreme("max", a, b)
 
 
-@lru_cache(maxsize=4096)  # Each layer of a model asks the same few questions.
+@_remembered
 def at_least(a: Dim, b: Dim) -> bool:
     """Return whether `a >= b` is certain. False means that it is untrue, or was not proved."""
     return bool(_never_negative(a - b, depth=4))
@@ -213,6 +221,37 @@ def _degree_order(monomial: _Monomial) -> tuple[int, list[tuple[str, str]]]:
 
 def _printing_order(term: tuple[_Monomial, int]) -> tuple[bool, object]:
     return term[1] < 0, _degree_order(term[0])
+
+
+def _show(terms: _Terms) -> str:
+    text = ""
+    for monomial, count in sorted(terms.items(), key=_printing_order):
+        alone = len(monomial) == 1 and count == 1
+        factors = [f"({a.text})" if a.kind == "//" and not alone else a.text for a in monomial]
+        if abs(count) != 1 or not factors:
+            factors.insert(0, str(abs(count)))
+        text += ("-" if count < 0 else "+") + "*".join(factors)
+    return text.removeprefix("+")
+
+
+def _as_dim(number: Dim) -> Dim:
+    return number if isinstance(number, Expr) else operator.index(number)
+
+
+@_remembered
+def _sum(a: Expr, b: Dim) -> Dim:
+    return _collect([*a.terms.items(), *_terms(b).items()])
+
+
+@_remembered
+def _scaled(a: Expr, factor: int) -> Dim:
+    return factor and Expr({monomial: count * factor for monomial, count in a.terms.items()})
+
+
+@_remembered
+def _product(a: Expr, b: Expr) -> Dim:
+    pairs = itertools.product(a.terms.items(), b.terms.items())
+    return _collect((tuple(sorted(m + n, key=_atom_order)), c * d) for (m, c), (n, d) in pairs)
 
 
 def _terms(dim: Dim) -> _Terms:
@@ -242,6 +281,7 @@ def _quotient_atom(a: Dim, b: Dim) -> Expr:
     return Expr({(_Atom(f"{left}//{right}", "//", (a, b)),): 1})
 
 
+@_remembered
 def _floor_div(a: Dim, b: Dim) -> Dim:
     if isinstance(b, Expr):
         exact = _exact_quotient(a, b)
