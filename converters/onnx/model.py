@@ -5,6 +5,7 @@ from pathlib import Path
 
 from interp.formats.folder import ModelFolder, is_inside_folder
 from interp.formats.source import Header, Source
+from interp.support.collector import collector_paused
 from interp.support.errors import FormatError, ModelError
 
 from .functions import Functions
@@ -15,6 +16,7 @@ from .tensors import TensorReader
 from .types import read_type
 
 
+@collector_paused()
 def read_model(
     source: Path | bytes | pb.ModelProto, folder: Path | ModelFolder | None = None
 ) -> Source:

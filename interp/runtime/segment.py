@@ -11,6 +11,7 @@ from interp.program.calls import Sizes
 from interp.program.program import Program
 from interp.program.verifier import is_verifying, verify
 from interp.runtime.backend import Backend
+from interp.support.collector import collector_paused
 
 
 class Segment(NamedTuple):
@@ -20,6 +21,7 @@ class Segment(NamedTuple):
     remainder: Remainder
 
 
+@collector_paused()
 def plan_segment(
     graph: Graph | Rest, types: Mapping[Value, Type], sizes: Sizes, backend: Backend
 ) -> Segment:
