@@ -73,7 +73,7 @@ class Functions:
                 uses = body.references
             elif not is_known(key := key_of(node), opset_of(node, opsets)):
                 total.unknown[key] += 1
-            for attribute in node.attribute:
+            for attribute in node.attribute[:]:
                 if uses is not None:
                     total.add(self._argument(attribute, opsets, depth), uses[attribute.name])
                 elif attribute.ref_attr_name or attribute.HasField("g"):

@@ -59,9 +59,10 @@ class Scope:
     """The number of enclosing subgraphs and calls."""
 
     def find(self, name: str) -> Value:
-        if name not in self.values:
-            raise ModelError(f'reads "{text(name)}", which nothing defines')
-        return self.values[name]
+        for names in self.values.maps:
+            if value := names.get(name):
+                return value
+        raise ModelError(f'reads "{text(name)}", which nothing defines')
 
     def find_own(self, name: str) -> Value:
         value = self.find(name)
@@ -71,9 +72,9 @@ class Scope:
 
     def define(self, name: str, value: Value) -> Value:
         if name:
-            if name in self.values.maps[0]:
+            if name in (own := self.values.maps[0]):
                 raise ModelError(f'defines "{text(name)}" a second time')
-            value.name, self.values[name] = self.prefix + text(name), value
+            value.name, own[name] = self.prefix + text(name), value
         return value
 
 
@@ -147,8 +148,8 @@ class GraphReader:
         scope.nodes.append(Node(op, inputs, outputs, text(node.name), (label_of(node),)))
 
     def _add_node(self, node: pb.NodeProto, scope: Scope) -> None:
-        inputs = [scope.find(n) if n and n not in scope.absent else None for n in node.input]
-        names = list(node.output)
+        inputs = [scope.find(n) if n and n not in scope.absent else None for n in node.input[:]]
+        names = node.output[:]
         while len(names) > 1 and not names[-1]:
             names.pop()
         if not names:
@@ -158,8 +159,8 @@ class GraphReader:
             call = self._call_with_backward if has_backward else self._inline
             self._bind(node, names, call(function, node, inputs, scope), scope)
             return
-        attributes = _resolve_references(node.attribute, scope)
-        captured = self._captured(attributes, scope)
+        attributes = _resolve_references(node.attribute[:], scope)
+        captured = self._captured(attributes, scope) if attributes else {}
         values = {text(k): self._attribute(a, captured, scope) for k, a in attributes.items()}
         if (key := key_of(node)) == "Constant":
             self._add_weight(names[0], constant_of(values), scope)
@@ -203,8 +204,9 @@ class GraphReader:
 
     def _captured(self, attributes: dict[str, pb.AttributeProto], scope: Scope) -> dict[str, Value]:
         """Return the outer values that subgraphs must take as inputs: all but constants."""
-        names = free_names(subgraphs(attributes.values()))
-        read = {name: scope.find(name) for name in names if name not in scope.absent}
+        if not (graphs := subgraphs(attributes.values())):
+            return {}
+        read = {name: scope.find(name) for name in free_names(graphs) if name not in scope.absent}
         return {k: v for k, v in read.items() if v.constant is None or v in self.overridable}
 
     def _attribute(
@@ -262,7 +264,7 @@ class GraphReader:
 
 def _drop_clashing_names(graph: Graph, scope: Scope) -> None:
     """Unname each value of an inlined function whose name the graph itself uses."""
-    own = dict(scope.values)
+    own = scope.values.maps[0]
     for value in graph.values():
         if own.get(value.name, value) is not value:
             value.name = ""
@@ -277,7 +279,8 @@ def _resolve_references(
     attributes: Sequence[pb.AttributeProto], scope: Scope
 ) -> dict[str, pb.AttributeProto]:
     """Replace references by the call's attributes. Drop those that the call does not give."""
-    _require_distinct([attribute.name for attribute in attributes], "attribute")
+    if len(attributes) > 1:
+        _require_distinct([attribute.name for attribute in attributes], "attribute")
     return {
         a.name: scope.arguments[a.ref_attr_name] if a.ref_attr_name else a
         for a in attributes
@@ -289,11 +292,15 @@ def _build(draft: Draft, captured: list[Value]) -> list[Value]:
     cls = find_operator(draft.key)
     if cls is None:
         raise UnsupportedError(f"needs the unknown operator {draft.key}")
-    filled = {"outputs": draft.outputs, "captured": len(captured)}
-    filled = {name: count for name, count in filled.items() if name in cls.attribute_names}
-    op = make_operator(cls, with_dtypes(cls, draft.attributes) | filled)
+    attributes = with_dtypes(cls, draft.attributes) if draft.attributes else {}
+    for name, count in (("outputs", draft.outputs), ("captured", len(captured))):
+        if name in cls.attribute_names:
+            attributes[name] = count
+    op = make_operator(cls, attributes)
     inputs = [None if tensor is None else tensor.value for tensor in draft.inputs] + captured
     while inputs and inputs[-1] is None:
         inputs.pop()
     check_arity(op, [value is not None for value in inputs])
-    return Node(op, inputs, [Value() for _ in range(draft.outputs)]).outputs
+    outputs = [Value() for _ in range(draft.outputs)]
+    Node(op, inputs, outputs)
+    return outputs

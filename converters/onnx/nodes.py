@@ -24,7 +24,8 @@ def domain_of(proto: pb.NodeProto | pb.FunctionProto | pb.OperatorSetIdProto) ->
 
 def key_of(node: pb.NodeProto) -> str:
     """Return the node's operator, as `Name` or `domain::Name`."""
-    return qualified_name(domain_of(node), text(node.op_type))
+    name = text(node.op_type)
+    return qualified_name(domain_of(node), name) if node.domain else name
 
 
 def label_of(node: pb.NodeProto) -> str:
@@ -51,7 +52,7 @@ def subgraphs(attributes: Iterable[pb.AttributeProto]) -> list[pb.GraphProto]:
 def walk(nodes: Iterable[pb.NodeProto]) -> Iterator[pb.NodeProto]:
     for node in nodes:
         yield node
-        for graph in subgraphs(node.attribute):
+        for graph in subgraphs(attributes) if (attributes := node.attribute) else ():
             yield from walk(graph.node)
 
 
@@ -69,15 +70,21 @@ def free_names(graphs: Iterable[pb.GraphProto]) -> list[str]:
 
 
 def _reads(node: pb.NodeProto) -> list[str]:
-    names = [*node.input, *free_names(subgraphs(node.attribute))]
+    names = node.input[:]
+    if (attributes := node.attribute) and (graphs := subgraphs(attributes)):
+        names += free_names(graphs)
     if node.op_type == "Gradient" and key_of(node) == GRADIENT:
         names += [text(name) for each in node.attribute for name in (each.s, *each.strings)]
-    return [name for name in names if name]
+    return [*filter(None, names)]
 
 
 def topological_order(nodes: Sequence[pb.NodeProto]) -> Iterator[pb.NodeProto]:
     """Yield each node after its producers. Some tools write files that break this order."""
-    producer = {name: index for index, node in enumerate(nodes) for name in node.output}
+    producer = {name: index for index, node in enumerate(nodes) for name in node.output[:]}
+    needs = [[producer[name] for name in _reads(node) if name in producer] for node in nodes]
+    if all(max(needed) < index for index, needed in enumerate(needs) if needed):
+        yield from nodes
+        return
     done: set[int] = set()
     waiting: dict[int, list[int]] = {}
     for start in range(len(nodes)):
@@ -88,7 +95,7 @@ def topological_order(nodes: Sequence[pb.NodeProto]) -> Iterator[pb.NodeProto]:
                 stack.pop()
                 continue
             if index not in waiting:
-                waiting[index] = [producer[n] for n in _reads(nodes[index]) if n in producer]
+                waiting[index] = needs[index]
             if not waiting[index]:
                 done.add(index)
                 yield nodes[index]

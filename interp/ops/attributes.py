@@ -19,7 +19,7 @@ _Op = TypeVar("_Op", bound=Operator)
 def make_operator(cls: type[_Op], attributes: Mapping[str, object]) -> _Op:
     """Build `cls`, converting each attribute to its declared type. Refuse unknown ones."""
     hints = attribute_types(cls)
-    if unknown := sorted(set(attributes) - set(hints)):
+    if unknown := attributes and sorted(attributes.keys() - hints.keys()):
         raise UnsupportedError(
             f"has the unknown attribute {', '.join(unknown)}; "
             f"it takes {', '.join(hints) or 'no attributes'}"
