@@ -67,14 +67,14 @@ class Expr:
 
     def __add__(self, other: Dim) -> Dim:
         if type(other) is not int and type(other) is not Expr:
-            return NotImplemented if _is_tensor(other) else self + operator.index(other)
+            return NotImplemented if _is_tensor(other) else self + _as_dim(other)
         return _sum(self, other)
 
     def __mul__(self, other: Dim) -> Dim:
         if type(other) is int:
             return self if other == 1 else _scaled(self, other)
         if type(other) is not Expr:
-            return NotImplemented if _is_tensor(other) else self * operator.index(other)
+            return NotImplemented if _is_tensor(other) else self * _as_dim(other)
         if (count := len(self.terms) * len(other.terms)) > 1:
             SIZE_TERMS.require(count)
         return _product(self, other)

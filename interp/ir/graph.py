@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import filterfalse
 from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import ref
 
@@ -120,7 +121,7 @@ class Node:
     @property
     def operands(self) -> list[Value]:
         """The inputs that are present."""
-        return [value for value in self.inputs if value is not None]
+        return [*filter(None, self.inputs)]
 
     def padded_inputs(self, count: int) -> list[Any]:
         return [*self.inputs, *[None] * count][:count]
@@ -156,8 +157,11 @@ class Graph:
 
     def values(self) -> Iterator[Value]:
         """Return every input, constant and result, once each, in order of appearance."""
-        used = (value for node in self.nodes for value in (*node.operands, *node.outputs))
-        return iter(dict.fromkeys((*self.inputs, *used, *self.outputs)))
+        used: list[Value | None] = [*self.inputs]
+        for node in self.nodes:
+            used += node.inputs
+            used += node.outputs
+        return filter(None, dict.fromkeys(used + self.outputs))
 
     def consumers(self) -> defaultdict[Value, list[Node]]:
         users: defaultdict[Value, list[Node]] = defaultdict(list)
@@ -174,7 +178,7 @@ class Graph:
         for node in reversed(self.nodes):
             if not needed.isdisjoint(node.outputs):
                 kept.append(node)
-                needed.update(value for value in node.operands if value not in given)
+                needed.update(filterfalse(given.__contains__, node.operands))
         return Graph(list(inputs), kept[::-1], list(outputs))
 
 
@@ -205,5 +209,6 @@ def nodes_behind(outputs: Iterable[Value], known: Collection[Value] = ()) -> lis
             order.append(item)
         elif item not in known and (node := item.producer) and node not in seen:
             seen.add(node)
-            stack += [node, *reversed(node.operands)]
+            stack.append(node)
+            stack += filter(None, reversed(node.inputs))
     return order

@@ -73,7 +73,7 @@ class TensorType:
 
     @property
     def static_shape(self) -> tuple[int, ...] | None:
-        if self.dims is None or any(isinstance(dim, Expr) for dim in self.dims):
+        if self.dims is None or Expr in map(type, self.dims):
             return None
         return self.dims  # type: ignore[return-value]
 
@@ -261,8 +261,8 @@ def is_fully_known(type_: Type) -> bool:
 def bound_symbols(type_: Type | None) -> frozenset[str]:
     """Return the symbols that have a size wherever a value of this type exists."""
     if isinstance(type_, TensorType):
-        contents = () if type_.symbolic is None else type_.symbolic.flat
-        return symbols_of((*(type_.dims or ()), *contents))
+        dims = type_.dims or ()
+        return symbols_of(dims if type_.symbolic is None else (*dims, *type_.symbolic.flat))
     if isinstance(type_, SequenceType) and isinstance(type_.items, tuple):
         return frozenset().union(*map(bound_symbols, type_.items))
     return frozenset()

@@ -33,7 +33,7 @@ class _Attributes:
         cls.attribute_names = tuple(dict.fromkeys([*inherited, *own]))
 
     def __init__(self, **attributes: object) -> None:
-        if unknown := attributes.keys() - self.attribute_names:
+        if unknown := attributes and attributes.keys() - self.attribute_names:
             raise TypeError(f"{type(self).__name__} has no attribute {', '.join(unknown)}")
         self.__dict__.update(attributes)
 
@@ -119,7 +119,8 @@ class Operator(_Attributes):
     @property
     def is_random(self) -> bool:
         """Whether two evaluations on equal inputs may differ. Such nodes are never folded."""
-        return any(node.op.is_random for body in self.bodies for node in body.nodes)
+        bodies = self.bodies
+        return bool(bodies) and any(node.op.is_random for body in bodies for node in body.nodes)
 
     def is_nondeterministic(self, inputs: Sequence[Value | None]) -> bool:
         """Return whether a second run on these inputs may differ, ignoring any subgraphs."""
@@ -131,7 +132,8 @@ class Operator(_Attributes):
 
     @property
     def bodies(self) -> list[Graph]:
-        return [value for value in self.__dict__.values() if isinstance(value, Graph)]
+        given = self.__dict__
+        return [value for value in given.values() if isinstance(value, Graph)] if given else []
 
     def set_attributes(self) -> dict[str, Any]:
         """Return the attributes that were given, not those left at their defaults."""
@@ -142,7 +144,7 @@ class Operator(_Attributes):
 
     def key(self) -> Hashable:
         """Return a key that is equal for operators which compute the same."""
-        return type(self), *(_hashable(getattr(self, name)) for name in self.attribute_names)
+        return type(self), *[_hashable(getattr(self, name)) for name in self.attribute_names]
 
     def __call__(self, *inputs: Operand | None) -> Tensor:
         """Add a node to a graph, and return its first result. `apply` returns them all."""

@@ -102,6 +102,8 @@ def same_dtype(*inputs: TensorType | None) -> DType:
 
 
 def broadcast_shapes(*shapes: Sequence[Dim]) -> Shape:
+    if shapes and shapes.count(shapes[0]) == len(shapes):
+        return tuple(shapes[0])
     result: list[Dim] = []
     for column in zip_longest(*(reversed(shape) for shape in shapes), fillvalue=1):
         dim: Dim = 1

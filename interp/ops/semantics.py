@@ -17,7 +17,6 @@ from interp.ir.dtypes import Array
 from interp.ir.graph import Node
 from interp.ir.guards import require_at_least
 from interp.ir.types import (
-    UNKNOWN,
     Data,
     OptionalType,
     TensorType,
@@ -101,7 +100,7 @@ def infer_types(
     """
     if op.bodies and infer_body is None:
         return None
-    if UNKNOWN in inputs and not op.bodies:
+    if UnknownType in map(type, inputs) and not op.bodies:
         return None
     expected = parameters(type(op))
     for index, type_ in enumerate(inputs):
@@ -136,12 +135,15 @@ def _normalized(results: list[Type], inputs: Sequence[Type | None], *, tracks: b
         if not isinstance(result, TensorType) or (tracks and result.entries is not None):
             normalized.append(result)
             continue
-        new = _new_symbols(result.without_contents(), inputs)
-        dims = result.dims and [renamed[d] if _needs_symbol(d, new) else d for d in result.dims]
-        for dim in dims or ():
-            require_at_least(dim, 0, "each size of the result")
-        require_possible(dims or ())
-        normalized.append(result.with_shape(dims))
+        bare = result.without_contents()
+        if bare.dims and bare.static_shape is None:
+            new = _new_symbols(bare, inputs)
+            bare = bare.with_shape([renamed[d] if _needs_symbol(d, new) else d for d in bare.dims])
+        for dim in bare.dims or ():
+            if type(dim) is not int or dim < 0:
+                require_at_least(dim, 0, "each size of the result")
+        require_possible(bare.dims or ())
+        normalized.append(bare)
     return normalized
 
 
@@ -151,7 +153,11 @@ def _needs_symbol(dim: Dim, new: frozenset[str]) -> bool:
 
 def _new_symbols(result: Type, inputs: Sequence[Type | None]) -> frozenset[str]:
     found = frozenset(filter(is_data_dependent, bound_symbols(result)))
-    return found.difference(*map(bound_symbols, inputs)) if found else found
+    for type_ in inputs:
+        if not found:
+            break
+        found -= bound_symbols(type_)
+    return found
 
 
 def has_inferred_shapes(node: Node) -> bool:

@@ -18,16 +18,19 @@ class Replacements(dict[Value, Value]):
         return value
 
     def update_inputs(self, node: Node) -> None:
-        node.inputs = [value and self.resolve(value) for value in node.inputs]
+        if not self.keys().isdisjoint(node.inputs):
+            node.inputs = [value and self.resolve(value) for value in node.inputs]
 
     def rebuild(self, graph: Graph) -> Graph:
         """Return the graph of the replaced outputs, without the nodes that are now dead."""
+        if not self:
+            return graph
         outputs = [self.resolve(value) for value in graph.outputs]
         return Graph(graph.inputs, nodes_behind(outputs), outputs)
 
 
 def labels_of(nodes: Iterable[Node]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(label for node in nodes for label in node.labels))
+    return tuple(dict.fromkeys([label for node in nodes for label in node.labels]))
 
 
 def has_same_type(x: Tensor, y: Tensor) -> bool:

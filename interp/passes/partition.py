@@ -4,7 +4,8 @@ A *graph break* has subgraphs, or output shapes that depend on data. It runs on 
 and what follows it is planned when a run gets there.
 """
 
-from collections.abc import Callable, Collection, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
+from itertools import chain
 
 from interp.ir.graph import Graph, Node, Value, nodes_behind
 from interp.ir.guards import collecting_guards
@@ -37,15 +38,15 @@ def partition(
     typed = {value: builder.given(types[value]) for value in graph.inputs}
     inputs = [typed[value] for value in graph.inputs if not is_fully_known(types[value])]
     if isinstance(graph, Rest):
-        prepared, sensitive = Graph(graph.inputs, graph.nodes, graph.outputs), graph.sensitive
+        nodes, sensitive = graph.nodes, graph.sensitive
     else:
-        prepared, sensitive = prepare(graph), frozenset(sensitive_values(graph, is_decision))
-    breaks, waiting = builder.add_graph(prepared, typed, sensitive)
+        nodes, sensitive = builder.begin(graph, typed)
+    breaks, waiting = builder.add_nodes(nodes, typed, sensitive)
     known = {value: made.type for value, made in typed.items()}
     for node in breaks:
         known |= {v: t for v, t in _expected_types(node, known).items() if v not in typed}
-    needed = dict.fromkeys([*(v for node in waiting for v in node.operands), *graph.outputs])
-    live = {value: known[value] for value in needed if value in known}
+    needed = dict.fromkeys(chain(*(node.inputs for node in waiting), graph.outputs))
+    live = {value: known[value] for value in needed if value and value in known}
     rest, expected = next_window(graph, waiting, live, sensitive)
     handed_on = [v for v, type_ in live.items() if not (rest.nodes and is_fully_known(type_))]
     read = dict.fromkeys([*handed_on, *(value for node in breaks for value in node.operands)])
@@ -73,16 +74,24 @@ class _SegmentBuilder:
             count_stored(least_bytes(type_))
         return self._simplifier.value(type_)
 
-    def add_graph(
-        self, prepared: Graph, typed: dict[Value, Value], sensitive: Collection[Value]
-    ) -> tuple[list[Node], list[Node]]:
-        """Add to `typed` all that can be typed. Return the breaks, and the nodes behind them."""
+    def begin(self, graph: Graph, typed: dict[Value, Value]) -> tuple[list[Node], frozenset[Value]]:
+        """Prepare a graph, and add its constants to `typed`. Return its nodes and sensitive values.
+
+        A rest needs none of that: it is part of a prepared graph, and its constants are inputs.
+        """
+        prepared = self._prepare(graph)
         for value in prepared.values():
             if value.constant is not None and value not in typed:
                 typed[value] = self.given(value.type)
-        breaks, waiting = [], []
-        for node in prepared.nodes:
-            if not all(value in typed for value in node.operands):
+        return prepared.nodes, frozenset(sensitive_values(graph, is_decision))
+
+    def add_nodes(
+        self, nodes: list[Node], typed: dict[Value, Value], sensitive: frozenset[Value]
+    ) -> tuple[list[Node], list[Node]]:
+        """Add to `typed` all that can be typed. Return the breaks, and the nodes behind them."""
+        breaks, waiting, is_typed = [], [], typed.__contains__
+        for node in nodes:
+            if not all(map(is_typed, filter(None, node.inputs))):
                 waiting.append(node)
             elif results := self._add_node(node, [v and typed[v] for v in node.inputs]):
                 for value, result in zip(node.outputs, results, strict=False):
@@ -104,8 +113,8 @@ class _SegmentBuilder:
             if len(captured) != len(branch.inputs) or len(branch.outputs) < len(node.outputs):
                 return None
             typed = dict(zip(branch.inputs, captured, strict=True))
-            sensitive = sensitive_values(branch, is_decision)
-            breaks, _ = self.add_graph(self._prepare(branch), typed, sensitive)
+            nodes, sensitive = self.begin(branch, typed)
+            breaks, _ = self.add_nodes(nodes, typed, sensitive)
         except Error as error:
             raise with_label(node.label, error) from error
         return None if breaks else [typed[value] for value in branch.outputs]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 
 from interp.ir.dims import symbols_of
 from interp.ir.graph import Node, Value, nodes_behind
@@ -15,12 +16,17 @@ from interp.support.errors import Error
 
 @dataclass
 class Simplifier:
-    """Makes typed nodes of the user's, which are fed to it in running order."""
+    """Makes typed nodes of the user's, which are fed to it in running order.
+
+    Layers repeat, so a node whose operator and input types were met before takes the earlier
+    node's result types. The guards that they rest on have been recorded already.
+    """
 
     supports: Callable[[Node], bool]
     guards: Guards
     _results: dict[Hashable, list[Value]] = field(default_factory=dict)
     _constants: dict[Hashable, Value] = field(default_factory=dict)
+    _inferred: dict[Hashable, list[Type]] = field(default_factory=dict)
     _values: set[Value] = field(default_factory=set)
 
     def value(self, type_: Type) -> Value:
@@ -38,45 +44,61 @@ class Simplifier:
     def add(self, node: Node, inputs: list[Value | None]) -> list[Value] | None:
         """Return the results of `node` on typed `inputs`; None if their shapes depend on data."""
         try:
-            types = [value.type if value else None for value in inputs]
-            earlier = len(self.guards.found)
-            results = semantics.infer_types(node.op, types)
-            if results is None or self._withdraw_unbound_guards(earlier):
+            key = node.op.key(), len(node.outputs), *map(_type_key, inputs)
+            earlier = self._inferred.get(key)
+            if (types := earlier or self._infer(node, inputs)) is None:
                 return None
-            semantics.require_results(node, len(results))
-            used = results[: len(node.outputs)]
-            results = semantics.infer_contents(node.op, types, used, fold=True)
-            return self._add(node.op, inputs, results[: len(node.outputs)], node.labels)
+            results = self._add(node.op, inputs, types, node.labels, is_checked=bool(earlier))
         except Undetermined:
             return None
         except Error as error:
             raise semantics.with_label(node.label, error) from error
+        self._inferred[key] = types
+        return results
+
+    def _infer(self, node: Node, inputs: list[Value | None]) -> list[Type] | None:
+        types = [value.type if value else None for value in inputs]
+        earlier, count = len(self.guards.found), len(node.outputs)
+        results = semantics.infer_types(node.op, types)
+        if results is None or self._withdraw_unbound_guards(earlier):
+            return None
+        semantics.require_results(node, len(results))
+        return semantics.infer_contents(node.op, types, results[:count], fold=True)[:count]
 
     def _withdraw_unbound_guards(self, earlier: int) -> bool:
         """Drop the new guards on sizes that depend on data, and return whether there were any."""
         found, sizes = self.guards.found, self.guards.sizes or {}
-        recent = list(found)[earlier:] if len(found) > earlier else []
+        if len(found) <= earlier:
+            return False
+        recent = islice(reversed(found), len(found) - earlier)
         unbound = [each for each in recent if not symbols_of([each.dim]).issubset(sizes)]
         for guard in unbound:
             del found[guard]
         return bool(unbound)
 
     def _add(
-        self, op: Operator, inputs: list[Value | None], types: list[Type], labels: tuple[str, ...]
+        self,
+        op: Operator,
+        inputs: list[Value | None],
+        types: list[Type],
+        labels: tuple[str, ...],
+        *,
+        is_checked: bool = False,
     ) -> list[Value]:
         if all(map(is_fully_known, types)):
             return [self.value(type_) for type_ in types]
         key = op.key(), len(types), *inputs
-        if key not in self._results or op.is_random:
-            node = Node(op, inputs, [Value(type=type_) for type_ in types], origins=labels)
-            if not semantics.has_inferred_shapes(node):
+        if (found := self._results.get(key)) is None or op.is_random:
+            outputs = [Value(type=type_) for type_ in types]
+            node = Node(op, inputs, outputs, origins=labels)
+            if not (is_checked or semantics.has_inferred_shapes(node)):
                 raise Undetermined
             results = self._replacement(node, op.simplify) if op.defines("simplify") else None
             if results is None and op.defines("expand") and not self.supports(node):
                 results = self._replacement(node, op.expand)
-            self._results[key] = results or node.outputs
-            self._values.update(self._results[key])
-        return self._results[key]
+            self._results[key] = found = results or outputs
+            self._values.update(found)
+        return found
 
     def _replacement(self, node: Node, method: Callable[..., object]) -> list[Value] | None:
         """Return what `method` makes of the node, simplified; None if that loses a shape."""
@@ -105,6 +127,14 @@ class Simplifier:
             results = self._add(node.op, [v and find(v) for v in node.inputs], types, labels)
             adopted.update(zip(node.outputs, results, strict=True))
         return [find(value) for value in outputs]
+
+
+def _type_key(value: Value | None) -> Hashable:
+    """Return a key that is equal for values which no shape rule can tell apart."""
+    type_ = value and value.type
+    if isinstance(type_, TensorType) and type_.value is None and type_.symbolic is None:
+        return type_.dtype, type_.dims
+    return value
 
 
 def _constant_key(type_: TensorType) -> Hashable:

@@ -28,6 +28,8 @@ class _Index(NamedTuple):
 
 
 def push_down_slices(graph: Graph) -> Graph:
+    if not any(map(_index_read, graph.nodes)):
+        return graph
     sliced, reads = _demands(graph)
     parts: dict[tuple[Value, _Index], Tensor] = {}
     replaced = Replacements()

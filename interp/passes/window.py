@@ -41,19 +41,12 @@ def next_window(
     outputs = backlog.stretches[0][0].outputs if backlog.stretches else graph.outputs
     nodes, stretches = _take(size, waiting, backlog.stretches, outputs)
 
-    def is_read_later(value: Value) -> bool:
-        return any(stretch.last_reads.get(value, -1) >= start for stretch, start in stretches)
-
-    read = dict.fromkeys(value for node in nodes for value in node.operands)
     if stretches:
-        # A result is at hand already if the run overrides it.
-        made = [value for node in nodes for value in node.outputs if is_read_later(value)]
-        outputs = list(dict.fromkeys([*filter(is_read_later, read), *made]))
-    sources = (live, *reversed(backlog.parked))
-    types = {}
-    for value in (*read, *outputs):
-        if source := next((each for each in sources if value in each), None):
-            types[value] = source[value]
+        outputs = _read_later([*Graph([], nodes, []).values()], stretches)
+    # An output is at hand already if it is a result that the run overrides.
+    wanted = dict.fromkeys([*(value for node in nodes for value in node.operands), *outputs])
+    found = {v: each[v] for each in (*backlog.parked, live) for v in wanted if v in each}
+    types = {value: found[value] for value in wanted if value in found}
     parked = _with_parked(backlog.parked, {v: t for v, t in live.items() if v not in types})
     backlog = Backlog(stretches, parked) if stretches else Backlog()
     return Rest(list(types), nodes, outputs, sensitive, credit, backlog), types
@@ -83,6 +76,14 @@ def _take(
         if end < len(stretch.nodes):
             stretches.append((stretch, end))
     return nodes, tuple(stretches)
+
+
+def _read_later(values: list[Value], stretches: Sequence[tuple[Stretch, int]]) -> list[Value]:
+    read: set[Value] = set()
+    for stretch, start in stretches:
+        last_reads = stretch.last_reads
+        read.update([value for value in values if last_reads.get(value, -1) >= start])
+    return [value for value in values if value in read]
 
 
 def _with_parked(

@@ -77,7 +77,7 @@ class Builder(ABC):
         So `reads` is for operands of which the arguments give only the start, such as an image.
         """
         listed = {view.buffer for view in (*writes, *reads)}
-        others = (x for x in leaves_of(arguments) if isinstance(x, View) and x.buffer not in listed)
+        others = [x for x in leaves_of(arguments) if isinstance(x, View) and x.buffer not in listed]
         operands = tuple(dict.fromkeys([*reads, *others]))
         info = StepInfo(name, self.labels)
         self.steps.append(KernelStep(info, kernel, arguments, operands, tuple(writes), **fields))

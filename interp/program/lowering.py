@@ -1,6 +1,7 @@
 """Lowering: the pure function from a fused graph to a program. It compiles and packs nothing."""
 
 from collections import Counter
+from itertools import chain
 
 from interp.ir.graph import Node, Value
 from interp.ir.types import TensorType, least_bytes
@@ -34,8 +35,7 @@ def lower(build: Builder) -> Program:
     places = {value: _output(build, value, kept) for value in dict.fromkeys(graph.outputs)}
     outputs = tuple(places[value] for value in graph.outputs)
     build.rewrite_steps()
-    steps = _without_dead_steps(build.steps, kept)
-    uses = [buffers_of(step) for step in steps]
+    steps, uses = _without_dead_steps(build.steps, kept)
     used = kept.union(*uses)
     contents = {buffer: each for buffer, each in build.contents.items() if buffer in used}
     temporaries = [[b for b in each if b.kind == "computed" and b not in kept] for each in uses]
@@ -45,16 +45,22 @@ def lower(build: Builder) -> Program:
     return Program(build.target, inputs, tuple(steps), outputs, contents, slots, (*build.expected,))
 
 
-def _without_dead_steps(steps: list[Step], outputs: set[Buffer]) -> list[Step]:
-    """Drop the elementwise steps that nothing reads, as a kernel took over their work."""
-    users = Counter(buffer for step in steps for buffer in buffers_of(step))
-    users.update(outputs)
-    return [
-        step
-        for step in steps
+def _without_dead_steps(
+    steps: list[Step], outputs: set[Buffer]
+) -> tuple[list[Step], list[list[Buffer]]]:
+    """Drop the elementwise steps that nothing reads, as a kernel took over their work.
+
+    Return the other steps, and the buffers of each.
+    """
+    uses = [*map(buffers_of, steps)]
+    users = Counter(chain(*uses, outputs))
+    live = [
+        index
+        for index, step in enumerate(steps)
         if not (isinstance(step, KernelStep) and step.expressions and not step.errors)
         or any(users[view.buffer] > 1 for view in step.writes)
     ]
+    return [steps[index] for index in live], [uses[index] for index in live]
 
 
 def _lower_group(build: Builder, group: Group) -> None:

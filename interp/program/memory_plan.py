@@ -1,5 +1,6 @@
 """The memory plan: buffers that are never live together share a slot of the arena."""
 
+from bisect import bisect_left, insort
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TypeVar
 
@@ -18,7 +19,7 @@ def assign_slots(
     last_use = {buffer: step for step, buffers in enumerate(uses) for buffer in buffers}
     slots: dict[_Buffer, int] = {}
     capacities: list[int] = []
-    free: list[int] = []
+    free = _FreeSlots()
     for step, buffers in enumerate(uses):
         dying = [b for b in dict.fromkeys(buffers) if last_use[b] == step]
         for buffer in (b for b in buffers if b not in slots):
@@ -27,14 +28,36 @@ def assign_slots(
             if donor is not None:
                 dying.remove(donor)
                 slot = slots[donor]
-            elif free:  # Of slots that fit equally well, the one freed last is still in the cache.
-                slot = min(
-                    reversed(free), key=lambda s: (capacities[s] < size, abs(capacities[s] - size))
-                )
-                free.remove(slot)
+            elif free:
+                slot = free.take(size)
             else:
                 slot = len(capacities)
                 capacities.append(0)
             slots[buffer], capacities[slot] = slot, max(capacities[slot], size)
-        free += [slots[buffer] for buffer in dying]
+        for buffer in dying:
+            free.add(slots[buffer], capacities[slots[buffer]])
     return slots
+
+
+class _FreeSlots:
+    """The slots that hold no live buffer, by capacity."""
+
+    def __init__(self) -> None:
+        self._by_capacity: dict[int, list[int]] = {}
+        self._capacities: list[int] = []  # In ascending order.
+
+    def __bool__(self) -> bool:
+        return bool(self._capacities)
+
+    def add(self, slot: int, capacity: int) -> None:
+        if capacity not in self._by_capacity:
+            insort(self._capacities, capacity)
+        self._by_capacity.setdefault(capacity, []).append(slot)
+
+    def take(self, size: int) -> int:
+        """Remove and return the smallest slot that holds `size` bytes, or else the largest."""
+        index = min(bisect_left(self._capacities, size), len(self._capacities) - 1)
+        equals = self._by_capacity[self._capacities[index]]
+        if len(equals) == 1:
+            del self._by_capacity[self._capacities.pop(index)]
+        return equals.pop()  # The one freed last is still in the cache.

@@ -1,7 +1,7 @@
 """A program's steps: launches of kernels and calls of definitions."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -13,6 +13,7 @@ from interp.program.view import Buffer, View
 
 Place: TypeAlias = View | Buffer
 """Where a value is. A bare buffer stands for the whole Python object that it holds."""
+_NESTED = tuple, list
 
 
 class StepInfo(NamedTuple):
@@ -77,15 +78,21 @@ def buffer_of(place: Place) -> Buffer:
 
 
 def buffers_of(step: Step) -> list[Buffer]:
-    return list(dict.fromkeys(map(buffer_of, (*step.writes, *step.reads))))
+    places = *step.writes, *step.reads
+    return list({each.buffer if isinstance(each, View) else each: None for each in places})
 
 
-def leaves_of(arguments: Any) -> Iterator[Any]:
-    if isinstance(arguments, tuple | list):
-        for item in arguments:
-            yield from leaves_of(item)
-    else:
-        yield arguments
+def leaves_of(arguments: Any) -> list[Any]:
+    """Return what nested tuples and lists hold, in order."""
+    if not isinstance(arguments, _NESTED):
+        return [arguments]
+    leaves = []
+    for item in arguments:
+        if isinstance(item, _NESTED):
+            leaves += leaves_of(item)
+        else:
+            leaves.append(item)
+    return leaves
 
 
 def overwritable(result: View, operands: Sequence[View]) -> tuple[Buffer, ...]:

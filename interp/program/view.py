@@ -83,6 +83,8 @@ class View:
 
     def broadcast(self, shape: Sequence[Dim]) -> View:
         """Stretch the axes whose size is a literal 1. Guards make all other sizes equal."""
+        if shape == self.shape and 1 not in shape:
+            return self
         for dim, target in zip(reversed(self.shape), reversed(shape), strict=False):
             if dim != 1:
                 require_equal(dim, target, "the sizes of a kernel's operands")

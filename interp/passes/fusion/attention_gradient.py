@@ -4,7 +4,8 @@ That pass reads the softmax, so neither half can be fused without the other. Fus
 anything as large as the scores.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections import deque
+from collections.abc import Callable, Collection, Iterator, Mapping
 
 from interp.ir.graph import Graph, Node, Value, nodes_behind
 from interp.ops.elementwise.cast import Cast
@@ -25,14 +26,17 @@ from interp.passes.sensitivity import with_sources
 _Readers = Mapping[Value, list[Node]]
 _Supports = Callable[[Node], bool]
 _NAME = "attention and its gradient"
+_MAX_SEARCHED = 64
+"""The nodes after a softmax that are looked at. The patterns cover about 25."""
 
 
 def fuse_attention_gradients(graph: Graph, sensitive: set[Value], supports: _Supports) -> Graph:
-    if not (softmaxes := [node for node in graph.nodes if isinstance(node.op, Softmax)]):
+    softmaxes = [node for node in graph.nodes if isinstance(node.op, Softmax)]
+    if not (softmaxes and any(isinstance(node.op, MatMul) for node in graph.nodes)):
         return graph
     caller = Node(Identity(), graph.outputs, [Value()])  # A stand-in that reads the outputs.
     readers = Graph(graph.inputs, [*graph.nodes, caller], []).consumers()
-    sensitive, replaced, fused_roots = with_sources(graph, sensitive), Replacements(), set[Node]()
+    sensitive, replaced, fused_roots = with_sources(graph, sensitive), Replacements(), _Roots(graph)
     for softmax in softmaxes:
         for found in (each for each in _candidates(softmax, readers) if each.gradients):
             try:
@@ -41,13 +45,35 @@ def fuse_attention_gradients(graph: Graph, sensitive: set[Value], supports: _Sup
                 record_fusion(_NAME, found.nodes, str(reason))
             else:
                 record_fusion(_NAME, found.nodes)
-                fused_roots.update(found.roots)
+                fused_roots.add(found.roots)
                 break
     if not replaced:
         return graph
     for node in [*graph.nodes, *nodes_behind(replaced.values(), set(graph.values()))]:
         replaced.update_inputs(node)
     return replaced.rebuild(graph)
+
+
+class _Roots:
+    """The last nodes of the gradients that have been fused."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._positions = {node: index for index, node in enumerate(graph.nodes)}
+        self._nodes: set[Node] = set()
+        self._first = len(graph.nodes)
+
+    def add(self, roots: list[Node]) -> None:
+        self._nodes.update(roots)
+        self._first = self._first_with(roots)
+
+    def reach(self, value: Value, more: list[Node]) -> bool:
+        """Return whether `value` is computed from any of these nodes, or of `more`."""
+        if not value.producer or self._positions[value.producer] < self._first_with(more):
+            return False
+        return any(node in self._nodes or node in more for node in nodes_behind([value]))
+
+    def _first_with(self, roots: list[Node]) -> int:
+        return min(self._first, *map(self._positions.__getitem__, roots))
 
 
 def _exactly(x: Tensor) -> Var:
@@ -122,10 +148,10 @@ def _candidates(softmax: Node, readers: _Readers) -> Iterator["_Candidate"]:
 
 
 def _next_matmuls(start: Node, readers: _Readers) -> list[Node]:
-    """Return the MatMuls that a node's result reaches through values of its own size."""
-    size, seen, pending, matmuls = start.outputs[0].tensor.size, {start}, [start], []
-    while pending:
-        for node in readers[pending.pop().outputs[0]]:
+    """Return the nearest MatMuls that a node's result reaches through values of its own size."""
+    size, seen, pending, matmuls = start.outputs[0].tensor.size, {start}, deque([start]), []
+    while pending and len(seen) < _MAX_SEARCHED:
+        for node in readers[pending.popleft().outputs[0]][:_MAX_SEARCHED]:
             if node not in seen and isinstance(node.op, MatMul):
                 matmuls.append(node)
             elif node not in seen and getattr(node.outputs[0].type, "size", None) == size:
@@ -163,7 +189,7 @@ class _Candidate:
         return is_right and has_same_type(dy, y)
 
     def replacements(
-        self, readers: _Readers, sensitive: set[Value], fused_roots: set[Node], supports: _Supports
+        self, readers: _Readers, sensitive: set[Value], fused_roots: _Roots, supports: _Supports
     ) -> dict[Value, Value]:
         """Return a new value for the result, for each gradient, and for the scores' if need be."""
         b, match, fused = self.backward, self.match, forward.fused(self.match)
@@ -180,7 +206,7 @@ class _Candidate:
             raise Declined("the scores, the weights or their gradients are also needed elsewhere")
         if any(x.value in sensitive for x in old):
             raise Declined(SENSITIVE)
-        if not fused_roots.union(self.roots).isdisjoint(nodes_behind([fused.v.value])):
+        if fused_roots.reach(match[forward.V].value, self.roots):
             raise Declined("the values depend on a fused gradient, which could make a cycle")
         dq, dk, dv, dmask, *_ = fused.op.gradients(dy, *fused[1:], of_mask=bool(shared))
         assert dq is not None and dk is not None and dv is not None
@@ -192,10 +218,10 @@ class _Candidate:
         if not all(map(has_same_type, new, old)):
             raise Declined(ENLARGED)
         values = [x.value for x in (*new, dmask) if x is not None]
-        self._inherit_labels(values, set(readers))
+        self._inherit_labels(values, readers)
         return dict(zip((x.value for x in old), values, strict=True))
 
-    def _inherit_labels(self, values: list[Value], known: set[Value]) -> None:
+    def _inherit_labels(self, values: list[Value], known: Collection[Value]) -> None:
         """Give the new nodes the labels of those that they replace. The first value is forward."""
         own = set(self.match.nodes)
         for node in nodes_behind(values, known):

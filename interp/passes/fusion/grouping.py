@@ -41,15 +41,18 @@ def _groups(graph: Graph, find_rule: Callable[[Node], Rule]) -> list[Group]:
     consumers, outputs = graph.consumers(), set(graph.outputs)
     group_of: dict[Node, Group] = {}
     for node in reversed(graph.nodes):
-        rule, users, group = find_rule(node), consumers[node.outputs[0]], Group()
-        readers = list(dict.fromkeys(group_of[user] for user in users))
-        if rule and rule.kind != "plain" and any(map(_ends_elementwise, readers)):
+        rule, results, group = find_rule(node), node.outputs, None
+        users = consumers[results[0]] if rule and rule.kind != "plain" else []
+        readers = list(dict.fromkeys(map(group_of.__getitem__, users)))
+        if any(map(_ends_elementwise, readers)):
             if not (objection := _objection(node, rule, users, readers, outputs)):
                 group = readers[0]
             elif not set(users) <= {reader.anchor for reader in readers}:
                 record_fusion(_NAME, (node, *users), objection)
+        group = group or Group()
         group.members.append((node, rule))
-        group.operands = group.operands.difference(node.outputs).union(node.operands)
+        group.operands.difference_update(results)
+        group.operands.update(node.operands)
         if rule and rule.kind == "anchor":
             group.anchor = node
         group_of[node] = group
@@ -91,8 +94,9 @@ def _prologue(value: Value, stored: set[Value]) -> Prologue | None:
 def _concat_parts(graph: Graph) -> dict[Value, ConcatPart]:
     """Map each image to the first Concat along its channels, unless that is an output."""
     parts: dict[Value, ConcatPart] = {}
+    outputs = set(graph.outputs)
     for node in graph.nodes:
-        if isinstance(node.op, Concat) and (whole := node.outputs[0]) not in graph.outputs:
+        if isinstance(node.op, Concat) and (whole := node.outputs[0]) not in outputs:
             rank = whole.tensor.rank
             if rank > 2 and node.op.axis % rank == 1:
                 starts = accumulate((part.tensor.shape[1] for part in node.operands), initial=0)

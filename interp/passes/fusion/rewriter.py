@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import chain
 
 from interp.ir.dtypes import dtype_name
 from interp.ir.graph import Graph, Node, Value, nodes_behind
@@ -33,7 +34,7 @@ class _Rewriter:
     def __init__(self, graph: Graph, rewrites: Sequence[Rewrite], sensitive: set[Value]) -> None:
         self._rewrites, self._sensitive = rewrites, sensitive
         self._by_root: dict[type[Operator], list[Rewrite]] = {}
-        self._uses = Counter(value for node in graph.nodes for value in node.operands)
+        self._uses = Counter(chain.from_iterable(node.operands for node in graph.nodes))
         self._uses.update(graph.outputs)
         self.replaced = Replacements()
 
