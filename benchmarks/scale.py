@@ -4,6 +4,7 @@ Each row is measured in a process of its own. Memory is the peak growth of what 
 anonymous or shared, which leaves out the pages of mapped files.
 """
 
+import itertools
 import math
 import multiprocessing
 import re
@@ -22,12 +23,11 @@ import onnx
 from onnx import helper, numpy_helper
 
 import interp
+from benchmarks.long_graphs import LAYERS, long_graph, serialised
 
-_LINKS: list[tuple[str, list[str]]] = [
-    *(("MatMul", ["w"]), ("Add", ["b"]), ("Tanh", []), ("Mul", ["b"])),
-    *(("Reshape", ["folded"]), ("Neg", []), ("Reshape", ["flat"]), ("Add", ["v0"])),
-]
 _WIDTH = 2048
+_WARM_UP = 40
+"""The nodes of a graph that goes first, to import and compile."""
 
 
 class Layout(NamedTuple):
@@ -49,20 +49,6 @@ LAYOUTS = {
 }
 
 
-def chain(length: int) -> bytes:
-    """Products, views and elementwise nodes in turn, from `v0` of shape [n, 4] to one output."""
-    links = (_LINKS[index % len(_LINKS)] for index in range(length))
-    nodes = [helper.make_node(op, [f"v{i}", *c], [f"v{i + 1}"]) for i, (op, c) in enumerate(links)]
-    constants = {
-        "w": np.eye(4, dtype=np.float32),
-        "b": np.full(4, 0.5, np.float32),
-        "folded": np.array([-1, 2, 2]),
-        "flat": np.array([-1, 4]),
-    }
-    weights = [numpy_helper.from_array(array, name) for name, array in constants.items()]
-    return _model(nodes, weights, np.dtype(np.float32), 4)
-
-
 def write_layers(path: Path, size: int, layout: Layout) -> int:
     """A model whose layers each reverse their input, in at least `size` bytes. Gives its size."""
     matrix = np.eye(_WIDTH, dtype=layout.dtype)[::-1].copy()
@@ -81,17 +67,8 @@ def write_layers(path: Path, size: int, layout: Layout) -> int:
             nodes.append(helper.make_node(layout.operator, inputs, [product], **layout.attributes))
             if layout.scaled:
                 nodes.append(helper.make_node("Mul", [product, "scale"], [result]))
-        path.write_bytes(_model(nodes, weights, matrix.dtype, _WIDTH))
+        path.write_bytes(serialised(nodes, weights, matrix.dtype, _WIDTH))
         return file.tell()
-
-
-def _model(
-    nodes: list[onnx.NodeProto], weights: list[onnx.TensorProto], dtype: np.dtype[Any], width: int
-) -> bytes:
-    x = helper.make_tensor_value_info("v0", helper.np_dtype_to_tensor_dtype(dtype), ["n", width])
-    y = helper.make_empty_tensor_value_info(nodes[-1].output[0])
-    graph = helper.make_graph(nodes, "scale", [x], [y], weights)
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)]).SerializeToString()
 
 
 def _private_bytes() -> int:
@@ -115,11 +92,12 @@ def _peak_growth() -> Iterator[Callable[[], int]]:
         done.set()
 
 
-def measure_chain(length: int) -> dict[str, tuple[float, int]]:
+def measure_graph(kind: str, length: int) -> dict[str, tuple[float, int]]:
     """The seconds of each stage, and the peak of memory up to its end."""
     x, figures = {"v0": np.ones((3, 4), np.float32)}, {}
     with tempfile.TemporaryDirectory() as folder:
-        for content in (chain(len(_LINKS)), chain(length)):  # The first imports and compiles.
+        for nodes in (_WARM_UP, length):
+            content = long_graph(kind, nodes)
             with _peak_growth() as growth:
                 start = time.process_time()
                 for stage in stages(content, x, Path(folder, "chain.onnx")):
@@ -138,6 +116,8 @@ def stages(content: bytes, x: dict[str, Any], path: Path) -> Iterator[str]:
     yield "save"
     y = model.run(x)
     yield "run"
+    model.run(x)
+    yield "again"
     model.backward(x, y)
     yield "backward"
 
@@ -166,13 +146,22 @@ def in_own_process(function: Callable[..., Any], *arguments: object) -> Any:
 
 @click.command()
 @click.option("--nodes", multiple=True, default=[1000, 10_000, 100_000], show_default=True)
+@click.option(
+    "--kind",
+    "kinds",
+    type=click.Choice(list(LAYERS)),
+    multiple=True,
+    default=["plain", "sizes"],
+    show_default=True,
+    help="The layer that the graph repeats.",
+)
 @click.option("--gigabytes", default=2.2, show_default=True, help="0 leaves the large model out.")
-def main(nodes: tuple[int, ...], gigabytes: float) -> None:
-    """Measure long chains of nodes, and a large model."""
-    for length in filter(None, nodes):
-        for stage, (seconds, peak) in in_own_process(measure_chain, length).items():
+def main(nodes: tuple[int, ...], kinds: tuple[str, ...], gigabytes: float) -> None:
+    """Measure long graphs, and a large model."""
+    for kind, length in itertools.product(kinds, filter(None, nodes)):
+        for stage, (seconds, peak) in in_own_process(measure_graph, kind, length).items():
             each = f"{seconds / length * 1e6:6.0f} µs and {peak / length / 1e3:5.1f} kB a node"
-            click.echo(f"{length:>8,} nodes  {stage:<9}{seconds:7.2f} s {each}")
+            click.echo(f"{kind:<12}{length:>8,} nodes  {stage:<9}{seconds:7.2f} s {each}")
     for name, layout in LAYOUTS.items() if gigabytes else ():
         ratio = in_own_process(measure_memory, int(gigabytes * 1e9), layout)
         click.echo(f"{gigabytes:8g} GB     {name:<11} {ratio:.2f}× its size in private memory")

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from benchmarks import scale
+from benchmarks.long_graphs import LAYERS, long_graph
 from interp.converters import folder
 from interp.support import folding
 
@@ -24,8 +25,8 @@ def shallow_stack():
         sys.setrecursionlimit(before)
 
 
-def calls_by_stage(length, path):
-    content, calls, found = scale.chain(length), 0, {}
+def calls_by_stage(kind, length, path):
+    content, calls, found = long_graph(kind, length), 0, {}
 
     def count(*_):
         nonlocal calls
@@ -40,11 +41,12 @@ def calls_by_stage(length, path):
     return found
 
 
-def test_each_stage_does_linear_work_on_a_chain_and_never_recurses_along_it(tmp_path):
-    list(scale.stages(scale.chain(80), X, tmp_path / "m.onnx"))  # Imports and compiles.
+@pytest.mark.parametrize("kind", LAYERS)
+def test_each_stage_does_linear_work_and_never_recurses_along_the_graph(kind, tmp_path):
+    list(scale.stages(long_graph(kind, 40), X, tmp_path / "m.onnx"))  # Imports and compiles.
     with shallow_stack():
-        short, long = (calls_by_stage(length, tmp_path / "m.onnx") for length in (160, 640))
-    assert list(long) == ["load", "infer", "save", "run", "backward"]
+        short, long = (calls_by_stage(kind, length, tmp_path / "m.onnx") for length in (160, 640))
+    assert list(long) == ["load", "infer", "save", "run", "again", "backward"]
     for stage, calls in long.items():
         assert calls < 4.2 * short[stage], stage
 
