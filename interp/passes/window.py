@@ -17,6 +17,8 @@ _FIRST_CREDIT = 16
 """The visits that each node behind the first breaks pays for."""
 _LOOKAHEAD = 4
 """The visits that a node pays for once it is planned."""
+_SMOOTHING = 4
+"""The windows that the credit is shared among, so that one short segment does not shrink them."""
 _LEAST_WINDOW = 16
 
 
@@ -31,16 +33,17 @@ def next_window(
     `live` has the values at hand that those nodes read, or that are outputs of `graph`.
     """
     backlog, credit = Backlog(), _FIRST_CREDIT * len(waiting)
+    earned = _LOOKAHEAD * max(len(graph.nodes) - len(waiting), 0)
     if isinstance(graph, Rest):
-        planned = max(len(graph.nodes) - len(waiting), 1)
-        backlog, credit = graph.backlog, graph.credit - len(graph.nodes) + _LOOKAHEAD * planned
-    credit = max(credit, _LOOKAHEAD * _LEAST_WINDOW)
-    size = credit // _LOOKAHEAD
-    if not backlog.stretches and len(waiting) <= size:
+        backlog, credit = graph.backlog, graph.credit - len(graph.nodes) + earned
+    if not backlog.stretches and len(waiting) <= credit:
         return Rest(list(live), waiting, graph.outputs, sensitive, credit, backlog), dict(live)
-    outputs = backlog.stretches[0][0].outputs if backlog.stretches else graph.outputs
-    nodes, stretches = _take(size, waiting, backlog.stretches, outputs)
-
+    if backlog.stretches:
+        outputs = backlog.stretches[0][0].outputs
+    else:
+        outputs, credit = graph.outputs, _SMOOTHING * earned
+    credit = max(credit, _SMOOTHING * _LEAST_WINDOW)
+    nodes, stretches = _take(credit // _SMOOTHING, waiting, backlog.stretches, outputs)
     if stretches:
         outputs = _read_later([*Graph([], nodes, []).values()], stretches)
     # An output is at hand already if it is a result that the run overrides.

@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks import scale
 from benchmarks.long_graphs import LAYERS, long_graph
-from interp.converters import folder
+from interp.formats import folder
 from interp.support import folding
 
 X = {"v0": np.ones((3, 4), np.float32)}
