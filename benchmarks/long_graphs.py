@@ -52,7 +52,7 @@ def _softmax(g: Draft, x: str) -> str:
 
 def _definitions(g: Draft, x: str) -> str:
     """Kernels and NumPy definitions in turn."""
-    return g.add("Tanh", g.add("Trilu", x))
+    return g.add("Tanh", g.add("Asinh", x))
 
 
 def _wide(g: Draft, x: str) -> str:

@@ -198,6 +198,8 @@ def maximum(a: Dim, b: Dim) -> Dim:
 @_remembered
 def at_least(a: Dim, b: Dim) -> bool:
     """Return whether `a >= b` is certain. False means that it is untrue, or was not proved."""
+    if isinstance(b, int) and _bounds(a)[0] >= b:
+        return True
     return bool(_never_negative(a - b, depth=4))
 
 
@@ -320,6 +322,7 @@ def _exact_quotient(a: Dim, b: Expr) -> Dim | None:
     return quotient
 
 
+@_remembered
 def _bounds(dim: Dim) -> tuple[float, float]:
     low: float = 0
     high: float = 0

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from interp.ir.dims import Dim, evaluate, product
+from interp.ir.dims import Dim, Shape, evaluate, product
 from interp.ir.dtypes import Array, DType
 from interp.ir.graph import Value
 from interp.ir.guards import Guard
@@ -46,6 +46,7 @@ class Builder(ABC):
         self.expected: dict[Guard, None] = {}
         """The answers of `expects`, as an ordered set."""
         self._constants: dict[Value, View] = {}
+        self._orders: dict[Shape, list[int]] = {}
         self._made: dict[Hashable, Any] = {}
 
     @abstractmethod
@@ -200,9 +201,11 @@ class Builder(ABC):
 
     def order(self, view: View) -> list[int]:
         """Return a view's axes, from the slowest to the fastest."""
-        # Beside an axis that has one element in this run, only larger sizes tell strides apart.
-        keys = [(-abs(self.estimate(each)), -abs(self.nominal(each))) for each in view.strides]
-        return sorted(range(view.rank), key=keys.__getitem__)
+        if (order := self._orders.get(view.strides)) is None:
+            # Beside an axis that has one element in this run, only larger sizes tell strides apart.
+            keys = [(-abs(self.estimate(each)), -abs(self.nominal(each))) for each in view.strides]
+            order = self._orders[view.strides] = sorted(range(view.rank), key=keys.__getitem__)
+        return order.copy()
 
     def nominal(self, dim: Dim, size: int = _LARGE) -> int:
         """Evaluate `dim` with each symbol at `size`, whichever run the program is made for."""

@@ -33,9 +33,9 @@ class Rule:
     several_outputs: bool
 
     def serves(self, node: Node) -> bool:
-        if len(node.outputs) != 1 and not self.several_outputs:
+        if len(outputs := node.outputs) != 1 and not self.several_outputs:
             return False
-        filled = node.outputs if self.takes_empty else (*node.operands, *node.outputs)
+        filled = outputs if self.takes_empty else node.operands + outputs
         return all(map(has_elements, filled)) and self.accepts(node)
 
 
@@ -81,7 +81,10 @@ class Rules:
         candidates = self.by_operator.get(key_of(node.op), ())
         if not (candidates and all(map(_is_plain_tensor, (*node.operands, *node.outputs)))):
             return None
-        return next((each for each in candidates if each.serves(node)), None)
+        for rule in candidates:
+            if rule.serves(node):
+                return rule
+        return None
 
 
 def key_of(op: Operator) -> str:

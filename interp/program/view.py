@@ -65,7 +65,10 @@ class View:
 
     def restrided(self, shape: Sequence[Dim], strides: Sequence[Dim]) -> View:
         """Return another view that starts at the same element."""
-        return View(self.buffer, self.dtype, tuple(shape), tuple(strides), self.offset)
+        shape, strides = tuple(shape), tuple(strides)
+        if shape == self.shape and strides == self.strides:
+            return self
+        return View(self.buffer, self.dtype, shape, strides, self.offset)
 
     def transposed(self, order: Sequence[int]) -> View:
         return self.restrided([self.shape[i] for i in order], [self.strides[i] for i in order])

@@ -36,6 +36,7 @@ from interp.runtime.recording import recorded
 from interp.runtime.segment import plan_segment
 from interp.runtime.specialisation import InputTyper, fixed_sizes, guards_for, with_sizes
 from interp.shapes.infer import infer_outputs
+from interp.support.collector import collector_paused
 from interp.support.deadline import check_deadline, no_deadline
 from interp.support.errors import Error
 from interp.support.forking import fork_safe_lock
@@ -176,6 +177,7 @@ class Plan:
         self._specialisations.appendleft(made := made._replace(choice=choice, types=types))
         return made
 
+    @collector_paused()
     def _restore(self, stored: PlanCache, sizes: Sizes) -> _Specialisation | None:
         """Link a specialisation that some process has planned before, if there is one."""
         if not (found := stored.find(sizes)):

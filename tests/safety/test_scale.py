@@ -10,6 +10,7 @@ import pytest
 from benchmarks import scale
 from benchmarks.long_graphs import LAYERS, long_graph
 from interp.formats import folder
+from interp.passes import window
 from interp.support import folding
 
 X = {"v0": np.ones((3, 4), np.float32)}
@@ -42,10 +43,15 @@ def calls_by_stage(kind, length, path):
 
 
 @pytest.mark.parametrize("kind", LAYERS)
-def test_each_stage_does_linear_work_and_never_recurses_along_the_graph(kind, tmp_path):
-    list(scale.stages(long_graph(kind, 40), X, tmp_path / "m.onnx"))  # Imports and compiles.
+def test_each_stage_does_linear_work_and_never_recurses_along_the_graph(
+    kind, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(
+        window, "_FIRST_CREDIT", 1
+    )  # So that short graphs are planned as long ones.
+    list(scale.stages(long_graph(kind, 32), X, tmp_path / "m.onnx"))  # Imports and compiles.
     with shallow_stack():
-        short, long = (calls_by_stage(kind, length, tmp_path / "m.onnx") for length in (160, 640))
+        short, long = (calls_by_stage(kind, length, tmp_path / "m.onnx") for length in (64, 256))
     assert list(long) == ["load", "infer", "save", "run", "again", "backward"]
     for stage, calls in long.items():
         assert calls < 4.2 * short[stage], stage

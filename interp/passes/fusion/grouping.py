@@ -69,13 +69,13 @@ def _objection(
 ) -> str | None:
     """Return any reason why a node cannot join its users' group."""
     group, *others = readers
-    if node.outputs[0] in outputs:
+    if (result := node.outputs[0]) in outputs:
         return "its result is an output"
     if others:
         return "several steps read its result"
     if group.anchor and (group.anchor in users or rule.kind == "anchor"):
         return "the step has a GEMM, convolution or pool already"
-    if node.outputs[0].tensor.shape != group.result.tensor.shape:
+    if result.tensor.shape != group.result.tensor.shape:
         return "its result is broadcast to a larger shape"
     if len(group.members) >= _MAX_NODES or len(group.operands) + len(node.operands) > _MAX_OPERANDS:
         return "the step has as many nodes as one can take"

@@ -55,6 +55,9 @@ class StepTable:
                 words[pointer] = 8 * len(words)
                 pointers.append(pointer)
             for position, item in enumerate(_flattened(block), len(words)):
+                if type(item) is int:  # Most words are.
+                    words.append(item)
+                    continue
                 word = item.offset if isinstance(item, View) else item
                 if isinstance(item, list):
                     blocks.append((position, item))
