@@ -24,6 +24,7 @@ from interp.ops.registry import custom_operators
 from interp.ops.unreadable import is_tolerant
 from interp.program.decoding import decoded
 from interp.program.encoding import Encoding, Scope
+from interp.support.disk_cache import can_hold
 from interp.support.errors import Error, ModelError
 from interp.support.file_mapping import FileMapping, mapping_of, release_free_memory
 from interp.support.forking import fork_safe_lock
@@ -182,8 +183,8 @@ class GraphCache:
         """Exchange the private copies of large weights for files, and return whether all were."""
         sizes = [_contents(type_).nbytes for type_ in self._originals]
         in_own_files = sum(len(file.mapping.contents) for file in self._own_files)
-        if 2 * sum(sizes) - in_own_files > self.weights.room:  # As they were read, and packed.
-            self.weights.room = 0
+        if not can_hold(2 * sum(sizes) - in_own_files):  # As they were read, and packed.
+            self.weights.is_too_large = True
             return False
         for file in self._own_files:
             self.weights.adopt(file.mapping)

@@ -14,7 +14,7 @@ import numpy as np
 from interp.cache.keys import digest_of
 from interp.ir.dtypes import Array
 from interp.program.encoding import bytes_of, in_memory_order
-from interp.support.disk_cache import CACHE_BYTES, SUFFIX, open_file, remove_file, write_file
+from interp.support.disk_cache import SUFFIX, can_hold, open_file, remove_file, write_file
 from interp.support.file_mapping import FileMapping, mapping_of
 from interp.support.folders import cache_folder
 from interp.support.forking import fork_safe_lock
@@ -36,8 +36,10 @@ class WeightFiles:
 
     def __init__(self, seed: int) -> None:
         self.name, self.has_changed = f"in {cache_folder()}", False
-        self.room = CACHE_BYTES.value
-        """The bytes that the model may still add. Past that, it would evict its own files."""
+        self.is_too_large = False
+        """Whether the model is known not to fit the cache, so that nothing is to be written."""
+        self._sizes: dict[str, int] = {}
+        """The size of each of the cache's files that the model has used."""
         self._seed = seed
         self._mappings: WeakValueDictionary[str, FileMapping] = WeakValueDictionary()
         self._names: WeakKeyDictionary[FileMapping, str] = WeakKeyDictionary()
@@ -71,9 +73,8 @@ class WeightFiles:
             return None
         dense, strides = in_memory_order(array)
         name = self.name_of(contents := bytes_of(dense).data)
-        if (mapping := self._whole(name)) is None and len(contents) <= self.room:
+        if (mapping := self._whole(name)) is None and self._has_room(len(contents)):
             write_file("weights", name + SUFFIX, [contents], replace=False)
-            self.room -= len(contents)
             mapping = self._whole(name)
         if mapping is None:
             return None
@@ -123,6 +124,12 @@ class WeightFiles:
         with self._lock:
             return any(each.is_lost and each not in self._unchecked for each in self._names)
 
+    def _has_room(self, size: int) -> bool:
+        """Return whether one more file fits. Past that, the model would evict its own."""
+        with self._lock:
+            held = sum(self._sizes.values())
+        return not self.is_too_large and can_hold(held + size)
+
     def _whole(self, name: str) -> FileMapping | None:
         """Return a file's mapping, unless it is missing or damaged. A damaged file is deleted."""
         mapping = self._mapped(name)
@@ -150,7 +157,7 @@ class WeightFiles:
         """Note a mapping. One of the cache's has a `status`, and is yet to be checked."""
         with self._lock:
             if status:
-                self._statuses[mapping] = status
+                self._statuses[mapping], self._sizes[name] = status, status.st_size
                 self._unchecked.add(mapping)
             self._names[mapping] = name
             return self._mappings.setdefault(name, mapping)

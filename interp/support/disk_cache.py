@@ -94,6 +94,16 @@ def write_file(kind: Kind, name: str, parts: list[bytes | memoryview], *, replac
     return False
 
 
+def can_hold(size: int) -> bool:
+    """Return whether `size` bytes of weights would fit, if all else were evicted."""
+    with suppress(OSError):
+        lacking = size - _spare_bytes("weights")
+        return size <= CACHE_BYTES.value and (
+            lacking <= 0 or lacking <= sum(file.size for file in cached_files())
+        )
+    return False
+
+
 def remove_file(kind: Kind, name: str) -> None:
     with suppress(OSError):
         if _is_private((folder := cache_folder() / kind).stat()):
@@ -161,7 +171,7 @@ def _spare_bytes(kind: Kind) -> int:
     """Return the disk's free bytes beyond a reserve: a tenth of it, or `_MOST_KEPT_FREE`."""
     import shutil
 
-    disk = shutil.disk_usage(cache_folder() / kind)
+    disk = shutil.disk_usage(cache_folder())
     reserve = min(disk.total // 10, _MOST_KEPT_FREE)
     return disk.free - reserve // (_KERNELS_SHARE if kind == "kernels" else 1)
 

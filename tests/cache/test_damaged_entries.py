@@ -235,9 +235,10 @@ def test_a_tenth_of_the_disk_stays_free(bench, monkeypatch):
         bench.check(is_warm=True, **weights(seed))
 
 
-def test_nothing_is_evicted_for_what_would_not_fit_anyway(bench, monkeypatch):
+@pytest.mark.parametrize("taken", [8_600_000, 9_500_000])
+def test_nothing_is_evicted_for_what_would_not_fit_anyway(bench, monkeypatch, taken):
     bench.check(is_warm=False)
-    _small_disk(bench, monkeypatch, total=10_000_000, taken=9_500_000)
+    _small_disk(bench, monkeypatch, total=10_000_000, taken=taken)
     assert list(_run_models(bench, [1]))
     bench.save(lookup_model())
     bench.check(is_warm=True)
