@@ -78,6 +78,17 @@ def test_llvm_links_what_needs_more(tmp_path, monkeypatch):
     assert [_called(address, np.array(0, INT64)) for _ in range(2)] == [41, 42]
 
 
+def test_other_systems_leave_both_jobs_to_llvm(tmp_path, monkeypatch):
+    expected = host.host_processor()
+    monkeypatch.setenv("INTERP_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(elf, "IS_NATIVE", False)
+    monkeypatch.setattr(elf, "TRIPLE", "another")
+    monkeypatch.setattr(compiler, "_idle_machines", {})
+    processor = host._host_processor.__wrapped__(expected.level.name)
+    assert all(map(processor.has, filter(expected.has, (*expected.level.needs, *DOT_PRODUCTS))))
+    assert _called(loader.address_of(Scaled("fabsf", 7), processor), np.array(-3, FLOAT32)) == 21
+
+
 def test_cpuid_agrees_with_llvm():
     asked = {name for *_, bits in host._CPUID_BITS for name in bits}
     assert asked >= {*LEVELS["avx512"].needs, *DOT_PRODUCTS} - {"fast-dpwssd", "dotprod"}

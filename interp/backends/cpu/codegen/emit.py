@@ -121,7 +121,10 @@ class Code:
 
     def pointer(self, address: Num, offset: Index = 0) -> Any:
         base = self.builder.inttoptr(address.value, ir.PointerType())
-        return self.builder.gep(base, [(self.number(0) + offset).value], source_etype=ir.IntType(8))
+        if isinstance(offset, int) and not offset:
+            return base
+        step = offset if isinstance(offset, Num) else self.number(offset)
+        return self.builder.gep(base, [step.value], source_etype=ir.IntType(8))
 
     def load(self, address: Num, dtype: DType, offset: Index = 0, lanes: int = 1) -> Num:
         """Load a scalar or a vector from `offset` bytes after `address`."""

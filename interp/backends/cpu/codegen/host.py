@@ -4,7 +4,7 @@ import ctypes
 import os
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from interp.backends.cpu.codegen import elf
@@ -51,7 +51,13 @@ def host_processor() -> Processor:
 @cache
 def _host_processor(forced: str) -> Processor:
     features = cpuid_features() if elf.IS_NATIVE else llvm_features()
-    return processor_with(features, host_triple(), forced)
+    processor = processor_with(features, host_triple(), forced)
+    if len(levels_of(processor.triple)) > 1:
+        return processor
+    from interp.backends.cpu.codegen.compiler import llvm
+
+    # An architecture with no level of its own has only LLVM's knowledge of each model.
+    return replace(processor, cpu=llvm.get_host_cpu_name())
 
 
 def processor_with(features: Collection[str], triple: str, forced: str = "") -> Processor:

@@ -57,6 +57,7 @@ def kernel_ir(function: Callable[[Any, int, int], int], symbol: str) -> str:
 def _unoptimised() -> Iterator[None]:
     """Keep numba from optimising for this processor, so that its IR serves every level."""
     with global_compiler_lock:
+        config.reload_config()  # Or else numba would, half way through.
         cpu_target.target_context.codegen()  # It keeps the settings that it is made under.
         saved = config.OPT, config.LOOP_VECTORIZE
         config.OPT, config.LOOP_VECTORIZE = 0, 0

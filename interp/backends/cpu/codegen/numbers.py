@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -35,8 +35,15 @@ def call_intrinsic(builder: Any, name: str, result: Any, *operands: Any) -> Any:
 
 
 def constant(builder: Any, number: float, dtype: DType = INT64, lanes: int = 1) -> Num:
-    item = ir_type(dtype)(float(dtype.type(number)) if dtype.kind == "f" else int(number))
-    return Num(builder, item if lanes == 1 else ir_type(dtype, lanes)(item), dtype)
+    exact = float(dtype.type(number)).hex() if dtype.kind == "f" else int(number)
+    return Num(builder, _constant(exact, dtype, lanes), dtype)
+
+
+@lru_cache(maxsize=1024)  # A constant keeps its text, which for a vector is slow to make.
+def _constant(exact: str | int, dtype: DType, lanes: int) -> Any:
+    """Return an LLVM constant. A float comes as hexadecimal text, in which -0 differs from 0."""
+    item = ir_type(dtype)(float.fromhex(exact) if isinstance(exact, str) else exact)
+    return item if lanes == 1 else ir_type(dtype, lanes)(item)
 
 
 class Num:
@@ -54,10 +61,9 @@ class Num:
     def splat(self, lanes: int) -> Num:
         if self.lanes >= lanes:
             return self
-        index = ir.IntType(32)
         undefined = ir_type(self.dtype, lanes)(ir.Undefined)
-        first = self.builder.insert_element(undefined, self.value, index(0))
-        zeros = ir.VectorType(index, lanes)(None)
+        first = self.builder.insert_element(undefined, self.value, _constant(0, INT32, 1))
+        zeros = _constant(0, INT32, lanes)
         return self._new(self.builder.shuffle_vector(first, undefined, zeros))
 
     def shuffle(self, other: Num, picks: list[int]) -> Num:

@@ -18,20 +18,30 @@ from interp.ir.dtypes import INT64, Array
 from interp.ir.types import Data
 from interp.program.calls import Derived, Evaluator, Sizes
 from interp.program.program import Program
-from interp.program.steps import KernelStep, leaves_of
+from interp.program.steps import KernelStep
 from interp.program.view import Buffer, View
 from interp.runtime.backend import Launch, Layout, Workspace, as_words, data_error
 
+_PLAIN = frozenset({int, Expr, Derived, View})
+"""The types of nearly all arguments."""
 
-def keys_of(program: Program) -> Iterator[Key]:
-    """Yield all the code that a program's kernel steps may run, for any sizes."""
+
+def keys_of(program: Program) -> list[Key]:
+    """Return all the code that a program's kernel steps may run, for any sizes."""
     steps = [step for step in program.steps if isinstance(step, KernelStep)]
-    yield from (run_steps, serve) if steps else ()
-    for item in leaves_of([(step.kernel, step.arguments) for step in steps]):
-        if isinstance(item, Key):
-            yield item
-        elif isinstance(item, Choice):
-            yield from filter(None, item.options)
+    blocks: list[Any] = [(step.kernel, step.arguments) for step in steps]
+    keys: list[Key] = [run_steps, serve] if steps else []
+    for block in blocks:  # It grows. Nested generators would take several times as long.
+        for item in block:
+            if type(item) in _PLAIN:
+                continue
+            if isinstance(item, tuple | list):
+                blocks.append(item)
+            elif isinstance(item, Choice):
+                blocks.append(item.options)
+            elif isinstance(item, Key):
+                keys.append(item)
+    return keys
 
 
 class StepTable:
