@@ -25,6 +25,7 @@ from interp.ir.types import TensorType
 from interp.ops.operator import Operator
 from interp.ops.registry import find_operator, qualified_name
 from interp.program.view import Buffer
+from interp.support.collector import collector_paused
 from interp.support.properties import cached_property
 
 MAGIC = b"interp program\n\0"
@@ -89,9 +90,10 @@ class Encoding:
         self._arrays: list[Array] = []
         self._size = 0
         self._producers: list[Node] = []
-        root = self._row_of(record)
-        while self._producers:  # Recursion would go as deep as the graph is long.
-            self._row_of(self._producers.pop())
+        with collector_paused():
+            root = self._row_of(record)
+            while self._producers:  # Recursion would go as deep as the graph is long.
+                self._row_of(self._producers.pop())
         self._table.append(root)
 
     def __eq__(self, other: object) -> bool:
