@@ -47,7 +47,19 @@ def _plain(g: Draft, x: str) -> str:
 
 
 def _softmax(g: Draft, x: str) -> str:
-    return g.add("Sin", g.add("Softmax", x))
+    """One product, and then softmaxes, any of which might be part of attention."""
+    return g.add("Sin", g.add("Softmax", x if g.nodes else g.add("MatMul", x, "w")))
+
+
+def _attention(g: Draft, x: str) -> str:
+    scores = g.add("MatMul", g.add("Sin", x), g.add("Transpose", g.add("Cos", x)))
+    return g.add("MatMul", g.add("Softmax", scores), g.add("Tanh", x))
+
+
+def _fan(g: Draft, x: str) -> str:
+    """Values that are all live at once: the sum at the end needs the last one first."""
+    g.kept.insert(0, x := g.add("MatMul", x, "w"))
+    return x
 
 
 def _definitions(g: Draft, x: str) -> str:
@@ -114,7 +126,7 @@ def _body(nodes: list[onnx.NodeProto], inputs: list[str]) -> onnx.GraphProto:
 LAYERS: dict[str, Callable[[Draft, str], str]] = {
     layer.__name__[1:]: layer
     for layer in (
-        *(_plain, _softmax, _definitions, _wide),
+        *(_plain, _softmax, _attention, _definitions, _wide, _fan),
         *(_sizes, _weights, _shapes, _live, _branches, _loops),
     )
 }

@@ -50,8 +50,10 @@ def test_each_stage_does_linear_work_and_never_recurses_along_the_graph(
         window, "_FIRST_CREDIT", 1
     )  # So that short graphs are planned as long ones.
     list(scale.stages(long_graph(kind, 32), X, tmp_path / "m.onnx"))  # Imports and compiles.
+    # A softmax looks at a bounded number of the nodes after it.
+    lengths = (256, 1024) if kind == "softmax" else (64, 256)
     with shallow_stack():
-        short, long = (calls_by_stage(kind, length, tmp_path / "m.onnx") for length in (64, 256))
+        short, long = (calls_by_stage(kind, length, tmp_path / "m.onnx") for length in lengths)
     assert list(long) == ["load", "infer", "save", "run", "again", "backward"]
     for stage, calls in long.items():
         assert calls < 4.2 * short[stage], stage
