@@ -33,7 +33,9 @@ def in_a_child(work):
 """
 _IN_PLANNING = """
 import interp.backends.cpu.backend
-model, goes_on = load(), threading.Semaphore(0)
+from models import digits
+# A model in a file would find its program in the cache, and skip stages.
+model, goes_on = interp.load(digits.MODEL.read_bytes(), threads=2), threading.Semaphore(0)
 places = ["Model.backend", "Rules.by_operator", "plan_segment", "PackedWeights.get",
           "BoundProgram.__init__", "_BoundTable.run"]
 
