@@ -171,13 +171,13 @@ class Plan:
         values = {v: TensorType.of(np.broadcast_to(known[v].copy(), known[v].shape)) for v in fixed}
         given = self._types | types | values
         stored = self._stored.within(choice, *(without_contents(given[v]) for v in self._inputs))
-        with no_deadline():  # Else runs with a short timeout would never get a plan.
+        # Under the deadline, runs with a short timeout would never get a plan.
+        with no_deadline(), collector_paused():
             made = self._restore(stored, sizes) or self._specialise(given, sizes, stored)
         stored.settle()
         self._specialisations.appendleft(made := made._replace(choice=choice, types=types))
         return made
 
-    @collector_paused()
     def _restore(self, stored: PlanCache, sizes: Sizes) -> _Specialisation | None:
         """Link a specialisation that some process has planned before, if there is one."""
         if not (found := stored.find(sizes)):

@@ -129,7 +129,7 @@ def test_a_large_data_file_is_mapped_and_not_read(tmp_path):
         file.truncate(COPIED_BYTES + 1)
     source = interp.load(saved(tmp_path, holding(external("w.bin")))).source
     (file,) = source.files
-    assert np.shares_memory(source.weights[0].constant, np.frombuffer(file.mapping.pages, "u1"))
+    assert np.shares_memory(source.weights[0].constant, np.frombuffer(file.mapping, "u1"))
 
 
 def test_a_model_and_its_data_may_be_links_into_another_folder(tmp_path):
