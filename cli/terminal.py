@@ -6,8 +6,10 @@ rich is slow to import, so it is imported only on a terminal.
 
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import partial
 
 import click
 
@@ -73,15 +75,16 @@ def spinner() -> Iterator[Callable[[str], None]]:
 
 
 def showing_compilation() -> AbstractContextManager[object]:
-    """Count the kernels on a terminal, once a batch of them has taken long enough to wonder."""
+    """Count the kernels on a terminal, once the block has taken long enough to wonder."""
     from interp.support.progress import displaying_compilation
 
-    is_terminal = sys.stderr and sys.stderr.isatty()
-    return displaying_compilation(_counting_kernels) if is_terminal else nullcontext()
+    if not (sys.stderr and sys.stderr.isatty()):
+        return nullcontext()
+    return displaying_compilation(partial(_counting_kernels, time.monotonic() + _QUIET_SECONDS))
 
 
 @contextmanager
-def _counting_kernels(total: int) -> Iterator[Callable[[str], None]]:
+def _counting_kernels(quiet_until: float, total: int) -> Iterator[Callable[[str], None]]:
     from interp.support.supervision import start_thread
 
     names: list[str] = []
@@ -89,7 +92,7 @@ def _counting_kernels(total: int) -> Iterator[Callable[[str], None]]:
 
     def draw() -> None:
         with drawing, spinner() as say:
-            delay = _QUIET_SECONDS
+            delay = max(quiet_until - time.monotonic(), _REDRAW_SECONDS)
             while not has_ended.wait(delay):
                 if count := min(len(names), total):
                     say(f"Compiling {count}/{total}, once for this machine: {names[-1]}")

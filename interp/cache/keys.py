@@ -1,7 +1,6 @@
 """The digests that name the cache's files, and what besides a model they must cover."""
 
 import os
-from collections.abc import Iterator
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -12,9 +11,10 @@ from xxhash import xxh3_128
 import interp
 from interp.ops.registry import custom_operators
 from interp.support.disk_cache import SEED, read_entry, remove_file, write_entry
+from interp.support.sources import source_digest
 
 _CHUNK_BYTES = 1 << 20
-_DECIDES_NOTHING = ("__pycache__", "cli", "converters", "cuda", "tools")
+_DECIDES_NOTHING = ("cli", "converters", "cuda", "tools")
 """The package's folders that no stored program depends on. Converters may lie outside it."""
 
 
@@ -55,17 +55,7 @@ def key_of(seed: int, *parts: object) -> str:
 
 @cache
 def _source_digest() -> str:
-    """Hash interp's own code, since a checkout changes while its version does not."""
-    converters, digest = find_spec("interp.converters"), xxh3_128()
+    converters = find_spec("interp.converters")
     assert converters and converters.submodule_search_locations
-    for folder in (*interp.__path__, *converters.submodule_search_locations):
-        for path in _sources_in(folder):
-            with open(path, "rb", buffering=0) as file:  # noqa: PTH123 - `Path` takes twice as long.
-                digest.update(file.readall())
-    return digest.hexdigest()
-
-
-def _sources_in(folder: str) -> Iterator[str]:
-    for parent, folders, files in os.walk(folder):
-        folders[:] = sorted(name for name in folders if name not in _DECIDES_NOTHING)
-        yield from (f"{parent}/{name}" for name in sorted(files) if name.endswith(".py"))
+    folders = *interp.__path__, *converters.submodule_search_locations
+    return source_digest(folders, _DECIDES_NOTHING)

@@ -1,16 +1,15 @@
 """Keys, and the symbols under which their machine code is kept."""
 
-import os
-from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import TypeAlias
 
-from xxhash import xxh3_128, xxh3_128_hexdigest
+from xxhash import xxh3_128_hexdigest
 
 from interp.backends.cpu.codegen.emit import Microkernel
 from interp.backends.cpu.codegen.kernel import Kernel
 from interp.backends.cpu.target import DOT_PRODUCTS, Processor, baseline_processor
+from interp.support.sources import source_digest
 
 Key: TypeAlias = Kernel | Microkernel
 """A name for some code. Its `repr`, the processor and the toolchain decide the machine code."""
@@ -43,16 +42,4 @@ def toolchain() -> str:
     """Return llvmlite's version, and a digest of the source that generates code."""
     import llvmlite
 
-    digest = xxh3_128()
-    for path in sorted(path for source in SOURCES for path in _python_files(PACKAGE / source)):
-        with open(path, "rb", buffering=0) as file:  # noqa: PTH123 - a Path takes longer to make.
-            digest.update(file.read())
-    return f"{llvmlite.__version__} {digest.hexdigest()}"
-
-
-def _python_files(path: Path | os.DirEntry[str]) -> Iterator[str]:
-    if path.name.endswith(".py"):
-        yield os.fspath(path)
-    elif path.name != "__pycache__" and path.is_dir():
-        for entry in os.scandir(path):
-            yield from _python_files(entry)
+    return f"{llvmlite.__version__} {source_digest(str(PACKAGE / each) for each in SOURCES)}"

@@ -1,7 +1,7 @@
 """The step table: consecutive kernel steps as the block of words that the native loop reads."""
 
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -55,7 +55,7 @@ class StepTable:
         pointers: list[int] = []
         views: list[tuple[int, Buffer]] = []
         sized: list[tuple[int, int]] = []
-        self._quantities: dict[Expr | Derived, int] = {}
+        quantities: dict[Expr | Derived, int] = {}
         self._choices: list[tuple[int, Derived, list[int]]] = []
         head = [*[0] * HEAD_WORDS, *((s.kernel, [s.arguments], s.tasks, s.round, 0) for s in steps)]
         blocks: deque[tuple[int | None, list[Any]]] = deque([(None, head)])
@@ -64,24 +64,26 @@ class StepTable:
             if pointer is not None:
                 words[pointer] = 8 * len(words)
                 pointers.append(pointer)
-            for position, item in enumerate(_flattened(block), len(words)):
-                if type(item) is int:  # Most words are.
-                    words.append(item)
-                    continue
-                word = item.offset if isinstance(item, View) else item
-                if isinstance(item, list):
-                    blocks.append((position, item))
-                elif isinstance(item, View):
+            for position, item in enumerate(_flattened(block, []), len(words)):
+                word = item
+                if type(item) is View:
                     views.append((position, item.buffer))
-                elif isinstance(item, Choice):
-                    self._choices.append((position, item.index, [*map(self._word, item.options)]))
-                if isinstance(word, Expr | Derived):
-                    sized.append(
-                        (position, self._quantities.setdefault(word, len(self._quantities)))
-                    )
-                words.append(self._word(word))
+                    word = item.offset
+                if type(word) is int:  # Most words are.
+                    words.append(word)
+                    continue
+                if type(word) is Expr or type(word) is Derived:
+                    sized.append((position, quantities.setdefault(word, len(quantities))))
+                elif type(word) is list:
+                    blocks.append((position, word))
+                elif type(word) is Choice:
+                    self._choices.append((position, word.index, [*map(self._word, word.options)]))
+                else:
+                    words.append(self._word(word))
+                    continue
+                words.append(0)
         self._words, self._pointers = as_words(words), np.array(pointers, INT64)
-        self._sized = _columns(sized)
+        self._quantities, self._sized = list(quantities), _columns(sized)
         self._views = _columns([(position, numbers[buffer]) for position, buffer in views])
         self.in_arena = np.array(pointers + [p for p, b in views if b in program.slots], INT64)
         outside = [
@@ -149,9 +151,11 @@ def _columns(pairs: list[tuple[int, int]]) -> Array:
     return np.array(pairs, INT64).reshape(-1, 2).T.copy()
 
 
-def _flattened(items: Sequence[Any]) -> Iterator[Any]:
+def _flattened(items: Sequence[Any], leaves: list[Any]) -> list[Any]:
+    """Add the leaves of nested tuples to a list, and return it."""
     for item in items:
         if isinstance(item, tuple):
-            yield from _flattened(item)
+            _flattened(item, leaves)
         else:
-            yield item
+            leaves.append(item)
+    return leaves
