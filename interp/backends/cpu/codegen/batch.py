@@ -14,6 +14,7 @@ from interp.backends.cpu.codegen.kernel import Kernel
 from interp.backends.cpu.codegen.keys import Key, narrowed
 from interp.backends.cpu.target import Processor, usable_cores
 from interp.support.code_cache import store_code
+from interp.support.file_mapping import release_code
 from interp.support.forking import fork_safe_lock
 from interp.support.memory import is_limited
 from interp.support.progress import reporting_compilation
@@ -41,6 +42,7 @@ def compiling(
             batch.finish()
         finally:
             batch.stop()
+    release_code("libllvmlite")  # It is 60 MB, and a server may never compile again.
 
 
 class _Batch:
