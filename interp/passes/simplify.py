@@ -53,7 +53,8 @@ class Simplifier:
             return None
         except Error as error:
             raise semantics.with_label(node.label, error) from error
-        self._inferred[key] = types
+        if not node.op.is_random:  # A custom operator learns that it is from its own inference.
+            self._inferred[key] = types
         return results
 
     def _infer(self, node: Node, inputs: list[Value | None]) -> list[Type] | None:

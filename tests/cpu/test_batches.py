@@ -1,7 +1,10 @@
 """Compiling a program's microkernels together, on several threads."""
 
 import os
+import re
+import sys
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -143,3 +146,14 @@ if not child:
 print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
 """
     assert words_of(start(script, tmp_path)) == [str(len(KEYS))]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_llvms_code_is_not_resident_after_a_batch():
+    with loader.loading(KEYS[:2], HOST, 1):
+        pass
+    smaps = Path("/proc/self/smaps").read_text()
+    size, resident = re.search(
+        r"r-xp .*libllvmlite.*\nSize: *(\d+)(?s:.*?)Rss: *(\d+)", smaps
+    ).groups()
+    assert int(resident) < int(size) / 4

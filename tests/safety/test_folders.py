@@ -9,8 +9,8 @@ import pytest
 from onnx import TensorProto
 
 import interp
-from interp.converters import folder as folders
 from interp.converters.paddle.schema import parse
+from interp.formats import folder as folders
 from tests.helpers import assert_close, normal, parse_model
 from tests.paddle.archives import archive_path, read_archive
 
