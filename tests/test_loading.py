@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from pathlib import Path
 
 import huggingface_hub
@@ -168,6 +169,15 @@ def test_the_hub_gives_a_model_with_its_external_data(hub):
     assert_runs("hf://owner/repo@v2/onnx/model.onnx")
     files = ["onnx/model.onnx", "onnx/weights.bin"]
     assert hub.requests == [("owner/repo", file, "v2") for file in files]
+
+
+def test_a_warm_start_from_the_hub_fetches_all_files_and_parses_none(hub, monkeypatch, tmp_path):
+    save_external(hub.remote / "model.onnx")
+    assert_runs("hf://owner/repo/model.onnx")
+    shutil.rmtree(tmp_path / "snapshot")
+    monkeypatch.setattr("interp.converters.onnx.model.parse", lambda *_: pytest.fail("parsed"))
+    assert_runs("hf://owner/repo/model.onnx")
+    assert [file for _, file, _ in hub.requests] == ["model.onnx", "weights.bin"] * 2
 
 
 def test_external_data_outside_the_folder_is_neither_fetched_nor_read(hub):

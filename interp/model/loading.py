@@ -17,6 +17,7 @@ from interp.cache.programs import ProgramCache
 from interp.formats.converters import HEAD_BYTES, LFS_POINTER, converter, format_of
 from interp.formats.folder import ModelFolder
 from interp.formats.source import Origin, Source
+from interp.model.hub import HUB_SCHEME, download
 from interp.model.model import Model
 from interp.runtime.backend import Settings
 from interp.runtime.plan_cache import PlanCache
@@ -29,7 +30,6 @@ from interp.support.memory import reporting_oom
 if TYPE_CHECKING:
     import onnx
 
-HUB_SCHEME = "hf://"
 _PADDLE_RULES = ("auto", "classic", "current")
 
 
@@ -57,7 +57,7 @@ def load(
         raise ModelError(f"paddle_rules must be one of {choices}, but is {paddle_rules!r}")
     weights = None if folder is None else _folder(folder)
     if isinstance(source, str) and source.startswith(HUB_SCHEME):
-        source = _download(source)
+        source = download(source)
     found = _model_file(os.fsdecode(source)) if isinstance(source, str | os.PathLike) else source
     settings = checked(Settings(device, threads, optimize, precision))
     convert = partial(_convert, paddle_rules=paddle_rules)
@@ -148,26 +148,3 @@ def _head(source: Path | bytes) -> bytes:
     if source.startswith(LFS_POINTER):
         raise ModelError("is a Git LFS pointer, not the model itself: fetch it with `git lfs pull`")
     return source[:HEAD_BYTES]
-
-
-def _download(address: str) -> Path:
-    """Fetch `hf://owner/repo[@revision]/file` and the files of its weights into the Hub's cache."""
-    parts = address.removeprefix(HUB_SCHEME).split("/", 2)
-    if len(parts) < 3 or not all(parts):
-        raise ModelError(f"{address}: write a model on the Hub as hf://owner/repo/file")
-    repo, _, revision = f"{parts[0]}/{parts[1]}".partition("@")
-    from huggingface_hub import hf_hub_download
-
-    def fetch(file: str) -> Path:
-        try:
-            return Path(hf_hub_download(repo, file, revision=revision or None))
-        except Exception as error:  # Its HTTP libraries' errors share no other base.
-            reason = " ".join(str(error).split())
-            raise ModelError(f"{address}: cannot fetch {file}: {reason}") from error
-
-    path = fetch(parts[2])
-    with path.open("rb") as file:
-        format_name = format_of(file.read(HEAD_BYTES))
-    for location in converter(format_name).external_files(path):
-        fetch((Path(parts[2]).parent / location).as_posix())
-    return path

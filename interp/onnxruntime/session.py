@@ -10,9 +10,10 @@ import numpy as np
 
 from interp.ir.dtypes import STRING
 from interp.ir.types import OptionalType
+from interp.model.hub import HUB_SCHEME
 from interp.model.inputs import convert_input
 from interp.model.interface import ValueInfo
-from interp.model.loading import HUB_SCHEME, load
+from interp.model.loading import load
 from interp.model.model import Model
 from interp.model.names import suggestion
 from interp.onnxruntime.binding import IOBinding
