@@ -1,6 +1,7 @@
 """The cache's entries for graphs and programs. Each is a few sections of bytes."""
 
 import struct
+from collections.abc import Collection
 from itertools import accumulate, pairwise
 
 from interp.support.disk_cache import SUFFIX, read_entry, write_entry
@@ -16,6 +17,6 @@ def read_sections(name: str, count: int) -> list[memoryview] | None:
     return [stored[start:end] for start, end in pairwise(ends)]
 
 
-def write_sections(name: str, sections: list[bytes]) -> bool:
+def write_sections(name: str, sections: list[bytes], uses: Collection[str] = ()) -> bool:
     lengths = struct.pack(f"<{len(sections)}Q", *map(len, sections))
-    return write_entry("programs", name + SUFFIX, b"".join([lengths, *sections]))
+    return write_entry("programs", name + SUFFIX, b"".join([lengths, *sections]), uses)

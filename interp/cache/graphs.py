@@ -8,6 +8,7 @@ import json
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from enum import Enum
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias, cast
 
@@ -26,13 +27,24 @@ from interp.program.decoding import decoded
 from interp.program.encoding import Encoding, Scope
 from interp.support.disk_cache import can_hold
 from interp.support.errors import Error, ModelError
-from interp.support.file_mapping import FileMapping, mapping_of, release_free_memory
+from interp.support.file_mapping import FileMapping, mapping_of
 from interp.support.forking import fork_safe_lock
 from interp.support.mapping import WatchedFile, collecting_mapped_files
 from interp.support.properties import cached_property
+from interp.support.resident import release_free_memory
 
 Convert: TypeAlias = Callable[[Path, Path | ModelFolder | None], Source]
 """Reads a model's file, with its weights in a folder."""
+
+
+class Obstacle(Enum):
+    """What keeps a graph or a program out of the cache."""
+
+    NO_ROOM = "it could not be written"
+    USER_CODE = "it has custom operators"
+    DEPTH = "it has very many graph breaks in a row"
+    NOT_DATA = "its plan is not plain data"
+    CHANGED = "its files were changed while it was in use"
 
 
 class Table(NamedTuple):
@@ -67,22 +79,21 @@ class GraphCache:
         graph itself shows which programs are theirs.
         """
         self.seed, self.weights = seed, WeightFiles(seed)
-        self.lacked_room = False
-        """Whether something was not stored because it could not be written."""
-        self.has_user_code = False
+        self.obstacle: Obstacle | None = None
+        """Why some of the model is not stored, if so."""
         self._file, self._convert = file.absolute(), convert
         self._folder = folder and folder.absolute()
         self._lock = fork_safe_lock()
         self.stored_table: Table | None = None
         self._is_new = self._is_checked = False
-        self._entry: tuple[str, dict[str, memoryview]] | None = None
-        """The name to store the graph under, and the other files that it was read from."""
+        self._read_from: tuple[str, dict[str, memoryview]] | None = None
+        """The digest of the file that the graph was converted from, and its external files."""
         if is_onnx and (found := self._find(_HashingFolder(file, folder, seed))):
             self.source = found
         else:
             opened = _HashingFolder(file, folder, seed)
             self.source = convert(file, opened if is_onnx else folder)
-            self._entry = (self._key(opened.digest), opened.opened) if opened.digest else None
+            self._read_from = (opened.digest, opened.opened) if opened.digest else None
             self._is_new = self._is_checked = True
         self._own_files = cast(list[WatchedFile], self.source.files.copy())
 
@@ -90,8 +101,11 @@ class GraphCache:
         """Return the graph's table, after storing it if it is new. None if that cannot be."""
         with self._lock:
             if self._is_new:
-                self.stored_table = self._store()
-                self._is_new, self._entry = False, None
+                if isinstance(made := self._store(), Table):
+                    self.stored_table = made
+                else:
+                    self.note(made)
+                self._is_new, self._read_from = False, None
         return self.stored_table
 
     @property
@@ -122,7 +136,7 @@ class GraphCache:
 
     def watch_weights(self) -> None:
         """Have the model check the cache's files as it does its own, once it has any."""
-        if self.weights and self.weights not in self.source.files:
+        if self.weights not in self.source.files and self.weights.file_names:
             self.source.files.append(self.weights)
 
     def release_weights(self) -> None:
@@ -137,18 +151,27 @@ class GraphCache:
     def _originals(self) -> list[TensorType]:
         return _large_constants(self.source)
 
-    def _key(self, digest: str) -> str:
-        return key_of(self.seed, "graph", digest, is_tolerant())
+    def note(self, obstacle: Obstacle) -> None:
+        """Note why something was not stored. The first obstacle causes those after it."""
+        self.obstacle = self.obstacle or obstacle
+
+    def _key(self, digest: str, others: list[str] | None = None) -> str:
+        """Name a model's list of external files, or with those files' digests its graph."""
+        return key_of(self.seed, "graph", digest, others, is_tolerant())
 
     def _find(self, folder: ModelFolder) -> Source | None:
-        """Return the stored graph, if all files that it was read from still hold the same."""
-        with suppress(Error, OSError), collecting_mapped_files() as files:
-            if sections := read_sections(self._key(file_digest(self.seed, self._file)), 2):
-                others = json.loads(bytes(sections[0]))
-                if all(self._name_of(folder.map(each)) == name for each, name in others.items()):
-                    source, scope = decoded(sections[1], Source, None, self.weights.unchecked)
-                    self.stored_table = Table(digest_of(self.seed, sections[1]), scope)
-                    return replace(source, files=files)
+        """Return the graph that was stored for files with these contents, if any."""
+        with suppress(Error, OSError):
+            with collecting_mapped_files() as files:
+                digest = file_digest(self.seed, self._file)
+                listed = read_sections(self._key(digest), 1)
+                locations = json.loads(bytes(listed[0])) if listed else []
+                others = [self._name_of(folder.map(location)) for location in locations]
+                sections = read_sections(self._key(digest, others), 1)
+            if sections:
+                source, scope = decoded(sections[0], Source, None, self.weights.unchecked)
+                self.stored_table = Table(digest_of(self.seed, sections[0]), scope)
+                return replace(source, files=files)
         self.weights = WeightFiles(self.seed)
         return None
 
@@ -157,26 +180,24 @@ class GraphCache:
             return self.weights.adopt(contents.obj)
         return self.weights.name_of(contents)
 
-    def _store(self) -> Table | None:
+    def _store(self) -> Table | Obstacle:
         if not self._move_weights():
-            self.lacked_room = True
-            return None
+            return Obstacle.NO_ROOM
         try:
-            encoding = Encoding(
-                replace(self.source, files=cast(Any, None)), None, self.weights.locate
-            )
-            stored = encoding.to_bytes()
+            plain = replace(self.source, files=cast(Any, None))
+            stored = (encoding := Encoding(plain, None, self.weights.locate)).to_bytes()
         except UNSTORABLE:
-            return None
+            return Obstacle.NOT_DATA
         if any(map(_is_users, encoding.operators)):
-            self.has_user_code = True
-            return None
-        key, opened = self._entry or ("", {})
-        others = {location: self._name_of(contents) for location, contents in opened.items()}
+            return Obstacle.USER_CODE
+        digest, opened = self._read_from or ("", {})
+        key = self._key(digest, [*map(self._name_of, opened.values())])
         if not self.is_intact:
-            return None
-        if key and not write_sections(key, [json.dumps(others).encode(), stored]):
-            self.lacked_room = True
+            return Obstacle.CHANGED
+        if opened:
+            write_sections(self._key(digest), [json.dumps([*opened]).encode()])
+        if digest and not write_sections(key, [stored], self.weights.file_names):
+            self.note(Obstacle.NO_ROOM)
         return Table(digest_of(self.seed, stored), encoding.scope)
 
     def _move_weights(self) -> bool:

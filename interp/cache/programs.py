@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from interp.cache.entries import UNSTORABLE, read_sections, write_sections
-from interp.cache.graphs import GraphCache, Table
+from interp.cache.graphs import GraphCache, Obstacle, Table
 from interp.cache.keys import digest_of, key_of
 from interp.cache.weights import is_large
 from interp.ir.dtypes import Array
@@ -82,13 +82,19 @@ class ProgramCache(PlanCache):
         return self.graph.weights.stored(usable)
 
     def add(self, planned: Planned, constants: dict[Buffer, Array]) -> PlanCache:
-        table, locate = None, self.graph.weights.locate
-        if not all(map(locate, filter(is_large, constants.values()))):
-            self.graph.lacked_room = True
-        elif self._key and self.graph.is_intact:
+        graph, table = self.graph, None
+        if not all(map(graph.weights.locate, filter(is_large, constants.values()))):
+            graph.note(Obstacle.NO_ROOM)
+        elif not self._key:
+            graph.note(Obstacle.NOT_DATA if self._depth < _MAX_DEPTH else Obstacle.DEPTH)
+        elif not graph.is_intact:
+            graph.note(Obstacle.CHANGED)
+        else:
             program = replace(planned.program, contents={**planned.program.contents, **constants})
-            with suppress(*UNSTORABLE):
+            try:
                 table = self._store(self._key, planned._replace(program=program))
+            except UNSTORABLE:
+                graph.note(Obstacle.NOT_DATA)
         return self._next(table)
 
     def settle(self) -> None:
@@ -98,7 +104,7 @@ class ProgramCache(PlanCache):
 
     @cached_property
     def _key(self) -> Table | None:
-        """The name of this plan's entries, with the symbols that only its path has."""
+        """The table of the path to this plan. Its digest names the plan's entries."""
         outer = self._outer if self._depth else self.graph.table()
         with suppress(*UNSTORABLE):
             if outer and self._depth < _MAX_DEPTH:
@@ -126,7 +132,7 @@ class ProgramCache(PlanCache):
     def _store(self, key: Table, planned: Planned) -> Table:
         """Write an entry, in the slot of one that it replaces, or else in a free one."""
         guards, inputs, program, remainder = planned
-        locate = self.graph.weights.locate
+        locate = self.graph.weights.locate_or_store
         conditions = Encoding((guards, program.expected), key.scope).to_bytes()
         rest = Encoding((inputs, remainder), key.scope, locate, shares_all=True)
         sections = [conditions, rest.to_bytes(), Encoding(program, key.scope, locate).to_bytes()]
@@ -134,8 +140,8 @@ class ProgramCache(PlanCache):
         held = ((name, read_sections(name, 3)) for name in names)
         fitting = (name for name, old in held if old is None or old[0] == conditions)
         name = next(fitting, names[int(self._digest(conditions), 16) % _SLOTS])
-        if not write_sections(name, sections):
-            self.graph.lacked_room = True
+        if not write_sections(name, sections, self.graph.weights.file_names):
+            self.graph.note(Obstacle.NO_ROOM)
         return Table(self._digest(sections[1]), rest.scope)
 
     def _digest(self, section: bytes | memoryview) -> str:

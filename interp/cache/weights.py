@@ -13,7 +13,7 @@ import numpy as np
 
 from interp.cache.keys import digest_of
 from interp.ir.dtypes import Array
-from interp.program.encoding import bytes_of, in_memory_order
+from interp.program.encoding import Location, bytes_of, in_memory_order
 from interp.support.disk_cache import SUFFIX, can_hold, open_file, remove_file, write_file
 from interp.support.file_mapping import FileMapping, mapping_of
 from interp.support.folders import cache_folder
@@ -21,7 +21,7 @@ from interp.support.forking import fork_safe_lock
 
 LEAST_BYTES = 64 << 10
 """A smaller array is stored within its graph or program."""
-_MAX_FILES = 8192
+_MAX_FILES = 16_384
 """A model's share of the 65,530 mappings that Linux allows a process."""
 
 
@@ -39,7 +39,6 @@ class WeightFiles:
         self.is_too_large = False
         """Whether the model is known not to fit the cache, so that nothing is to be written."""
         self._sizes: dict[str, int] = {}
-        """The size of each of the cache's files that the model has used."""
         self._seed = seed
         self._mappings: WeakValueDictionary[str, FileMapping] = WeakValueDictionary()
         self._names: WeakKeyDictionary[FileMapping, str] = WeakKeyDictionary()
@@ -47,8 +46,11 @@ class WeightFiles:
         self._statuses: WeakKeyDictionary[FileMapping, os.stat_result] = WeakKeyDictionary()
         self._lock = fork_safe_lock()
 
-    def __len__(self) -> int:
-        return len(self._mappings)
+    @property
+    def file_names(self) -> frozenset[str]:
+        """The cache's files that the model has used."""
+        with self._lock:
+            return frozenset(self._sizes)
 
     def adopt(self, mapping: FileMapping) -> str:
         """Take a file of the model's own for one of the cache's, and return its name."""
@@ -59,22 +61,26 @@ class WeightFiles:
     def name_of(self, contents: bytes | memoryview) -> str:
         return _name(digest_of(self._seed, contents), len(contents))
 
-    def locate(self, array: Array) -> tuple[str, int] | None:
-        """Return the name of the file that an array lies in, and its offset there."""
+    def locate(self, array: Array) -> Location | None:
+        """Return where an array lies, if it does in one of the files."""
         if (mapping := mapping_of(array)) is None or (name := self._names.get(mapping)) is None:
             return None
-        return name, array.ctypes.data - mapping.address
+        return name, array.ctypes.data - mapping.address, array.strides
+
+    def locate_or_store(self, array: Array) -> Location | None:
+        twin = self.stored(array) if is_large(array) else None
+        return self.locate(array if twin is None else twin)
 
     def stored(self, array: Array) -> Array | None:
         """Return a large array's twin in a file, or None if the cache cannot take it."""
         if self.locate(array):
             return array
-        if len(self) >= _MAX_FILES:
+        if len(self._mappings) >= _MAX_FILES:
             return None
         dense, strides = in_memory_order(array)
         name = self.name_of(contents := bytes_of(dense).data)
         if (mapping := self._whole(name)) is None and self._has_room(len(contents)):
-            write_file("weights", name + SUFFIX, [contents], replace=False)
+            write_file("weights", name + SUFFIX, [contents], self.file_names, replace=False)
             mapping = self._whole(name)
         if mapping is None:
             return None
@@ -105,7 +111,7 @@ class WeightFiles:
             mapping = self._mappings.get(name := self.name_of(contents.data))
             if mapping is not None and mapping in self._unchecked:
                 mapping.overwrite(contents)
-                write_file("weights", name + SUFFIX, [contents.data], replace=True)
+                write_file("weights", name + SUFFIX, [contents.data], self.file_names, replace=True)
 
     def notice_writes(self) -> None:
         """Have each file checked again that was written to in place since it was mapped."""
@@ -157,7 +163,7 @@ class WeightFiles:
         """Note a mapping. One of the cache's has a `status`, and is yet to be checked."""
         with self._lock:
             if status:
-                self._statuses[mapping], self._sizes[name] = status, status.st_size
+                self._statuses[mapping], self._sizes[name + SUFFIX] = status, status.st_size
                 self._unchecked.add(mapping)
             self._names[mapping] = name
             return self._mappings.setdefault(name, mapping)

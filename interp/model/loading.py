@@ -22,7 +22,7 @@ from interp.model.model import Model
 from interp.runtime.backend import Settings
 from interp.runtime.plan_cache import PlanCache
 from interp.support.errors import Error, FormatError, ModelError
-from interp.support.folders import cache_folder
+from interp.support.folders import cache_folder, is_kept_off_disk
 from interp.support.folding import folding_budget
 from interp.support.mapping import collecting_mapped_files
 from interp.support.memory import reporting_oom
@@ -65,7 +65,7 @@ def load(
         return Model(convert(_in_memory(found), weights), **settings._asdict())
     with _naming(found):
         is_onnx = format_of(_head(found)) == "onnx"
-        is_on_disk = found.stat().st_nlink > 0  # Else it is in memory, or was deleted to hide it.
+        is_on_disk = not is_kept_off_disk(found.stat())
     is_cached = is_on_disk and settings.optimize and settings.device == "cpu"
     if is_cached and (seed := cache_seed()) is not None:
         graph = GraphCache(found, weights, convert, seed, is_onnx=is_onnx)

@@ -50,7 +50,7 @@ def decoded(
     end = HEADER_BYTES + int.from_bytes(view[len(MAGIC) : HEADER_BYTES], "little")
     own = _aligned_copy(view[end:])
 
-    def array(file: str | None, offset: int, dtype: DType, shape: Any, strides: Any) -> Array:
+    def array(file: str | None, offset: int, strides: Any, dtype: DType, shape: Any) -> Array:
         return np.ndarray(shape, dtype, own if file is None else contents_of(file), offset, strides)
 
     def outside(level: int, row: int) -> object:

@@ -35,8 +35,8 @@ _LEAVES = frozenset({NoneType, bool, int, float, str})
 _WITH_IDENTITY = frozenset({Buffer, Graph, Node, Value})
 """Two of these that look alike are still two. Other objects that are equal share a row."""
 
-Locate: TypeAlias = Callable[[Array], tuple[str, int] | None]
-"""Returns the name of the file that an array lies in and its offset there, or None."""
+Location: TypeAlias = tuple[str, int, tuple[int, ...]]
+"""Where an array's elements lie: the name of a file, an offset in it, and strides."""
 _Parts: TypeAlias = tuple[str, Iterable[Any]]
 
 
@@ -72,7 +72,7 @@ class Encoding:
         self,
         record: object,
         outer: Scope | None = None,
-        locate: Locate = lambda array: None,
+        locate: Callable[[Array], Location | None] = lambda array: None,
         *,
         shares_all: bool = False,
     ) -> None:
@@ -178,7 +178,9 @@ class Encoding:
             return "scalar", [np.asarray(item)]
         if isinstance(item, Operator):
             self.operators.add(kind)
-            return "operator", (_operator_name(kind), item.set_attributes())
+            # The attributes keep their order, which is that of `bodies`.
+            given = {k: v for k, v in vars(item).items() if k in kind.attribute_names}
+            return "operator", (_operator_name(kind), given)
         if kind is partial and not item.keywords:  # A `Deferred` operator holds the next three.
             return "partial", (item.func, *item.args)
         if kind is MethodType and isinstance(item.__self__, Operator):
@@ -192,12 +194,12 @@ class Encoding:
         if array.dtype == STRING:
             return "objects", (array.shape, *array.flat)
         if array.size and (place := self._locate(array)):
-            return "array", (*place, array.dtype, array.shape, array.strides)
+            return "array", (*place, array.dtype, array.shape)
         dense, strides = in_memory_order(array)
         self._arrays.append(dense)
         offset = self._size
         self._size += dense.nbytes + -dense.nbytes % ALIGNMENT
-        return "array", (None, offset, array.dtype, array.shape, strides)
+        return "array", (None, offset, strides, array.dtype, array.shape)
 
 
 def in_memory_order(array: Array) -> tuple[Array, tuple[int, ...]]:

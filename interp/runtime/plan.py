@@ -273,9 +273,9 @@ class _GraphBreak:
         captured = node.operands[len(node.operands) - getattr(node.op, "captured", 0) :]
         hints = [_hint(types[value]) for value in captured]
         self._bodies: dict[Graph, Plan] = {}
-        for index, (body, own) in enumerate(_body_inputs(node, types).items()):
+        for body, own in _body_inputs(node, types).items():
             given = [*own[: len(own) - len(hints)], *hints]
-            plan = Plan(remainder.bodies[body], given, backend, stored=stored.within(index))
+            plan = Plan(remainder.bodies[body], given, backend, stored=stored.within(body))
             self._bodies[body] = plan
 
     @property

@@ -22,13 +22,14 @@ class PackedWeights:
         """Return a recipe's array, packing it unless another program has it."""
         key, source = _identity(recipe)
         owner = source.base if isinstance(source.base, np.ndarray) else source
-        if references := self._known.get(key):
-            earlier, packed = (reference() for reference in references)
-            if earlier is owner and packed is not None:  # An address may have been used again.
-                return packed
-        made, known = Evaluator({})(recipe), self._known
-        if (packed := cache.shared(made, dense=True)) is None:
-            packed = maybe_spill(made)
+        known, earlier = self._known, None
+        if (references := known.get(key)) and references[0]() is owner:  # Addresses are used again.
+            earlier = references[1]()
+        packed: Array = Evaluator({})(recipe) if earlier is None else earlier
+        if (shared := cache.shared(packed, dense=True)) is not None:
+            packed = shared
+        elif earlier is None:
+            packed = maybe_spill(packed)
         known[key] = weakref.ref(owner), weakref.ref(packed, lambda _: known.pop(key, None))
         return packed
 

@@ -9,7 +9,7 @@ import os
 import re
 import stat
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from io import BufferedReader
 from pathlib import Path
@@ -22,6 +22,7 @@ from interp.support.limits import Limit
 
 Kind: TypeAlias = Literal["kernels", "programs", "weights"]
 """What a file holds, which is also the name of its folder."""
+_Bytes: TypeAlias = bytes | memoryview
 KINDS: tuple[Kind, ...] = get_args(Kind)
 
 CACHE_BYTES = Limit("the bytes of the cache", "INTERP_CACHE_SIZE", 20 << 30)
@@ -36,6 +37,8 @@ _KERNELS_SHARE = 64
 _SCANS_PER_BOUND = 64
 _ABANDONED_SECONDS = 3600
 _DIGEST_BYTES = 16
+_LAYOUT = 1
+"""Part of each digest. A change of an entry's layout needs another number."""
 
 _allowances: dict[tuple[Path, int], int] = {}
 """The bytes that this process may add to a folder of some bound before it counts them again."""
@@ -45,21 +48,29 @@ class CachedFile(NamedTuple):
     last_used: float
     size: int
     kind: Kind
-    path: str
+    name: str
 
 
 def read_entry(kind: Kind, name: str) -> memoryview | None:
     """Return what `write_entry` stored, or None if it is missing, damaged or not to be trusted."""
     with suppress(OSError), open_file(kind, name) as file:
-        stored = memoryview(file.read())
-        if stored[:_DIGEST_BYTES] == _digest(name, contents := stored[_DIGEST_BYTES:]):
-            return contents
+        stored = file.read()
+        if stored[:_DIGEST_BYTES] == _digest(name, [memoryview(stored)[_DIGEST_BYTES:]]):
+            with suppress(OSError):
+                os.utime(file.name)
+            return memoryview(stored)[stored.index(b"\n", _DIGEST_BYTES) + 1 :]
     return None
 
 
-def write_entry(kind: Kind, name: str, contents: bytes, *, replace: bool = True) -> bool:
-    """Store `contents` behind their digest, and return whether that worked."""
-    return write_file(kind, name, [_digest(name, contents), contents], replace=replace)
+def write_entry(
+    kind: Kind, name: str, contents: bytes, uses: Collection[str] = (), *, replace: bool = True
+) -> bool:
+    """Store `contents`, and return whether that worked. `uses` names the weights that it needs.
+
+    An entry is a digest of the rest, a line with those names, and the contents.
+    """
+    parts: list[_Bytes] = [" ".join(uses).encode(), b"\n", contents]
+    return write_file(kind, name, [_digest(name, parts), *parts], uses, replace=replace)
 
 
 def open_file(kind: Kind, name: str) -> BufferedReader:
@@ -73,17 +84,18 @@ def open_file(kind: Kind, name: str) -> BufferedReader:
     raise FileNotFoundError(name)
 
 
-def write_file(kind: Kind, name: str, parts: list[bytes | memoryview], *, replace: bool) -> bool:
+def write_file(
+    kind: Kind, name: str, parts: list[_Bytes], spared: Collection[str] = (), *, replace: bool
+) -> bool:
     """Write a file whole or not at all, and return whether there is one of this name now.
 
+    The files that `spared` names are not evicted for it.
     Without `replace`, the first writer's file stays, so that all processes map the same pages.
     """
     path = cache_folder() / kind / name
     partial = path.with_suffix(f".{os.urandom(8).hex()}.partial")
     with suppress(OSError):
-        for folder in path.parent.parent, path.parent:
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if _is_private(path.parent.stat()) and _make_room(kind, sum(map(len, parts))):
+        if _is_usable(kind) and _make_room(kind, sum(map(len, parts)), spared):
             try:
                 with open(partial, "xb", opener=_for_owner) as file:
                     file.writelines(parts)
@@ -97,10 +109,9 @@ def write_file(kind: Kind, name: str, parts: list[bytes | memoryview], *, replac
 def can_hold(size: int) -> bool:
     """Return whether `size` bytes of weights would fit, if all else were evicted."""
     with suppress(OSError):
-        lacking = size - _spare_bytes("weights")
-        return size <= CACHE_BYTES.value and (
-            lacking <= 0 or lacking <= sum(file.size for file in cached_files())
-        )
+        if size <= CACHE_BYTES.value and _is_usable("weights"):
+            lacking = size - _spare_bytes("weights")
+            return lacking <= 0 or lacking <= sum(file.size for file in cached_files())
     return False
 
 
@@ -117,14 +128,21 @@ def cached_files() -> Iterator[CachedFile]:
                 with suppress(OSError):  # Another process may be deleting too.
                     if _OWN_NAME.fullmatch(entry.name) and entry.is_file(follow_symlinks=False):
                         status = entry.stat()
-                        used = max(status.st_atime, status.st_mtime)
-                        yield CachedFile(used, status.st_size, kind, entry.path)
+                        yield CachedFile(status.st_mtime, status.st_size, kind, entry.name)
 
 
-def _digest(name: str, contents: bytes | memoryview) -> bytes:
-    digest = xxh3_128(name.encode())
-    digest.update(contents)
+def _digest(name: str, parts: list[_Bytes]) -> bytes:
+    digest = xxh3_128(name.encode(), _LAYOUT)
+    for part in parts:
+        digest.update(part)
     return digest.digest()
+
+
+def _is_usable(kind: Kind) -> bool:
+    """Make the folder of a kind if need be, and return whether it is private."""
+    for folder in cache_folder(), cache_folder() / kind:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return _is_private(folder.stat())
 
 
 def _is_private(status: os.stat_result) -> bool:
@@ -151,15 +169,16 @@ def _link(partial: Path, path: Path) -> None:
             partial.replace(path)
 
 
-def _make_room(kind: Kind, size: int) -> bool:
+def _make_room(kind: Kind, size: int, spared: Collection[str]) -> bool:
     """Make room for `size` bytes, within the bound and short of a full disk, if that can be."""
     folder, bound = cache_folder(), CACHE_BYTES.value
     allowance, spare = _allowances.get((folder, bound), -1) - size, _spare_bytes(kind) - size
     if allowance < 0 or spare < 0:
         files = _without_abandoned(cached_files())
         unused = bound - sum(file.size for file in files) - size
+        freed = _evict(files, -min(unused, spare), spared)
         # Deleting a file that some process has mapped frees nothing yet.
-        if (freed := _evict(files, -min(unused, spare))) is None or _spare_bytes(kind) < size:
+        if freed is None or _spare_bytes(kind) < size:
             return False
         # Other processes add files too, so this one takes only a small share unseen.
         allowance = min(unused + freed, bound // _SCANS_PER_BOUND)
@@ -182,23 +201,39 @@ def _without_abandoned(files: Iterable[CachedFile]) -> list[CachedFile]:
     return [
         file
         for file in files
-        if not (file.path.endswith(".partial") and file.last_used < limit and delete(file))
+        if not (file.name.endswith(".partial") and file.last_used < limit and delete(file))
     ]
 
 
-def _evict(files: list[CachedFile], needed: int) -> int | None:
+def _evict(files: list[CachedFile], needed: int, spared: Collection[str]) -> int | None:
     """Delete the least recently used files, and return their bytes. None if all are too few."""
-    freed = 0
+    if needed <= 0:
+        return 0
+    files, freed = [file for file in _by_last_use(files) if file.name not in spared], 0
     if needed <= sum(file.size for file in files):
-        for file in sorted(files) if needed > 0 else ():
+        for file in files:
             if freed < needed and delete(file):
                 freed += file.size
     return freed if freed >= needed else None
 
 
+def _by_last_use(files: list[CachedFile]) -> list[CachedFile]:
+    """Sort files from the least recently used. Weights were used when their entries were.
+
+    A start does not touch weights as it does entries: a container would copy each of them whole.
+    """
+    used = {file.name: file.last_used for file in files}
+    for file in (file for file in files if file.kind == "programs"):
+        with suppress(OSError), open_file("programs", file.name) as entry:
+            entry.seek(_DIGEST_BYTES)
+            for name in entry.readline().decode(errors="replace").split():
+                used[name] = max(used.get(name, 0), file.last_used)
+    return sorted(files, key=lambda file: used[file.name])
+
+
 def delete(file: CachedFile) -> bool:
     """Delete a file, and return whether it is gone."""
     with suppress(OSError):
-        Path(file.path).unlink(missing_ok=True)
+        (cache_folder() / file.kind / file.name).unlink(missing_ok=True)
         return True
     return False

@@ -9,7 +9,6 @@ import weakref
 from contextlib import suppress
 from ctypes import CDLL, CFUNCTYPE, POINTER, byref, c_int, c_long, c_size_t, c_ulong, c_void_p
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -108,28 +107,6 @@ def mapping_of(array: np.ndarray) -> FileMapping | None:
     while isinstance(owner, np.ndarray | memoryview):
         owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
     return owner if isinstance(owner, FileMapping) else None
-
-
-def release_free_memory() -> None:
-    """Return freed memory to the system. glibc keeps it while a block above it is in use."""
-    with suppress(AttributeError, OSError, TypeError):
-        _libc().malloc_trim(0)
-
-
-def release_code(library: str) -> None:
-    """Stop counting a shared library's code as this process's memory, until it runs again."""
-    for start, end in _code_ranges(library):
-        _libc().madvise(c_void_p(start), c_size_t(end - start), mmap.MADV_DONTNEED)
-
-
-@cache
-def _code_ranges(library: str) -> list[list[int]]:
-    """Return where a library's code lies, if the system tells. No loader writes to those pages."""
-    with suppress(OSError):
-        rows = (line.split() for line in Path("/proc/self/maps").read_bytes().splitlines())
-        own = (row for row in rows if row[1] == b"r-xp" and library.encode() in row[-1])
-        return [[int(address, 16) for address in row[0].split(b"-")] for row in own]
-    return []
 
 
 @cache

@@ -42,20 +42,19 @@ def clear_cache() -> int:
 
 
 def require_cached(model: Model) -> str | None:
-    """Raise if the cache could not take what a model's runs made. Say if it takes only kernels."""
+    """Raise if the cache could not take what a model's runs made. Say what it never takes."""
+    from interp.cache.graphs import Obstacle
     from interp.cache.keys import cache_seed
     from interp.cache.programs import ProgramCache
 
     stored, _ = model.stored, model.outputs  # Asking for their types stores those too.
     graph = stored.graph if isinstance(stored, ProgramCache) else None
-    if cache_seed() is None or (graph and graph.lacked_room):
+    if cache_seed() is None or (graph and graph.obstacle is Obstacle.NO_ROOM):
         raise Error(
             f"{cache_folder()}: the cache cannot take the model. Its folders must be writable by "
-            "you alone, and have room for twice the weights: on the disk, and within "
+            "you alone, and have room for its weights, as read and packed: on the disk, and within "
             f"INTERP_CACHE_SIZE, which is {show_bytes(CACHE_BYTES.value)}."
         )
     if not graph:
-        return "Programs are stored only for the CPU, and not with --no-optimize."
-    if graph.has_user_code:
-        return "The model has custom operators, so each start plans it again."
-    return None
+        return "Programs are stored only for the CPU and files on a disk, not with --no-optimize."
+    return graph.obstacle and f"Each start plans some of the model again: {graph.obstacle.value}."

@@ -186,7 +186,7 @@ def test_a_disk_that_fills_up_after_some_files(bench, monkeypatch, writes):
     openers = iter([disk_cache._for_owner] * writes)
     full = _refuse(errno.ENOSPC)
     with monkeypatch.context() as patch:
-        patch.setattr(disk_cache, "_make_room", lambda kind, size: kind != "kernels")
+        patch.setattr(disk_cache, "_make_room", lambda kind, *_: kind != "kernels")
         patch.setattr(
             disk_cache, "_for_owner", lambda path, how: next(openers, full)(path, flags=how)
         )
@@ -251,6 +251,30 @@ def test_the_bound_holds_and_the_oldest_models_go(bench, monkeypatch):
     for seed, is_warm in (5, True), (4, True), (0, False):
         bench.save(lookup_model(**weights(seed)))
         bench.check(is_warm=is_warm, **weights(seed))
+
+
+def test_a_model_that_keeps_being_used_stays(bench, monkeypatch):
+    monkeypatch.setenv("INTERP_CACHE_SIZE", "1_000_000")
+    bench.check(is_warm=False)
+    for _ in _run_models(bench, range(1, 7)):
+        bench.save(lookup_model())
+        bench.check(is_warm=True)
+
+
+def test_a_model_does_not_evict_old_files_that_it_takes_over(bench, monkeypatch):
+    monkeypatch.setenv("INTERP_CACHE_SIZE", "720_000")
+    assert list(_run_models(bench, [0, 1]))
+    changes = {"w": weights(2)["w"]}  # The table is that of the oldest model.
+    bench.save(lookup_model(**changes))
+    bench.check(is_warm=False, **changes)
+    bench.check(is_warm=True, **changes)
+
+
+def test_a_cache_that_is_deleted_before_the_first_run(bench):
+    model = interp.load(bench.path)
+    shutil.rmtree(bench.cache)
+    np.testing.assert_array_equal(model.run(IDS)["y"], expected())
+    assert len(bench.files("weights/*")) == 3
 
 
 @pytest.mark.parametrize("bound", [0, 300_000])

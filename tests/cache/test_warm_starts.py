@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import tempfile
 
 import numpy as np
 import onnx
@@ -128,6 +129,47 @@ def test_planning_goes_on_from_a_stored_segment(bench):
     assert (_bits(bench.start(zeros)), bench.planned) == (fresh, 0)
 
 
+@pytest.mark.parametrize("is_reversed", [False, True])
+def test_each_branch_has_its_own_programs_in_whatever_order_the_file_lists_them(bench, is_reversed):
+    branches = (
+        "then_branch = t () => (a) { a = Neg(x) }",
+        "else_branch = e () => (b) { b = Exp(x) }",
+    )
+    listed = ", ".join(branches[:: -1 if is_reversed else 1])
+    body = f"s = ReduceSum(x); c = Greater(s, zero); y = If(c) <{listed}>"
+    bench.save(text_model("float[n] x", body, zero=0.0))
+    for x, y, planned in (1, -1, 2), (0, 1, 1), (1, -1, 0), (0, 1, 0):
+        assert (bench.start({"x": f32([x])})["y"].tolist(), bench.planned) == ([y], planned)
+
+
+def test_weights_that_are_folded_before_a_break_lie_in_files_too(bench):
+    body = (
+        "c = Cast<to=1>(w); k = NonZero(x); f = Cast<to=1>(k); t = Transpose(f); y = MatMul(t, c)"
+    )
+    bench.save(text_model("float[n, m] x", body, w=quarters(2, 50_000, dtype=np.float16)))
+    cold = _bits(bench.start(X))
+    assert (_bits(bench.start(X)), bench.planned) == (cold, 0)
+    assert sum(path.stat().st_size for path in bench.files("programs/*")) < 50_000
+
+
+def test_a_program_is_stored_on_weights_that_a_gradient_packed_first(bench):
+    model = interp.load(bench.path)
+    model.run_and_backward(IDS, {"y": expected()}, ["table"])
+    model.run(IDS)
+    bench.check(is_warm=True)
+
+
+def test_one_graph_with_two_sets_of_external_weights(bench, monkeypatch):
+    for is_warm in (False, True):
+        for seed in (0, 1):
+            changes = weights(seed) | {"b": weights()["b"]}
+            interp.load(lookup_model(**changes)).save(bench.path, external_data=True)
+            with monkeypatch.context() as patch:
+                if is_warm:
+                    patch.delattr(onnx_converter, "read_model")
+                bench.check(is_warm=is_warm, **changes)
+
+
 def test_a_long_chain_of_breaks_is_stored_as_far_as_it_pays(bench, monkeypatch):
     monkeypatch.setattr("interp.cache.programs._MAX_DEPTH", 3)
     steps = (f"u{i} = Unique(x{i}); x{i + 1} = Add(u{i}, one)" for i in range(6))
@@ -205,6 +247,15 @@ def test_nor_does_one_from_a_file_without_a_name(bench):
     with os.fdopen(os.memfd_create("model"), "wb", buffering=0) as file:
         file.write(lookup_model().SerializeToString())
         bench.path = f"/proc/self/fd/{file.fileno()}"
+        bench.check(is_warm=False)
+    assert bench.files() == []
+
+
+@pytest.mark.skipif(not os.path.ismount("/dev/shm"), reason="it is Linux's")
+def test_nor_does_one_from_a_file_system_in_memory(bench):
+    with tempfile.NamedTemporaryFile(dir="/dev/shm", buffering=0) as file:
+        file.write(lookup_model().SerializeToString())
+        bench.path = file.name
         bench.check(is_warm=False)
     assert bench.files() == []
 

@@ -29,6 +29,7 @@ def test_a_warmed_model_is_not_planned_again(shell, monkeypatch):
     sizes = [path.stat().st_size for path in Path("cache/weights").iterdir()]
     assert (usage["files"]["weights"], usage["bytes"]["weights"]) == (3, sum(sizes))
     monkeypatch.setattr("interp.runtime.plan.plan_segment", lambda *_: pytest.fail("planned again"))
+    monkeypatch.delattr("interp.cache.graphs.GraphCache.require_weights")  # Nor are originals read.
     assert "float32[2, 200]" in shell("run", "m.onnx", "-i", "ids=1,2", "--threads", 1).stdout
 
 
@@ -57,6 +58,12 @@ def test_warming_says_what_it_cannot_store(shell, monkeypatch):
     proto.opset_import.add(domain="example", version=1)
     onnx.save(proto, "m.onnx")
     assert "custom operators" in shell("cache", "warm", "m.onnx", "--plugin", "twice.py").stderr
+
+
+def test_warming_says_that_a_long_chain_of_breaks_is_stored_in_part(shell, monkeypatch):
+    monkeypatch.setattr("interp.cache.programs._MAX_DEPTH", 1)
+    shell.model("g (float[2] x) => (float[n] y) { u = Unique(x) y = Neg(u) }")
+    assert "very many graph breaks" in shell("cache", "warm", "m.onnx").stderr
 
 
 def test_a_bound_that_is_no_number(shell, monkeypatch):

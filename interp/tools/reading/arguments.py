@@ -49,7 +49,7 @@ class InputReader:
         self.model, self._images = model, images
         self._rates: dict[Path, int] = {}
         self._has_read_image = False
-        weights = (w for w in model.outline.weights if w.name in model.source.overridable)
+        weights = (w for w in model.outline.weights if w.name in model.outline.overridable)
         self._declared = {info.name: info.type for info in model.inputs}
         self._declared |= {weight.name: weight.type for weight in weights}
         if model.outline.format == "paddle":

@@ -14,10 +14,10 @@ from interp.backends.cpu.codegen.kernel import Kernel
 from interp.backends.cpu.codegen.keys import Key, narrowed
 from interp.backends.cpu.target import Processor, usable_cores
 from interp.support.code_cache import store_code
-from interp.support.file_mapping import release_code
 from interp.support.forking import fork_safe_lock
 from interp.support.memory import is_limited
 from interp.support.progress import reporting_compilation
+from interp.support.resident import release_code
 from interp.support.supervision import start_thread
 
 _MAX_THREADS = 8  # More would only wait for the GIL.
