@@ -4,14 +4,14 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
-from interp.ir.dims import symbols_of
+from interp.ir.dims import Expr, is_data_dependent, symbols_of
 from interp.ir.graph import Node, Value, nodes_behind
 from interp.ir.guards import Guards
 from interp.ir.types import MAX_TRACKED, UNKNOWN, TensorType, Type, Undetermined, is_fully_known
 from interp.ops import semantics
 from interp.ops.operator import Operator
 from interp.ops.tensor import Tensor, symbolic_constant
-from interp.support.errors import Error
+from interp.support.errors import Error, ShapeError
 
 
 @dataclass
@@ -111,6 +111,12 @@ class Simplifier:
             outputs = [x.value for x in semantics.as_list(made)[: len(node.outputs)]]
             results = self._adopt(outputs, node.labels)
         except Undetermined:
+            results = None
+        except ShapeError as error:
+            # A size that only the data tells was taken to be at least 1. The definition will know.
+            sizes = symbols_of(dim for dim in error.dims if isinstance(dim, Expr))
+            if not any(map(is_data_dependent, sizes.difference(self.guards.sizes or ()))):
+                raise
             results = None
         return None if self._withdraw_unbound_guards(earlier) else results
 

@@ -107,3 +107,11 @@ def test_symbolic_sizes_agree_with_static_ones(size):
             assert_close(actual, expected)
             checked += 1
     assert checked > len(BATCHED) // 2
+
+
+def test_the_gradient_of_a_selection_of_nothing():
+    text = "g (float[n] x) => (y) { kept = Greater(x, zero) y = Compress(x, kept) }"
+    model = interp.load(parse_model(text, zero=np.float32(0)))
+    for x, expected in ([-1, -2], [0, 0]), ([-1, 2], [0, 1]):
+        seeds = {"y": np.ones(sum(expected), np.float32)}
+        assert model.backward({"x": np.float32(x)}, seeds)["x"].tolist() == expected
