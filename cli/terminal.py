@@ -8,8 +8,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from functools import partial
+from contextlib import ExitStack, contextmanager
 
 import click
 
@@ -74,37 +73,55 @@ def spinner() -> Iterator[Callable[[str], None]]:
         yield say
 
 
-def showing_compilation() -> AbstractContextManager[object]:
+@contextmanager
+def showing_compilation() -> Iterator[None]:
     """Count the kernels on a terminal, once the block has taken long enough to wonder."""
     from interp.support.progress import displaying_compilation
 
     if not (sys.stderr and sys.stderr.isatty()):
-        return nullcontext()
-    return displaying_compilation(partial(_counting_kernels, time.monotonic() + _QUIET_SECONDS))
-
-
-@contextmanager
-def _counting_kernels(quiet_until: float, total: int) -> Iterator[Callable[[str], None]]:
-    from interp.support.supervision import start_thread
-
-    names: list[str] = []
-    has_ended, drawing = threading.Event(), threading.Lock()
-
-    def draw() -> None:
-        with drawing, spinner() as say:
-            delay = max(quiet_until - time.monotonic(), _REDRAW_SECONDS)
-            while not has_ended.wait(delay):
-                if count := min(len(names), total):
-                    say(f"Compiling {count}/{total}, once for this machine: {names[-1]}")
-                delay = _REDRAW_SECONDS
-
-    start_thread("interp progress", draw)
+        yield
+        return
+    count = _KernelCount()
     try:
-        yield names.append
+        with displaying_compilation(count.batch):
+            yield
     finally:
-        has_ended.set()
-        with drawing:  # The line is wiped before anything else is printed.
+        count.close()  # A run that has timed out leaves its batch behind.
+
+
+class _KernelCount:
+    """A spinner with the progress of a batch of kernels, which a thread of its own draws."""
+
+    def __init__(self) -> None:
+        self._quiet_until = time.monotonic() + _QUIET_SECONDS
+        self._is_closed, self._drawing = False, threading.Lock()
+
+    @contextmanager
+    def batch(self, total: int) -> Iterator[Callable[[str], None]]:
+        from interp.support.supervision import start_thread
+
+        names: list[str] = []
+        start_thread("interp progress", self._draw, names, total, ended := threading.Event())
+        try:
+            yield names.append
+        finally:
+            ended.set()
+            self._wait_until_wiped()
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._wait_until_wiped()
+
+    def _wait_until_wiped(self) -> None:
+        with self._drawing:
             pass
+
+    def _draw(self, names: list[str], total: int, ended: threading.Event) -> None:
+        with self._drawing, spinner() as say:
+            while not (ended.wait(_REDRAW_SECONDS) or self._is_closed):
+                if names and time.monotonic() >= self._quiet_until:
+                    count = min(len(names), total)
+                    say(f"Compiling {count}/{total}, once for this machine: {names[-1]}")
 
 
 @contextmanager

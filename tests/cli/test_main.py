@@ -222,6 +222,21 @@ def test_slow_compilation_is_counted_on_a_terminal():
     assert "Compiling 2/40, once for this machine: [matmul]" in drawn
 
 
+def test_the_cursor_comes_back_when_a_batch_is_left_behind():
+    drawn = on_a_terminal("""
+import sys, threading
+from interp.cli import terminal
+from interp.support.progress import reporting_compilation
+terminal._QUIET_SECONDS, drawn = 0, threading.Event()
+threading.setprofile(lambda f, e, _: (f.f_code.co_name, e) == ("say", "return") and drawn.set())
+with terminal.showing_compilation():
+    (batch := reporting_compilation(40)).__enter__()("gemm")
+    assert drawn.wait(100)
+print("Error", file=sys.stderr)
+""")
+    assert drawn.index("\x1b[?25l") < drawn.index("\x1b[?25h") < drawn.index("Error")
+
+
 def test_quick_compilation_is_not_mentioned():
     assert on_a_terminal(_COMPILING.format(quiet=100, wait=0.3, is_drawn=False)) == ""
 
