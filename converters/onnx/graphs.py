@@ -302,5 +302,5 @@ def _build(draft: Draft, captured: list[Value]) -> list[Value]:
         inputs.pop()
     check_arity(op, [value is not None for value in inputs])
     outputs = [Value() for _ in range(draft.outputs)]
-    Node(op, inputs, outputs)
+    Node(op, inputs, outputs)  # It lives on as their producer.
     return outputs

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from interp.formats.folder import ModelFolder, is_inside_folder
 from interp.formats.source import Header, Source
-from interp.support.collector import collector_paused
+from interp.support.collector import collecting_seldom
 from interp.support.errors import FormatError, ModelError
 
 from .functions import Functions
@@ -16,7 +16,7 @@ from .tensors import TensorReader
 from .types import read_type
 
 
-@collector_paused()
+@collecting_seldom()
 def read_model(
     source: Path | bytes | pb.ModelProto, folder: Path | ModelFolder | None = None
 ) -> Source:

@@ -52,8 +52,9 @@ def subgraphs(attributes: Iterable[pb.AttributeProto]) -> list[pb.GraphProto]:
 def walk(nodes: Iterable[pb.NodeProto]) -> Iterator[pb.NodeProto]:
     for node in nodes:
         yield node
-        for graph in subgraphs(attributes) if (attributes := node.attribute) else ():
-            yield from walk(graph.node)
+        if attributes := node.attribute:
+            for graph in subgraphs(attributes):
+                yield from walk(graph.node)
 
 
 def free_names(graphs: Iterable[pb.GraphProto]) -> list[str]:

@@ -1,6 +1,7 @@
 """ONNX's protobuf messages.
 
 Importing `onnx` takes longer than running most models, so only its generated module is loaded.
+Readers slice a repeated field with `[:]`, since a list is several times quicker to iterate.
 """
 
 import importlib.util

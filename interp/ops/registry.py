@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib
 from functools import cache
-from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from interp.support.errors import ModelError
@@ -55,5 +54,9 @@ def all_operators() -> dict[str, type[Operator]]:
 
 @cache
 def _import_families() -> None:
-    for path in sorted(Path(__file__).parent.glob("*/[a-z]*.py")):
-        importlib.import_module(f"{__package__}.{path.parent.name}.{path.stem}")
+    import pkgutil
+
+    package = importlib.import_module(__package__)
+    for module in pkgutil.walk_packages(package.__path__, f"{__package__}."):
+        if module.name.count(".") > __name__.count("."):  # Operators lie in subfolders.
+            importlib.import_module(module.name)

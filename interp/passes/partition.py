@@ -47,7 +47,7 @@ def partition(
         known |= {v: t for v, t in _expected_types(node, known).items() if v not in typed}
     needed = dict.fromkeys(chain(*(node.inputs for node in waiting), graph.outputs))
     live = {value: known[value] for value in needed if value and value in known}
-    rest, expected = next_window(graph, waiting, live, sensitive)
+    rest, expected = next_window(graph, breaks, waiting, live, sensitive)
     handed_on = [v for v, type_ in live.items() if not (rest.nodes and is_fully_known(type_))]
     read = dict.fromkeys([*handed_on, *(value for node in breaks for value in node.operands)])
     results = [value for value in read if value in typed]

@@ -93,6 +93,8 @@ class Rest:
     """The sensitive values of the whole graph."""
     credit: int
     """The visits to nodes that finding the segments to come may take."""
+    breaking: frozenset[str]
+    """The operators that have been graph breaks so far."""
     backlog: Backlog
 
 

@@ -30,7 +30,7 @@ from interp.program.encoding import (
     parameter_name,
 )
 from interp.program.view import Buffer
-from interp.support.collector import collector_paused
+from interp.support.collector import collecting_seldom
 from interp.support.errors import FormatError
 
 _Record = TypeVar("_Record")
@@ -38,7 +38,7 @@ _Maker: TypeAlias = Callable[..., Any]
 _NO_FILES: dict[str, memoryview] = {}
 
 
-@collector_paused()
+@collecting_seldom()
 def decoded(
     data: bytes | memoryview,
     expected: type[_Record],

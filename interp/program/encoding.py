@@ -25,7 +25,7 @@ from interp.ir.types import TensorType
 from interp.ops.operator import Operator
 from interp.ops.registry import find_operator, qualified_name
 from interp.program.view import Buffer
-from interp.support.collector import collector_paused
+from interp.support.collector import collecting_seldom
 from interp.support.properties import cached_property
 
 MAGIC = b"interp program\n\0"
@@ -90,7 +90,7 @@ class Encoding:
         self._arrays: list[Array] = []
         self._size = 0
         self._producers: list[Node] = []
-        with collector_paused():
+        with collecting_seldom():
             root = self._row_of(record)
             while self._producers:  # Recursion would go as deep as the graph is long.
                 self._row_of(self._producers.pop())

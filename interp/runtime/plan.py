@@ -36,7 +36,7 @@ from interp.runtime.recording import recorded
 from interp.runtime.segment import plan_segment
 from interp.runtime.specialisation import InputTyper, fixed_sizes, guards_for, with_sizes
 from interp.shapes.infer import infer_outputs
-from interp.support.collector import collector_paused
+from interp.support.collector import collecting_seldom
 from interp.support.deadline import check_deadline, no_deadline
 from interp.support.errors import Error
 from interp.support.forking import fork_safe_lock
@@ -172,7 +172,7 @@ class Plan:
         given = self._types | types | values
         stored = self._stored.within(choice, *(without_contents(given[v]) for v in self._inputs))
         # Under the deadline, runs with a short timeout would never get a plan.
-        with no_deadline(), collector_paused():
+        with no_deadline(), collecting_seldom():
             made = self._restore(stored, sizes) or self._specialise(given, sizes, stored)
         stored.settle()
         self._specialisations.appendleft(made := made._replace(choice=choice, types=types))

@@ -11,7 +11,7 @@ from interp.program.calls import Sizes
 from interp.program.program import Program
 from interp.program.verifier import is_verifying, verify
 from interp.runtime.backend import Backend
-from interp.support.collector import collector_paused
+from interp.support.collector import collecting_seldom
 
 
 class Segment(NamedTuple):
@@ -21,7 +21,7 @@ class Segment(NamedTuple):
     remainder: Remainder
 
 
-@collector_paused()
+@collecting_seldom()
 def plan_segment(
     graph: Graph | Rest, types: Mapping[Value, Type], sizes: Sizes, backend: Backend
 ) -> Segment:

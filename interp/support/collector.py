@@ -1,7 +1,8 @@
-"""Pausing Python's cyclic garbage collector while a graph or a program is built.
+"""Making Python's cyclic garbage collector run seldom while a graph or a program is built.
 
 Those are millions of objects without a cycle among them. The collector would walk them again and
-again as they grow, which takes as long as building them.
+again as they grow, which takes as long as building them. It is never turned off: a plan may call
+a user's code, or outlive its run's timeout.
 """
 
 import gc
@@ -9,34 +10,34 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_pauses: set[object] = set()
+_OBJECTS_PER_COLLECTION = 200_000
+_usual_thresholds: list[int] = []
 
 
 @contextmanager
-def collector_paused() -> Iterator[None]:
-    """Turn the collector off, if it is on, and then on again.
+def collecting_seldom() -> Iterator[None]:
+    """Raise the collector's first threshold for a while, unless it is that high or is 0.
 
-    A pause that begins during another does nothing. So busy threads cannot keep the collector off.
+    So a block that begins during another does nothing, and busy threads cannot keep it raised.
     """
-    if not gc.isenabled():
+    if not 0 < (usual := gc.get_threshold()[0]) < _OBJECTS_PER_COLLECTION:
         yield
         return
-    pause = object()
     try:
-        _pauses.add(pause)
-        gc.disable()
+        _usual_thresholds.append(usual)
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
         yield
     finally:
-        gc.enable()
-        _pauses.discard(pause)
+        _restore()
 
 
-def _resume_in_child() -> None:
-    """End the pauses of the threads that a forked child lacks."""
-    if _pauses:
-        _pauses.clear()
-        gc.enable()
+def _restore() -> None:
+    """Put back the usual threshold, unless the user has set another since."""
+    for usual in _usual_thresholds[:1]:
+        if gc.get_threshold()[0] == _OBJECTS_PER_COLLECTION:
+            gc.set_threshold(usual)
+    _usual_thresholds.clear()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_resume_in_child)
+if hasattr(os, "register_at_fork"):  # A child lacks the thread that would.
+    os.register_at_fork(after_in_child=_restore)

@@ -2,16 +2,20 @@
 
 import os
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 
 from xxhash import xxh3_128
 
+import interp
+
 
 def source_digest(paths: Iterable[str], left_out: Collection[str] = ()) -> str:
-    """Hash these Python files, and those in these folders, but for subfolders named `left_out`."""
-    digest = xxh3_128()
+    """Hash the version, these Python files, and those in these folders bar `left_out` ones."""
+    digest = xxh3_128(interp.__version__.encode())
     for path in paths:
         for name in [path] if path.endswith(".py") else _python_files(path, left_out):
-            with open(name, "rb", buffering=0) as file:  # noqa: PTH123 - a `Path` doubles the time.
+            # A frozen application has no source. Its version then tells all.
+            with suppress(OSError), open(name, "rb", buffering=0) as file:  # noqa: PTH123
                 digest.update(file.readall())
     return digest.hexdigest()
 

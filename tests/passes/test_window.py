@@ -64,7 +64,7 @@ def test_a_graph_with_thirty_breaks_in_a_row_is_cut_only_at_them(rests):
     assert not _has_backlog(rests)
 
 
-def test_windows_grow_again_for_a_long_stretch_without_breaks(rests):
+def test_no_window_ends_within_a_long_stretch_without_breaks(rests):
     lines = [
         f"k{i} = NonZero(v{i}); c{i} = Cast<to=1>(k{i}); v{i + 1} = ReduceMax(c{i})"
         for i in range(200)
@@ -73,7 +73,7 @@ def test_windows_grow_again_for_a_long_stretch_without_breaks(rests):
     model = interp.load(text_model("float[n, 4] v0", ";".join(lines), "v1200"))
     planned(model, Definitions())(_X)
     assert _has_backlog(rests)
-    assert len(rests) < 200 + 12
+    assert len(rests) == 200 + 1
 
 
 def _tangle(seed):
@@ -122,9 +122,10 @@ def test_a_decision_in_the_backlog_keeps_a_fusion_out_of_the_window(
 ):
     monkeypatch.setattr(window, "_FIRST_CREDIT", 0)
     lines = ["t = Neg(x); u = Unique(t); m = ReduceMax(u, axes); d = Sub(u, m); e = Exp(d)"]
-    lines += ["s = ReduceSum(e, axes); v0 = Div(e, s)"]
+    lines += ["s = ReduceSum(e, axes); v0 = Div(e, s); w = Unique(u)"]
     lines += [f"v{i + 1} = Sin(v{i})" for i in range(40)] + [f"y = {last}(v40)"]
-    model, backend = interp.load(text_model("float[n] x", ";".join(lines), axes=[0])), Definitions()
+    proto = text_model("float[n] x", ";".join(lines), "y w", axes=[0])
+    model, backend = interp.load(proto), Definitions()
     planned(model, backend)({"x": quarters(9)})
     assert rests[0].backlog.stretches
     assert count(backend.graphs[1], "Softmax") == fused
