@@ -84,6 +84,7 @@ class GraphCache:
         self._file, self._convert = file.absolute(), convert
         self._folder = folder and folder.absolute()
         self._lock = fork_safe_lock()
+        self._conditions = key_of(seed, "graph", is_tolerant())  # As they are for the converter.
         self.stored_table: Table | None = None
         self._is_new = self._is_checked = False
         self._read_from: tuple[str, dict[str, memoryview]] | None = None
@@ -157,7 +158,7 @@ class GraphCache:
 
     def _key(self, digest: str, others: list[str] | None = None) -> str:
         """Name a model's list of external files, or with those files' digests its graph."""
-        return key_of(self.seed, "graph", digest, others, is_tolerant())
+        return digest_of(self.seed, ascii((self._conditions, digest, others)).encode())
 
     def _find(self, folder: ModelFolder) -> Source | None:
         """Return the graph that was stored for files with these contents, if any."""

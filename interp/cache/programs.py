@@ -36,6 +36,8 @@ _MAX_DEPTH = 64
 
 
 class ProgramCache(PlanCache):
+    """The stored specialisations of one plan, which `path` tells from the others after `outer`."""
+
     def __init__(
         self, graph: GraphCache, outer: Table | None = None, path: Any = (), depth: int = 0
     ) -> None:

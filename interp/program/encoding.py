@@ -66,6 +66,7 @@ class Encoding:
 
     The values, nodes, graphs and data-dependent symbols of `outer` are only referred to, and with
     `shares_all` so are its other objects. So is an array that `locate` finds in a file.
+    Other data-dependent symbols are decoded as new ones, unless the table `keeps_names`.
     """
 
     def __init__(
@@ -75,11 +76,12 @@ class Encoding:
         locate: Callable[[Array], Location | None] = lambda array: None,
         *,
         shares_all: bool = False,
+        keeps_names: bool = False,
     ) -> None:
         self.scope = Scope([], outer)
         self.operators: set[type[Operator]] = set()
         """The classes of the operators in the table."""
-        self._locate, self._shares_all = locate, shares_all
+        self._locate, self._shares_all, self._keeps_names = locate, shares_all, keeps_names
         self._table: list[Any] = []
         self._rows: dict[Hashable, int] = {}
         """Each row's number, by its contents."""
@@ -95,11 +97,6 @@ class Encoding:
             while self._producers:  # Recursion would go as deep as the graph is long.
                 self._row_of(self._producers.pop())
         self._table.append(root)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Encoding) and self.to_bytes() == other.to_bytes()
-
-    __hash__ = None  # type: ignore[assignment]
 
     def to_bytes(self) -> bytes:
         table = json.dumps(self._table, separators=(",", ":"), check_circular=False).encode()
@@ -154,7 +151,7 @@ class Encoding:
 
     def _dim_row(self, dim: Expr) -> int:
         """Add a dim. Each process numbers the data-dependent symbols, so their names stay out."""
-        if not (names := [*filter(is_data_dependent, dim.symbols)]):
+        if self._keeps_names or not (names := [*filter(is_data_dependent, dim.symbols)]):
             return self._row(dim, "dim", sorted(dim.terms.items(), key=repr))
         if name := symbol_name(dim):
             place = self._outside(name)

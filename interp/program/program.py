@@ -40,7 +40,7 @@ class Program:
 
     def to_bytes(self) -> bytes:
         """Serialise the program, with the constants that its recipes start from."""
-        return Encoding(self).to_bytes()
+        return Encoding(self, keeps_names=True).to_bytes()
 
     @staticmethod
     def from_bytes(data: bytes | memoryview) -> Program:
@@ -50,7 +50,7 @@ class Program:
     __hash__ = None  # type: ignore[assignment]
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Program) and Encoding(self) == Encoding(other)
+        return isinstance(other, Program) and self.to_bytes() == other.to_bytes()
 
 
 def estimated_sizes(typical: Sizes) -> Sizes:

@@ -29,8 +29,8 @@ CACHE_BYTES = Limit("the bytes of the cache", "INTERP_CACHE_SIZE", 20 << 30)
 SUFFIX = ".interp"
 SEED = "seed"
 """The file among the programs that holds the seed of digests. It is never evicted."""
-_OWN_NAME = re.compile(r".*\.(o|cubin|interp|[0-9a-f]{16}\.partial)")
-"""The names of all files that may be deleted. The folder may be one that holds others too."""
+_SUFFIXES = {"kernels": "o|cubin", "programs": "interp", "weights": "interp"}
+"""Only such files are ever deleted. The folder may be one that holds others too."""
 _MOST_KEPT_FREE = 4 << 30
 _KERNELS_SHARE = 64
 """Kernels are small and slow to make, so they need only this part of the reserve to be free."""
@@ -89,8 +89,8 @@ def write_file(
 ) -> bool:
     """Write a file whole or not at all, and return whether there is one of this name now.
 
-    The files that `spared` names are not evicted for it.
-    Without `replace`, the first writer's file stays, so that all processes map the same pages.
+    The files that `spared` names are not evicted for it. Without `replace`, the first writer's
+    file stays, so that all processes map the same pages.
     """
     path = cache_folder() / kind / name
     partial = path.with_suffix(f".{os.urandom(8).hex()}.partial")
@@ -99,7 +99,7 @@ def write_file(
             try:
                 with open(partial, "xb", opener=_for_owner) as file:
                     file.writelines(parts)
-                (partial.replace if replace else lambda to: _link(partial, to))(path)
+                (os.replace if replace else _link)(partial, path)
             finally:
                 partial.unlink(missing_ok=True)
             return True
@@ -123,10 +123,11 @@ def remove_file(kind: Kind, name: str) -> None:
 
 def cached_files() -> Iterator[CachedFile]:
     for kind in KINDS:
+        is_own = re.compile(rf".*\.({_SUFFIXES[kind]}|[0-9a-f]{{16}}\.partial)").fullmatch
         with suppress(OSError), os.scandir(cache_folder() / kind) as entries:
             for entry in entries:
                 with suppress(OSError):  # Another process may be deleting too.
-                    if _OWN_NAME.fullmatch(entry.name) and entry.is_file(follow_symlinks=False):
+                    if is_own(entry.name) and entry.is_file(follow_symlinks=False):
                         status = entry.stat()
                         yield CachedFile(status.st_mtime, status.st_size, kind, entry.name)
 

@@ -155,7 +155,13 @@ def test_other_options(bench):
 
 def test_a_lower_limit(bench, monkeypatch):
     bench.check(is_warm=False)
+    bench.save(lookup_model(**weights(1)))
+    loaded = interp.load(bench.path)
     monkeypatch.setenv("INTERP_MAX_NODES", "2")
+    loaded.run(IDS)
+    with pytest.raises(interp.ModelError, match="INTERP_MAX_NODES"):
+        bench.start()
+    bench.save(lookup_model())
     with pytest.raises(interp.ModelError, match="INTERP_MAX_NODES"):
         bench.start()
 

@@ -35,9 +35,9 @@ def test_a_warmed_model_is_not_planned_again(shell, monkeypatch):
 
 def test_clearing_deletes_only_the_caches_own_files(shell):
     total = sum(shell.json("cache", "warm", "m.onnx")["bytes"].values())
-    Path("cache/weights/notes.txt").touch()
+    Path("cache/programs/hello.o").touch()
     assert shell.json("cache", "clear") == {"deleted_bytes": total}
-    assert [path.name for path in Path("cache").glob("*/*")] == ["notes.txt"]
+    assert [path.name for path in Path("cache").glob("*/*")] == ["hello.o"]
 
 
 def test_warming_fails_if_the_model_does_not_fit(shell, monkeypatch):

@@ -142,6 +142,12 @@ def test_a_definition_that_holds_functions_survives():
         assert Program.from_bytes(program.to_bytes()) == program
 
 
+def test_a_program_keeps_the_names_of_its_unnamed_sizes():
+    program, sizes = lowered(text_model("float[?, 4] x", "y = Neg(x)"), ROWS)
+    (y,) = run(Program.from_bytes(program.to_bytes()), sizes, ROWS)
+    assert np.array_equal(y, -ROWS["x"])
+
+
 def test_each_rule_is_for_an_operator():
     def keys(cls):
         return {qualified_name(cls.domain, cls.name)}.union(*map(keys, cls.__subclasses__()))
