@@ -1,4 +1,4 @@
-"""Grouped-query attention, its KV cache, and rotary embeddings."""
+"""Grouped-query attention and rotary embeddings."""
 
 from typing import Literal
 
@@ -10,12 +10,12 @@ from interp.ops.layout.gather import Gather
 from interp.ops.layout.sizes import arange
 from interp.ops.microsoft.attention import ContribAttention
 from interp.ops.microsoft.base import Contrib, require_one_dtype
+from interp.ops.microsoft.kv_cache import UpdateKVCache
 from interp.ops.nn import rotary
 from interp.ops.nn.attention_scores import Masks
 from interp.ops.nn.dot_product import DotProductAttention
 from interp.ops.nn.heads import checked_scores_shape, split_heads
 from interp.ops.nn.normalization import RMSNormalization
-from interp.ops.operator import Operator
 from interp.ops.quantization.linear import scalar
 from interp.ops.registry import operator
 from interp.ops.rules import require_broadcasts_to, require_rank, require_shape
@@ -179,25 +179,6 @@ def _bias_for_slots(bias: Tensor, slots: Tensor, shape: Shape) -> Tensor:
     bias = Gather(axis=3)(bias.widened(), Min()(slots, bias.shape[3] - 1))
     require_broadcasts_to(bias.type, shape, "the attention bias")
     return bias
-
-
-class UpdateKVCache(Operator):
-    """A KV cache: each row's past up to its start, its new tokens, then zeros, made in one copy.
-
-    Tokens are [batch, heads, length, size]. `starts` is [batch, 1], and none is beyond the past's
-    length. `slots` numbers the slots of the result.
-    """
-
-    domain = "interp"
-
-    def expand(self, past: Tensor, new: Tensor, starts: Tensor, slots: Tensor) -> Tensor:
-        (batch, heads, length, size), cached = new.shape, past.shape[2]
-        stored = cached + length + 1
-        sources = concat([past, new, full((batch, heads, 1, size), 0, new.dtype)], 2)
-        chosen = where(slots < starts, slots, Min()(slots - starts, length) + cached)
-        first_rows = arange(batch * heads).reshape(batch, heads, 1) * stored
-        rows = sources.reshape(batch * heads * stored, size)
-        return Gather()(rows, first_rows + chosen.unsqueeze(1))
 
 
 @operator
