@@ -49,7 +49,7 @@ def test_one_plan_serves_any_numbers_of_queries_and_keys():
     proto = text_model(INPUTS, f"{QK} s = Mul(p, c); {ENDINGS['plain']}", c=0.5)
     sizes = [(70, 300), (1, 300), (2, 17), (3, 1), (5, 129), (300, 8), (33, 64)]
     _, kernels = check(proto, *(_feeds(*each) for each in sizes), atol=1e-5)
-    assert kernels == ["singlequery", "attention"]
+    assert kernels == ["decode", "attention"]
 
 
 @pytest.mark.parametrize(("queries", "keys"), [(1, 1), (1, 300), (200, 1), (197, 131)])
@@ -63,7 +63,7 @@ def test_shared_heads_and_rows_that_are_all_masked(queries, keys):
 
 
 @pytest.mark.parametrize("is_causal", [0, 1])
-@pytest.mark.parametrize(("queries", "kernel"), [(1, "singlequery"), (300, "attention")])
+@pytest.mark.parametrize(("queries", "kernel"), [(1, "decode"), (300, "attention")])
 def test_the_same_bits_on_any_number_of_threads(queries, kernel, is_causal):
     """Attention is the only step, so it is what runs threaded. A NaN makes it repair some rows."""
     q, k, v = normal(1, 3, queries, 16), normal(1, 3, 700, 16), normal(1, 3, 700, 16, seed=1)

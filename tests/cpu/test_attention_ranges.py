@@ -68,7 +68,7 @@ def test_sinks_and_a_local_window(queries):
     inputs += [None] * 4 + [f32([0, 3, -np.inf, 100])]
     proto, feeds = node_model("com.microsoft::GroupQueryAttention", inputs, **options)
     _, kernels = check(proto, feeds, all_native=False, atol=1e-5)
-    assert ("singlequery" if queries == 1 else "attention") in kernels
+    assert ("decode" if queries == 1 else "attention") in kernels
 
 
 @pytest.mark.parametrize("queries", [1, 20])

@@ -113,8 +113,9 @@ def test_microkernels_of_transformers_compile(target, monkeypatch):
     monkeypatch.setattr(sweeps, "_STREAMED_BYTES", 1)
     feeds = {"x": quarters(1, 2, 7, 9), "m": quarters(7, 7), "zipped": quarters(300, 2)}
     microkernels = _microkernels(target.level, monkeypatch, model, feeds)
-    names = """gemvmicrokernel singlequery stridedgemm onlinesoftmax softmaxdivision maskbounds
-        absmax streaming rowprefetch reduceintegers deinterleave"""
+    names = """gemvmicrokernel keydots blocksoftmax valuesums partialmerge stridedgemm absmax
+        onlinesoftmax softmaxdivision maskbounds streaming rowprefetch reduceintegers
+        deinterleave"""
     assert {microkernel.name for microkernel in microkernels} >= set(names.split())
     for microkernel in microkernels:
         _assert_compiles(microkernel, target)

@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from interp.backends.cpu.attention import single_query
+from interp.backends.cpu.attention import decoding
 from interp.backends.cpu.conv import depthwise
 from interp.backends.cpu.elementwise import tiling as sweeps
 from interp.backends.cpu.gemm import tiling as gemm
@@ -15,7 +15,7 @@ from interp.backends.cpu.quantized import nbits_rules
 
 _THRESHOLDS = (
     (gemm, "_MIN_TASK_WORK", 1),
-    (single_query, "_MIN_TASK_WORK", 1),
+    (decoding, "_MIN_TASK_WORK", 1),
     (sweeps, "_TASK_ELEMENTS", 1),
     (gather, "_TASK_BYTES", 1),
 )

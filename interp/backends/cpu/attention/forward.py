@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from interp.backends.cpu.attention import microkernels, operands, single_query
+from interp.backends.cpu.attention import decoding, microkernels, operands
 from interp.backends.cpu.attention.operands import STARTS, STATS, Head, K, Operands, Q, V, Y
 from interp.backends.cpu.attention.softmax import OVERFLOW_SCALE, MaskBounds
 from interp.backends.cpu.builder import Builder, rule
@@ -52,11 +52,11 @@ def _attention(build: Builder, node: Node) -> View:
     if DotProductAttentionGradient in build.operators:
         return build.once(launch_with_stats, o)[0]
     y, queries = operands.empty_like(build, o.q, shape), o.q.shape[-2]
-    max_single = single_query.max_queries(build, o)
-    if max_single and not at_least(queries, max_single + 1):
-        single_query.launch(build, o, y, max_single)
-    if not at_least(max_single, queries):
-        _launch(build, o, y, None, max_single)
+    max_decoded = decoding.max_queries(build, o)
+    if max_decoded and not at_least(queries, max_decoded + 1):
+        decoding.launch(build, o, y, max_decoded)
+    if not at_least(max_decoded, queries):
+        _launch(build, o, y, None, max_decoded)
     return y
 
 
@@ -68,8 +68,8 @@ def launch_with_stats(build: Builder, o: Operands) -> tuple[View, View]:
     return y, stats
 
 
-def _launch(build: Builder, o: Operands, y: View, stats: View | None, max_single: int) -> None:
-    """Add the step for panels, which has no tasks in runs with `max_single` queries or fewer."""
+def _launch(build: Builder, o: Operands, y: View, stats: View | None, max_decoded: int) -> None:
+    """Add the step for panels, which has no tasks in runs with `max_decoded` queries or fewer."""
     bounds = build.once(_mask_bounds, *map(operands.distinct, (o.mask, o.starts, o.ends)))
     grid, counts = (
         o.panel_grid(build, y, stats, *bounds),
@@ -77,7 +77,7 @@ def _launch(build: Builder, o: Operands, y: View, stats: View | None, max_single
     )
     layouts, width = operands.mask_layouts(grid), counts[-1] * build.lanes
     sizes = grid.matrices, grid.rows, grid.columns, o.k.shape[-1], o.v.shape[-1]
-    tiling = derive(_tiling, 5, *sizes, width, max_single, build.target.threads)
+    tiling = derive(_tiling, 5, *sizes, width, max_decoded, build.target.threads)
     tasks, scratch, task_queries, block_keys, per_round = tiling
     arguments = Attention(
         grid,
@@ -116,7 +116,7 @@ def _tiling(
     key_size: int,
     value_size: int,
     width: int,
-    max_single: int,
+    max_decoded: int,
     threads: int,
 ) -> tuple[int, int, int, int, int]:
     """Return the tasks, the scratch bytes, a task's queries, a block's keys and a round's tasks."""
@@ -126,7 +126,7 @@ def _tiling(
     panels = ceil_div(queries, max(wanted, ceil_div(queries, max_queries)) * width)
     max_keys = min(_SCORE_BYTES // (4 * width), _MAX_BLOCK_KEYS)
     block_keys = ceil_div(keys, ceil_div(keys, max_keys))
-    tasks = matrices * ceil_div(queries, panels * width) * (queries > max_single)
+    tasks = matrices * ceil_div(queries, panels * width) * (queries > max_decoded)
     scratch = _scratch_bytes(panels, width, block_keys, key_size, value_size)
     per_round = operands.round_size(panels * width * query_work, threads)
     return tasks, scratch, panels * width, block_keys, per_round

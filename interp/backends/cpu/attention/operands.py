@@ -55,17 +55,17 @@ class Operands(NamedTuple):
     safe_qk: float
     """The bound on `q @ kᵀ` below which a masked-out key is sure to have no weight."""
 
-    def grid(self, y: View, *others: View) -> Grid:
-        """Return the grid of the operands up to ENDS, and then `others`."""
+    def aligned(self, y: View, *others: View) -> list[View]:
+        """Return the operands up to ENDS, and then `others`, as the views of a grid."""
         views = *row_starts((y, self.q), (self.k, self.v)), self.starts, self.ends, *others
         shape = (*self.q.shape[:-1], self.k.shape[-2])
-        return grid_of(merged([view.broadcast(shape) for view in views], keep=2))
+        return merged([view.broadcast(shape) for view in views], keep=2)
 
     def panel_grid(self, build: Builder, y: View, stats: View | None, *own: View) -> Grid:
         """Return the grid for a kernel whose queries lie along the lanes."""
         masks = [build.once(_key_major, distinct(x)) for x in (self.mask, self.visible, self.sinks)]
         maxima = stats.narrowed(-2, 0, 1).moved(-2, -1) if stats else self.scalars
-        return self.grid(y, *masks, maxima, *own)
+        return grid_of(self.aligned(y, *masks, maxima, *own))
 
 
 def are_float32(node: Node) -> bool:

@@ -223,6 +223,12 @@ def across_lanes(vector: Num, combine: Callable[[Num, Num], Num]) -> Num:
     return combine(vector.lane(0), vector.lane(1))
 
 
+def any_lane(flags: Num) -> Num:
+    """Return whether any lane of a vector of bools is true."""
+    name = f"llvm.vector.reduce.or.{mangled(flags.value.type)}"
+    return Num(flags.builder, call_intrinsic(flags.builder, name, ir_type(BOOL), flags.value), BOOL)
+
+
 def _alloca(builder: Any, type_: Any, count: int | None = None) -> Any:
     entry = ir.IRBuilder(builder.function.entry_basic_block)
     entry.position_at_start(entry.block)
