@@ -15,6 +15,7 @@ from interp.ops.layout.gather import Gather, single_index
 from interp.ops.layout.reshape import ReshapeBase, Transpose
 from interp.ops.layout.slicing import Slice
 from interp.ops.linalg.matmul import MatMul
+from interp.ops.microsoft.block_quantized import MatMulNBits
 from interp.ops.nn.dot_product import DotProductAttention
 from interp.ops.nn.normalization import TrailingNormalization
 from interp.ops.tensor import Tensor
@@ -106,6 +107,8 @@ def _source_axes(node: Node, axis: int) -> dict[int, int]:
     shapes = {i: value.tensor.shape for i, value in enumerate(node.inputs) if value}
     if isinstance(op, MatMul) and axis == y.rank - 2 and min(map(len, shapes.values())) > 1:
         del shapes[1]
+    elif isinstance(op, MatMulNBits) and axis < y.rank - 1:
+        return {0: axis}
     elif isinstance(op, DotProductAttention) and axis == y.rank - 2:
         del shapes[1], shapes[2]
     elif not (

@@ -12,7 +12,11 @@ from interp.backends.cpu.elementwise.block import OperandLayout
 from interp.backends.cpu.elementwise.formula import Formula
 from interp.backends.cpu.quantized import dot_products as dots
 from interp.backends.cpu.quantized.dot_products import DotMicrokernel
-from interp.backends.cpu.quantized.nbits_kernel import Dequantizer, NBitsGemv
+from interp.backends.cpu.quantized.nbits.activations import BlockQuantizer
+from interp.backends.cpu.quantized.nbits.embedding import ColumnDequantizer
+from interp.backends.cpu.quantized.nbits.float_gemm import Dequantizer, NBitsGemv
+from interp.backends.cpu.quantized.nbits.int8_microkernel import Int8Microkernel
+from interp.backends.cpu.quantized.nbits.panels import PANEL_VECTORS, PanelFormat
 from interp.backends.cpu.reduce.reduction import MinMax
 from interp.backends.cpu.target import LEVELS, MAX_MR, Processor, feature_list
 from interp.ir.dtypes import FLOAT16, FLOAT32
@@ -83,6 +87,27 @@ def test_vnni_is_not_split_up(dot, target, cpu, feature):
     assert "vpmadd" not in _dot_assembly(dot, replace(target, cpu=cpu), feature)
 
 
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize(
+    ("target", "features", "instruction"),
+    [
+        (AVX512, ["avx512vnni"], r"vpdpbusd\s.*%zmm"),
+        (AVX512, [], r"vpmaddubsw\s.*%zmm"),
+        (AVX2, ["avxvnni"], r"\{vex\}\s+vpdpbusd\s.*%ymm"),
+        (AVX2, [], r"vpmaddubsw\s.*%ymm"),
+        (NEON, ["dotprod"], r"sdot\s+v\d+\.4s"),
+        (NEON, [], r"mla\s+v\d+\.8h"),
+    ],
+    ids=lambda item: item if isinstance(item, str) else "",
+)
+def test_int8_activations_use_the_best_instruction(target, features, instruction, bits):
+    target = replace(target, features=feature_list([*target.level.needs, *features]))
+    panels = PanelFormat(bits, 32, PANEL_VECTORS * target.lanes)
+    microkernel = Int8Microkernel.best_for(target, panels)
+    uses = re.findall(instruction, _assembly(microkernel, target))
+    assert len(uses) >= microkernel.mr * PANEL_VECTORS
+
+
 @pytest.mark.skipif(not host_processor().has("sse2"), reason="it is an x86 instruction")
 def test_the_oldest_x86_multiplies_shorts_exactly():
     a, b = np.full((3, 9), 255, np.uint8), np.full((9, 5), -128, np.int8)
@@ -101,7 +126,9 @@ def test_other_microkernels_compile(target):
         for i, name in enumerate(chain)
     ]
     formula = Formula((OperandLayout(FLOAT16, "adjacent"),) * 2, tuple(terms))
-    readers = NBitsGemv(4, has_zeros=True), Dequantizer(8, has_zeros=False)
+    panels = PanelFormat(4, 32, PANEL_VECTORS * target.lanes, "float16", "int8")
+    readers = NBitsGemv(panels), Dequantizer(panels), ColumnDequantizer(panels)
+    readers += BlockQuantizer(4, 32), Int8Microkernel.best_for(target, panels)
     for microkernel in (formula, MinMax((result, result, row)), *readers):
         text = _assembly(microkernel, target)
         assert "entry:" in text

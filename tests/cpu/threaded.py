@@ -11,16 +11,17 @@ from interp.backends.cpu.gemm import tiling as gemm
 from interp.backends.cpu.indexing import gather
 from interp.backends.cpu.launch import step_loop
 from interp.backends.cpu.launch.thread_pool import POOL
-from interp.backends.cpu.quantized import nbits_rules
+from interp.backends.cpu.quantized.nbits import embedding, float_gemm, int8_gemm
 
 _THRESHOLDS = (
     (gemm, "_MIN_TASK_WORK", 1),
     (decoding, "_MIN_TASK_WORK", 1),
     (sweeps, "_TASK_ELEMENTS", 1),
+    (embedding, "_TASK_ELEMENTS", 1),
     (gather, "_TASK_BYTES", 1),
 )
 """The least work that is worth a task."""
-_TILINGS = gemm._blocking, depthwise._blocking, nbits_rules._blocking
+_TILINGS = gemm._blocking, depthwise._blocking, float_gemm._blocking, int8_gemm._blocking
 
 
 @contextmanager

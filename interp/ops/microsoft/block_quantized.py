@@ -7,6 +7,8 @@ import numpy as np
 from interp.ir.dims import Dim, ceil_div, product
 from interp.ir.dtypes import FLOAT32, INT64, UINT8, is_float
 from interp.ir.guards import require_at_least, require_equal
+from interp.ops.elementwise.functions import Round
+from interp.ops.gradients import Outputs
 from interp.ops.layout.gather import Gather
 from interp.ops.microsoft.base import Contrib, require_one_dtype, with_bias
 from interp.ops.operator import Operator
@@ -29,6 +31,9 @@ _NF4 = (
     *(0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1),
 )
 _CODEBOOKS = (*_FP4, *(-level for level in _FP4)), _NF4
+MAX_INT8, MIN_INT8_PEAK = 127, 2.0**-120
+"""A block with a lower peak is rounded to zeros, since 127 over its peak may overflow."""
+_MAX_INT8_BLOCK = 256
 
 
 def _require_blocks(b: Tensor, block_size: int, *sizes: int) -> None:
@@ -90,12 +95,42 @@ class DequantizeNBits(NBitMatrix):
         return Unpack(bits=self.bits)(packed, blocks)
 
 
+class RoundToInt8Blocks(Operator):
+    """Round each block of the last axis to 255 even steps, from minus its peak magnitude to plus.
+
+    A block with a NaN or an infinity gets a NaN. The gradient passes straight through.
+    """
+
+    domain = "interp"
+    block_size: int
+
+    def expand(self, x: Tensor) -> Tensor:
+        *outer, k = x.shape
+        count = ceil_div(k, self.block_size)
+        if (padded := count * self.block_size) != k:
+            x = concat([x, full((*outer, padded - k), 0, x.dtype)], -1)
+        blocks = x.reshape(*outer, count, self.block_size)
+        peak = abs(blocks).max(-1, keepdims=True)
+        factor = where(peak >= MIN_INT8_PEAK, MAX_INT8 / peak, 0)
+        rounded = Round()(blocks * factor) * (peak / MAX_INT8)
+        return rounded.reshape(*outer, padded).narrow(-1, 0, k)
+
+    def grad(self, out: Outputs, x: Tensor) -> Tensor:
+        return out.grad
+
+
 @operator
 class MatMulNBits(Contrib, NBitMatrix):
     """A MatMul by block-quantised weights. An empty B stands for a matrix of zeros."""
 
-    accuracy_level: Literal[0, 1, 2, 3, 4] = 0  # The least that is asked for; float32 meets all.
+    accuracy_level: Literal[0, 1, 2, 3, 4] = 0
+    """The least precision that A may be given. 4 is int8, and float32 serves for the others."""
     weight_prepacked: Literal[0] = 0
+
+    @property
+    def rounds_activations(self) -> bool:
+        """Whether A is rounded to int8, unless `g_idx` scatters the blocks of B."""
+        return self.accuracy_level == 4 and self.block_size <= _MAX_INT8_BLOCK
 
     def expand(
         self,
@@ -114,7 +149,10 @@ class MatMulNBits(Contrib, NBitMatrix):
             y = full((*a.shape[:-1], self.N), 0)
         else:
             matrix = DequantizeNBits(K=self.K, N=self.N, bits=self.bits, block_size=self.block_size)
-            y = a.widened() @ matrix(b, scales, zeros, groups)
+            weights, x = matrix(b, scales, zeros, groups), a.widened()
+            if self.rounds_activations and groups is None:
+                x = RoundToInt8Blocks(block_size=self.block_size)(x)
+            y = x @ weights
         return with_bias(y, bias).astype(a.dtype)
 
 

@@ -91,10 +91,22 @@ def _pmaddwd(acc: Num, a: Num, b: Num) -> Num:
     return Num(acc.builder, pinned, acc.dtype)
 
 
-def _pmaddubsw(acc: Num, a: Num, b: Num) -> Num:
-    name = "x86.avx512.pmaddubs.w.512" if acc.lanes == 16 else "x86.avx2.pmadd.ub.sw"
-    pairs = _intrinsic(name, INT16, a.bits(UINT8), b.bits(INT8))
+def _pmaddubsw(a: Num, b: Num) -> Num:
+    name = {16: "avx512.pmaddubs.w.512", 8: "avx2.pmadd.ub.sw", 4: "ssse3.pmadd.ub.sw.128"}[a.lanes]
+    return _intrinsic(f"x86.{name}", INT16, a.bits(UINT8), b.bits(INT8))
+
+
+def _pmaddubsw_pmaddwd(acc: Num, a: Num, b: Num) -> Num:
+    pairs = _pmaddubsw(a, b)
     return _pmaddwd(acc, pairs, pairs.like(1))
+
+
+def pair_products(unsigned: Num, signed: Num, processor: Processor) -> Num:
+    """Multiply the bytes of two int32 vectors, and add neighbours. The sums must fit in int16."""
+    if processor.has({16: "avx512bw", 8: "avx2", 4: "ssse3"}[signed.lanes]):
+        return _pmaddubsw(unsigned, signed)
+    x, y = unsigned.bits(UINT16), signed.bits(INT16)
+    return (x & 0xFF).bits(INT16) * (y << 8 >> 8) + (x >> 8).bits(INT16) * (y >> 8)
 
 
 def _sdot(acc: Num, a: Num, b: Num) -> Num:
@@ -129,7 +141,7 @@ BFLOAT16S = DotProduct("bfloat16s", UINT16, UINT16, FLOAT32)
 _INSTRUCTIONS = {
     BYTES: _vnni("vpdpbusd"),
     SIGNED_BYTES: (_Instruction(4, "dotprod", _sdot),),
-    SMALL_BYTES: _before_vnni(_pmaddubsw),
+    SMALL_BYTES: _before_vnni(_pmaddubsw_pmaddwd),
     SHORTS: (*_vnni("vpdpwssd"), *_before_vnni(_pmaddwd), _Instruction(4, "sse2", _pmaddwd)),
     BFLOAT16S: (_Instruction(16, "avx512bf16", _vdpbf16ps),),
 }

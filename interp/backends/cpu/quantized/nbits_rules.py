@@ -1,49 +1,31 @@
-"""Rules, tiling and packing for a MatMul by block-quantised weights, which stay so in memory."""
+"""Rules for the MatMuls by block-quantised weights, and for lookups in them."""
 
-import math
-from functools import lru_cache, partial
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
-from interp.backends.cpu.allocation import aligned_bytes
 from interp.backends.cpu.builder import Builder, rule
-from interp.backends.cpu.elementwise.epilogue import fuse_epilogue
-from interp.backends.cpu.elementwise.kernel import ceil_div
-from interp.backends.cpu.elementwise.tiling import grid_of
-from interp.backends.cpu.gemm.microkernels import GemmMicrokernel
-from interp.backends.cpu.gemm.tiling import wanted_tasks
-from interp.backends.cpu.quantized import nbits_kernel as nbits
-from interp.backends.cpu.quantized.dot_gemm import padded
-from interp.ir.dims import product
-from interp.ir.dtypes import FLOAT32, INT8, UINT8, Array, bit_width, finite_range, is_integer
+from interp.backends.cpu.quantized.nbits.embedding import launch_lookup
+from interp.backends.cpu.quantized.nbits.float_gemm import launch_float_gemm
+from interp.backends.cpu.quantized.nbits.int8_gemm import launch_int8_gemm
+from interp.backends.cpu.quantized.nbits.panels import (
+    MIN_BLOCK,
+    QuantizedMatrix,
+    pack_bits,
+    pack_panels,
+)
+from interp.ir.dims import ceil_div
+from interp.ir.dtypes import FLOAT32, UINT8, Array, bit_width, finite_range, is_integer
 from interp.ir.graph import Node, Value
 from interp.ops.linalg.matmul import MatMul
-from interp.ops.microsoft.block_quantized import MatMulNBits
+from interp.ops.microsoft.block_quantized import GatherBlockQuantized, MatMulNBits
 from interp.ops.quantization.dequantized import DequantizedGemm
 from interp.ops.quantization.packing import bit_fields
-from interp.program.calls import Call, derive, named
-from interp.program.copies import reshaped
+from interp.program.calls import Call
+from interp.program.copies import dense_indices
 from interp.program.expressions import Accumulator, Apply, Epilogue
+from interp.program.rules import has_plain_indices
 from interp.program.view import View
-
-_MIN_BLOCK, _MAX_BLOCK = 16, 128
-"""The limits of the kernel's block size. 16 codes of 2 bits fill a lane."""
-_MAX_MC, _MAX_NC = 192, 128
-_PITCH = 4 * (_MAX_NC + 16)
-
-
-class _Weights(NamedTuple):
-    """A [K, N] matrix of `(code - zero) * scale`, with unsigned codes."""
-
-    codes: Array | Call
-    """The codes, as [N, bytes]. They go from the lowest bit up, and may stop short."""
-    bits: int
-    k: int
-    block_size: int
-    scales: Array
-    """The scales, as [N, blocks]. The zero points broadcast to that."""
-    zeros: Array
 
 
 def are_finite_constants(*values: Value | None) -> bool:
@@ -63,19 +45,62 @@ def _matmul_nbits(build: Builder, node: Node, epilogue: Epilogue) -> View:
     op, (a, b, scales, zeros, _, bias) = node.op_as(MatMulNBits), node.padded_inputs(6)
     if bias:
         epilogue = epilogue.after(Apply("Add", FLOAT32, (Accumulator(FLOAT32), build.view(bias))))
-    scales, codes = (value.constant.reshape(op.N, -1) for value in (scales, b))
-    zeros = zeros.constant.reshape(op.N, -1) if zeros else np.array(1 << (op.bits - 1))
-    if zeros.dtype == UINT8:
-        zeros = bit_fields(zeros, op.bits).reshape(op.N, -1)[:, : scales.shape[1]]
-    weights = _Weights(codes, op.bits, op.K, op.block_size, scales, zeros)
-    return _launch(build, build.view(a), weights, epilogue)
+    panels = pack_panels(
+        build, _stored_matrix(b, scales, zeros, op.bits, op.K, op.N, op.block_size)
+    )
+    launch = launch_int8_gemm if op.rounds_activations else launch_float_gemm
+    return launch(build, build.view(a), panels, epilogue)
+
+
+def _stored_matrix(
+    b: Any, scales: Any, zeros: Any, bits: int, k: int, n: int, block_size: int
+) -> QuantizedMatrix:
+    """Return the matrix of constant values, whose codes are packed into bytes by column."""
+    by_block = scales.constant.reshape(n, -1)
+    points = zeros.constant.reshape(n, -1) if zeros else np.array(1 << (bits - 1))
+    if points.dtype == UINT8:
+        points = bit_fields(points, bits).reshape(n, -1)[:, : by_block.shape[1]]
+    return QuantizedMatrix(b.constant.reshape(n, -1), bits, k, block_size, by_block, points)
+
+
+def _is_embedding(node: Node) -> bool:
+    """Return whether whole rows are gathered from a constant matrix, with blocks along them."""
+    op, (data, _, scales, zeros) = node.op_as(GatherBlockQuantized), node.padded_inputs(4)
+    y, size = node.outputs[0].tensor, op.block_size
+    return (
+        (data.tensor.rank, op.gather_axis % 2, op.quantize_axis % 2) == (2, 0, 1)
+        and y.dtype == FLOAT32
+        and has_plain_indices(node)
+        and are_finite_constants(data, scales, zeros)
+        and is_integer(data.tensor.dtype)
+        and bit_width(data.tensor.dtype) <= 8
+        and size > 0
+        and size % MIN_BLOCK == 0
+        and scales.tensor.shape == (data.tensor.shape[0], ceil_div(y.shape[-1], size))
+        and (zeros is None or zeros.tensor.dtype == data.tensor.dtype)
+    )
+
+
+@rule("com.microsoft::GatherBlockQuantized", accepts=_is_embedding)
+def _embedding(build: Builder, node: Node) -> View:
+    op, (data, indices, scales, zeros) = node.op_as(GatherBlockQuantized), node.padded_inputs(4)
+    (n, k), dtype = data.constant.shape, data.tensor.dtype
+    if dtype == UINT8:
+        table = _stored_matrix(data, scales, zeros, op.bits, k * 8 // op.bits, n, op.block_size)
+    else:
+        bits, lowest = bit_width(dtype), int(finite_range(dtype)[0])
+        codes = Call.of(pack_bits, data.constant.T, bits, lowest)
+        points = (zeros.constant.astype(FLOAT32) if zeros else np.array(0)) - lowest
+        table = QuantizedMatrix(codes, bits, k, op.block_size, scales.constant, points)
+    rows = dense_indices(build, build.view(indices))
+    return launch_lookup(build, pack_panels(build, table), rows)
 
 
 def _is_weight_only_matmul(node: Node) -> bool:
     """Return whether only B is quantised, with one scale, one a column, or one a block of K."""
     op, (_, _, _, w, scale, zero) = node.op_as(DequantizedGemm), node.padded_inputs(6)
     dtype, size, is_along_k = w.tensor.dtype, op.right.block_size, op.right.axis % 2 == 0
-    scales_fit = is_along_k and size % _MIN_BLOCK == 0 if size else not is_along_k
+    scales_fit = is_along_k and size % MIN_BLOCK == 0 if size else not is_along_k
     return (
         op.left is None
         and isinstance(op.product, MatMul)
@@ -94,101 +119,13 @@ def _weight_only_matmul(build: Builder, node: Node, epilogue: Epilogue) -> View:
     (k, n), size = w.constant.shape, node.op_as(DequantizedGemm).right.block_size
     bits, lowest = bit_width(w.tensor.dtype), int(finite_range(w.tensor.dtype)[0])
     if scale.tensor.size == 1 or not size:
-        size = ceil_div(k, _MIN_BLOCK) * _MIN_BLOCK
+        size = ceil_div(k, MIN_BLOCK) * MIN_BLOCK
 
     def by_column(x: Array) -> Array:
         return x.astype(FLOAT32).reshape(-1, n if x.size > 1 else 1).T
 
     scales = np.broadcast_to(by_column(scale.constant), (n, ceil_div(k, size)))
     zeros = by_column(zero.constant if zero else np.zeros(1)) - lowest
-    codes = Call.of(_pack_bits, w.constant, bits, lowest)
-    return _launch(build, build.view(a), _Weights(codes, bits, k, size, scales, zeros), epilogue)
-
-
-def _launch(build: Builder, a: View, w: _Weights, epilogue: Epilogue) -> View:
-    size, m, n = math.gcd(w.block_size, _MAX_BLOCK), product(a.shape[:-1]), len(w.scales)
-    has_zeros, shape = bool((w.zeros != 1 << (w.bits - 1)).any()), (*a.shape[:-1], n)
-    a = reshaped(build, a, (m, w.k))
-    if w.k % size or not a.is_adjacent(1):
-        a = padded(build, a, a.shape, [(0, 0), (0, -w.k % size)])
-    width, vectors = nbits.PANEL_VECTORS * build.lanes, build.processor.level.tile_vectors
-    blocks, block_rows = ceil_div(w.k, size), 1 + has_zeros + size * w.bits // 32
-    layout = ceil_div(n, width), blocks, block_rows, width
-    panels = build.packed(
-        FLOAT32, layout, _panels, w.codes, w.bits, w.block_size, w.scales, w.zeros, layout, size
-    )
-    b = panels.restrided((m, n), (0, 4 * blocks * block_rows))
-    arrange = partial(reshaped, build, shape=(m, n))
-    fused = fuse_epilogue(build, epilogue, shape, range(len(shape)), _PITCH, arrange)
-    tasks, scratch, m_blocks, nc = derive(_blocking, 4, m, n, w.k, width, build.target.threads)
-    arguments = nbits.NBitsArguments(
-        grid=grid_of([*fused.views, a.narrowed(1, 0, 1).broadcast((m, n)), b]),
-        blocks=blocks,
-        block_size=size,
-        block_bytes=4 * block_rows * width,
-        panel_width=width,
-        nr=vectors * build.lanes,
-        m_blocks=m_blocks,
-        nc=nc,
-        gemv=nbits.NBitsGemv(w.bits, has_zeros),
-        dequantize=nbits.Dequantizer(w.bits, has_zeros),
-        gemm=GemmMicrokernel(vectors),
-        epilogue=fused.microkernel,
-    )
-    name = f"matmul of {w.bits}-bit weights"
-    return fused.launch(
-        build, nbits.nbits_gemm, arguments, [a, panels], tasks=tasks, scratch=scratch, name=name
-    )
-
-
-@named
-@lru_cache(maxsize=256)
-def _blocking(m: int, n: int, k: int, panel_width: int, threads: int) -> tuple[int, ...]:
-    """Return the number of tasks, each thread's scratch bytes, the blocks of M, and NC."""
-    wanted, m_blocks, nc = wanted_tasks(m * n * k, threads), ceil_div(m, _MAX_MC), _MAX_NC
-    # Each block of M dequantises B again, so only N is split for the threads' sake.
-    while (tasks := m_blocks * ceil_div(n, nc)) < wanted and nc > panel_width:
-        nc //= 2
-    acc_bytes = ceil_div(m, m_blocks) * _PITCH
-    total_bytes = 2 * acc_bytes if k > nbits.K_PER_FLUSH else 0
-    return tasks, 4 * nbits.KC * nc + acc_bytes + total_bytes, m_blocks, nc
-
-
-@named
-def _pack_bits(codes: Array, bits: int, lowest: int) -> Array:
-    """Return each column's codes, counted from `lowest`, as `_Weights` holds them."""
-    unsigned, per_byte = codes.astype(INT8).view(UINT8) + UINT8.type(-lowest), 8 // bits
-    packed = np.zeros((ceil_div(len(codes), per_byte), codes.shape[1]), UINT8)
-    for place in range(per_byte):
-        part = unsigned[place::per_byte]
-        packed[: len(part)] |= part << (place * bits)
-    return packed.T
-
-
-@named
-def _panels(
-    codes: Array,
-    bits: int,
-    codes_per_scale: int,
-    scales: Array,
-    zeros: Array,
-    shape: tuple[int, int, int, int],
-    block_size: int,
-) -> Array:
-    """Pack B as [panel, block, row, column], with the rows that `nbits_kernel` describes."""
-    _, blocks, block_rows, width = shape
-    middle, length = 1 << (bits - 1), block_size * bits // 8
-    header = [scales, zeros.astype(FLOAT32) - middle][: block_rows - length // 4]
-    header = [np.asarray(np.broadcast_to(x, scales.shape), FLOAT32) for x in header]
-    scale_indices = np.arange(blocks) * block_size // codes_per_scale
-    signs = sum(middle << shift for shift in range(0, 8, bits))
-    panels = aligned_bytes(4 * math.prod(shape)).view(FLOAT32).reshape(shape)
-    for left, panel in zip(range(0, len(codes), width), panels, strict=True):
-        part = codes[left : left + width, : blocks * length]
-        signed = np.zeros((len(part), blocks * length), UINT8)
-        signed[:, : part.shape[1]] = part ^ signs
-        rows = [x[left : left + width, scale_indices, None] for x in header]
-        rows.append(signed.view(FLOAT32).reshape(len(part), blocks, -1))
-        panel[..., : len(part)] = np.concatenate(rows, axis=2).transpose(1, 2, 0)
-        panel[..., len(part) :] = 0
-    return panels
+    codes = Call.of(pack_bits, w.constant, bits, lowest)
+    panels = pack_panels(build, QuantizedMatrix(codes, bits, k, size, scales, zeros))
+    return launch_float_gemm(build, build.view(a), panels, epilogue)
