@@ -24,6 +24,7 @@ SIZE = 32
 COS, SIN = np.cos(normal(12, SIZE // 2)), np.sin(normal(12, SIZE // 2))
 MASKS = st.sampled_from([None, "lengths", "keys", "scores"])
 BIASES = st.sampled_from([None, (1, 1), (2, 1), (1, 2), (2, 2)])
+SHORT_BIAS = None, None, None, normal(1, 1, 1, 4)
 SCALES = st.sampled_from([None, 0.2])
 
 
@@ -247,8 +248,10 @@ def test_a_decoder_keeps_its_cache_over_steps_with_shapes_known_in_advance():
         ("Attention", [normal(2, 3, 5), normal(5, 6), None, i32([1] * 3)], {}, "mask of rank 1"),
         ("Attention", [normal(2, 3, 5), normal(5, 6)], {"do_rotary": 1}, "do_rotary"),
         ("MultiHeadAttention", [normal(2, 3, 5)] * 3, {}, "multiple of 2"),
-        ("GroupQueryAttention", step(1, [6, 2], 2), HEADS, "index 5 is outside"),
-        ("GroupQueryAttention", [*step(1, [6], 5)[:6], i32(4)], HEADS, "index 6 is outside"),
+        ("GroupQueryAttention", step(1, [6, 2], 2), HEADS, "5 tokens before .* past has 2"),
+        ("GroupQueryAttention", [*step(1, [6], 5)[:6], i32(4)], HEADS, "6 tokens, .* 0 to 5"),
+        ("GroupQueryAttention", step(1, [-2], 5), HEADS, "-2 tokens"),
+        ("GroupQueryAttention", [*step(1, [6], 5), *SHORT_BIAS], HEADS, "bias covers 4"),
         ("GroupQueryAttention", step(1, [6], 5), HEADS | {"do_rotary": 1}, "cos_cache"),
         ("GroupQueryAttention", step(1, [6], 5), HEADS | {"k_quant_type": "PER_TENSOR"}, "k_quant"),
         ("RotaryEmbedding", [normal(1, 3, 64), i64([10]), COS, SIN], {}, "index 12"),

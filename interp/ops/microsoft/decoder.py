@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from interp.ir.dims import Dim, Shape
+from interp.ir.dims import minimum
 from interp.ir.dtypes import INT64
 from interp.ir.guards import require_at_least, require_divisible, require_equal
 from interp.ops.elementwise.arithmetic import Max, Min
@@ -10,6 +10,7 @@ from interp.ops.layout.gather import Gather
 from interp.ops.layout.sizes import arange
 from interp.ops.microsoft.attention import ContribAttention
 from interp.ops.microsoft.base import Contrib, require_one_dtype
+from interp.ops.microsoft.counts import CheckCounts
 from interp.ops.microsoft.kv_cache import UpdateKVCache
 from interp.ops.nn import rotary
 from interp.ops.nn.attention_scores import Masks
@@ -19,8 +20,14 @@ from interp.ops.nn.normalization import RMSNormalization
 from interp.ops.quantization.linear import scalar
 from interp.ops.registry import operator
 from interp.ops.rules import require_broadcasts_to, require_rank, require_shape
-from interp.ops.tensor import Tensor, as_tensor, concat, full, where
+from interp.ops.tensor import Tensor, as_tensor, full, where
 from interp.support.errors import ModelError, UnsupportedError
+
+_TOO_MANY = (
+    "seqlens_k stands for {count} tokens, but total_sequence_length and the past allow 0 to {limit}"
+)
+_NOT_CACHED = "seqlens_k stands for {count} tokens before the new ones, but the past has {limit}"
+_BIAS_TOO_SHORT = "seqlens_k stands for {count} tokens, but the attention bias covers {limit}"
 
 
 @operator
@@ -70,7 +77,11 @@ class GroupQueryAttention(ContribAttention):
         q, k, v = self._heads(query, key, value)
         batch, _, length, _ = checked_scores_shape(q.type, k.type, v.type)
         require_equal(k.shape[2], length, "the lengths of the key and the query")
-        ends = _per_row(last, q, "seqlens_k") + 1
+        capacity = total = scalar(total, "total_sequence_length").astype(INT64)
+        if past_key is not None:
+            require_rank(past_key.type, 4, "past_key")
+            capacity = Max()(capacity, past_key.shape[2])
+        ends = CheckCounts(message=_TOO_MANY)(_per_row(last, q, "seqlens_k") + 1, capacity)
         added = length if new_counts is None else _per_row(new_counts, q, "query_seqlens")
         starts = Max()(ends - added, 0)  # A first prompt may be padded on the right.
         positions = starts + arange(length)
@@ -79,24 +90,25 @@ class GroupQueryAttention(ContribAttention):
         k = self._normalized(k, k_norm, self.k_norm_epsilon)
         if self.do_rotary:
             ids = positions if position_ids is None else position_ids
-            q, k = self._rotated(q, cos, sin, ids), self._rotated(k, cos, sin, ids)
+            if key is None and q_norm is None and k_norm is None:  # One step serves both.
+                q, k = self._rotated_together(query, cos, sin, ids)
+            else:
+                q, k = self._rotated(q, cos, sin, ids), self._rotated(k, cos, sin, ids)
 
-        capacity = total = scalar(total, "total_sequence_length").astype(INT64)
-        if past_key is not None:
-            require_rank(past_key.type, 4, "past_key")
-            capacity = Max()(capacity, past_key.shape[2])
         slots = arange(capacity)
         k = _update_cache(past_key, k, starts, slots)
         v = _update_cache(past_value, v, starts, slots)
 
+        keys, values = k, v
         if bias is not None:
-            bias = _bias_for_slots(bias, slots, (batch, self.num_heads, length, *slots.shape))
-        ranges = self._key_ranges(positions, _checked_at_most(ends, capacity))
-        masks = Masks(bias, None, *ranges, self._sinks(sinks))
-        y = self.attend(q, k, v, masks)
+            keys, values, bias, ends = _within_bias(k, v, bias, ends)
+            shape = batch, self.num_heads, length, keys.shape[2]
+            require_broadcasts_to(bias.type, shape, "the attention bias")
+        masks = Masks(bias, None, *self._key_ranges(positions, ends), self._sinks(sinks))
+        y = self.attend(q, keys, values, masks)
         if not self.qk_output:
             return [y, k, v]
-        stages = self.scores(q, k, masks)
+        stages = self.scores(q, keys, masks)
         assert stages.in_range is not None
         shown = where(stages.in_range, stages.masked if self.qk_output == 1 else stages.weights, 0)
         return [y, k, v, Gather(axis=3)(shown, arange(total)).astype(y.dtype)]
@@ -127,13 +139,17 @@ class GroupQueryAttention(ContribAttention):
         if cos is None or sin is None:
             raise ModelError("needs cos_cache and sin_cache for do_rotary")
         require_rank(cos.type, 2, "cos_cache")
-        rotate = rotary.RotaryEmbedding(interleaved=self.rotary_interleaved)
-        width, size = 2 * cos.shape[1], x.shape[3]
-        require_at_least(size, width, "the head size")
-        if width == size:
-            return rotate(x, cos, sin, ids)
-        rotated = rotate(x.narrow(3, 0, width), cos, sin, ids)
-        return concat([rotated, x.narrow(3, width, size)], 3).reshape(*x.shape)
+        width = 2 * cos.shape[1]
+        return rotary.rotated(x, 1, cos, sin, ids, width, interleaved=self.rotary_interleaved)
+
+    def _rotated_together(
+        self, packed: Tensor, cos: Tensor | None, sin: Tensor | None, ids: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Return the rotated queries and keys, which lie side by side in a packed query."""
+        own, both = self.num_heads, self.num_heads + self.kv_num_heads
+        heads = split_heads(packed, both + self.kv_num_heads, "the packed query")
+        rotated = self._rotated(heads.narrow(1, 0, both), cos, sin, ids)
+        return rotated.narrow(1, 0, own), rotated.narrow(1, own, both)
 
     def _key_ranges(self, positions: Tensor, ends: Tensor) -> tuple[Tensor, Tensor]:
         """Return the start and end of each query's cache slots."""
@@ -159,26 +175,23 @@ def _per_row(counts: Tensor, q: Tensor, name: str) -> Tensor:
     return counts.astype(INT64).reshape(q.shape[0], 1)
 
 
-def _checked_at_most(counts: Tensor, limit: Tensor | Dim) -> Tensor:
-    """Return `counts` through a Gather, so that one above `limit` fails the run."""
-    return Gather()(arange(as_tensor(limit) + 1), counts)
-
-
 def _update_cache(past: Tensor | None, new: Tensor, starts: Tensor, slots: Tensor) -> Tensor:
     batch, heads, _, size = new.shape
     if past is None:
         past = full((batch, heads, 0, size), 0, new.dtype)
     require_rank(past.type, 4, "the past")
     _, _, cached, _ = require_shape(past.type, (batch, heads, past.shape[2], size), "the past")
-    return UpdateKVCache()(past, new, _checked_at_most(starts, cached), slots)
+    return UpdateKVCache()(past, new, CheckCounts(message=_NOT_CACHED)(starts, cached), slots)
 
 
-def _bias_for_slots(bias: Tensor, slots: Tensor, shape: Shape) -> Tensor:
-    """Extend a bias over the tokens so far to all slots. The further ones are masked anyway."""
+def _within_bias(k: Tensor, v: Tensor, bias: Tensor, ends: Tensor) -> list[Tensor]:
+    """Return these for the slots that both the cache and the bias have, which must suffice."""
     require_rank(bias.type, 4, "the attention bias")
-    bias = Gather(axis=3)(bias.widened(), Min()(slots, bias.shape[3] - 1))
-    require_broadcasts_to(bias.type, shape, "the attention bias")
-    return bias
+    if bias.shape[3] == 1:
+        return [k, v, bias.widened(), ends]
+    count = minimum(bias.shape[3], k.shape[2])
+    k, v, bias = k.narrow(2, 0, count), v.narrow(2, 0, count), bias.narrow(3, 0, count)
+    return [k, v, bias.widened(), CheckCounts(message=_BIAS_TOO_SHORT)(ends, count)]
 
 
 @operator

@@ -2,6 +2,7 @@
 
 from interp.ir.dims import Dim
 from interp.ir.guards import require_at_least, require_divisible, require_equal
+from interp.ir.types import TensorType
 from interp.ops.layout.gather import Gather
 from interp.ops.nn.heads import head_size, split_heads
 from interp.ops.operator import Operator
@@ -21,37 +22,62 @@ class RotaryEmbedding(Operator):
     def expand(
         self, x: Tensor, cos: Tensor, sin: Tensor, positions: Tensor | None = None
     ) -> Tensor:
-        require_float(x.type)
-        same_dtype(x.type, cos.type, sin.type)
         if x.rank == 3 and self.num_heads is not None:
             # The heads may stay behind the tokens, which saves two transposes.
             size = head_size(x.type, self.num_heads, "the input")
             heads, head_axis = x.reshape(*x.shape[:2], self.num_heads, size), 2
         else:
             heads, head_axis = split_heads(x, self.num_heads, "the input"), 1
-        size = heads.shape[3]
-        width = self.rotary_embedding_dim or size
+        width = self.rotary_embedding_dim or heads.shape[3]
         require_at_least(width, 0, "rotary_embedding_dim")
-        require_at_least(size, width, "the head size")
-        pairs = require_divisible(width, 2, "the number of rotated elements")
-        shape = (x.shape[0], x.shape[-2], pairs)
-        cos = _for_tokens(cos, positions, shape, "the cosines").unsqueeze(head_axis)
-        sin = _for_tokens(sin, positions, shape, "the sines").unsqueeze(head_axis)
-        parts = [part.astype(x.dtype) for part in self._rotated(heads.widened(), cos, sin, pairs)]
-        if width != size:
-            parts.append(heads.narrow(3, width, size))
-        return concat(parts, 3).reshape(*x.shape)
+        y = rotated(heads, head_axis, cos, sin, positions, width, interleaved=self.interleaved)
+        return y.reshape(*x.shape)
 
-    def _rotated(self, x: Tensor, cos: Tensor, sin: Tensor, pairs: Dim) -> list[Tensor]:
-        """Return the rotated elements, in pieces along the last axis."""
+
+def rotated(
+    x: Tensor,
+    head_axis: int,
+    cos: Tensor,
+    sin: Tensor,
+    positions: Tensor | None,
+    width: Dim,
+    *,
+    interleaved: bool,
+) -> Tensor:
+    """Rotate the first `width` elements of each head. The heads are axis 1 or 2, of four."""
+    require_float(x.type)
+    same_dtype(x.type, cos.type, sin.type)
+    require_at_least(x.shape[3], width, "the head size")
+    pairs = require_divisible(width, 2, "the number of rotated elements")
+    shape = (x.shape[0], x.shape[3 - head_axis], pairs)
+    cos = _for_tokens(cos, positions, shape, "the cosines").unsqueeze(head_axis)
+    sin = _for_tokens(sin, positions, shape, "the sines").unsqueeze(head_axis)
+    return RotatePairs(interleaved=interleaved)(x.widened(), cos, sin).astype(x.dtype)
+
+
+class RotatePairs(Operator):
+    """The rotation itself, on inputs of rank 4. `cos` and `sin` have a column for each pair."""
+
+    domain = "interp"
+
+    interleaved: bool
+
+    def infer(self, x: TensorType, cos: TensorType, sin: TensorType) -> TensorType:
+        return x
+
+    def expand(self, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+        size, pairs = x.shape[3], cos.shape[3]
         if self.interleaved:
             a, b = x.narrow(3, 0, 2 * pairs, 2), x.narrow(3, 1, 2 * pairs, 2)
         else:
             a, b = x.narrow(3, 0, pairs), x.narrow(3, pairs, 2 * pairs)
-        halves = [a * cos - b * sin, a * sin + b * cos]
-        if not self.interleaved:
-            return halves
-        return [concat([half.unsqueeze(4) for half in halves], 4).reshape(*x.shape[:3], 2 * pairs)]
+        parts = [a * cos - b * sin, a * sin + b * cos]
+        if self.interleaved:
+            zipped = concat([part.unsqueeze(4) for part in parts], 4)
+            parts = [zipped.reshape(*x.shape[:3], 2 * pairs)]
+        if 2 * pairs != size:
+            parts.append(x.narrow(3, 2 * pairs, size))
+        return concat(parts, 3).reshape(*x.shape)
 
 
 def _for_tokens(
