@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from interp.model.loading import load as load
     from interp.model.lod import LoDArray as LoDArray
     from interp.model.model import Model as Model
+    from interp.model.stream import Stream as Stream
     from interp.ops.tensor import Tensor as Tensor
     from interp.ops.tensor import full as full
     from interp.support.deadline import RunTimeoutError as RunTimeoutError
@@ -40,6 +41,7 @@ _MODULES = {
     "load": "model.loading",
     "LoDArray": "model.lod",
     "Model": "model.model",
+    "Stream": "model.stream",
     "ValueInfo": "model.interface",
     "RunTimeoutError": "support.deadline",
     "Tensor": "ops.tensor",

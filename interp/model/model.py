@@ -9,24 +9,23 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from interp.backends import backend_for, checked
 from interp.formats.source import Origin, Source
 from interp.ir.dtypes import is_float
 from interp.ir.graph import Graph, Value
-from interp.ir.types import Data, Type, type_of
+from interp.ir.types import Data, type_of
 from interp.model.inputs import conflicting_sizes
 from interp.model.interface import Interface, ValueInfo
 from interp.model.lod import with_lod
 from interp.model.names import Names, as_names
+from interp.model.requests import NO_STREAMING, Request, Streaming, plan_for, with_last_positions
 from interp.model.saving import Saved, save_model
 from interp.runtime.backend import Backend, Settings, owned
 from interp.runtime.dispatch import DispatchCache, needs_no_conversion
 from interp.runtime.eager import run_eagerly
-from interp.runtime.plan import Plan
 from interp.runtime.plan_cache import NO_CACHE, PlanCache
-from interp.runtime.specialisation import switches_of
 from interp.shapes.infer import infer_graph
 from interp.support.cache import LruCache
 from interp.support.deadline import time_limit
@@ -39,17 +38,11 @@ from interp.support.supervision import run_on_worker
 if TYPE_CHECKING:
     from interp.autodiff.gradient_source import GradientSource
     from interp.model.stepping import Step
+    from interp.model.stream import Stream
 
 _MAX_PLANS = 16
 _NOTEBOOK_SUMMARY = "interp.tools.report.notebook:summary_html"
 """The HTML renderer, named and not imported because tools build on `Model`."""
-
-
-class _Request(NamedTuple):
-    graph: Graph
-    types: list[Type]
-    """What the inputs are converted to."""
-    plan: Plan | None
 
 
 class Model:
@@ -73,9 +66,9 @@ class Model:
         self.settings = checked(Settings(device, threads, optimize, precision))
         self.origin: Origin | None = None
         self.names = Names(source)
-        self._interface = Interface(source, self.names, self.settings.device)
-        self._dispatch = DispatchCache()
-        self._requests: LruCache[_Request] = LruCache(_MAX_PLANS)
+        self.interface = Interface(source, self.names, self.settings.device)
+        self.dispatch = DispatchCache()
+        self._requests: LruCache[Request] = LruCache(_MAX_PLANS)
         self._gradients: LruCache[tuple[Model, GradientSource]] = LruCache(_MAX_PLANS)
 
     @property
@@ -85,7 +78,7 @@ class Model:
 
     @property
     def inputs(self) -> list[ValueInfo]:
-        return self._interface.inputs
+        return self.interface.inputs
 
     @property
     def outputs(self) -> list[ValueInfo]:
@@ -93,7 +86,7 @@ class Model:
 
     @cached_property
     def _outputs(self) -> list[ValueInfo]:
-        return self.stored.remembered("outputs", lambda: self._interface.outputs)
+        return self.stored.remembered("outputs", lambda: self.interface.outputs)
 
     def run(
         self,
@@ -112,12 +105,12 @@ class Model:
         if files := self.outline.files:  # Without a context manager, which takes a microsecond.
             files.require_unchanged()
         try:
-            entry = self._dispatch.entry(inputs, names)
+            entry = self.dispatch.entry(inputs, names)
             if entry and (results := entry.runner([inputs[name] for name in entry.inputs])):
                 return dict(zip(entry.outputs, results))  # noqa: B905 - a keyword is slower.
             return self._run(inputs, names)
         except ShapeError as error:
-            self._explain(error, *self.prepared(inputs, names))
+            self.explain(error, *self.prepared(inputs, names))
             raise
         except Exception as error:
             if is_out_of_memory(error):
@@ -126,6 +119,16 @@ class Model:
         finally:
             if files:
                 files.require_unchanged()
+
+    def stream(self, state: Mapping[str, str]) -> Stream:
+        """Return a stream, whose runs carry each output in `state` to the input that is its key.
+
+        A `*` stands for the same text in both names. The state starts as zeros, and where it grows
+        as empty. It is updated in place where the graph allows.
+        """
+        from interp.model.stream import Stream
+
+        return Stream(self, state)
 
     @reporting_oom("the run", InputError)
     def steps(
@@ -183,7 +186,7 @@ class Model:
         rules then read what they need. One that is left out keeps its declared shape.
         """
         with self.source.files.reading():
-            return self._interface.infer_shapes(inputs)
+            return self.interface.infer_shapes(inputs)
 
     @reporting_oom("saving the model")
     def save(self, path: str | os.PathLike[str], *, external_data: bool | None = None) -> Saved:
@@ -197,9 +200,9 @@ class Model:
         self, inputs: Mapping[str, object], outputs: Iterable[str] | None = None
     ) -> tuple[Graph, list[Data]]:
         """Return the part of the graph that `run` would run, and its inputs."""
-        graph, types, _ = self._request(inputs, None if outputs is None else as_names(outputs))
+        request = self.request(inputs, None if outputs is None else as_names(outputs))
         self.source.files.require_unchanged()
-        return graph, self._data_for(graph, types, inputs)
+        return request.graph, self.data_for(request, inputs)
 
     def derived(self, source: Source) -> Model:
         """Return a model of another graph, on this model's device and packed weights."""
@@ -222,50 +225,60 @@ class Model:
     ) -> dict[str, Any]:
         """Run on a thread that can be left behind, unless the run is brief or on a GPU's stream."""
         with time_limit(seconds):
-            entry = self._dispatch.entry(inputs, names)
+            entry = self.dispatch.entry(inputs, names)
             if self.settings.device != "cpu" or (entry and entry.is_brief):
                 return self.run(inputs, names)
             start = time.perf_counter()
             results = run_on_worker(lambda: self.run(inputs, names))
-            self._dispatch.note_time(inputs, names, time.perf_counter() - start)
+            self.dispatch.note_time(inputs, names, time.perf_counter() - start)
             return results
 
     def _run(self, inputs: Mapping[str, object], names: tuple[str, ...] | None) -> dict[str, Any]:
         """Check and convert the inputs, run, and prepare the dispatch cache for calls alike."""
-        graph, types, plan = self._request(inputs, names := names and as_names(names))
-        data, cache = self._data_for(graph, types, inputs), self._dispatch
-        if plan:
-            results = self.backend.run(partial(plan.run, cache=cache), data)
-            if needs_no_conversion(inputs, graph, data) and (entry := plan.entry(data, cache)):
-                cache.add_entry(inputs, names, entry)
-        else:
-            results = self._run_eagerly(graph, data)
+        graph, _, plan = request = self.request(inputs, names := names and as_names(names))
+        data, cache = self.data_for(request, inputs), self.dispatch
+        results = self.run_request(request, data)
+        if plan and needs_no_conversion(inputs, graph, data) and (entry := plan.entry(data, cache)):
+            cache.add_entry(inputs, names, entry)
         return {
             value.name: with_lod(result, self.outline.lods.get(value.name), inputs)
             for value, result in zip(graph.outputs, results, strict=True)
         }
 
-    def _explain(self, error: ShapeError, graph: Graph, data: list[Data]) -> None:
+    def explain(self, error: ShapeError, graph: Graph, data: list[Data]) -> None:
         """Raise the error again with the origins of its sizes, if inference can trace them."""
         if conflict := conflicting_sizes(graph.inputs, data):
-            raise self._interface.error(conflict) from error
+            raise self.interface.error(conflict) from error
         infer_graph(graph, [type_of(x) for x in data])
 
-    def _data_for(self, graph: Graph, types: list[Type], given: Mapping[str, object]) -> list[Data]:
-        pairs = zip(graph.inputs, types, strict=True)
-        return [self._interface.data_for(value, type_, given) for value, type_ in pairs]
-
-    def _request(self, inputs: Mapping[str, object], names: tuple[str, ...] | None) -> _Request:
-        key = frozenset(self._interface.by_name(inputs)), names
+    def request(
+        self,
+        inputs: Mapping[str, object],
+        names: tuple[str, ...] | None,
+        streaming: Streaming = NO_STREAMING,
+    ) -> Request:
+        key = frozenset(self.interface.by_name(inputs)), names, streaming
         return self._requests.get(key, lambda: self._make_request(*key))
 
-    def _make_request(self, given: frozenset[str], names: tuple[str, ...] | None) -> _Request:
-        graph = self._interface.graph_for(given, names)
-        types = [self._interface.expected(value) for value in graph.inputs]
+    def data_for(self, request: Request, given: Mapping[str, object]) -> list[Data]:
+        pairs = zip(request.graph.inputs, request.types, strict=True)
+        return [self.interface.data_for(value, type_, given) for value, type_ in pairs]
+
+    def run_request(self, request: Request, data: list[Data]) -> list[Data]:
+        if request.plan:
+            return self.backend.run(partial(request.plan.run, cache=self.dispatch), data)
+        return self._run_eagerly(request.graph, data)
+
+    def _make_request(
+        self, given: frozenset[str], names: tuple[str, ...] | None, streaming: Streaming
+    ) -> Request:
+        graph = self.interface.graph_for(given, names)
+        if streaming.last:
+            graph = with_last_positions(graph, streaming.last)
+        types = [self.interface.expected(value) for value in graph.inputs]
         if not self.settings.optimize:
-            return _Request(graph, types, None)
-        stored = self.stored.within(self.backend.target, (*graph.inputs,), (*graph.outputs,))
-        return _Request(graph, types, Plan(graph, types, self.backend, switches_of(graph), stored))
+            return Request(graph, types, None)
+        return Request(graph, types, plan_for(graph, types, streaming, self.backend, self.stored))
 
     def _run_eagerly(self, graph: Graph, data: list[Data]) -> list[Data]:
         if self.settings.device == "cpu":  # Definitions need nothing of its backend.
@@ -283,7 +296,7 @@ class Model:
         with_values: bool,
     ) -> tuple[dict[str, Any], dict[str, Any]]:
         if not (isinstance(inputs, Mapping) and isinstance(output_grads, Mapping) and output_grads):
-            raise self._interface.error(
+            raise self.interface.error(
                 "inputs and output_grads are dicts by name, the latter not empty"
             )
         of, wrt = tuple(output_grads), self._wrt(wrt)
@@ -296,7 +309,7 @@ class Model:
     def _wrt(self, wrt: Iterable[str] | None) -> tuple[str, ...]:
         floats = (info.name for info in self.inputs if info.dtype and is_float(info.dtype))
         if not (names := as_names(floats if wrt is None else wrt)):
-            raise self._interface.error("wrt must name a value to take the gradient of")
+            raise self.interface.error("wrt must name a value to take the gradient of")
         return names
 
     def _gradient(self, of: tuple[str, ...], wrt: tuple[str, ...]) -> tuple[Model, GradientSource]:

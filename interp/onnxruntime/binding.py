@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from interp.onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
+from interp.onnxruntime.shared_buffers import SharedBuffers
 from interp.onnxruntime.values import OrtValue, at_address, to_device
 from interp.support.errors import InputError
 
@@ -13,6 +14,7 @@ class IOBinding:
         self.inputs: dict[str, Any] = {}
         self.outputs: dict[str, OrtValue | tuple[str, int]] = {}
         """For each output, the value to fill, or the device to make a new one on."""
+        self.shared = SharedBuffers(self.outputs)
         self._results: list[OrtValue] = []
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
@@ -76,6 +78,8 @@ class IOBinding:
 def _delivered(name: str, place: OrtValue | tuple[str, int], result: Any) -> OrtValue:
     if not isinstance(place, OrtValue):
         return OrtValue(to_device(result, *place))
+    if result is place.data:
+        return place
     try:
         if place.shape() != list(result.shape):
             raise InputError(f"its shape is {place.shape()}, and the result's {list(result.shape)}")

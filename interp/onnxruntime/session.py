@@ -125,15 +125,20 @@ class InferenceSession:
     ) -> None:
         if not iobinding.outputs:
             raise errors.InvalidArgument("no output is bound")
-        iobinding.deliver(self._run(list(iobinding.outputs), iobinding.inputs, run_options))
+        names = list(iobinding.outputs)
+        iobinding.deliver(self._run(names, iobinding.inputs, run_options, iobinding.shared.run))
 
     def _run(
-        self, names: Sequence[str] | None, feed: Mapping[str, Any], options: RunOptions | None
+        self,
+        names: Sequence[str] | None,
+        feed: Mapping[str, Any],
+        options: RunOptions | None,
+        run: Callable[..., dict[str, Any]] = Model.run,
     ) -> list[Any]:
         if options is not None:
             with watching(options.watch):
                 options.watch()
-                return self._run(names, feed, None)
+                return self._run(names, feed, None, run)
         if not feed.keys() >= self._required:
             raise ValueError(f"no data was given for the inputs {sorted(self._required - {*feed})}")
         inputs = self._replaced.copy()
@@ -146,12 +151,12 @@ class InferenceSession:
                 self._allow_any_shape(name)
         try:
             if not names or names == self._output_names:
-                results = self.model.run(inputs)
+                results = run(self.model, inputs, None)
                 return [results[name] for name in self._output_names]
             known = self.model.names
             for name in (each for each in names if each not in known):
                 raise InputError(f'there is no output "{name}"{suggestion(name, known.values)}')
-            results = self.model.run(inputs, tuple(names))
+            results = run(self.model, inputs, tuple(names))
         except Error as error:
             raise _ORT_ERRORS.get(type(error), errors.Fail)(str(error)) from error
         return [results[name] for name in names]

@@ -38,6 +38,8 @@ class Builder(ABC):
         self.labels: tuple[str, ...] = ()
         """The user's nodes that new steps stand for."""
         self.concats = InPlaceConcats(graph.concat_parts)
+        self.in_place: dict[Value, View] = {}
+        """The results that update a state, each with a view whose start holds the old value."""
         self.read = {*graph.outputs, *(value for node in graph.nodes for value in node.operands)}
         """The values that a node or the caller reads. A rule need not compute other results."""
         self.operators = {type(node.op) for node in graph.nodes}

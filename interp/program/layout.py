@@ -13,7 +13,7 @@ from interp.ops.layout.reshape import Transpose
 from interp.ops.layout.slicing import Concat, Slice
 from interp.program.builder import Builder
 from interp.program.copies import pad_into, reshaped
-from interp.program.rules import Rules, has_elements
+from interp.program.rules import Rules, Update, has_elements
 from interp.program.tables import integers, progression
 from interp.program.view import View
 
@@ -56,12 +56,19 @@ def _slice(build: Builder, node: Node) -> View:
     return x
 
 
-@rule("Concat", takes_empty=True)
+def _appending(node: Node) -> Update:
+    return Update(node.op_as(Concat).axis, overwrites=False)
+
+
+@rule("Concat", takes_empty=True, updates=_appending)
 def _concat(build: Builder, node: Node) -> View:
-    axis = node.op_as(Concat).axis
-    parts = [build.view(value) for value in node.operands if has_elements(value)]
-    result = build.concats.whole(node.outputs[0], build.view) or build.result_like(parts)
-    starts = accumulate((part.shape[axis] for part in parts), initial=0)
+    axis, (whole,) = node.op_as(Concat).axis, node.outputs
+    state = build.in_place.get(whole)  # Its first part is there already.
+    values = node.operands[1:] if state else node.operands
+    first = node.operands[0].tensor.shape[axis] if state else 0
+    parts = [build.view(value) for value in values if has_elements(value)]
+    result = state or build.concats.whole(whole, build.view) or build.result_like(parts)
+    starts = accumulate((part.shape[axis] for part in parts), initial=first)
     for part, start in zip(parts, starts, strict=False):
         place = result.narrowed(axis, start, part.shape[axis])
         if (part.buffer, part.offset) != (place.buffer, place.offset):

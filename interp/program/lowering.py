@@ -1,6 +1,7 @@
 """Lowering: the pure function from a fused graph to a program. It compiles and packs nothing."""
 
 from collections import Counter
+from collections.abc import Sequence
 from itertools import chain
 
 from interp.ir.graph import Node, Value
@@ -11,6 +12,7 @@ from interp.program.copies import dense_copy
 from interp.program.expressions import Accumulator, Epilogue, Expression, linearised
 from interp.program.memory_plan import assign_slots
 from interp.program.program import Program
+from interp.program.state import State, place_state
 from interp.program.steps import (
     DefinitionStep,
     KernelStep,
@@ -24,10 +26,13 @@ from interp.program.view import Buffer, View
 from interp.support.limits import RUN_MEMORY
 
 
-def lower(build: Builder) -> Program:
+def lower(build: Builder, state: Sequence[State] = ()) -> Program:
     """Lower each group by its rules, tidy the steps and plan the memory."""
     graph = build.graph
-    inputs = tuple(map(build.given, graph.inputs))
+    for value in graph.inputs:
+        build.given(value)
+    in_place = place_state(build, state)
+    inputs = tuple(buffer_of(build.places[value]) for value in graph.inputs)
     for group in graph.groups:
         build.group, build.labels = group, group.labels
         _lower_group(build, group)
@@ -42,7 +47,8 @@ def lower(build: Builder) -> Program:
     kernels = (step for step in reversed(steps) if isinstance(step, KernelStep) and step.writes)
     donors = {step.writes[0].buffer: step.in_place for step in kernels}
     slots = assign_slots(temporaries, donors, lambda buffer: build.estimate(buffer.size))
-    return Program(build.target, inputs, tuple(steps), outputs, contents, slots, (*build.expected,))
+    expected = tuple(build.expected)
+    return Program(build.target, inputs, tuple(steps), outputs, contents, slots, expected, in_place)
 
 
 def _without_dead_steps(
@@ -104,7 +110,9 @@ def _lower_to_definition(build: Builder, node: Node) -> None:
 def _output(build: Builder, value: Value, taken: set[Buffer]) -> Place:
     """Return a place that holds the value as an array of its own, and add it to `taken`."""
     place = build.output(value)
-    if isinstance(place, View):
+    if value in build.in_place:
+        place = buffer_of(place)
+    elif isinstance(place, View):
         buffer = place.buffer
         is_whole = place.is_dense and buffer.size == place.size * place.dtype.itemsize
         if not (buffer.kind == "computed" and is_whole and place.offset == 0) or buffer in taken:

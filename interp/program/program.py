@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from interp.ir.dtypes import Array
 from interp.ir.guards import Guard
@@ -12,8 +12,20 @@ from interp.program.calls import Call, Sizes
 from interp.program.decoding import decoded
 from interp.program.encoding import Encoding
 from interp.program.steps import Place, Step, buffer_of, buffers_of
-from interp.program.view import Buffer
+from interp.program.view import Buffer, View
 from interp.support.properties import cached_property
+
+
+class InPlace(NamedTuple):
+    """A state that a program updates in place, by its numbers among the inputs and the outputs.
+
+    The program takes and gives raw memory for it, which is large enough for the new value and
+    starts with the old one.
+    """
+
+    input: int
+    output: int
+    new: View
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +43,7 @@ class Program:
     """The memory plan: each temporary's slot in the arena. Other computed buffers are outputs."""
     expected: tuple[Guard, ...] = ()
     """What `estimated_sizes` met where lowering chose by them. Other sizes may only run slower."""
+    in_place: tuple[InPlace, ...] = ()
 
     @cached_property
     def buffers(self) -> list[Buffer]:

@@ -4,7 +4,7 @@ import importlib
 import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from interp.ir.dtypes import FLOAT32, INT32, INT64, STRING
 from interp.ir.graph import Node, Value
@@ -16,6 +16,15 @@ from interp.passes.results import Kind
 from interp.support.properties import cached_property
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+class Update(NamedTuple):
+    """How a node's result differs from its first input, which it may then replace in place."""
+
+    axis: int
+    """The one axis along which the result may be longer."""
+    overwrites: bool
+    """Whether any of the input's elements change, or there are only more."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +40,7 @@ class Rule:
     accepts: Callable[[Node], bool]
     takes_empty: bool
     several_outputs: bool
+    updates: Callable[[Node], Update] | None
 
     def serves(self, node: Node) -> bool:
         if len(outputs := node.outputs) != 1 and not self.several_outputs:
@@ -54,15 +64,17 @@ class Rules:
         accepts: Callable[[Node], bool] = lambda node: True,
         takes_empty: bool = False,
         several_outputs: bool = False,
+        updates: Callable[[Node], Update] | None = None,
     ) -> Callable[[_Function], _Function]:
         """Register how to lower these operators' nodes, if `accepts` agrees.
 
         No rule meets an empty result, nor an empty input unless it `takes_empty`, nor a second
-        output unless it is for `several_outputs`.
+        output unless it is for `several_outputs`. One that `updates` its first input writes
+        its result to the view in `build.in_place`, if there is one.
         """
 
         def register(lower: _Function) -> _Function:
-            entry = Rule(kind, lower, accepts, takes_empty, several_outputs)
+            entry = Rule(kind, lower, accepts, takes_empty, several_outputs, updates)
             for name in operators:
                 self._own.setdefault(name, []).append(entry)
             return lower

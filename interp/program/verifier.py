@@ -73,7 +73,8 @@ def _verify_kernel(step: KernelStep) -> None:
     for item in leaves_of(step.arguments):
         _require(not isinstance(item, View) or item.buffer in declared, "has an unlisted operand")
     for view in step.writes:
-        _require(view.buffer.kind == "computed", f"writes to a {view.buffer.kind} buffer")
+        kind = view.buffer.kind
+        _require(kind in ("computed", "state"), f"writes to a {kind} buffer")
         _require_dtype(view)
     for view in step.reads:
         stored = view.buffer.dtype

@@ -15,11 +15,12 @@ from interp.ir.guards import require_equal
 class Buffer:
     """A block of memory, or a Python object such as a sequence."""
 
-    kind: Literal["constant", "sized", "given", "computed"]
+    kind: Literal["constant", "sized", "given", "computed", "state"]
     """Where its contents come from.
 
     constant: from linking. sized: from the sizes of a run. given: from the caller, or from an
     operator's definition. computed: from kernels, in the arena or straight in an output.
+    state: from the caller, and then from kernels that update it in place.
     """
     dtype: DType | None = None  # If it is a tensor.
     size: Dim = 0  # In bytes.

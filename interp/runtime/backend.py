@@ -18,6 +18,7 @@ from interp.program.calls import Evaluator, Sizes
 from interp.program.lowering import lower
 from interp.program.program import Program
 from interp.program.rules import Rule, Rules
+from interp.program.state import State
 from interp.program.steps import DefinitionStep, KernelStep, StepInfo
 from interp.program.view import Buffer
 from interp.runtime.dispatch import DispatchCache
@@ -152,8 +153,8 @@ class Backend(ABC):
     def find_rule(self, node: Node) -> Rule | None:
         return self.rules.find(node)
 
-    def lower(self, graph: FusedGraph, typical: Sizes) -> Program:
-        return lower(self.builder(self.target, graph, typical))
+    def lower(self, graph: FusedGraph, typical: Sizes, state: Sequence[State] = ()) -> Program:
+        return lower(self.builder(self.target, graph, typical), state)
 
     def compiling(self, program: Program) -> AbstractContextManager[object]:
         """Return a context during which the program's kernels may compile in the background."""

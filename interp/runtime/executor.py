@@ -27,7 +27,7 @@ class BoundProgram:
     """An executable for one set of sizes. Several threads may run it at once."""
 
     def __init__(self, executable: Executable, sizes: Sizes) -> None:
-        self._executable, self._sizes = executable, sizes
+        self._executable, self.sizes = executable, sizes
         self._memory = memory = executable.backend.memory
         evaluate, numbers = Evaluator(sizes), executable.numbers
         self._objects, self._addresses = executable.objects.copy(), executable.addresses.copy()
@@ -118,7 +118,7 @@ class BoundProgram:
 
     def _record(self, recording: Recording, objects: list[Data], arena: Arena) -> None:
         """Run the phases, and add each step's time, bytes and tasks to the recording."""
-        executable, evaluate = self._executable, Evaluator(self._sizes)
+        executable, evaluate = self._executable, Evaluator(self.sizes)
         clock = executable.backend.clock
 
         def bytes_of(step: Step) -> int:

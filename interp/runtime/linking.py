@@ -42,6 +42,7 @@ class Executable:
         if program.target != backend.target:
             raise DeviceError("the program was lowered for another device, or other settings")
         self.backend, self.outputs, self.slots = backend, program.outputs, program.slots
+        self.in_place = program.in_place
         self.numbers = {buffer: number for number, buffer in enumerate(program.buffers)}
         kernels = [step for step in program.steps if isinstance(step, KernelStep)]
         self._addressed = {buffer for step in kernels for buffer in buffers_of(step)}

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import weakref
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -25,16 +26,19 @@ from interp.ir.types import (
 )
 from interp.ops.semantics import infer_types
 from interp.passes.results import Remainder, Rest
-from interp.program.calls import Sizes
-from interp.program.steps import StepInfo
+from interp.program.calls import Evaluator, Sizes
+from interp.program.state import State
+from interp.program.steps import StepInfo, buffer_of, buffers_of
 from interp.runtime.backend import Backend
 from interp.runtime.dispatch import DispatchCache, Entry
 from interp.runtime.executor import BoundProgram
 from interp.runtime.linking import Executable
 from interp.runtime.plan_cache import NO_CACHE, PlanCache, Planned
 from interp.runtime.recording import recorded
+from interp.runtime.repetition import Repetition, Signature
 from interp.runtime.segment import plan_segment
 from interp.runtime.specialisation import InputTyper, fixed_sizes, guards_for, with_sizes
+from interp.runtime.state_memory import StateMemory
 from interp.shapes.infer import infer_outputs
 from interp.support.collector import collecting_seldom
 from interp.support.deadline import check_deadline, no_deadline
@@ -61,10 +65,11 @@ class Plan:
         backend: Backend,
         switches: Sequence[Value] = (),
         stored: PlanCache = NO_CACHE,
+        state: Sequence[State] = (),
     ) -> None:
         """`switches` are inputs that only choose a branch. Their first few values are fixed."""
         self._graph, self._backend, self._switches = graph, backend, switches
-        self._stored = stored
+        self._stored, self._state = stored, state
         self._types = dict(zip(graph.inputs, types, strict=True))
         self._inputs = [value for value in graph.inputs if not is_fully_known(self._types[value])]
         self._symbols = sorted(frozenset().union(*map(bound_symbols, types)))
@@ -75,17 +80,28 @@ class Plan:
         self._planning = fork_safe_lock()
 
     def run(
-        self, inputs: Sequence[Data], cache: DispatchCache, first: _Bound | None = None
+        self,
+        inputs: Sequence[Data],
+        cache: DispatchCache,
+        first: _Bound | None = None,
+        memories: Mapping[Value, StateMemory] = {},
     ) -> list[Data]:
-        """Run the graph. `first` spares the lookup of the first segment."""
+        """Run the graph. `first` spares the lookup of the first segment.
+
+        `memories` has one for each input of the state. Outputs that are updated in place lie there.
+        """
         known = dict(zip(self._graph.inputs, inputs, strict=True))
         plan: Plan | None = self
         earlier: dict[str, int] = {}
         parked: dict[Value, Data] = {}
         while plan:
             check_deadline()
-            chosen, program, sizes = first or plan._bound(known, earlier, cache)
-            results, first = program.run([known[value] for value in chosen.inputs]), None
+            chosen, program = first or plan._bound(known, earlier, cache)
+            data, first = [known[value] for value in chosen.inputs], None
+            if chosen.executable.in_place:
+                results = _run_in_place(chosen, program, data, memories)
+            else:
+                results = program.run(data)
             known = dict(zip(chosen.results, results, strict=True))
             for graph_break in chosen.breaks:
                 graph_break.run(known, cache)
@@ -93,20 +109,17 @@ class Plan:
                 parked[value] = known.pop(value)
             for value in chosen.resumed:
                 known[value] = parked.pop(value)
-            earlier.update(sizes)
+            earlier.update(program.sizes)
             plan = chosen.rest
         return [known[value] for value in self._graph.outputs]
 
     def entry(self, inputs: Sequence[Data], cache: DispatchCache) -> Entry | None:
         """Return the dispatch cache's entry for calls like one that has just run on `inputs`."""
         graph, known = self._graph, dict(zip(self._graph.inputs, inputs, strict=True))
-        choice = self._choice(known)
-        first = cache.table_of(self).find(self._key(known, {}, choice))
-        # An entry for any values of the switches would hide the specialisations for certain ones.
-        if not first or (self._switches and not choice):
+        if not (first := self._first(known, cache)):
             return None
-        chosen, program, _ = first
-        is_whole = chosen.results == graph.outputs and not chosen.breaks
+        chosen, program = first
+        is_whole = self._is_whole(chosen)
         is_native = is_whole and chosen.executable.is_self_contained
         # The cache will hold the runner, which must not hold the cache in turn.
         rest = partial(self.run, cache=weakref.proxy(cache), first=first)
@@ -117,6 +130,32 @@ class Plan:
             [value.name for value in graph.outputs],
             is_native,
         )
+
+    def repetition(
+        self, inputs: Sequence[Data], cache: DispatchCache, memories: Mapping[Value, StateMemory]
+    ) -> Repetition | None:
+        """Return what continues a run on `inputs` that has just ended, if one program did it."""
+        known = dict(zip(self._graph.inputs, inputs, strict=True))
+        if not ((first := self._first(known, cache)) and self._is_whole(first.specialisation)):
+            return None
+        chosen, program = first
+        types = {value: t for value, t in chosen.types.items() if isinstance(t, TensorType)}
+        switches = {value.name: known[value].copy() for value in self._switches}
+        if len(types) + len(switches) < len(known):
+            return None
+        signature = Signature(types, switches, chosen.guards, chosen.inputs, chosen.results)
+        return Repetition(signature, chosen.executable, memories, program)
+
+    def _first(self, known: Mapping[Value, Data], cache: DispatchCache) -> _Bound | None:
+        """Return the first segment as a run on this data has bound it, if others may rely on it."""
+        choice = self._choice(known)
+        # A program for any values of the switches would hide the specialisations for certain ones.
+        if self._switches and not choice:
+            return None
+        return cache.table_of(self).find(self._key(known, {}, choice))
+
+    def _is_whole(self, chosen: _Specialisation) -> bool:
+        return chosen.results == self._graph.outputs and not chosen.breaks
 
     def steps(self) -> list[StepInfo]:
         """Return the steps of the specialisations that were planned last."""
@@ -152,7 +191,7 @@ class Plan:
             if program.table_bytes >= _LARGE_TABLES:
                 cache.note_large(program)
                 self._backend.memory.watch(cache.reference)
-            return _Bound(chosen, program, sizes)
+            return _Bound(chosen, program)
 
         choice = self._choice(known)
         return cache.table_of(self).get(self._key(known, earlier, choice), bind)
@@ -210,7 +249,8 @@ class Plan:
         """Plan and link with some symbols `fixed`, unless the run at hand fails the guards."""
         special = {value: with_sizes(type_, fixed) for value, type_ in types.items()}
         with stored.planning():
-            program, found, remainder = plan_segment(self._graph, special, sizes, self._backend)
+            segment = plan_segment(self._graph, special, sizes, self._backend, self._state)
+            program, found, remainder = segment
             guards = [*guards_for(fixed, sizes), *found]
             if not (is_last or _all_hold(guards, sizes)):
                 return None
@@ -226,13 +266,14 @@ class Plan:
         remainder, backend = planned.remainder, self._backend
         rest, breaks = remainder.rest, enumerate(remainder.breaks)
         types = [remainder.types[value] for value in rest.inputs]
+        state = _untouched(self._state, planned) if rest.nodes else []
         return _Specialisation(
             planned.guards,
             planned.inputs,
             executable,
             remainder.results,
             [_GraphBreak(node, remainder, backend, after.within(i)) for i, node in breaks],
-            Plan(rest, types, backend, stored=after.within("rest")) if rest.nodes else None,
+            Plan(rest, types, backend, (), after.within("rest"), state) if rest.nodes else None,
             remainder.parked,
             remainder.resumed,
         )
@@ -240,6 +281,34 @@ class Plan:
 
 def _all_hold(guards: Sequence[Guard], sizes: Sizes) -> bool:
     return all(guard.holds(sizes) for guard in guards)
+
+
+def _untouched(state: Sequence[State], planned: Planned) -> list[State]:
+    """Return the state that later segments may update: nothing so far can be a view of it."""
+    if not state:
+        return []
+    program = planned.program
+    uses = Counter([*chain(*map(buffers_of, program.steps)), *map(buffer_of, program.outputs)])
+    touched = {
+        value for value, b in zip(planned.inputs, program.inputs, strict=True) if uses[b] > 1
+    }
+    touched.update(value for node in planned.remainder.breaks for value in node.operands)
+    return [each for each in state if each.input not in touched]
+
+
+def _run_in_place(
+    chosen: _Specialisation,
+    program: BoundProgram,
+    data: list[Data],
+    memories: Mapping[Value, StateMemory],
+) -> list[Data]:
+    evaluate, in_place = Evaluator(program.sizes), chosen.executable.in_place
+    for old, _, view in in_place:
+        data[old] = memories[chosen.inputs[old]].reserve(data[old], view, evaluate)
+    results = program.run(data)
+    for old, new, view in in_place:
+        results[new] = memories[chosen.inputs[old]].value(view, evaluate)
+    return results
 
 
 class _Specialisation(NamedTuple):
@@ -260,7 +329,6 @@ class _Specialisation(NamedTuple):
 class _Bound(NamedTuple):
     specialisation: _Specialisation
     program: BoundProgram
-    sizes: Sizes
 
 
 class _GraphBreak:

@@ -32,7 +32,7 @@ class InputTyper:
         declared = expected.dims if len(expected.dims or ()) == data.ndim else None
         dims = tuple(
             declared[axis]
-            if declared and _bind(declared[axis], size, sizes)
+            if declared and bind_dim(declared[axis], size, sizes)
             else self._own((value, axis), size, sizes)
             for axis, size in enumerate(data.shape)
         )
@@ -43,9 +43,14 @@ class InputTyper:
         return self._symbols[place]
 
 
-def _bind(dim: Dim, size: int, sizes: dict[str, int]) -> bool:
+def bind_dim(dim: Dim, size: int, sizes: dict[str, int]) -> bool:
+    """Return whether `dim` can be `size`. `sizes` gains a symbol that is alone, or less 1."""
+    if isinstance(dim, int):
+        return dim == size
     if name := symbol_name(dim):
         return sizes.setdefault(name, size) == size
+    if name := symbol_name(dim + 1):
+        return sizes.setdefault(name, size + 1) == size + 1
     return Guard(dim - size, exact=True).holds(sizes)
 
 

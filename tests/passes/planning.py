@@ -28,7 +28,7 @@ class Definitions(CpuBackend):
     def find_rule(self, node):
         return LAYOUT.find(node) if node.op.name == "Dims" else None
 
-    def lower(self, graph, typical):
+    def lower(self, graph, typical, state=()):
         for node in graph.nodes:
             assert has_inferred_shapes(node), node
             if node.inputs:

@@ -86,7 +86,7 @@ def test_a_plan_that_nothing_leads_to_is_freed():
     model = interp.load(text_model("float[1] v0", body, "v20"))
     for i in range(20):
         model.run({"v0": [1.0]}, [f"v{i + 1}"])
-    assert len(model._dispatch._segments) == 16
+    assert len(model.dispatch._segments) == 16
 
 
 def test_a_definition_that_was_quick_once_is_still_stopped():

@@ -26,6 +26,7 @@ class GuardedArena(Arena):
         self.start, self.size = self.memory.ctypes.data, layout.total
         _protect(self.memory[:_PAGE], _NO_ACCESS)
         self._canaries = []
+        self._held: list[tuple[Array, Array]] = []
         for offset, size in zip(layout.offsets.tolist(), layout.sizes.tolist(), strict=True):
             first, end = offset & -_PAGE, offset + size
             self.memory[first:end] = _CANARY
@@ -35,7 +36,14 @@ class GuardedArena(Arena):
     def hold(self, array: Array) -> Array:
         canary, copy = _fenced(array)
         self._canaries.append(canary)
+        self._held.append((array, copy))
         return copy
+
+    def write_back(self) -> None:
+        """Copy what kernels have written to the held arrays, as a state stays in its own."""
+        for array, copy in reversed(self._held):
+            if array.flags.writeable and array.tobytes() != copy.tobytes():
+                array[...] = copy
 
     def is_intact(self) -> bool:
         return all((canary == _CANARY).all() for canary in self._canaries)
@@ -51,6 +59,7 @@ class GuardedMemory(CpuMemory):
 
     def return_arena(self, arena: Arena) -> None:
         assert isinstance(arena, GuardedArena)
+        arena.write_back()
         if not arena.is_intact():
             raise DeviceError("a kernel wrote in front of its buffer, which is a bug in interp")
 

@@ -22,6 +22,7 @@ from interp.passes.results import FusedGraph
 from interp.program.calls import Evaluator, Sizes
 from interp.program.lowering import lower
 from interp.program.program import Program
+from interp.program.state import State
 from interp.program.steps import DefinitionStep, KernelStep, leaves_of
 from interp.program.view import Buffer
 from interp.runtime.backend import Backend, Definition, Launcher, Runner, Settings, owned
@@ -41,14 +42,14 @@ class CudaBackend(Backend):
     def supports(self, node: Node) -> bool:
         return super().supports(node) or _has_many_scores(node)
 
-    def lower(self, graph: FusedGraph, typical: Sizes) -> Program:
+    def lower(self, graph: FusedGraph, typical: Sizes, state: Sequence[State] = ()) -> Program:
         """Lower the graph, and again if cuDNN declines a convolution. Only those load cuDNN."""
         convolves = any(isinstance(node.op, Convolution) for node in graph.nodes)
         with self._device.acquired():
             cudnn, evaluate = self._device.cudnn if convolves else None, Evaluator(typical)
             target = replace(self.target, has_cudnn=cudnn is not None)
             while True:
-                program = lower(Builder(target, graph, typical))
+                program = lower(Builder(target, graph, typical), state)
                 problems = conv_problems(program.steps)
                 declined = [p for p in problems if cudnn and not cudnn.supports(evaluate(p))]
                 if not declined:

@@ -119,17 +119,17 @@ class SelfAttention(PaddedAttention):
         sizes: tuple[int, ...] = (),
     ) -> list[Tensor]:
         q, k, v = self._heads(projected, list(sizes))
+        present = []
+        if past is not None or self.outputs > 1:
+            present = [concat([k.unsqueeze(0), v.unsqueeze(0)], 0)]
         if past is not None:
             require_rank(past.type, 5, "past")
-            require_equal(past.shape[0], 2, "the first size of past and 2")
-            k = append_past(past.narrow(0, 0, 1).squeeze(0).widened(), k, "the keys in past")
-            v = append_past(past.narrow(0, 1, 2).squeeze(0).widened(), v, "the values in past")
+            require_shape(past.type, present[0].type.with_dim(3, past.shape[3]).shape, "past")
+            present = [concat([past.widened(), *present], 3)]
+            k, v = (present[0].narrow(0, half, half + 1).squeeze(0) for half in range(2))
         shape = checked_scores_shape(q.type, k.type, v.type)
         masks = self.masks(shape, shape[3] - shape[2], padding, attention_bias)
-        results = [self.attend(q, k, v, masks)]
-        if self.outputs > 1:
-            results.append(concat([k.unsqueeze(0), v.unsqueeze(0)], 0))
-        return results
+        return [self.attend(q, k, v, masks), *present][: self.outputs]
 
     def _heads(self, projected: Tensor, sizes: list[Dim]) -> list[Tensor]:
         sizes = sizes or [require_divisible(projected.shape[2], 3, "the weights' width")] * 3

@@ -95,9 +95,8 @@ class GroupQueryAttention(ContribAttention):
             else:
                 q, k = self._rotated(q, cos, sin, ids), self._rotated(k, cos, sin, ids)
 
-        slots = arange(capacity)
-        k = _update_cache(past_key, k, starts, slots)
-        v = _update_cache(past_value, v, starts, slots)
+        k = _update_cache(past_key, k, starts, capacity)
+        v = _update_cache(past_value, v, starts, capacity)
 
         keys, values = k, v
         if bias is not None:
@@ -175,13 +174,13 @@ def _per_row(counts: Tensor, q: Tensor, name: str) -> Tensor:
     return counts.astype(INT64).reshape(q.shape[0], 1)
 
 
-def _update_cache(past: Tensor | None, new: Tensor, starts: Tensor, slots: Tensor) -> Tensor:
+def _update_cache(past: Tensor | None, new: Tensor, starts: Tensor, capacity: Tensor) -> Tensor:
     batch, heads, _, size = new.shape
     if past is None:
         past = full((batch, heads, 0, size), 0, new.dtype)
     require_rank(past.type, 4, "the past")
     _, _, cached, _ = require_shape(past.type, (batch, heads, past.shape[2], size), "the past")
-    return UpdateKVCache()(past, new, CheckCounts(message=_NOT_CACHED)(starts, cached), slots)
+    return UpdateKVCache()(past, new, CheckCounts(message=_NOT_CACHED)(starts, cached), capacity)
 
 
 def _within_bias(k: Tensor, v: Tensor, bias: Tensor, ends: Tensor) -> list[Tensor]:

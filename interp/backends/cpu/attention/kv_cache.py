@@ -1,57 +1,136 @@
-"""The rule and the kernel that write new tokens into a copy of a KV cache."""
+"""The rules and the kernel that write new tokens into a KV cache, in place or into a copy."""
 
 from typing import NamedTuple
 
-import numpy as np
-
 from interp.backends.cpu.builder import Builder, rule
-from interp.backends.cpu.codegen.kernel import Address, Int64s, Size, copy_bytes, elements, kernel
-from interp.backends.cpu.elementwise.kernel import ceil_div
-from interp.ir import dims
+from interp.backends.cpu.codegen.kernel import Address, Int64s, Size, copy_bytes, helper, kernel
+from interp.backends.cpu.elementwise.kernel import zero_bytes
+from interp.ir.dims import Dim, ceil_div
 from interp.ir.graph import Node
-from interp.program.copies import dense
+from interp.ir.guards import assume_at_least
+from interp.ops.layout.scatter import TensorScatter
+from interp.program.calls import Call, named
+from interp.program.copies import dense_copy, dense_indices
+from interp.program.rules import Update, has_elements
 from interp.program.view import View
 
 _TASK_BYTES = 1 << 16
+_TOKENS = 2
+"""The axis of the tokens in [batch, heads, tokens, size]."""
 
 
-@rule("interp::UpdateKVCache")
+def _overwriting(node: Node) -> Update:
+    return Update(_TOKENS, overwrites=True)
+
+
+def _keeps_the_past(node: Node) -> bool:
+    old, new = (value.tensor.shape[_TOKENS] for value in (node.operands[0], node.outputs[0]))
+    return has_elements(node.operands[1]) and assume_at_least(new, old)
+
+
+@rule("interp::UpdateKVCache", accepts=_keeps_the_past, takes_empty=True, updates=_overwriting)
 def _update_kv_cache(build: Builder, node: Node) -> View:
-    past, new, starts = (dense(build, build.view(value)) for value in node.operands[:3])
-    result = build.empty(new.dtype, node.outputs[0].tensor.shape)
-    batch, heads, _, size = result.shape
-    token_size = size * new.dtype.itemsize
-    room, kept, added = (view.shape[2] * token_size for view in (result, past, new))
-    tasks = batch * heads * dims.ceil_div(room, _TASK_BYTES)
-    arguments = CacheUpdate(result, past, new, room, kept, added, starts, token_size, heads)
-    build.launch(write_cache, arguments, tasks, writes=[result])
-    return result
+    length = node.operands[0].tensor.shape[_TOKENS]
+    stale = length if node.outputs[0] in build.in_place else 0
+    return _write_tokens(build, node, last_start=length, stale=stale)
+
+
+def _is_linear_by_tokens(node: Node) -> bool:
+    op, cache = node.op_as(TensorScatter), node.operands[0].tensor
+    is_by_tokens = cache.rank == 4 and op.axis % 4 == _TOKENS
+    return is_by_tokens and op.mode == "linear" and len(node.operands) == 3
+
+
+@rule("TensorScatter", accepts=_is_linear_by_tokens, updates=_overwriting)
+def _tensor_scatter(build: Builder, node: Node) -> View:
+    length, added = (value.tensor.shape[_TOKENS] for value in node.operands[:2])
+    return _write_tokens(build, node, last_start=length - added, stale=length)
+
+
+def _write_tokens(build: Builder, node: Node, last_start: Dim, stale: Dim) -> View:
+    """Write a node's new tokens over its past, and clear the later slots from `stale` on."""
+    past, (value,) = node.operands[0], node.outputs
+    if not (cache := build.in_place.get(value)):
+        cache = build.empty(value.tensor.dtype, value.tensor.shape)
+        if has_elements(past):
+            old = build.view(past)
+            build.compute(cache.restrided(old.shape, cache.strides), old)
+    new, starts = (build.view(each) for each in node.operands[1:3])
+    new = new if new.is_adjacent(-1) else dense_copy(build, new)
+    (batch, heads, slots, size), added = cache.shape, new.shape[_TOKENS]
+    token_bytes = size * new.dtype.itemsize
+    pieces = ceil_div((added + slots - stale) * heads * token_bytes, _TASK_BYTES)
+    arguments = CacheUpdate(
+        _Tokens.of(cache),
+        _Tokens.of(new),
+        build.once(dense_indices, starts),
+        last_start,
+        stale,
+        heads,
+        token_bytes,
+        pieces,
+    )
+    errors = (Call.of(_start_is_out_of_range, last_start),)
+    build.launch(write_cache, arguments, batch * pieces, writes=[cache], errors=errors)
+    return cache
+
+
+@named
+def _start_is_out_of_range(last_start: int, start: int) -> str:
+    return f"the write index {start} is outside [0, {last_start}]"
+
+
+class _Tokens(NamedTuple):
+    """A tensor of [batch, heads, tokens, size], whose last axis is dense."""
+
+    origin: Address
+    row_stride: Size
+    head_stride: Size
+    token_stride: Size
+    length: Size
+
+    @staticmethod
+    def of(x: View) -> "_Tokens":
+        return _Tokens(x, x.strides[0], x.strides[1], x.strides[_TOKENS], x.shape[_TOKENS])
 
 
 class CacheUpdate(NamedTuple):
-    """Three dense tensors, the bytes of one head of each, and where new tokens start."""
-
-    result: Address
-    past: Address
-    new: Address
-    result_size: Size
-    past_size: Size
-    new_size: Size
+    cache: _Tokens
+    new: _Tokens
     starts: Int64s
-    token_size: Size
+    last_start: Size
+    stale: Size
+    """The slots before this one keep what they hold, unless a new token goes there."""
     heads: Size
+    token_bytes: Size
+    pieces: Size
+    """The tasks for each row of the batch."""
 
 
 @kernel
 def write_cache(a: CacheUpdate, task: int, scratch: int) -> int:
-    """Fill a piece of one head with past tokens, then new ones, then zeros."""
-    head, piece = divmod(task, ceil_div(a.result_size, _TASK_BYTES))
-    first, last = piece * _TASK_BYTES, min((piece + 1) * _TASK_BYTES, a.result_size)
-    start = a.starts[head // a.heads] * a.token_size
-    past_end, new_end = min(max(start, first), last), min(max(start + a.new_size, first), last)
-    result, new = a.result + head * a.result_size, a.new + head * a.new_size
-    copy_bytes(result + first, a.past + head * a.past_size + first, past_end - first)
-    copy_bytes(result + past_end, new + past_end - start, new_end - past_end)
-    for i in range(new_end, last):
-        elements(result, np.uint8)[i] = 0
+    """Write a share of one row's new tokens, and clear a share of the slots after them."""
+    row, piece = divmod(task, a.pieces)
+    start, slots = a.starts[row], a.cache.length
+    if not 0 <= start <= a.last_start:
+        return int(start)
+    end = min(start + a.new.length, slots)
+    for slot in _share(start, end, piece, a.pieces):
+        for head in range(a.heads):
+            token = _token(a.new, row, head, slot - start)
+            copy_bytes(_token(a.cache, row, head, slot), token, a.token_bytes)
+    for slot in _share(max(end, a.stale), slots, piece, a.pieces):
+        for head in range(a.heads):
+            zero_bytes(_token(a.cache, row, head, slot), a.token_bytes)
     return 0
+
+
+@helper
+def _share(first: int, last: int, piece: int, pieces: int) -> range:
+    count = last - first
+    return range(first + count * piece // pieces, first + count * (piece + 1) // pieces)
+
+
+@helper
+def _token(x: _Tokens, row: int, head: int, index: int) -> int:
+    return int(x.origin + row * x.row_stride + head * x.head_stride + index * x.token_stride)

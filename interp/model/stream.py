@@ -1,0 +1,234 @@
+"""`Stream`: runs of a model that carry some values from each to the next."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from copy import deepcopy
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from interp.ir.dtypes import Array
+from interp.ir.types import Data, is_array
+from interp.model.initial_state import initial_shapes, initial_value, paired
+from interp.model.lod import with_lod
+from interp.model.names import as_names
+from interp.model.requests import Axes, Request, Streaming
+from interp.runtime.backend import owned
+from interp.runtime.repetition import Repetition
+from interp.runtime.state_memory import CallersArray, GrowingMemory, StateMemory
+from interp.support.deadline import time_limit
+from interp.support.errors import InputError, ShapeError
+from interp.support.forking import fork_safe_lock
+from interp.support.memory import reporting_oom
+
+if TYPE_CHECKING:
+    from interp.model.model import Model
+
+
+class _Repeatable(NamedTuple):
+    """How to serve a call like the last one."""
+
+    repetition: Repetition
+    request: Request
+    outputs: tuple[str, ...] | None
+    shown: list[str]
+    handed_on: dict[str, str]
+    """The part of the state that is not in place."""
+
+
+class Stream:
+    """Runs of a model in which some outputs become the next run's inputs. See `Model.stream`.
+
+    A run that fails leaves the state as it was. Runs from several threads take turns.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        state: Mapping[str, str],
+        *,
+        last: Mapping[str, int] | None = None,
+        arrays: Mapping[str, Array] | None = None,
+    ) -> None:
+        """`last` gives, for some outputs, an axis along which only the last position is wanted.
+
+        `arrays` has a dense array for each input of the state, which then stays in that array.
+        """
+        self._model, self._last, self._arrays = model, tuple((last or {}).items()), arrays or {}
+        self._pairs = paired(state, [info.name for info in model.inputs], model.names)
+        self._lock = fork_safe_lock()
+        self.reset()
+
+    def run(
+        self,
+        inputs: Mapping[str, object],
+        outputs: Iterable[str] | None = None,
+        *,
+        timeout: float | None = None,
+    ) -> dict[str, Any]:
+        """Run the model on the state and `inputs`, and return the outputs that are not state.
+
+        An input of the state that is given takes the place of its value.
+        """
+        if timeout is not None:
+            with time_limit(timeout):
+                return self.run(inputs, outputs)
+        names = None if outputs is None else as_names(outputs)
+        inputs = self._model.interface.by_name(inputs)
+        with self._lock, self._model.outline.files.reading(), reporting_oom("the run", InputError):
+            results = self._repeat(inputs, names)
+            return self._run(inputs, names) if results is None else results
+
+    def reset(self) -> None:
+        """Forget the state and free its memory, so that the next run is like the first."""
+        with self._lock:
+            self._repeatable: _Repeatable | None = None
+            self._values: dict[str, Data] = dict(self._arrays)
+            """The state, of which the part that `_repeatable` has in place is out of date."""
+            self._empty: Axes = ()
+            self._memories: dict[str, StateMemory] = {
+                old: CallersArray(self._arrays[old], new) if self._arrays else GrowingMemory()
+                for old, new in self._pairs.items()
+            }
+
+    @property
+    def state(self) -> dict[str, Any]:
+        """A copy of the state, by the names of its inputs. It is empty before the first run."""
+        with self._lock:
+            return {name: _copy(value) for name, value in self._current().items()}
+
+    @property
+    def length(self) -> int | None:
+        """The length to which all of the state has grown from 0, or None if it has not."""
+        with self._lock:
+            return self._length()
+
+    @property
+    def can_truncate(self) -> bool:
+        return self.length is not None
+
+    def truncate(self, length: int) -> None:
+        """Cut a state that has grown from 0, such as a KV cache, back to an earlier `length`."""
+        with self._lock:
+            if (grown := self._length()) is None:
+                raise InputError("only a state that has all grown from 0 alike can be truncated")
+            if not (isinstance(length, Integral) and 0 <= length <= grown):
+                raise InputError(f"length must be a count from 0 to {grown}, but is {length!r}")
+            values = self._stop_repeating()
+            cuts = {name: (*[slice(None)] * axis, slice(length)) for name, axis in self._empty}
+            self._values = {name: value[cuts[name]] for name, value in values.items()}
+
+    def _length(self) -> int | None:
+        values = self._current()
+        if [name for name, _ in self._empty] != list(self._pairs):
+            return None
+        lengths = {getattr(values[name], "shape", ())[axis:][:1] for name, axis in self._empty}
+        return next(iter(lengths.pop()), None) if len(lengths) == 1 else None
+
+    def _current(self) -> dict[str, Data]:
+        return self._values | (self._repeatable.repetition.state() if self._repeatable else {})
+
+    def _stop_repeating(self) -> dict[str, Data]:
+        self._values, self._repeatable = self._current(), None
+        return self._values
+
+    def _repeat(
+        self, inputs: Mapping[str, object], names: tuple[str, ...] | None
+    ) -> dict[str, Any] | None:
+        """Serve a call that is like the last one, or return None."""
+        if not (self._repeatable and self._repeatable.outputs == names):
+            return None
+        repetition, request, _, shown, handed_on = self._repeatable
+        if handed_on:
+            inputs = {**{name: self._values[name] for name in handed_on}, **inputs}
+        if (results := repetition.run(inputs)) is None:
+            results = repetition.run({**inputs, **self._converted(request, inputs)})
+        if results is None:
+            return None
+        for old, new in handed_on.items():
+            self._values[old] = self._memories[old].keep(results[new])
+        return {name: results[name] for name in shown}
+
+    def _converted(self, request: Request, inputs: Mapping[str, object]) -> dict[str, Data]:
+        typed = zip(request.graph.inputs, request.types, strict=True)
+        convert = self._model.interface.data_for
+        return {v.name: convert(v, type_, inputs) for v, type_ in typed if v.name in inputs}
+
+    def _run(self, inputs: Mapping[str, object], names: tuple[str, ...] | None) -> dict[str, Any]:
+        """Check and convert the inputs, run, and prepare for calls alike."""
+        model, pairs, shown = self._model, self._pairs, self._shown(names)
+        outputs = tuple(dict.fromkeys([*shown, *pairs.values()]))
+        given, empty = {**self._stop_repeating(), **inputs}, self._empty
+        if not self._values:
+            given |= self._initial(given, outputs)
+            empty = tuple((name, axis) for name in pairs for axis in _empty_axes(given[name]))
+        streaming = Streaming(self._in_place(), not self._arrays, empty, self._last)
+        request = model.request(given, outputs, streaming)
+        graph, plan = request.graph, request.plan if streaming.state else None
+        data = model.data_for(request, given)
+        memories = {v: self._memories[v.name] for v in graph.inputs if v.name in pairs}
+        try:
+            if plan:
+                returned = plan.run(data, model.dispatch, memories=memories)
+            else:
+                returned = model.run_request(request, data)
+        except ShapeError as error:
+            model.explain(error, graph, data)
+            raise
+        results = self._keep(dict(zip(outputs, returned, strict=True)))
+        self._empty, lods = empty, model.outline.lods
+        is_plain = not (lods or model.outline.offsets) and set(shown).isdisjoint(pairs.values())
+        if plan and is_plain and (repetition := plan.repetition(data, model.dispatch, memories)):
+            handed_on = {old: pairs[old] for old in pairs.keys() - repetition.in_place}
+            self._repeatable = _Repeatable(repetition, request, names, shown, handed_on)
+        for name in set(shown).intersection(pairs.values()):
+            results[name] = _copy(results[name])
+        return {name: with_lod(results[name], lods.get(name), inputs) for name in shown}
+
+    def _keep(self, results: dict[str, Data]) -> dict[str, Data]:
+        """Take the next state from a run's results. Return those, none of them an alias."""
+        pairs, memories = self._pairs, self._memories
+        held = {new for old, new in pairs.items() if memories[old].holds(results[new])}
+        others = [name for name in results if name not in held]
+        results |= zip(others, owned([results[name] for name in others]), strict=True)
+        self._values = {
+            old: results[new] if new in held else memories[old].keep(results[new])
+            for old, new in pairs.items()
+        }
+        return results
+
+    def _shown(self, names: tuple[str, ...] | None) -> list[str]:
+        if names is not None:
+            return [value.name for value in self._model.names.matching(names)]
+        state = set(self._pairs.values())
+        return [v.name for v in self._model.outline.graph.outputs if v.name not in state]
+
+    def _in_place(self) -> tuple[tuple[str, str], ...]:
+        """Return the pairs that may be updated in place: on the CPU, each with its own output."""
+        uses, is_on_cpu = Counter(self._pairs.values()), self._model.settings.device == "cpu"
+        return tuple((old, new) for old, new in self._pairs.items() if is_on_cpu and uses[new] == 1)
+
+    def _initial(self, given: Mapping[str, object], outputs: tuple[str, ...]) -> dict[str, Data]:
+        """Return the first values of the state that the caller has left out."""
+        if not (missing := self._pairs.keys() - given):
+            return {}
+        model = self._model
+        request = model.request({**given, **dict.fromkeys(missing)}, outputs)
+        graph, converted = request.graph, self._converted(request, given)
+        data = {value: converted[value.name] for value in graph.inputs if value.name in converted}
+        model.stored.require_weights()
+        shapes = initial_shapes(graph, data, self._pairs)
+        return {v.name: initial_value(v, shapes) for v in graph.inputs if v.name in missing}
+
+    def __repr__(self) -> str:
+        return f"<interp.Stream that carries {len(self._pairs)} values>"
+
+
+def _empty_axes(value: Any) -> list[int]:
+    shape = value.shape if is_array(value) else ()
+    return [axis for axis, size in enumerate(shape) if size == 0]
+
+
+def _copy(value: Data) -> Data:
+    return value.copy() if is_array(value) else deepcopy(value)

@@ -1,0 +1,113 @@
+"""Repetition: the quick way for a stream to run the same program again, on its grown state."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from interp.ir.dims import evaluate
+from interp.ir.dtypes import Array
+from interp.ir.graph import Value
+from interp.ir.guards import Guard
+from interp.ir.types import Data, TensorType, read_only
+from interp.program.calls import Evaluator, Sizes
+from interp.runtime.backend import owned
+from interp.runtime.executor import BoundProgram
+from interp.runtime.linking import Executable
+from interp.runtime.specialisation import bind_dim
+from interp.runtime.state_memory import StateMemory
+
+
+class Signature(NamedTuple):
+    """What a program that covers a whole graph takes and gives."""
+
+    types: Mapping[Value, TensorType]
+    switches: Mapping[str, Array]
+    """The contents of the graph's other inputs, which choose a branch."""
+    guards: list[Guard]
+    inputs: list[Value]
+    outputs: list[Value]
+
+
+class Repetition:
+    """Runs of one program, each on the state that the last has left in place.
+
+    That state is not looked at: its sizes follow from those of the last run. So a run's cost in
+    Python does not depend on how many layers have a cache.
+    """
+
+    def __init__(
+        self,
+        signature: Signature,
+        executable: Executable,
+        memories: Mapping[Value, StateMemory],
+        program: BoundProgram,
+    ) -> None:
+        """`program` is the one that ran last."""
+        types, switches, guards, inputs, outputs = signature
+        self._executable, self._program = executable, program
+        held = {inputs[each.input]: each.new for each in executable.in_place}
+        self._held = {value.name: (memories[value], new) for value, new in held.items()}
+        self._data: list[Data] = [memories[v].raw if v in held else None for v in inputs]
+        self._given = [(i, value.name) for i, value in enumerate(inputs) if value not in held]
+        updated = {each.output for each in executable.in_place}
+        self._results = {v.name: i for i, v in enumerate(outputs) if i not in updated}
+        self._types = [(v.name, t.dtype, t.shape) for v, t in types.items() if v not in held]
+        self._switches = {name: _contents(x) for name, x in switches.items()}
+        pairs = (zip(types[old].shape, new.shape, strict=True) for old, new in held.items())
+        self._carried = {(a, b) for each in pairs for a, b in each if a != b or type(a) is not int}
+        """Each size of an old value, with that of the last run's new value, which it equals."""
+        room = (Guard(len(memories[v].raw) - new.buffer.size, False) for v, new in held.items())
+        self._guards = list(dict.fromkeys([*guards, *room]))
+
+    @property
+    def in_place(self) -> list[str]:
+        """The inputs that `run` does not take."""
+        return list(self._held)
+
+    def run(self, inputs: Mapping[str, object]) -> dict[str, Data] | None:
+        """Return the outputs that are not in place, or decline with None."""
+        program = self._program
+        if (sizes := self._sizes(inputs, program.sizes)) is None:
+            return None
+        if sizes != program.sizes:
+            # Without a state that grows, sizes come again, and the dispatch cache has them bound.
+            if not (self._held and all(guard.holds(sizes) for guard in self._guards)):
+                return None
+            program = BoundProgram(self._executable, sizes)
+        data = self._data.copy()
+        for index, name in self._given:
+            data[index] = read_only(inputs[name])
+        returned = program.run(data)
+        results = owned([returned[index] for index in self._results.values()])
+        self._program = program
+        return dict(zip(self._results, results))  # noqa: B905 - a keyword is slower.
+
+    def state(self) -> dict[str, Array]:
+        """Return the state that is in place, by the names of its inputs."""
+        sized = Evaluator(self._program.sizes)
+        return {name: memory.value(new, sized) for name, (memory, new) in self._held.items()}
+
+    def _sizes(self, inputs: Mapping[str, object], before: Sizes) -> Sizes | None:
+        """Return the symbols' sizes, or None unless the inputs have their types as they are."""
+        sizes: dict[str, int] = {}
+        if len(inputs) != len(self._types) + len(self._switches):
+            return None
+        for old, new in self._carried:
+            if not bind_dim(old, evaluate(new, before), sizes):
+                return None
+        for name, dtype, dims in self._types:
+            x = inputs.get(name)
+            if type(x) is not np.ndarray or x.dtype != dtype or x.ndim != len(dims):
+                return None
+            for dim, size in zip(dims, x.shape):  # noqa: B905
+                if not bind_dim(dim, size, sizes):
+                    return None
+        for name, expected in self._switches.items():
+            if type(x := inputs.get(name)) is not np.ndarray or _contents(x) != expected:
+                return None
+        return sizes
+
+
+def _contents(x: Array) -> tuple[object, ...]:
+    return x.dtype, x.shape, x.tobytes()
