@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 import interp
+from interp.support.numbered import fold_rows
 from interp.tools.units import show_seconds
 
 from .options import InputOptions, input_options, json_option, model_options, seconds_option
@@ -48,7 +49,7 @@ def bench(
         return
     show_table(
         [
-            *((f"input {name}", type_) for name, type_ in feeds.types().items()),
+            *((f"input {name}", type_) for name, type_ in fold_rows(feeds.types().items())),
             *((name.replace("_", " "), show_seconds(value)) for name, value in times.items()),
             ("warm runs", f"{len(warm):,}"),
             ("peak memory", f"{peak_rss() / 2**20:,.0f} MiB"),

@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 import interp
+from interp.support.numbered import fold_names
 
 from .options import InputOptions, data_options, json_option, model_options
 from .outputs import file_option, results_file, results_options
@@ -105,7 +106,8 @@ def _draw(path: Path, model: interp.Model, data: dict[str, Any], grads: dict[str
     from interp.tools.gradients.saliency import backdrop, grad_cam, image_saliency, write_picture
 
     if len(grads) != 1:
-        raise click.UsageError(f"--saliency draws one gradient: choose of {', '.join(grads)}")
+        names = ", ".join(fold_names(grads))
+        raise click.UsageError(f"--saliency draws one gradient: choose of {names}")
     ((name, gradient),) = grads.items()
     if model.find(name).constant is not None:
         raise click.UsageError(

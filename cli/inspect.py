@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import interp
+from interp.support.numbered import fold_rows
 
 from .options import dim_option, json_option, model_options
 from .outputs import report_option
@@ -90,8 +91,8 @@ def _show_model(found: dict[str, Any], costs: dict[str, str]) -> None:
         ]
     )
     show_section("Metadata", [(key, shorten(text, 80)) for key, text in found["metadata"].items()])
-    show_section("Inputs", [(value["name"], value["type"]) for value in found["inputs"]])
-    show_section("Outputs", [(value["name"], value["type"]) for value in found["outputs"]])
+    for role in ("inputs", "outputs"):
+        show_section(role.title(), fold_rows((each["name"], each["type"]) for each in found[role]))
     show_section(f"Operators ({found['node_count']:,} nodes)", found["operators"].items())
     show_section("Cost", costs.items())
     show_section(

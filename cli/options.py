@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import click
 
 import interp
+from interp.support.numbered import fold_names, fold_rows
 
 from .process import resume_collection
 from .terminal import note
@@ -70,6 +71,9 @@ def seconds_option(name: str, default: float, text: str) -> Decorator:
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 device_option = click.option("--device", default="cpu", show_default=True, help="Where to compute.")
+threads_option = click.option(
+    "--threads", type=click.IntRange(1), metavar="N", help="Threads. By default, one a core."
+)
 dim_option = click.option(
     "--dim",
     "dims",
@@ -81,9 +85,7 @@ dim_option = click.option(
 
 engine_options = combine(
     device_option,
-    click.option(
-        "--threads", type=click.IntRange(1), metavar="N", help="Threads. By default, one a core."
-    ),
+    threads_option,
     click.option(
         "--precision",
         type=click.Choice(["float32", "bfloat16", "tf32"]),
@@ -178,12 +180,12 @@ class InputOptions(NamedTuple):
         given, dims, generate, seed = self
         reader = InputReader(model, ImageOptions.of(**image_arguments()))
         feeds = gather_feeds(reader, given, dims, seed, outputs, generate=generate)
-        for info in feeds.generated:
-            note(f"No data was given for {info}, so it is generated (seed {seed}).")
+        for name, type_ in fold_rows((info.name, str(info.type)) for info in feeds.generated):
+            note(f"No data was given for {name}: {type_}, so it is generated (seed {seed}).")
         try:
             yield feeds
         except (interp.ShapeError, interp.InputError) as error:
-            if assumed := ", ".join(feeds.assumed):
+            if assumed := ", ".join(fold_names(feeds.assumed)):
                 error.add_note(f"{assumed}: taken to be 1. Set with --dim NAME=SIZE.")
             raise
 

@@ -10,6 +10,7 @@ import click
 
 import interp
 from interp.support.files import TRACE_SUFFIXES
+from interp.support.numbered import fold_rows
 
 from .options import InputOptions, input_options, json_option, model_options, seconds_option
 from .outputs import file_option, report_option
@@ -65,7 +66,7 @@ def profile(
     if as_json:
         show_json(found.summary() | {"inputs": feeds.types()})
         return
-    given = [(f"Input {name}", type_) for name, type_ in feeds.types().items()]
+    given = [(f"Input {name}", type_) for name, type_ in fold_rows(feeds.types().items())]
     show_table([*given, *found.facts().items()])
     nodes, whole = found.nodes, found.total.seconds
     operators = [(cost, f"{cost.name} ({', '.join(cost.kernels)})") for cost in found.operators]

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import interp
+from interp.support.numbered import fold_names
 
 from .options import InputOptions, input_options, json_option, model_options
 from .outputs import results_file, results_options
@@ -110,7 +111,7 @@ def run(
     if best or not out:
         _show_results({name: results[name] for name in best} if out else results, best)
     if out:
-        note(one_line(f"Wrote {', '.join(results)} to {out}."))
+        note(one_line(f"Wrote {', '.join(fold_names(results))} to {out}."))
 
 
 def _label_names(path: Path) -> list[str]:

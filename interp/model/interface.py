@@ -24,6 +24,7 @@ from interp.model.lod import last_level
 from interp.model.names import Names, suggestion
 from interp.shapes.infer import infer_graph
 from interp.support.errors import InputError, ShapeError
+from interp.support.numbered import fold_names, fold_rows
 from interp.support.properties import cached_property
 
 
@@ -44,6 +45,11 @@ class ValueInfo:
 
     def __str__(self) -> str:
         return f"{self.name}: {self.type}"
+
+
+def listed(infos: Iterable[ValueInfo]) -> list[str]:
+    """Return `name: type` for each value, or for each family whose names differ by a number."""
+    return [f"{name}: {type_}" for name, type_ in fold_rows((i.name, str(i.type)) for i in infos)]
 
 
 class Interface:
@@ -99,8 +105,9 @@ class Interface:
         inputs = [value for value in self._graph.inputs if value in used or value.name in given]
         required = (value for value in inputs if not isinstance(value.type, OptionalType))
         filled = given.union(self._source.offsets)
-        if missing := [f'"{value.name}"' for value in required if value.name not in filled]:
-            raise self.error(f"no data was given for the input {', '.join(missing)}")
+        if missing := fold_names(value.name for value in required if value.name not in filled):
+            quoted = ", ".join(f'"{name}"' for name in missing)
+            raise self.error(f"no data was given for the input {quoted}")
         return Graph([*inputs, *overrides], needed.nodes, list(outputs))
 
     def expected(self, value: Value) -> Type:
@@ -152,7 +159,7 @@ class Interface:
         return value.type.with_shape(shape)
 
     def error(self, problem: str) -> InputError:
-        expected = "".join(f"\n  {info}" for info in self.inputs) or " no inputs."
+        expected = "".join(f"\n  {line}" for line in listed(self.inputs)) or " no inputs."
         return InputError(f"{problem}. The model expects{':' * bool(self.inputs)}{expected}")
 
 

@@ -13,6 +13,7 @@ from interp.ir.dtypes import FLOAT64, Array, is_float
 from interp.ir.types import Data, type_of
 from interp.model.lod import without_lod
 from interp.support.errors import InputError
+from interp.support.numbered import fold_rows
 from interp.tools.reading.json_data import load_json
 
 
@@ -60,11 +61,12 @@ def top_of_outputs(
     """Return the top classes of each output that holds scores, one for each label."""
     widths = {name: table[0].shape[1] for name, x in results.items() if (table := _rows(x))}
     if not widths:
-        found = ", ".join(f'"{name}" is {type_of(without_lod(x))}' for name, x in results.items())
+        types = fold_rows((name, str(type_of(without_lod(x)))) for name, x in results.items())
+        found = ", ".join(f'"{name}" is {type_}' for name, type_ in types)
         raise InputError(f"no output holds the scores of two or more classes: {found}")
     chosen = [name for name, width in widths.items() if labels is None or width == len(labels)]
     if labels is not None and not chosen:
-        found = ", ".join(f'"{name}" has {width:,} classes' for name, width in widths.items())
+        found = ", ".join(f'"{name}" has {n:,} classes' for name, n in fold_rows(widths.items()))
         is_near = {len(labels) - 1, len(labels) + 1}.intersection(widths.values())
         hint = ". One of the two may start with a background class" if is_near else ""
         raise InputError(f"there are {len(labels):,} labels, but {found}{hint}")

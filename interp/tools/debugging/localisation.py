@@ -13,6 +13,7 @@ from interp.model.file_nodes import FileNode, file_nodes
 from interp.model.stepping import Frame, frame_of
 from interp.runtime.eager import run_eagerly
 from interp.support.errors import InputError, ShapeError, UnsupportedError
+from interp.support.numbered import fold_names
 
 from .alignment import paired
 from .comparison import ComparedOutput, Comparison
@@ -28,7 +29,8 @@ _MAX_TIE_RMS = 0.01
 def localise(reference: GraphRunner, candidate: GraphRunner, tolerance: Tolerance) -> Comparison:
     both = Lockstep(reference, candidate, tolerance)
     if not both.outputs:
-        theirs, ours = (", ".join(v.name for v in s.graph.outputs) for s in (reference, candidate))
+        names = (fold_names(v.name for v in side.graph.outputs) for side in (reference, candidate))
+        theirs, ours = map(", ".join, names)
         raise InputError(f"the outputs cannot be paired: one model has {theirs}, the other {ours}")
     random = both.align()
     outputs = both.compare_outputs()

@@ -11,6 +11,7 @@ from interp.ir.dtypes import Array, is_float
 from interp.ir.types import Data, show_shape, type_of
 from interp.model.model import Model
 from interp.support.errors import InputError
+from interp.support.numbered import fold_names
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Selection:
         if text is None:
             floats = [i.name for i in model.outputs if i.dtype is None or is_float(i.dtype)]
             if len(floats) != 1:
-                found = f"the outputs {', '.join(floats)}" if floats else "no outputs"
+                found = f"the outputs {', '.join(fold_names(floats))}" if floats else "no outputs"
                 raise InputError(f"name a value with --of, as the model has {found} of floats")
             return Selection(floats[0])
         if parts := re.fullmatch(r"(.+)\[([^\[\]]+)\]", text, re.DOTALL):

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 from interp.ir.dtypes import INT64, STRING, Array
 from interp.ir.types import UNKNOWN, MapType, SequenceType, TensorType, Type
 from interp.model.inputs import convert_input
+from interp.model.interface import listed
 from interp.model.lod import LOD_SUFFIX, LoDArray
 from interp.model.model import Model
 from interp.model.names import suggestion
@@ -208,8 +209,8 @@ class InputReader:
         return self.model.inputs[0].name
 
     def _expected(self) -> str:
-        listed = "".join(f"\n  {info}" for info in self.model.inputs)
-        return f"The model expects:{listed}" if listed else "The model expects no inputs."
+        lines = "".join(f"\n  {line}" for line in listed(self.model.inputs))
+        return f"The model expects:{lines}" if lines else "The model expects no inputs."
 
 
 def _parse_inline(text: str, type_: Type) -> object:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from interp.support.errors import Error, InputError, UnsupportedError
+from interp.support.numbered import fold_names
 
 _MAX_LISTED = 12
 
@@ -38,6 +39,6 @@ def decoding(kind: str) -> Iterator[None]:
 
 def quoted(names: Iterable[object]) -> str:
     """Quote the first few names, and count the rest."""
-    listed = [f'"{name}"' for name in names]
+    listed = [f'"{name}"' for name in fold_names(map(str, names))]
     rest = len(listed) - _MAX_LISTED
     return ", ".join(listed[:_MAX_LISTED]) + (f" and {rest} more" if rest > 0 else "")

@@ -9,10 +9,11 @@ from interp.ir.dims import evaluate, symbol_name, symbols_of
 from interp.ir.dtypes import BOOL, FLOAT32, STRING, is_integer
 from interp.ir.graph import Value
 from interp.ir.types import Data, MapType, OptionalType, SequenceType, TensorType, Type, type_of
-from interp.model.interface import ValueInfo
+from interp.model.interface import ValueInfo, listed
 from interp.model.lod import without_lod
 from interp.model.model import Model
 from interp.support.errors import InputError
+from interp.support.numbered import fold_names
 from interp.tools.reading.arguments import InputReader
 from interp.tools.reading.errors import quoted
 
@@ -59,11 +60,12 @@ def gather_feeds(
         needed = {info.name for info in needed_inputs(model, inner, outputs)}
         missing = [info for info in missing if info.name in needed]
     if missing and not may_generate:
-        names, listed = quoted(i.name for i in missing), "".join(f"\n  {i}" for i in missing)
+        names = quoted(info.name for info in missing)
+        lines = "".join(f"\n  {line}" for line in listed(missing))
         raise InputError(
             f"no data was given for the input{'s' * (len(missing) > 1)} {names}. Give what is "
             f"missing, as in -i {missing[0].name}=FILE_OR_VALUE, or add --generate for made-up "
-            f"data:{listed}"
+            f"data:{lines}"
         )
     if missing and inner:
         for info in map(model.infer_shapes().__getitem__, (value.name for value in inner)):
@@ -90,7 +92,8 @@ def needed_inputs(model: Model, known: Sequence[Value], outputs: Sequence[str]) 
 def require_symbols(model: Model, names: Iterable[str]) -> None:
     known = _symbols(model.inputs)
     if unknown := sorted(set(names) - known):
-        choice = f"They have {', '.join(sorted(known))}" if known else "None of theirs is symbolic"
+        names = ", ".join(fold_names(sorted(known)))
+        choice = f"They have {names}" if known else "None of theirs is symbolic"
         raise InputError(f'the model\'s inputs have no dim "{unknown[0]}". {choice}.')
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from html import escape
 
 from interp.model.model import Model
+from interp.support.numbered import fold_rows
 from interp.support.printable import one_line
 from interp.tools.inspection.inspection import Inspection
 from interp.tools.inspection.overview import facts_of
@@ -19,8 +20,8 @@ def summary_html(model: Model) -> str:
     facts = facts_of(model.source) | {"Device": model.settings.device} | inspection.costs()
     tables = (
         _table("interp.Model", (facts | operators).items()),
-        _table("Inputs", ((info.name, info.type) for info in inspection.inputs)),
-        _table("Outputs", ((info.name, info.type) for info in inspection.outputs)),
+        _table("Inputs", fold_rows((info.name, str(info.type)) for info in inspection.inputs)),
+        _table("Outputs", fold_rows((info.name, str(info.type)) for info in inspection.outputs)),
         _table("Problems", ((each.node, each.error) for each in inspection.problems)),
     )
     # The class keeps MathJax from reading a name with dollar signs as a formula.

@@ -17,6 +17,7 @@ from interp.ir.graph import Graph, Value
 from interp.ir.types import UNKNOWN, OptionalType, TensorType
 from interp.model.building import InputTypes, declare_inputs, require_distinct_names
 from interp.model.inputs import convert_input
+from interp.model.interface import listed
 from interp.model.model import Model
 from interp.model.names import as_names
 from interp.ops.control.subgraphs import with_captured
@@ -24,6 +25,7 @@ from interp.ops.elementwise.cast import convert
 from interp.ops.tensor import Tensor
 from interp.shapes.tracing import Trace, frozen_copy
 from interp.support.errors import InputError, ShapeError
+from interp.support.numbered import fold_names
 from interp.tools.training.loss_scaling import LossScale, needs_loss_scaling
 from interp.tools.training.optimizers import Optimizer
 from interp.tools.weights import with_weights
@@ -63,7 +65,7 @@ class Trainer:
         scored = _with_loss(model, loss, declare_inputs(targets or {}))
         used = set(with_captured(scored.graph, self._trained).values())
         if unused := [f'"{value.name}"' for value in self._trained if value not in used]:
-            raise InputError(f"the loss does not depend on {', '.join(unused)}")
+            raise InputError(f"the loss does not depend on {', '.join(fold_names(unused))}")
         self._inputs = model.derived(scored).inputs
         gradients, (self._seed,), _ = gradient_source(scored, scored.graph.outputs, self._trained)
         source, carried = _with_update(gradients, self._trained, optimizer)
@@ -80,7 +82,7 @@ class Trainer:
         needed = {info.name for info in self._inputs if not isinstance(info.type, OptionalType)}
         known = {info.name for info in self._inputs}
         if not (isinstance(data, Mapping) and needed <= data.keys() <= known):
-            expected = "".join(f"\n  {info}" for info in self._inputs)
+            expected = "".join(f"\n  {line}" for line in listed(self._inputs))
             raise InputError(f"a step takes a dict of these inputs and targets:{expected}")
         optimizer = self._optimizer
         if learning_rate is not None:
@@ -123,7 +125,7 @@ class Trainer:
         own = self.state_dict()
         if not isinstance(state, Mapping):
             raise InputError(f"the state must be a dict of arrays, not a {type(state).__name__}")
-        if odd := sorted(map(str, set(state) ^ set(own))):
+        if odd := fold_names(sorted(map(str, set(state) ^ set(own)))):
             raise InputError(f"the state is another trainer's: only one has {', '.join(odd)}")
         arrays = {k: _converted(k, state[k], TensorType(x.dtype, x.shape)) for k, x in own.items()}
         steps, scale = int(arrays[_COUNT]), self._scale and LossScale(*arrays[_SCALE].tolist())

@@ -12,6 +12,7 @@ import numpy as np
 from interp.ir.dtypes import in_numpy_dtype
 from interp.ir.types import Data, MapType, SequenceType, TensorType, Type, type_of
 from interp.support.errors import InputError
+from interp.support.numbered import fold_rows
 from interp.tools.writing.archives import require_no_lod
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
@@ -46,7 +47,7 @@ def write_table(file: BinaryIO, values: Mapping[str, Data], delimiter: str) -> N
 
 def _require_one_count(counts: Mapping[str, int]) -> None:
     if len(set(counts.values())) > 1:
-        found = ", ".join(f'"{name}" has {count:,}' for name, count in counts.items())
+        found = ", ".join(f'"{name}" has {count:,}' for name, count in fold_rows(counts.items()))
         raise InputError(f"a table needs the same number of rows from each result, but {found}")
 
 
