@@ -14,7 +14,7 @@ from .process import postpone_collection, resume_collection, shorten_blas_spin
 
 _COMMANDS = (
     *("batch", "bench", "cache", "compare", "conformance", "convert"),
-    *("grad", "inspect", "ops", "profile", "run"),
+    *("generate", "grad", "inspect", "ops", "profile", "run"),
 )
 """Each is defined in the module of its name."""
 
@@ -72,7 +72,7 @@ def commands(context: click.Context) -> None:
 
     The exit status is 0 when done, 1 after a failure or a difference, and 2 for wrong usage.
     """
-    if context.invoked_subcommand != "run":
+    if context.invoked_subcommand not in ("generate", "run"):
         resume_collection()
 
 

@@ -13,16 +13,26 @@ from contextlib import ExitStack, contextmanager
 import click
 
 from interp.support.printable import one_line as one_line
-from interp.support.printable import printable
+from interp.support.printable import printable, without_controls
 
 _QUIET_SECONDS, _REDRAW_SECONDS = 1.0, 0.1
 
 
 def show(text: str = "") -> None:
+    _write(printable(text) + "\n")
+
+
+def show_prose(text: str) -> None:
+    """Print a piece of generated text at once, and add no line break."""
+    _write(without_controls(text))
+
+
+def _write(text: str) -> None:
     try:
-        click.echo(text := printable(text))
+        click.echo(text, nl=False)
     except UnicodeEncodeError:  # Names hold any character, and a terminal's encoding may not.
-        click.echo(text.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))
+        encoding = sys.stdout.encoding
+        click.echo(text.encode(encoding, "backslashreplace").decode(encoding), nl=False)
 
 
 def note(text: str) -> None:

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from interp.tools.classes import top_classes as top_classes
     from interp.tools.debugging.compare import compare as compare
     from interp.tools.debugging.finite import check_finite as check_finite
+    from interp.tools.generation.generator import Generator as Generator
     from interp.tools.inspection.inspection import inspect as inspect
     from interp.tools.profiling.profile import profile as profile
     from interp.tools.reading.arguments import read_inputs as read_inputs
@@ -55,6 +56,7 @@ _MODULES = {
     "compare": "tools.debugging.compare",
     "top_classes": "tools.classes",
     "run_batch": "tools.batch.driver",
+    "Generator": "tools.generation.generator",
     "Trainer": "tools.training.trainer",
     "SGD": "tools.training.optimizers",
     "AdamW": "tools.training.optimizers",

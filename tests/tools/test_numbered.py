@@ -60,5 +60,5 @@ def test_commands(tmp_path, monkeypatch, words):
     monkeypatch.chdir(tmp_path)
     onnx.save(parse_model(MODEL), "m.onnx")
     printed = CliRunner().invoke(commands, [*words.split(), "m.onnx"]).output
-    assert "past.{0..29}.key" in printed
-    assert "past.7.key" not in printed
+    assert ".{0..29}.key" in printed
+    assert ".7.key" not in printed
