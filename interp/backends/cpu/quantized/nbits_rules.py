@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from interp.backends.cpu.builder import Builder, rule
+from interp.backends.cpu.elementwise.kernel import ceil_div
 from interp.backends.cpu.quantized.nbits.embedding import launch_lookup
 from interp.backends.cpu.quantized.nbits.float_gemm import launch_float_gemm
 from interp.backends.cpu.quantized.nbits.int8_gemm import launch_int8_gemm
@@ -14,7 +15,6 @@ from interp.backends.cpu.quantized.nbits.panels import (
     pack_bits,
     pack_panels,
 )
-from interp.ir.dims import ceil_div
 from interp.ir.dtypes import FLOAT32, UINT8, Array, bit_width, finite_range, is_integer
 from interp.ir.graph import Node, Value
 from interp.ops.linalg.matmul import MatMul
@@ -76,7 +76,7 @@ def _is_embedding(node: Node) -> bool:
         and bit_width(data.tensor.dtype) <= 8
         and size > 0
         and size % MIN_BLOCK == 0
-        and scales.tensor.shape == (data.tensor.shape[0], ceil_div(y.shape[-1], size))
+        and scales.tensor.shape == (data.tensor.shape[0], (y.shape[-1] + size - 1) // size)
         and (zeros is None or zeros.tensor.dtype == data.tensor.dtype)
     )
 
