@@ -15,11 +15,11 @@ from interp.ops.layout.gather import Gather, single_index
 from interp.ops.layout.reshape import ReshapeBase, Transpose
 from interp.ops.layout.slicing import Slice
 from interp.ops.linalg.matmul import MatMul
-from interp.ops.microsoft.block_quantized import MatMulNBits
 from interp.ops.nn.dot_product import DotProductAttention
 from interp.ops.nn.normalization import TrailingNormalization
 from interp.ops.tensor import Tensor
 from interp.passes.editing import Replacements, reshaped
+from interp.passes.linear_layers import is_linear_layer
 from interp.passes.log import record_fusion
 
 
@@ -104,11 +104,11 @@ def _source_axes(node: Node, axis: int) -> dict[int, int]:
         places = [(dim, product(x.shape[:i])) for i, dim in enumerate(x.shape)]
         place = y.shape[axis], product(y.shape[:axis])
         return {0: places.index(place)} if place in places else {}
+    if is_linear_layer(node) and axis == y.rank - 2:
+        return {0: axis}
     shapes = {i: value.tensor.shape for i, value in enumerate(node.inputs) if value}
     if isinstance(op, MatMul) and axis == y.rank - 2 and min(map(len, shapes.values())) > 1:
         del shapes[1]
-    elif isinstance(op, MatMulNBits) and axis < y.rank - 1:
-        return {0: axis}
     elif isinstance(op, DotProductAttention) and axis == y.rank - 2:
         del shapes[1], shapes[2]
     elif not (

@@ -1,5 +1,10 @@
+import numpy as np
 import pytest
 
+import interp
+from interp.runtime.recording import recording
+from tests.cpu.native import check
+from tests.cpu.sketch import quarters, text_model
 from tests.helpers import i64, normal
 from tests.passes.planning import recognised
 
@@ -57,3 +62,34 @@ def test_what_is_read_elsewhere_stays_whole():
 )
 def test_near_misses(reader):
     assert rows(planned(reader)) == ["n"] * 4
+
+
+@pytest.mark.parametrize("is_flattened", [False, True])
+@pytest.mark.parametrize(
+    "layer",
+    [
+        "p = com.microsoft.MatMulNBits<K=32, N=32, block_size=32, accuracy_level=4>({}, b, s)",
+        "p = com.microsoft.MatMulNBits<K=32, N=32, block_size=32>({}, b, s)",
+        "w = DequantizeLinear(codes, s); p = MatMul({}, w)",
+        "w = Cast<to=1>(codes); p = MatMul({}, w)",
+    ],
+)
+def test_a_decoder_computes_the_last_position_alone(layer, is_flattened):
+    flattened = "f = Reshape(h, rows); " + layer.format("f") + "; whole = Shape(x); "
+    body = "h = Relu(x); " + flattened + "q = Add(p, s); r = Reshape(q, whole)"
+    body = body if is_flattened else "h = Relu(x); " + layer.format("h") + "; r = Add(p, s)"
+    body += """; n, mean, deviation, sum = com.microsoft.SkipSimplifiedLayerNormalization(r, x, s)
+        z = Add(n, sum); half = Cast<to=10>(z); last = Slice(half, minus, far, one)
+        y = Cast<to=1>(last)"""
+    codes = np.random.default_rng(0).integers(0, 256, (32, 32), np.uint8)
+    weights = {"b": codes[:, None, :16].copy(), "codes": codes, "s": quarters(32)}
+    sizes = {"rows": [-1, 32], "minus": [-1], "far": [2**62], "one": [1]}
+    proto, x = (
+        text_model("float[batch, length, 32] x", body, **weights, **sizes),
+        quarters(2, 500, 32),
+    )
+    check(proto, {"x": x}, {"x": x[:1, :1]}, rtol=2e-3)
+    with recording() as run:
+        interp.load(proto).run({"x": x})
+    assert run.peak_memory < x.nbytes
+    assert sum(step.bytes > x.nbytes for step in run.steps) <= 2  # Those that read a row of x.

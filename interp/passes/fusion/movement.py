@@ -3,17 +3,20 @@
 from interp.ops.elementwise.cast import Cast
 from interp.ops.layout.pad import Pad
 from interp.ops.layout.reshape import ReshapeBase
+from interp.ops.microsoft.block_quantized import MatMulNBits
+from interp.ops.quantization.dequantized import DequantizedGemm
 from interp.ops.spatial.conv import Conv
 from interp.ops.tensor import Tensor
 from interp.passes.editing import reshaped
 from interp.passes.fusion.patterns import Absent, Constant, Match, Number, Op, Var
 from interp.passes.fusion.rewrite import rewrite
+from interp.passes.linear_layers import is_linear_layer
 
 X, WEIGHTS, BIAS, PADS, AXES = Var(), Var(), Var(), Constant(), Constant()
 PADDED = Op(Pad, X, PADS, Number(0) | Absent(), AXES | Absent())
 CONVOLUTION = Op(Conv, PADDED)
 RESHAPED_TWICE = Op(ReshapeBase, Op(ReshapeBase, X))
-MATMUL = X @ WEIGHTS
+MATMUL = X @ WEIGHTS | Op(MatMulNBits, X) | Op(DequantizedGemm, X)
 LINEAR = MATMUL + BIAS | MATMUL
 DOWNCAST = Op(Cast, LINEAR)  # The expansion of a 16-bit Gemm ends with this.
 UNFLATTENED = Op(ReshapeBase, LINEAR | DOWNCAST)
@@ -41,11 +44,13 @@ def merge_reshapes(match: Match) -> Tensor:
 @rewrite(UNFLATTENED)
 def unflatten_product(match: Match) -> Tensor | None:
     """Move a Reshape from a GEMM's result to its input, so that what follows can be an epilogue."""
-    x, weights, bias, shape = match[X], match[WEIGHTS], match.get(BIAS), match[UNFLATTENED].shape
-    if (x.rank, weights.rank) != (2, 2) or len(shape) < 3 or shape[-1] != weights.shape[1]:
+    x, gemm, bias, shape = match[X], match.node(MATMUL), match.get(BIAS), match[UNFLATTENED].shape
+    if x.rank != 2 or not is_linear_layer(gemm):
+        return None
+    if len(shape) < 3 or shape[-1] != match[MATMUL].shape[1]:
         return None
     if bias is not None and (bias.shape not in ((), shape[-1:], (1, shape[-1]))):
         return None
-    y = reshaped(x, (*shape[:-1], x.shape[1])) @ weights
+    y = gemm.op(reshaped(x, (*shape[:-1], x.shape[1])), *match.inputs(MATMUL)[1:])
     y = y if bias is None else y + bias
     return match.op(DOWNCAST)(y) if DOWNCAST in match else y
