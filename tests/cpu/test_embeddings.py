@@ -1,4 +1,4 @@
-"""GatherBlockQuantized, which reads the packed weights that a GEMM would."""
+"""Lookups that read the packed weights of a GEMM: GatherBlockQuantized, and a tied Gather."""
 
 import ml_dtypes
 import numpy as np
@@ -8,7 +8,7 @@ import interp
 from interp.backends.cpu.memory import CpuMemory
 from interp.ir.dtypes import finite_range
 from tests.cpu.native import check
-from tests.cpu.sketch import Sketch, seeded, text_model
+from tests.cpu.sketch import Sketch, quarters, seeded, text_model
 from tests.helpers import i64, node_model, normal
 
 _GATHER = "com.microsoft::GatherBlockQuantized"
@@ -54,12 +54,38 @@ def test_an_embedding_and_a_head_share_one_copy(level, monkeypatch):
     w, scales = _codes(np.random.default_rng(0), (500, 2, 16), np.uint8), normal(500, 2)
     proto = text_model("int64[n] ids", body, w=w, s=scales, shape=[500, 32])
     check(proto, {"ids": i64([7, 499])}, atol=1e-3)
-    addresses, resident = [], CpuMemory.resident
+    assert _copies(proto, w.nbytes, monkeypatch) == 1
+
+
+@pytest.mark.parametrize(
+    ("head", "copies"),
+    [
+        ("t = Transpose(w); y = MatMul(e, t)", 1),
+        ("y = Gemm<transB=1>(e, w)", 1),
+        ("y = MatMul(e, stored)", 1),
+        ("y = MatMul(e, other)", 2),
+    ],
+)
+def test_a_float_embedding_reads_the_panels_of_a_tied_head(head, copies, monkeypatch):
+    w = quarters(150, 20)
+    other = w.T.copy()
+    other[-1, -1] += 1
+    body = f"e = Gather(w, ids); {head}"
+    proto = text_model("int64[n] ids", body, "y e", w=w, stored=w.T.copy(), other=other)
+    check(proto, {"ids": i64([0, 149, -1, -150, 64, 77])}, rtol=0, atol=0)
+    assert _copies(proto, w.nbytes, monkeypatch) == copies
+    with pytest.raises(interp.InputError, match=r"150 is outside \[-150, 149\]"):
+        interp.load(proto).run({"ids": i64([150])})
+
+
+def _copies(proto, least_bytes, monkeypatch):
+    """Return how many arrays of at least that size the kernels of a run read."""
+    addresses, resident = set(), CpuMemory.resident
 
     def noting(memory, array):
-        addresses.extend([array.ctypes.data] * (array.nbytes >= w.nbytes))
+        addresses.update([array.ctypes.data] * (array.nbytes >= least_bytes))
         return resident(memory, array)
 
     monkeypatch.setattr(CpuMemory, "resident", noting)
     interp.load(proto).run({"ids": i64([7])})
-    assert len(set(addresses)) == 1
+    return len(addresses)

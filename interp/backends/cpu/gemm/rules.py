@@ -36,7 +36,7 @@ def _should_keep_batch(build: Builder, node: Node, epilogue: Epilogue) -> bool:
 
 def matmul_problem(build: Builder, node: Node, *, keep_batch: bool = False) -> GemmProblem:
     """Describe a MatMul as a GEMM. A batch that shares one B is flattened into M."""
-    a, b = build.view(node.operands[0]), _pack(build, node.operands[1])
+    a, b = build.view(node.operands[0]), pack_operand(build, node.operands[1])
     shape, k, n = node.outputs[0].tensor.shape, a.shape[-1], b.view.shape[-1]
     if not a.is_adjacent(-1):
         a = dense_copy(build, a)
@@ -58,7 +58,7 @@ def matmul_problem(build: Builder, node: Node, *, keep_batch: bool = False) -> G
     )
 
 
-def _pack(build: Builder, b: Value) -> PackedMatrix:
+def pack_operand(build: Builder, b: Value) -> PackedMatrix:
     is_vector = b.tensor.rank == 1
     shape = (*b.tensor.shape, 1) if is_vector else b.tensor.shape
     nr = choose_nr(build, shape[-1])

@@ -6,6 +6,7 @@ import numpy as np
 
 from interp.backends.cpu.builder import Builder, rule
 from interp.backends.cpu.codegen.kernel import Address, Int64s, Size, copy_bytes, helper, kernel
+from interp.backends.cpu.gemm.tied_weights import packed_transpose
 from interp.ir.dims import Dim, Shape, ceil_div, product
 from interp.ir.dtypes import BOOL, INT64
 from interp.ir.graph import Node
@@ -24,7 +25,24 @@ _TASK_BYTES = 1 << 15
 def _gather(build: Builder, node: Node) -> View:
     x, indices = map(build.view, node.operands)
     axis = node.op_as(Gather).axis % x.rank
+    if axis == 0 and (tied := packed_transpose(build, node.operands[0])):
+        places = _places_in_panels(build, dense_indices(build, indices), x.shape, tied.nr)
+        return _take(build, node, tied.panels, places, 0, tied.panels.rank)
     return _take(build, node, x, dense_indices(build, indices), axis, axis + 1)
+
+
+def _places_in_panels(build: Builder, indices: View, shape: Shape, nr: int) -> View:
+    """Return the flat indices of some rows of [N, K], whose transpose lies as [panel, K, NR]."""
+    (n, k), indices = shape, reshaped(build, indices, (*indices.shape, 1))
+    limit, width, gap = (build.constant(np.array(x, INT64)) for x in (n, nr, (k - 1) * nr))
+    row = _checked(build, indices, n, limit)
+    first = Apply(
+        "Add", INT64, (Apply("Mul", INT64, (Apply("Div", INT64, (row, width)), gap)), row)
+    )
+    start = build.compute(build.empty(INT64, indices.shape), first)
+    steps = build.constant(nr * np.arange(k, dtype=INT64))
+    places = build.empty(INT64, (*indices.shape[:-1], k))
+    return build.compute(places, Apply("Add", INT64, (start, steps)))
 
 
 @rule("GatherND", accepts=has_plain_indices)
