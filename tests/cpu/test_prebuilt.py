@@ -11,7 +11,7 @@ import pytest
 import interp
 from interp.backends.cpu.codegen import keys, prebuilt
 from interp.backends.cpu.codegen.compiler import object_code
-from interp.backends.cpu.codegen.host import host_processor, host_triple, levels_of
+from interp.backends.cpu.codegen.host import host_processor, host_triple, levels_of, processor_with
 from interp.backends.cpu.elementwise.block import OperandLayout
 from interp.backends.cpu.elementwise.formula import Formula
 from interp.backends.cpu.elementwise.kernel import blockwise
@@ -20,12 +20,14 @@ from interp.backends.cpu.launch import table
 from interp.backends.cpu.launch.step_loop import run_steps, serve
 from interp.backends.cpu.prebuild import archives, catalogue
 from interp.backends.cpu.quantized.dot_products import BYTES, DotMicrokernel
-from interp.backends.cpu.target import LEVELS, baseline_processor
+from interp.backends.cpu.target import DOT_PRODUCTS, LEVELS, baseline_processor
 from interp.ir.dtypes import FLOAT32
 from interp.program.expressions import Term
 from models import digits
 from tests.cpu.native import TARGETS, Native
 from tests.cpu.processes import ROOT, start, words_of
+from tests.cpu.sketch import text_model
+from tests.helpers import i64, normal
 
 _REPORT = "run(); print(*sorted(compiled), *{'numba'}.intersection(sys.modules))"
 _EVERYTHING = ["blockwise", "formula", "run_steps", "serve", "numba"]
@@ -140,6 +142,25 @@ def test_the_catalogue_spells_microkernels_as_lowering_does(target, monkeypatch)
     listed = {*catalogue.kernels(), *catalogue.microkernels(target.level)}
     assert used
     assert set(map(repr, used)) - set(map(repr, listed)) == set()
+
+
+@pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
+def test_the_catalogue_has_the_microkernels_of_a_4_bit_decoder(target, monkeypatch):
+    used, address_of = set(), table.address_of
+    monkeypatch.setattr(table, "address_of", lambda key, p: used.add(key) or address_of(key, p))
+    body = """table = Flatten(w); e = com.microsoft.GatherBlockQuantized<block_size=32>(table, i, s)
+        y = com.microsoft.MatMulNBits<K=32, N=9, block_size=32, accuracy_level=4>(e, w, s)"""
+    proto = text_model("int64[n] i", body, w=np.ones((9, 1, 16), np.uint8), s=normal(9, 1))
+    Native(proto, target)({"i": i64([1, 2])})
+    assert used <= {*catalogue.kernels(), *catalogue.microkernels(target.level)}
+
+
+def test_int8_microkernels_depend_on_no_other_dot_product():
+    level, triple = LEVELS["avx512"], "x86_64-unknown-linux-gnu"
+    built = baseline_processor(level, triple, *level.byte_dot_product)
+    newer = processor_with([*level.needs, *DOT_PRODUCTS[:2], "avx512bf16"], triple)
+    for key in catalogue.microkernels(level):
+        assert keys.symbol_of(key, built) == keys.symbol_of(key, newer)
 
 
 def test_a_build_without_numba_warns_and_goes_on(tmp_path):

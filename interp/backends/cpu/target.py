@@ -28,6 +28,8 @@ class Level:
     """LLVM's names of the features that it takes: all that `baseline` has."""
     baseline: str
     """LLVM's name for the plainest processor of this level."""
+    byte_dot_product: tuple[str, ...] = ()
+    """The feature, if any, with which some of its processors multiply whole vectors of bytes."""
 
 
 _X86_V2 = "sse2", "sse3", "ssse3", "sse4.1", "sse4.2", "popcnt", "cx16", "sahf"
@@ -38,9 +40,9 @@ DOT_PRODUCTS = "avx512vnni", "avxvnni", "fast-dpwssd", "avx512bf16", "dotprod"
 LEVELS = {
     level.name: level
     for level in (
-        Level("avx512", 16, 4, _X86_V4, "x86-64-v4"),
-        Level("avx2", 8, 2, _X86_V3, "x86-64-v3"),
-        Level("neon", 4, 4, ("neon",), "generic"),
+        Level("avx512", 16, 4, _X86_V4, "x86-64-v4", ("avx512vnni",)),
+        Level("avx2", 8, 2, _X86_V3, "x86-64-v3", ("avxvnni",)),
+        Level("neon", 4, 4, ("neon",), "generic", ("dotprod",)),
         Level("portable", 4, 2, (), "generic"),
     )
 }

@@ -20,7 +20,7 @@ from interp.backends.cpu.codegen.numbers import (
     mangled,
     where,
 )
-from interp.backends.cpu.target import Processor
+from interp.backends.cpu.target import Level, Processor
 from interp.ir.dtypes import BOOL, INT32, INT64, UINT8, DType
 from interp.program.calls import Derived
 
@@ -31,14 +31,16 @@ Index: TypeAlias = Num | int
 class Microkernel:
     """The key of an inner loop, and its emitter. Fields are what the code is specialised for."""
 
-    uses_dot_products: ClassVar[bool] = False
-    """Whether it is compiled with the processor's `DOT_PRODUCTS`. Others are the same without."""
     opt_level: ClassVar[int] = 2
     """LLVM's level. 1 takes half the time, and suits code whose inner loops it makes the same."""
 
     @property
     def name(self) -> str:
         return type(self).__name__.lower()
+
+    def dot_products(self, level: Level) -> tuple[str, ...]:
+        """Return the `DOT_PRODUCTS` that it is compiled with, where the processor has them."""
+        return ()
 
     def emit(self, code: Code, *arguments: Any, **keywords: Any) -> None:
         """Write the body. The native function has one int64 for each parameter after `code`."""

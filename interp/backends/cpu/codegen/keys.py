@@ -25,7 +25,7 @@ def narrowed(key: Key, processor: Processor) -> Processor:
     So code is for the same instructions, whether it came with the package or is compiled here.
     """
     if isinstance(key, Microkernel):
-        return processor if key.uses_dot_products else processor.without(DOT_PRODUCTS)
+        return processor.without({*DOT_PRODUCTS}.difference(key.dot_products(processor.level)))
     if processor.cpu == processor.level.baseline:
         return baseline_processor(processor.level, processor.triple)
     return processor

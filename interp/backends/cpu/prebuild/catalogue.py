@@ -31,10 +31,14 @@ from interp.backends.cpu.gemm.microkernels import (
     NarrowMicrokernel,
 )
 from interp.backends.cpu.gemm.tiling import max_conv_vectors, tile_rows
+from interp.backends.cpu.quantized.nbits.activations import BlockQuantizer
+from interp.backends.cpu.quantized.nbits.embedding import ColumnDequantizer
+from interp.backends.cpu.quantized.nbits.int8_microkernel import Int8Microkernel
+from interp.backends.cpu.quantized.nbits.panels import PANEL_VECTORS, PanelFormat
 from interp.backends.cpu.reduce.normalization import Normalize
 from interp.backends.cpu.reduce.reduction import ReduceAcross, ReduceAlong
 from interp.backends.cpu.reduce.softmax import Softmax
-from interp.backends.cpu.target import Level
+from interp.backends.cpu.target import Level, baseline_processor
 from interp.ir.dtypes import FLOAT32, FLOAT64, INT32
 from interp.program.expressions import Term
 
@@ -50,7 +54,7 @@ def kernels() -> list[Kernel]:
 
 def microkernels(level: Level) -> list[Microkernel]:
     families = _gemm(level), _conv(), _winograd(), _attention(level), _reduce(), _elementwise()
-    return list(itertools.chain(*families))
+    return list(itertools.chain(*families, _nbits(level)))
 
 
 def _gemm(level: Level) -> Iterator[Microkernel]:
@@ -60,6 +64,16 @@ def _gemm(level: Level) -> Iterator[Microkernel]:
     for vectors in range(1, level.tile_vectors + 1):
         yield GemvMicrokernel(vectors * level.lanes)
     yield NarrowMicrokernel()
+
+
+def _nbits(level: Level) -> Iterator[Microkernel]:
+    """Yield what reads symmetric 4-bit weights in blocks of 32, with and without dot products."""
+    yield BlockQuantizer(4, 32)
+    for scale_type in "bfloat16", "float16", "float32":
+        format_ = PanelFormat(4, 32, PANEL_VECTORS * level.lanes, scale_type)
+        yield ColumnDequantizer(format_)
+        for features in dict.fromkeys([(), level.byte_dot_product]):
+            yield Int8Microkernel.best_for(baseline_processor(level, "", *features), format_)
 
 
 def _conv() -> Iterator[Microkernel]:

@@ -14,7 +14,7 @@ from interp.backends.cpu.codegen import llvm_ir as ir
 from interp.backends.cpu.codegen.emit import Code
 from interp.backends.cpu.codegen.numbers import Num, call_intrinsic, ir_type, where
 from interp.backends.cpu.gemm.microkernels import GemmMicrokernel
-from interp.backends.cpu.target import Processor
+from interp.backends.cpu.target import DOT_PRODUCTS, Level, Processor
 from interp.ir.dtypes import FLOAT32, INT8, INT32, UINT8, DType
 
 INT16: DType = np.dtype(np.int16)
@@ -152,8 +152,10 @@ _INSTRUCTIONS = {
 class DotMicrokernel(GemmMicrokernel):
     """The GEMM microkernel with a dot product in place of the fma. It moves lanes as float32."""
 
-    uses_dot_products = True
     dot: DotProduct = field(kw_only=True)
+
+    def dot_products(self, level: Level) -> tuple[str, ...]:
+        return DOT_PRODUCTS
 
     def multiply_add(self, code: Code, a: Num, b: Num, acc: Num) -> Num:
         acc, a, b = (each.bits(INT32) for each in (acc, a, b))

@@ -13,7 +13,7 @@ from interp.backends.cpu.quantized import dot_products as dots
 from interp.backends.cpu.quantized.dot_products import INT16, DotProduct
 from interp.backends.cpu.quantized.nbits.activations import SCALE, START, SUM, record_bytes
 from interp.backends.cpu.quantized.nbits.panels import Columns, PanelFormat
-from interp.backends.cpu.target import Processor
+from interp.backends.cpu.target import Level, Processor
 from interp.ir.dtypes import FLOAT32, INT32, UINT8
 
 _PREFETCH_DISTANCE = 4096
@@ -28,7 +28,6 @@ _Tile = list[list[Variable]]
 class Int8Microkernel(Microkernel):
     """The product of up to `mr` rows and `n` columns, which it rounds up to whole panels."""
 
-    uses_dot_products = True
     format: PanelFormat
     dot: DotProduct | None
     """The dot product of bytes. Without one, pairs of products are summed in int16."""
@@ -41,6 +40,9 @@ class Int8Microkernel(Microkernel):
         # The integer sums take as many registers as a float32 tile, but for those that unpack.
         mr = 12 if processor.level.tile_vectors == 4 else 4
         return Int8Microkernel(format_, dot, mr)
+
+    def dot_products(self, level: Level) -> tuple[str, ...]:
+        return level.byte_dot_product if self.dot else ()
 
     def emit(
         self, code: Code, a: Num, m: Num, b: Num, blocks: Num, n: Num, c: Num, pitch: Num
