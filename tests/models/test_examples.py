@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from huggingface_hub import hf_hub_download
 from PIL import Image
 
 import interp
@@ -35,7 +36,8 @@ def test_a_paddle_model_reads_a_line(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_language_model_counts_on():
-    model, prompt = CATALOGUE["distilgpt2"].path(), "1, 2, 3, 4, 5, 6,"
-    text = _printed("generate_text.py", model, "distilbert/distilgpt2", prompt)
-    assert text.startswith(prompt + " 7, 8, 9, 10,")
+def test_a_language_model_counts_on(tmp_path):
+    (tmp_path / "model.onnx").symlink_to(CATALOGUE["distilgpt2"].path())
+    for name in ("config.json", "tokenizer.json"):
+        (tmp_path / name).symlink_to(hf_hub_download("distilbert/distilgpt2", name))
+    assert _printed("generate_text.py", tmp_path, "1, 2, 3, 4, 5, 6,").startswith(" 7, 8, 9, 10,")
