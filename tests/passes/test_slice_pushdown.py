@@ -75,21 +75,18 @@ def test_near_misses(reader):
     ],
 )
 def test_a_decoder_computes_the_last_position_alone(layer, is_flattened):
-    flattened = "f = Reshape(h, rows); " + layer.format("f") + "; whole = Shape(x); "
-    body = "h = Relu(x); " + flattened + "q = Add(p, s); r = Reshape(q, whole)"
-    body = body if is_flattened else "h = Relu(x); " + layer.format("h") + "; r = Add(p, s)"
-    body += """; n, mean, deviation, sum = com.microsoft.SkipSimplifiedLayerNormalization(r, x, s)
+    body = layer.format("x") + "; r = Add(p, s)"
+    if is_flattened:
+        body = f"""f = Reshape(x, rows); {layer.format("f")}; q = Add(p, s)
+            whole = Shape(x); r = Reshape(q, whole)"""
+    body += """; n, m, d, sum = com.microsoft.SkipSimplifiedLayerNormalization(r, r, s)
         z = Add(n, sum); half = Cast<to=10>(z); last = Slice(half, minus, far, one)
         y = Cast<to=1>(last)"""
-    codes = np.random.default_rng(0).integers(0, 256, (32, 32), np.uint8)
+    codes, x = np.random.default_rng(0).integers(0, 256, (32, 32), np.uint8), quarters(2, 500, 32)
     weights = {"b": codes[:, None, :16].copy(), "codes": codes, "s": quarters(32)}
     sizes = {"rows": [-1, 32], "minus": [-1], "far": [2**62], "one": [1]}
-    proto, x = (
-        text_model("float[batch, length, 32] x", body, **weights, **sizes),
-        quarters(2, 500, 32),
-    )
+    proto = text_model("float[batch, length, 32] x", body, **weights, **sizes)
     check(proto, {"x": x}, {"x": x[:1, :1]}, rtol=2e-3)
     with recording() as run:
         interp.load(proto).run({"x": x})
-    assert run.peak_memory < x.nbytes
-    assert sum(step.bytes > x.nbytes for step in run.steps) <= 2  # Those that read a row of x.
+    assert sum(step.bytes for step in run.steps) < 1.5 * x.nbytes  # One step reads rows of x.

@@ -15,11 +15,9 @@ _COMPARED_ROWS = 64
 def packed_transpose(build: Builder, table: Value) -> PackedMatrix | None:
     """Return the panels of a constant matrix's transpose, if a MatMul packs those anyway."""
     rows = table.constant
-    if (
-        rows is None
-        or (rows.ndim, rows.dtype) != (2, FLOAT32)
-        or build.target.precision != "float32"
-    ):
+    if rows is None or (rows.ndim, rows.dtype) != (2, FLOAT32):
+        return None
+    if build.target.precision != "float32":  # The MatMul then packs rounded weights.
         return None
     for node in build.graph.nodes:
         weights = node.operands[1].constant if isinstance(node.op, MatMul) else None

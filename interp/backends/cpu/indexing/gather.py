@@ -36,11 +36,9 @@ def _places_in_panels(build: Builder, indices: View, shape: Shape, nr: int) -> V
     (n, k), indices = shape, reshaped(build, indices, (*indices.shape, 1))
     limit, width, gap = (build.constant(np.array(x, INT64)) for x in (n, nr, (k - 1) * nr))
     row = _checked(build, indices, n, limit)
-    first = Apply(
-        "Add", INT64, (Apply("Mul", INT64, (Apply("Div", INT64, (row, width)), gap)), row)
-    )
-    start = build.compute(build.empty(INT64, indices.shape), first)
-    steps = build.constant(nr * np.arange(k, dtype=INT64))
+    skipped = Apply("Mul", INT64, (Apply("Div", INT64, (row, width)), gap))
+    start = build.compute(build.empty(INT64, indices.shape), Apply("Add", INT64, (skipped, row)))
+    steps = build.constant(nr * np.arange(build.typical(k), dtype=INT64))
     places = build.empty(INT64, (*indices.shape[:-1], k))
     return build.compute(places, Apply("Add", INT64, (start, steps)))
 
