@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence, Set
-from contextlib import suppress
 
 import numpy as np
 
@@ -21,7 +20,7 @@ from interp.ir.types import (
 )
 from interp.model.names import Names, suggestion
 from interp.shapes.infer import infer_outputs
-from interp.support.errors import Error, InputError
+from interp.support.errors import InputError
 
 
 def paired(state: Mapping[str, str], inputs: Sequence[str], names: Names) -> dict[str, str]:
@@ -59,7 +58,8 @@ def initial_shapes(
     """Return the shapes that the tensors of the state start with, unless they are `given`.
 
     An open size is that of the output which will replace it. It is 0 if that is computed
-    from the state's own sizes, as a cache's length is.
+    from the state's own sizes, as a cache's length is. One that stays whatever it is has the size
+    of its name among the given inputs, or else 1, which broadcasts.
     """
     wanted = (v for v in graph.inputs if v not in given and isinstance(v.type, TensorType))
     own = {v: tuple(map(_own_symbol, _declared(v))) for v in wanted if v.name in pairs}
@@ -67,9 +67,8 @@ def initial_shapes(
     if open_dims := {dim for shape in own.values() for dim in shape if not isinstance(dim, int)}:
         known = {v: type_of(x) for v, x in given.items()}
         known |= {v: v.tensor.with_shape(shape) for v, shape in own.items()}
-        with suppress(Error):  # The run will say what is wrong with the given inputs.
-            inferred = infer_outputs(graph, [known.get(v, v.type) for v in graph.inputs])
-            outputs = {v.name: t for v, t in zip(graph.outputs, inferred, strict=True)}
+        inferred = infer_outputs(graph, [known.get(v, v.type) for v in graph.inputs])
+        outputs = {v.name: t for v, t in zip(graph.outputs, inferred, strict=True)}
     following = {v: _dims_like(outputs.get(pairs[v.name]), shape) for v, shape in own.items()}
     named = {
         dim: size
@@ -91,9 +90,9 @@ def _own_symbol(dim: Dim) -> Dim:
 
 
 def _dims_like(output: Type | None, own: Shape) -> Shape:
-    """Return the dims of an output, or those of its state if inference has not told them."""
+    """Return the dims of an output, or unknown ones if inference has not told them."""
     dims = known_dims(output) if output else ()
-    return dims if len(dims) == len(own) else own
+    return dims if len(dims) == len(own) else tuple(unknown_dim() for _ in own)
 
 
 def _resolved(
@@ -110,6 +109,8 @@ def _resolved(
             shape.append(0)
         elif declared in named:
             shape.append(named[declared])
+        elif new in open_dims:
+            shape.append(1)
         else:
             raise _undetermined(value, f"the size of its axis {axis}")
     return tuple(shape)

@@ -10,7 +10,7 @@ _SUM = "g (float[n] x, float[m] total) => (y, next) { next = Add(total, x) y = N
 
 
 def summing(**options):
-    return interp.load(parse_model(_SUM.replace("[m]", "[n]")), **options).stream({"total": "next"})
+    return interp.load(parse_model(_SUM), **options).stream({"total": "next"})
 
 
 @pytest.mark.parametrize("optimize", [True, False])
@@ -108,7 +108,8 @@ def test_a_wrong_state_is_refused_at_once(state, message):
 
 
 def test_a_size_that_nothing_tells_is_asked_for():
-    proto = parse_model("g (float[m] total) => (next) { next = Exp(total) }")
+    body = "e = Exp(total) keep = Greater(e, total) next = Compress(e, keep)"
+    proto = parse_model(f"g (float[m] total) => (next) {{ {body} }}")
     stream = interp.load(proto).stream({"total": "next"})
     with pytest.raises(interp.InputError, match=r"axis 0: give its first value"):
         stream.run({})
