@@ -20,7 +20,7 @@ from interp.runtime.state_memory import CallersArray, GrowingMemory, StateMemory
 from interp.support.deadline import time_limit
 from interp.support.errors import InputError, ShapeError
 from interp.support.forking import fork_safe_lock
-from interp.support.memory import reporting_oom
+from interp.support.memory import is_out_of_memory, oom_message
 
 if TYPE_CHECKING:
     from interp.model.model import Model
@@ -75,10 +75,20 @@ class Stream:
             with time_limit(timeout):
                 return self.run(inputs, outputs)
         names = None if outputs is None else as_names(outputs)
-        inputs = self._model.interface.by_name(inputs)
-        with self._lock, self._model.outline.files.reading(), reporting_oom("the run", InputError):
-            results = self._repeat(inputs, names)
-            return self._run(inputs, names) if results is None else results
+        if type(inputs) is not dict:
+            inputs = self._model.interface.by_name(inputs)
+        files = self._model.outline.files
+        with self._lock:
+            files.require_unchanged()
+            try:  # The context managers that do the same would take as long as a small model.
+                results = self._repeat(inputs, names)
+                return self._run(inputs, names) if results is None else results
+            except Exception as error:
+                if is_out_of_memory(error):
+                    raise InputError(oom_message("the run", error)) from error
+                raise
+            finally:
+                files.require_unchanged()
 
     def reset(self) -> None:
         """Forget the state and free its memory, so that the next run is like the first."""

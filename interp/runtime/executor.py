@@ -4,7 +4,7 @@ It binds sizes, lays out the arena, frees what is dead, calls definitions, recor
 the deadline. The backend supplies memory and launches kernel steps.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,9 +45,12 @@ class BoundProgram:
         memory.admit(self._needed + self._peak_of_definitions(evaluate))
         if executable.to_verify:
             verify_extents(executable.to_verify, sizes)
-        types = [(evaluate(view.shape), view.dtype) for view in results]
+        self._result_types = [(view.shape, view.dtype) for view in results]
+        types = [*map(evaluate, self._result_types)]
         self._allocate_results = memory.outputs(types, executable.is_self_contained)
-        self._owners = [self._make_table(buffer, evaluate) for buffer in executable.tables]
+        self._owners = [
+            self._load_table(b, evaluate(call)) for b, call in executable.tables.items()
+        ]
         self._phases = [(self._bind(phase, evaluate), phase.dying) for phase in executable.phases]
 
     def run(self, inputs: Sequence[Data]) -> list[Data]:
@@ -68,7 +71,7 @@ class BoundProgram:
             memory.return_arena(arena)
         return [objects[number] for number in self._outputs]
 
-    def _lay_out(self, evaluate: Evaluator) -> Layout:
+    def _lay_out(self, evaluate: Callable[[Any], Any]) -> Layout:
         executable = self._executable
         wanted = (p.work.workspace(evaluate) for p in executable.phases if not p.is_definition)
         most = Workspace(*map(max, zip(Workspace(), *wanted, strict=True)))
@@ -93,9 +96,9 @@ class BoundProgram:
             total -= sum(live.pop(number, 0) for number in phase.dying)
         return peak
 
-    def _make_table(self, buffer: Buffer, evaluate: Evaluator) -> object:
+    def _load_table(self, buffer: Buffer, contents: Any) -> object:
         """Fill a sized buffer, and return what keeps its address valid."""
-        array = np.require(evaluate(self._executable.tables[buffer]), buffer.dtype, ["C", "A"])
+        array = np.require(contents, buffer.dtype, ["C", "A"])
         array.flags.writeable = False
         return self._executable.load(buffer, array, self._objects, self._addresses)
 

@@ -14,6 +14,7 @@ from interp.program.calls import Evaluator, Sizes
 from interp.runtime.backend import owned
 from interp.runtime.executor import BoundProgram
 from interp.runtime.linking import Executable
+from interp.runtime.resizing import ResizableProgram
 from interp.runtime.specialisation import bind_dim
 from interp.runtime.state_memory import StateMemory
 
@@ -45,7 +46,7 @@ class Repetition:
     ) -> None:
         """`program` is the one that ran last."""
         types, switches, guards, inputs, outputs = signature
-        self._executable, self._program = executable, program
+        self._executable, self._program, self._last = executable, program, program.sizes
         held = {inputs[each.input]: each.new for each in executable.in_place}
         self._held = {value.name: (memories[value], new) for value, new in held.items()}
         self._data: list[Data] = [memories[v].raw if v in held else None for v in inputs]
@@ -59,6 +60,8 @@ class Repetition:
         """Each size of an old value, with that of the last run's new value, which it equals."""
         room = (Guard(len(memories[v].raw) - new.buffer.size, False) for v, new in held.items())
         self._guards = list(dict.fromkeys([*guards, *room]))
+        self._changed: set[str] = set()
+        """The symbols that changed last."""
 
     @property
     def in_place(self) -> list[str]:
@@ -67,26 +70,40 @@ class Repetition:
 
     def run(self, inputs: Mapping[str, object]) -> dict[str, Data] | None:
         """Return the outputs that are not in place, or decline with None."""
-        program = self._program
-        if (sizes := self._sizes(inputs, program.sizes)) is None:
+        if (sizes := self._sizes(inputs, self._last)) is None:
             return None
-        if sizes != program.sizes:
-            # Without a state that grows, sizes come again, and the dispatch cache has them bound.
-            if not (self._held and all(guard.holds(sizes) for guard in self._guards)):
-                return None
-            program = BoundProgram(self._executable, sizes)
+        # Without a state in place, sizes come again, and the dispatch cache has them bound.
+        if sizes != self._program.sizes and not (self._held and self._resize(sizes)):
+            return None
         data = self._data.copy()
         for index, name in self._given:
             data[index] = read_only(inputs[name])
-        returned = program.run(data)
+        returned = self._program.run(data)
         results = owned([returned[index] for index in self._results.values()])
-        self._program = program
+        self._last = sizes
         return dict(zip(self._results, results))  # noqa: B905 - a keyword is slower.
 
     def state(self) -> dict[str, Array]:
         """Return the state that is in place, by the names of its inputs."""
-        sized = Evaluator(self._program.sizes)
+        sized = Evaluator(self._last)
         return {name: memory.value(new, sized) for name, (memory, new) in self._held.items()}
+
+    def _resize(self, sizes: Sizes) -> bool:
+        """Bind the program to other sizes, and return whether its guards allow them.
+
+        A resizable program takes longer to make, so that waits until the same symbols change twice.
+        """
+        program, before = self._program, self._changed
+        self._changed = changed = {name for name, _ in sizes.items() - program.sizes.items()}
+        if type(program) is ResizableProgram and changed == program.open and program.resize(sizes):
+            return True
+        if not all(guard.holds(sizes) for guard in self._guards):
+            return False
+        if changed == before:
+            self._program = ResizableProgram(self._executable, sizes, changed, self._guards)
+        else:
+            self._program = BoundProgram(self._executable, sizes)
+        return True
 
     def _sizes(self, inputs: Mapping[str, object], before: Sizes) -> Sizes | None:
         """Return the symbols' sizes, or None unless the inputs have their types as they are."""

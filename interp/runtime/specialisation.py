@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 
 import numpy as np
 
@@ -47,11 +48,16 @@ def bind_dim(dim: Dim, size: int, sizes: dict[str, int]) -> bool:
     """Return whether `dim` can be `size`. `sizes` gains a symbol that is alone, or less 1."""
     if isinstance(dim, int):
         return dim == size
-    if name := symbol_name(dim):
-        return sizes.setdefault(name, size) == size
-    if name := symbol_name(dim + 1):
-        return sizes.setdefault(name, size + 1) == size + 1
+    name, less = _as_symbol(dim)
+    if name:
+        return sizes.setdefault(name, size + less) == size + less
     return Guard(dim - size, exact=True).holds(sizes)
+
+
+@lru_cache(maxsize=1024)
+def _as_symbol(dim: Dim) -> tuple[str | None, int]:
+    """Return the symbol that `dim` is, and how much less than it."""
+    return (name, 0) if (name := symbol_name(dim)) else (symbol_name(dim + 1), 1)
 
 
 def fixed_sizes(sizes: Mapping[str, int]) -> Iterator[dict[str, int]]:

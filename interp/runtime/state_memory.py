@@ -14,8 +14,8 @@ from interp.support.errors import InputError
 from interp.support.limits import RUN_MEMORY
 
 _GROWTH = 4
-_LEAST_BYTES = 4 << 20
-"""Room costs only addresses, as the system supplies a page when it is first written."""
+_FIRST_LENGTH, _FIRST_BYTES = 8192, 32 << 20
+"""Either bounds the first room, which costs only addresses: pages come as they are written."""
 
 
 class StateMemory(ABC):
@@ -49,7 +49,8 @@ class GrowingMemory(StateMemory):
         strides, size = evaluate((new.strides, new.buffer.size))
         if not (self.holds(old) and old.strides == strides and size <= len(self.raw)):
             RUN_MEMORY.require(size)
-            raw = _untouched_bytes(max(_GROWTH * size, _LEAST_BYTES))
+            least = min(_FIRST_LENGTH * max(strides), _FIRST_BYTES)
+            raw = _untouched_bytes(max(_GROWTH * size, least))
             np.ndarray(old.shape, old.dtype, raw, 0, strides)[...] = old
             self.raw = raw
         return self.raw

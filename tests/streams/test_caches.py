@@ -1,5 +1,6 @@
 """KV caches in streams: the results of a loop by hand, from one plan and without a copy."""
 
+import functools
 import threading
 
 import numpy as np
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 
 import interp
 from interp.runtime import plan, state_memory
+from interp.runtime.executor import BoundProgram
 from tests.helpers import assert_close, normal, parse_model
 from tests.streams.decoders import (
     HEADS,
@@ -38,6 +40,11 @@ def assert_like_a_loop(proto, feeds, state=STATE, first=None, stream=None):
     return stream
 
 
+@functools.cache
+def loaded(kind):
+    return interp.load(decoder(kind))
+
+
 @pytest.fixture
 def moves(monkeypatch):
     """The sizes of the blocks that states have been given."""
@@ -62,15 +69,53 @@ def test_a_cache_grows_in_place_under_one_plan(kind, batch, moves, plans):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_cache_that_outgrows_its_room_moves_ever_more_seldom(kind, moves, monkeypatch):
-    monkeypatch.setattr(state_memory, "_LEAST_BYTES", 1)
+    monkeypatch.setattr(state_memory, "_FIRST_BYTES", 1)
     assert_like_a_loop(decoder(kind), list(steps([1] * 30)))
     assert [size // (4 * WIDTH) for size in moves[::2]] == [4, 20, 84]
+
+
+@pytest.mark.parametrize("guard", "01")
+@pytest.mark.parametrize("kind", KINDS)
+def test_steps_of_one_size_are_not_bound_afresh(kind, guard, monkeypatch):
+    monkeypatch.setenv("INTERP_GUARD", guard)
+    binds, lay_out = [], BoundProgram._lay_out
+    monkeypatch.setattr(BoundProgram, "_lay_out", lambda *a: binds.append(1) or lay_out(*a))
+    assert_like_a_loop(decoder(kind), list(steps([40, *[1] * 60, *[20] * 12, 3, *[1] * 9], 2)))
+    assert len(binds) <= 20
+
+
+def test_tables_definitions_and_outputs_follow_a_growing_state():
+    proto = parse_model(
+        """g (float[1] x, float[p] past) => (y, z, present) {
+            present = Concat<axis = 0>(past, x)
+            count = Size(present) places = Range(zero, count, one) weights = Cast<to = 1>(places)
+            y = Mul(present, weights)
+            z = Hardmax<axis = 0>(y)
+        }""",
+        zero=np.array(0),
+        one=np.array(1),
+    )
+    feeds = [{"x": normal(1, seed=step)} for step in range(40)]
+    assert_like_a_loop(proto, feeds, {"past": "present"}, {"past": np.zeros(0, np.float32)})
+
+
+def test_a_guard_that_fails_as_the_state_grows_leads_to_another_program():
+    proto = parse_model(
+        """g (float[1] x, float[p] past) => (y, present) {
+            present = Concat<axis = 0>(past, x)
+            y = Slice(present, start, end)
+        }""",
+        start=np.array([-12]),
+        end=np.array([15]),
+    )
+    feeds = [{"x": normal(1, seed=step)} for step in range(30)]
+    assert_like_a_loop(proto, feeds, {"past": "present"}, {"past": np.zeros(0, np.float32)})
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_kernels_stay_inside_the_state(kind, monkeypatch):
     monkeypatch.setenv("INTERP_GUARD", "1")
-    monkeypatch.setattr(state_memory, "_LEAST_BYTES", 1)
+    monkeypatch.setattr(state_memory, "_FIRST_BYTES", 1)
     monkeypatch.setattr(state_memory, "_GROWTH", 1)
     assert_like_a_loop(decoder(kind), list(steps([3, 1, 1], 2)))
 
@@ -145,8 +190,7 @@ def test_padded_rows_go_on_from_their_own_ends():
 @pytest.mark.parametrize("kind", ["grouped", "concat"])
 @given(st.lists(st.tuples(st.integers(0, 9), st.integers(1, 6)), min_size=1, max_size=6))
 def test_a_truncated_cache_is_that_of_the_earlier_tokens(kind, turns):
-    model = _MODELS.setdefault(kind, None) or interp.load(decoder(kind))
-    _MODELS[kind] = model
+    model = loaded(kind)
     stream, values = model.stream(STATE), empty_past()
     for back, added in turns:
         kept = max(values["past_k"].shape[2] - back, 0)
@@ -157,9 +201,6 @@ def test_a_truncated_cache_is_that_of_the_earlier_tokens(kind, turns):
         for feed, (outputs, after) in zip(feeds, by_hand(model, feeds, STATE, values), strict=True):
             assert_close(stream.run(feed)["y"], outputs["y"], rtol=1e-5, atol=1e-6)
             values = after
-
-
-_MODELS = {}
 
 
 def test_truncating_keeps_the_memory(moves):

@@ -41,26 +41,29 @@ class NativeRun:
         in_arena: Array,
         in_arrays: Array,
         arrays: int,
+        added: Array = _NONE,
+        terms: int = 0,
     ) -> None:
         words[step_loop.STAMP] = next(_stamps)
         self._processor, self._workers, self._steps = processor, threads - 1, steps
         self._table, scratch, *later = layout.offsets[: 1 + min(threads, 2)].tolist()
-        self._kept = words, in_arena, in_arrays
+        self._kept = words, in_arena, in_arrays, added
         lists = (item for array in self._kept for item in (array.ctypes.data, len(array)))
         pitch = later[0] - scratch if later else 0
-        fields = *POOL.shared, threads, steps, *lists, _DATA_WORD, self._table, scratch, pitch
+        places = _DATA_WORD, self._table, scratch, pitch
+        fields = *POOL.shared, threads, steps, *lists, arrays, *places
         self._run = Struct(f"{len(fields)}q").pack(*fields)
-        self._pack = Struct(f"{2 + arrays}q").pack
+        self._pack = Struct(f"{2 + arrays + terms}q").pack
         self._loop = entry_point(step_loop.run_steps, processor)
         entry_point(step_loop.serve, processor)  # So that larger sizes compile nothing later.
 
-    def run(self, arena: Arena, arrays: Sequence[Array]) -> bool:
+    def run(self, arena: Arena, arrays: Sequence[Array], terms: Sequence[int] = ()) -> bool:
         """Run the steps, and return whether all succeeded."""
         outcome = step_loop.DONE
         while True:
             if self._workers:
                 POOL.wake(self._workers, self._processor)
-            call = self._pack(outcome, poll_deadline(), *map(id, arrays))
+            call = self._pack(outcome, poll_deadline(), *map(id, arrays), *terms)
             if (outcome := self._loop(self._run, call, arena.start)) != step_loop.PAUSED:
                 return outcome == step_loop.DONE
 

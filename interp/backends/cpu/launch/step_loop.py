@@ -77,6 +77,10 @@ class Run(NamedTuple):
     in_arrays: Int64s
     """The position of each word that is an offset into an array, and that array."""
     in_arrays_count: Size
+    added: Int64s
+    """The position of each word to which a call adds one of its terms, and that term."""
+    added_count: Size
+    arrays: Size
     data_word: Size
     """The word of a NumPy array object that holds the address of its elements."""
     table: Size
@@ -88,8 +92,8 @@ class Run(NamedTuple):
 def run_steps(run: Run, call_address: int, arena: int) -> int:
     """Run a table's steps until they are done, one fails, or it is time to pause.
 
-    A call's words are whether it resumes, the nanoseconds until it pauses, and the arrays' ids.
-    A pause lets Python look at signals and deadlines. No thread works during it.
+    A call's words are whether it resumes, the nanoseconds until it pauses, the arrays' ids and its
+    terms. A pause lets Python look at signals and deadlines. No thread works during it.
     """
     given, table = elements(call_address, np.int64), elements(arena + run.table, np.int64)
     now = _now(run.pool)
@@ -128,13 +132,15 @@ def run_steps(run: Run, call_address: int, arena: int) -> int:
 @helper
 def _relocate(run: Run, table: Int64s, arena: int, ids: int) -> None:
     """Turn offsets into addresses. An arena that ran this table last has most of them."""
-    if table[STAMP] != run.words[STAMP]:
+    if run.added_count or table[STAMP] != run.words[STAMP]:
         copy_bytes(address(table), address(run.words), 8 * run.word_count)
         for i in range(run.in_arena_count):
             table[run.in_arena[i]] += arena
     for i in range(run.in_arrays_count):
         position, array = run.in_arrays[2 * i], elements(ids, np.int64)[run.in_arrays[2 * i + 1]]
         table[position] = run.words[position] + elements(array, np.int64)[run.data_word]
+    for i in range(run.added_count):
+        table[run.added[2 * i]] += elements(ids, np.int64)[run.arrays + run.added[2 * i + 1]]
 
 
 @helper

@@ -1,7 +1,7 @@
 """The step table: consecutive kernel steps as the block of words that the native loop reads."""
 
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -16,7 +16,8 @@ from interp.backends.cpu.memory import Arena
 from interp.ir.dims import Expr
 from interp.ir.dtypes import INT64, Array
 from interp.ir.types import Data
-from interp.program.calls import Derived, Evaluator, Sizes
+from interp.program.calls import Call, Derived, Evaluator, Sizes, named
+from interp.program.open_sizes import OpenSizes
 from interp.program.program import Program
 from interp.program.steps import KernelStep
 from interp.program.view import Buffer, View
@@ -55,8 +56,7 @@ class StepTable:
         pointers: list[int] = []
         views: list[tuple[int, Buffer]] = []
         sized: list[tuple[int, int]] = []
-        quantities: dict[Expr | Derived, int] = {}
-        self._choices: list[tuple[int, Derived, list[int]]] = []
+        quantities: dict[Expr | Derived | Choice, int] = {}
         head = [*[0] * HEAD_WORDS, *((s.kernel, [s.arguments], s.tasks, s.round, 0) for s in steps)]
         blocks: deque[tuple[int | None, list[Any]]] = deque([(None, head)])
         while blocks:
@@ -72,18 +72,16 @@ class StepTable:
                 if type(word) is int:  # Most words are.
                     words.append(word)
                     continue
-                if type(word) is Expr or type(word) is Derived:
+                if type(word) is Expr or type(word) is Derived or type(word) is Choice:
                     sized.append((position, quantities.setdefault(word, len(quantities))))
                 elif type(word) is list:
                     blocks.append((position, word))
-                elif type(word) is Choice:
-                    self._choices.append((position, word.index, [*map(self._word, word.options)]))
                 else:
                     words.append(self._word(word))
                     continue
                 words.append(0)
         self._words, self._pointers = as_words(words), np.array(pointers, INT64)
-        self._quantities, self._sized = list(quantities), _columns(sized)
+        self._quantities, self._sized = [*map(self._quantity, quantities)], _columns(sized)
         self._views = _columns([(position, numbers[buffer]) for position, buffer in views])
         self.in_arena = np.array(pointers + [p for p, b in views if b in program.slots], INT64)
         outside = [
@@ -104,7 +102,13 @@ class StepTable:
             return int(np.float64(item).view(INT64))
         return int(item) if isinstance(item, int | np.integer) else 0
 
-    def workspace(self, evaluate: Evaluator) -> Workspace:
+    def _quantity(self, item: Expr | Derived | Choice) -> Expr | Derived | Call:
+        """Return what evaluates to a word that the sizes decide."""
+        if isinstance(item, Choice):
+            return Call.of(_chosen, [*map(self._word, item.options)], item.index)
+        return item
+
+    def workspace(self, evaluate: Callable[[Any], Any]) -> Workspace:
         threads = max(min(self._target.threads, max(map(evaluate, self._tasks))), 1)
         return Workspace(self._words.nbytes, max(map(evaluate, self._scratch)), threads)
 
@@ -112,18 +116,53 @@ class StepTable:
         """Return the table for one set of sizes. It lies `own_offset` bytes into the arena."""
         words, (positions, quantities) = self._words.copy(), self._sized
         words[positions] = as_words([*map(evaluate, self._quantities)])[quantities]
-        for position, index, options in self._choices:
-            words[position] = options[evaluate(index)]
         words[self._views[0]] += addresses[self._views[1]]
         words[self._pointers] += own_offset
         return words
 
     def bind(self, evaluate: Evaluator, layout: Layout, addresses: Array) -> Launch:
         words = self.words(evaluate, addresses, layout.offsets[0])
-        threads = self.workspace(evaluate).threads
-        placing = words, self.in_arena, self.in_arrays, len(self.arrays)
-        run = NativeRun(self._target.processor, threads, layout, len(self.steps), *placing)
+        run = self._native(self.workspace(evaluate).threads, layout, words)
         return _BoundTable(run, list(self.arrays), self.steps, evaluate.sizes)
+
+    def bind_open(
+        self, sizes: OpenSizes, layout: Layout, addresses: Array, moving: list[int], threads: int
+    ) -> Callable[[Sizes, Array], Launch]:
+        """Return a function that binds the open sizes, and the addresses of the `moving` buffers.
+
+        The table leaves those out, and the native loop adds them to its words in each run.
+        """
+        numbers = [i for i, quantity in enumerate(self._quantities) if sizes.varies(quantity)]
+        evaluate = sizes.compiled([self._quantities[i] for i in numbers])
+
+        def terms(now: Sizes, addresses: Array) -> list[int]:
+            return [*evaluate(now), *map(addresses.item, moving)]
+
+        added = np.concatenate(
+            [_places(self._sized, numbers, 0), _places(self._views, moving, len(numbers))]
+        )
+        words = self.words(sizes.evaluate, addresses, layout.offsets[0])
+        first = as_words(terms(sizes.evaluate.sizes, addresses))
+        np.subtract.at(words, added[:, 0], first[added[:, 1]])
+        run, arrays = self._native(threads, layout, words, added, len(first)), list(self.arrays)
+        return lambda now, at: _BoundTable(run, arrays, self.steps, now, terms(now, at))
+
+    def _native(self, threads: int, layout: Layout, words: Array, *added: Any) -> NativeRun:
+        processor, placing = self._target.processor, (words, self.in_arena, self.in_arrays)
+        return NativeRun(
+            processor, threads, layout, len(self.steps), *placing, len(self.arrays), *added
+        )
+
+
+@named
+def _chosen(options: list[int], index: int) -> int:
+    return options[index]
+
+
+def _places(columns: Array, wanted: list[int], first: int) -> Array:
+    """Return a row for each position that holds one of `wanted`, with its index from `first` on."""
+    rows, indices = np.nonzero(columns[1][:, None] == np.array(wanted, INT64))
+    return np.stack([columns[0][rows], first + indices], axis=1)
 
 
 class _BoundTable(NamedTuple):
@@ -131,14 +170,15 @@ class _BoundTable(NamedTuple):
     arrays: list[int]
     steps: Sequence[KernelStep]
     sizes: Sizes
+    terms: Sequence[int] = ()
 
     def run(self, objects: list[Data], arena: Arena) -> None:
-        native, numbers, steps, sizes = self
+        native, numbers, steps, sizes, terms = self
         arrays, hold = [], arena.hold
         for number in numbers:
             objects[number] = array = hold(objects[number])
             arrays.append(array)
-        if not native.run(arena, arrays):
+        if not native.run(arena, arrays, terms):
             index, status = native.failure(arena)
             raise data_error(steps[index], 0, status, sizes)
 

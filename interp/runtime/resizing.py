@@ -1,0 +1,91 @@
+"""A bound program whose sizes can change a little at little cost, as a cache's length does."""
+
+import operator
+import weakref
+from collections.abc import Callable, Set
+from typing import Any, Protocol
+
+from interp.ir.dtypes import Array
+from interp.ir.guards import Guard
+from interp.program.calls import Evaluator, Sizes
+from interp.program.open_sizes import OpenSizes
+from interp.program.verifier import verify_extents
+from interp.runtime.backend import Launch, Layout, Workspace
+from interp.runtime.executor import BoundProgram
+from interp.runtime.linking import Executable, Phase
+
+_ROOM = 2
+"""How much larger than at first a block of the arena may become."""
+
+
+class ResizableLauncher(Protocol):
+    """What a launcher also offers if its backend updates state in place."""
+
+    def workspace(self, evaluate: Callable[[Any], Any]) -> Workspace: ...
+
+    def bind_open(
+        self, sizes: OpenSizes, layout: Layout, addresses: Array, moving: list[int], threads: int
+    ) -> Callable[[Sizes, Array], Launch]:
+        """Return a function that binds the open sizes and the addresses of the `moving` buffers."""
+
+
+class ResizableProgram(BoundProgram):
+    """A program that is bound but for some symbols. Only one thread may use it.
+
+    The arena has room for what depends on those, and kernels get such arguments with each run.
+    """
+
+    def __init__(
+        self, executable: Executable, sizes: Sizes, symbols: Set[str], guards: list[Guard]
+    ) -> None:
+        self.open, self._open = symbols, OpenSizes(sizes, symbols)
+        bounded = (dim for g in guards for dim in ((-g.dim, g.dim) if g.exact else (-g.dim,)))
+        self._moved: list[object] = []
+        self._limits: dict[Any, int] = dict.fromkeys(filter(self._open.varies, bounded), 0)
+        """The greatest value that each of these may take: by a guard, or by its room."""
+        self._moving = {b: call for b, call in executable.tables.items() if self._open.varies(call)}
+        self._binders: list[tuple[Callable[[Sizes, Array], Any], list[int]]] = []
+        super().__init__(executable, sizes)
+        compiled, types = self._open.compiled, tuple(self._result_types)
+        self._needs, self._tables = compiled([*self._limits]), compiled([*self._moving.values()])
+        self._types = compiled(types) if self._open.varies(types) else None
+
+    def resize(self, sizes: Sizes) -> bool:
+        """Change the open symbols' sizes, and return whether the guards and the room allow that."""
+        try:
+            if not all(map(operator.le, self._needs(sizes), self._limits.values())):
+                return False
+        except ZeroDivisionError:  # A guard on the divisor has failed.
+            return False
+        self.sizes = {}  # It fits no sizes until this is done.
+        executable = self._executable
+        if executable.to_verify:
+            verify_extents(executable.to_verify, sizes)
+        if self._types:
+            self._allocate_results = self._memory.outputs(self._types(sizes), False)
+        if self._moving:
+            self._moved = [*map(self._load_table, self._moving, self._tables(sizes))]
+        self._phases = [(bind(sizes, self._addresses), dying) for bind, dying in self._binders]
+        self.sizes = sizes
+        return True
+
+    def _lay_out(self, evaluate: Callable[[Any], Any]) -> Layout:
+        return super()._lay_out(self._with_room)
+
+    def _with_room(self, size: Any) -> int:
+        value = self._open.evaluate(size)
+        return self._limits.setdefault(size, _ROOM * value) if self._open.varies(size) else value
+
+    def _bind(self, phase: Phase, evaluate: Evaluator) -> Any:
+        bind = self._binder(phase)
+        self._binders.append((bind, phase.dying))
+        return bind(self.sizes, self._addresses)
+
+    def _binder(self, phase: Phase) -> Callable[[Sizes, Array], Any]:
+        if phase.is_definition:
+            program = weakref.proxy(self)  # A cycle would leave old tables to the collector.
+            return lambda sizes, _: BoundProgram._bind(program, phase, Evaluator(sizes))
+        launcher: ResizableLauncher = phase.work
+        moving = [self._executable.numbers[buffer] for buffer in self._moving]
+        threads = launcher.workspace(self._with_room).threads
+        return launcher.bind_open(self._open, self._layout, self._addresses, moving, threads)
