@@ -37,7 +37,7 @@ def run_remotely(path, feeds, target):
 
 
 class _Serialised:
-    is_self_contained, constants = False, None
+    is_self_contained, constants, in_place = False, None, ()
 
     def __init__(self, program, backend, stored):
         self.data = program.to_bytes()
@@ -47,7 +47,7 @@ class _Remote:
     table_bytes = 0
 
     def __init__(self, serialised, sizes):
-        self._program = serialised.data, sizes
+        self._program, self.sizes = (serialised.data, sizes), sizes
 
     def run(self, inputs):
         _send(sys.stdout.buffer, (*self._program, inputs))
