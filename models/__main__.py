@@ -7,11 +7,14 @@ from pathlib import Path
 import click
 import numpy as np
 
-from models.catalogue import CATALOGUE
+from models.catalogue import CATALOGUE, LANGUAGE_MODELS
+from models.sources import BuildError
+
+_MODELS = CATALOGUE | LANGUAGE_MODELS
 
 
 @click.command()
-@click.argument("name", type=click.Choice(list(CATALOGUE)), required=False, metavar="[NAME]")
+@click.argument("name", type=click.Choice(list(_MODELS)), required=False, metavar="[NAME]")
 @click.option(
     "--inputs",
     type=click.Path(dir_okay=False, path_type=Path),
@@ -22,11 +25,16 @@ def main(name: str | None, inputs: Path | None) -> None:
     if name is None:
         if inputs:
             raise click.UsageError("--inputs needs the NAME of a model")
-        for entry in CATALOGUE.values():
+        for entry in _MODELS.values():
             click.echo(f"{entry.name:20}{entry.licence}")
         return
-    with redirect_stdout(sys.stderr):  # Exporters chatter, and scripts read the path.
-        path = CATALOGUE[name].path()
+    if inputs and name in LANGUAGE_MODELS:
+        raise click.UsageError(f"{name} has no typical inputs: give it to `interp generate`")
+    try:
+        with redirect_stdout(sys.stderr):  # Exporters chatter, and scripts read the path.
+            path = _MODELS[name].path()
+    except BuildError as error:
+        raise click.ClickException(str(error)) from error
     if inputs:
         np.savez(inputs, allow_pickle=False, **CATALOGUE[name].inputs())
     click.echo(path)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from models import inputs
 from models.exports import ImageClassifier, LanguageModel, Trainable, wine_pipeline
+from models.language import BuilderExport, OptimumExport, add_tokenizer, quantize
 from models.sources import HubFile, WheelMember, Writer, cached
 
 
@@ -39,6 +40,8 @@ def _paddle_ocr(twin: str, folder: str, feeds: Callable[..., inputs.Feeds]) -> E
     return Entry(f"{twin}-paddle", "Apache-2.0", source, feeds, suffix="")
 
 
+SMOLLM2, GRANITE = "HuggingFaceTB/SmolLM2-135M-Instruct", "ibm-granite/granite-4.0-350m"
+GPT2, DISTILGPT2 = "openai-community/gpt2", "distilbert/distilgpt2"
 _PIPER = HubFile("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
 _SILERO = WheelMember("silero-vad==6.3", "silero_vad/data/silero_vad.onnx")
 
@@ -57,7 +60,7 @@ _ENTRIES = [
     Entry("vit", "Apache-2.0", ImageClassifier("google/vit-base-patch16-224"), inputs.images),
     Entry("minilm", "Apache-2.0", _minilm("model.onnx"), inputs.sentences),
     Entry("minilm-quantized", "Apache-2.0", _minilm("model_quantized.onnx"), inputs.sentences),
-    Entry("distilgpt2", "Apache-2.0", LanguageModel("distilbert/distilgpt2"), inputs.prompt),
+    Entry("distilgpt2", "Apache-2.0", LanguageModel(DISTILGPT2), inputs.prompt),
     Entry("piper", "MIT", _PIPER, inputs.phonemes),
     Entry("silero-vad", "MIT", _SILERO, inputs.audio_chunk),
     Entry("ocr-det", "Apache-2.0", _ocr("ch_PP-OCRv4_det_infer.onnx"), inputs.text_page),
@@ -71,3 +74,36 @@ _ENTRIES = [
     Entry("sklearn-pipeline", "MIT", wine_pipeline, inputs.wines),
 ]
 CATALOGUE = {entry.name: entry for entry in _ENTRIES}
+
+
+@dataclass(frozen=True)
+class Folder:
+    """A language model with its configuration and tokenizer, as `interp.Generator` reads it."""
+
+    name: str
+    licence: str
+    source: Writer
+
+    def path(self) -> Path:
+        """The folder, which is exported on first use."""
+        return cached(self.name, self.source)
+
+
+def _distilgpt2_folder(folder: Path) -> None:
+    add_tokenizer(DISTILGPT2, CATALOGUE["distilgpt2"].path(), folder)
+
+
+def _gpt2_int4(folder: Path) -> None:
+    quantize(LANGUAGE_MODELS["gpt2-optimum"].path(), folder)
+
+
+_FOLDERS = [
+    Folder("smollm2-int4", "Apache-2.0", BuilderExport(SMOLLM2, "int4")),
+    Folder("smollm2-fp32", "Apache-2.0", BuilderExport(SMOLLM2, "fp32")),
+    Folder("smollm2-optimum", "Apache-2.0", OptimumExport(SMOLLM2)),
+    Folder("granite-int4", "Apache-2.0", BuilderExport(GRANITE, "int4")),
+    Folder("gpt2-optimum", "MIT", OptimumExport(GPT2)),
+    Folder("gpt2-int4", "MIT", _gpt2_int4),
+    Folder("distilgpt2-folder", "Apache-2.0", _distilgpt2_folder),
+]
+LANGUAGE_MODELS = {folder.name: folder for folder in _FOLDERS}

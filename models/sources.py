@@ -36,6 +36,28 @@ def cached(name: str, write: Writer) -> Path:
     return path
 
 
+class BuildError(Exception):
+    """A model, or a program that runs one, cannot be made on this machine."""
+
+
+def run_quietly(*command: object) -> None:
+    """Run a tool that prints thousands of lines, and show the last of them if it fails."""
+    words = list(map(str, command))
+    done = subprocess.run(
+        words,
+        env=os.environ | {"ORT_DISABLE_TELEMETRY": "1"},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+        check=False,
+    )
+    if done.returncode:
+        raise BuildError(
+            "\n".join([f"`{' '.join(words)}` failed:", *done.stdout.splitlines()[-20:]])
+        )
+
+
 @dataclass(frozen=True)
 class HubFile:
     """A file of a repository on the Hugging Face Hub."""
