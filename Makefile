@@ -7,7 +7,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --editable
 PYTEST := $(BIN)/python -m pytest --numprocesses $(WORKERS)
 
 .PHONY: help demo test test-models test-slow-models test-ray test-browser test-fuzz fuzz lint bench
-.PHONY: install-checks test-cuda-host gpu-tree test-gpu sanitize-gpu bench-gpu
+.PHONY: bench-language install-checks test-cuda-host gpu-tree test-gpu sanitize-gpu bench-gpu
 .NOTPARALLEL:
 
 help:
@@ -76,8 +76,11 @@ lint: $(VENV)/.has-lint ## Check style, types and which folder imports which
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.has-bench ## Time interp, ONNX Runtime and OpenVINO, and then whole processes
+bench: $(VENV)/.has-bench ## Time interp and its peers on real models, whole processes and language models
 	$(BIN)/python -m benchmarks $(ARGS)
+
+bench-language: $(VENV)/.has-bench ## Time interp, onnxruntime-genai and llama.cpp on language models
+	$(BIN)/python -m benchmarks.language $(ARGS)
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or newer is needed: name it, as in `make demo PYTHON=python3.12`.")'

@@ -1,4 +1,4 @@
-"""The benchmark's end of a `Worker`'s process."""
+"""The benchmark's end of a worker's process."""
 
 import os
 import pickle
@@ -13,14 +13,13 @@ class EngineError(Exception):
     """An engine cannot run a workload, or gives wrong outputs for it."""
 
 
-class EngineProcess:
-    """A fresh process in which `engine` loads `model`. Leaving the `with` block ends it."""
+class WorkerProcess:
+    """A fresh process in which `module` serves a worker. Leaving the `with` block ends it."""
 
-    def __init__(self, engine: str, model: Path, threads: int, tokens: int = 0) -> None:
+    def __init__(self, module: str, threads: int, *arguments: object) -> None:
         limits = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads))
-        arguments = engine, model.resolve(), threads, tokens
         self._process = subprocess.Popen(
-            [sys.executable, "-m", "benchmarks.worker", *map(str, arguments)],
+            [sys.executable, "-m", module, *map(str, (threads, *arguments))],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             cwd=Path(__file__).parents[1],
@@ -28,7 +27,7 @@ class EngineProcess:
         )
 
     def ask(self, method: str, *arguments: object) -> Any:
-        """Call a method of the `Worker`."""
+        """Call a method of the worker."""
         assert self._process.stdout
         self._send((method, arguments))
         try:
@@ -53,3 +52,10 @@ class EngineProcess:
             self._process.kill()
         self._send(None)
         self._process.communicate()
+
+
+class EngineProcess(WorkerProcess):
+    """A process in which `engine` loads `model`."""
+
+    def __init__(self, engine: str, model: Path, threads: int, tokens: int = 0) -> None:
+        super().__init__("benchmarks.worker", threads, engine, model.resolve(), tokens)

@@ -23,7 +23,7 @@ def describe_setup(settings: Settings, peak: float) -> Record:
         with suppress(PackageNotFoundError):
             versions[engine] = version(engine)
     return {
-        "cpu": _cpu_name(),
+        "cpu": cpu_name(),
         "threads": settings.threads,
         "rounds": settings.rounds,
         "peak_flops": peak,
@@ -31,7 +31,7 @@ def describe_setup(settings: Settings, peak: float) -> Record:
     }
 
 
-def _cpu_name() -> str:
+def cpu_name() -> str:
     with suppress(OSError):
         for line in Path("/proc/cpuinfo").read_text().splitlines():
             if line.startswith("model name"):

@@ -24,12 +24,34 @@ _IDLE_WINDOW, _IDLE_TRIES = 0.05, 200
 
 
 class Worker:
-    def __init__(self, engine: str, model: Path, threads: int, tokens: int) -> None:
+    """What every engine's process can be asked."""
+
+    def wait_until_idle(self) -> None:
+        """Thread pools spin after their last task, which would slow the engine that runs next."""
+        for _ in range(_IDLE_TRIES):
+            before = time.process_time()
+            time.sleep(_IDLE_WINDOW)
+            if time.process_time() - before < _IDLE_WINDOW / 50:
+                return
+        raise TimeoutError("its threads keep spinning between calls")
+
+    def peak_memory(self) -> int:
+        """In bytes. Linux's `getrusage` would count the parent's memory before the `exec`."""
+        if sys.platform == "linux":
+            status = Path("/proc/self/status").read_text()
+            return 1024 * int(status.partition("VmHWM:")[2].split()[0])
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+class ModelWorker(Worker):
+    """Runs a model on given inputs."""
+
+    def __init__(self, threads: str, engine: str, model: str, tokens: str) -> None:
         """An engine may end in `@FOLDER`, which holds another version of it."""
         engine, _, folder = engine.partition("@")
         sys.path[:0] = [folder] if folder else []
-        self._load = partial(ENGINES[engine], model, threads)
-        self._run = decoding(self._load(), tokens) if tokens else self._load()
+        self._load = partial(ENGINES[engine], Path(model), int(threads))
+        self._run = decoding(self._load(), int(tokens)) if int(tokens) else self._load()
 
     def run(self, feeds: Feeds) -> Feeds:
         return self._run(feeds)
@@ -50,34 +72,21 @@ class Worker:
         self._run(first)
         return sum(map(self._time, series))
 
-    def wait_until_idle(self) -> None:
-        """Thread pools spin after their last task, which would slow the engine that runs next."""
-        for _ in range(_IDLE_TRIES):
-            before = time.process_time()
-            time.sleep(_IDLE_WINDOW)
-            if time.process_time() - before < _IDLE_WINDOW / 50:
-                return
-        raise TimeoutError("its threads keep spinning between calls")
-
-    def peak_memory(self) -> int:
-        """In bytes. Linux's `getrusage` would count the parent's memory before the `exec`."""
-        if sys.platform == "linux":
-            status = Path("/proc/self/status").read_text()
-            return 1024 * int(status.partition("VmHWM:")[2].split()[0])
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-
     def _time(self, feeds: Feeds) -> float:
         start = time.perf_counter()
         self._run(feeds)
         return time.perf_counter() - start
 
 
-def serve(engine: str, model: str, threads: str, tokens: str) -> None:
-    """Each request is a method of `Worker` and its arguments; each reply a problem or a result."""
+def serve(kind: type[Worker]) -> None:
+    """Make a worker from the command line's arguments, and answer requests until there is none.
+
+    A request is a method of the worker and its arguments. A reply is a problem or a result.
+    """
     with os.fdopen(os.dup(sys.stdout.fileno()), "wb") as replies:
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # What an engine prints is no reply.
         try:
-            worker = Worker(engine, Path(model), int(threads), int(tokens))
+            worker = kind(*sys.argv[1:])
             while request := pickle.load(sys.stdin.buffer):
                 method, arguments = request
                 pickle.dump((None, getattr(worker, method)(*arguments)), replies)
@@ -87,4 +96,4 @@ def serve(engine: str, model: str, threads: str, tokens: str) -> None:
 
 
 if __name__ == "__main__":
-    serve(*sys.argv[1:])
+    serve(ModelWorker)

@@ -1,0 +1,1 @@
+"""Language models in 4 bits, on interp, onnxruntime-genai and llama.cpp."""
