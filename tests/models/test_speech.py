@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 
+import interp
 from models.agreement import TOLERANCE, relative_error
+from models.catalogue import CATALOGUE
 from models.inputs import audio_chunk, phonemes
 from tests.models.engines import checked_run, oracle, ours
 
@@ -32,6 +34,20 @@ def test_silero_vad_carries_its_state(optimize):
     actual, states = listen(ours("silero-vad", optimize))
     assert relative_error(actual, expected) < TOLERANCE
     assert max(map(relative_error, states, expected_states)) < TOLERANCE
+
+
+def test_a_stream_of_silero_vad_equals_a_loop_that_carries_the_state():
+    model = interp.load(CATALOGUE["silero-vad"].path())
+    expected, states = listen(model.run)
+    stream = model.stream(state={"state": "stateN"})
+    first, *others = map(audio_chunk, range(len(expected)))
+    for feeds in others:
+        del feeds["state"]
+    for _ in range(2):
+        actual = [stream.run(feeds)["output"] for feeds in (first, *others)]
+        np.testing.assert_array_equal(actual, expected, strict=True)
+        np.testing.assert_array_equal(stream.state["state"], states[-1], strict=True)
+        stream.reset()
 
 
 def test_silero_vad_takes_its_other_branch_at_8_khz():
