@@ -49,14 +49,11 @@ def test_tokens_that_all_end_inside_a_character_still_stream(tmp_path):
 def test_the_work_for_a_token_does_not_grow_with_the_text(tmp_path):
     generator, library, lengths = interp.Generator(parrot_folder(tmp_path)), byte_tokenizer(), []
 
-    class Counting:
-        id_to_token = library.id_to_token
+    def counting(spellings):
+        lengths.append(len(spellings))
+        return library.decoder.decode(spellings)
 
-        def decode(self, tokens):
-            lengths.append(len(tokens))
-            return library.decode(tokens)
-
-    generator._tokenizer._tokenizer = Counting()
+    generator._tokenizer._join = counting
     letter, _, stray = library.encode("aé").ids
     tokens = [letter] * 300 + [stray] * 300 + [letter]
     assert "".join(generator.decode(tokens)) == library.decode(tokens)

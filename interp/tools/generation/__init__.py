@@ -7,6 +7,7 @@
 | `decoder` | turn tokens into the next logits, on a stream that holds the KV cache |
 | `sampling` | turn logits into a token |
 | `tokenizer`, `stop_strings` | turn text into tokens, and tokens into text as they come |
+| `vocabulary` | load as little of tokenizer.json as a prompt needs |
 | `chat_template`, `sandbox` | turn messages into a prompt, in a process of its own |
 | `generator` | `Generator`, which joins them |
 """

@@ -45,16 +45,25 @@ class ModelFiles(NamedTuple):
         return read_json(path) if (path := self.find(name)) else {}
 
 
-def read_text(path: Path) -> str:
+def read_bytes(path: Path) -> bytes:
     try:
-        data = path.read_bytes()
-        if data.startswith(LFS_POINTER):
-            raise ModelError(f"{path}: is a Git LFS pointer: fetch the file with `git lfs pull`")
-        return data.decode("utf-8-sig")
+        contents = path.read_bytes()
     except OSError as error:
         raise ModelError(f"{path}: cannot be read: {error.strerror}") from error
+    if contents.startswith(LFS_POINTER):
+        raise ModelError(f"{path}: is a Git LFS pointer: fetch the file with `git lfs pull`")
+    return contents
+
+
+def as_text(path: Path, contents: bytes) -> str:
+    try:
+        return contents.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise ModelError(f"{path}: is not UTF-8 text: save it as UTF-8") from error
+
+
+def read_text(path: Path) -> str:
+    return as_text(path, read_bytes(path))
 
 
 def read_json(path: Path) -> dict[str, Any]:

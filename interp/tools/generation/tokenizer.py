@@ -1,11 +1,11 @@
 """Text to tokens, and tokens to text as they come, by a model's tokenizer.json."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from interp.support.errors import InputError, ModelError
-from interp.support.extras import require_extra
-from interp.tools.generation.files import ModelFiles, read_text
+from interp.tools.generation.files import ModelFiles
+from interp.tools.generation.vocabulary import Vocabulary
 
 _UNFINISHED = "\N{REPLACEMENT CHARACTER}"
 """What the bytes of half a character decode to."""
@@ -14,6 +14,7 @@ _BREAK = "\udfff"
 _CHARACTER_TOKENS = 4
 """The most tokens that one character spans, a byte each."""
 _LONGEST_WINDOW = 32
+_MOST_TOKENS = 1 << 32
 
 
 class Tokenizer:
@@ -25,22 +26,15 @@ class Tokenizer:
                 f"{files.name}: has no tokenizer.json, which text needs. "
                 "Copy that of the original model into the model's folder."
             )
-        library = require_extra("tokenizers", "generate", "reading and writing text")
-        text = read_text(path)
-        try:
-            self._tokenizer = library.Tokenizer.from_str(text)
-        except (KeyboardInterrupt, MemoryError):
-            raise
-        except BaseException as error:  # It raises plain Exceptions, and Rust's panics.
-            raise ModelError(f"{path}: is not a tokenizer: {error}") from error
-        self._tokenizer.no_truncation()
-        self._tokenizer.no_padding()
-        added = self._tokenizer.get_added_tokens_decoder().items()
+        self._vocabulary = Vocabulary(path)
+        decoder = self._vocabulary.core.decoder
+        self._join: Callable[[list[str]], str] = decoder.decode if decoder else " ".join
+        added = self._vocabulary.core.get_added_tokens_decoder().items()
         self._special: dict[int, str] = {n: token.content for n, token in added if token.special}
 
     def encode(self, text: str) -> list[int]:
         """Return the tokens of a text, after the model's BOS unless the text starts with that."""
-        encoding = self._encode(checked_text(text), add_special_tokens=True)
+        (encoding,) = self._encode([text], add_special_tokens=True)
         ids = encoding.ids
         is_doubled = len(ids) > 1 and ids[0] == ids[1] and encoding.special_tokens_mask[0]
         return ids[1:] if is_doubled else ids
@@ -55,8 +49,8 @@ class Tokenizer:
 
     def encode_chat(self, text: str) -> list[int]:
         """Return the tokens of a chat template's output, which has all its special tokens."""
-        parts = map(checked_text, text.split(_BREAK))
-        return [n for part in parts for n in self._encode(part, add_special_tokens=False).ids]
+        parts = self._encode(text.split(_BREAK), add_special_tokens=False)
+        return [token for part in parts for token in part.ids]
 
     def decode(self, tokens: Iterable[int], after: Sequence[int] = ()) -> Iterator[str]:
         """Yield the text that `tokens` add to that of `after`, in whole characters.
@@ -64,11 +58,10 @@ class Tokenizer:
         A token's text depends on its neighbours: a leading space is dropped at the start, and a
         character may span tokens. So each is decoded in a short window, behind the last one shown.
         """
-        decode = self._tokenizer.decode
-        window = self._context(after)
+        decode, window = self._join, self._context(after)
         shown, done = len(window), len(decode(window))  # In tokens, and in characters.
-        for token in filter(self._has_text, tokens):
-            window.append(token)
+        for spelling in filter(None, map(self._spelling, tokens)):
+            window.append(spelling)
             text = decode(window)
             if not text.endswith(_UNFINISHED):
                 piece, window = text[done:], window[shown:]
@@ -83,21 +76,25 @@ class Tokenizer:
         if rest := decode(window)[done:].rstrip(_UNFINISHED):
             yield rest
 
-    def _encode(self, text: str, *, add_special_tokens: bool) -> Any:
+    def _encode(self, texts: list[str], *, add_special_tokens: bool) -> list[Any]:
+        texts = [*map(checked_text, texts)]
         try:
-            return self._tokenizer.encode(text, add_special_tokens=add_special_tokens)
+            tokenizer = self._vocabulary.tokenizer_for(texts)
+            return [tokenizer.encode(text, add_special_tokens=add_special_tokens) for text in texts]
         except Exception as error:  # Such as a word that it lacks, if it has no token for those.
             raise InputError(f"the tokenizer cannot encode the prompt: {error}") from error
 
-    def _has_text(self, token: int) -> bool:
-        """Return whether a token is written out. A model's vocabulary may be padded with others."""
-        return token not in self._special and self._tokenizer.id_to_token(token) is not None
+    def _spelling(self, token: int) -> str | None:
+        """Return a token's string in the vocabulary, or None if it stands for no text."""
+        if token in self._special or not 0 <= token < _MOST_TOKENS:
+            return None
+        return self._vocabulary.spelling(token)
 
-    def _context(self, tokens: Sequence[int]) -> list[int]:
-        """Return the shortest end of `tokens` that is whole characters."""
-        last = [*filter(self._has_text, tokens[-_LONGEST_WINDOW:])]
+    def _context(self, tokens: Sequence[int]) -> list[str]:
+        """Return the spellings of the shortest end of `tokens` that is whole characters."""
+        last = [*filter(None, map(self._spelling, tokens[-_LONGEST_WINDOW:]))]
         ends = (last[-count:] for count in range(1, _CHARACTER_TOKENS + 1))
-        return next((end for end in ends if _UNFINISHED not in self._tokenizer.decode(end)), [])
+        return next((end for end in ends if _UNFINISHED not in self._join(end)), [])
 
 
 def checked_text(text: str) -> str:
