@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 import interp
-from interp.tools.units import counted, show_seconds
+from interp.tools.units import counted
 
 from .options import device_option, threads_option
 from .process import resume_collection
@@ -89,6 +89,10 @@ def generate(
         prompt = _piped_prompt()
     if prompt == "":
         raise interp.InputError("the prompt is empty: give it after MODEL, or on standard input")
+    if not raw:
+        from interp.tools.generation.sandbox import prepare_sandbox
+
+        prepare_sandbox()
     with showing_compilation():
         generator = interp.Generator(source, device, threads)
     is_chat = not raw and generator.has_chat_template
@@ -199,6 +203,6 @@ class _TimedTokens:
         wait, rest = self._first - self._start, self._last - self._first
         rate = (self.count - 1) / rest if self.count > 1 else self.count / wait
         return (
-            f"Prompt: {counted(prompt_length, 'token')} in {show_seconds(wait)}. "
+            f"Prompt: {counted(prompt_length, 'token')} in {wait:.2f} s. "
             f"Output: {counted(self.count, 'token')}, {rate:,.1f} tokens/s."
         )

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import interp
-from interp.tools.generation import chat_template
+from interp.tools.generation import sandbox
 from interp.tools.generation.chat_template import ChatTemplate, read_chat_template
 from interp.tools.generation.files import ModelFiles
 from tests.generation.decoders import parrot_folder, write_json
@@ -75,23 +75,24 @@ def test_memory_is_bounded():
         render("{{ 'a'.ljust(600000000 + messages | length) | length }}")
 
 
-@pytest.mark.parametrize("work", [ENDLESS, "{{ 9 ** (9 ** 9) }}"])
+@pytest.mark.parametrize("work", [ENDLESS, "{{ 9 ** (messages | length * 9**9) }}"])
 def test_time_is_bounded_and_the_next_call_is_served(monkeypatch, work):
     source = f"{{% if messages[0].content == 'work' %}}{work}{{% endif %}}{ECHO}"
-    template = ChatTemplate("t.jinja", source.replace("(9 **", "(messages | length * 9 **"), {})
+    template = ChatTemplate("t.jinja", source, {})
     with monkeypatch.context() as patch, pytest.raises(interp.ModelError, match=r"within 0\.2 s"):
-        patch.setattr(chat_template, "_SECONDS", 0.2)
+        sandbox._idle.clear()
+        patch.setattr(sandbox, "_SECONDS", 0.2)
         say(template, "work")
     assert say(template, "a") == "a"
 
 
-def test_one_process_serves_all_calls_and_ends_with_the_template():
+def test_one_process_serves_all_calls_until_it_is_dropped():
     template = ChatTemplate("t.jinja", ECHO, {})
     say(template, "a")
-    process = template._idle[0]._process
+    process = sandbox._idle[0]._process
     assert say(template, "b" * 2_000_000) == "b" * 2_000_000
-    assert template._idle[0]._process is process
-    del template
+    assert sandbox._idle[0]._process is process
+    sandbox._idle.clear()
     assert process.returncode is not None
 
 
@@ -99,7 +100,7 @@ def test_threads_and_forked_children_get_their_own_answers():
     template, texts = ChatTemplate("t.jinja", ECHO, {}), list("abcdefgh")
     with ThreadPoolExecutor(3) as pool:
         assert list(pool.map(lambda text: say(template, text), texts)) == texts
-    process = template._idle[0]._process
+    process = sandbox._idle[0]._process
     if not (child := os.fork()):
         try:
             os._exit(say(template, "child") != "child")
@@ -107,7 +108,7 @@ def test_threads_and_forked_children_get_their_own_answers():
             os._exit(2)
     assert os.waitpid(child, 0)[1] == 0
     assert say(template, "parent") == "parent"
-    assert template._idle[0]._process is process
+    assert sandbox._idle[0]._process is process
 
 
 @pytest.mark.parametrize(

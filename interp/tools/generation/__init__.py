@@ -8,6 +8,6 @@
 | `sampling` | turn logits into a token |
 | `tokenizer`, `stop_strings` | turn text into tokens, and tokens into text as they come |
 | `vocabulary` | load as little of tokenizer.json as a prompt needs |
-| `chat_template`, `sandbox` | turn messages into a prompt, in a process of its own |
+| `chat_template`, `sandbox`, `renderer` | turn messages into a prompt, in a process of its own |
 | `generator` | `Generator`, which joins them |
 """

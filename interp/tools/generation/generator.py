@@ -116,7 +116,6 @@ class Generator:
                 f"{self._files.name}: has no chat template, so it takes no messages. "
                 "Give a string, which it continues."
             )
-        self._template.prepare()
         tokenizer = self._tokenizer
         return tokenizer.encode_chat(self._template.render(messages, tokenizer.escape))
 
