@@ -374,5 +374,5 @@ def _gemm(
         while column + (a.lanes << index) >= n + a.lanes:
             index -= 1
         panel, acc = right[0] + 4 * column, result[0] + 4 * column
-        call(gemms[index], left[0], m, left[1], k, left[2], panel, right[1], acc, result[1])
+        call(gemms[index], left[0], m, left[1], k, left[2], panel, right[1], acc, result[1], 0)
         column += a.lanes << index

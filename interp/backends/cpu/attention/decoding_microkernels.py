@@ -10,10 +10,14 @@ import math
 import operator
 from dataclasses import dataclass
 
-import numpy as np
-
 from interp.backends.cpu.attention import softmax
-from interp.backends.cpu.attention.softmax import ScoreMod, ScoreOptions, is_finite, weight
+from interp.backends.cpu.attention.softmax import (
+    ScoreMod,
+    ScoreOptions,
+    is_finite,
+    load_upcast,
+    weight,
+)
 from interp.backends.cpu.codegen.emit import (
     Code,
     Microkernel,
@@ -24,9 +28,8 @@ from interp.backends.cpu.codegen.emit import (
 )
 from interp.backends.cpu.codegen.numbers import Num, where
 from interp.backends.cpu.elementwise.block import Block, OperandLayout
-from interp.backends.cpu.elementwise.formula import functions_for
 from interp.backends.cpu.target import Level
-from interp.ir.dtypes import FLOAT32, FLOAT64, DType, dtype_name
+from interp.ir.dtypes import FLOAT32, FLOAT64, DType
 
 BLOCK_KEYS = 64
 SCORE_PITCH = 4 * BLOCK_KEYS
@@ -39,14 +42,6 @@ _TILE = 4
 def max_rows(level: Level) -> int:
     """Return the most rows whose accumulators and operands fit the level's registers."""
     return 4 if level.tile_vectors >= 4 else 3
-
-
-def _load(span: Span, row: Num, dtype: DType) -> Num:
-    """Load part of a key or a value as float32."""
-    if dtype == FLOAT32:
-        return span.load(row, dtype)
-    upcast = functions_for(span.code.processor)[f"From{dtype_name(dtype).title()}"]
-    return upcast(span.load(row, np.dtype(np.uint16)))
 
 
 def _prefetch(span: Span, row: Num, dtype: DType) -> None:
@@ -79,7 +74,7 @@ class KeyDots(Microkernel):
             for span in code.spans(size):
                 queries = [span.load(q + row * q_pitch, FLOAT32) for row in range(self.rows)]
                 for i, source in enumerate(sources):
-                    key = _load(span, source, self.dtype)
+                    key = load_upcast(span, source, self.dtype)
                     _prefetch(span, source + ahead, self.dtype)
                     for query, own in zip(queries, accs, strict=True):
                         own[i].value = key.fma(query, own[i].value)
@@ -181,7 +176,7 @@ class ValueSums(Microkernel):
         for span in code.wide_spans(size, _TILE):
             accs = _zeros(code, self.rows, span.lanes)
             for key in code.range(0, keys):
-                values = _load(span, v + key * v_pitch, self.dtype)
+                values = load_upcast(span, v + key * v_pitch, self.dtype)
                 _prefetch(span, v + key * v_pitch + ahead, self.dtype)
                 for row, acc in enumerate(accs):
                     share = code.load(weights, FLOAT32, key * 4 + row * SCORE_PITCH)
@@ -207,7 +202,7 @@ class ValueSums(Microkernel):
         code = span.code
         acc = Variable(code.number(0, FLOAT64, span.lanes))
         for key in code.range(0, keys):
-            values = _load(span, v + key * v_pitch, self.dtype).astype(FLOAT64)
+            values = load_upcast(span, v + key * v_pitch, self.dtype).astype(FLOAT64)
             acc.value = values.fma(code.load(weights, FLOAT32, key * 4).astype(FLOAT64), acc.value)
         return acc.value
 

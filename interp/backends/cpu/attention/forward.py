@@ -15,6 +15,7 @@ from interp.backends.cpu.codegen.kernel import (
     Int64s,
     Real,
     Size,
+    address,
     call,
     copy_bytes,
     elements,
@@ -51,6 +52,8 @@ def _attention(build: Builder, node: Node) -> View:
     o = operands.gather(build, node.op_as(DotProductAttention), shape[:-2], node.inputs)
     if DotProductAttentionGradient in build.operators:
         return build.once(launch_with_stats, o)[0]
+    k, v = (operands.before_upcast(build, value) for value in node.operands[1:3])
+    o = o._replace(k=k, v=v)
     y, queries = operands.empty_like(build, o.q, shape), o.q.shape[-2]
     max_decoded = decoding.max_queries(build, o)
     if max_decoded and not at_least(queries, max_decoded + 1):
@@ -172,7 +175,7 @@ class Attention(NamedTuple):
 
 
 class _Panel(NamedTuple):
-    """A block of queries, and its addresses in scratch memory. All panels share the last three."""
+    """A block of queries, and its addresses in scratch memory. All panels share the last four."""
 
     origins: Int64s  # The address of each operand's matrix.
     next_origins: Int64s
@@ -189,6 +192,7 @@ class _Panel(NamedTuple):
     scores: int
     acc: int
     finite_values: int
+    upcast: int
 
 
 @kernel
@@ -209,7 +213,7 @@ def attention(a: Attention, task: int, scratch: int) -> int:
         first, last = min(first, start), max(last, end)
     for key_block in range(first // a.block_keys, ceil_div(last, a.block_keys)):
         for index in range(panels):
-            _attend(a, _panel(a, origins, top, index, scratch), key_block, 0.0)
+            _attend(a, _panel(a, origins, top, index, scratch), key_block, index == 0, 0.0)
     for index in range(panels):
         panel = _panel(a, origins, top, index, scratch)
         if elements(panel.header, np.int64)[_NEEDS_REPAIR]:
@@ -226,7 +230,8 @@ def _offset(grid: Grid, origins: Int64s, row: int, column: int, addresses: Int64
 
 @helper
 def _scratch_bytes(panels: int, width: int, block_keys: int, key_size: int, value_size: int) -> int:
-    shared = width * (block_keys + 1 + value_size) + ceil_div(block_keys * value_size, 16) * 16
+    tokens = ceil_div(block_keys * max(key_size, value_size), 16) * 16
+    shared = width * (block_keys + 1 + value_size) + 2 * tokens
     own = width * (4 + key_size + 2 * (1 + value_size))
     return 4 * shared + panels * (_HEADER_BYTES + 4 * own)
 
@@ -244,9 +249,10 @@ def _panel(
     ranges = header + _HEADER_BYTES
     maxima, rescale, packed = ranges + 2 * pitch, ranges + 3 * pitch, ranges + 4 * pitch
     running, finite_values = packed + a.k.size * pitch, acc + 4 * width * (1 + a.v.size)
+    upcast = finite_values + 64 * ceil_div(a.block_keys * a.v.size, 16)
     return _Panel(
         origins[0], origins[1], top, queries, width_index, pitch, header, ranges, maxima, rescale,
-        packed, running, scratch, acc, finite_values,
+        packed, running, scratch, acc, finite_values, upcast,
     )  # fmt: skip
 
 
@@ -278,10 +284,11 @@ def _pack(a: Attention, p: _Panel, bounds: int) -> tuple[int, int]:
 
 
 @helper
-def _attend(a: Attention, p: _Panel, key_block: int, repair_scale: float) -> None:
+def _attend(a: Attention, p: _Panel, key_block: int, leads: bool, repair_scale: float) -> None:
     """Pass a panel over a block of keys. `repair_scale` is 0 unless `_repair` calls.
 
-    The next head is prefetched bit by bit: a short sequence has too little work to wait for it.
+    The panel that `leads` the task prefetches what the following GEMM reads. The next head is
+    prefetched bit by bit: a short sequence has too little work to wait for it.
     """
     grid, q, k, v, header = a.grid, a.q, a.k, a.v, elements(p.header, np.int64)
     left = key_block * a.block_keys
@@ -290,27 +297,39 @@ def _attend(a: Attention, p: _Panel, key_block: int, repair_scale: float) -> Non
         return
     keys, is_first, is_last = end - start, start == header[_FIRST], end == header[_LAST]
     at, ahead, fetched, gemm = stack(), p.next_origins, p.queries * is_first, a.gemm[p.width_index]
+    words = stack()
     _offset(grid, p.origins, p.top, start, at)
-    call(a.prefetch, ahead[K] + p.top * k.pitch, fetched, k.pitch, 4 * k.size)
-    call(gemm, at[K], keys, k.pitch, k.size, k.stride, p.packed, p.pitch, p.scores, p.pitch)
-    call(a.prefetch, ahead[V] + p.top * v.pitch, fetched, v.pitch, 4 * v.size)
+    call(a.prefetch, ahead[K] + p.top * k.pitch, fetched, k.pitch, k.itemsize * k.size)
+    origin, pitch, stride = operands.in_float32(k, at[K], keys, p.upcast)
+    later = _to_prefetch(v, at[V], keys * leads * (not is_first), words)
+    call(gemm, origin, keys, pitch, k.size, stride, p.packed, p.pitch, p.scores, p.pitch, later)
+    call(a.prefetch, ahead[V] + p.top * v.pitch, fetched, v.pitch, v.itemsize * v.size)
     call(
         a.softmax[p.width_index],
         operands.masks(at), operands.masks(grid.column_strides), operands.masks(grid.row_strides),
         a.scalars, start, keys, p.queries, p.scores, p.acc, p.ranges, p.maxima, p.rescale, is_first
     )  # fmt: skip
     call(a.prefetch, ahead[Q] + p.top * q.pitch, fetched, q.pitch, 4 * q.size)
+    origin, pitch, stride = values = operands.in_float32(v, at[V], keys, p.upcast)
     if repair_scale:
-        _sum_within_ranges(a, p, at[V], start, keys, repair_scale)
+        _sum_within_ranges(a, p, values, start, keys, repair_scale)
     else:
-        acc = p.acc + p.pitch
-        call(gemm, at[V], v.size, v.stride, keys, v.pitch, p.scores, p.pitch, acc, p.pitch)
+        acc, following = p.acc + p.pitch, min(a.block_keys, header[_LAST] - end)
+        later = _to_prefetch(k, at[K] + keys * k.pitch, following * leads, words)
+        call(gemm, origin, v.size, stride, keys, pitch, p.scores, p.pitch, acc, p.pitch, later)
     if not (is_first and is_last):
         call(a.accumulate, p.acc, p.running, p.rescale, 1 + v.size, p.pitch, is_first, is_last)
     if is_last:
         call(a.normalise[p.width_index], p.acc, v.size, p.header + 8 * _NEEDS_REPAIR)
         if not repair_scale:
             _store(a, p, at)
+
+
+@helper
+def _to_prefetch(head: Head, origin: int, tokens: int, words: Int64s) -> int:
+    """Describe some tokens in `words`, and return what a `StridedGemm` takes as `ahead`."""
+    words[0], words[1], words[2], words[3] = origin, tokens, head.pitch, head.size * head.itemsize
+    return int(address(words)) if tokens and head.stride == head.itemsize else 0
 
 
 @helper
@@ -334,7 +353,7 @@ def _repair(a: Attention, p: _Panel) -> None:
     _offset(a.grid, p.origins, p.top, 0, at)
     while header[_NEEDS_REPAIR] and scale >= a.overflow_scale:
         for key_block in range(first // a.block_keys, ceil_div(header[_LAST], a.block_keys)):
-            _attend(a, p, key_block, scale)
+            _attend(a, p, key_block, False, scale)
         for query in range(p.queries):
             y = elements(at[Y] + query * a.grid.row_strides[Y], np.float32)
             for i in range(a.v.size):
@@ -345,21 +364,22 @@ def _repair(a: Attention, p: _Panel) -> None:
 
 @helper
 def _sum_within_ranges(
-    a: Attention, p: _Panel, values: int, start: int, keys: int, scale: float
+    a: Attention, p: _Panel, values: tuple[int, int, int], start: int, keys: int, scale: float
 ) -> None:
     """Sum a block's weighted values times `scale`. NaN and infinity stay within key ranges."""
     v, finite, acc = a.v, elements(p.finite_values, np.float32), p.acc + p.pitch
+    origin, pitch, stride = values
     for key in range(keys):
         for i in range(v.size):
-            value = elements(values + key * v.pitch + i * v.stride, np.float32)[0]
+            value = elements(origin + key * pitch + i * stride, np.float32)[0]
             finite[key * v.size + i] = value * scale if math.isfinite(value) else 0.0
     gemm = a.gemm[p.width_index]
-    call(gemm, p.finite_values, v.size, 4, keys, 4 * v.size, p.scores, p.pitch, acc, p.pitch)
+    call(gemm, p.finite_values, v.size, 4, keys, 4 * v.size, p.scores, p.pitch, acc, p.pitch, 0)
     starts, ends = elements(p.ranges, np.int32), elements(p.ranges + p.pitch, np.int32)
     for key in range(keys):
         weights = elements(p.scores + key * p.pitch, np.float32)
         for i in range(v.size):
-            value = elements(values + key * v.pitch + i * v.stride, np.float32)[0]
+            value = elements(origin + key * pitch + i * stride, np.float32)[0]
             for query in range(0 if math.isfinite(value) else p.queries):
                 if not a.has_ranges or starts[query] <= start + key < ends[query]:
                     elements(acc + i * p.pitch, np.float32)[query] += weights[query] * value

@@ -31,7 +31,11 @@ MaskGradient: TypeAlias = Literal["by query", "by key"] | None
 
 @dataclass(frozen=True)
 class StridedGemm(Microkernel):
-    """A GEMM, `c = matrix @ panel`, or `+=` if it `adds`. Strides and pitches are in bytes."""
+    """A GEMM, `c = matrix @ panel`, or `+=` if it `adds`. Strides and pitches are in bytes.
+
+    Between its tiles it prefetches `ahead`, unless that is 0: the address of four words, which are
+    the origin, the number, the pitch and the length of some rows.
+    """
 
     vectors: int
     adds: bool = False
@@ -48,10 +52,15 @@ class StridedGemm(Microkernel):
         panel_pitch: Num,
         c: Num,
         c_pitch: Num,
+        ahead: Num,
     ) -> None:
         width = self.vectors * code.lanes
 
         def tile(indices: list[Num]) -> None:
+            with code.when(ahead > 0):
+                origin, count, pitch, length = (code.word(ahead, i) for i in range(4))
+                first, last = indices[0] * count / rows, (indices[-1] + 1) * count / rows
+                RowPrefetch().emit(code, origin + first * pitch, last - first, pitch, length)
             accs = [Variable(code.number(0, FLOAT32, width)) for _ in indices]
             sources = [matrix + index * row_stride for index in indices]
             for k in code.range(0, k_count):  # Unrolled, it would run out of address registers.

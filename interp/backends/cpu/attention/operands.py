@@ -20,13 +20,17 @@ from interp.backends.cpu.codegen.kernel import (
     stack,
 )
 from interp.backends.cpu.elementwise.block import OperandLayout
+from interp.backends.cpu.elementwise.formula import Formula
 from interp.backends.cpu.elementwise.kernel import Grid
 from interp.backends.cpu.elementwise.tiling import copy_microkernel, grid_of, layouts_of
 from interp.backends.cpu.target import Level
 from interp.ir.dims import Shape, ceil_div
-from interp.ir.dtypes import BOOL, FLOAT32, INT32, INT64, DType, finite_range
+from interp.ir.dtypes import BOOL, FLOAT32, INT32, INT64, DType, dtype_name, finite_range
 from interp.ir.graph import Node, Value
+from interp.ops.elementwise.cast import Cast
+from interp.ops.layout.reshape import ReshapeBase
 from interp.ops.nn.attention_scores import AttentionScores, Masks
+from interp.program.expressions import Term
 from interp.program.view import View, merged
 
 Y, Q, K, V, STARTS, ENDS, MASK, VISIBLE, SINKS, STATS, EXTRA = range(11)
@@ -35,6 +39,7 @@ Y, Q, K, V, STARTS, ENDS, MASK, VISIBLE, SINKS, STATS, EXTRA = range(11)
 The softmax statistics are [2, queries]: the running maxima, and the reciprocals of the running
 sums. They stand for FlashAttention's log-sum-exp.
 """
+_HALVES = "float16", "bfloat16"
 _ROUND_WORK = 1 << 31
 """A thread's multiplications in a round of tasks: some 50 ms. A run can stop between rounds."""
 
@@ -105,6 +110,22 @@ def gather(
     )
 
 
+def before_upcast(build: Builder, value: Value) -> View:
+    """Return a view of `value`, or of the 16-bit floats that it is only an upcast of.
+
+    A KV cache is then converted as it is read, and the step that would convert it all is dropped.
+    """
+    view, node = build.view(value), value.producer
+    if node and node.operands and node.operands[0] in build.places:
+        source = node.operands[0]
+        if isinstance(node.op, Cast) and dtype_name(source.tensor.dtype) in _HALVES:
+            return build.view(source)
+        if isinstance(node.op, ReshapeBase):
+            stored = before_upcast(build, source)
+            return (stored.dtype != view.dtype and stored.reshaped(view.shape)) or view
+    return view
+
+
 def _constant(build: Builder, dtype: DType, *numbers: float) -> View:
     """Return a view of the first of `numbers`, which the others follow in memory."""
     return build.constant(np.array(numbers, dtype)).narrowed(0, 0, 1).broadcast((1, 1))
@@ -165,17 +186,24 @@ def round_size(task_work: int, threads: int) -> int:
 
 
 class Head(NamedTuple):
-    """The layout of a head's [tokens, size] matrix, and the `AbsMax` microkernel for it."""
+    """The layout of a head's [tokens, size] matrix, and the microkernels for it."""
 
     size: Size
     stride: Size
     pitch: Size  # The bytes from one token to the next.
+    itemsize: Size
     abs_max: Address
+    upcast: Address  # To contiguous rows of float32, or 0 if it is in float32.
 
     @staticmethod
     def of(view: View) -> "Head":
-        microkernel = AbsMax((OperandLayout(INT32, "repeated"), *layouts_of([view])))
-        return Head(view.shape[-1], view.strides[-1], view.strides[-2], microkernel)
+        (layout,), upcast = layouts_of([view]), None
+        if view.dtype != FLOAT32:
+            term = Term(f"From{dtype_name(view.dtype).title()}", FLOAT32, (0,))
+            upcast = Formula((OperandLayout(FLOAT32, "adjacent"), layout), (term,))
+        abs_max = AbsMax((OperandLayout(INT32, "repeated"), layout))
+        pitch, stride = view.strides[-2:]
+        return Head(view.shape[-1], stride, pitch, view.dtype.itemsize, abs_max, upcast)
 
 
 @helper
@@ -213,6 +241,16 @@ def abs_max(head: Head, origin: int, tokens: int) -> float:
     bits = address(stack())
     call_2d(head.abs_max, (bits, 0, 0), (origin, head.pitch, head.stride), tokens, head.size)
     return float(elements(bits, np.float32)[0])
+
+
+@helper
+def in_float32(head: Head, origin: int, tokens: int, room: int) -> tuple[int, int, int]:
+    """Return the origin, pitch and stride of some rows in float32. Halves go into `room`."""
+    if not head.upcast:
+        return origin, head.pitch, head.stride
+    rows = room, 4 * head.size, 4
+    call_2d(head.upcast, rows, (origin, head.pitch, head.stride), tokens, head.size)
+    return rows
 
 
 @helper

@@ -7,6 +7,8 @@ weights and the accumulators of the weighted values are rescaled.
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from interp.backends.cpu.codegen.emit import Code, Span, Variable, across_lanes
 from interp.backends.cpu.codegen.numbers import Num, ir_type, where
 from interp.backends.cpu.elementwise.block import Block, BlockMicrokernel, Row
@@ -102,6 +104,14 @@ def is_finite(x: Num) -> Num:
     return abs(x) < math.inf
 
 
+def load_upcast(span: Span, row: Num, dtype: DType, stride: Num | None = None) -> Num:
+    """Load part of a row as float32. It may be stored in 16 bits."""
+    if dtype == FLOAT32:
+        return span.load(row, dtype, stride)
+    upcast = functions_for(span.code.processor)[f"From{dtype_name(dtype).title()}"]
+    return upcast(span.load(row, np.dtype(np.uint16), stride))
+
+
 def key_range(start: Row, end: Row, keys: Num) -> tuple[Num, Num]:
     """Return a query's key range, clamped to the keys that there are."""
     first = start.first().at_least(0).at_most(keys)
@@ -138,9 +148,12 @@ class AbsMax(BlockMicrokernel):
     """A block's greatest absolute value. Bits are compared, so NaN wins."""
 
     def emit_block(self, code: Code, block: Block, rows: Num, columns: Num) -> None:
+        dtype, access = self.layouts[1]
+        stride = None if access == "adjacent" else block.column_strides[1]
         greatest = Variable(code.number(0, INT32, code.lanes))
         for index in code.range(0, rows):
-            _, x = block.row(index)
+            row = block.origins[1] + index * block.row_strides[1]
             for span in code.spans(columns):
-                greatest.value = greatest.value.at_least(abs(x[span]).bits(INT32))
+                x = load_upcast(span, row, dtype, stride)
+                greatest.value = greatest.value.at_least(abs(x).bits(INT32))
         block.row(0)[0].fill(across_lanes(greatest.value, Num.at_least))
