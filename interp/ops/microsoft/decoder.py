@@ -2,16 +2,17 @@
 
 from typing import Literal
 
-from interp.ir.dims import minimum
+from interp.ir.dims import Dim, minimum
 from interp.ir.dtypes import INT64
 from interp.ir.guards import require_at_least, require_divisible, require_equal
 from interp.ops.elementwise.arithmetic import Max, Min
-from interp.ops.layout.gather import Gather
+from interp.ops.layout.gather import Gather, GatherElements
 from interp.ops.layout.sizes import arange
 from interp.ops.microsoft.attention import ContribAttention
 from interp.ops.microsoft.base import Contrib, require_one_dtype
 from interp.ops.microsoft.counts import CheckCounts
 from interp.ops.microsoft.kv_cache import UpdateKVCache
+from interp.ops.microsoft.window_cache import SlideKVCache, evicted_tokens
 from interp.ops.nn import rotary
 from interp.ops.nn.attention_scores import Masks
 from interp.ops.nn.dot_product import DotProductAttention
@@ -20,13 +21,14 @@ from interp.ops.nn.normalization import RMSNormalization
 from interp.ops.quantization.linear import scalar
 from interp.ops.registry import operator
 from interp.ops.rules import require_broadcasts_to, require_rank, require_shape
-from interp.ops.tensor import Tensor, as_tensor, full, where
+from interp.ops.tensor import Tensor, apply, as_tensor, full, where
 from interp.support.errors import ModelError, UnsupportedError
 
 _TOO_MANY = (
     "seqlens_k stands for {count} tokens, but total_sequence_length and the past allow 0 to {limit}"
 )
 _NOT_CACHED = "seqlens_k stands for {count} tokens before the new ones, but the past has {limit}"
+_NOT_GIVEN = "query_seqlens has {count}, but the query has {limit} tokens"
 _BIAS_TOO_SHORT = "seqlens_k stands for {count} tokens, but the attention bias covers {limit}"
 
 
@@ -34,7 +36,8 @@ _BIAS_TOO_SHORT = "seqlens_k stands for {count} tokens, but the attention bias c
 class GroupQueryAttention(ContribAttention):
     """Grouped-query attention, after which row `b` has `last[b] + 1` tokens in its cache.
 
-    The cache grows to `total` slots, unless it is a buffer that is longer already.
+    The cache grows to `total` slots, unless it is a buffer that is longer already. With
+    `sliding_window_cache` it keeps its size, and drops tokens that have left the local window.
     """
 
     kv_num_heads: int
@@ -48,7 +51,7 @@ class GroupQueryAttention(ContribAttention):
     qk_norm_epsilon: float = 1e-6
     q_norm_epsilon: float | None = None
     k_norm_epsilon: float | None = None
-    sliding_window_cache: Literal[0] = 0
+    sliding_window_cache: bool = False
     k_quant_type: Literal["NONE"] = "NONE"
     v_quant_type: Literal["NONE"] = "NONE"
     kv_cache_bit_width: Literal[0] = 0
@@ -80,9 +83,11 @@ class GroupQueryAttention(ContribAttention):
         capacity = total = scalar(total, "total_sequence_length").astype(INT64)
         if past_key is not None:
             require_rank(past_key.type, 4, "past_key")
-            capacity = Max()(capacity, past_key.shape[2])
+            capacity = total if self.sliding_window_cache else Max()(total, past_key.shape[2])
         ends = CheckCounts(message=_TOO_MANY)(_per_row(last, q, "seqlens_k") + 1, capacity)
-        added = length if new_counts is None else _per_row(new_counts, q, "query_seqlens")
+        added = as_tensor(length)
+        if new_counts is not None:
+            added = CheckCounts(message=_NOT_GIVEN)(_per_row(new_counts, q, "query_seqlens"), added)
         starts = Max()(ends - added, 0)  # A first prompt may be padded on the right.
         positions = starts + arange(length)
 
@@ -95,6 +100,8 @@ class GroupQueryAttention(ContribAttention):
             else:
                 q, k = self._rotated(q, cos, sin, ids), self._rotated(k, cos, sin, ids)
 
+        if self.sliding_window_cache:
+            return self._attend_in_window(q, k, v, past_key, past_value, starts, ends, bias, sinks)
         k = _update_cache(past_key, k, starts, capacity)
         v = _update_cache(past_value, v, starts, capacity)
 
@@ -114,6 +121,54 @@ class GroupQueryAttention(ContribAttention):
 
     def core(self, scale: float, masks: Masks[Tensor]) -> DotProductAttention:
         return super().core(scale, masks).replace(softcap=self.softcap)
+
+    def _attend_in_window(
+        self,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        past_key: Tensor | None,
+        past_value: Tensor | None,
+        starts: Tensor,
+        ends: Tensor,
+        bias: Tensor | None,
+        sinks: Tensor | None,
+    ) -> list[Tensor]:
+        """Return the result and the caches, for `sliding_window_cache`.
+
+        A single token reads the cache. Several read a longer context, since the cache may have
+        dropped keys that the first of them needs. Whichever way does not apply is given no keys,
+        and adds zeros, so that one plan serves both.
+        """
+        if past_key is None or past_value is None or self.local_window_size < 1 or self.qk_output:
+            needs = "a past, a positive local_window_size and no qk_output"
+            raise ModelError(f"needs {needs} for sliding_window_cache")
+        (batch, heads, length, size), capacity = k.shape, past_key.shape[2]
+        require_at_least(capacity, self.local_window_size, "the length of a windowed cache")
+        before, after = (
+            evicted_tokens(n, capacity, self.local_window_size) for n in (starts, ends)
+        )
+        require_shape(past_key.type, (batch, heads, capacity, size), "past_key")
+        require_shape(past_value.type, (batch, heads, capacity, v.shape[3]), "past_value")
+        counts = starts - before, after - before, ends - before
+        k, key_context = apply(SlideKVCache(), past_key, k, *counts)
+        v, value_context = apply(SlideKVCache(), past_value, v, *counts)
+        if bias is not None:
+            require_rank(bias.type, 4, "the attention bias")
+            shape = batch, self.num_heads, length, bias.shape[3]
+            require_broadcasts_to(bias.type, shape, "the attention bias")
+            ends = CheckCounts(message=_BIAS_TOO_SHORT)(ends, bias.shape[3])
+
+        def attend(q: Tensor, k: Tensor, v: Tensor, evicted: Tensor, applies: Dim) -> Tensor:
+            positions = starts - evicted + arange(q.shape[2])
+            ranges = self._key_ranges(positions, (ends - evicted) * applies)
+            mask = None if bias is None else _bias_from(bias, evicted, q.shape[2], k.shape[2])
+            return self.attend(q, k, v, Masks(mask, None, *ranges, self._sinks(sinks)))
+
+        are_several = minimum(length - 1, 1)
+        first = q.narrow(2, 0, minimum(length, 1))
+        y = attend(first, k, v, after, 1 - are_several)
+        return [y + attend(q, key_context, value_context, before, are_several), k, v]
 
     def _heads(self, query: Tensor, key: Tensor | None, value: Tensor | None) -> list[Tensor]:
         require_rank(query.type, 3, "the query")
@@ -191,6 +246,15 @@ def _within_bias(k: Tensor, v: Tensor, bias: Tensor, ends: Tensor) -> list[Tenso
     count = minimum(bias.shape[3], k.shape[2])
     k, v, bias = k.narrow(2, 0, count), v.narrow(2, 0, count), bias.narrow(3, 0, count)
     return [k, v, bias.widened(), CheckCounts(message=_BIAS_TOO_SHORT)(ends, count)]
+
+
+def _bias_from(bias: Tensor, evicted: Tensor, queries: Dim, keys: Dim) -> Tensor:
+    """Return the bias of the first queries, for the keys that follow each row's evicted ones."""
+    (_, heads, rows, width), batch = bias.shape, evicted.shape[0]
+    rows = minimum(rows, queries)
+    columns = Min()(evicted + arange(keys), width - 1).unsqueeze(1, 2)
+    whole = bias.narrow(2, 0, rows).widened().broadcast_to(batch, heads, rows, width)
+    return GatherElements(axis=3)(whole, columns.broadcast_to(batch, heads, rows, keys))
 
 
 @operator

@@ -15,35 +15,35 @@ from interp.program.rules import Update, has_elements
 from interp.program.view import View
 
 _TASK_BYTES = 1 << 16
-_TOKENS = 2
+TOKENS = 2
 """The axis of the tokens in [batch, heads, tokens, size]."""
 
 
 def _overwriting(node: Node) -> Update:
-    return Update(_TOKENS, overwrites=True)
+    return Update(TOKENS, overwrites=True)
 
 
 def _keeps_the_past(node: Node) -> bool:
-    old, new = (value.tensor.shape[_TOKENS] for value in (node.operands[0], node.outputs[0]))
+    old, new = (value.tensor.shape[TOKENS] for value in (node.operands[0], node.outputs[0]))
     return has_elements(node.operands[1]) and assume_at_least(new, old)
 
 
 @rule("interp::UpdateKVCache", accepts=_keeps_the_past, takes_empty=True, updates=_overwriting)
 def _update_kv_cache(build: Builder, node: Node) -> View:
-    length = node.operands[0].tensor.shape[_TOKENS]
+    length = node.operands[0].tensor.shape[TOKENS]
     stale = length if node.outputs[0] in build.in_place else 0
     return _write_tokens(build, node, last_start=length, stale=stale)
 
 
 def _is_linear_by_tokens(node: Node) -> bool:
     op, cache = node.op_as(TensorScatter), node.operands[0].tensor
-    is_by_tokens = cache.rank == 4 and op.axis % 4 == _TOKENS
+    is_by_tokens = cache.rank == 4 and op.axis % 4 == TOKENS
     return is_by_tokens and op.mode == "linear" and len(node.operands) == 3
 
 
 @rule("TensorScatter", accepts=_is_linear_by_tokens, updates=_overwriting)
 def _tensor_scatter(build: Builder, node: Node) -> View:
-    length, added = (value.tensor.shape[_TOKENS] for value in node.operands[:2])
+    length, added = (value.tensor.shape[TOKENS] for value in node.operands[:2])
     return _write_tokens(build, node, last_start=length - added, stale=length)
 
 
@@ -57,12 +57,12 @@ def _write_tokens(build: Builder, node: Node, last_start: Dim, stale: Dim) -> Vi
             build.compute(cache.restrided(old.shape, cache.strides), old)
     new, starts = (build.view(each) for each in node.operands[1:3])
     new = new if new.is_adjacent(-1) else dense_copy(build, new)
-    (batch, heads, slots, size), added = cache.shape, new.shape[_TOKENS]
+    (batch, heads, slots, size), added = cache.shape, new.shape[TOKENS]
     token_bytes = size * new.dtype.itemsize
     pieces = ceil_div((added + slots - stale) * heads * token_bytes, _TASK_BYTES)
     arguments = CacheUpdate(
-        _Tokens.of(cache),
-        _Tokens.of(new),
+        Tokens.of(cache),
+        Tokens.of(new),
         build.once(dense_indices, starts),
         last_start,
         stale,
@@ -80,7 +80,7 @@ def _start_is_out_of_range(last_start: int, start: int) -> str:
     return f"the write index {start} is outside [0, {last_start}]"
 
 
-class _Tokens(NamedTuple):
+class Tokens(NamedTuple):
     """A tensor of [batch, heads, tokens, size], whose last axis is dense."""
 
     origin: Address
@@ -90,13 +90,13 @@ class _Tokens(NamedTuple):
     length: Size
 
     @staticmethod
-    def of(x: View) -> "_Tokens":
-        return _Tokens(x, x.strides[0], x.strides[1], x.strides[_TOKENS], x.shape[_TOKENS])
+    def of(x: View) -> "Tokens":
+        return Tokens(x, x.strides[0], x.strides[1], x.strides[TOKENS], x.shape[TOKENS])
 
 
 class CacheUpdate(NamedTuple):
-    cache: _Tokens
-    new: _Tokens
+    cache: Tokens
+    new: Tokens
     starts: Int64s
     last_start: Size
     stale: Size
@@ -117,11 +117,11 @@ def write_cache(a: CacheUpdate, task: int, scratch: int) -> int:
     end = min(start + a.new.length, slots)
     for slot in _share(start, end, piece, a.pieces):
         for head in range(a.heads):
-            token = _token(a.new, row, head, slot - start)
-            copy_bytes(_token(a.cache, row, head, slot), token, a.token_bytes)
+            token = token_at(a.new, row, head, slot - start)
+            copy_bytes(token_at(a.cache, row, head, slot), token, a.token_bytes)
     for slot in _share(max(end, a.stale), slots, piece, a.pieces):
         for head in range(a.heads):
-            zero_bytes(_token(a.cache, row, head, slot), a.token_bytes)
+            zero_bytes(token_at(a.cache, row, head, slot), a.token_bytes)
     return 0
 
 
@@ -132,5 +132,5 @@ def _share(first: int, last: int, piece: int, pieces: int) -> range:
 
 
 @helper
-def _token(x: _Tokens, row: int, head: int, index: int) -> int:
+def token_at(x: Tokens, row: int, head: int, index: int) -> int:
     return int(x.origin + row * x.row_stride + head * x.head_stride + index * x.token_stride)
