@@ -44,7 +44,7 @@ def test_matmul_nbits(seed):
         s.data((columns, blocks)),
     ]
     inputs = [
-        s.data((*s.choice([[], [1], [2, 2], [5], [3, 5]]), depth)),
+        s.data((*s.choice([[], [1], [2, 2], [7], [3, 7]]), depth)),
         _codes(s, (columns, blocks, block * bits // 8), np.uint8),
         _scales(s, s.choice([(columns, blocks), columns * blocks])),
         s.choice(zeros),
@@ -74,7 +74,7 @@ def test_dequantised_weights(seed):
     if form != "MatMul":
         codes, shape = codes.T, shape[::-1]
         attributes["axis"] = 1 - attributes.get("axis", 0)
-    w, a = _dequantized(s, codes, shape, dtype, **attributes), s.operand([s.randint(1, 14), depth])
+    w, a = _dequantized(s, codes, shape, dtype, **attributes), s.operand([s.randint(1, 30), depth])
     if form == "Gemm":
         y = s.node("Gemm", a, w, s.weights([columns]), transB=1, alpha=0.5, beta=2.0)
     else:

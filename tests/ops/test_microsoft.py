@@ -11,6 +11,7 @@ from interp.ir.types import TensorType
 from interp.ops.microsoft.block_quantized import MatMulNBits
 from interp.ops.semantics import MAX_FOLDED
 from interp.ops.tensor import Tensor, as_tensor
+from models.agreement import relative_error
 from tests.helpers import (
     assert_close,
     f32,
@@ -139,6 +140,21 @@ def test_matmul_n_bits(bits, block_size, rows, zero_kind, reordered, biased, rng
         groups = rng.permutation(rows).astype(np.int32) // block_size
     bias = normal(5) if biased else None
     check("MatMulNBits", normal(2, 3, rows), b, scale, zeros, groups, bias, **attributes)
+
+
+@pytest.mark.parametrize("block_size", [16, 32, 128, 256])
+@pytest.mark.parametrize("with_zeros", [False, True])
+def test_matmul_n_bits_rounds_activations_to_int8(block_size, with_zeros):
+    """The answer in float32 lies a hundred times further away than the tolerance."""
+    rng = np.random.default_rng(0)
+    b, scale, attributes = n_bit_weights(rng, 300, 5, 4, block_size)
+    zeros = codes(rng, np.uint8, 5, -(-b.shape[1] // 2)) if with_zeros else None
+    op, inputs = "com.microsoft::MatMulNBits", (normal(2, 3, 300), b, scale, zeros)
+    model = node_model(op, inputs, constants=(1, 2, 3), accuracy_level=4, **attributes)
+    (expected,) = ort_model(*model)
+    rounded, exact = (run_node(op, *inputs, accuracy_level=n, **attributes) for n in (4, 0))
+    assert relative_error(rounded, expected) < 1e-5
+    assert relative_error(exact, expected) > 1e-3
 
 
 def test_matmul_n_bits_reorders_packed_zero_points():

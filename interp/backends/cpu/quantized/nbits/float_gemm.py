@@ -37,7 +37,8 @@ from interp.program.view import View
 _KC = MAX_BLOCK
 """How much of K is dequantised at a time."""
 _K_PER_FLUSH = BLOCKS_PER_FLUSH * _KC
-_GEMV_ROWS = 4
+_GEMV_ROWS, _MAX_GEMV_M = 4, 16
+"""The rows of one GEMV, and the most for which several beat dequantising into memory."""
 _MAX_MC, _MAX_NC = 192, 128
 _PITCH = 4 * (_MAX_NC + 16)
 
@@ -124,10 +125,13 @@ def nbits_gemm(p: FloatArguments, task: int, scratch: int) -> int:
         if done:
             flush_to_totals(acc, totals, _PITCH, m, n, done == per_flush)
         blocks = min(per_flush, p.blocks - done)
-        if grid.rows <= _GEMV_ROWS:
+        if grid.rows <= _MAX_GEMV_M:
             for index in range(last - first):
                 pair, c = b + 2 * index * panel_bytes, acc + 4 * index * p.pair_width
-                call(p.gemv, pair, panel_bytes, blocks, a, p.a_stride, m, c, _PITCH)
+                for row in range(0, m, _GEMV_ROWS):
+                    rows = min(m - row, _GEMV_ROWS)
+                    a_row, c_row = a + row * p.a_stride, c + row * _PITCH
+                    call(p.gemv, pair, panel_bytes, blocks, a_row, p.a_stride, rows, c_row, _PITCH)
         else:
             _dequantize_and_multiply(p, b, blocks, a, m, n, scratch, acc)
         a, b, done = a + 4 * _K_PER_FLUSH, b + per_flush * p.block_bytes, done + per_flush
