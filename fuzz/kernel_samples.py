@@ -105,6 +105,10 @@ KERNEL_SAMPLES = {
         "float[3,64] x, uint8[9,2,16] W, float[18] S, uint8[9] Z",
         "y = com.microsoft.MatMulNBits<K=64, N=9, bits=4, block_size=32>(x, W, S, Z)",
     ),
+    "blocks of 4 bits by int8": (
+        "float[13,50] x, uint8[9,2,16] W, float[18] S, uint8[9] Z",
+        "y = com.microsoft.MatMulNBits<K=50, N=9, block_size=32, accuracy_level=4>(x, W, S, Z)",
+    ),
     "fused layers": (
         "float[2,5,16] x, float[16,48] W, float[48] B, float[16] G, int32[2] n",
         "a = com.microsoft.Attention<num_heads=2>(x, W, B, n) "

@@ -25,6 +25,7 @@ CONSTANTS = {
     "qw": CODES[:32].reshape(1, 4, 8),
     "qr": CODES[32:48].reshape(1, 2, 8),
     "qs": f32([0.01]),
+    "nibbles": CODES[:8].view(np.uint8),
     "qkv": CODES[:48].reshape(4, 12),
     "bias": normal(12),
     "yes": np.array(True),
@@ -74,6 +75,8 @@ INDEPENDENT = {
     "int8 and back": f"{QUANTIZED}  y = DequantizeLinear(c, s, z)",
     "fused int8 product": "y = com.microsoft.DynamicQuantizeMatMul(x, q, unit)",
     "half-fused int8": f"{QUANTIZED}  y = com.microsoft.MatMulIntegerToFloat(c, q, s, unit, z)",
+    "int8 blocks": """y = com.microsoft.MatMulNBits<K=4, N=1, block_size=16, accuracy_level=4>
+        (x, nibbles, qs)""",
     "int8 attention": f"""{QUANTIZED}
         y = com.microsoft.QAttention<num_heads=2>(c, qkv, bias, s, unit, , z)""",
     "int8 LSTM": """t = Transpose<perm=[1,0,2]>(x)

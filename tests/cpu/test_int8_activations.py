@@ -5,12 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import interp
 from interp.backends.cpu.codegen.host import host_processor
 from interp.backends.cpu.target import DOT_PRODUCTS, LEVELS
 from tests.cpu.native import TARGETS, Native, check
 from tests.cpu.sketch import Sketch, seeded, text_model
 from tests.cpu.test_integers import PLANNED_FOR
-from tests.helpers import assert_close, f32, normal
+from tests.helpers import assert_close, f32, node_model, normal
 
 OTHER_TARGETS = [
     *PLANNED_FOR.values(),
@@ -116,3 +117,18 @@ def test_other_levels_and_larger_blocks_stay_float32(level, block):
     (y,), kernels = check(_model(512, b, scales, level=level), feeds, atol=1e-3)
     assert kernels == ["matmul of 4-bit weights"]
     assert (y == Native(_model(512, b, scales, level=0))(feeds)[0]).all()
+
+
+@pytest.mark.parametrize("optimize", [False, True])
+def test_the_gradient_passes_straight_through_the_rounding(optimize):
+    feeds, seeds, weights = {"x": normal(3, 50)}, {"y": normal(3, 9)}, _weights(50, 9)
+    models = (interp.load(_model(50, *weights, level=n), optimize=optimize) for n in (4, 0))
+    assert_close(*(model.backward(feeds, seeds)["x"] for model in models))
+
+
+def test_halves_are_rounded_from_their_own_values():
+    b, scales = _weights(64, 9)
+    inputs = [normal(5, 64, dtype=np.float16), b, scales.astype(np.float16)]
+    sizes = {"K": 64, "N": 9, "block_size": 32, "accuracy_level": 4}
+    model = node_model("com.microsoft::MatMulNBits", inputs, constants=[1, 2], **sizes)
+    assert "matmul of int8 by 4-bit weights" in check(*model, rtol=1e-3, atol=0)[1]

@@ -57,3 +57,15 @@ def test_the_gradient_of_large_attention_goes_by_blocks(monkeypatch, many, defin
     kernels = kernels_of(model, feeds)
     assert kernels.count("cupy") == definitions and "host" not in kernels
     assert_close(model.run(feeds), plain.run(feeds))
+
+
+@pytest.mark.parametrize("optimize", [False, True])
+def test_matmul_nbits_rounds_its_activations_as_on_a_cpu(optimize):
+    x, b = normal(4, 50), np.random.default_rng(0).integers(0, 256, (9, 2, 16), np.uint8)
+    x[1, 40], x[2, :32] = np.nan, 0
+    sizes = {"K": 50, "N": 9, "block_size": 32, "accuracy_level": 4}
+    proto, feeds = node_model(
+        "com.microsoft::MatMulNBits", [x, b, normal(9, 2)], constants=[1, 2], **sizes
+    )
+    actual, expected = (loaded(proto, on, optimize=optimize).run(feeds) for on in ("cuda", "cpu"))
+    assert_close(actual["y0"], expected["y0"], rtol=1e-5, atol=1e-4)

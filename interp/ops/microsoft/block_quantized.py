@@ -7,6 +7,7 @@ import numpy as np
 from interp.ir.dims import Dim, ceil_div, product
 from interp.ir.dtypes import FLOAT32, INT64, UINT8, is_float
 from interp.ir.guards import require_at_least, require_equal
+from interp.ir.types import TensorType
 from interp.ops.elementwise.functions import Round
 from interp.ops.gradients import Outputs
 from interp.ops.layout.gather import Gather
@@ -21,6 +22,9 @@ from interp.ops.rules import (
     require_float,
     require_integer,
     require_rank,
+    require_shape,
+    same_dtype,
+    types_of,
 )
 from interp.ops.tensor import Tensor, as_tensor, concat, full, where
 from interp.support.errors import ModelError
@@ -36,16 +40,20 @@ MAX_INT8, MIN_INT8_PEAK = 127, 2.0**-120
 _MAX_INT8_BLOCK = 256
 
 
-def _require_blocks(b: Tensor, block_size: int, *sizes: int) -> None:
+def _require_blocks(b: TensorType, block_size: int, *sizes: int) -> None:
     if block_size < 16 or block_size.bit_count() != 1:
         raise ModelError(f"needs a power of two from 16 as block_size, not {block_size}")
-    require_dtype(b.type, UINT8, "B")
+    require_dtype(b, UINT8, "B")
     require_at_least(min(sizes), 0, "each of K and N")
 
 
+def _require_size(x: TensorType, name: str, *shape: Dim) -> None:
+    """Check a tensor's size and not its shape, since older files store it flat."""
+    require_equal(x.size, product(shape), f"the size of {name} and that of {list(shape)}")
+
+
 def _with_shape(x: Tensor, name: str, *shape: Dim) -> Tensor:
-    """Reshape a tensor, which older files store flat."""
-    require_equal(x.type.size, product(shape), f"the size of {name} and that of {list(shape)}")
+    _require_size(x.type, name, *shape)
     return x.reshape(*shape)
 
 
@@ -56,6 +64,24 @@ class NBitMatrix(Operator):
     N: int
     bits: Literal[2, 4, 8] = 4
     block_size: int
+
+    def check_matrix(
+        self, b: TensorType, scales: TensorType, zeros: TensorType | None, groups: TensorType | None
+    ) -> None:
+        _require_blocks(b, self.block_size, self.K, self.N)
+        blocks = ceil_div(self.K, self.block_size)
+        _require_size(b, "B", self.N, blocks * self.block_size * self.bits // 8)
+        require_float(scales, "the scales")
+        _require_size(scales, "the scales", self.N, blocks)
+        if zeros is not None and is_float(zeros.dtype):
+            _require_size(zeros, "the zero points", self.N, blocks)
+        elif zeros is not None:
+            require_dtype(zeros, UINT8, "packed zero points")
+            _require_size(zeros, "the zero points", self.N, ceil_div(blocks * self.bits, 8))
+        if groups is not None:
+            require_integer(groups, "g_idx")
+            require_rank(groups, 1, "g_idx")
+            require_at_least(groups.shape[0], self.K, "the length of g_idx")
 
 
 @operator
@@ -70,19 +96,17 @@ class DequantizeNBits(NBitMatrix):
     def expand(
         self, b: Tensor, scales: Tensor, zeros: Tensor | None = None, groups: Tensor | None = None
     ) -> Tensor:
-        _require_blocks(b, self.block_size, self.K, self.N)
+        self.check_matrix(b.type, scales.type, *types_of(zeros, groups))
         blocks = ceil_div(self.K, self.block_size)
         padded = blocks * self.block_size
-        packed = _with_shape(b, "B", self.N, padded * self.bits // 8)
-        scales = _with_shape(scales, "the scales", self.N, blocks).widened()
+        packed = b.reshape(self.N, padded * self.bits // 8)
+        scales = scales.reshape(self.N, blocks).widened()
         codes = Unpack(bits=self.bits)(packed, padded).astype(scales.dtype)
         zeros = self._zero_points(zeros, blocks).astype(scales.dtype)
         if groups is None:
             codes = codes.reshape(self.N, blocks, self.block_size)
             weights = ((codes - zeros.unsqueeze(2)) * scales.unsqueeze(2)).reshape(self.N, padded)
             return weights.narrow(1, 0, self.K).transpose()
-        require_rank(groups.type, 1, "g_idx")
-        require_at_least(groups.shape[0], self.K, "the length of g_idx")
         zeros, scales = (Gather(axis=1)(x, groups.narrow(0, 0, self.K)) for x in (zeros, scales))
         return ((codes.narrow(1, 0, self.K) - zeros) * scales).transpose()
 
@@ -90,8 +114,8 @@ class DequantizeNBits(NBitMatrix):
         if zeros is None:
             return full((self.N, blocks), 2 ** (self.bits - 1))
         if is_float(zeros.dtype):
-            return _with_shape(zeros, "the zero points", self.N, blocks)
-        packed = _with_shape(zeros, "the zero points", self.N, ceil_div(blocks * self.bits, 8))
+            return zeros.reshape(self.N, blocks)
+        packed = zeros.reshape(self.N, ceil_div(blocks * self.bits, 8))
         return Unpack(bits=self.bits)(packed, blocks)
 
 
@@ -132,6 +156,26 @@ class MatMulNBits(Contrib, NBitMatrix):
         """Whether A is rounded to int8, unless `g_idx` scatters the blocks of B."""
         return self.accuracy_level == 4 and self.block_size <= _MAX_INT8_BLOCK
 
+    def infer(
+        self,
+        a: TensorType,
+        b: TensorType,
+        scales: TensorType,
+        zeros: TensorType | None = None,
+        groups: TensorType | None = None,
+        bias: TensorType | None = None,
+    ) -> TensorType:
+        require_float(a, "A")
+        require_rank(a, 1, "A", or_more=True)
+        require_equal(a.shape[-1], self.K, "the last size of A and K")
+        require_at_least(self.N, 0, "N")
+        same_dtype(a, scales, bias)
+        if b.size != 0:
+            self.check_matrix(b, scales, zeros, groups)
+        if bias is not None:
+            require_shape(bias, [self.N], "the bias")
+        return TensorType(a.dtype, (*a.shape[:-1], self.N))
+
     def expand(
         self,
         a: Tensor,
@@ -141,12 +185,9 @@ class MatMulNBits(Contrib, NBitMatrix):
         groups: Tensor | None = None,
         bias: Tensor | None = None,
     ) -> Tensor:
-        require_float(a.type, "A")
-        require_rank(a.type, 1, "A", or_more=True)
-        require_equal(a.shape[-1], self.K, "the last size of A and K")
-        require_one_dtype(a, scales, bias)
+        shape = self.infer(*types_of(a, b, scales, zeros, groups, bias)).shape
         if b.type.size == 0:
-            y = full((*a.shape[:-1], self.N), 0)
+            y = full(shape, 0)
         else:
             matrix = DequantizeNBits(K=self.K, N=self.N, bits=self.bits, block_size=self.block_size)
             weights, x = matrix(b, scales, zeros, groups), a.widened()
@@ -172,7 +213,7 @@ class DequantizeBnb4(CodebookMatrix):
     domain = "interp"
 
     def expand(self, b: Tensor, absmax: Tensor) -> Tensor:
-        _require_blocks(b, self.block_size, self.K, self.N)
+        _require_blocks(b.type, self.block_size, self.K, self.N)
         size = self.N * self.K
         octets, blocks = ceil_div(size, 2), ceil_div(size, self.block_size)
         codes = Unpack(bits=4)(_with_shape(b, "B", octets, 1), 2)

@@ -113,7 +113,7 @@ def _reduce() -> Iterator[Microkernel]:
 
 
 def _elementwise() -> Iterator[Microkernel]:
-    """Yield copies, fills, single arithmetic, and the epilogues of a bias and a Relu."""
+    """Yield copies, fills, single arithmetic, and epilogues: a residual, a bias and a Relu."""
     yield Transposition()
     row, scalar = (layout._replace(dtype=np.dtype(np.uint32)) for layout in (_ROW, _SCALAR))
     yield from map(Formula, itertools.product((row, row._replace(access="strided")), (row, scalar)))
@@ -121,5 +121,6 @@ def _elementwise() -> Iterator[Microkernel]:
         yield Formula((_ROW, _ROW, other), (Term(function, FLOAT32, (0, 1)),))
     yield EpilogueFormula((_ROW,) * 2, same_rows=(False, False), is_flat=False)
     bias, relu = Term("Add", FLOAT32, (0, 1)), Term("Relu", FLOAT32, (2,))
+    yield EpilogueFormula((_ROW,) * 3, (bias,), same_rows=(False,) * 3, is_flat=False)
     for terms in ((bias,), (bias, relu)):
         yield EpilogueFormula((_ROW,) * 3, terms, same_rows=(False, False, True), is_flat=False)
