@@ -8,7 +8,7 @@ from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers,
 
 from tests.helpers import i64, normal, parse_model
 
-VOCABULARY, HEADS, SIZE, LAYERS, CONTEXT, WINDOW = 48, 2, 8, 2, 640, 5
+VOCABULARY, HEADS, SIZE, LAYERS, CONTEXT, WINDOW = 48, 2, 8, 2, 1100, 5
 WIDTH = HEADS * SIZE
 WEIGHTS = {
     "words": normal(VOCABULARY, WIDTH),

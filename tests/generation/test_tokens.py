@@ -17,8 +17,10 @@ from tests.generation.decoders import (
     expected_logits,
     expected_tokens,
     optimum_folder,
+    save,
     write_json,
 )
+from tests.helpers import i64, parse_model
 
 PROMPT = [5, 17, 3, 40, 22, 9, 31]
 LONG = np.random.default_rng(0).integers(VOCABULARY, size=2 * _CHUNK + 9).tolist()
@@ -81,6 +83,20 @@ def test_a_state_that_cannot_be_cut_back_is_still_continued(tmp_path, runs):
     for prompt in (PROMPT, [*PROMPT, 1, 2], PROMPT):
         list(generator.tokens(prompt, 1))
     assert runs == [7, 2, 7]
+
+
+def test_a_cache_that_keeps_only_its_last_tokens_is_not_cut_back(tmp_path):
+    text = """g (int64[b, n] input_ids, float[b, t, 9] past) => (float[b, 1, 9] logits, present) {
+        new = Gather(table, input_ids)
+        all = Concat<axis=1>(past, new)
+        present = Slice(all, start, end, one)
+        logits = ReduceSum(present, one) }"""
+    bounds = {"start": i64([-3]), "end": i64([99]), "one": i64([1])}
+    table = np.diag(np.arange(9, dtype=np.float32))
+    save(parse_model(text, table=table, **bounds), tmp_path / "model.onnx")
+    generator = interp.Generator(tmp_path)
+    prompts = [8, 1, 2, 3, 4], [8, 1, 2], [8, 1, 2, 3], [8, 1, 2, 3, 4, 5]
+    assert [next(generator.tokens(prompt)) for prompt in prompts] == [4, 8, 3, 5]
 
 
 def test_a_long_prompt_runs_in_chunks(generator, runs):

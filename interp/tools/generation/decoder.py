@@ -10,8 +10,8 @@ from interp.model.model import Model
 from interp.model.stream import Stream
 from interp.tools.generation.signature import Signature
 
-_CHUNK = 256
-"""The most tokens of a prompt in one run. More only take more memory."""
+_CHUNK = 512
+"""The most tokens of a prompt in one run. More are hardly faster, and take more memory."""
 _STEP_COST = 8
 """About how many tokens of a prompt take as long as one token that runs alone."""
 _LEAST_CAPACITY = 1024
@@ -33,6 +33,8 @@ class Decoder:
         self._tokens: list[int] = []
         self._is_intact = True
         """False from the start of a change to its end, so one that was interrupted is noticed."""
+        self._first_state = signature.empty_state
+        """What the next run must be given, if it is the stream's first."""
         self._capacity = 0
         self._fillers: list[tuple[str, Callable[[int, int], Array]]] = []
 
@@ -59,28 +61,25 @@ class Decoder:
         inputs = {self._ids.name: np.array([tokens], self._ids.dtype)}
         for name, fill in self._fillers:
             inputs[name] = fill(start, end)
-        if not start:
-            for info, shape in self._signature.empty_state.items():
-                inputs[info.name] = np.zeros(shape, info.dtype)
+        if state := self._first_state:
+            inputs |= {info.name: np.zeros(shape, info.dtype) for info, shape in state.items()}
+            self._first_state = {}
         logits = self._stream.run(inputs, self._outputs)[self._logits]
         self._is_intact = True
         return logits.astype(np.float32, copy=False).ravel()
 
     def _rewind(self, prompt: Sequence[int]) -> int:
         """Drop the tokens that `prompt` does not start with, and return how many are left."""
-        kept = _common_prefix(self._tokens, prompt[:-1]) if self._is_intact else 0
+        was_intact, self._is_intact = self._is_intact, False
+        kept = _common_prefix(self._tokens, prompt[:-1]) if self._signature.state else 0
         if self._is_merged and (len(prompt) - kept) * _STEP_COST > len(prompt):
             kept = 0
-        self._is_intact = False
-        if not (kept and self._signature.state):
-            kept = 0
-        elif kept < len(self._tokens):
-            if self._stream.can_truncate:
-                self._stream.truncate(kept)
-            else:
-                kept = 0
-        if not kept:
+        # A cache that drops its oldest tokens is shorter than they are, and cannot be cut back.
+        if was_intact and self._stream.length == len(self._tokens):
+            self._stream.truncate(kept)  # Even to 0, since a reset would give up the memory.
+        elif not was_intact or kept < len(self._tokens):
             self._stream.reset()
+            kept, self._first_state = 0, self._signature.empty_state
         del self._tokens[kept:]
         return kept
 
