@@ -38,6 +38,12 @@ def test_a_file_chooses_among_a_folders_models(tmp_path):
     assert_generates(tmp_path / "onnx" / "model_q4.onnx", positions=False)
 
 
+def test_the_other_files_are_sought_up_to_the_folder_that_was_named(tmp_path):
+    optimum_folder(tmp_path, "cpu/int4/weights.onnx", config={"eos_token_id": [99.0]})
+    assert interp.Generator(tmp_path).stop_tokens == (99,)
+    assert interp.Generator(tmp_path / "cpu").stop_tokens == ()
+
+
 @pytest.mark.parametrize(
     ("source", "message"),
     [

@@ -1,5 +1,6 @@
 """Text in and out: the tokenizer, streaming and stop strings."""
 
+import pickle
 import sys
 from itertools import pairwise
 
@@ -72,6 +73,11 @@ def test_a_leading_space_is_kept_after_a_prompt_and_dropped_from_an_answer(tmp_p
 def test_there_is_one_bos(tmp_path, prompt):
     ids = interp.Generator(parrot_folder(tmp_path, "a", sentencepiece_tokenizer())).encode(prompt)
     assert (ids[0], ids.count(0)) == (0, 1)
+
+
+def test_a_generator_that_was_used_can_be_pickled(tmp_path):
+    generator = interp.Generator(parrot_folder(tmp_path))
+    assert list(generator.text(HELLO)) == list(pickle.loads(pickle.dumps(generator)).text(HELLO))
 
 
 def test_a_saved_truncation_or_padding_is_ignored(tmp_path):

@@ -53,9 +53,7 @@ class _Section:
         return _Section(self._file, self.get(key, dict) or {}, f"{self._prefix}{key}.")
 
     def get(self, key: str, kind: type[_Kind]) -> _Kind | None:
-        found = self.items.get(key)
-        if kind is int and isinstance(found, float) and found.is_integer():
-            found = int(found)
+        found = _whole_as_int(self.items.get(key))
         if found is not None and type(found) is not kind:
             raise self.error(f"{key} must be {_KINDS[kind]}, but is {found!r:.60}")
         return found
@@ -68,9 +66,9 @@ class _Section:
         """Return a list of integers, which may be written as a single one."""
         found = self.items.get(key)
         items = found if isinstance(found, list) else [] if found is None else [found]
-        if any(type(item) is not int for item in items):
+        if any(type(_whole_as_int(item)) is not int for item in items):
             raise self.error(f"{key} must be whole numbers, but is {found!r:.60}")
-        return tuple(items)
+        return tuple(map(int, items))
 
     def sampling(self) -> Sampling:
         given = {key: self.items.get(key) for key in Sampling._fields}
@@ -83,6 +81,11 @@ class _Section:
 
     def error(self, problem: str) -> ModelError:
         return ModelError(f"{self._file}: {self._prefix}{problem}")
+
+
+def _whole_as_int(found: Any) -> Any:
+    """Return 2 for 2.0, since JSON has only one kind of number."""
+    return int(found) if isinstance(found, float) and found.is_integer() else found
 
 
 def read_config(files: ModelFiles) -> Config:

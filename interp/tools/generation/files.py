@@ -3,13 +3,15 @@
 import json
 import os
 from collections.abc import Collection, Sequence
-from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple
+from pathlib import Path, PurePath, PurePosixPath
+from typing import Any, NamedTuple, TypeVar
 
 from interp.formats.converters import LFS_POINTER
 from interp.formats.folder import is_inside_folder
 from interp.model.hub import HUB_SCHEME, Repository
 from interp.support.errors import ModelError, UnsupportedError
+
+_Path = TypeVar("_Path", bound=PurePath)
 
 GENAI_CONFIG, CONFIG = "genai_config.json", "config.json"
 _COMPANIONS = (
@@ -92,10 +94,10 @@ def _on_disk(name: str, path: Path) -> ModelFiles:
     if not os.path.exists(path):  # noqa: PTH110 - nor does this.
         advice = f" (on the Hub, it is {HUB_SCHEME}{name})" if _is_like_repository(name) else ""
         raise ModelError(f"{name}: there is no such file or folder{advice}")
+    model = path
     if path.is_dir():
-        path /= _named_model(path) or _choose_model(name, _models_under(path))
-    folder = path.absolute().parent
-    return ModelFiles(name, str(path), [folder, *[folder.parent] * (folder.name == "onnx")])
+        model /= _named_model(path) or _choose_model(name, _models_under(path))
+    return ModelFiles(name, str(model), _folders_near(model.absolute(), path.absolute()))
 
 
 def _on_hub(address: str) -> ModelFiles:
@@ -116,19 +118,25 @@ def _on_hub(address: str) -> ModelFiles:
         inside = [file.removeprefix(prefix) for file in listed if file.startswith(prefix)]
         if not inside:
             raise ModelError(f"{address}: the repository has no such file or folder")
-        named = GENAI_CONFIG in inside and _named_model(
-            repository.fetch(prefix + GENAI_CONFIG).parent
-        )
+        named = None
+        if GENAI_CONFIG in inside:
+            named = _named_model(repository.fetch(prefix + GENAI_CONFIG).parent)
         models = [file for file in inside if file.endswith(".onnx")]
         model = PurePosixPath(path, named or _choose_model(address, models))
 
-    folders = [model.parent, *[model.parent.parent] * (model.parent.name == "onnx")]
+    folders = _folders_near(model, PurePosixPath(path))
     fetched = {}
     for name in _COMPANIONS:
         if nearest := next((f for f in folders if str(f / name) in listed), None):
             fetched[nearest] = repository.fetch(str(nearest / name)).parent
     found = [fetched[folder] for folder in folders if folder in fetched]
     return ModelFiles(address, repository.address_of(str(model)), found)
+
+
+def _folders_near(model: _Path, given: _Path) -> list[_Path]:
+    """Return the model's folder, the one that holds it if it is `onnx`, and those up to `given`."""
+    top = model.parent.parent if model.parent.name == "onnx" else model.parent
+    return [f for f in model.parents if f.is_relative_to(top) or f.is_relative_to(given)]
 
 
 def _named_model(folder: Path) -> str | None:

@@ -177,6 +177,11 @@ class Generator:
             )
         return prompt
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickle the model and its settings, without the KV cache or what is read on demand."""
+        kept = "_files", "_config", "model", "_signature"
+        return {name: getattr(self, name) for name in kept} | {"_idle": []}
+
     def __repr__(self) -> str:
         return f"<interp.Generator of {self._files.name}>"
 
