@@ -70,7 +70,7 @@ def builder_folder(folder, *, window=None, search=(), **settings):
         "x0 = Gather(words, ids)",
     ]
     for n in range(LAYERS):
-        local = f", local_window_size={window}" * bool(window and not n)
+        local = f", local_window_size={window}, sliding_window_cache=1" * bool(window and not n)
         lines += [f"{part}{n} = MatMul(x{n}, w{part}{n})" for part in "qkv"]
         lines += [
             f"a{n}, new_key{n}, new_value{n} = com.microsoft.GroupQueryAttention"
