@@ -1,4 +1,4 @@
-"""Attention by panels of queries and by single queries."""
+"""Attention by panels of queries and by decoding."""
 
 from functools import partial
 
@@ -38,7 +38,7 @@ def test_attention(seed):
         else:
             scores = s.node(op, operand(shape, bool), scores, f32(s.choice([-2, LOWEST])))
     y = s.node("MatMul", s.node("Softmax", scores), v)
-    assert "attention" in s.check(y, atol=1e-5) or queries <= 4
+    assert "attention" in s.check(y, atol=1e-5) or queries <= 8
 
 
 def _feeds(queries, keys):

@@ -5,5 +5,6 @@
 - `decoding.py` takes over in runs with very few queries, which would leave most lanes empty.
 - `backward.py` recomputes the weights block by block, from the forward pass's softmax statistics.
 
-Each query has a key range, so causal and sliding-window attention need no mask.
+Each query has a key range, so causal and sliding-window attention need no mask. The other
+modules serve a decoder's layer: its rotary embedding, its KV cache and the checks of its counts.
 """

@@ -53,7 +53,7 @@ _TASKS_PER_THREAD = 2
 
 def max_queries(build: Builder, o: Operands) -> int:
     """Return the most queries of a run that decodes: none unless each token is contiguous."""
-    return build.lanes // 4 if all(x.is_adjacent(-1) for x in (o.q, o.k, o.v)) else 0
+    return build.lanes // 2 if all(x.is_adjacent(-1) for x in (o.q, o.k, o.v)) else 0
 
 
 def launch(build: Builder, o: Operands, y: View, limit: int) -> None:

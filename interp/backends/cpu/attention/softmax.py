@@ -32,14 +32,14 @@ OVERFLOW_SCALE = 2.0**-58
 class ScoreOptions:
     """The parts of `DotProductAttention` that a microkernel is compiled for."""
 
-    has_mask: bool
-    has_visible: bool
-    has_ranges: bool
-    has_sinks: bool
-    has_softcap: bool
-    score_dtype: DType | None
-    zero_masked_rows: bool
-    zero_nan_rows: bool
+    has_mask: bool = False
+    has_visible: bool = False
+    has_ranges: bool = False
+    has_sinks: bool = False
+    has_softcap: bool = False
+    score_dtype: DType | None = None
+    zero_masked_rows: bool = False
+    zero_nan_rows: bool = False
 
     def without_nan(self, weight: Num) -> Num:
         """Return the weight that a value gets: 0 for NaN, if rows of NaN become zeros."""

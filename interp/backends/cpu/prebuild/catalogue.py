@@ -12,9 +12,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from interp.backends import cpu
+from interp.backends.cpu.attention import decoding_microkernels as decoding
 from interp.backends.cpu.attention import microkernels as attention
 from interp.backends.cpu.attention.operands import vector_counts
-from interp.backends.cpu.attention.softmax import AbsMax
+from interp.backends.cpu.attention.rotary import Rotation
+from interp.backends.cpu.attention.softmax import AbsMax, MaskBounds, ScoreOptions
 from interp.backends.cpu.codegen.emit import Microkernel
 from interp.backends.cpu.codegen.kernel import Kernel
 from interp.backends.cpu.conv.depthwise import DepthwiseMicrokernel
@@ -39,7 +41,7 @@ from interp.backends.cpu.reduce.normalization import Normalize
 from interp.backends.cpu.reduce.reduction import ReduceAcross, ReduceAlong
 from interp.backends.cpu.reduce.softmax import Softmax
 from interp.backends.cpu.target import Level, baseline_processor
-from interp.ir.dtypes import FLOAT32, FLOAT64, INT32
+from interp.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64
 from interp.program.expressions import Term
 
 _ROW, _SCALAR = OperandLayout(FLOAT32, "adjacent"), OperandLayout(FLOAT32, "repeated")
@@ -96,10 +98,22 @@ def _winograd() -> Iterator[Microkernel]:
 
 
 def _attention(level: Level) -> Iterator[Microkernel]:
-    """Yield what depends neither on masks nor on the size of a head."""
+    """Yield what no mask decides, and the softmax of causal decoders, fused or spelled out."""
     yield from map(attention.StridedGemm, vector_counts(level))
     yield from (attention.RescaledSum(), attention.RowPrefetch())
     yield AbsMax((OperandLayout(INT32, "repeated"), _ROW))
+    yield from (Rotation((_ROW,) * 4, interleaved) for interleaved in (False, True))
+    for rows in range(1, decoding.max_rows(level) + 1):
+        yield from (decoding.KeyDots(rows, FLOAT32), decoding.ValueSums(rows, FLOAT32))
+    bound, flag = OperandLayout(INT64, "repeated"), OperandLayout(BOOL, "repeated")
+    yield MaskBounds((bound, bound, _ROW, bound, bound))
+    ranged = ScoreOptions(has_ranges=True, zero_masked_rows=True)
+    masked = ScoreOptions(has_mask=True, zero_nan_rows=True)
+    for options, mask in ((ranged, _SCALAR), (masked, _ROW)):
+        yield from (decoding.BlockSoftmax((mask, flag), options), decoding.PartialMerge(options))
+        for vectors in vector_counts(level):
+            yield attention.OnlineSoftmax(vectors, (mask, flag, _SCALAR), options)
+            yield attention.SoftmaxDivision(vectors, options)
 
 
 def _reduce() -> Iterator[Microkernel]:
