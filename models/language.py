@@ -76,7 +76,10 @@ def add_tokenizer(repo: str, model: Path, folder: Path) -> None:
 
 
 def quantize(source: Path, folder: Path) -> None:
-    """Copy an Optimum export, with its matrices and embeddings in 4 bits for int8 activations."""
+    """Copy an Optimum export, with its matrices and embeddings in 4 bits for int8 activations.
+
+    The head stays in float32: in 4 bits, it makes GPT-2's perplexity several times as large.
+    """
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
     model = onnx.load(source / "model.onnx")
@@ -84,7 +87,11 @@ def quantize(source: Path, folder: Path) -> None:
     model.graph.ClearField("node")
     model.graph.node.extend(nodes)
     quantizer = MatMulNBitsQuantizer(
-        model, block_size=32, accuracy_level=4, op_types_to_quantize=("MatMul", "Gather")
+        model,
+        block_size=32,
+        accuracy_level=4,
+        op_types_to_quantize=("MatMul", "Gather"),
+        nodes_to_exclude=[node.name for node in nodes if "logits" in node.output],
     )
     quantizer.process()
     shutil.copytree(source, folder, ignore=shutil.ignore_patterns("*.onnx"))
