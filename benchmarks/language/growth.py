@@ -14,7 +14,7 @@ from benchmarks.process import WorkerProcess
 from models.language import prose
 
 CAPACITIES = 256, 8192, 65_536
-CONVERSATIONS = 10, 50, 100
+CONVERSATIONS = 10, 50, 100, 200
 """The counts after which memory is read."""
 LONGEST_PROMPT, REPLY = 128, 16
 _STEPS = 12
