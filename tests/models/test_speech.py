@@ -40,11 +40,11 @@ def test_a_stream_of_silero_vad_equals_a_loop_that_carries_the_state():
     model = interp.load(CATALOGUE["silero-vad"].path())
     expected, states = listen(model.run)
     stream = model.stream(state={"state": "stateN"})
-    first, *others = map(audio_chunk, range(len(expected)))
-    for feeds in others:
+    chunks = [audio_chunk(index) for index in range(len(expected))]
+    for feeds in chunks:
         del feeds["state"]
     for _ in range(2):
-        actual = [stream.run(feeds)["output"] for feeds in (first, *others)]
+        actual = [stream.run(feeds)["output"] for feeds in chunks]
         np.testing.assert_array_equal(actual, expected, strict=True)
         np.testing.assert_array_equal(stream.state["state"], states[-1], strict=True)
         stream.reset()
