@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from copy import deepcopy
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -40,7 +40,8 @@ class _Repeatable(NamedTuple):
 class Stream:
     """Runs of a model in which some outputs become the next run's inputs. See `Model.stream`.
 
-    A run that fails leaves the state as it was. Runs from several threads take turns.
+    A run that fails leaves the state as it was, but for a sliding window, which is then refused.
+    Runs from several threads take turns.
     """
 
     def __init__(
@@ -106,6 +107,7 @@ class Stream:
     def state(self) -> dict[str, Any]:
         """A copy of the state, by the names of its inputs. It is empty before the first run."""
         with self._lock:
+            self._require_whole()
             return {name: _copy(value) for name, value in self._current().items()}
 
     @property
@@ -113,10 +115,6 @@ class Stream:
         """The length to which all of the state has grown from 0, or None if it has not."""
         with self._lock:
             return self._length()
-
-    @property
-    def can_truncate(self) -> bool:
-        return self.length is not None
 
     def truncate(self, length: int) -> None:
         """Cut a state that has grown from 0, such as a KV cache, back to an earlier `length`."""
@@ -169,6 +167,7 @@ class Stream:
         """Check and convert the inputs, run, and prepare for calls alike."""
         model, pairs, shown = self._model, self._pairs, self._shown(names)
         outputs = tuple(dict.fromkeys([*shown, *pairs.values()]))
+        self._require_whole(replaced=inputs)
         given, empty = {**self._stop_repeating(), **inputs}, self._empty
         if not self._values:
             given |= self._initial(given, outputs)
@@ -206,7 +205,18 @@ class Stream:
             old: results[new] if new in held else memories[old].keep(results[new])
             for old, new in pairs.items()
         }
+        for memory in memories.values():
+            memory.is_torn = False
         return results
+
+    def _require_whole(self, replaced: Container[str] = ()) -> None:
+        """Refuse a state that a failed run was shifting, unless the caller looks after it."""
+        for name, memory in self._memories.items():
+            if memory.is_torn and not (name in replaced or self._arrays):
+                raise InputError(
+                    f'a run that failed has left the sliding window "{name}" half moved: '
+                    "reset the stream, or give it its state"
+                )
 
     def _shown(self, names: tuple[str, ...] | None) -> list[str]:
         if names is not None:

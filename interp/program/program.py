@@ -26,6 +26,8 @@ class InPlace(NamedTuple):
     input: int
     output: int
     new: View
+    shifts: bool
+    """Whether a run that fails may leave it with neither value."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -25,6 +25,8 @@ class Update(NamedTuple):
     """The one axis along which the result may be longer."""
     overwrites: bool
     """Whether any of the input's elements change, or there are only more."""
+    shifts: bool = False
+    """Whether elements move, so that a run which stops half way cannot be done again."""
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ def place_state(build: Builder, state: Sequence[State]) -> tuple[InPlace, ...]:
         if listed[new] == 1 and not is_still_needed and (view := _new_view(each, update)):
             build.in_place[new] = view
             build.places[old] = view.restrided(old.tensor.shape, view.strides)
-            placed.append(InPlace(inputs[old], outputs[new], view))
+            placed.append(InPlace(inputs[old], outputs[new], view, update.shifts))
     return tuple(placed)
 
 

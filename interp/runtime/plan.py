@@ -303,11 +303,14 @@ def _run_in_place(
     memories: Mapping[Value, StateMemory],
 ) -> list[Data]:
     evaluate, in_place = Evaluator(program.sizes), chosen.executable.in_place
-    for old, _, view in in_place:
-        data[old] = memories[chosen.inputs[old]].reserve(data[old], view, evaluate)
+    held = [(each, memories[chosen.inputs[each.input]]) for each in in_place]
+    for each, memory in held:
+        data[each.input] = memory.reserve(data[each.input], each.new, evaluate)
+    for each, memory in held:
+        memory.is_torn |= each.shifts
     results = program.run(data)
-    for old, new, view in in_place:
-        results[new] = memories[chosen.inputs[old]].value(view, evaluate)
+    for each, memory in held:
+        results[each.output] = memory.value(each.new, evaluate)
     return results
 
 

@@ -49,6 +49,7 @@ class Repetition:
         self._executable, self._program, self._last = executable, program, program.sizes
         held = {inputs[each.input]: each.new for each in executable.in_place}
         self._held = {value.name: (memories[value], new) for value, new in held.items()}
+        self._shifting = [memories[inputs[x.input]] for x in executable.in_place if x.shifts]
         self._data: list[Data] = [memories[v].raw if v in held else None for v in inputs]
         self._given = [(i, value.name) for i, value in enumerate(inputs) if value not in held]
         updated = {each.output for each in executable.in_place}
@@ -70,6 +71,8 @@ class Repetition:
 
     def run(self, inputs: Mapping[str, object]) -> dict[str, Data] | None:
         """Return the outputs that are not in place, or decline with None."""
+        if self._shifting and self._shifting[0].is_torn:
+            return None
         if (sizes := self._sizes(inputs, self._last)) is None:
             return None
         # Without a state in place, sizes come again, and the dispatch cache has them bound.
@@ -78,9 +81,13 @@ class Repetition:
         data = self._data.copy()
         for index, name in self._given:
             data[index] = read_only(inputs[name])
+        for memory in self._shifting:
+            memory.is_torn = True
         returned = self._program.run(data)
         results = owned([returned[index] for index in self._results.values()])
         self._last = sizes
+        for memory in self._shifting:
+            memory.is_torn = False
         return dict(zip(self._results, results))  # noqa: B905 - a keyword is slower.
 
     def state(self) -> dict[str, Array]:

@@ -21,6 +21,8 @@ _FIRST_LENGTH, _FIRST_BYTES = 8192, 32 << 20
 class StateMemory(ABC):
     raw: Array
     """The bytes that programs are given for the state."""
+    is_torn = False
+    """Whether a run has begun to shift the state, and has not ended."""
 
     @abstractmethod
     def reserve(self, old: Array, new: View, evaluate: Evaluator) -> Array:

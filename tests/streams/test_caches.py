@@ -306,3 +306,27 @@ def test_a_stream_starts_from_the_stored_program_of_an_earlier_one(tmp_path, pla
     for cold, warm, (outputs, _) in zip(*results, loop, strict=True):
         np.testing.assert_array_equal(cold, warm)
         assert_close(warm, outputs["y"][:, -1:], rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("good_runs", [1, 6])
+def test_a_sliding_window_that_a_failed_run_has_moved_is_refused(good_runs):
+    proto = decoder("grouped")
+    (node,) = [node for node in proto.graph.node if node.domain]
+    node.attribute.append(onnx.helper.make_attribute("local_window_size", 3))
+    node.attribute.append(onnx.helper.make_attribute("sliding_window_cache", 1))
+    proto.graph.input.append(onnx.helper.make_tensor_value_info("at", onnx.TensorProto.INT64, [1]))
+    proto.graph.node.append(onnx.helper.make_node("Gather", ["y", "at"], ["z"], axis=2))
+    proto.graph.output.append(onnx.helper.make_empty_tensor_value_info("z"))
+    *feeds, last = (feed | {"at": np.array([0])} for feed in steps([1] * (good_runs + 1)))
+    stream = interp.load(proto).stream(STATE)
+    for index, feed in enumerate(feeds):
+        stream.run(feed if index else feed | empty_past(slots=4))
+    saved = stream.state
+    with pytest.raises(interp.InputError, match="index"):
+        stream.run(last | {"at": np.array([WIDTH])})
+    for use in (lambda: stream.run(last), lambda: stream.state):
+        with pytest.raises(interp.InputError, match="half moved"):
+            use()
+    ((outputs, _),) = by_hand(interp.load(proto), [last], STATE, saved)
+    assert_close(stream.run(last | saved)["y"], outputs["y"], rtol=1e-5, atol=1e-6)
+    assert stream.state.keys() == STATE.keys()

@@ -13,7 +13,7 @@ from interp.program.view import View
 
 
 def _evicting(node: Node) -> Update:
-    return Update(TOKENS, overwrites=True)
+    return Update(TOKENS, overwrites=True, shifts=True)
 
 
 @rule("interp::SlideKVCache", several_outputs=True, updates=_evicting)
