@@ -7,6 +7,7 @@ import pytest
 
 import interp
 from interp.backends.cpu.codegen.host import host_processor
+from interp.backends.cpu.quantized.nbits import int8_gemm
 from interp.backends.cpu.target import DOT_PRODUCTS, LEVELS
 from tests.cpu.native import TARGETS, Native, check
 from tests.cpu.sketch import Sketch, seeded, text_model
@@ -132,3 +133,11 @@ def test_halves_are_rounded_from_their_own_values():
     sizes = {"K": 64, "N": 9, "block_size": 32, "accuracy_level": 4}
     model = node_model("com.microsoft::MatMulNBits", inputs, constants=[1, 2], **sizes)
     assert "matmul of int8 by 4-bit weights" in check(*model, rtol=1e-3, atol=0)[1]
+
+
+def test_streaming_the_weights_changes_no_bit(monkeypatch):
+    proto, feeds = _model(200, *_weights(200, 70)), {"x": normal(1, 200)}
+    (cached,) = Native(proto)(feeds)
+    monkeypatch.setattr(int8_gemm, "_STREAMED_BYTES", 0)
+    (streamed,) = Native(proto, replace(host_processor(), streams_past_l3=True))(feeds)
+    assert streamed.tobytes() == cached.tobytes()

@@ -62,6 +62,8 @@ class Processor:
 
     So any processor can test the plans and data layouts of the others.
     """
+    streams_past_l3: bool = field(default=False, repr=False)
+    """Whether non-temporal prefetches are as quick as others, as on AMD's. It changes no code."""
 
     @property
     def lanes(self) -> int:

@@ -149,9 +149,9 @@ class Code:
     def word(self, words: Num, index: Index) -> Num:
         return self.load(words, INT64, index * 8)
 
-    def prefetch(self, address: Num, offset: Index = 0) -> None:
-        """Prefetch into L2. It never faults."""
-        read, locality, data = _int32(0), _int32(2), _int32(1)
+    def prefetch(self, address: Num, offset: Index = 0, *, non_temporal: bool = False) -> None:
+        """Prefetch into L2, or for one use only. It never faults."""
+        read, locality, data = _int32(0), _int32(0 if non_temporal else 2), _int32(1)
         pointer = self.pointer(address, offset)
         call_intrinsic(
             self.builder, "llvm.prefetch.p0", ir.VoidType(), pointer, read, locality, data

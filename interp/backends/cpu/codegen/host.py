@@ -39,7 +39,7 @@ _CPUID_BITS = (  # A leaf, a subleaf, a register, the state that features need, 
     (7, 0, _ECX, _ZMM_STATE, {"avx512vnni": 11}),
     (7, 1, _EAX, _YMM_STATE, {"avxvnni": 4}),
     (7, 1, _EAX, _ZMM_STATE, {"avx512bf16": 5}),
-    (_EXTENDED + 1, 0, _ECX, 0, {"sahf": 0, "lzcnt": 5}),
+    (_EXTENDED + 1, 0, _ECX, 0, {"sahf": 0, "lzcnt": 5, "sse4a": 6}),
 )
 
 
@@ -65,7 +65,8 @@ def processor_with(features: Collection[str], triple: str, forced: str = "") -> 
     if forced in ("", usable[0].name):
         # The last level promises nothing, so such a processor is told by all that it has.
         extra = [f for f in sorted(features) if f in DOT_PRODUCTS or not usable[0].needs]
-        return baseline_processor(usable[0], triple, *extra)
+        is_amd = "sse4a" in features
+        return replace(baseline_processor(usable[0], triple, *extra), streams_past_l3=is_amd)
     if LEVELS.get(forced) not in usable:
         names = ", ".join(level.name for level in usable)
         raise DeviceError(f"INTERP_CPU is {forced!r}, but this processor runs only {names}")

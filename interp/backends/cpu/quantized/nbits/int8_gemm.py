@@ -14,6 +14,7 @@ from interp.backends.cpu.quantized.nbits.activations import quantize_rows
 from interp.backends.cpu.quantized.nbits.int8_microkernel import Int8Microkernel
 from interp.backends.cpu.quantized.nbits.panels import Panels
 from interp.ir.dims import product
+from interp.ops.microsoft.block_quantized import MatMulNBits
 from interp.program.calls import derive, named
 from interp.program.copies import dense_copy, reshaped
 from interp.program.expressions import Epilogue
@@ -21,6 +22,8 @@ from interp.program.view import View
 
 _MAX_MC, _MAX_NC = 192, 256
 _PITCH = 4 * (_MAX_NC + 16)
+_STREAMED_BYTES = 48 << 20
+"""The size from which a model's weights have left L3 by the time that they are read again."""
 
 
 def launch_int8_gemm(build: Builder, a: View, b: Panels, epilogue: Epilogue) -> View:
@@ -45,6 +48,7 @@ def launch_int8_gemm(build: Builder, a: View, b: Panels, epilogue: Epilogue) -> 
         blocks=b.blocks,
         m_blocks=m_blocks,
         n_blocks=n_blocks,
+        non_temporal=int(build.once(_should_stream)),
         microkernel=microkernel,
         epilogue=fused.microkernel,
     )
@@ -60,6 +64,13 @@ def _quantized(build: Builder, a: View, bits: int, block_size: int, mr: int) -> 
     return quantize_rows(build, rows, bits, block_size, mr)
 
 
+def _should_stream(build: Builder) -> bool:
+    """Return whether weights are to bypass L3, where they would only evict what a run reuses."""
+    layers = (node.op for node in build.graph.nodes if isinstance(node.op, MatMulNBits))
+    size = sum(op.K * op.N * op.bits // 8 for op in layers)
+    return build.processor.streams_past_l3 and size >= _STREAMED_BYTES
+
+
 class Int8Arguments(NamedTuple):
     grid: Grid
     """The result, the accumulators and the epilogue's other operands."""
@@ -73,6 +84,7 @@ class Int8Arguments(NamedTuple):
     blocks: Size
     m_blocks: Size
     n_blocks: Size
+    non_temporal: Size
     microkernel: Address
     epilogue: Address
 
@@ -89,7 +101,8 @@ def int8_gemm(p: Int8Arguments, task: int, scratch: int) -> int:
     for tile in range(start, stop):
         top = tile * p.mr
         m = min(p.mr, grid.rows - top)
-        call(p.microkernel, p.a + top * p.row_bytes, m, b, p.blocks, n, scratch, _PITCH)
+        a = p.a + top * p.row_bytes
+        call(p.microkernel, a, m, b, p.blocks, n, scratch, _PITCH, p.non_temporal)
         locate(grid, 0, top, left, addresses)
         addresses[1] = scratch
         call(p.epilogue, addresses, grid.row_strides, grid.column_strides, m, n)

@@ -111,20 +111,20 @@ class Columns(NamedTuple):
     def word(self, index: Index) -> Num:
         return self.code.load(self._row(index), INT32, self.first * 4, self.lanes)
 
-    def prefetch_header(self, ahead: Index) -> None:
+    def prefetch_header(self, ahead: Index, *, non_temporal: bool = False) -> None:
         """Prefetch as much as the block's scales and zero points take, `ahead` bytes on."""
-        self._prefetch(self.block + ahead, self.format.codes_offset)
+        self._prefetch(self.block + ahead, self.format.codes_offset, non_temporal)
 
-    def prefetch_row(self, index: Index, ahead: Index) -> None:
+    def prefetch_row(self, index: Index, ahead: Index, *, non_temporal: bool = False) -> None:
         """Prefetch as much as a row of words takes, `ahead` bytes on."""
-        self._prefetch(self._row(index) + ahead, 4 * self.format.width)
+        self._prefetch(self._row(index) + ahead, 4 * self.format.width, non_temporal)
 
     def _row(self, index: Index) -> Num:
         return self.block + index * (4 * self.format.width) + self.format.codes_offset
 
-    def _prefetch(self, start: Num, size: int) -> None:
+    def _prefetch(self, start: Num, size: int, non_temporal: bool) -> None:
         for offset in range(0, size, _CACHE_LINE):
-            self.code.prefetch(start, offset)
+            self.code.prefetch(start, offset, non_temporal=non_temporal)
 
 
 class Panels(NamedTuple):
