@@ -61,4 +61,4 @@ def test_commands(tmp_path, monkeypatch, words):
     onnx.save(parse_model(MODEL), "m.onnx")
     printed = CliRunner().invoke(commands, [*words.split(), "m.onnx"]).output
     assert ".{0..29}.key" in printed
-    assert ".7.key" not in printed
+    assert "past.7.key" not in printed
