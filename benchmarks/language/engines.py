@@ -20,7 +20,7 @@ from interp.support.properties import cached_property
 CONTEXT = 4096
 """The tokens that the peers allocate a cache for, which sets their memory."""
 REPEATS = 2
-"""The rates that an engine gives in one turn."""
+"""The samples that an engine gives in one turn."""
 
 
 class Engine(ABC):

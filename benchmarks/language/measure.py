@@ -15,7 +15,7 @@ from benchmarks.process import EngineError
 from models.language import ANSWER, QUESTION
 
 PARTS = *ROWS, "capacity", "conversations"
-ROUNDS = 5
+ROUNDS = 3
 _WITH_BINDING = {"interp": "interp", "onnxruntime-genai": "onnxruntime"}
 
 
@@ -33,14 +33,15 @@ class Comparison:
     """The engines on one model."""
 
     rows: dict[str, dict[str, Figure]] = field(default_factory=dict)
-    limits: dict[str, float] = field(default_factory=dict)
-    """For rows of decoding, the tokens per second that memory bandwidth allows."""
+    step_bytes: dict[str, float] = field(default_factory=dict)
+    """For rows of decoding, the bytes that a step must read."""
 
 
 @dataclass
 class Figures:
     settings: Settings
     bandwidth: float
+    """The most that was seen during the run, since other programs take a share of it."""
     comparisons: dict[str, Comparison] = field(default_factory=dict)
     capacities: dict[str, dict[int, float]] = field(default_factory=dict)
     conversations: dict[int, int] = field(default_factory=dict)
@@ -51,7 +52,8 @@ def measure_language(settings: Settings) -> Figures:
     figures = Figures(settings, measure_bandwidth(settings.threads))
     if any(part in ROWS for part in settings.parts):
         for name in settings.models:
-            figures.comparisons[name] = _compare(SUBJECTS[name], settings, figures.bandwidth)
+            figures.comparisons[name] = _compare(SUBJECTS[name], settings)
+            figures.bandwidth = max(figures.bandwidth, measure_bandwidth(settings.threads))
     first = SUBJECTS[settings.models[0]]
     runtimes = [_WITH_BINDING[name] for name in settings.engines if name in _WITH_BINDING]
     if "capacity" in settings.parts:
@@ -65,7 +67,7 @@ def measure_language(settings: Settings) -> Figures:
     return figures
 
 
-def _compare(subject: Subject, settings: Settings, bandwidth: float) -> Comparison:
+def _compare(subject: Subject, settings: Settings) -> Comparison:
     _announce(subject, "preparing and checking its files")
     comparison, folder = Comparison(), subject.folder()
     with ExitStack() as running:
@@ -80,7 +82,7 @@ def _compare(subject: Subject, settings: Settings, bandwidth: float) -> Comparis
             _announce(subject, row.title)
             comparison.rows[key] = measure_row(row, row.turn(folder), engines, settings.rounds)
             if row.cached_tokens:
-                comparison.limits[key] = bandwidth / bytes_per_step(folder, row.cached_tokens)
+                comparison.step_bytes[key] = bytes_per_step(folder, row.cached_tokens)
     return comparison
 
 

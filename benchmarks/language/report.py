@@ -13,7 +13,7 @@ from benchmarks.report import cpu_name, mebibytes, table
 def markdown(figures: Figures) -> str:
     blocks = [_setup(figures)]
     for model, comparison in figures.comparisons.items():
-        blocks += [_comparison_table(model, comparison), *_trials(comparison)]
+        blocks += [_comparison_table(model, comparison, figures.bandwidth), *_trials(comparison)]
     if figures.capacities:
         blocks.append(_capacity_table(figures.settings.models[0], figures.capacities))
     if figures.conversations:
@@ -34,7 +34,7 @@ def _setup(figures: Figures) -> str:
     )
 
 
-def _comparison_table(model: str, comparison: Comparison) -> str:
+def _comparison_table(model: str, comparison: Comparison, bandwidth: float) -> str:
     rows = {key: ROWS[key] for key in comparison.rows}
     results = [(row, comparison.rows[key]) for key, row in rows.items()]
     engines = list(results[0][1])
@@ -42,8 +42,8 @@ def _comparison_table(model: str, comparison: Comparison) -> str:
         [engine, *(format(figures[engine].value, row.format) for row, figures in results)]
         for engine in engines
     ]
-    if limits := comparison.limits:
-        cells = (f"{limits[key]:.0f}" if key in limits else "" for key in rows)
+    if sizes := comparison.step_bytes:
+        cells = (f"{bandwidth / sizes[key]:.0f}" if key in sizes else "" for key in rows)
         lines.append(["the limit that memory bandwidth sets", *cells])
     if "interp" in engines and len(engines) > 1:
         lines.append(["interp ÷ the better peer", *(f"{_ratio(*each):.2f}" for each in results)])

@@ -7,7 +7,7 @@ from statistics import median
 
 from tokenizers import Tokenizer
 
-from benchmarks.language.engines import Engine
+from benchmarks.language.engines import REPEATS, Engine
 from models.language import QUESTION, prose
 
 PROMPT, SHORT, LONG = 256, 32, 2000
@@ -47,7 +47,7 @@ def _decoding_after(length: int) -> Row:
 
 
 def _first_token(folder: Path) -> Turn:
-    return lambda engine: [engine.reply(QUESTION, 1).seconds]
+    return lambda engine: [engine.reply(QUESTION, 1).seconds for _ in range(REPEATS)]
 
 
 def _peak_memory(folder: Path) -> Turn:

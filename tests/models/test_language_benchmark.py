@@ -48,7 +48,7 @@ def test_ratios_are_to_the_better_peer_of_each_row():
         }
 
     rows = {"short": figures(300, 100, 200), "first-token": figures(0.3, 0.4, 0.6)}
-    comparison = Comparison(rows, limits={"short": 400})
+    comparison = Comparison(rows, step_bytes={"short": 25e6})
     report = markdown(Figures(Settings(2, engines=["interp"]), 1e10, {"model": comparison}))
     assert report.splitlines()[-3:] == [
         "| the limit that memory bandwidth sets | 400 |  |",
