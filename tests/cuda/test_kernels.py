@@ -95,6 +95,17 @@ def test_an_infinite_value_stays_infinite_in_attention(dtype):
     assert check(*attention_model([q, k, v], scale=0.25)) == ["attention"]
 
 
+@pytest.mark.parametrize("window", [{}, {"local_window_size": 4, "sliding_window_cache": 1}])
+@pytest.mark.parametrize("length", [1, 3])
+def test_a_decoders_layer_needs_no_definition(length, window):
+    x, past, angles = normal(1, length, 64), normal(1, 2, 6, 8), normal(9, 4)
+    inputs = [x, None, None, past, -past, np.int32([length + 5]), np.array(9, np.int32)]
+    options = {"num_heads": 4, "kv_num_heads": 2, "do_rotary": 1, "outputs": 3} | window
+    inputs += [np.cos(angles), np.sin(angles)]
+    name = "com.microsoft::GroupQueryAttention"
+    check(*node_model(name, inputs, constants=[6], **options))
+
+
 def test_a_mask_swamps_scores_that_are_rounded_to_float16():
     q, k, v = (data(np.dtype(np.float16), 5, 8, seed=seed) for seed in range(3))
     mask = np.full((5, 5), -60000, np.float16)
