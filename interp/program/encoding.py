@@ -27,6 +27,7 @@ from interp.ops.registry import find_operator, qualified_name
 from interp.program.view import Buffer
 from interp.support.collector import collecting_seldom
 from interp.support.properties import cached_property
+from interp.support.records import Record
 
 MAGIC = b"interp program\n\0"
 HEADER_BYTES = len(MAGIC) + 8
@@ -271,7 +272,8 @@ def _operator_name(kind: type[Operator]) -> str:
 
 def is_record(kind: Any) -> bool:
     is_frozen = is_dataclass(kind) and getattr(kind, "__dataclass_params__").frozen  # noqa: B009
-    return (is_frozen or hasattr(kind, "_fields")) and kind.__module__.startswith("interp.")
+    is_plain = is_frozen or issubclass(kind, Record) or hasattr(kind, "_fields")
+    return is_plain and kind.__module__.startswith("interp.")
 
 
 def is_of_operators(function: Any) -> bool:

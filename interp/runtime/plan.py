@@ -49,6 +49,8 @@ _MAX_SPECIALISATIONS = 16
 _MAX_CHOICES = 4
 """A switch with more values is data, and not worth a specialisation for each."""
 _LARGE_TABLES = 1 << 20
+_MAX_BOUND_IN_PLACE = 4
+"""The sizes of a state that is updated in place seldom come again, and its stream has the last."""
 
 
 class Plan:
@@ -188,6 +190,8 @@ class Plan:
             with self._planning:
                 chosen = self._specialisation(known, choice, sizes)
             program = BoundProgram(chosen.executable, sizes)
+            if chosen.executable.in_place:
+                cache.table_of(self).trim(_MAX_BOUND_IN_PLACE)
             if program.table_bytes >= _LARGE_TABLES:
                 cache.note_large(program)
                 self._backend.memory.watch(cache.reference)

@@ -29,6 +29,11 @@ class LruCache(Generic[_Item]):
         item = make()
         with self._lock:
             item = self._items.setdefault(key, item)
-            if len(self._items) > self._capacity:
-                self._items.popitem(last=False)
+        self.trim(self._capacity)
         return item
+
+    def trim(self, count: int) -> None:
+        """Drop all but the `count` items that were used last."""
+        with self._lock:
+            while len(self._items) > count:
+                self._items.popitem(last=False)

@@ -2,7 +2,6 @@
 
 import ctypes
 import math
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +18,6 @@ from interp.support.errors import DeviceError
 pytestmark = pytest.mark.skipif(not elf.IS_NATIVE, reason="LLVM does both")
 
 
-@dataclass(frozen=True)
 class Scaled(Microkernel):
     """A call into the C library, and a constant that lies beside the code."""
 
@@ -32,7 +30,6 @@ class Scaled(Microkernel):
         code.store(y * self.factor, address)
 
 
-@dataclass(frozen=True)
 class Counter(Microkernel):
     def emit(self, code, address):
         count = ir.GlobalVariable(code.builder.module, ir.IntType(64), "count")

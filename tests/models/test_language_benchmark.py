@@ -85,8 +85,7 @@ def test_the_engines_in_python_are_measured():
 
 @pytest.mark.models
 @pytest.mark.slow
-def test_memory_is_flat_once_the_dispatch_cache_is_full():
-    """That cache takes in a binding for each new length of a prompt, up to its limit."""
+def test_memory_is_flat_over_conversations():
     result = CliRunner().invoke(main, ["smollm2", "--part", "conversations", "--json"])
     peaks = json.loads(result.stdout)["conversations"]
-    assert peaks["200"] < 1.02 * peaks["100"]
+    assert peaks["200"] < 1.02 * peaks["10"]

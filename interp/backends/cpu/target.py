@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
+from interp.support.records import Record
+
 MAX_MR = 6
 """The most rows of GEMM's register tile. Every level has registers for them and the operands."""
 STREAMS = 4
@@ -15,8 +17,7 @@ BYTES_PER_PREFETCH = 128
 """The bytes of weights that a tile reads per cache line prefetched: two tiles fetch a block."""
 
 
-@dataclass(frozen=True)
-class Level:
+class Level(Record):
     """A vector instruction set."""
 
     name: str

@@ -9,7 +9,6 @@ from interp.ir.guards import require_at_least, require_divisible, require_equal
 from interp.ir.types import show_shape
 from interp.ops.layout.sizes import arange
 from interp.ops.microsoft.base import Contrib, require_one_dtype, with_bias
-from interp.ops.microsoft.quantized import MatMulIntegerToFloat
 from interp.ops.nn.attention_scores import Masks, Stages
 from interp.ops.nn.dot_product import DotProductAttention
 from interp.ops.nn.heads import (
@@ -186,6 +185,8 @@ class QAttention(SelfAttention):
     ) -> list[Tensor]:
         require_one_dtype(bias, past)
         _require_projection(x, weights)
+        from interp.ops.microsoft.quantized import MatMulIntegerToFloat  # Few models need it.
+
         gemm = MatMulIntegerToFloat()
         projected = gemm(x, weights, x_scale, weight_scale, x_zero, weight_zero, bias)
         results = self.attend_to_self(projected.widened(), padding, past)

@@ -22,7 +22,6 @@ from interp.ops.rules import (
     require_shape,
     same_dtype,
 )
-from interp.ops.spatial.pool import AveragePool
 from interp.ops.tensor import Tensor, where
 from interp.support.errors import ModelError
 
@@ -269,6 +268,8 @@ class LRN(Operator):
         require_rank(x.type, 2, "the input", or_more=True)
         require_at_least(self.size, 1, "size")
         pads = ((self.size - 1) // 2, 0, self.size // 2, 0)
+        from interp.ops.spatial.pool import AveragePool  # Few models need it and its imports.
+
         pool = AveragePool(kernel_shape=(self.size, 1), pads=pads, count_include_pad=True)
         wide = x.widened()
         squares = (wide * wide).reshape(x.shape[0], 1, x.shape[1], product(x.shape[2:]))

@@ -8,7 +8,6 @@ neither drift nor overflow.
 
 import math
 import operator
-from dataclasses import dataclass
 
 from interp.backends.cpu.attention import softmax
 from interp.backends.cpu.attention.softmax import (
@@ -49,7 +48,6 @@ def _prefetch(span: Span, row: Num, dtype: DType) -> None:
         span.code.prefetch(row, span.start * dtype.itemsize + offset)
 
 
-@dataclass(frozen=True)
 class KeyDots(Microkernel):
     """`q @ kᵀ` for a block of keys. Beside each load, it prefetches what lies `ahead` bytes on."""
 
@@ -102,7 +100,6 @@ def _lane_sums(a: Num, b: Num, c: Num, d: Num) -> Num:
     return sums
 
 
-@dataclass(frozen=True)
 class BlockSoftmax(Microkernel):
     """One step of the online softmax, which turns a block of `q @ kᵀ` into weights, in place.
 
@@ -152,7 +149,6 @@ class BlockSoftmax(Microkernel):
             code.store(rescale, partial, _RESCALE)
 
 
-@dataclass(frozen=True)
 class ValueSums(Microkernel):
     """`weights @ v` for a block of keys, added to the rescaled partials. It prefetches alike."""
 
@@ -207,7 +203,6 @@ class ValueSums(Microkernel):
         return acc.value
 
 
-@dataclass(frozen=True)
 class PartialMerge(Microkernel):
     """A row's result, from its partials over the splits of its keys and from any sink."""
 

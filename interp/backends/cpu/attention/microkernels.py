@@ -9,7 +9,6 @@ weights, and then the weighted values. Key ranges are two rows, of starts and of
 
 import math
 import operator
-from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from interp.backends.cpu.attention import softmax
@@ -29,7 +28,6 @@ whether it passes a gradient to its scores."""
 MaskGradient: TypeAlias = Literal["by query", "by key"] | None
 
 
-@dataclass(frozen=True)
 class StridedGemm(Microkernel):
     """A GEMM, `c = matrix @ panel`, or `+=` if it `adds`. Strides and pitches are in bytes.
 
@@ -90,7 +88,6 @@ def _load_panel(row: Row, used: Span) -> Num:
     return row[whole] if row.layout.access == "repeated" else used.masked(row[whole], 0)
 
 
-@dataclass(frozen=True)
 class OnlineSoftmax(Microkernel):
     """One step of the online softmax, which turns a block of `k @ qᵀ` into weights, in place.
 
@@ -166,7 +163,6 @@ class OnlineSoftmax(Microkernel):
         return row_sum.value
 
 
-@dataclass(frozen=True)
 class RescaledSum(Microkernel):
     """`running = running * rescale + acc`, in float64, so that many blocks do not drift.
 
@@ -199,7 +195,6 @@ class RescaledSum(Microkernel):
                 code.store(code.load(running, FLOAT64, 2 * at, lanes).astype(FLOAT32), acc, at)
 
 
-@dataclass(frozen=True)
 class SoftmaxDivision(Microkernel):
     """The division of a panel's accumulators by their first row, which becomes its reciprocal.
 
@@ -224,7 +219,6 @@ class SoftmaxDivision(Microkernel):
         code.store(across_lanes(needs_repair.astype(INT32), Num.__or__).astype(INT64), flag)
 
 
-@dataclass(frozen=True)
 class RowPrefetch(Microkernel):
     """A prefetch of rows that lie too far apart for the hardware prefetcher."""
 
@@ -234,7 +228,6 @@ class RowPrefetch(Microkernel):
                 code.prefetch(origin + row * stride, offset)
 
 
-@dataclass(frozen=True)
 class BackwardPreprocess(Microkernel):
     """The microkernel that fills a query block's state, whose first two rows are given.
 
@@ -278,7 +271,6 @@ class BackwardPreprocess(Microkernel):
                 used.store(where(passes, -p * delta.value, 0), dsinks)
 
 
-@dataclass(frozen=True)
 class SoftmaxGradient(Microkernel):
     """The softmax's backward pass, in place on two blocks of [keys, queries].
 
@@ -334,7 +326,6 @@ class SoftmaxGradient(Microkernel):
                     code.store(code.load(dmask, FLOAT32, 4 * key) + total, dmask, 4 * key)
 
 
-@dataclass(frozen=True)
 class InPlaceAdd(BlockMicrokernel):
     layouts: tuple[OperandLayout, ...] = (OperandLayout(FLOAT32, "adjacent"),) * 2
 

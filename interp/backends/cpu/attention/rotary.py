@@ -1,7 +1,5 @@
 """The rotation of a rotary embedding, as one step."""
 
-from dataclasses import dataclass
-
 from interp.backends.cpu.attention.operands import empty_like
 from interp.backends.cpu.builder import Builder, rule
 from interp.backends.cpu.codegen.emit import Code, Span
@@ -35,7 +33,6 @@ def _rotate_pairs(build: Builder, node: Node) -> View:
     return y
 
 
-@dataclass(frozen=True)
 class Rotation(RowMicrokernel):
     """`RotatePairs`. A row has a column for each pair, so `y` and `x` are twice as long."""
 

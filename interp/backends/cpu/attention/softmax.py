@@ -5,7 +5,6 @@ weights and the accumulators of the weighted values are rescaled.
 """
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from interp.backends.cpu.elementwise.formula import functions_for
 from interp.backends.cpu.elementwise.functions import LOG2_E, exp2_of_negative, tanh
 from interp.backends.cpu.reduce.rows import RowMicrokernel, row_max
 from interp.ir.dtypes import FLOAT32, INT32, INT64, DType, dtype_name, finite_range
+from interp.support.records import Record
 
 INITIAL_MAX = finite_range(FLOAT32)[0]
 """The first running maximum. Being finite, it gives leading keys at -inf a weight of 0, not NaN."""
@@ -28,8 +28,7 @@ OVERFLOW_SCALE = 2.0**-58
 """The factor on the values in a second attempt, after an accumulator has overflowed."""
 
 
-@dataclass(frozen=True)
-class ScoreOptions:
+class ScoreOptions(Record):
     """The parts of `DotProductAttention` that a microkernel is compiled for."""
 
     has_mask: bool = False
@@ -118,7 +117,6 @@ def key_range(start: Row, end: Row, keys: Num) -> tuple[Num, Num]:
     return first, end.first().at_least(first).at_most(keys)
 
 
-@dataclass(frozen=True)
 class MaskBounds(RowMicrokernel):
     """A query's key range, with the masked-out keys trimmed off both ends."""
 
@@ -143,7 +141,6 @@ class MaskBounds(RowMicrokernel):
         end.fill(across_lanes(last.value, Num.at_least).astype(INT64))
 
 
-@dataclass(frozen=True)
 class AbsMax(BlockMicrokernel):
     """A block's greatest absolute value. Bits are compared, so NaN wins."""
 

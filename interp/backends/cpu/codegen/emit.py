@@ -23,12 +23,12 @@ from interp.backends.cpu.codegen.numbers import (
 from interp.backends.cpu.target import Level, Processor
 from interp.ir.dtypes import BOOL, INT32, INT64, UINT8, DType
 from interp.program.calls import Derived
+from interp.support.records import Record
 
 Index: TypeAlias = Num | int
 
 
-@dataclass(frozen=True)
-class Microkernel:
+class Microkernel(Record):
     """The key of an inner loop, and its emitter. Fields are what the code is specialised for."""
 
     opt_level: ClassVar[int] = 2
@@ -56,8 +56,7 @@ class Microkernel:
         return str(function.module)
 
 
-@dataclass(frozen=True)
-class Choice:
+class Choice(Record):
     """One of several microkernels, picked by the sizes of a run. None stands for the address 0."""
 
     index: Derived

@@ -4,7 +4,7 @@ import ctypes
 import os
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 
 from interp.backends.cpu.codegen import elf
@@ -121,7 +121,6 @@ def cpuid_features() -> set[str]:
     }
 
 
-@dataclass(frozen=True)
 class Cpuid(Microkernel):
     """Store the four registers that CPUID gives. For leaf 1, XCR0 follows if it can be read."""
 

@@ -8,10 +8,10 @@ The functions without a body are given one by `jit`, which is imported only on a
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Annotated, Any, TypeAlias, TypeVar
 
 from interp.program.calls import Call, named
+from interp.support.records import Record
 
 Size: TypeAlias = Annotated[Any, "int64"]
 """An integer. A rule gives a dim, or a `Derived`."""
@@ -29,8 +29,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 helpers: list[Callable[..., Any]] = []
 
 
-@dataclass(frozen=True)
-class Kernel:
+class Kernel(Record):
     """A kernel's key: the name of its function."""
 
     function: str

@@ -6,7 +6,6 @@ of output pixels in registers, and loads each input of a tap row once for all of
 
 import itertools
 import math
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -213,7 +212,6 @@ def depthwise(p: DepthwiseArguments, task: int, scratch: int) -> int:
     return 0
 
 
-@dataclass(frozen=True)
 class DepthwiseMicrokernel(Microkernel):
     """The microkernel for one line: `pixels` × `channels`, rounded up to whole tiles and vectors.
 

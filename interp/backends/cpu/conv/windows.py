@@ -1,6 +1,5 @@
 """What all convolutions and pools share: a node's window, and its input as an NHWC image."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -80,7 +79,6 @@ def window_axes(x: View, window: Window) -> list[WindowAxis]:
     ]
 
 
-@dataclass(frozen=True)
 class Interleave(Microkernel):
     """NCHW to NHWC for a few channels. The operands are the result's channel 0 and each plane."""
 

@@ -1,7 +1,6 @@
 """Microkernels on a block of rows and columns of several operands, the result first."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
 from interp.backends.cpu.codegen.emit import Code, Index, Microkernel, Span
@@ -68,7 +67,6 @@ class Block:
         ]
 
 
-@dataclass(frozen=True)
 class BlockMicrokernel(Microkernel):
     """A microkernel that the `blockwise` kernel can call. A subclass defines `emit_block`."""
 

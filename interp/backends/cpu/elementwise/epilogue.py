@@ -1,7 +1,7 @@
 """Epilogues on the CPU: a microkernel that other kernels call on accumulators still in cache."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, NamedTuple
 
 from interp.backends.cpu.builder import Builder
@@ -27,7 +27,6 @@ from interp.program.view import View, merged
 SHORT_ROW = 16
 
 
-@dataclass(frozen=True)
 class EpilogueFormula(Formula):
     """A formula for short rows. Operands that are the same in all rows are located only once."""
 

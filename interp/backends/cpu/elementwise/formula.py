@@ -3,7 +3,6 @@
 import math
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
@@ -109,7 +108,6 @@ def functions_for(processor: Processor) -> dict[str, Callable[..., Num]]:
     return _FUNCTIONS | _FLOAT16_INSTRUCTIONS if converts_float16 else _FUNCTIONS
 
 
-@dataclass(frozen=True)
 class Formula(BlockMicrokernel):
     """A microkernel that stores the last of its terms, or with none copies its one input."""
 

@@ -1,7 +1,6 @@
 """Non-temporal stores, for results that are too large for any cache."""
 
 import operator
-from dataclasses import dataclass
 from functools import reduce
 
 from interp.backends.cpu.codegen import llvm_ir as ir
@@ -13,7 +12,6 @@ from interp.ir.dtypes import BOOL
 _ALIGNMENT, _MIN_STORE = 32, 16
 
 
-@dataclass(frozen=True)
 class Streaming(BlockMicrokernel):
     """A microkernel whose stores bypass the caches, so memory is not read to be overwritten.
 

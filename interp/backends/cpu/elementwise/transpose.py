@@ -1,7 +1,5 @@
 """Microkernels that transpose and deinterleave elements of four bytes, by vector shuffles."""
 
-from dataclasses import dataclass
-
 from interp.backends.cpu.codegen.emit import Code, Span
 from interp.backends.cpu.codegen.numbers import Num
 from interp.backends.cpu.elementwise.block import Block, BlockMicrokernel, OperandLayout, Row
@@ -12,7 +10,6 @@ MAX_WAYS = 4
 _LINE = 16
 
 
-@dataclass(frozen=True)
 class Transposition(BlockMicrokernel):
     """A copy from a source that is contiguous down its columns."""
 
@@ -32,7 +29,6 @@ class Transposition(BlockMicrokernel):
                     across.store(row, result + i * result_stride)
 
 
-@dataclass(frozen=True)
 class Deinterleave(BlockMicrokernel):
     """Several copies, as pairs of a result and a source, each source an element after the last.
 

@@ -6,7 +6,7 @@ packed as [panel, tap, K, NR]. `c` has `pitch` bytes from row to row, and is ove
 """
 
 import operator
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from interp.backends.cpu.codegen.emit import Code, Index, Microkernel, Variable, across_lanes
 from interp.backends.cpu.codegen.numbers import Num, where
@@ -17,7 +17,6 @@ GEMV_ROWS = 3
 _UNROLL = 4
 
 
-@dataclass(frozen=True)
 class GemmMicrokernel(Microkernel):
     """The MR × NR microkernel, where NR is `vectors` vectors. It rounds `n` up to whole panels.
 
@@ -101,7 +100,6 @@ class _RegisterTile:
                 acc.value = self._owner.multiply_add(code, a, b, acc.value)
 
 
-@dataclass(frozen=True)
 class GemvMicrokernel(Microkernel):
     """The microkernel for one tap and up to `GEMV_ROWS` rows, which is bound by reading B.
 
@@ -140,7 +138,6 @@ class GemvMicrokernel(Microkernel):
                         acc.value = b.fma(code.load(row, FLOAT32, i * 4), acc.value)
 
 
-@dataclass(frozen=True)
 class NarrowMicrokernel(Microkernel):
     """The microkernel for an N below a vector's lanes. NR is 1, and its vectors lie along K."""
 

@@ -1,7 +1,6 @@
 """The tiling of a GEMM: MR, NR, the cache blocking, the tasks and the step."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 
 from interp.backends.cpu.builder import Builder
@@ -25,6 +24,7 @@ from interp.ir.dims import Dim
 from interp.program.calls import derive, named
 from interp.program.expressions import Epilogue
 from interp.program.view import View, merged
+from interp.support.records import Record
 
 _MAX_MC, _MAX_NC = 36 * MAX_MR, 256
 _MAX_KC = 768
@@ -36,8 +36,7 @@ _EPILOGUE_BYTES = 4 << 10
 """The bytes of accumulators that are worth a call of the epilogue."""
 
 
-@dataclass(frozen=True)
-class GemmProblem:
+class GemmProblem(Record):
     """A GEMM's operands and the layout of its result, without its epilogue."""
 
     a: View

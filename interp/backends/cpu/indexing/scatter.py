@@ -1,6 +1,5 @@
 """ScatterND without a reduction, and the scatter-add that is Gather's gradient."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -47,7 +46,6 @@ def _scatter_nd(build: Builder, node: Node) -> View:
     return result
 
 
-@dataclass(frozen=True)
 class ScatterRows(Microkernel):
     """A copy of each source row to the result row that its index names. The last one wins.
 

@@ -5,7 +5,7 @@ gains their dot product.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from interp.backends.cpu.codegen.numbers import Num, call_intrinsic, ir_type, wh
 from interp.backends.cpu.gemm.microkernels import GemmMicrokernel
 from interp.backends.cpu.target import DOT_PRODUCTS, Level, Processor
 from interp.ir.dtypes import FLOAT32, INT8, INT32, UINT8, DType
+from interp.support.records import Record
 
 INT16: DType = np.dtype(np.int16)
 UINT16: DType = np.dtype(np.uint16)
@@ -27,8 +28,7 @@ class _Instruction(NamedTuple):
     emit: Callable[[Num, Num, Num], Num]
 
 
-@dataclass(frozen=True)
-class DotProduct:
+class DotProduct(Record):
     """A kind of dot product: the dtypes of A, of B and of the accumulator."""
 
     name: str
@@ -148,7 +148,6 @@ _INSTRUCTIONS = {
 """The best instruction comes first."""
 
 
-@dataclass(frozen=True)
 class DotMicrokernel(GemmMicrokernel):
     """The GEMM microkernel with a dot product in place of the fma. It moves lanes as float32."""
 

@@ -1,7 +1,5 @@
 """CumSum."""
 
-from dataclasses import dataclass
-
 from interp.backends.cpu.builder import Builder, rule
 from interp.backends.cpu.codegen.emit import Code, Variable
 from interp.backends.cpu.codegen.numbers import Num
@@ -34,7 +32,6 @@ def _cumsum(build: Builder, node: Node) -> View:
     return result
 
 
-@dataclass(frozen=True)
 class RunningSum(BlockMicrokernel):
     """The cumulative sum down each column. Floats are summed in float64."""
 

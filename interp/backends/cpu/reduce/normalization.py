@@ -1,7 +1,6 @@
 """LayerNormalization and RMSNormalization."""
 
 import math
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -28,7 +27,6 @@ def _normalization(build: Builder, node: Node) -> View:
     return map_rows(build, microkernel, range(op.axis % x.rank, x.rank), x, epsilon, *parameters)
 
 
-@dataclass(frozen=True)
 class Normalize(RowMicrokernel):
     """LayerNormalization if `centered`, else RMSNormalization.
 

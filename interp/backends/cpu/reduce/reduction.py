@@ -5,7 +5,7 @@ else across it. Sums are in float64, as in the definitions, so the mean of equal
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial, reduce
 from typing import Literal, TypeAlias
 
@@ -110,7 +110,6 @@ def _launch(build: Builder, kind: Kind, result: View, x: View, *divisor: View) -
         launch_blockwise(build, ReduceAcross(layouts_of(views), kind), views, whole_columns=True)
 
 
-@dataclass(frozen=True)
 class ReduceAlong(BlockMicrokernel):
     """A reduction of each row, `STREAMS` rows at a time. A third operand divides the result."""
 
@@ -128,7 +127,6 @@ class ReduceAlong(BlockMicrokernel):
                 y.fill((total / divisor[0].first() if divisor else total).astype(y.layout.dtype))
 
 
-@dataclass(frozen=True)
 class ReduceAcross(BlockMicrokernel):
     """A reduction of each column, which reads along the rows. A third operand divides it."""
 
@@ -161,7 +159,6 @@ class ReduceAcross(BlockMicrokernel):
                 y[span] = (total / divisor[0].first() if divisor else total).astype(y.layout.dtype)
 
 
-@dataclass(frozen=True)
 class ReduceIntegers(RowMicrokernel):
     """A reduction of each row of integers, such as masks and lengths. A sum wraps around."""
 

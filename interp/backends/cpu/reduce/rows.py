@@ -3,7 +3,6 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from interp.backends.cpu.builder import Builder
@@ -56,7 +55,6 @@ def row_sums(code: Code, count: Num, terms: _Terms, dtype: DType, n: int = 1) ->
     return [total.value.astype(dtype) for total in totals]
 
 
-@dataclass(frozen=True)
 class RowMicrokernel(BlockMicrokernel):
     def emit_block(self, code: Code, block: Block, rows: Num, columns: Num) -> None:
         for index in code.range(0, rows):

@@ -57,7 +57,6 @@ class _Operands:
         return self.projected[gate] + self.recurrent(gate)
 
 
-@dataclass(frozen=True)
 class Gates(Microkernel):
     """The base of the cells. `acc` is `hidden @ Rᵀ`, and `projected` is `x @ Wᵀ` and its bias."""
 
@@ -102,7 +101,6 @@ class GruReset(Gates):
         v.acc[1] = self.activated(0, v.preactivation(1)) * v.hidden[0]
 
 
-@dataclass(frozen=True)
 class GruGates(Gates):
     linear_before_reset: bool
     """Whether the reset follows the candidate's GEMM, so that no `GruReset` runs."""
@@ -115,7 +113,6 @@ class GruGates(Gates):
         v.hidden[0] = (1 - update) * candidate + update * v.hidden[0]
 
 
-@dataclass(frozen=True)
 class LstmGates(Gates):
     input_forget: bool
     has_peepholes: bool

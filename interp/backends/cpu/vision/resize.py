@@ -1,7 +1,5 @@
 """Resize: the blending along one axis. `program/resize.py` has what the backends share."""
 
-from dataclasses import dataclass
-
 from interp.backends.cpu.builder import Builder, rule
 from interp.backends.cpu.codegen.emit import Code, Microkernel
 from interp.backends.cpu.codegen.numbers import Num
@@ -50,7 +48,6 @@ def _resampled(build: Builder, x: View, axis: int, indices: View, weights: View)
     return result
 
 
-@dataclass(frozen=True)
 class Resample(Microkernel):
     """A weighted sum of `taps` source rows for each result row. Both have the same row stride.
 

@@ -1,7 +1,6 @@
 """RoiAlign, on images with their channels last."""
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -156,7 +155,6 @@ def _list_taps(a: RoiArguments, axis: Axis, corner: int, index: int, taps: int) 
     return count, count < 2 * max(samples, 1)
 
 
-@dataclass(frozen=True)
 class PoolSamples(Microkernel):
     """The average or the maximum of a bin's taps, and of a 0 if `has_zero`, for all channels."""
 

@@ -15,7 +15,6 @@ inputs outside its own window. Where that could show, the output is computed dir
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
@@ -95,7 +94,6 @@ def _nonzero(divisors: Array) -> Array:
     return np.where(divisors == 0, 1, divisors)
 
 
-@dataclass(frozen=True)
 class _TileMicrokernel(Microkernel):
     """A microkernel that takes a tile's table: the address of each input pixel, then its norm."""
 
@@ -113,7 +111,6 @@ class _TileMicrokernel(Microkernel):
         return table + 8 * self.inputs
 
 
-@dataclass(frozen=True)
 class AccuracyCheck(_TileMicrokernel):
     """Store the root of a tile's energy as its norm, or NaN if the tile is unsafe.
 
@@ -173,7 +170,6 @@ class AccuracyCheck(_TileMicrokernel):
         return found.value
 
 
-@dataclass(frozen=True)
 class DirectFallback(_TileMicrokernel):
     """Recompute directly all outputs of an unsafe tile, and else those that are too small.
 

@@ -144,7 +144,6 @@ def _sparse(*matrices: Array) -> Stages:
     )
 
 
-@dataclass(frozen=True)
 class Transform(Microkernel):
     """The input or output transform of one tile, for every channel.
 

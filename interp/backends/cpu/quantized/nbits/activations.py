@@ -6,7 +6,6 @@ are in the order in which its bytes are unpacked: first those for the lowest fie
 """
 
 import operator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from interp.backends.cpu.builder import Builder
@@ -58,7 +57,6 @@ def quantize_tile(p: _Arguments, task: int, scratch: int) -> int:
     return 0
 
 
-@dataclass(frozen=True)
 class BlockQuantizer(Microkernel):
     """The microkernel that writes a tile. `RoundToInt8Blocks` is its definition."""
 

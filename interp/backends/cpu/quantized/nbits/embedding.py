@@ -3,7 +3,6 @@
 A language model's head often multiplies by the same matrix, and then the two share one copy.
 """
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from interp.backends.cpu.builder import Builder
@@ -66,7 +65,6 @@ def look_up(p: _Arguments, task: int, scratch: int) -> int:
     return 0
 
 
-@dataclass(frozen=True)
 class ColumnDequantizer(Microkernel):
     """The microkernel that writes one column of a panel as floats, a word at a time."""
 

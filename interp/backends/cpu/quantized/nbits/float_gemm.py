@@ -4,7 +4,6 @@ They read two panels at a time, for the four accumulators that keep the multipli
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import NamedTuple
 
@@ -163,7 +162,6 @@ def _dequantize_and_multiply(
         done += blocks
 
 
-@dataclass(frozen=True)
 class _PairReader(Microkernel):
     format: PanelFormat
 
@@ -220,7 +218,6 @@ class _PairReader(Microkernel):
         return (field | (150 - in_half) << 23).bits(FLOAT32) - (power + f.middle)
 
 
-@dataclass(frozen=True)
 class NBitsGemv(_PairReader):
     """The GEMV of up to `_GEMV_ROWS` rows and one pair of panels."""
 
@@ -261,7 +258,6 @@ class NBitsGemv(_PairReader):
                 code.store(accs[j].value.fma(scales, earlier), row, offset)
 
 
-@dataclass(frozen=True)
 class Dequantizer(_PairReader):
     """The microkernel that writes blocks of a pair as float32 panels of the widest NR."""
 

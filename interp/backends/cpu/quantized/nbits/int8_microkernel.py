@@ -5,7 +5,6 @@ accumulator, block after block. So a row's result is the same in a tile of any h
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from interp.backends.cpu.codegen.emit import Code, Microkernel, Variable
 from interp.backends.cpu.codegen.numbers import Num, where
@@ -25,7 +24,6 @@ _CODES_PER_INT16 = 32
 _Registers = list[list[Variable]]
 
 
-@dataclass(frozen=True)
 class Int8Microkernel(Microkernel):
     """The product of up to `mr` rows and `n` columns, which it rounds up to whole panels.
 

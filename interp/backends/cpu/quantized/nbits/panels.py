@@ -6,7 +6,6 @@ codes of one column from the lowest bit up, as a file does, so packing only tran
 """
 
 import math
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -21,6 +20,7 @@ from interp.backends.cpu.quantized.dot_products import UINT16
 from interp.ir.dtypes import FLOAT16, FLOAT32, INT8, INT32, UINT8, Array
 from interp.program.calls import Call, named
 from interp.program.view import View
+from interp.support.records import Record
 
 PANEL_VECTORS = 2
 """Narrow panels divide a small N evenly among threads. Their number is padded to be even."""
@@ -46,8 +46,7 @@ class QuantizedMatrix(NamedTuple):
     zeros: Array
 
 
-@dataclass(frozen=True)
-class PanelFormat:
+class PanelFormat(Record):
     """What the blocks of a panel hold. Scales and zero points have the narrowest exact type."""
 
     bits: int
