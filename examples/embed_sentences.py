@@ -2,7 +2,7 @@
 
     python examples/embed_sentences.py "A cat sleeps." "Prices rose." "The kitten naps."
 
-It downloads MiniLM (90 MB), and needs `pip install tokenizers`.
+It downloads MiniLM (90 MB), and needs `pip install 'tokenizers<1'`.
 """
 
 import sys

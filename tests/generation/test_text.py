@@ -3,6 +3,7 @@
 import pickle
 import sys
 from itertools import pairwise
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -11,6 +12,7 @@ from tokenizers import Tokenizer, decoders, models
 
 import interp
 from interp.tools.generation.stop_strings import until_stop
+from interp.tools.generation.vocabulary import Vocabulary
 from tests.generation.decoders import byte_tokenizer, parrot_folder, sentencepiece_tokenizer
 
 TEXTS = st.text("ab é€😀\n", min_size=1)
@@ -157,6 +159,12 @@ def test_only_text_needs_a_tokenizer(tmp_path, content, message):
     assert len(list(generator.tokens([1]))) == 3
     with pytest.raises(interp.ModelError, match=message):
         generator.text("a")
+
+
+def test_a_tokenizers_with_another_api_is_named(monkeypatch):
+    monkeypatch.setattr("tokenizers.__version__", "1.0.1")
+    with pytest.raises(interp.UnsupportedError, match=r"must be below 1.*\[generate\]"):
+        Vocabulary(Path("tokenizer.json"))
 
 
 @pytest.mark.parametrize("module", ["tokenizers", "jinja2"])

@@ -36,7 +36,7 @@ class Vocabulary:
     """The library's tokenizer for one file."""
 
     def __init__(self, path: Path) -> None:
-        self._library = require_extra("tokenizers", "generate", "reading and writing text")
+        self._library = require_extra("tokenizers", "generate", "reading and writing text", below=1)
         self._path, self._contents = path, read_bytes(path)
         self._index = self._stored_index()
         self.core = self._parse(self._index.document([])) if self._index else self._whole
