@@ -23,10 +23,14 @@ WEIGHTS = {
 CACHES = [(layer, part) for layer in range(LAYERS) for part in ("key", "value")]
 
 
-def expected_logits(tokens, *, positions=True, hybrid=False, window=None):
-    """The logits after `tokens`. A hybrid adds a running sum, and `window` is the first layer's."""
+def expected_logits(tokens, *, positions=True, hybrid=False, window=None, switch=None):
+    """The logits after `tokens`. A hybrid adds a running sum, and `window` is the first layer's.
+
+    A text that is longer than `switch` has its embeddings negated.
+    """
     count = len(tokens)
     x = WEIGHTS["words"][tokens].astype(float) + positions * WEIGHTS["places"][:count]
+    x = -x if switch and count > switch else x
     x = x + hybrid * np.sin(x.cumsum(0))
     distance = np.arange(count)[:, None] - np.arange(count)
     for layer in range(LAYERS):
@@ -59,7 +63,7 @@ def save(model, path, **options):
     onnx.save(model, path, **options)
 
 
-def builder_folder(folder, *, window=None, search=(), **settings):
+def builder_folder(folder, *, window=None, switch=None, search=(), **settings):
     """A decoder as ONNX Runtime's builder writes it, but with names that only its config gives."""
     lines = [
         "total = ReduceSum<keepdims=0>(mask, one)",
@@ -67,7 +71,12 @@ def builder_folder(folder, *, window=None, search=(), **settings):
         "lengths = Cast<to=6>(last)",
         "shape = Shape<start=1>(mask)",
         "whole = Cast<to=6>(shape)",
-        "x0 = Gather(words, ids)",
+        "embedded = Gather(words, ids)",
+        """is_long = Greater(shape, switch) x0 = If(is_long) <
+            then_branch = a () => (negated) { negated = Neg(embedded) },
+            else_branch = b () => (same) { same = Identity(embedded) }>"""
+        if switch
+        else "x0 = Identity(embedded)",
     ]
     for n in range(LAYERS):
         local = f", local_window_size={window}, sliding_window_cache=1" * bool(window and not n)
@@ -85,7 +94,8 @@ def builder_folder(folder, *, window=None, search=(), **settings):
         => (float[b, n, {VOCABULARY}] scores, {", ".join(outputs)})
         {{ {" ".join(lines)} scores = MatMul(x{LAYERS}, head) }}"""
     external = {"save_as_external_data": True, "location": "decoder.onnx.data"}
-    save(parse_model(text, one=i64([1]), **WEIGHTS), folder / "decoder.onnx", **external)
+    model = parse_model(text, one=i64([1]), switch=i64(switch or 0), **WEIGHTS)
+    save(model, folder / "decoder.onnx", **external)
     decoder = {
         "filename": "decoder.onnx",
         "head_size": SIZE,

@@ -27,6 +27,10 @@ LONG = np.random.default_rng(0).integers(VOCABULARY, size=2 * _CHUNK + 9).tolist
 EXPORTS = {
     "builder": (builder_folder, {"positions": False}),
     "window": (partial(builder_folder, window=WINDOW), {"positions": False, "window": WINDOW}),
+    **{
+        f"branch after {n}": (partial(builder_folder, switch=n), {"positions": False, "switch": n})
+        for n in (10, _CHUNK + 20)
+    },
     "optimum": (optimum_folder, {}),
     "no positions": (partial(optimum_folder, positions=False), {"positions": False}),
     "int32": (partial(optimum_folder, ids="int32[batch, n]", file="onnx/model.onnx"), {}),

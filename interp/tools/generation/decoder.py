@@ -1,6 +1,7 @@
 """`Decoder`: from tokens to the logits of the next one."""
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -42,14 +43,24 @@ class Decoder:
         """Return the logits after `prompt`, running only the part that the cache lacks."""
         kept = self._rewind(prompt)
         if not self._signature.state or (self._is_merged and not kept):
-            return self.advance(prompt)
+            return self._advance(prompt)
         # The branch of a merged model that reads the cache may lack the causal mask.
         size = 1 if self._is_merged or self._signature.takes_one_token else _CHUNK
-        for start in range(kept, len(prompt), size):
-            logits = self.advance(prompt[start : start + size])
+        first = max(kept + size, self._last_threshold(len(prompt)) + 1)
+        for start, end in pairwise([kept, *range(first, len(prompt), size), len(prompt)]):
+            logits = self._advance(prompt[start:end])
         return logits
 
-    def advance(self, tokens: Sequence[int]) -> Array:
+    def append(self, token: int) -> Array:
+        """Return the logits after one more token."""
+        if len(self._tokens) in self._signature.thresholds:
+            return self.start([*self._tokens, token])
+        return self._advance((token,))
+
+    def _last_threshold(self, length: int) -> int:
+        return max((each for each in self._signature.thresholds if each < length), default=0)
+
+    def _advance(self, tokens: Sequence[int]) -> Array:
         """Append tokens, and return the logits after them as a vector of float32."""
         self._is_intact = False
         start = len(self._tokens)
@@ -73,6 +84,8 @@ class Decoder:
         was_intact, self._is_intact = self._is_intact, False
         kept = _common_prefix(self._tokens, prompt[:-1]) if self._signature.state else 0
         if self._is_merged and (len(prompt) - kept) * _STEP_COST > len(prompt):
+            kept = 0
+        if self._last_threshold(len(prompt)) != self._last_threshold(len(self._tokens)):
             kept = 0
         # A cache that drops its oldest tokens is shorter than they are, and cannot be cut back.
         if was_intact and self._stream.length == len(self._tokens):

@@ -156,7 +156,7 @@ class Generator:
                 yield token
                 if made == most:
                     return
-                logits = decoder.advance((token,))
+                logits = decoder.append(token)
         finally:
             self._idle[:] = [decoder]
 

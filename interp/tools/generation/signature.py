@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from interp.ir.dims import Dim
 from interp.ir.dtypes import is_integer
+from interp.ir.graph import Graph, nodes_behind
 from interp.model.interface import ValueInfo
 from interp.model.model import Model
 from interp.support.errors import UnsupportedError
@@ -35,6 +36,8 @@ class Signature:
     empty_state: Mapping[ValueInfo, tuple[int, ...]]
     """The shapes of state before the first token, where the graph and the config give them."""
     vocab_size: int | None
+    thresholds: tuple[int, ...]
+    """The lengths beyond which the graph takes another branch, which outdates a cache."""
 
     @property
     def takes_one_token(self) -> bool:
@@ -73,7 +76,23 @@ def read_signature(source: str, model: Model, config: Config) -> Signature:
         state,
         empty_state={info: shape for info, shape in shapes.items() if shape is not None},
         vocab_size=width if isinstance(width, int) else config.vocab_size,
+        thresholds=tuple(
+            _thresholds(model.outline.graph, names["attention_mask"]) if state else ()
+        ),
     )
+
+
+def _thresholds(graph: Graph, mask: str) -> Iterator[int]:
+    """Yield each `n` of an `If(length > n)`. So LongRoPE picks other angles for a long text."""
+    for node in graph.nodes:
+        test = node.operands[0].producer if node.op.name == "If" and node.operands else None
+        if not (test and test.op.name == "Greater" and len(test.operands) == 2):
+            continue
+        length, bound = test.operands[0], test.operands[1].constant
+        shapes = (each for each in nodes_behind([length]) if each.op.name == "Shape")
+        is_length = any(value.name == mask for each in shapes for value in each.operands)
+        if is_length and bound is not None and bound.size == 1 and is_integer(bound.dtype):
+            yield bound.item()
 
 
 def _why_no_decoder(
