@@ -19,6 +19,8 @@ from .terminal import note, show, show_prose, showing_compilation
 
 _MOST_HISTORY = 0.75
 """The share of the context that a chat's earlier turns may fill. The answer needs the rest."""
+_KEPT_HISTORY = 0.5
+"""What is kept of them then. That outdates the KV cache, so it must not happen at each turn."""
 
 
 @click.command()
@@ -160,7 +162,7 @@ class _Conversation:
                     pieces.append(piece)
                     show_prose(piece)
             finally:  # What was said before a Ctrl-C belongs to the chat too.
-                if pieces:
+                if pieces and self.is_chat:
                     self._turns += question, {"role": "assistant", "content": "".join(pieces)}
         show()
         if len(ids) + timed.count == generator.context_length:
@@ -169,12 +171,18 @@ class _Conversation:
 
     def _encode_turn(self, question: dict[str, str]) -> list[int]:
         """Return the tokens of the chat, without its oldest turns if they leave too little room."""
-        length = self._generator.context_length
-        for first in range(0, len(self._turns) + 1, 2):
-            ids = self._generator.encode([*self._system, *self._turns[first:], question])
-            if length is None or len(ids) <= _MOST_HISTORY * length:
-                break
-        if first and length and len(ids) < length:
+        length, first = self._generator.context_length, 0
+
+        def encoded() -> list[int]:
+            return self._generator.encode([*self._system, *self._turns[first:], question])
+
+        ids = encoded()
+        if length is None or len(ids) <= _MOST_HISTORY * length:
+            return ids
+        while first < len(self._turns) and len(ids) > _KEPT_HISTORY * length:
+            first += 2
+            ids = encoded()
+        if first and len(ids) < length:
             del self._turns[:first]
             note("The context is nearly full, so the model forgets the oldest turns.")
         return ids

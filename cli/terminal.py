@@ -23,13 +23,15 @@ def show(text: str = "") -> None:
 
 
 def show_prose(text: str) -> None:
-    """Print a piece of generated text at once, and add no line break."""
-    _write(without_controls(text))
+    """Print a piece of generated text at once, and add no line break. A file gets it as it is."""
+    if sys.stdout and sys.stdout.isatty():
+        text = without_controls(text)
+    _write(text, keeps_codes=True)
 
 
-def _write(text: str) -> None:
+def _write(text: str, *, keeps_codes: bool | None = None) -> None:
     try:
-        click.echo(text, nl=False)
+        click.echo(text, nl=False, color=keeps_codes)
     except UnicodeEncodeError:  # Names hold any character, and a terminal's encoding may not.
         encoding = sys.stdout.encoding
         click.echo(text.encode(encoding, "backslashreplace").decode(encoding), nl=False)

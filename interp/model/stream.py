@@ -33,14 +33,12 @@ class _Repeatable(NamedTuple):
     request: Request
     outputs: tuple[str, ...] | None
     shown: list[str]
-    handed_on: dict[str, str]
-    """The part of the state that is not in place."""
 
 
 class Stream:
     """Runs of a model in which some outputs become the next run's inputs. See `Model.stream`.
 
-    A run that fails leaves the state as it was, but for a sliding window, which is then refused.
+    A run that fails can be done again, unless it has moved a sliding window.
     Runs from several threads take turns.
     """
 
@@ -96,8 +94,11 @@ class Stream:
         with self._lock:
             self._repeatable: _Repeatable | None = None
             self._values: dict[str, Data] = dict(self._arrays)
-            """The state, of which the part that `_repeatable` has in place is out of date."""
+            """The state, unless `_repeatable` has a later one."""
             self._empty: Axes = ()
+            """The axes that the state started empty along."""
+            self._growing: dict[str, int] = {}
+            """The axis that each value has been seen to grow along."""
             self._memories: dict[str, StateMemory] = {
                 old: CallersArray(self._arrays[old], new) if self._arrays else GrowingMemory()
                 for old, new in self._pairs.items()
@@ -112,30 +113,33 @@ class Stream:
 
     @property
     def length(self) -> int | None:
-        """The length to which all of the state has grown from 0, or None if it has not."""
+        """The length of all of the state along the axes that grow, or None if it has none."""
         with self._lock:
             return self._length()
 
     def truncate(self, length: int) -> None:
-        """Cut a state that has grown from 0, such as a KV cache, back to an earlier `length`."""
+        """Cut a state that grows, such as a KV cache, back to an earlier `length`."""
         with self._lock:
             if (grown := self._length()) is None:
-                raise InputError("only a state that has all grown from 0 alike can be truncated")
+                raise InputError("only a state that all grows alike can be truncated")
             if not (isinstance(length, Integral) and 0 <= length <= grown):
                 raise InputError(f"length must be a count from 0 to {grown}, but is {length!r}")
-            values = self._stop_repeating()
-            cuts = {name: (*[slice(None)] * axis, slice(length)) for name, axis in self._empty}
-            self._values = {name: value[cuts[name]] for name, value in values.items()}
+            self._values = {
+                name: value[(*[slice(None)] * self._growing[name], slice(length))]
+                for name, value in self._stop_repeating().items()
+            }
 
     def _length(self) -> int | None:
-        values = self._current()
-        if [name for name, _ in self._empty] != list(self._pairs):
+        if self._growing.keys() != self._pairs.keys():
             return None
-        lengths = {getattr(values[name], "shape", ())[axis:][:1] for name, axis in self._empty}
+        values = self._current()
+        lengths = {_shape(values[name])[axis:][:1] for name, axis in self._growing.items()}
         return next(iter(lengths.pop()), None) if len(lengths) == 1 else None
 
     def _current(self) -> dict[str, Data]:
-        return self._values | (self._repeatable.repetition.state() if self._repeatable else {})
+        return (
+            self._values | self._repeatable.repetition.state() if self._repeatable else self._values
+        )
 
     def _stop_repeating(self) -> dict[str, Data]:
         self._values, self._repeatable = self._current(), None
@@ -147,16 +151,10 @@ class Stream:
         """Serve a call that is like the last one, or return None."""
         if not (self._repeatable and self._repeatable.outputs == names):
             return None
-        repetition, request, _, shown, handed_on = self._repeatable
-        if handed_on:
-            inputs = {**{name: self._values[name] for name in handed_on}, **inputs}
+        repetition, request, _, shown = self._repeatable
         if (results := repetition.run(inputs)) is None:
             results = repetition.run({**inputs, **self._converted(request, inputs)})
-        if results is None:
-            return None
-        for old, new in handed_on.items():
-            self._values[old] = self._memories[old].keep(results[new])
-        return {name: results[name] for name in shown}
+        return None if results is None else {name: results[name] for name in shown}
 
     def _converted(self, request: Request, inputs: Mapping[str, object]) -> dict[str, Data]:
         typed = zip(request.graph.inputs, request.types, strict=True)
@@ -187,10 +185,13 @@ class Stream:
             raise
         results = self._keep(dict(zip(outputs, returned, strict=True)))
         self._empty, lods = empty, model.outline.lods
+        for value, old in zip(graph.inputs, data, strict=True):
+            if value.name in pairs and len(axes := _grown_axes(old, self._values[value.name])) == 1:
+                self._growing[value.name] = axes[0]
         is_plain = not (lods or model.outline.offsets) and set(shown).isdisjoint(pairs.values())
-        if plan and is_plain and (repetition := plan.repetition(data, model.dispatch, memories)):
-            handed_on = {old: pairs[old] for old in pairs.keys() - repetition.in_place}
-            self._repeatable = _Repeatable(repetition, request, names, shown, handed_on)
+        state = {old: (new, self._values[old]) for old, new in pairs.items()}
+        if plan and is_plain and (again := plan.repetition(data, model.dispatch, memories, state)):
+            self._repeatable = _Repeatable(again, request, names, shown)
         for name in set(shown).intersection(pairs.values()):
             results[name] = _copy(results[name])
         return {name: with_lod(results[name], lods.get(name), inputs) for name in shown}
@@ -245,9 +246,17 @@ class Stream:
         return f"<interp.Stream that carries {len(self._pairs)} values>"
 
 
-def _empty_axes(value: Any) -> list[int]:
-    shape = value.shape if is_array(value) else ()
-    return [axis for axis, size in enumerate(shape) if size == 0]
+def _shape(value: Any) -> tuple[int, ...]:
+    return value.shape if is_array(value) else ()
+
+
+def _empty_axes(value: object) -> list[int]:
+    return [axis for axis, size in enumerate(_shape(value)) if size == 0]
+
+
+def _grown_axes(old: Data, new: Data) -> list[int]:
+    sizes = enumerate(zip(_shape(old), _shape(new), strict=False))
+    return [axis for axis, (before, after) in sizes if before < after or not after]
 
 
 def _copy(value: Data) -> Data:

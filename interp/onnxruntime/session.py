@@ -24,6 +24,7 @@ from interp.onnxruntime.providers import ProviderOptions, Providers, device_of, 
 from interp.onnxruntime.values import OrtValue, to_device
 from interp.support.deadline import watching
 from interp.support.errors import DeviceError, Error, FormatError, InputError, UnsupportedError
+from interp.support.numbered import fold_names
 from interp.tools.weights import with_weights
 
 _FOLDER_ENTRY = "session.model_external_initializers_file_folder_path"
@@ -140,7 +141,8 @@ class InferenceSession:
                 options.watch()
                 return self._run(names, feed, None, run)
         if not feed.keys() >= self._required:
-            raise ValueError(f"no data was given for the inputs {sorted(self._required - {*feed})}")
+            missing = fold_names(sorted(self._required - {*feed}))
+            raise ValueError(f"no data was given for the inputs {list(missing)}")
         inputs = self._replaced.copy()
         for name, given in feed.items():
             inputs[name] = data = given.data if type(given) is OrtValue else given

@@ -134,7 +134,11 @@ class Plan:
         )
 
     def repetition(
-        self, inputs: Sequence[Data], cache: DispatchCache, memories: Mapping[Value, StateMemory]
+        self,
+        inputs: Sequence[Data],
+        cache: DispatchCache,
+        memories: Mapping[Value, StateMemory],
+        state: Mapping[str, tuple[str, Data]],
     ) -> Repetition | None:
         """Return what continues a run on `inputs` that has just ended, if one program did it."""
         known = dict(zip(self._graph.inputs, inputs, strict=True))
@@ -146,7 +150,7 @@ class Plan:
         if len(types) + len(switches) < len(known):
             return None
         signature = Signature(types, switches, chosen.guards, chosen.inputs, chosen.results)
-        return Repetition(signature, chosen.executable, memories, program)
+        return Repetition(signature, chosen.executable, memories, program, state)
 
     def _first(self, known: Mapping[Value, Data], cache: DispatchCache) -> _Bound | None:
         """Return the first segment as a run on this data has bound it, if others may rely on it."""

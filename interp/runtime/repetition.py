@@ -43,37 +43,46 @@ class Repetition:
         executable: Executable,
         memories: Mapping[Value, StateMemory],
         program: BoundProgram,
+        state: Mapping[str, tuple[str, Data]],
     ) -> None:
-        """`program` is the one that ran last."""
+        """`program` has just run. `state` has each input's output, and its value since that run."""
         types, switches, guards, inputs, outputs = signature
-        self._executable, self._program, self._last = executable, program, program.sizes
+        self._executable, self._program = executable, program
+        self._changed: set[str] = set()
+        """The symbols that changed last."""
+
+        # The state that is in place.
         held = {inputs[each.input]: each.new for each in executable.in_place}
         self._held = {value.name: (memories[value], new) for value, new in held.items()}
         self._shifting = [memories[inputs[x.input]] for x in executable.in_place if x.shifts]
-        self._data: list[Data] = [memories[v].raw if v in held else None for v in inputs]
-        self._given = [(i, value.name) for i, value in enumerate(inputs) if value not in held]
-        updated = {each.output for each in executable.in_place}
-        self._results = {v.name: i for i, v in enumerate(outputs) if i not in updated}
-        self._types = [(v.name, t.dtype, t.shape) for v, t in types.items() if v not in held]
-        self._switches = {name: _contents(x) for name, x in switches.items()}
         pairs = (zip(types[old].shape, new.shape, strict=True) for old, new in held.items())
         self._carried = {(a, b) for each in pairs for a, b in each if a != b or type(a) is not int}
         """Each size of an old value, with that of the last run's new value, which it equals."""
         room = (Guard(len(memories[v].raw) - new.buffer.size, False) for v, new in held.items())
         self._guards = list(dict.fromkeys([*guards, *room]))
-        self._changed: set[str] = set()
-        """The symbols that changed last."""
 
-    @property
-    def in_place(self) -> list[str]:
-        """The inputs that `run` does not take."""
-        return list(self._held)
+        # The rest of the state, which each run hands on to the next.
+        others = [(v.name, memory) for v, memory in memories.items() if v not in held]
+        self._handed_on = [(name, state[name][0], memory) for name, memory in others]
+        self._last = program.sizes, {name: state[name][1] for name, _ in others}
+        """The last run's sizes and what it handed on, as one, so no interrupt can part them."""
+
+        # What a run takes and gives besides.
+        self._data: list[Data] = [memories[v].raw if v in held else None for v in inputs]
+        self._given = [(i, value.name) for i, value in enumerate(inputs) if value not in held]
+        self._types = [(v.name, t.dtype, t.shape) for v, t in types.items() if v not in held]
+        self._switches = {name: _contents(x) for name, x in switches.items()}
+        updated = {each.output for each in executable.in_place}
+        self._results = {v.name: i for i, v in enumerate(outputs) if i not in updated}
 
     def run(self, inputs: Mapping[str, object]) -> dict[str, Data] | None:
         """Return the outputs that are not in place, or decline with None."""
+        before, handed_on = self._last
+        if handed_on:
+            inputs = {**handed_on, **inputs}
         if self._shifting and self._shifting[0].is_torn:
             return None
-        if (sizes := self._sizes(inputs, self._last)) is None:
+        if (sizes := self._sizes(inputs, before)) is None:
             return None
         # Without a state in place, sizes come again, and the dispatch cache has them bound.
         if sizes != self._program.sizes and not (self._held and self._resize(sizes)):
@@ -84,16 +93,18 @@ class Repetition:
         for memory in self._shifting:
             memory.is_torn = True
         returned = self._program.run(data)
-        results = owned([returned[index] for index in self._results.values()])
-        self._last = sizes
+        arrays = owned([returned[index] for index in self._results.values()])
+        results = dict(zip(self._results, arrays))  # noqa: B905 - a keyword is slower.
+        self._last = sizes, {old: memory.keep(results[new]) for old, new, memory in self._handed_on}
         for memory in self._shifting:
             memory.is_torn = False
-        return dict(zip(self._results, results))  # noqa: B905 - a keyword is slower.
+        return results
 
-    def state(self) -> dict[str, Array]:
-        """Return the state that is in place, by the names of its inputs."""
-        sized = Evaluator(self._last)
-        return {name: memory.value(new, sized) for name, (memory, new) in self._held.items()}
+    def state(self) -> dict[str, Data]:
+        """Return all of the state, by the names of its inputs."""
+        sizes, handed_on = self._last
+        sized = Evaluator(sizes)
+        return handed_on | {name: at.value(new, sized) for name, (at, new) in self._held.items()}
 
     def _resize(self, sizes: Sizes) -> bool:
         """Bind the program to other sizes, and return whether its guards allow them.

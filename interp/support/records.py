@@ -19,6 +19,7 @@ class Record:
     def __init_subclass__(cls) -> None:
         cls.__doc__ = cls.__doc__ or cls.__name__  # Or it would be made from a signature.
         declared = fields(dataclass(init=False, repr=False, eq=False)(cls))  # type: ignore[arg-type]
+        assert all(x.default_factory is MISSING and x.repr and x.compare for x in declared), cls
         cls._defaults = {each.name: each.default for each in declared}
         cls._positional = [each.name for each in declared if not each.kw_only]
 
@@ -29,7 +30,11 @@ class Record:
         is_too_many = len(values) > len(self._positional) or len(own) > len(self._defaults)
         if is_too_many or any(value is MISSING for value in own.values()):
             raise TypeError(f"{type(self).__name__} takes {', '.join(self._defaults)}")
+        self.__post_init__()
         own["_values"] = tuple(own.values())
+
+    def __post_init__(self) -> None:
+        """Put the fields in their canonical form, through `vars(self)`."""
 
     def __setattr__(self, name: str, value: object) -> None:
         raise FrozenInstanceError(f"cannot assign to {name}")

@@ -128,9 +128,9 @@ def planned_operators(model, monkeypatch, *arguments):
     names = []
     lower = type(model.backend).lower
 
-    def recording(backend: Backend, graph, sizes):
+    def recording(backend: Backend, graph, *others):
         names.extend(node.op.name for node in graph.nodes)
-        return lower(backend, graph, sizes)
+        return lower(backend, graph, *others)
 
     monkeypatch.setattr(type(model.backend), "lower", recording)
     model.backward(*arguments)

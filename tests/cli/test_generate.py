@@ -74,8 +74,10 @@ def test_a_piped_prompt(tmp_path, prompts):
     assert "not UTF-8" in CliRunner().invoke(commands, words, b"\xff").stderr
 
 
-def test_the_model_cannot_drive_the_terminal(shell):
-    folder = parrot_folder(Path("m"), "\x1b[2J\r\t\n\N{ZERO WIDTH JOINER}\x9b")
+def test_the_model_cannot_drive_the_terminal_and_a_file_gets_its_text(shell, monkeypatch):
+    folder = parrot_folder(Path("m"), text := "\x1b[2J\r\t\n\N{ZERO WIDTH JOINER}\x9b")
+    assert shell("generate", folder, "q").stdout == f"{text}\n"
+    monkeypatch.setattr("click.testing._NamedTextIOWrapper.isatty", lambda x: x.name == "<stdout>")
     assert shell("generate", folder, "q").stdout == "\\x1b[2J\\r\t\n\N{ZERO WIDTH JOINER}\\x9b\n"
 
 
@@ -133,7 +135,7 @@ def test_a_chat_remembers_until_the_context_is_nearly_full(shell, prompts, monke
     monkeypatch.setattr("builtins.input", typed)
     result = shell("generate", parrot_folder(Path("m"), context=60))
     assert result.stdout == "Hi!\n" * 3
-    assert prompts[1::2] == [f"user:{a}assistant:Hi!user:{b}assistant:" for a, b in ("ab", "bc")]
+    assert prompts[1::2] == ["user:aassistant:Hi!user:bassistant:", "user:cassistant:"]
     assert "Error: the prompt has" in result.stderr
     assert "forgets the oldest turns" in result.stderr
 

@@ -220,3 +220,9 @@ def test_nothing_is_fetched_from_a_repository_that_will_not_do(hub, files, path,
     with pytest.raises(interp.Error, match=message):
         interp.Generator(f"hf://owner/repo{path}")
     assert not hub.fetched
+
+
+def test_an_encoder_decoder_without_onnx_files_is_not_told_to_export(tmp_path):
+    write_json(tmp_path / "config.json", {"is_encoder_decoder": True})
+    with pytest.raises(interp.UnsupportedError, match="encoder-decoder"):
+        interp.Generator(tmp_path)

@@ -173,3 +173,23 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch, module):
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(interp.UnsupportedError, match=r"pip install '\.\[generate\]'"):
         generator.text(HELLO)
+
+
+def test_a_special_tokens_spelling_in_a_message_gains_no_spaces(tmp_path):
+    template = "<s>{{ messages[0].content }}</s>b"
+    tokenizer = sentencepiece_tokenizer()
+    generator = interp.Generator(parrot_folder(tmp_path, "ab", tokenizer, template))
+    start, *ids, end, last = generator.encode([{"role": "user", "content": "a<s>b</s> a"}])
+    assert [start, end, last] == [*map(tokenizer.token_to_id, ["<s>", "</s>", "▁b"])]
+    assert "".join(generator.decode(ids)) == "a<s>b</s> a"
+
+
+def test_a_prompt_of_megabytes_is_refused_by_its_start(tmp_path):
+    with pytest.raises(interp.InputError, match="more than 3,199 tokens"):
+        interp.Generator(parrot_folder(tmp_path)).text("a" * 50_000_000)
+
+
+@pytest.mark.parametrize("tokens", [["a"], [[1, 2]], 3])
+def test_only_ids_are_decoded(tmp_path, tokens):
+    with pytest.raises(interp.InputError, match="token ids"):
+        list(interp.Generator(parrot_folder(tmp_path)).decode(tokens))

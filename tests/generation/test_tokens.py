@@ -226,3 +226,10 @@ def test_tokens_need_no_extra_and_no_config(tmp_path, monkeypatch):
     generator = interp.Generator(tmp_path / "model.onnx")
     assert list(generator.tokens(PROMPT, 5)) == expected_tokens(PROMPT, 5)
     assert (generator.context_length, generator.stop_tokens) == (None, ())
+
+
+def test_the_same_prompt_again_starts_from_the_same_logits(generator, runs):
+    options = {"temperature": 1.5, "repetition_penalty": 1.3, "seed": 3}
+    first, second, third = (list(generator.tokens(PROMPT, n, **options)) for n in (4, 1, 4))
+    assert (first, second) == (third, third[:1])
+    assert runs == [7, *[1] * 6]

@@ -63,7 +63,7 @@ def test_a_part_encodes_as_the_whole_does(tmp_path, monkeypatch, split, options)
     Vocabulary(path)
     warm, size = Vocabulary(path), whole.get_vocab_size()
     for text in texts(60, [*PIECES, "z", "中"], 1):
-        part = warm.tokenizer_for([text])
+        part = warm.tokenizer_for(text)
         assert part.encode(text).ids == whole.encode(text).ids
         assert part.get_vocab_size() < size / 2
     assert [*map(warm.spelling, range(size + 2))] == [*map(whole.id_to_token, range(size + 2))]
@@ -72,7 +72,7 @@ def test_a_part_encodes_as_the_whole_does(tmp_path, monkeypatch, split, options)
 def test_a_long_text_loads_it_all(tmp_path):
     whole = trained(path := tmp_path / "tokenizer.json")
     Vocabulary(path)
-    assert Vocabulary(path).tokenizer_for(["ab" * 999]).get_vocab() == whole.get_vocab()
+    assert Vocabulary(path).tokenizer_for("ab" * 999).get_vocab() == whole.get_vocab()
 
 
 @pytest.mark.parametrize(
@@ -88,12 +88,10 @@ def test_a_long_text_loads_it_all(tmp_path):
 def test_other_models_are_loaded_whole(tmp_path, model):
     Tokenizer(model).save(str(path := tmp_path / "tokenizer.json"))
     for _ in range(2):
-        assert Vocabulary(path).tokenizer_for(["ab"]).encode("ab").ids == [0]
+        assert Vocabulary(path).tokenizer_for("ab").encode("ab").ids == [0]
 
 
 def test_a_changed_file_is_read_again(tmp_path):
     for split in SPLITS:
         whole = trained(path := tmp_path / "tokenizer.json", split)
-        assert (
-            Vocabulary(path).tokenizer_for(["a ab"]).encode("a ab").ids == whole.encode("a ab").ids
-        )
+        assert Vocabulary(path).tokenizer_for("a ab").encode("a ab").ids == whole.encode("a ab").ids

@@ -18,7 +18,7 @@ def lowered(monkeypatch):
     """The graphs of all segments that are planned."""
     graphs, lower = [], CpuBackend.lower
     monkeypatch.setattr(
-        CpuBackend, "lower", lambda self, g, sizes: graphs.append(g) or lower(self, g, sizes)
+        CpuBackend, "lower", lambda self, g, *more: graphs.append(g) or lower(self, g, *more)
     )
     return graphs
 

@@ -22,6 +22,14 @@ def test_records_compare_by_class_and_fields():
     assert repr(Panel(2, 5)) == "Panel(rows=2, is_wide=False, columns=5)"
 
 
+def test_a_record_compares_by_its_fields_after_post_init():
+    class Even(Tile):
+        def __post_init__(self):
+            vars(self)["rows"] += self.rows % 2
+
+    assert Even(3) == Even(4)
+
+
 def test_the_functions_of_dataclasses_take_records():
     assert [each.name for each in fields(Panel)] == ["rows", "is_wide", "columns"]
     assert replace(Panel(2, 5), rows=3) == Panel(3, 5)

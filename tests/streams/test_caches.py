@@ -164,6 +164,55 @@ def test_a_cache_of_fixed_size_is_scattered_into_in_place(moves):
         stream.run(feeds[1] | {"at": np.array([0, 6])})
 
 
+@pytest.mark.parametrize("mode", ["linear", "circular"])
+@pytest.mark.parametrize("has_indices", [True, False])
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((2, 7), 1), ((2, 7, 3), -2), ((2, 3, 2, 7, 2, 3), 3), ((2, 3, 7), -1)]
+)
+def test_any_tensor_scatter_is_in_place(shape, axis, has_indices, mode, moves):
+    new = np.moveaxis(np.moveaxis(np.zeros(shape), axis, 0)[:3], 0, axis).shape
+    proto = parse_model(
+        f"""g (float{list(new[::-1])} x, int32[2] at, float{list(shape)} past) => (y, present) {{
+            new = Transpose(x)
+            present = TensorScatter<axis = {axis}, mode = "{mode}">(past, new{", at" * has_indices})
+            y = Neg(present)
+        }}""",
+        opset=24,
+    )
+    starts = [[0, 4], [2, 1], [4, 0]] if mode == "linear" else [[6, -1], [5, 23], [0, 7]]
+    feeds = [{"x": normal(*new[::-1], seed=i), "at": np.int32(at)} for i, at in enumerate(starts)]
+    first = {"past": np.zeros(shape, np.float32)}
+    assert_like_a_loop(proto, feeds, {"past": "present"}, first)
+    assert len(moves) == 1
+    pure, plain = (interp.load(proto, optimize=x).run(feeds[0] | first) for x in (True, False))
+    np.testing.assert_equal(pure, plain)
+
+
+def test_a_branch_of_a_stream_can_be_truncated():
+    first, second, _ = feeds = list(steps([3, 1, 1]))
+    trunk, branch = (loaded("concat").stream(STATE) for _ in range(2))
+    trunk.run(first)
+    branch.run(second | trunk.state)
+    branch.run(feeds[2])
+    assert branch.length == 5
+    branch.truncate(3)
+    np.testing.assert_equal(branch.run(second), trunk.run(second))
+
+
+@pytest.mark.parametrize("first", [0, 2, 3, 8])
+def test_a_window_that_is_cut_from_a_concat_starts_empty(first):
+    proto = parse_model(
+        """g (float[b, s] x, float[c, p] past) => (y, present) {
+            y = Concat<axis = 1>(past, x) present = Slice(y, start, end, one)
+        }""",
+        start=np.array([-3]),
+        end=np.array([1 << 40]),
+        one=np.array([1]),
+    )
+    feeds = [{"x": normal(2, n)} for n in (first, 1, 4)]
+    assert_like_a_loop(proto, feeds, {"past": "present"}, {"past": np.zeros((2, 0), np.float32)})
+
+
 def test_a_cache_that_is_read_before_its_update_is_not_overwritten():
     proto = parse_model(
         """g (float[1, 1, 1, 2] x, int64[1] at, float[1, 1, 3, 2] past) => (y, present) {

@@ -120,7 +120,7 @@ def test_a_size_that_nothing_tells_is_asked_for():
 def test_only_what_has_grown_is_truncated():
     stream = summing()
     stream.run({"x": [1]})
-    with pytest.raises(interp.InputError, match="grown from 0"):
+    with pytest.raises(interp.InputError, match="all grows alike"):
         stream.truncate(0)
 
 

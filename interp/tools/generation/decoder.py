@@ -36,11 +36,33 @@ class Decoder:
         """False from the start of a change to its end, so one that was interrupted is noticed."""
         self._first_state = signature.empty_state
         """What the next run must be given, if it is the stream's first."""
+        self._prompt: tuple[int, Array | None] = 0, None
+        """The length of the last prompt, and the logits after it."""
         self._capacity = 0
         self._fillers: list[tuple[str, Callable[[int, int], Array]]] = []
 
     def start(self, prompt: Sequence[int]) -> Array:
         """Return the logits after `prompt`, running only the part that the cache lacks."""
+        if (logits := self._again(prompt)) is None:
+            self._prompt = 0, None
+            self._prompt = len(prompt), (logits := self._run_prompt(prompt)).copy()
+        return logits
+
+    def _again(self, prompt: Sequence[int]) -> Array | None:
+        """Return the last prompt's logits if this is the same, so that it rounds as it did."""
+        (length, logits), tokens = self._prompt, self._tokens
+        if logits is None or not self._is_intact or tokens[:length] != list(prompt):
+            return None
+        if len(tokens) > length and self._signature.state:
+            if self._stream.length != len(tokens):
+                return None
+            self._is_intact = False
+            self._stream.truncate(length)
+        del tokens[length:]
+        self._is_intact = True
+        return logits.copy()
+
+    def _run_prompt(self, prompt: Sequence[int]) -> Array:
         kept = self._rewind(prompt)
         if not self._signature.state or (self._is_merged and not kept):
             return self._advance(prompt)

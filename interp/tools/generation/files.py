@@ -96,7 +96,9 @@ def _on_disk(name: str, path: Path) -> ModelFiles:
         raise ModelError(f"{name}: there is no such file or folder{advice}")
     model = path
     if path.is_dir():
-        model /= _named_model(path) or _choose_model(name, _models_under(path))
+        if not (models := _models_under(path)) and (path / CONFIG).is_file():
+            _refuse_encoder_decoder(name, path / CONFIG)
+        model /= _named_model(path) or _choose_model(name, models)
     return ModelFiles(name, str(model), _folders_near(model.absolute(), path.absolute()))
 
 
@@ -122,6 +124,8 @@ def _on_hub(address: str) -> ModelFiles:
         if GENAI_CONFIG in inside:
             named = _named_model(repository.fetch(prefix + GENAI_CONFIG).parent)
         models = [file for file in inside if file.endswith(".onnx")]
+        if not models and CONFIG in inside:
+            _refuse_encoder_decoder(address, repository.fetch(prefix + CONFIG))
         model = PurePosixPath(path, named or _choose_model(address, models))
 
     folders = _folders_near(model, PurePosixPath(path))
@@ -174,6 +178,12 @@ def _choose_model(source: str, models: Collection[str]) -> str:
         lines += [f"and {len(models) - _MOST_LISTED:,} more"] * (len(models) > _MOST_LISTED)
         raise ModelError("\n  ".join([f"{source}: holds several models, so name one:", *lines]))
     return next(iter(models))
+
+
+def _refuse_encoder_decoder(source: str, config: Path) -> None:
+    """Say so before advising an export that would be of no use."""
+    if read_json(config).get("is_encoder_decoder"):
+        raise encoder_decoder_error(source)
 
 
 def _is_like_repository(name: str) -> bool:

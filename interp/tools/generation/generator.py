@@ -79,7 +79,7 @@ class Generator:
         if max_tokens is not None:
             limits.append(checked_count("max_tokens", max_tokens))
         stops = self.stop_tokens if stop_tokens is None else _integers("stop_tokens", stop_tokens)
-        if not self._config.does_sample and temperature is top_k is top_p is None:
+        if not self._config.does_sample and all(x is None for x in (temperature, top_k, top_p)):
             temperature = 0
         sampling = self._config.sampling.overridden(temperature, top_k, top_p, repetition_penalty)
         sampler = Sampler(sampling, prompt, None if seed is None else checked_count("seed", seed))
@@ -127,11 +127,16 @@ class Generator:
         stop: str | Iterable[str] | None = None,
     ) -> Iterator[str]:
         """Yield the text that `tokens` add to the tokens `after`, up to the first of `stop`."""
-        return until_stop(self._tokenizer.decode(tokens, after), checked_stops(stop))
+        if not isinstance(tokens, Iterable):
+            raise InputError(f"tokens must be token ids, but is {tokens!r:.60}")
+        ids = (token if type(token) is int else _integers("tokens", [token])[0] for token in tokens)
+        return until_stop(
+            self._tokenizer.decode(ids, _integers("after", after)), checked_stops(stop)
+        )
 
     @cached_property
     def _tokenizer(self) -> Tokenizer:
-        return Tokenizer(self._files)
+        return Tokenizer(self._files, self.context_length)
 
     @cached_property
     def _template(self) -> ChatTemplate | None:

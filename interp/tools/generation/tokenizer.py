@@ -1,5 +1,6 @@
 """Text to tokens, and tokens to text as they come, by a model's tokenizer.json."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -10,17 +11,20 @@ from interp.tools.generation.vocabulary import Vocabulary
 _UNFINISHED = "\N{REPLACEMENT CHARACTER}"
 """What the bytes of half a character decode to."""
 _BREAK = "\udfff"
-"""Marks a place that no token may span. It is a lone surrogate, which valid text never holds."""
+"""Marks a special token's spelling as plain text. Valid text never holds this lone surrogate."""
 _CHARACTER_TOKENS = 4
 """The most tokens that one character spans, a byte each."""
 _LONGEST_WINDOW = 32
 _MOST_TOKENS = 1 << 32
+_LONG_TOKEN = 16
+"""More characters than nearly any text has for each token."""
 
 
 class Tokenizer:
     """A model's tokenizer. Threads can share it."""
 
-    def __init__(self, files: ModelFiles) -> None:
+    def __init__(self, files: ModelFiles, context_length: int | None = None) -> None:
+        self._context_length = context_length
         if (path := files.find("tokenizer.json")) is None:
             raise ModelError(
                 f"{files.name}: has no tokenizer.json, which text needs. "
@@ -34,7 +38,7 @@ class Tokenizer:
 
     def encode(self, text: str) -> list[int]:
         """Return the tokens of a text, after the model's BOS unless the text starts with that."""
-        (encoding,) = self._encode([text], add_special_tokens=True)
+        encoding = self._encode(text, add_special_tokens=True)
         ids = encoding.ids
         is_doubled = len(ids) > 1 and ids[0] == ids[1] and encoding.special_tokens_mask[0]
         return ids[1:] if is_doubled else ids
@@ -49,8 +53,16 @@ class Tokenizer:
 
     def encode_chat(self, text: str) -> list[int]:
         """Return the tokens of a chat template's output, which has all its special tokens."""
-        parts = self._encode(text.split(_BREAK), add_special_tokens=False)
-        return [token for part in parts for token in part.ids]
+        if _BREAK not in text:
+            return self._encode(text, add_special_tokens=False).ids
+        # The real special tokens get other names, and the tokenizer stops looking for the old ones.
+        tokenizer, aliases = self._vocabulary.aliased
+        names = {self._special[token]: alias for alias, token in aliases.items()}
+        spellings = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
+        text = re.sub(spellings, lambda found: names[found[0]], text).replace(_BREAK, "")
+        real = {tokenizer.token_to_id(alias): token for alias, token in aliases.items()}
+        ids = self._encode(text, add_special_tokens=False, tokenizer=tokenizer).ids
+        return [real.get(token, token) for token in ids]
 
     def decode(self, tokens: Iterable[int], after: Sequence[int] = ()) -> Iterator[str]:
         """Yield the text that `tokens` add to that of `after`, in whole characters.
@@ -76,13 +88,24 @@ class Tokenizer:
         if rest := decode(window)[done:].rstrip(_UNFINISHED):
             yield rest
 
-    def _encode(self, texts: list[str], *, add_special_tokens: bool) -> list[Any]:
-        texts = [*map(checked_text, texts)]
+    def _encode(self, text: str, *, add_special_tokens: bool, tokenizer: Any = None) -> Any:
+        if self._context_length and len(text) > (most := _LONG_TOKEN * self._context_length):
+            self._refuse_if_too_long(text[:most])
+        checked_text(text)
         try:
-            tokenizer = self._vocabulary.tokenizer_for(texts)
-            return [tokenizer.encode(text, add_special_tokens=add_special_tokens) for text in texts]
+            tokenizer = tokenizer or self._vocabulary.tokenizer_for(text)
+            return tokenizer.encode(text, add_special_tokens=add_special_tokens)
         except Exception as error:  # Such as a word that it lacks, if it has no token for those.
             raise InputError(f"the tokenizer cannot encode the prompt: {error}") from error
+
+    def _refuse_if_too_long(self, start: str) -> None:
+        """Refuse a text by its start alone, since encoding megabytes takes seconds."""
+        length = self._context_length or 0
+        if (count := len(self._encode(start, add_special_tokens=False))) > 2 * length:
+            raise InputError(
+                f"the prompt has more than {count - 1:,} tokens, but the model's context length is "
+                f"{length:,}. Shorten the prompt."
+            )
 
     def _spelling(self, token: int) -> str | None:
         """Return a token's string in the vocabulary, or None if it stands for no text."""

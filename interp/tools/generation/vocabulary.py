@@ -7,6 +7,7 @@ the tokens and the merges as arrays, and the library is handed that part of them
 """
 
 import json
+import os
 import re
 from collections.abc import Iterable, Sequence
 from itertools import accumulate, groupby
@@ -29,6 +30,8 @@ _BUCKETS = 1 << 20
 """Tokens are looked up by a hash. One that shares a bucket is loaded needlessly, and no more."""
 _SUBSTRINGS_PER_TOKEN = 2
 """With more substrings than this for each token of the vocabulary, it is as well to load it all."""
+_LONGEST_TEXT = 1 << 16
+"""Looking for the words of a longer text takes as long as loading all tokens."""
 _BYTE_TOKEN = re.compile(r"<0x[0-9A-F]{2}>")
 
 
@@ -46,12 +49,24 @@ class Vocabulary:
         """Return a token's string, or None if it is one of those that pad a model's vocabulary."""
         return self.core.id_to_token(token) or (self._index and self._index.spelling(token)) or None
 
-    def tokenizer_for(self, texts: Sequence[str]) -> Any:
-        """Return a tokenizer that encodes these texts as the whole one does."""
-        if self._index is None or "_whole" in vars(self):
+    def tokenizer_for(self, text: str) -> Any:
+        """Return a tokenizer that encodes this text as the whole one does."""
+        if self._index is None or "_whole" in vars(self) or len(text) > _LONGEST_TEXT:
             return self._whole
-        tokens = self._index.tokens_within({word for text in texts for word in self._words(text)})
+        tokens = self._index.tokens_within(set(self._words(text)))
         return self._whole if tokens is None else self._parse(self._index.document(tokens))
+
+    @cached_property
+    def aliased(self) -> tuple[Any, dict[str, int]]:
+        """A tokenizer that knows special tokens only by unguessable names, and their real ids."""
+        tokenizer, aliases = self._parse(as_text(self._path, self._contents)), {}
+        secret, added = os.urandom(16).hex(), tokenizer.get_added_tokens_decoder()
+        for number, token in ((n, token) for n, token in added.items() if token.special):
+            aliases[alias := f"<{secret}{number}>"] = number
+            options = {key: getattr(token, key) for key in ("lstrip", "rstrip", "normalized")}
+            tokenizer.add_tokens([self._library.AddedToken(alias, **options)])
+        tokenizer.encode_special_tokens = True
+        return tokenizer, aliases
 
     def _words(self, text: str) -> Iterable[str]:
         """Return the strings that BPE starts from, after normalisation and pre-tokenisation."""

@@ -52,8 +52,13 @@ _TASKS_PER_THREAD = 2
 
 
 def max_queries(build: Builder, o: Operands) -> int:
-    """Return the most queries of a run that decodes: none unless each token is contiguous."""
-    return build.lanes // 2 if all(x.is_adjacent(-1) for x in (o.q, o.k, o.v)) else 0
+    """Return the most queries of a run that decodes: none unless each token is contiguous.
+
+    Where keys are as few as the queries, as in self-attention, panels pay off sooner.
+    """
+    if not all(x.is_adjacent(-1) for x in (o.q, o.k, o.v)):
+        return 0
+    return build.lanes // (4 if o.k.shape[-2] == o.q.shape[-2] else 2)
 
 
 def launch(build: Builder, o: Operands, y: View, limit: int) -> None:

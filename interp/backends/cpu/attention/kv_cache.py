@@ -2,15 +2,18 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from interp.backends.cpu.builder import Builder, rule
 from interp.backends.cpu.codegen.kernel import Address, Int64s, Size, copy_bytes, helper, kernel
 from interp.backends.cpu.elementwise.kernel import zero_bytes
-from interp.ir.dims import Dim, ceil_div
+from interp.ir.dims import Dim, Shape, ceil_div, product
+from interp.ir.dtypes import INT64
 from interp.ir.graph import Node
 from interp.ir.guards import assume_at_least
 from interp.ops.layout.scatter import TensorScatter
 from interp.program.calls import Call, named
-from interp.program.copies import dense_copy, dense_indices
+from interp.program.copies import dense_copy, dense_indices, reshaped
 from interp.program.rules import Update, has_elements
 from interp.program.view import View
 
@@ -32,31 +35,49 @@ def _keeps_the_past(node: Node) -> bool:
 def _update_kv_cache(build: Builder, node: Node) -> View:
     length = node.operands[0].tensor.shape[TOKENS]
     stale = length if node.outputs[0] in build.in_place else 0
-    return _write_tokens(build, node, last_start=length, stale=stale)
+    starts = build.view(node.operands[2])
+    return _write_tokens(build, node, TOKENS, starts, last_start=length, stale=stale)
 
 
-def _is_linear_by_tokens(node: Node) -> bool:
-    op, cache = node.op_as(TensorScatter), node.operands[0].tensor
-    is_by_tokens = cache.rank == 4 and op.axis % 4 == TOKENS
-    return is_by_tokens and op.mode == "linear" and len(node.operands) == 3
+def _scattering(node: Node) -> Update:
+    return Update(node.op_as(TensorScatter).axis % node.operands[0].tensor.rank, overwrites=True)
 
 
-@rule("TensorScatter", accepts=_is_linear_by_tokens, updates=_overwriting)
+@rule("TensorScatter", updates=_scattering)
 def _tensor_scatter(build: Builder, node: Node) -> View:
-    length, added = (value.tensor.shape[TOKENS] for value in node.operands[:2])
-    return _write_tokens(build, node, last_start=length - added, stale=length)
+    (cache, new, given), axis = node.padded_inputs(3), _scattering(node).axis
+    length, added = (value.tensor.shape[axis] for value in (cache, new))
+    zeros = build.constant(np.zeros((), INT64)).broadcast(cache.tensor.shape[:1])
+    starts, wraps = (
+        build.view(given) if given else zeros,
+        node.op_as(TensorScatter).mode == "circular",
+    )
+    return _write_tokens(build, node, axis, starts, length - added, stale=length, wraps=wraps)
 
 
-def _write_tokens(build: Builder, node: Node, last_start: Dim, stale: Dim) -> View:
+def _write_tokens(
+    build: Builder,
+    node: Node,
+    axis: int,
+    starts: View,
+    last_start: Dim,
+    stale: Dim,
+    *,
+    wraps: bool = False,
+) -> View:
     """Write a node's new tokens over its past, and clear the later slots from `stale` on."""
     past, (value,) = node.operands[0], node.outputs
-    if not (cache := build.in_place.get(value)):
-        cache = build.empty(value.tensor.dtype, value.tensor.shape)
+    if not (result := build.in_place.get(value)):
+        result = build.empty(value.tensor.dtype, value.tensor.shape)
         if has_elements(past):
             old = build.view(past)
-            build.compute(cache.restrided(old.shape, cache.strides), old)
-    new, starts = (build.view(each) for each in node.operands[1:3])
+            build.compute(result.restrided(old.shape, result.strides), old)
+    new = build.view(node.operands[1])
+    new = reshaped(build, new, _by_tokens(new.shape, axis))
     new = new if new.is_adjacent(-1) else dense_copy(build, new)
+    # The axes before the tokens are dense among themselves, and so are those after them.
+    strides = result.strides[0], result.strides[axis - 1], result.strides[axis], new.dtype.itemsize
+    cache = result.restrided(_by_tokens(result.shape, axis), strides)
     (batch, heads, slots, size), added = cache.shape, new.shape[TOKENS]
     token_bytes = size * new.dtype.itemsize
     pieces = ceil_div((added + slots - stale) * heads * token_bytes, _TASK_BYTES)
@@ -66,13 +87,18 @@ def _write_tokens(build: Builder, node: Node, last_start: Dim, stale: Dim) -> Vi
         build.once(dense_indices, starts),
         last_start,
         stale,
+        wraps,
         heads,
         token_bytes,
         pieces,
     )
     errors = (Call.of(_start_is_out_of_range, last_start),)
-    build.launch(write_cache, arguments, batch * pieces, writes=[cache], errors=errors)
-    return cache
+    build.launch(write_cache, arguments, batch * pieces, writes=[result], errors=errors)
+    return result
+
+
+def _by_tokens(shape: Shape, axis: int) -> Shape:
+    return shape[0], product(shape[1:axis]), shape[axis], product(shape[axis + 1 :])
 
 
 @named
@@ -101,6 +127,8 @@ class CacheUpdate(NamedTuple):
     last_start: Size
     stale: Size
     """The slots before this one keep what they hold, unless a new token goes there."""
+    wraps: Size
+    """Whether the first slot follows the last, so that any start is allowed."""
     heads: Size
     token_bytes: Size
     pieces: Size
@@ -112,13 +140,15 @@ def write_cache(a: CacheUpdate, task: int, scratch: int) -> int:
     """Write a share of one row's new tokens, and clear a share of the slots after them."""
     row, piece = divmod(task, a.pieces)
     start, slots = a.starts[row], a.cache.length
-    if not 0 <= start <= a.last_start:
+    if a.wraps:
+        start %= slots
+    elif not 0 <= start <= a.last_start:
         return int(start)
-    end = min(start + a.new.length, slots)
+    end = start + a.new.length if a.wraps else min(start + a.new.length, slots)
     for slot in _share(start, end, piece, a.pieces):
         for head in range(a.heads):
             token = token_at(a.new, row, head, slot - start)
-            copy_bytes(token_at(a.cache, row, head, slot), token, a.token_bytes)
+            copy_bytes(token_at(a.cache, row, head, slot % slots), token, a.token_bytes)
     for slot in _share(max(end, a.stale), slots, piece, a.pieces):
         for head in range(a.heads):
             zero_bytes(token_at(a.cache, row, head, slot), a.token_bytes)

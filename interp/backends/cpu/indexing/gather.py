@@ -5,10 +5,19 @@ from typing import NamedTuple
 import numpy as np
 
 from interp.backends.cpu.builder import Builder, rule
-from interp.backends.cpu.codegen.kernel import Address, Int64s, Size, copy_bytes, helper, kernel
+from interp.backends.cpu.codegen.kernel import (
+    Address,
+    Floats,
+    Int64s,
+    Size,
+    copy_bytes,
+    helper,
+    kernel,
+)
+from interp.backends.cpu.gemm.packing import PackedMatrix
 from interp.backends.cpu.gemm.tied_weights import packed_transpose
 from interp.ir.dims import Dim, Shape, ceil_div, product
-from interp.ir.dtypes import BOOL, INT64
+from interp.ir.dtypes import BOOL, FLOAT32, INT64
 from interp.ir.graph import Node
 from interp.ops.layout.gather import Gather, GatherElements, GatherND
 from interp.program.calls import Call, named
@@ -26,21 +35,23 @@ def _gather(build: Builder, node: Node) -> View:
     x, indices = map(build.view, node.operands)
     axis = node.op_as(Gather).axis % x.rank
     if axis == 0 and (tied := packed_transpose(build, node.operands[0])):
-        places = _places_in_panels(build, dense_indices(build, indices), x.shape, tied.nr)
-        return _take(build, node, tied.panels, places, 0, tied.panels.rank)
+        return _take_columns(build, node, tied, dense_indices(build, indices))
     return _take(build, node, x, dense_indices(build, indices), axis, axis + 1)
 
 
-def _places_in_panels(build: Builder, indices: View, shape: Shape, nr: int) -> View:
-    """Return the flat indices of some rows of [N, K], whose transpose lies as [panel, K, NR]."""
-    (n, k), indices = shape, reshaped(build, indices, (*indices.shape, 1))
-    limit, width, gap = (build.constant(np.array(x, INT64)) for x in (n, nr, (k - 1) * nr))
-    row = _checked(build, indices, n, limit)
-    skipped = Apply("Mul", INT64, (Apply("Div", INT64, (row, width)), gap))
-    start = build.compute(build.empty(INT64, indices.shape), Apply("Add", INT64, (skipped, row)))
-    steps = build.constant(nr * np.arange(build.typical(k), dtype=INT64))
-    places = build.empty(INT64, (*indices.shape[:-1], k))
-    return build.compute(places, Apply("Add", INT64, (start, steps)))
+def _take_columns(build: Builder, node: Node, matrix: PackedMatrix, indices: View) -> View:
+    """Gather rows of [N, K] from its transpose, which lies as [panel, K, NR]."""
+    result, (n, k) = (
+        build.empty(FLOAT32, node.outputs[0].tensor.shape),
+        node.operands[0].tensor.shape,
+    )
+    per_task = ceil_div(_TASK_BYTES, 4 * k)
+    arguments = ColumnArguments(
+        result, matrix.panels, indices, indices.size, per_task, n, k, matrix.nr
+    )
+    tasks, errors = ceil_div(indices.size, per_task), (Call.of(index_error, n),)
+    build.launch(gather_columns, arguments, tasks, writes=[result], errors=errors, name="gather")
+    return result
 
 
 @rule("GatherND", accepts=has_plain_indices)
@@ -149,4 +160,26 @@ def gather(g: GatherArguments, task: int, scratch: int) -> int:
         else:
             copy_bytes(g.result + g.slice_bytes * i, g.source + g.slice_bytes * j, g.slice_bytes)
         outer, position = (outer, position + 1) if position + 1 < g.count else (outer + 1, 0)
+    return 0
+
+
+class ColumnArguments(NamedTuple):
+    result: Floats
+    panels: Floats
+    indices: Int64s
+    count: Size
+    per_task: Size
+    n: Size
+    k: Size
+    nr: Size
+
+
+@kernel
+def gather_columns(g: ColumnArguments, task: int, scratch: int) -> int:
+    for i in range(task * g.per_task, min((task + 1) * g.per_task, g.count)):
+        if not -g.n <= g.indices[i] < g.n:
+            return status_of(g.indices[i])
+        panel, column = divmod(g.indices[i] % g.n, g.nr)
+        for j in range(g.k):
+            g.result[i * g.k + j] = g.panels[(panel * g.k + j) * g.nr + column]
     return 0
