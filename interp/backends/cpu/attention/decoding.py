@@ -54,11 +54,12 @@ _TASKS_PER_THREAD = 2
 def max_queries(build: Builder, o: Operands) -> int:
     """Return the most queries of a run that decodes: none unless each token is contiguous.
 
-    Where keys are as few as the queries, as in self-attention, panels pay off sooner.
+    Panels pay off sooner unless several heads share their keys.
     """
     if not all(x.is_adjacent(-1) for x in (o.q, o.k, o.v)):
         return 0
-    return build.lanes // (4 if o.k.shape[-2] == o.q.shape[-2] else 2)
+    is_grouped = o.q.rank > 2 and o.k.shape[-3:-2] in ((), (1,)) and o.q.shape[-3] != 1
+    return build.lanes // (2 if is_grouped else 4)
 
 
 def launch(build: Builder, o: Operands, y: View, limit: int) -> None:
