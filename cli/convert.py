@@ -7,7 +7,7 @@ import click
 
 import interp
 from interp.support.files import MODEL_SUFFIXES
-from interp.support.numbered import fold_rows
+from interp.support.numbered import fold_typed
 
 from .options import json_option, model_options
 from .outputs import file_option
@@ -72,5 +72,5 @@ def convert(
     weights = f", with its weights in {saved.data_file}" if saved.data_file else ""
     note(f"Wrote {out} ({listed}){weights}.")
     for role, infos in edges.items():
-        for name, type_ in fold_rows((info.name, str(info.type)) for info in infos):
-            note(one_line(f"  {role.removesuffix('s'):7}{name}: {type_}"))
+        for line in fold_typed(infos):
+            note(one_line(f"  {role.removesuffix('s'):7}{line}"))

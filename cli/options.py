@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import click
 
 import interp
-from interp.support.numbered import fold_names, fold_rows
+from interp.support.numbered import fold_names, fold_typed
 
 from .process import resume_collection
 from .terminal import note
@@ -180,8 +180,8 @@ class InputOptions(NamedTuple):
         given, dims, generate, seed = self
         reader = InputReader(model, ImageOptions.of(**image_arguments()))
         feeds = gather_feeds(reader, given, dims, seed, outputs, generate=generate)
-        for name, type_ in fold_rows((info.name, str(info.type)) for info in feeds.generated):
-            note(f"No data was given for {name}: {type_}, so it is generated (seed {seed}).")
+        for line in fold_typed(feeds.generated):
+            note(f"No data was given for {line}, so it is generated (seed {seed}).")
         try:
             yield feeds
         except (interp.ShapeError, interp.InputError) as error:

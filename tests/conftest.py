@@ -33,3 +33,16 @@ def pytest_collection_finish():
     """The collector would walk over thousands of tests and their cases again and again."""
     gc.freeze()
     gc.set_threshold(20_000)
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    import huggingface_hub
+
+    from tests.hub import Hub
+
+    hub = Hub(tmp_path)
+    monkeypatch.setattr(huggingface_hub, "list_repo_files", hub.files)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", hub.download)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(hub.cache))
+    return hub

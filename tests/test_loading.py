@@ -5,7 +5,6 @@ import re
 import shutil
 from pathlib import Path
 
-import huggingface_hub
 import numpy as np
 import onnx
 import pytest
@@ -138,32 +137,6 @@ def test_external_data_is_read_beside_the_model(tmp_path):
         interp.load(path)
 
 
-class Hub:
-    """Serves a folder as the Hub's cache does: each file is a link into `blobs`."""
-
-    def __init__(self, root):
-        self.remote, self._root, self.requests = root / "remote", root, []
-
-    def download(self, repo_id, filename, revision=None):
-        self.requests.append((repo_id, filename, revision))
-        if not (self.remote / filename).exists():
-            raise RuntimeError("404 Client Error.\n\nEntry Not Found")
-        blob = self._root / "blobs" / str(len(self.requests))
-        link = self._root / "snapshot" / filename
-        for path in (blob, link):
-            path.parent.mkdir(parents=True, exist_ok=True)
-        blob.write_bytes((self.remote / filename).read_bytes())
-        link.symlink_to(blob)
-        return str(link)
-
-
-@pytest.fixture
-def hub(tmp_path, monkeypatch):
-    hub = Hub(tmp_path)
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", hub.download)
-    return hub
-
-
 def test_the_hub_gives_a_model_with_its_external_data(hub):
     save_external(hub.remote / "onnx" / "model.onnx")
     assert_runs("hf://owner/repo@v2/onnx/model.onnx")
@@ -171,10 +144,10 @@ def test_the_hub_gives_a_model_with_its_external_data(hub):
     assert hub.requests == [("owner/repo", file, "v2") for file in files]
 
 
-def test_a_warm_start_from_the_hub_fetches_all_files_and_parses_none(hub, monkeypatch, tmp_path):
+def test_a_warm_start_from_the_hub_fetches_all_files_and_parses_none(hub, monkeypatch):
     save_external(hub.remote / "model.onnx")
     assert_runs("hf://owner/repo/model.onnx")
-    shutil.rmtree(tmp_path / "snapshot")
+    shutil.rmtree(hub.cache)
     monkeypatch.setattr("interp.converters.onnx.model.parse", lambda *_: pytest.fail("parsed"))
     assert_runs("hf://owner/repo/model.onnx")
     assert [file for _, file, _ in hub.requests] == ["model.onnx", "weights.bin"] * 2

@@ -24,7 +24,7 @@ from interp.model.lod import last_level
 from interp.model.names import Names, suggestion
 from interp.shapes.infer import infer_graph
 from interp.support.errors import InputError, ShapeError
-from interp.support.numbered import fold_names, fold_rows
+from interp.support.numbered import fold_names, fold_typed
 from interp.support.properties import cached_property
 
 
@@ -45,11 +45,6 @@ class ValueInfo:
 
     def __str__(self) -> str:
         return f"{self.name}: {self.type}"
-
-
-def listed(infos: Iterable[ValueInfo]) -> list[str]:
-    """Return `name: type` for each value, or for each family whose names differ by a number."""
-    return [f"{name}: {type_}" for name, type_ in fold_rows((i.name, str(i.type)) for i in infos)]
 
 
 class Interface:
@@ -159,7 +154,7 @@ class Interface:
         return value.type.with_shape(shape)
 
     def error(self, problem: str) -> InputError:
-        expected = "".join(f"\n  {line}" for line in listed(self.inputs)) or " no inputs."
+        expected = "".join(f"\n  {line}" for line in fold_typed(self.inputs)) or " no inputs."
         return InputError(f"{problem}. The model expects{':' * bool(self.inputs)}{expected}")
 
 

@@ -17,7 +17,7 @@ from interp.ir.dtypes import is_float
 from interp.ir.graph import Graph, Value
 from interp.ir.types import Data, type_of
 from interp.model.inputs import conflicting_sizes
-from interp.model.interface import Interface, ValueInfo, listed
+from interp.model.interface import Interface, ValueInfo
 from interp.model.lod import with_lod
 from interp.model.names import Names, as_names
 from interp.model.requests import NO_STREAMING, Request, Streaming, plan_for, with_last_positions
@@ -32,6 +32,7 @@ from interp.support.deadline import time_limit
 from interp.support.errors import InputError, ShapeError
 from interp.support.mapping import MappedFiles
 from interp.support.memory import is_out_of_memory, oom_message, reporting_oom
+from interp.support.numbered import fold_typed
 from interp.support.properties import cached_property
 from interp.support.supervision import run_on_worker
 
@@ -330,7 +331,7 @@ class Model:
         return str(resolve_name(_NOTEBOOK_SUMMARY)(self))
 
     def __repr__(self) -> str:
-        return f"<interp.Model of {', '.join(listed(self.inputs)) or 'no inputs'}>"
+        return f"<interp.Model of {', '.join(fold_typed(self.inputs)) or 'no inputs'}>"
 
 
 def _checking_files(steps: Iterator[Step], files: MappedFiles) -> Iterator[Step]:

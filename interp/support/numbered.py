@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from itertools import groupby
-from typing import TypeVar
+from typing import Any, TypeVar
 
 _Detail = TypeVar("_Detail", bound=Hashable)
 _NUMBER = re.compile(r"(?<![0-9])[0-9]{1,9}(?![0-9])")
@@ -15,6 +15,11 @@ _LEAST_FOLDED = 4
 def fold_names(names: Iterable[str]) -> list[str]:
     """Write `k0`, `k1`, `k2`, `k3` and `k7` as `k{0..3,7}`, in the place of the first."""
     return [name for name, _ in fold_rows((name, None) for name in names)]
+
+
+def fold_typed(values: Iterable[Any]) -> list[str]:
+    """Return `name: type` for each value, or for each family of one type."""
+    return [f"{name}: {type_}" for name, type_ in fold_rows((v.name, str(v.type)) for v in values)]
 
 
 def fold_rows(rows: Iterable[tuple[str, _Detail]]) -> list[tuple[str, _Detail]]:

@@ -2,7 +2,6 @@
 
 import json
 
-import huggingface_hub
 import pytest
 
 import interp
@@ -131,44 +130,6 @@ def test_files_may_be_saved_as_windows_does(tmp_path):
         text = json.dumps(json.loads(path.read_bytes()), indent=1, ensure_ascii=False)
         path.write_text(text, encoding="utf-8-sig", newline="\r\n")
     assert "".join(interp.Generator(tmp_path).text([{"role": "user", "content": "a"}])) == "Hi!"
-
-
-class Hub:
-    """Serves a folder into a cache of the real layout, which the real client reads offline."""
-
-    def __init__(self, root):
-        self.remote, self.fetched, self.is_online = root / "remote", set(), True
-        self.cache = root / "cache"
-
-    def files(self, repo_id, revision=None):
-        if not self.is_online:
-            raise OSError("the network is down")
-        paths = filter(lambda path: path.is_file(), self.remote.rglob("*"))
-        return [path.relative_to(self.remote).as_posix() for path in paths]
-
-    def download(self, repo_id, filename, revision=None):
-        assert self.is_online
-        self.fetched.add(filename)
-        repository, commit = self.cache / f"models--{repo_id.replace('/', '--')}", "a" * 40
-        reference = repository / "refs" / (revision or "main")
-        blob = repository / "blobs" / filename.replace("/", "-")
-        link = repository / "snapshots" / commit / filename
-        if not link.exists():
-            for path in (reference, blob, link):
-                path.parent.mkdir(parents=True, exist_ok=True)
-            reference.write_text(commit)
-            blob.write_bytes((self.remote / filename).read_bytes())
-            link.symlink_to(blob)
-        return str(link)
-
-
-@pytest.fixture
-def hub(tmp_path, monkeypatch):
-    hub = Hub(tmp_path)
-    monkeypatch.setattr(huggingface_hub, "list_repo_files", hub.files)
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", hub.download)
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(hub.cache))
-    return hub
 
 
 @pytest.mark.parametrize(

@@ -70,11 +70,10 @@ class Sampler:
 
     def choose(self, logits: Array) -> int:
         """Return the next token, given a vector of float32 that may be overwritten."""
-        if self._penalty == 1:
-            return _likeliest(logits) if self._is_greedy else self._sample(logits)
-        self._penalise(logits)
+        if penalises := self._penalty != 1:
+            self._penalise(logits)
         token = _likeliest(logits) if self._is_greedy else self._sample(logits)
-        if token not in self._seen:
+        if penalises and token not in self._seen:
             self._seen.add(token)
             self._penalised = np.append(self._penalised, token)
         return token

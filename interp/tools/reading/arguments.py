@@ -8,11 +8,11 @@ from typing import Any, TypeAlias
 from interp.ir.dtypes import INT64, STRING, Array
 from interp.ir.types import UNKNOWN, MapType, SequenceType, TensorType, Type
 from interp.model.inputs import convert_input
-from interp.model.interface import listed
 from interp.model.lod import LOD_SUFFIX, LoDArray
 from interp.model.model import Model
 from interp.model.names import suggestion
 from interp.support.errors import InputError, ShapeError
+from interp.support.numbered import fold_typed
 from interp.support.properties import cached_property
 from interp.tools.reading import files
 from interp.tools.reading.audio import model_rate, sample_rate
@@ -209,7 +209,7 @@ class InputReader:
         return self.model.inputs[0].name
 
     def _expected(self) -> str:
-        lines = "".join(f"\n  {line}" for line in listed(self.model.inputs))
+        lines = "".join(f"\n  {line}" for line in fold_typed(self.model.inputs))
         return f"The model expects:{lines}" if lines else "The model expects no inputs."
 
 

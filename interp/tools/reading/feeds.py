@@ -9,11 +9,11 @@ from interp.ir.dims import evaluate, symbol_name, symbols_of
 from interp.ir.dtypes import BOOL, FLOAT32, STRING, is_integer
 from interp.ir.graph import Value
 from interp.ir.types import Data, MapType, OptionalType, SequenceType, TensorType, Type, type_of
-from interp.model.interface import ValueInfo, listed
+from interp.model.interface import ValueInfo
 from interp.model.lod import without_lod
 from interp.model.model import Model
 from interp.support.errors import InputError
-from interp.support.numbered import fold_names
+from interp.support.numbered import fold_names, fold_typed
 from interp.tools.reading.arguments import InputReader
 from interp.tools.reading.errors import quoted
 
@@ -61,7 +61,7 @@ def gather_feeds(
         missing = [info for info in missing if info.name in needed]
     if missing and not may_generate:
         names = quoted(info.name for info in missing)
-        lines = "".join(f"\n  {line}" for line in listed(missing))
+        lines = "".join(f"\n  {line}" for line in fold_typed(missing))
         raise InputError(
             f"no data was given for the input{'s' * (len(missing) > 1)} {names}. Give what is "
             f"missing, as in -i {missing[0].name}=FILE_OR_VALUE, or add --generate for made-up "

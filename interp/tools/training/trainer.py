@@ -17,7 +17,6 @@ from interp.ir.graph import Graph, Value
 from interp.ir.types import UNKNOWN, OptionalType, TensorType
 from interp.model.building import InputTypes, declare_inputs, require_distinct_names
 from interp.model.inputs import convert_input
-from interp.model.interface import listed
 from interp.model.model import Model
 from interp.model.names import as_names
 from interp.ops.control.subgraphs import with_captured
@@ -25,7 +24,7 @@ from interp.ops.elementwise.cast import convert
 from interp.ops.tensor import Tensor
 from interp.shapes.tracing import Trace, frozen_copy
 from interp.support.errors import InputError, ShapeError
-from interp.support.numbered import fold_names
+from interp.support.numbered import fold_names, fold_typed
 from interp.tools.training.loss_scaling import LossScale, needs_loss_scaling
 from interp.tools.training.optimizers import Optimizer
 from interp.tools.weights import with_weights
@@ -82,7 +81,7 @@ class Trainer:
         needed = {info.name for info in self._inputs if not isinstance(info.type, OptionalType)}
         known = {info.name for info in self._inputs}
         if not (isinstance(data, Mapping) and needed <= data.keys() <= known):
-            expected = "".join(f"\n  {line}" for line in listed(self._inputs))
+            expected = "".join(f"\n  {line}" for line in fold_typed(self._inputs))
             raise InputError(f"a step takes a dict of these inputs and targets:{expected}")
         optimizer = self._optimizer
         if learning_rate is not None:
